@@ -1,0 +1,1 @@
+//! The harnesses that run an agent's loop, and their tools.

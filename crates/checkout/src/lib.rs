@@ -1,0 +1,1 @@
+//! Packs a git working tree as the archive that a sandbox unpacks.

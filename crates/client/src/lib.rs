@@ -1,0 +1,1 @@
+//! A Rust client for Towline's channel protocol and HTTP API.

@@ -1,0 +1,1 @@
+//! Durable agents: the inbox, turns, the transcript and recovery.

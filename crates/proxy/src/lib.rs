@@ -1,0 +1,1 @@
+//! PID 1 of a sandbox, and the handle that the server holds on it.

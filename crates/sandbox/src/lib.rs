@@ -1,0 +1,1 @@
+//! Starts, limits and removes containers.

@@ -1,0 +1,1 @@
+//! Serves the channel protocol and the HTTP API.

@@ -1,0 +1,1 @@
+//! The transactions and migrations behind hosted agents.
