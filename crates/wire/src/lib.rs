@@ -1,11 +1,22 @@
 //! Towline's frames, payloads, chunks and API types, to and from bytes. No I/O and no clocks.
+//!
+//! What a server sends may gain fields in a later release, so match its structs with `..`.
 
+pub mod api;
+pub mod channel;
+mod chunk;
+pub mod endpoint;
 mod failure;
+mod frame;
 mod path;
+mod payload;
 pub mod tree;
 
+pub use chunk::{Chunk, Content};
 pub use failure::Failure;
+pub use frame::{Frame, PIECE_BYTES_MAX};
 pub use path::ContainerPath;
+pub use payload::Answer;
 
 /// Bytes that are not what their place in the protocol calls for.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -10,10 +10,20 @@ pub const DEPTH_MAX: usize = 256;
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Event {
     /// Replaces everything. The root has no node.
-    Snapshot { children: Vec<Node> },
-    Inserted { path: Vec<String>, node: Node },
-    Modified { path: Vec<String>, node: Node },
-    Removed { path: Vec<String> },
+    Snapshot {
+        children: Vec<Node>,
+    },
+    Inserted {
+        path: Vec<String>,
+        node: Node,
+    },
+    Modified {
+        path: Vec<String>,
+        node: Node,
+    },
+    Removed {
+        path: Vec<String>,
+    },
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]

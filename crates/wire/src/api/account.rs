@@ -1,0 +1,89 @@
+//! Accounts, what the owner grants them, and what the server says of itself.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::AccountId;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct NewAccount {
+    pub name: String,
+    #[serde(default)]
+    pub grants: Grants,
+}
+
+impl NewAccount {
+    pub fn new(name: impl Into<String>, grants: Grants) -> Self {
+        Self { name: name.into(), grants }
+    }
+}
+
+/// All that an account may use.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Grants {
+    /// Model ids, each of which may end in `*`. Left out: the server's default model and `shell`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub models: Option<Vec<String>>,
+    /// Counted by the UTC day, without the tokens that a provider reads from its cache.
+    pub tokens_per_day: u64,
+    /// How many sandboxes may be live at once.
+    pub sandboxes: u32,
+    /// The highest memory ceiling of one sandbox, in bytes.
+    pub memory: u64,
+    /// The most that one sandbox may write, in bytes.
+    pub disk: u64,
+    /// Whether it may use the image `host`.
+    pub host: bool,
+}
+
+impl Default for Grants {
+    fn default() -> Self {
+        Self { models: None, tokens_per_day: 5_000_000, sandboxes: 4, memory: 2 << 30, disk: 10 << 30, host: false }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Account {
+    pub id: AccountId,
+    pub name: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct CreatedAccount {
+    pub account: Account,
+    /// Shown this once: the server keeps only its hash.
+    pub token: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AccountList {
+    pub accounts: Vec<Account>,
+}
+
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct GithubToken {
+    /// An empty one signs out.
+    pub token: String,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct ServerInfo {
+    pub version: String,
+    /// The folders that this account's sandboxes are lent, read-only.
+    pub lent: Vec<String>,
+}
+
+/// Settings by the names of their variables. They stand in for the server's own environment until it exits.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Variables {
+    /// An empty value unsets one.
+    pub variables: BTreeMap<String, String>,
+}

@@ -1,0 +1,17 @@
+//! The bodies of the HTTP API. Absent values are left out, and times are epoch milliseconds.
+
+mod account;
+mod agent;
+mod id;
+mod message;
+mod refusal;
+mod transcript;
+
+pub use account::{Account, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables};
+pub use agent::{Agent, AgentAnswer, AgentList, FailureReason, Start, Status, TurnFailure, Usage};
+pub use id::{AccountId, AgentId, RowId, TurnId};
+pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};
+pub use refusal::{Refusal, Slug};
+pub use transcript::{
+    Cursor, Delta, Fate, Metadata, Notice, Page, Part, Role, Row, TextState, ToolOutput, ToolPart, ToolState,
+};
