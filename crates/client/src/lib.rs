@@ -1,1 +1,35 @@
-//! A Rust client for Towline's channel protocol and HTTP API.
+//! A client for both of Towline's APIs.
+//!
+//! A [`Client`] speaks the HTTP API, whose agents outlive their callers. [`Client::connect`] opens the channel
+//! protocol, where a [`Container`] lasts as long as its handle. Everything needs a Tokio runtime.
+//!
+//! ```no_run
+//! use towline_client::Client;
+//! use towline_client::wire::api::{Delivery, Message, Start};
+//!
+//! # async fn example() -> towline_client::Result<()> {
+//! let client = Client::new("https://towline.example.com", "TOKEN")?;
+//! let agent = client.start(&Start::new("Write a CSV parser.")).await?;
+//! client.send(agent.id, &Message::new("In Rust.", Delivery::Steer)).await?;
+//! # Ok(())
+//! # }
+//! ```
+
+mod accounts;
+mod agents;
+mod client;
+mod error;
+mod events;
+mod provider;
+mod transcript;
+
+pub use agents::Listing;
+pub use client::Client;
+pub use error::{Error, Result};
+pub use events::{Event, Events};
+pub use provider::{Connection, Container, DatabaseConnection};
+pub use towline_wire as wire;
+pub use transcript::Transcript;
+
+/// What arrives piece by piece. Nothing follows an error.
+pub type Streamed<T> = futures_util::stream::BoxStream<'static, Result<T>>;

@@ -1,0 +1,39 @@
+//! The routes for accounts and for the server itself.
+
+use reqwest::Method;
+use towline_wire::api::{
+    Account, AccountId, AccountList, CreatedAccount, GithubToken, NewAccount, ServerInfo, Variables,
+};
+
+use crate::{Client, Result};
+
+impl Client {
+    /// For the owner only.
+    pub async fn create_account(&self, account: &NewAccount) -> Result<CreatedAccount> {
+        self.fetch(self.request(Method::POST, "/api/accounts").json(account)).await
+    }
+
+    /// For the owner only.
+    pub async fn accounts(&self) -> Result<Vec<Account>> {
+        self.fetch(self.request(Method::GET, "/api/accounts")).await.map(|list: AccountList| list.accounts)
+    }
+
+    /// Revokes the account's token and closes its sockets. For the owner only.
+    pub async fn delete_account(&self, id: AccountId) -> Result<()> {
+        self.perform(self.request(Method::DELETE, format!("/api/accounts/{id}"))).await
+    }
+
+    /// Sets the token with which this account reaches GitHub. An empty one signs out.
+    pub async fn set_github_token(&self, token: &str) -> Result<()> {
+        self.perform(self.request(Method::PUT, "/api/account/github").json(&GithubToken { token: token.into() })).await
+    }
+
+    pub async fn server(&self) -> Result<ServerInfo> {
+        self.fetch(self.request(Method::GET, "/api/server")).await
+    }
+
+    /// Changes settings until the server exits. For the owner only.
+    pub async fn set_variables(&self, variables: &Variables) -> Result<()> {
+        self.perform(self.request(Method::PUT, "/api/server/variables").json(variables)).await
+    }
+}

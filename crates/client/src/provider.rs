@@ -1,0 +1,16 @@
+//! The channel protocol, on one WebSocket.
+//!
+//! One task owns the socket. Handles put frames in its `outbox`, and it sorts what arrives by the `routes` into one
+//! `inbox` for each channel.
+
+mod connection;
+mod container;
+mod database;
+mod inbox;
+mod outbox;
+mod routes;
+mod socket;
+
+pub use connection::Connection;
+pub use container::Container;
+pub use database::DatabaseConnection;
