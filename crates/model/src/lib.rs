@@ -1,1 +1,26 @@
 //! Model providers behind one stream type.
+//!
+//! [`Providers::choose`] settles on a model, [`Models::call`] asks it once, and the [`Call`] yields [`Event`]s until
+//! the whole [`Reply`] or a [`ModelError`]. Retries, summaries and tools are the caller's.
+
+mod anthropic;
+mod backoff;
+mod call;
+mod clients;
+mod conversation;
+mod decoder;
+mod endpoint;
+mod error;
+mod failure;
+mod id;
+mod openai;
+mod progress;
+mod providers;
+
+pub use backoff::Backoff;
+pub use call::Call;
+pub use clients::{Models, http_client};
+pub use conversation::{Effort, Event, Message, Part, Reply, Request, ToolCall, ToolSpec, Usage};
+pub use error::{ChoiceError, ModelError};
+pub use id::ModelId;
+pub use providers::Providers;

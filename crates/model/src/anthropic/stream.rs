@@ -1,0 +1,179 @@
+//! Reads the events of a Messages stream, or a whole message.
+
+use serde_json::{Value, json};
+
+use crate::failure::Failure;
+use crate::progress::{Progress, Stop, text, within};
+use crate::{Event, Part, ToolCall, Usage};
+
+/// Content blocks in one reply.
+const BLOCKS_MAX: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Text,
+    Thinking,
+    Redacted,
+    ToolUse,
+    /// One that a later version of the API added, or a tool that the provider runs itself.
+    Other,
+}
+
+struct Block {
+    index: Option<u64>,
+    kind: Kind,
+    /// The text, the thinking or the streamed arguments.
+    text: String,
+    /// The signature, the redacted data, or arguments that came whole.
+    opaque: String,
+    id: String,
+    name: String,
+}
+
+#[derive(Default)]
+pub(crate) struct Parser {
+    blocks: Vec<Block>,
+    refusal: String,
+    /// Input tokens that were neither read from the cache nor written to it.
+    fresh_tokens: u64,
+    written_tokens: u64,
+}
+
+impl Parser {
+    pub fn event(&mut self, name: &str, event: &Value, progress: &mut Progress) -> Result<(), Failure> {
+        let index = event["index"].as_u64();
+        match event["type"].as_str().unwrap_or(name) {
+            "message_start" => self.usage(&event["message"]["usage"], progress),
+            "content_block_start" => self.start(index, &event["content_block"], progress)?,
+            "content_block_delta" => self.delta(index, &event["delta"], progress)?,
+            "message_delta" => {
+                self.usage(&event["usage"], progress);
+                self.stop(&event["delta"], progress)?;
+            }
+            "message_stop" => progress.over = true,
+            "message" if event["content"].is_array() => {
+                for block in event["content"].as_array().into_iter().flatten() {
+                    self.start(None, block, progress)?;
+                }
+                self.usage(&event["usage"], progress);
+                self.stop(event, progress)?;
+                progress.over = true;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn into_parts(self, progress: &mut Progress) -> Vec<Part> {
+        let parts = self.blocks.into_iter().filter_map(|Block { kind, text, opaque, id, name, .. }| match kind {
+            Kind::ToolUse => {
+                let arguments = if text.is_empty() { opaque } else { text };
+                Some(Part::ToolCall(progress.settle(ToolCall { id, name, arguments })))
+            }
+            _ if text.is_empty() && opaque.is_empty() => None,
+            Kind::Text => Some(Part::Text { text }),
+            Kind::Thinking if opaque.is_empty() => Some(Part::Reasoning { text, replay: None }),
+            Kind::Thinking => Some(Part::Reasoning { text, replay: Some(json!({"signature": opaque})) }),
+            Kind::Redacted => Some(Part::Reasoning { text, replay: Some(json!({"redacted": opaque})) }),
+            Kind::Other => None,
+        });
+        parts.chain((!self.refusal.is_empty()).then_some(Part::Refusal { text: self.refusal })).collect()
+    }
+
+    fn open(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, Failure> {
+        within(self.blocks.len() + 1, BLOCKS_MAX, "content blocks in one reply")?;
+        let [text, opaque, id, name] = Default::default();
+        self.blocks.push(Block { index, kind, text, opaque, id, name });
+        Ok(self.blocks.len() - 1)
+    }
+
+    fn start(&mut self, index: Option<u64>, start: &Value, progress: &mut Progress) -> Result<(), Failure> {
+        let kind = match text(&start["type"]) {
+            "text" => Kind::Text,
+            "thinking" => Kind::Thinking,
+            "redacted_thinking" => Kind::Redacted,
+            "tool_use" => Kind::ToolUse,
+            _ => Kind::Other,
+        };
+        let at = self.open(index, kind)?;
+        let block = &mut self.blocks[at];
+        match kind {
+            Kind::Text => progress.say(&mut block.text, text(&start["text"]), Event::Text)?,
+            Kind::Thinking => {
+                progress.say(&mut block.text, text(&start["thinking"]), Event::Reasoning)?;
+                block.opaque = text(&start["signature"]).into();
+            }
+            Kind::Redacted => block.opaque = text(&start["data"]).into(),
+            Kind::ToolUse => {
+                progress.begin_call()?;
+                (block.id, block.name) = (text(&start["id"]).into(), text(&start["name"]).into());
+                block.opaque = match &start["input"] {
+                    input @ Value::Object(members) if !members.is_empty() => input.to_string(),
+                    input => text(input).into(),
+                };
+            }
+            Kind::Other => {}
+        }
+        progress.keep(block.opaque.len() + block.id.len() + block.name.len())
+    }
+
+    fn delta(&mut self, index: Option<u64>, delta: &Value, progress: &mut Progress) -> Result<(), Failure> {
+        let (kind, member) = match text(&delta["type"]) {
+            "text_delta" => (Kind::Text, "text"),
+            "thinking_delta" => (Kind::Thinking, "thinking"),
+            "signature_delta" => (Kind::Thinking, "signature"),
+            "input_json_delta" => (Kind::ToolUse, "partial_json"),
+            _ => return Ok(()),
+        };
+        let is_meant = |block: &Block| {
+            (index.is_none() || block.index.is_none() || block.index == index)
+                && (block.kind == kind || block.kind == Kind::Other)
+        };
+        let at = match self.blocks.iter().rposition(is_meant) {
+            Some(at) if self.blocks[at].kind == kind => at,
+            None if kind != Kind::ToolUse => self.open(index, kind)?,
+            _ => return Ok(()),
+        };
+        let (block, fragment) = (&mut self.blocks[at], text(&delta[member]));
+        let kept = match member {
+            "text" => return progress.say(&mut block.text, fragment, Event::Text),
+            "thinking" => return progress.say(&mut block.text, fragment, Event::Reasoning),
+            "signature" => &mut block.opaque,
+            _ => &mut block.text,
+        };
+        kept.push_str(fragment);
+        progress.keep(fragment.len())
+    }
+
+    fn stop(&mut self, message: &Value, progress: &mut Progress) -> Result<(), Failure> {
+        progress.stop = Some(match text(&message["stop_reason"]) {
+            "" => return Ok(()),
+            "model_context_window_exceeded" => return Err(Failure::ContextFull),
+            "max_tokens" => Stop::OutputLimit,
+            "refusal" => {
+                let why = Some(text(&message["stop_details"]["explanation"])).filter(|why| !why.is_empty());
+                progress.say(&mut self.refusal, why.unwrap_or("The model declined to answer."), Event::Refusal)?;
+                Stop::Refused
+            }
+            _ => Stop::Finished,
+        });
+        Ok(())
+    }
+
+    /// Counts are totals so far, and each event may leave out those that have not changed.
+    fn usage(&mut self, counts: &Value, progress: &mut Progress) {
+        if !counts.is_object() {
+            return;
+        }
+        let usage = progress.usage.get_or_insert_with(Usage::default);
+        for (total, member) in [
+            (&mut self.fresh_tokens, "input_tokens"),
+            (&mut self.written_tokens, "cache_creation_input_tokens"),
+            (&mut usage.cached_tokens, "cache_read_input_tokens"),
+            (&mut usage.completion_tokens, "output_tokens"),
+        ] {
+            *total = counts[member].as_u64().filter(|count| *count > 0).unwrap_or(*total);
+        }
+        usage.prompt_tokens = self.fresh_tokens.saturating_add(self.written_tokens).saturating_add(usage.cached_tokens);
+    }
+}

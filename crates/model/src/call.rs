@@ -1,0 +1,139 @@
+//! One HTTP exchange with a model, and its time limits.
+
+use std::time::{Duration, SystemTime};
+
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryFutureExt};
+use reqwest::Response;
+use reqwest::header::{CONTENT_TYPE, HeaderMap};
+use tokio::time::{Instant, timeout, timeout_at};
+
+use crate::decoder::Decoder;
+use crate::endpoint::Endpoint;
+use crate::failure::Failure;
+use crate::{Event, Message, ModelError, Models};
+
+/// Silence for this long is a stall. Some models think for minutes before their first byte.
+const SILENCE_MAX: Duration = Duration::from_secs(300);
+/// Ends a stream that sends signs of life for ever.
+const STREAM_TIME_MAX: Duration = Duration::from_secs(2 * 60 * 60);
+/// The wait for what normally follows at once: usage and `[DONE]` after a finish reason, the body's end after those,
+/// and the body of an error.
+const TRAILER_WAIT_MAX: Duration = Duration::from_secs(2);
+/// How much of an error's body is read.
+const ERROR_BODY_BYTES_MAX: usize = 64 << 10;
+
+/// One attempt to get a reply. Dropping it cuts the HTTP call.
+pub struct Call {
+    events: BoxStream<'static, Result<Event, ModelError>>,
+}
+
+impl Call {
+    /// The next event. The last is [`Event::Done`] or an error. Cancel-safe.
+    pub async fn next(&mut self) -> Result<Event, ModelError> {
+        self.events.next().await.unwrap_or_else(|| Err(ModelError::Fatal("the model call has already ended".into())))
+    }
+
+    pub(crate) fn failed(error: ModelError) -> Self {
+        Self { events: stream::iter([Err(error)]).boxed() }
+    }
+
+    pub(crate) fn new(
+        models: Models,
+        endpoint: Endpoint,
+        headers: HeaderMap,
+        body: Vec<u8>,
+        history: &[Message<'_>],
+    ) -> Self {
+        let decoder = Decoder::new(endpoint.api, history);
+        let events = async move {
+            let sent = timeout(SILENCE_MAX, send(&models, &endpoint, headers, body)).await;
+            let response = sent.unwrap_or(Err(Failure::Stalled(SILENCE_MAX))).map_err(|why| why.explain(&endpoint))?;
+            let deadline = Instant::now() + STREAM_TIME_MAX;
+            let answer = Answer { endpoint, response, decoder, deadline, stopped: None, end: None };
+            Ok(stream::unfold(Some(answer), async |answer| Some(answer?.advance().await)))
+        };
+        Self { events: events.try_flatten_stream().fuse().boxed() }
+    }
+}
+
+async fn send(models: &Models, endpoint: &Endpoint, headers: HeaderMap, body: Vec<u8>) -> Result<Response, Failure> {
+    let client = models.client(endpoint).await.map_err(Failure::NoClient)?;
+    let request = client.post(endpoint.url.clone()).header(CONTENT_TYPE, "application/json").headers(headers);
+    let mut response = request.body(body).send().await.map_err(Failure::Transport)?;
+    if response.status().is_success() {
+        return Ok(response);
+    }
+    let (mut body, deadline) = (Vec::new(), Instant::now() + TRAILER_WAIT_MAX);
+    while body.len() < ERROR_BODY_BYTES_MAX
+        && let Ok(Ok(Some(chunk))) = timeout_at(deadline, response.chunk()).await
+    {
+        body.extend(chunk.iter().take(ERROR_BODY_BYTES_MAX - body.len()));
+    }
+    Err(Failure::Status { status: response.status().as_u16(), retry_after: retry_after(response.headers()), body })
+}
+
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name| Some(headers.get(name)?.to_str().ok()?.trim());
+    let seconds = |name| Duration::try_from_secs_f64(text(name)?.parse().ok()?).ok();
+    let date = || httpdate::parse_http_date(text("retry-after")?).ok();
+    (seconds("retry-after-ms").map(|wait| wait / 1000))
+        .or_else(|| seconds("retry-after"))
+        .or_else(|| Some(date()?.duration_since(SystemTime::now()).unwrap_or_default()))
+}
+
+/// A successful response that is being read.
+struct Answer {
+    endpoint: Endpoint,
+    response: Response,
+    decoder: Decoder,
+    deadline: Instant,
+    /// When the reply last grew, once it has a finish reason. Some servers give one with every chunk.
+    stopped: Option<Instant>,
+    /// Held back until the events that came before it are out.
+    end: Option<Result<(), Failure>>,
+}
+
+impl Answer {
+    async fn advance(mut self) -> (Result<Event, ModelError>, Option<Self>) {
+        let end = loop {
+            if let Some(event) = self.decoder.next_event() {
+                return (Ok(event), Some(self));
+            }
+            if let Some(end) = self.end.take() {
+                break end;
+            }
+            self.end = self.read().await;
+        };
+        let reply = end.map(|()| self.decoder.into_reply());
+        if reply.is_ok() {
+            // A connection is kept only if its body was read to the end, which the caller need not wait for.
+            let mut response = self.response;
+            tokio::spawn(timeout(TRAILER_WAIT_MAX, async move { while let Ok(Some(_)) = response.chunk().await {} }));
+        }
+        (reply.map(Event::Done).map_err(|why| why.explain(&self.endpoint)), None)
+    }
+
+    /// Decodes one more piece of the body, and says how the stream ended if it has.
+    async fn read(&mut self) -> Option<Result<(), Failure>> {
+        let now = Instant::now();
+        if now >= self.deadline {
+            return Some(Err(Failure::Endless(STREAM_TIME_MAX)));
+        }
+        let patience = self.stopped.map_or(now + SILENCE_MAX, |stopped| stopped + TRAILER_WAIT_MAX);
+        let why = match timeout_at(patience, self.response.chunk()).await {
+            Ok(Ok(Some(chunk))) => {
+                let size = self.decoder.reply_bytes();
+                let fed = self.decoder.feed(&chunk);
+                if self.decoder.has_stopped() && (self.stopped.is_none() || self.decoder.reply_bytes() > size) {
+                    self.stopped = Some(Instant::now());
+                }
+                return (fed.is_err() || self.decoder.is_over()).then_some(fed);
+            }
+            Ok(Ok(None)) => Failure::Cut,
+            Ok(Err(error)) => Failure::Transport(error),
+            Err(_) => Failure::Stalled(SILENCE_MAX),
+        };
+        Some(self.decoder.end(why))
+    }
+}

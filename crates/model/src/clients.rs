@@ -1,0 +1,75 @@
+//! The HTTP clients that all calls share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use reqwest::{Client, ClientBuilder, redirect};
+use tokio::sync::OnceCell;
+
+use crate::endpoint::{Api, Endpoint};
+use crate::{Call, ModelError, ModelId, Providers, Request, anthropic, openai};
+
+/// For the TCP and TLS handshakes together.
+const CONNECT_WAIT_MAX: Duration = Duration::from_secs(15);
+/// A dead HTTP/2 connection would otherwise stall every call that shares it.
+const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(30);
+
+/// A reqwest builder with the TLS provider installed. Building it reads the system's CA store.
+pub fn http_client() -> ClientBuilder {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than aws-lc")]
+    let provider = rustls::crypto::ring::default_provider();
+    // This fails only when a provider is installed already.
+    let _ = provider.install_default();
+    Client::builder().user_agent(concat!("towline/", env!("CARGO_PKG_VERSION"))).tcp_nodelay(true)
+}
+
+/// Makes model calls. Clones share their connections.
+#[derive(Clone, Default)]
+pub struct Models {
+    /// By whether the address is https, then by whether it is loopback.
+    clients: Arc<[[OnceCell<Client>; 2]; 2]>,
+}
+
+impl Models {
+    /// Serializes the request. It is sent when the call is first polled.
+    pub fn call(&self, providers: &Providers, model: &ModelId, request: &Request<'_>) -> Call {
+        let Some((api, name)) = Api::of(model) else {
+            return Call::failed(ModelError::Fatal("shell is not a model: use anthropic/NAME or openai/NAME".into()));
+        };
+        let endpoint = match providers.endpoint(api, name) {
+            Ok(endpoint) => endpoint,
+            Err(error) => return Call::failed(ModelError::Fatal(error.to_string())),
+        };
+        let mut headers = endpoint.credentials();
+        let body = match api {
+            Api::Anthropic => {
+                headers.extend(anthropic::headers(name));
+                anthropic::body(name, request)
+            }
+            Api::OpenAi => openai::body(name, request),
+        };
+        Call::new(self.clone(), endpoint, headers, body, request.messages)
+    }
+
+    pub(crate) async fn client(&self, endpoint: &Endpoint) -> reqwest::Result<&Client> {
+        let (https, loopback) = (endpoint.url.scheme() == "https", endpoint.is_loopback());
+        let build = async || {
+            let builder = http_client()
+                // A redirect would carry `x-api-key` to wherever it points.
+                .redirect(redirect::Policy::none())
+                .connect_timeout(CONNECT_WAIT_MAX)
+                .http2_keep_alive_interval(HTTP2_PING_INTERVAL);
+            let builder = if loopback { builder.no_proxy() } else { builder };
+            if !https {
+                return builder.tls_certs_only([]).build();
+            }
+            match tokio::task::spawn_blocking(|| builder.build()).await {
+                Ok(client) => client,
+                Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+                // The runtime is shutting down, and takes this task with it.
+                Err(_) => std::future::pending().await,
+            }
+        };
+        self.clients[usize::from(https)][usize::from(loopback)].get_or_try_init(build).await
+    }
+}

@@ -1,0 +1,116 @@
+//! What is said to a model and what it answers, in no provider's format.
+
+use std::borrow::Cow;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+/// How hard the model thinks before it answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Effort {
+    None,
+    Low,
+    Medium,
+    High,
+    Max,
+}
+
+/// One piece of a reply. Its serialized form is stored, so it may only be added to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Part {
+    Text {
+        text: String,
+    },
+    Refusal {
+        text: String,
+    },
+    Reasoning {
+        /// Empty where the provider hides its reasoning.
+        text: String,
+        /// What the provider needs back unchanged. Opaque to callers.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        replay: Option<Value>,
+    },
+    ToolCall(ToolCall),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ToolCall {
+    /// Unique within the reply and the history that it answers.
+    pub id: String,
+    pub name: String,
+    /// JSON text as it came, so possibly invalid. No arguments are `{}`, unless the output limit cut them off.
+    pub arguments: String,
+}
+
+impl ToolCall {
+    /// The arguments as a JSON object. Servers parse those in the history, and would refuse every later request
+    /// over one bad call.
+    pub(crate) fn arguments_object(&self) -> Cow<'_, RawValue> {
+        // Only a full parse notices half of a surrogate pair.
+        let escapes_hold = |text: &str| !text.contains("\\u") || serde_json::from_str::<Value>(text).is_ok();
+        match serde_json::from_str::<&RawValue>(&self.arguments) {
+            Ok(raw) if raw.get().starts_with('{') && escapes_hold(raw.get()) => Cow::Borrowed(raw),
+            _ => {
+                let wrapped = serde_json::value::to_raw_value(&json!({"invalid_arguments": self.arguments}));
+                Cow::Owned(wrapped.expect("a JSON value serializes"))
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Message<'a> {
+    User(&'a str),
+    Assistant(&'a [Part]),
+    ToolResult { id: &'a str, text: &'a str, is_error: bool },
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ToolSpec {
+    pub name: String,
+    pub description: String,
+    /// The JSON Schema of the arguments.
+    pub parameters: Value,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Request<'a> {
+    pub system: &'a str,
+    pub messages: &'a [Message<'a>],
+    pub tools: &'a [ToolSpec],
+    /// `None` leaves it to the model's default.
+    pub effort: Option<Effort>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// All input, cached or not.
+    pub prompt_tokens: u64,
+    /// The part of the input that was read from the provider's cache.
+    pub cached_tokens: u64,
+    pub completion_tokens: u64,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Reply {
+    pub parts: Vec<Part>,
+    pub usage: Option<Usage>,
+    /// The model hit its output limit.
+    pub truncated: bool,
+}
+
+/// What a call yields. Fragments are never empty.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    Text(String),
+    Reasoning(String),
+    Refusal(String),
+    /// The call itself comes in the reply, once the stream has ended well.
+    ToolCallBegun,
+    Done(Reply),
+}

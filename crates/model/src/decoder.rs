@@ -1,0 +1,143 @@
+//! Turns the bytes of a response into events and a reply. No I/O or clock.
+
+use std::mem;
+use std::num::NonZeroUsize;
+
+use serde_json::{Value, json};
+use sse_core::{SseDecoder, SseEvent};
+
+use crate::endpoint::Api;
+use crate::failure::Failure;
+use crate::progress::{Progress, within};
+use crate::{Event, Message, Reply, anthropic, openai};
+
+/// One event of a stream, or an answer that is not streamed.
+const EVENT_BYTES_MAX: NonZeroUsize = NonZeroUsize::new(8 << 20).unwrap();
+const EVENT_BYTES: &str = "bytes in one event";
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Told by the first byte that is not blank, since servers mislabel their bodies.
+enum Framing {
+    Unknown,
+    Events(SseDecoder),
+    Json(Vec<u8>),
+}
+
+enum Format {
+    Anthropic(anthropic::Parser),
+    OpenAi(openai::Parser),
+}
+
+pub(crate) struct Decoder {
+    framing: Framing,
+    format: Format,
+    progress: Progress,
+}
+
+impl Decoder {
+    pub fn new(api: Api, history: &[Message<'_>]) -> Self {
+        let format = match api {
+            Api::Anthropic => Format::Anthropic(anthropic::Parser::default()),
+            Api::OpenAi => Format::OpenAi(openai::Parser::default()),
+        };
+        Self { framing: Framing::Unknown, format, progress: Progress::after(history) }
+    }
+
+    pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
+        while !bytes.is_empty() && !self.is_over() {
+            match &mut self.framing {
+                Framing::Unknown => match bytes[0] {
+                    byte if byte.is_ascii_whitespace() || BYTE_ORDER_MARK.contains(&byte) => bytes = &bytes[1..],
+                    b'<' => return Err(Failure::WebPage),
+                    b'{' => self.framing = Framing::Json(Vec::new()),
+                    _ => self.framing = Framing::Events(SseDecoder::with_limit(EVENT_BYTES_MAX)),
+                },
+                Framing::Json(body) => {
+                    within(body.len() + bytes.len(), EVENT_BYTES_MAX.get(), EVENT_BYTES)?;
+                    body.extend_from_slice(mem::take(&mut bytes));
+                }
+                Framing::Events(events) => match events.next(&mut bytes) {
+                    Some(Ok(SseEvent::Message(event))) => self.data(&event.event, &event.data)?,
+                    Some(Err(_)) => return Err(Failure::TooLarge { what: EVENT_BYTES, limit: EVENT_BYTES_MAX.get() }),
+                    Some(Ok(SseEvent::Retry(_))) | None => {}
+                },
+            }
+        }
+        Ok(())
+    }
+
+    /// No more bytes will come, for the reason `why`. That is a failure only if the reply is not whole.
+    pub fn end(&mut self, why: Failure) -> Result<(), Failure> {
+        let rest = match &mut self.framing {
+            Framing::Json(body) => {
+                let body = mem::take(body);
+                self.data("message", &String::from_utf8_lossy(&body))
+            }
+            // The last event may lack its blank line.
+            _ => self.feed(b"\n\n"),
+        };
+        match rest {
+            Ok(()) | Err(Failure::Malformed(_)) if self.has_stopped() || self.is_over() => Ok(()),
+            Ok(()) | Err(Failure::Malformed(_)) => Err(why),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub fn next_event(&mut self) -> Option<Event> {
+        self.progress.events.pop_front()
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.progress.stop.is_some()
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.progress.over
+    }
+
+    pub fn reply_bytes(&self) -> usize {
+        self.progress.bytes()
+    }
+
+    pub fn into_reply(mut self) -> Reply {
+        let parts = match self.format {
+            Format::Anthropic(parser) => parser.into_parts(&mut self.progress),
+            Format::OpenAi(parser) => parser.into_parts(&mut self.progress),
+        };
+        self.progress.into_reply(parts)
+    }
+
+    /// Reads one event's data, which holds several values if the server left out the blank lines between them.
+    fn data(&mut self, name: &str, mut data: &str) -> Result<(), Failure> {
+        if name == "error" {
+            return Err(Failure::Reported(serde_json::from_str(data).unwrap_or_else(|_| json!(data))));
+        }
+        while !self.is_over() {
+            data = data.trim_start();
+            if !data.starts_with('{') {
+                self.progress.over = data.starts_with("[DONE]");
+                break;
+            }
+            let mut values = serde_json::Deserializer::from_str(data).into_iter();
+            let Some(value) = values.next() else { break };
+            self.value(name, value.map_err(Failure::Malformed)?)?;
+            data = &data[values.byte_offset()..];
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, name: &str, value: Value) -> Result<(), Failure> {
+        let has_error = match &value["error"] {
+            Value::String(message) => !message.is_empty(),
+            Value::Object(members) => !members.is_empty(),
+            _ => false,
+        };
+        if has_error || value["type"] == "error" || value["object"] == "error" {
+            return Err(Failure::Reported(value));
+        }
+        match &mut self.format {
+            Format::Anthropic(parser) => parser.event(name, &value, &mut self.progress),
+            Format::OpenAi(parser) => parser.chunk(&value, &mut self.progress),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+//! Errors, shaped by what the caller does next. None holds a key.
+
+use std::time::Duration;
+
+const CHOICES: &str = "anthropic/NAME, openai/NAME or shell";
+
+/// Why no model can be called.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ChoiceError {
+    #[error("{0:?} is not a model id: use {CHOICES}")]
+    BadId(String),
+    #[error("TOWLINE_MODEL is {0:?}, which is not a model id: use {CHOICES}")]
+    BadDefault(String),
+    #[error(
+        "no model is chosen: set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name one ({CHOICES}) in the request or in \
+         TOWLINE_MODEL"
+    )]
+    NoModel,
+    #[error("this model needs a key: set {key_setting}, or set {url_setting} to a server that needs none")]
+    NoKey { key_setting: &'static str, url_setting: &'static str },
+    #[error("{setting} holds characters that no key has: set it to the key alone")]
+    BadKey { setting: &'static str },
+    #[error("{setting} is not an http or https address: set it to one such as {example}")]
+    BadUrl { setting: &'static str, example: &'static str },
+}
+
+/// Why a call gave no reply.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ModelError {
+    /// The same request may work later.
+    #[error("{message}")]
+    Transient { message: String, retry_after: Option<Duration> },
+    /// A shorter history may work.
+    #[error("{0}")]
+    ContextOverflow(String),
+    /// Someone has to change a setting or the request.
+    #[error("{0}")]
+    Fatal(String),
+}

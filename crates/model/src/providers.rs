@@ -1,0 +1,58 @@
+//! The operator's model settings, and the choice of a model from them.
+
+use std::fmt;
+
+use crate::endpoint::{Api, Endpoint};
+use crate::{ChoiceError, ModelId, anthropic, openai};
+
+/// Values may have stray spaces, and an empty one is unset.
+#[derive(Clone, Default)]
+pub struct Providers {
+    /// `TOWLINE_MODEL`.
+    pub default_model: Option<String>,
+    pub anthropic_api_key: Option<String>,
+    pub anthropic_base_url: Option<String>,
+    pub openai_api_key: Option<String>,
+    pub openai_base_url: Option<String>,
+}
+
+impl Providers {
+    /// The model asked for, else the default, else a coding model of the provider whose key is set.
+    /// Fails if that model's provider lacks a key that it needs, or has no valid address.
+    pub fn choose(&self, asked: Option<&str>) -> Result<ModelId, ChoiceError> {
+        let model = if let Some(asked) = asked.filter(|asked| !asked.trim().is_empty()) {
+            asked.parse()?
+        } else if let Some(default) = set(&self.default_model) {
+            default.parse().map_err(|_| ChoiceError::BadDefault(default.into()))?
+        } else if set(&self.anthropic_api_key).is_some() {
+            ModelId::Anthropic(anthropic::DEFAULT_MODEL.into())
+        } else if set(&self.openai_api_key).is_some() {
+            ModelId::OpenAi(openai::DEFAULT_MODEL.into())
+        } else {
+            return Err(ChoiceError::NoModel);
+        };
+        if let Some((api, name)) = Api::of(&model) {
+            self.endpoint(api, name)?;
+        }
+        Ok(model)
+    }
+
+    pub(crate) fn endpoint(&self, api: Api, model: &str) -> Result<Endpoint, ChoiceError> {
+        let (base_url, key) = match api {
+            Api::Anthropic => (&self.anthropic_base_url, &self.anthropic_api_key),
+            Api::OpenAi => (&self.openai_base_url, &self.openai_api_key),
+        };
+        Endpoint::new(api, model, set(base_url), set(key))
+    }
+}
+
+fn set(setting: &Option<String>) -> Option<&str> {
+    setting.as_deref().map(str::trim).filter(|value| !value.is_empty())
+}
+
+impl fmt::Debug for Providers {
+    // An address can hold a password too.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Providers").field("default_model", &self.default_model).finish_non_exhaustive()
+    }
+}
