@@ -1,0 +1,124 @@
+//! Writes a reply's steps as the event stream of either API.
+
+use std::mem;
+
+use serde_json::{Value, json};
+
+pub(super) const CHAT_PATH: &str = "/v1/chat/completions";
+pub(super) const MESSAGES_PATH: &str = "/v1/messages";
+
+#[derive(Default)]
+pub(super) struct Format {
+    is_messages: bool,
+    request: usize,
+    out: Vec<u8>,
+    calls: usize,
+    blocks: usize,
+    /// Text in a row shares one block, as a real model's fragments do.
+    in_text: bool,
+}
+
+impl Format {
+    pub fn new(path: &str, request: usize) -> Self {
+        Self { is_messages: path == MESSAGES_PATH, request, ..Self::default() }
+    }
+
+    /// All that was written since the last time.
+    pub fn take(&mut self) -> Vec<u8> {
+        mem::take(&mut self.out)
+    }
+
+    pub fn raw(&mut self, bytes: &[u8]) {
+        self.out.extend_from_slice(bytes);
+    }
+
+    pub fn text(&mut self, text: &str) {
+        if !self.is_messages {
+            return self.chunk(json!({"role": "assistant", "content": text}), None);
+        }
+        if !self.in_text {
+            self.start_block(json!({"type": "text", "text": ""}));
+            self.in_text = true;
+        }
+        self.block_delta(json!({"type": "text_delta", "text": text}));
+    }
+
+    pub fn reasoning(&mut self, text: &str, signature: &str) {
+        if self.is_messages {
+            self.start_block(json!({"type": "thinking", "thinking": "", "signature": ""}));
+            self.block_delta(json!({"type": "thinking_delta", "thinking": text}));
+            return self.block_delta(json!({"type": "signature_delta", "signature": signature}));
+        }
+        let mut delta = json!({"role": "assistant", "reasoning_content": text});
+        if !signature.is_empty() {
+            delta["reasoning_details"] = json!([{"type": "reasoning.text", "text": text, "signature": signature}]);
+        }
+        self.chunk(delta, None);
+    }
+
+    pub fn tool(&mut self, name: &str, arguments: &str) {
+        let (index, id) = (self.calls, format!("call_{}_{}", self.request, self.calls));
+        self.calls += 1;
+        if self.is_messages {
+            self.start_block(json!({"type": "tool_use", "id": id, "name": name, "input": {}}));
+            return self.block_delta(json!({"type": "input_json_delta", "partial_json": arguments}));
+        }
+        let function = json!({"name": name, "arguments": arguments});
+        let call = json!({"index": index, "id": id, "type": "function", "function": function});
+        self.chunk(json!({"role": "assistant", "tool_calls": [call]}), None);
+    }
+
+    pub fn finish(&mut self, truncated: bool, usage: Option<(u64, u64)>) {
+        let (stop_reason, finish_reason) = match (truncated, self.calls) {
+            (true, _) => ("max_tokens", "length"),
+            (false, 0) => ("end_turn", "stop"),
+            (false, _) => ("tool_use", "tool_calls"),
+        };
+        if self.is_messages {
+            self.end_block();
+            let usage = usage.map(|(input, output)| json!({"input_tokens": input, "output_tokens": output}));
+            self.event("message_delta", json!({"delta": {"stop_reason": stop_reason}, "usage": usage}));
+            return self.event("message_stop", json!({}));
+        }
+        self.chunk(json!({}), Some(finish_reason));
+        if let Some((prompt, completion)) = usage {
+            self.data(&json!({"choices": [], "usage": {"prompt_tokens": prompt, "completion_tokens": completion}}));
+        }
+        self.raw(b"data: [DONE]\n\n");
+    }
+
+    fn start_block(&mut self, block: Value) {
+        self.end_block();
+        self.event("content_block_start", json!({"index": self.blocks, "content_block": block}));
+        self.blocks += 1;
+    }
+
+    fn block_delta(&mut self, delta: Value) {
+        self.event("content_block_delta", json!({"index": self.blocks - 1, "delta": delta}));
+    }
+
+    /// Ends the open block, or starts the message if there has been none.
+    fn end_block(&mut self) {
+        self.in_text = false;
+        if let Some(index) = self.blocks.checked_sub(1) {
+            return self.event("content_block_stop", json!({"index": index}));
+        }
+        let message = json!({"id": "m", "type": "message", "role": "assistant", "model": "scripted", "content": []});
+        self.event("message_start", json!({"message": message}));
+    }
+
+    fn event(&mut self, name: &str, mut event: Value) {
+        event["type"] = name.into();
+        self.raw(format!("event: {name}\n").as_bytes());
+        self.data(&event);
+    }
+
+    fn chunk(&mut self, delta: Value, finish_reason: Option<&str>) {
+        let choice = json!({"index": 0, "delta": delta, "finish_reason": finish_reason});
+        self.data(&json!({"id": "c", "object": "chat.completion.chunk", "model": "scripted", "choices": [choice]}));
+    }
+
+    fn data(&mut self, value: &Value) {
+        self.raw(format!("data: {value}\n\n").as_bytes());
+    }
+}

@@ -1,0 +1,94 @@
+//! A request as the model got it, read alike in both formats.
+
+use std::net::SocketAddr;
+use std::time::Instant;
+
+use axum::http::HeaderMap;
+use serde_json::Value;
+
+#[derive(Clone, Debug)]
+pub struct Heard {
+    pub body: Value,
+    pub path: String,
+    /// When the last byte of the body came.
+    pub arrived: Instant,
+    pub headers: HeaderMap,
+    /// The caller's end of the connection.
+    pub peer: SocketAddr,
+}
+
+impl Heard {
+    /// All that the user has said, joined by newlines. Tool results are no part of it.
+    pub fn user_text(&self) -> String {
+        self.said_by("user").flat_map(texts).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The last user message that has text. Messages sent in a row arrive as one, each on lines of its own.
+    pub fn last_user_text(&self) -> String {
+        self.said_by("user").map(texts).rfind(|texts| !texts.is_empty()).unwrap_or_default().join("\n")
+    }
+
+    pub fn system(&self) -> String {
+        self.said_by("system").chain([&self.body["system"]]).flat_map(texts).collect::<Vec<_>>().join("\n")
+    }
+
+    /// The text of every tool result, in order.
+    pub fn tool_results(&self) -> Vec<String> {
+        items(&self.body["messages"]).iter().flat_map(results).map(|(_, content)| texts(content).join("\n")).collect()
+    }
+
+    pub fn has_tools(&self) -> bool {
+        !items(&self.body["tools"]).is_empty()
+    }
+
+    /// Why a real provider would refuse this history.
+    pub(super) fn fault(&self) -> Option<String> {
+        let messages = items(&self.body["messages"]);
+        if messages.is_empty() {
+            return Some("a request with no messages".into());
+        }
+        let mut open = Vec::new();
+        for message in messages {
+            for (id, _) in results(message) {
+                let Some(at) = open.iter().position(|call| *call == id) else {
+                    return Some(format!("a result with no open call: {id}"));
+                };
+                open.remove(at);
+            }
+            let mut blocks = items(&message["content"]).iter().skip_while(|block| block["type"] == "tool_result");
+            if let Some(late) = blocks.find(|block| block["type"] == "tool_result") {
+                return Some(format!("a result after other content: {}", late["tool_use_id"]));
+            }
+            if message["role"] != "tool" && !open.is_empty() {
+                break;
+            }
+            let calls = items(&message["tool_calls"]).iter().chain(blocks_of(&message["content"], "tool_use"));
+            open.extend(calls.map(|call| &call["id"]));
+        }
+        open.first().map(|id| format!("a call with no result directly after it: {id}"))
+    }
+
+    fn said_by(&self, role: &'static str) -> impl DoubleEndedIterator<Item = &Value> {
+        let messages = items(&self.body["messages"]).iter();
+        messages.filter(move |message| message["role"] == role).map(|message| &message["content"])
+    }
+}
+
+fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+fn blocks_of<'a>(content: &'a Value, kind: &'static str) -> impl Iterator<Item = &'a Value> {
+    items(content).iter().filter(move |block| block["type"] == kind)
+}
+
+fn texts(content: &Value) -> Vec<&str> {
+    content.as_str().into_iter().chain(blocks_of(content, "text").filter_map(|block| block["text"].as_str())).collect()
+}
+
+/// The call id and the content of each result in a message.
+fn results(message: &Value) -> impl Iterator<Item = (&Value, &Value)> {
+    let whole = (message["role"] == "tool").then(|| (&message["tool_call_id"], &message["content"]));
+    let blocks = blocks_of(&message["content"], "tool_result").map(|block| (&block["tool_use_id"], &block["content"]));
+    whole.into_iter().chain(blocks)
+}

@@ -1,0 +1,151 @@
+//! One scripted reply.
+
+use std::convert::Infallible;
+use std::mem;
+
+use axum::body::Body;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+
+use super::Gate;
+use super::format::Format;
+
+const DEFAULT_ERROR: &str = r#"{"type":"error","error":{"type":"scripted","message":"scripted refusal"}}"#;
+
+/// Streams its steps in order. All that lies between two pauses goes out in one write.
+#[derive(Clone, Debug, Default)]
+pub struct Reply {
+    status: Option<StatusCode>,
+    headers: HeaderMap,
+    body: Option<String>,
+    steps: Vec<Step>,
+    usage: Option<(u64, u64)>,
+    truncated: bool,
+    cut: bool,
+}
+
+#[derive(Clone, Debug)]
+enum Step {
+    Text(String),
+    Reasoning { text: String, signature: String },
+    Tool { name: String, arguments: String },
+    Raw(Vec<u8>),
+    Pause(Gate),
+}
+
+impl Reply {
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// A plain HTTP answer in place of a stream. Its pauses come before the status line.
+    pub fn status(status: u16) -> Self {
+        Self { status: Some(StatusCode::from_u16(status).expect("an HTTP status")), ..Self::default() }
+    }
+
+    pub fn header(mut self, name: &str, value: &str) -> Self {
+        self.headers.insert(HeaderName::try_from(name).expect("a header name"), value.parse().expect("a header value"));
+        self
+    }
+
+    /// The body of a [`status`](Self::status) answer: text or a JSON value.
+    pub fn body(mut self, body: impl ToString) -> Self {
+        self.body = Some(body.to_string());
+        self
+    }
+
+    pub fn text(self, text: impl Into<String>) -> Self {
+        self.then(Step::Text(text.into()))
+    }
+
+    /// In Chat Completions the signature goes in `reasoning_details`. An empty one is left out.
+    pub fn reasoning(self, text: impl Into<String>, signature: impl Into<String>) -> Self {
+        self.then(Step::Reasoning { text: text.into(), signature: signature.into() })
+    }
+
+    pub fn bash(self, command: impl Into<String>) -> Self {
+        self.tool("bash", json!({"command": command.into()}))
+    }
+
+    /// A call with the id `call_REQUEST_CALL`, both counted from 0. A JSON string is sent as the arguments' text
+    /// itself, which is how to script broken arguments.
+    pub fn tool(self, name: impl Into<String>, arguments: Value) -> Self {
+        let arguments = arguments.as_str().map_or_else(|| arguments.to_string(), Into::into);
+        self.then(Step::Tool { name: name.into(), arguments })
+    }
+
+    /// Bytes for the stream as they are. A reply whose last output is raw gets no finish added.
+    pub fn raw(self, bytes: impl AsRef<[u8]>) -> Self {
+        self.then(Step::Raw(bytes.as_ref().into()))
+    }
+
+    pub fn pause(self, gate: &Gate) -> Self {
+        self.then(Step::Pause(gate.clone()))
+    }
+
+    /// Without this, a reply reports no usage.
+    pub fn usage(mut self, prompt_tokens: u64, completion_tokens: u64) -> Self {
+        self.usage = Some((prompt_tokens, completion_tokens));
+        self
+    }
+
+    /// Finishes as a model does at its output limit.
+    pub fn truncated(mut self) -> Self {
+        self.truncated = true;
+        self
+    }
+
+    /// Ends the stream with no finish.
+    pub fn cut(mut self) -> Self {
+        self.cut = true;
+        self
+    }
+
+    fn then(mut self, step: Step) -> Self {
+        self.steps.push(step);
+        self
+    }
+
+    pub(super) async fn into_response(mut self, format: Format) -> Response {
+        let content_type = if self.status.is_some() { "application/json" } else { "text/event-stream" };
+        let mut headers = mem::take(&mut self.headers);
+        headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static(content_type));
+        let Some(status) = self.status else { return (headers, self.stream(format)).into_response() };
+        for step in &self.steps {
+            if let Step::Pause(gate) = step {
+                gate.hold().await;
+            }
+        }
+        (status, headers, self.body.unwrap_or_else(|| DEFAULT_ERROR.into())).into_response()
+    }
+
+    fn stream(self, mut format: Format) -> Body {
+        let ends_raw = matches!(self.steps.iter().rfind(|step| !matches!(step, Step::Pause(_))), Some(Step::Raw(_)));
+        let (mut writes, mut after) = (Vec::new(), None);
+        for step in self.steps {
+            match step {
+                Step::Text(text) => format.text(&text),
+                Step::Reasoning { text, signature } => format.reasoning(&text, &signature),
+                Step::Tool { name, arguments } => format.tool(&name, &arguments),
+                Step::Raw(bytes) => format.raw(&bytes),
+                Step::Pause(gate) => writes.push((after.replace(gate), format.take())),
+            }
+        }
+        if !self.cut && !ends_raw {
+            format.finish(self.truncated, self.usage);
+        }
+        if writes.is_empty() {
+            return format.take().into();
+        }
+        writes.push((after, format.take()));
+        Body::from_stream(stream::iter(writes).then(async |(gate, bytes): (Option<Gate>, Vec<u8>)| {
+            if let Some(gate) = gate {
+                gate.hold().await;
+            }
+            Ok::<_, Infallible>(bytes)
+        }))
+    }
+}
