@@ -1,0 +1,123 @@
+//! The sandbox's end of the link: PID 1.
+//!
+//! One thread runs every task and does the small, local file operations itself. Long jobs get a thread each.
+
+mod checkout;
+mod files;
+mod heap;
+mod limits;
+mod postgres;
+mod process;
+mod program;
+mod routes;
+mod threads;
+mod tools;
+mod tree;
+
+use std::fs::File;
+use std::io;
+use std::os::unix::net::UnixStream;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::{Notify, Semaphore};
+
+use crate::protocol::{self, LINK_WINDOW_BYTES, PIECE_BYTES, STREAM_WINDOW_BYTES};
+
+const WORKSPACE: &str = "/workspace";
+
+pub struct Config {
+    /// The whole environment of every command.
+    pub env: Vec<(String, String)>,
+    /// What may be written outside mounts. It is sampled.
+    pub disk_bytes: u64,
+    pub memory_bytes: u64,
+    /// True when no cgroup enforces `memory_bytes`.
+    pub sample_memory: bool,
+    /// This process's `/proc/self/oom_score_adj`, opened for writing before it became non-dumpable.
+    pub oom_score_adj: Option<File>,
+}
+
+/// What the calls share.
+struct Sandbox {
+    processes: process::Processes,
+    disk: limits::Disk,
+    program: program::Program,
+    postgres: TcpListener,
+    trees: Semaphore,
+    /// Held through an unpack and its clean-up, so that a retry starts after both.
+    unpacking: tokio::sync::Mutex<()>,
+    call_ended: Notify,
+}
+
+/// Serves `link` until it closes, then exits, which ends every process in the sandbox.
+///
+/// The caller is PID 1 of the sandbox, single-threaded and inside its root, with `/proc` mounted and loopback up.
+pub fn serve(link: UnixStream, config: Config) -> ! {
+    let served = prepare().and_then(|runtime| runtime.block_on(run(link, config)));
+    if let Err(error) = &served {
+        let _ = io::Write::write_all(&mut io::stderr(), format!("the sandbox's proxy failed: {error}\n").as_bytes());
+    }
+    exit(served.is_err().into())
+}
+
+fn prepare() -> io::Result<tokio::runtime::Runtime> {
+    // The limits kill whatever /proc shows, which anywhere else would be the user's own processes.
+    if std::process::id() != 1 || std::fs::read_link("/proc/self").map_err(during("read /proc"))?.as_os_str() != "1" {
+        return Err(io::Error::other("it runs only as PID 1 of a PID namespace with a /proc of its own"));
+    }
+    process::clear_inheritance().map_err(during("list its descriptors"))?;
+    heap::tune();
+    tokio::runtime::Builder::new_current_thread().enable_all().build()
+}
+
+async fn run(link: UnixStream, config: Config) -> io::Result<()> {
+    let sandbox = Arc::new(Sandbox {
+        processes: process::Processes::new(config.env, config.oom_score_adj),
+        disk: limits::Disk::new(config.disk_bytes).map_err(during("inspect its root"))?,
+        program: program::Program::default(),
+        postgres: postgres::listen().await.map_err(during("listen on 127.0.0.1:81"))?,
+        trees: Semaphore::new(tree::TREES_MAX),
+        unpacking: tokio::sync::Mutex::default(),
+        call_ended: Notify::new(),
+    });
+    tokio::spawn(process::reap(sandbox.clone(), signal(SignalKind::child())?));
+    tokio::spawn(limits::watch_disk(sandbox.clone()));
+    tokio::spawn(heap::trim_after_calls(sandbox.clone()));
+    if config.sample_memory {
+        tokio::spawn(limits::watch_memory(sandbox.clone(), config.memory_bytes));
+    }
+
+    protocol::widen_socket(&link);
+    link.set_nonblocking(true)?;
+    let handshake = h2::server::Builder::new()
+        .initial_window_size(STREAM_WINDOW_BYTES)
+        .initial_connection_window_size(LINK_WINDOW_BYTES)
+        .max_frame_size(PIECE_BYTES as u32)
+        .max_send_buffer_size(STREAM_WINDOW_BYTES as usize)
+        // These two guard against clients that cancel a lot. The only client is the server, which may.
+        .max_pending_accept_reset_streams(usize::MAX)
+        .max_local_error_reset_streams(None)
+        .handshake(tokio::net::UnixStream::from_std(link)?);
+    if let Ok(mut connection) = handshake.await {
+        while let Some(Ok((request, respond))) = connection.accept().await {
+            tokio::spawn(routes::answer(sandbox.clone(), request, respond));
+        }
+    }
+    exit(0)
+}
+
+fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions. It skips the exit handlers, which belong to the launcher.
+    unsafe { libc::_exit(status) }
+}
+
+fn during(step: &'static str) -> impl Fn(io::Error) -> io::Error {
+    move |error| io::Error::new(error.kind(), format!("cannot {step}: {error}"))
+}
+
+/// A panic fails one call. It must not take the limits or the reaper with it.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,48 @@
+//! The model's file tools. They need no program in the image, and every answer is bounded.
+
+mod edit;
+mod read;
+mod search;
+mod write;
+
+use std::path::{Path, PathBuf};
+
+use towline_wire::Failure;
+
+pub use edit::edit_file;
+pub use read::{read_file, read_text};
+pub use search::{glob, grep};
+pub use write::write_file;
+
+use super::WORKSPACE;
+
+/// An answer takes no further line once it is this long.
+const ANSWER_BYTES_MAX: usize = 60 << 10;
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+fn resolve(path: &str) -> PathBuf {
+    Path::new(WORKSPACE).join(path).components().collect()
+}
+
+/// As the model would write it.
+fn shown(path: &Path) -> String {
+    let relative = path.strip_prefix(WORKSPACE).ok().filter(|relative| !relative.as_os_str().is_empty());
+    relative.unwrap_or(path).display().to_string()
+}
+
+/// One line as valid text, without its line end, and marked if it is cut.
+fn line_text(line: &[u8], bytes_max: usize) -> String {
+    let line = line.strip_suffix(b"\n").unwrap_or(line);
+    let line = line.strip_suffix(b"\r").unwrap_or(line);
+    // Three bytes more complete a character that starts within the limit.
+    let mut text = String::from_utf8_lossy(&line[..line.len().min(bytes_max + 3)]).replace('\0', "\u{fffd}");
+    if text.len() > bytes_max {
+        text.truncate(text.floor_char_boundary(bytes_max));
+        text += "… [line cut]";
+    }
+    text
+}
+
+fn refusal(error: impl std::fmt::Display) -> Failure {
+    Failure::new("tool", error)
+}

@@ -1,0 +1,148 @@
+//! The calls, and the values that answer them.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use towline_wire::ContainerPath;
+
+/// The first message of every stream. Any answer may be a refusal instead, which ends the stream.
+///
+/// Where content follows, the proxy first sends an empty message to say that it has accepted the call.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request<'a> {
+    Ready,
+    Tree,
+    Read {
+        path: ContainerPath,
+    },
+    Write {
+        path: ContainerPath,
+    },
+    /// Accepted when the container next connects. Bytes then flow both ways.
+    Postgres,
+    /// [`Control`] messages follow, and [`Report`]s come back.
+    Exec {
+        command: Cow<'a, str>,
+        timeout: Duration,
+    },
+    ProcessCount,
+    ReadFile {
+        path: String,
+        offset: Option<u64>,
+        limit: Option<u64>,
+    },
+    ReadText {
+        path: String,
+        bytes_max: usize,
+    },
+    WriteFile {
+        path: String,
+        content: Cow<'a, str>,
+    },
+    EditFile {
+        path: String,
+        old: Cow<'a, str>,
+        new: Cow<'a, str>,
+        all: bool,
+    },
+    Grep {
+        pattern: String,
+        path: Option<String>,
+        glob: Option<String>,
+        ignore_case: bool,
+    },
+    Glob {
+        pattern: String,
+        path: Option<String>,
+    },
+    Unpack,
+    Diff,
+    AgentRegister {
+        command: Vec<String>,
+        agent: Box<RawValue>,
+    },
+    AgentRun {
+        prompt: Cow<'a, str>,
+    },
+    AgentSchema,
+    /// Accepted once the program has been sent the message. Its [`Fate`] follows.
+    AgentEnqueue {
+        prompt: Cow<'a, str>,
+    },
+    AgentDequeue,
+}
+
+impl Request<'_> {
+    pub fn route(&self) -> &'static str {
+        match self {
+            Self::Ready => "/ready",
+            Self::Tree => "/filesystem/tree",
+            Self::Read { .. } => "/filesystem/read",
+            Self::Write { .. } => "/filesystem/write",
+            Self::Postgres => "/postgres",
+            Self::Exec { .. } => "/exec",
+            Self::ProcessCount => "/processes",
+            Self::ReadFile { .. } => "/tools/read",
+            Self::ReadText { .. } => "/tools/text",
+            Self::WriteFile { .. } => "/tools/write",
+            Self::EditFile { .. } => "/tools/edit",
+            Self::Grep { .. } => "/tools/grep",
+            Self::Glob { .. } => "/tools/glob",
+            Self::Unpack => "/checkout/unpack",
+            Self::Diff => "/checkout/diff",
+            Self::AgentRegister { .. } => "/agent/register",
+            Self::AgentRun { .. } => "/agent/run",
+            Self::AgentSchema => "/agent/schema",
+            Self::AgentEnqueue { .. } => "/agent/enqueue",
+            Self::AgentDequeue => "/agent/dequeue",
+        }
+    }
+
+    /// Whether the handle has more to send after the request.
+    pub fn continues(&self) -> bool {
+        matches!(self, Self::Write { .. } | Self::Postgres | Self::Exec { .. } | Self::Unpack)
+    }
+}
+
+/// It shares the command's stream, so a kill needs no new one and cannot overtake the start.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Control {
+    Output,
+    Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Output(String),
+    Ended(Outcome),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub end: End,
+    /// Standard output and error as they were interleaved, cut to head and tail past 64 KiB.
+    pub output: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    /// On request, or for printing too much, which the output then says.
+    Killed,
+    /// The sampler killed one of its processes. Under a cgroup the same shows as signal 9 or status 137.
+    OutOfMemory,
+    OutOfDisk,
+}
+
+/// What became of an enqueued message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Fate {
+    Delivered,
+    Dequeued,
+    Missed,
+}
