@@ -141,3 +141,117 @@ impl Decoder {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Part;
+
+    const CHAT: &str = include_str!("../tests/fixtures/llama-cpp-chat-completions.sse");
+    const MESSAGES: &str = include_str!("../tests/fixtures/llama-cpp-messages.sse");
+
+    fn decode<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Failure> {
+        let mut decoder = Decoder::new(api, &[]);
+        pieces.into_iter().try_for_each(|piece| decoder.feed(piece))?;
+        decoder.end(Failure::Cut)?;
+        Ok(decoder.into_reply())
+    }
+
+    /// The recordings with characters of several bytes in them, in each framing that servers use.
+    fn variants() -> impl Iterator<Item = (Api, String)> {
+        [(Api::OpenAi, CHAT), (Api::Anthropic, MESSAGES)].into_iter().flat_map(|(api, recording)| {
+            let stream = recording.replace("tmp", "tmp/é🦀");
+            [
+                format!("\u{feff}{stream}"),
+                stream.replace('\n', "\r\n"),
+                stream.replace('\n', "\r"),
+                stream.replace("\n\n", "\n\n: alive\n\nevent: ping\ndata: alive\n\n"),
+                stream.replace("data: ", "data:"),
+                stream.replace("\n\n", "\n"),
+                stream.trim_end().into(),
+            ]
+            .map(|variant| (api, variant))
+        })
+    }
+
+    #[track_caller]
+    fn check(reply: Result<Reply, Failure>) {
+        let parts = reply.unwrap().parts;
+        let [Part::ToolCall(call)] = &parts[..] else { panic!("{parts:?}") };
+        assert_eq!((&*call.name, &*call.arguments), ("bash", r#"{"command": "ls /tmp/é🦀"}"#));
+    }
+
+    #[test]
+    fn a_stream_may_be_split_at_every_byte() {
+        for (api, stream) in variants() {
+            check(decode(api, stream.as_bytes().chunks(1)));
+        }
+    }
+
+    #[test]
+    fn a_stream_may_be_split_at_random() {
+        for seed in 0..100 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            for (api, stream) in variants() {
+                let mut rest = stream.as_bytes();
+                check(decode(
+                    api,
+                    std::iter::from_fn(|| rest.split_off(..random.usize(1..400).min(rest.len().max(1)))),
+                ));
+            }
+        }
+    }
+
+    #[test]
+    fn a_stream_that_ends_anywhere_before_its_finish_reason_is_cut() {
+        let recordings =
+            [(Api::OpenAi, CHAT, r#""finish_reason":"tool_calls""#), (Api::Anthropic, MESSAGES, "message_delta")];
+        for (api, stream, finish) in recordings {
+            for end in 0..stream.find(finish).unwrap() {
+                assert!(matches!(decode(api, [&stream.as_bytes()[..end]]), Err(Failure::Cut)), "{api:?} at {end}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_damaged_stream_gives_an_error_or_calls_that_can_be_answered() {
+        for seed in 0..2000 {
+            let mut random = fastrand::Rng::with_seed(seed);
+            let (api, stream) = random.choice([(Api::OpenAi, CHAT), (Api::Anthropic, MESSAGES)]).unwrap();
+            let mut bytes = stream.as_bytes().to_vec();
+            let (from, to) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
+            bytes.drain(from..to.max(from));
+            bytes.insert(random.usize(..bytes.len()), random.u8(..));
+            for part in decode(api, [&bytes[..]]).map(|reply| reply.parts).unwrap_or_default() {
+                assert!(!matches!(part, Part::ToolCall(call) if call.id.is_empty() || call.name.is_empty()), "{seed}");
+            }
+        }
+    }
+
+    #[test]
+    fn an_event_and_a_whole_answer_are_bounded() {
+        let filler = [b'x'; 1 << 16];
+        for start in ["data: {\"a\":\"", "{\"a\":\""] {
+            let endless = std::iter::once(start.as_bytes()).chain(std::iter::repeat(&filler[..]));
+            assert!(matches!(decode(Api::OpenAi, endless), Err(Failure::TooLarge { what: EVENT_BYTES, .. })));
+        }
+    }
+
+    #[test]
+    fn no_part_of_a_reply_grows_for_ever() {
+        let long = "x".repeat(1 << 18);
+        let chat = |delta| (Api::OpenAi, json!({"choices": [{"delta": delta}]}));
+        let messages = |event| (Api::Anthropic, event);
+        for (api, event) in [
+            chat(json!({"content": long})),
+            chat(json!({"tool_calls": [{"function": {"arguments": long}}]})),
+            chat(json!({"tool_calls": [{"function": {"name": "a", "arguments": "{}"}}]})),
+            chat(json!({"reasoning_details": [{"type": "reasoning.encrypted"}]})),
+            messages(json!({"type": "content_block_start", "content_block": {"type": "text"}})),
+            messages(json!({"type": "content_block_delta", "delta": {"type": "signature_delta", "signature": long}})),
+        ] {
+            let event = format!("data: {event}\n\n");
+            assert!(matches!(decode(api, std::iter::repeat(event.as_bytes())), Err(Failure::TooLarge { .. })));
+        }
+    }
+}

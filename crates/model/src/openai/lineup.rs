@@ -2,7 +2,7 @@
 
 use crate::Effort;
 
-/// The newest model that both reasons and calls tools in Chat Completions.
+/// The newest model that takes tools in Chat Completions without having its reasoning turned off.
 pub(crate) const DEFAULT_MODEL: &str = "gpt-5.5";
 
 /// From this version on, a request with tools is refused if it names an effort.
