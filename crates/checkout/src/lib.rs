@@ -1,1 +1,17 @@
 //! Packs a git working tree as the archive that a sandbox unpacks.
+//!
+//! [`Checkout::find`] takes a tree on this disk, and [`Remote::fetch`] clones one first. Both run the `git` program.
+
+mod archive;
+mod checkout;
+mod error;
+mod git;
+mod history;
+mod listing;
+mod remote;
+mod scratch;
+mod worktree;
+
+pub use checkout::{Checkout, Packed};
+pub use error::Error;
+pub use remote::{Remote, RemoteError};

@@ -1,0 +1,111 @@
+//! Reads listed paths from the disk into an archive, and never through a symlink.
+
+use std::io::Write;
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::io::Errno;
+
+use crate::archive::{Archive, Attributes};
+use crate::git::as_path;
+use crate::{Error, Packed};
+
+const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// A FIFO that takes a file's place at the last moment must not block the open.
+const FILE: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+/// Adds those of `paths` that exist, with their folders. They are sorted, and one that ends in `/` is a bare folder.
+pub fn append(root: &Path, paths: &[Vec<u8>], archive: &mut Archive<impl Write>) -> Result<Packed, Error> {
+    let top = fs::open(root, FOLDER, Mode::empty());
+    let top = top.map_err(|cause| Error::Folder { path: root.into(), cause: cause.into() })?;
+    let mut walk = Walk { root, top, folders: Vec::new(), archive, packed: Packed::default() };
+    for path in paths {
+        if let Some(name) = walk.descend(path)? {
+            walk.add(path, name)?;
+        }
+    }
+    Ok(walk.packed)
+}
+
+struct Walk<'a, W: Write> {
+    root: &'a Path,
+    top: OwnedFd,
+    /// The open folders above the last path, outermost first. Each name ends in `/`.
+    folders: Vec<(&'a [u8], OwnedFd)>,
+    archive: &'a mut Archive<W>,
+    packed: Packed,
+}
+
+impl<'a, W: Write> Walk<'a, W> {
+    fn folder(&self) -> &OwnedFd {
+        self.folders.last().map_or(&self.top, |(_, folder)| folder)
+    }
+
+    /// Opens the folders above `path`, and returns its name in the last of them.
+    fn descend(&mut self, path: &'a [u8]) -> Result<Option<&'a [u8]>, Error> {
+        while self.folders.pop_if(|(prefix, _)| !path.starts_with(prefix)).is_some() {}
+        loop {
+            let start = self.folders.last().map_or(0, |(prefix, _)| prefix.len());
+            let rest = &path[start..];
+            let Some(length) = rest.iter().position(|&byte| byte == b'/') else {
+                return Ok(Some(rest).filter(|name| !name.is_empty()));
+            };
+            let prefix = &path[..=start + length];
+            let opened = fs::openat(self.folder(), &rest[..length], FOLDER, Mode::empty());
+            let Some((stat, folder)) = self.present(prefix, opened.and_then(with_stat))? else { return Ok(None) };
+            self.archive.folder(prefix, modified(&stat))?;
+            self.folders.push((prefix, folder));
+        }
+    }
+
+    fn add(&mut self, path: &[u8], name: &[u8]) -> Result<(), Error> {
+        let stat = fs::statat(self.folder(), name, AtFlags::SYMLINK_NOFOLLOW);
+        let Some(stat) = self.present(path, stat)? else { return Ok(()) };
+        match FileType::from_raw_mode(stat.st_mode) {
+            FileType::RegularFile => self.add_file(path, name)?,
+            FileType::Symlink => {
+                if let Some(target) = self.present(path, fs::readlinkat(self.folder(), name, []))? {
+                    self.archive.symlink(path, target.as_bytes(), modified(&stat))?;
+                    self.packed.files += 1;
+                }
+            }
+            // A tracked file has become a folder, whose files are listed as untracked.
+            FileType::Directory => {}
+            _ => self.packed.skipped.push(as_path(path).into()),
+        }
+        Ok(())
+    }
+
+    fn add_file(&mut self, path: &[u8], name: &[u8]) -> Result<(), Error> {
+        let opened = fs::openat(self.folder(), name, FILE, Mode::empty());
+        let Some((stat, file)) = self.present(path, opened.and_then(with_stat))? else { return Ok(()) };
+        if FileType::from_raw_mode(stat.st_mode) != FileType::RegularFile {
+            self.packed.skipped.push(as_path(path).into());
+            return Ok(());
+        }
+        let executable = Mode::from_raw_mode(stat.st_mode).contains(Mode::XUSR);
+        let attributes = Attributes { executable, modified: modified(&stat) };
+        self.packed.bytes += self.archive.file(self.root, path, file.into(), stat.st_size as u64, attributes)?;
+        self.packed.files += 1;
+        Ok(())
+    }
+
+    /// `None` for a path that was deleted, or that only a symlink leads to.
+    fn present<T>(&self, path: &[u8], result: Result<T, Errno>) -> Result<Option<T>, Error> {
+        match result {
+            Ok(value) => Ok(Some(value)),
+            Err(Errno::NOENT | Errno::NOTDIR | Errno::LOOP) => Ok(None),
+            Err(cause) => Err(Error::unreadable(self.root.join(as_path(path)), cause)),
+        }
+    }
+}
+
+fn with_stat(opened: OwnedFd) -> Result<(Stat, OwnedFd), Errno> {
+    Ok((fs::fstat(&opened)?, opened))
+}
+
+fn modified(stat: &Stat) -> u64 {
+    stat.st_mtime.try_into().unwrap_or(0)
+}
