@@ -1,0 +1,108 @@
+//! Which old steps give way to a summary, and how they are put to the model that writes it.
+
+use towline_model::Part;
+
+use crate::Entry;
+use crate::history::BYTES_PER_TOKEN;
+
+pub(super) const SYSTEM: &str = "\
+You are given the earlier part of a conversation between a user and a coding agent. The agent will carry on with \
+your summary in its place, and can see nothing that you leave out. Write the summary and nothing else. Give: every \
+request and constraint of the user, in their own words where the wording matters; what has been done, with the paths \
+of the files changed; what was learned about the project, such as how to build and test it; what was tried and \
+failed, and why; any background jobs; and what remains, beginning with the step in progress.";
+
+/// No entry is clipped to less than this.
+const CLIPPED_BYTES_MIN: usize = 128;
+
+/// The index from which entries are kept as they are: about `keep_tokens` of whole steps, and always the messages
+/// that the model has not seen.
+pub(super) fn split(history: &[Entry], keep_tokens: u64) -> usize {
+    let is_step = |entry: &Entry| matches!(entry, Entry::Reply { .. } | Entry::Result { .. });
+    let mut split = history.iter().rposition(is_step).map_or(0, |last| last + 1);
+    let mut tokens = 0;
+    // At least the first step goes, or nothing would be gained.
+    let first_step = history.iter().position(is_step).unwrap_or(history.len());
+    for (index, entry) in history.iter().enumerate().skip(first_step + 1).rev() {
+        tokens += entry.estimated_tokens();
+        if tokens > keep_tokens {
+            break;
+        }
+        if !matches!(entry, Entry::Result { .. }) {
+            split = split.min(index);
+        }
+    }
+    split
+}
+
+/// `old` as one text of at most about `tokens`. The agent's own steps are clipped before the user's words are.
+pub(super) fn render(old: &[Entry], tokens: u64) -> String {
+    let room = usize::try_from(tokens).unwrap_or(usize::MAX).saturating_mul(BYTES_PER_TOKEN);
+    let mut each = 8 << 10;
+    loop {
+        let text: String = old.iter().map(|entry| render_entry(entry, each)).collect();
+        if text.len() <= room || each <= CLIPPED_BYTES_MIN {
+            return format!("<conversation>\n{}</conversation>\n\nWrite the summary now.", clip(&text, room));
+        }
+        each /= 2;
+    }
+}
+
+fn render_entry(entry: &Entry, bytes: usize) -> String {
+    match entry {
+        Entry::Message { text, .. } => format!("[user]\n{text}\n"),
+        Entry::Note { text } => format!("{text}\n"),
+        Entry::Result { text, .. } => format!("[result]\n{}\n", clip(text, bytes)),
+        Entry::Reply { parts, .. } => parts
+            .iter()
+            .map(|part| match part {
+                Part::Text { text } | Part::Refusal { text } => format!("[agent]\n{}\n", clip(text, bytes)),
+                Part::ToolCall(call) => format!("[call] {} {}\n", call.name, clip(&call.arguments, bytes)),
+                Part::Reasoning { .. } => String::new(),
+            })
+            .collect(),
+    }
+}
+
+fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let (head, tail) = (text.floor_char_boundary(bytes / 2), text.ceil_char_boundary(text.len() - bytes / 2));
+    format!("{}[…]{}", &text[..head], &text[tail..])
+}
+
+pub(super) fn shortened(summary: &str, kept: &[Entry]) -> Vec<Entry> {
+    let note =
+        Entry::note(&format!("The conversation so far, summarised to make room. Carry on from it.\n\n{summary}"));
+    // The provider's counts took in what is now gone.
+    let uncounted = kept.iter().cloned().map(|entry| match entry {
+        Entry::Reply { parts, .. } => Entry::Reply { parts, context_tokens: None },
+        other => other,
+    });
+    [note].into_iter().chain(uncounted).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn history() -> Vec<Entry> {
+        let message = |text: &str| Entry::Message { text: text.into(), opens_turn: false };
+        let reply = Entry::Reply { parts: Vec::new(), context_tokens: None };
+        let result = Entry::Result { id: "c".into(), text: "é".repeat(1500), is_error: false };
+        vec![message("task"), reply.clone(), result.clone(), reply, result.clone(), result, message("unseen")]
+    }
+
+    #[test]
+    fn a_step_is_kept_whole_or_not_at_all_and_an_unseen_message_always() {
+        assert_eq!([0, 1_500, 2_100, 1_000_000].map(|keep| split(&history(), keep)), [6, 6, 3, 3]);
+        assert_eq!(split(&history()[..1], 0), 0);
+    }
+
+    #[test]
+    fn results_are_clipped_to_fit_and_the_users_words_stay() {
+        let text = render(&history(), 300);
+        assert!(text.len() < 1_000 && text.contains("[user]\ntask\n") && text.contains("[user]\nunseen\n"), "{text}");
+    }
+}

@@ -1,0 +1,147 @@
+//! What the `coder` loop asks of whoever keeps its conversation: memory, or a hosted agent's store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use towline_model::{Part, Providers, Usage};
+use towline_wire::api::TurnFailure;
+use towline_wire::{Chunk, Content};
+
+use crate::{Entry, ToolResult, Workbench, history};
+
+/// The keeper wants no more of this loop, and has not recorded what it was last given.
+#[derive(Debug, Clone, Copy)]
+pub struct Halted;
+
+#[async_trait]
+pub trait Journal: Send + Sync {
+    /// What enters the conversation before the next model call, or `None` when the turn is over.
+    /// Looking into the inbox and ending the turn are one step, so no message falls between them.
+    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, Halted>;
+
+    /// Returns once the record is kept. A fragment is only passed on.
+    async fn record(&self, record: Record) -> Result<(), Halted>;
+
+    /// The sandbox, started again if it has died and can be.
+    async fn workbench(&self) -> Result<Arc<Workbench>, TurnFailure>;
+
+    /// Since when a steer that may cut things short has been waiting.
+    fn steered(&self) -> watch::Receiver<Option<Instant>>;
+
+    fn halt(&self) -> &CancellationToken;
+}
+
+/// Whose keys and tokens the model calls use.
+#[async_trait]
+pub trait Sponsor: Send + Sync {
+    /// Asked before every call, so that a changed key serves the next one and a spent allowance stops it.
+    async fn allow_call(&self) -> Result<Providers, TurnFailure>;
+
+    async fn charge(&self, tokens: u64);
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Fragment {
+    Text,
+    Reasoning,
+    Refusal,
+}
+
+#[derive(Debug, Clone)]
+pub enum Record {
+    Fragment(Fragment, String),
+    /// A model call was dropped and will be made again. `discard` takes back its fragments.
+    Retry {
+        cause: Option<(String, Duration)>,
+        discard: bool,
+    },
+    /// A model call ended well. Its tool calls have not run yet.
+    Reply {
+        parts: Vec<Part>,
+        usage: Option<Usage>,
+    },
+    Result {
+        id: String,
+        result: ToolResult,
+    },
+    /// The history is replaced by a shorter one. `usage` is that of the summary, if one was written.
+    Shortened {
+        history: Vec<Entry>,
+        usage: Option<Usage>,
+    },
+}
+
+impl Record {
+    /// What this adds to the history.
+    pub fn entry(&self) -> Option<Entry> {
+        match self {
+            Self::Reply { parts, usage } => Some(Entry::Reply {
+                parts: parts.clone(),
+                context_tokens: usage.map(|usage| usage.prompt_tokens.saturating_add(usage.completion_tokens)),
+            }),
+            Self::Result { id, result } => {
+                Some(Entry::Result { id: id.clone(), text: result.for_model(), is_error: result.is_error })
+            }
+            Self::Fragment(..) | Self::Retry { .. } | Self::Shortened { .. } => None,
+        }
+    }
+
+    pub fn usage(&self) -> Option<Usage> {
+        match self {
+            Self::Reply { usage, .. } | Self::Shortened { usage, .. } => *usage,
+            Self::Fragment(..) | Self::Retry { .. } | Self::Result { .. } => None,
+        }
+    }
+
+    /// What budgets count: every token but those that the provider read from its cache.
+    pub fn budget_tokens(&self) -> u64 {
+        let usage = self.usage().unwrap_or_default();
+        usage.prompt_tokens.saturating_sub(usage.cached_tokens).saturating_add(usage.completion_tokens)
+    }
+
+    /// How a run-loop channel tells of this.
+    pub fn chunks(&self) -> Vec<Chunk> {
+        let notification = |message| Chunk::Notification { is_fatal: false, message };
+        let mut chunks = match self {
+            Self::Fragment(Fragment::Text, text) => vec![Chunk::AssistantTextContent { text: text.clone() }],
+            Self::Fragment(Fragment::Reasoning, text) => vec![Chunk::AssistantReasoning { text: text.clone() }],
+            Self::Fragment(Fragment::Refusal, text) => vec![Chunk::AssistantRefusal { text: text.clone() }],
+            Self::Retry { cause: None, discard } => vec![notification(json!({ "kind": "retry", "discard": discard }))],
+            Self::Retry { cause: Some((error, wait)), discard } => vec![notification(
+                json!({ "kind": "retry", "discard": discard, "error": error, "wait_ms": wait.as_millis() as u64 }),
+            )],
+            Self::Reply { parts, .. } => history::calls(parts)
+                .cloned()
+                .map(|call| Chunk::AssistantToolCall { id: call.id, name: call.name, arguments: Some(call.arguments) })
+                .collect(),
+            Self::Result { id, result } => vec![Chunk::ToolResponse {
+                id: id.clone(),
+                content: vec![Content::Text { text: result.for_model() }],
+                structured_content: result.exit_code.map(|code| json!({ "exitCode": code })),
+                is_error: result.is_error.then_some(true),
+            }],
+            Self::Shortened { usage: Some(_), .. } => vec![notification(json!({ "kind": "summary" }))],
+            Self::Shortened { usage: None, .. } => Vec::new(),
+        };
+        chunks.extend(self.usage().map(|Usage { prompt_tokens, completion_tokens, .. }| Chunk::Usage {
+            prompt_tokens,
+            completion_tokens,
+            total_tokens: prompt_tokens.saturating_add(completion_tokens),
+        }));
+        chunks
+    }
+}
+
+/// Resolves, with the time of its arrival, once a steer is waiting.
+pub(crate) async fn steer_waits(steered: &mut watch::Receiver<Option<Instant>>) -> Instant {
+    let since = steered.wait_for(Option::is_some).await.ok().and_then(|since| *since);
+    match since {
+        Some(since) => since,
+        None => std::future::pending().await,
+    }
+}

@@ -1,0 +1,156 @@
+//! One change to an agent, written whole or not at all. Commits that wait together share one sync.
+
+use sqlx::{SqliteConnection, SqlitePool, query};
+use tokio::sync::{mpsc, oneshot};
+use towline_wire::api::{AgentId, Cursor, Part, Row};
+
+use crate::{Envelope, Result, Store, signed};
+
+const BATCH_COMMITS_MAX: usize = 256;
+
+#[derive(Debug, Clone, Default)]
+pub struct Commit {
+    pub standing: String,
+    /// Whether the agent has work to go on with after a restart.
+    pub active: bool,
+    /// The newest sequence and revision.
+    pub cursor: Cursor,
+    pub rows: Vec<RowChange>,
+    pub history: HistoryChange,
+}
+
+#[derive(Debug, Clone)]
+pub struct RowChange {
+    pub sequence: u64,
+    pub revision: u64,
+    /// The row without its parts.
+    pub head: Row,
+    pub envelope: Envelope,
+    /// Read only when the row is new.
+    pub client_key: Option<String>,
+    /// The parts that are new or changed, by their places.
+    pub parts: Vec<(usize, Part)>,
+    /// Removes the parts from this place on, before `parts` are written.
+    pub cut_at: Option<usize>,
+}
+
+/// Writes `entries` from the place `from` on. From 0, they replace the history.
+#[derive(Debug, Clone, Default)]
+pub struct HistoryChange {
+    pub from: u64,
+    pub entries: Vec<String>,
+}
+
+pub(crate) struct Pending {
+    agent: AgentId,
+    commit: Commit,
+    done: oneshot::Sender<Result<()>>,
+}
+
+impl Store {
+    pub async fn commit(&self, agent: AgentId, commit: Commit) -> Result<()> {
+        let (done, outcome) = oneshot::channel();
+        self.commits.send(Pending { agent, commit, done }).ok();
+        outcome.await.unwrap_or_else(|_| Err(sqlx::Error::WorkerCrashed.into()))
+    }
+}
+
+/// The queue needs no bound: an agent has one commit under way at a time.
+pub(crate) fn spawn_writer(writes: SqlitePool) -> mpsc::UnboundedSender<Pending> {
+    let (commits, mut queue) = mpsc::unbounded_channel();
+    tokio::spawn(async move {
+        let mut batch: Vec<Pending> = Vec::new();
+        while queue.recv_many(&mut batch, BATCH_COMMITS_MAX).await > 0 {
+            let together = write_batch(&writes, &batch).await;
+            // One agent's bad commit must not fail its neighbours'.
+            let apart = together.as_ref().is_err_and(is_violation) && batch.len() > 1;
+            for pending in batch.drain(..) {
+                let outcome =
+                    if apart { write_batch(&writes, std::slice::from_ref(&pending)).await } else { together.clone() };
+                pending.done.send(outcome).ok();
+            }
+        }
+    });
+    commits
+}
+
+fn is_violation(error: &crate::Error) -> bool {
+    let crate::Error::Database(error) = error else { return false };
+    error.as_database_error().is_some_and(|error| error.kind() != sqlx::error::ErrorKind::Other)
+}
+
+async fn write_batch(writes: &SqlitePool, batch: &[Pending]) -> Result<()> {
+    let mut transaction = writes.begin().await?;
+    for Pending { agent, commit, .. } in batch {
+        write(&mut transaction, &agent.to_string(), commit).await?;
+    }
+    Ok(transaction.commit().await?)
+}
+
+pub(crate) async fn write(connection: &mut SqliteConnection, agent: &str, commit: &Commit) -> Result<()> {
+    query("UPDATE agents SET standing = $2, active = $3, sequence = $4, revision = $5 WHERE id = $1")
+        .bind(agent)
+        .bind(&commit.standing)
+        .bind(commit.active)
+        .bind(signed(commit.cursor.sequence))
+        .bind(signed(commit.cursor.revision))
+        .execute(&mut *connection)
+        .await?;
+    for row in &commit.rows {
+        write_row(connection, agent, row).await?;
+    }
+    let HistoryChange { from, entries } = &commit.history;
+    if *from == 0 && !entries.is_empty() {
+        query("DELETE FROM history WHERE agent = $1").bind(agent).execute(&mut *connection).await?;
+    }
+    for (entry, place) in entries.iter().zip(signed(*from)..) {
+        query("INSERT INTO history (agent, place, entry) VALUES ($1, $2, $3)")
+            .bind(agent)
+            .bind(place)
+            .bind(entry)
+            .execute(&mut *connection)
+            .await?;
+    }
+    Ok(())
+}
+
+async fn write_row(connection: &mut SqliteConnection, agent: &str, row: &RowChange) -> Result<()> {
+    let sequence = signed(row.sequence);
+    query(
+        "INSERT INTO transcript_rows (agent, sequence, revision, id, head, waiting, steer, by_channel, client_key)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+         ON CONFLICT (agent, sequence) DO UPDATE SET revision = $3, head = $5, waiting = $6, steer = $7, by_channel = $8",
+    )
+    .bind(agent)
+    .bind(sequence)
+    .bind(signed(row.revision))
+    .bind(row.head.id.to_string())
+    .bind(serde_json::to_string(&row.head)?)
+    .bind(row.head.metadata.delivery.is_some())
+    .bind(row.envelope.steer)
+    .bind(row.envelope.by_channel)
+    .bind(row.client_key.as_deref().map(str::as_bytes))
+    .execute(&mut *connection)
+    .await?;
+    if let Some(place) = row.cut_at {
+        query("DELETE FROM transcript_parts WHERE agent = $1 AND sequence = $2 AND place >= $3")
+            .bind(agent)
+            .bind(sequence)
+            .bind(signed(place as u64))
+            .execute(&mut *connection)
+            .await?;
+    }
+    for (place, part) in &row.parts {
+        query(
+            "INSERT INTO transcript_parts (agent, sequence, place, part) VALUES ($1, $2, $3, $4)
+             ON CONFLICT (agent, sequence, place) DO UPDATE SET part = $4",
+        )
+        .bind(agent)
+        .bind(sequence)
+        .bind(signed(*place as u64))
+        .bind(serde_json::to_string(part)?)
+        .execute(&mut *connection)
+        .await?;
+    }
+    Ok(())
+}

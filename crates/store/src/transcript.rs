@@ -1,0 +1,141 @@
+//! Reading a transcript's rows.
+
+use futures_util::TryStreamExt;
+use sqlx::query::Query;
+use sqlx::sqlite::SqliteArguments;
+use sqlx::{Row as _, Sqlite, SqliteExecutor, query, query_scalar};
+use towline_wire::api::{AgentId, Cursor, Row, RowId};
+
+use crate::{AgentRecord, Result, Store, agents, parse_id, signed};
+
+pub const PAGE_ROWS_MAX: usize = 200;
+
+/// A page ends early with the row that takes it past this.
+const PAGE_BYTES_MAX: usize = 8 << 20;
+
+/// How a message was sent. It outlasts the row's `delivery`, so that a missed message can be put back as it was.
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Envelope {
+    pub steer: bool,
+    pub by_channel: bool,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct StoredRow {
+    pub sequence: u64,
+    pub revision: u64,
+    pub row: Row,
+    pub envelope: Envelope,
+}
+
+/// What is new or changed since a cursor, from one snapshot.
+pub struct Changes {
+    pub agent: AgentRecord,
+    /// Each with the cursor of a reader that has got as far as that row.
+    pub rows: Vec<(Cursor, Row)>,
+    pub cursor: Cursor,
+    pub has_more: bool,
+}
+
+macro_rules! rows_where {
+    ($condition:literal, $order:literal) => {
+        query(concat!(
+            "SELECT r.sequence, r.revision, r.head, r.steer, r.by_channel, p.part FROM transcript_rows r ",
+            "JOIN transcript_parts p ON p.agent = r.agent AND p.sequence = r.sequence WHERE r.agent = $1 AND ",
+            $condition,
+            " ORDER BY ",
+            $order,
+            ", p.place"
+        ))
+    };
+}
+
+/// How much more a read may take.
+struct Room {
+    rows: usize,
+    bytes: usize,
+    overrun: bool,
+}
+
+impl Room {
+    fn new(rows: usize, bytes: usize) -> Self {
+        Self { rows, bytes, overrun: false }
+    }
+}
+
+async fn gather<'e>(
+    found: Query<'e, Sqlite, SqliteArguments>,
+    executor: impl SqliteExecutor<'e> + 'e,
+    room: &mut Room,
+) -> Result<Vec<StoredRow>> {
+    let mut parts = found.fetch(executor);
+    let mut rows: Vec<StoredRow> = Vec::new();
+    while let Some(found) = parts.try_next().await? {
+        let sequence = found.try_get("sequence")?;
+        if rows.last().is_none_or(|last| last.sequence != sequence) {
+            if room.rows == 0 || room.bytes == 0 {
+                room.overrun = true;
+                break;
+            }
+            room.rows -= 1;
+            rows.push(StoredRow {
+                sequence,
+                revision: found.try_get("revision")?,
+                row: serde_json::from_str(found.try_get("head")?)?,
+                envelope: Envelope { steer: found.try_get("steer")?, by_channel: found.try_get("by_channel")? },
+            });
+        }
+        let part: &str = found.try_get("part")?;
+        room.bytes = room.bytes.saturating_sub(part.len());
+        rows.last_mut().expect("a row was just pushed").row.parts.push(serde_json::from_str(part)?);
+    }
+    Ok(rows)
+}
+
+impl Store {
+    /// Changed rows come first, oldest change first, and new ones only once none is left. So the cursor never claims a
+    /// revision while an older change is unread.
+    pub async fn changes(&self, id: AgentId, after: Cursor) -> Result<Option<Changes>> {
+        let id = id.to_string();
+        let mut snapshot = self.reads.begin().await?;
+        let Some(agent) = agents::find(&mut *snapshot, &id).await? else { return Ok(None) };
+        let (known, newest) = (after.sequence.min(agent.cursor.sequence), agent.cursor);
+        let (mut room, mut rows) = (Room::new(PAGE_ROWS_MAX, PAGE_BYTES_MAX), Vec::new());
+        if known > 0 && after.revision < newest.revision {
+            let changed = rows_where!("r.revision > $2 AND r.sequence <= $3", "r.revision");
+            let changed = changed.bind(&id).bind(signed(after.revision)).bind(signed(known));
+            let changed = gather(changed, &mut *snapshot, &mut room).await?.into_iter();
+            rows.extend(changed.map(|found| (Cursor { sequence: known, revision: found.revision }, found.row)));
+        }
+        if !room.overrun && known < newest.sequence {
+            let new = rows_where!("r.sequence > $2", "r.sequence").bind(&id).bind(signed(known));
+            let new = gather(new, &mut *snapshot, &mut room).await?.into_iter();
+            rows.extend(new.map(|found| (Cursor { sequence: found.sequence, revision: newest.revision }, found.row)));
+        }
+        let cursor = rows.last().filter(|_| room.overrun).map_or(newest, |(cursor, _)| *cursor);
+        Ok(Some(Changes { agent, rows, cursor, has_more: room.overrun }))
+    }
+
+    pub async fn waiting_rows(&self, agent: AgentId) -> Result<Vec<StoredRow>> {
+        self.all(rows_where!("r.waiting", "r.sequence").bind(agent.to_string())).await
+    }
+
+    pub async fn row_at(&self, agent: AgentId, sequence: u64) -> Result<Option<StoredRow>> {
+        let found = rows_where!("r.sequence = $2", "r.sequence").bind(agent.to_string()).bind(signed(sequence));
+        Ok(self.all(found).await?.pop())
+    }
+
+    pub async fn row(&self, agent: AgentId, id: RowId) -> Result<Option<StoredRow>> {
+        Ok(self.all(rows_where!("r.id = $2", "r.sequence").bind(agent.to_string()).bind(id.to_string())).await?.pop())
+    }
+
+    pub async fn row_id_by_key(&self, agent: AgentId, key: &str) -> Result<Option<RowId>> {
+        let found = query_scalar("SELECT id FROM transcript_rows WHERE agent = $1 AND client_key = $2");
+        let id: Option<String> = found.bind(agent.to_string()).bind(key.as_bytes()).fetch_optional(&self.reads).await?;
+        id.as_deref().map(parse_id).transpose()
+    }
+
+    async fn all(&self, found: Query<'_, Sqlite, SqliteArguments>) -> Result<Vec<StoredRow>> {
+        gather(found, &self.reads, &mut Room::new(usize::MAX, usize::MAX)).await
+    }
+}
