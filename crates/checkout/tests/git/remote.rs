@@ -1,0 +1,185 @@
+//! Fetching, from this disk and from the GitHub stand-in.
+
+use std::env;
+use std::net::SocketAddr;
+use std::process::Stdio;
+
+use towline_checkout::{Remote, RemoteError};
+use towline_testkit::{Gate, GitHub};
+
+use crate::folder::{Folder, assert_passes, is_rerun, rerun, unpack};
+
+fn remote(location: impl Into<String>) -> Remote {
+    Remote { location: location.into(), token: None, pinned: Vec::new() }
+}
+
+fn with_token(github: &GitHub, token: &str) -> Remote {
+    Remote { token: Some(token.into()), ..remote(github.clone_url()) }
+}
+
+fn local(folder: &Folder, dir: &str) -> Remote {
+    remote(folder.join(dir).to_str().unwrap())
+}
+
+/// What a sandbox would get. Whatever the outcome, nothing may be left on the server.
+async fn fetch(remote: &Remote, reference: Option<&str>) -> Result<Folder, RemoteError> {
+    let scratch = Folder::empty();
+    let copy = remote.fetch(reference, scratch.path()).await.map(|checkout| unpack(&checkout).0);
+    assert_eq!(scratch.sh("ls -A"), "");
+    copy
+}
+
+#[tokio::test]
+async fn a_branch_a_tag_or_a_commit_is_fetched() {
+    let github = GitHub::start().await;
+    let shop = remote(github.clone_url());
+    shop.check().await.unwrap();
+    let default = fetch(&shop, None).await.unwrap();
+    assert_eq!(default.sh("cat README; git describe; git status --porcelain"), "hello\nv1");
+    let id = fetch(&shop, Some("feature")).await.unwrap().sh("git rev-parse feature");
+    for reference in [&id, &id[..8], "refs/heads/feature"] {
+        let copy = fetch(&shop, Some(reference)).await.unwrap();
+        assert_eq!(copy.sh("git rev-parse HEAD; cat FEATURE"), format!("{id}\nmore"));
+    }
+    for reference in ["v1", "refs/tags/v1", "HEAD"] {
+        assert_eq!(fetch(&shop, Some(reference)).await.unwrap().log(), "first");
+    }
+}
+
+#[tokio::test]
+async fn a_wrong_reference_is_named() {
+    let github = GitHub::start().await;
+    let absent = "1".repeat(40);
+    for name in ["nope", "beef", &absent, "refs/pull/1/head", "", "--upload-pack=false", "refs/heads/main:x", "main~"] {
+        let error = fetch(&remote(github.clone_url()), Some(name)).await.err().unwrap();
+        assert!(matches!(&error, RemoteError::NoSuchRef(words) if words.contains(name)), "{name}: {error:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_private_repository_needs_its_token_which_is_kept_nowhere() {
+    let github = GitHub::start().await;
+    github.require_token(Some("ghp_right"));
+    for stranger in [remote(github.clone_url()), with_token(&github, "ghp_wrong")] {
+        let error = stranger.check().await.unwrap_err();
+        assert!(matches!(error, RemoteError::Denied(_)), "{error}");
+        assert!(!format!("{error} {stranger:?}").contains("ghp_"));
+    }
+    for member in [with_token(&github, "ghp_right"), remote(github.clone_url().replace("//", "//me:ghp_right@"))] {
+        let scratch = Folder::empty();
+        let _checkout = member.fetch(None, scratch.path()).await.unwrap();
+        assert_eq!(scratch.sh("cat */tree/README; grep -rlE 'ghp_|Basic' . || true"), "hello");
+        assert!(!format!("{member:?}").contains("ghp_"));
+    }
+}
+
+#[tokio::test]
+async fn refusals_are_told_from_outages() {
+    let github = GitHub::start().await;
+    let elsewhere = remote(github.clone_url().replace("shop", "other"));
+    assert!(matches!(elsewhere.check().await, Err(RemoteError::Denied(_))));
+    for (status, denied) in [(401, true), (403, true), (404, true), (429, false), (500, false), (503, false)] {
+        github.answer_git_with(Some((status, Vec::new())));
+        let error = fetch(&remote(github.clone_url()), None).await.err().unwrap();
+        assert!(matches!((&error, denied), (RemoteError::Denied(_), true) | (RemoteError::Unavailable(_), false)));
+    }
+}
+
+#[tokio::test]
+async fn a_pinned_name_is_not_looked_up() {
+    let github = GitHub::start().await;
+    let named = remote(github.clone_url().replace("127.0.0.1", "git.invalid"));
+    assert_eq!(fetch(&Remote { pinned: vec![github.address()], ..named }, None).await.unwrap().log(), "first");
+
+    let pinned = vec![SocketAddr::from(([127, 0, 0, 2], github.address().port()))];
+    let stray = Remote { pinned, ..with_token(&github, "token") };
+    assert!(matches!(stray.check().await, Err(RemoteError::Denied(_))));
+    assert!(github.tokens_seen().is_empty());
+}
+
+#[tokio::test]
+async fn no_redirect_is_followed_with_a_token_or_a_pin() {
+    let (old, new) = (GitHub::start().await, GitHub::start().await);
+    let target = format!("{}/info/refs?service=git-upload-pack", new.clone_url());
+    old.answer_git_with(Some((301, vec![("location", &target)])));
+    remote(old.clone_url()).check().await.unwrap();
+    for careful in [with_token(&old, "token"), Remote { pinned: vec![old.address()], ..remote(old.clone_url()) }] {
+        assert!(matches!(careful.check().await, Err(RemoteError::Denied(words)) if words.contains("redirects")));
+    }
+    assert!(new.tokens_seen().is_empty());
+}
+
+#[tokio::test]
+async fn dropping_a_fetch_ends_git_and_removes_its_folder() {
+    let (github, gate, scratch) = (GitHub::start().await, Gate::new(), Folder::empty());
+    github.hold_clones(&gate);
+    let shop = remote(github.clone_url());
+    tokio::select! {
+        outcome = shop.fetch(None, scratch.path()) => panic!("the fetch passed the gate: {outcome:?}"),
+        () = gate.reached() => {}
+    }
+    assert_eq!(scratch.sh("ls -A"), "");
+    gate.abandoned().await;
+}
+
+#[tokio::test]
+async fn git_dies_with_the_process_that_started_it() {
+    if is_rerun() {
+        return remote(env::var("SHOP").unwrap()).check().await.unwrap();
+    }
+    let (github, gate) = (GitHub::start().await, Gate::new());
+    github.hold_clones(&gate);
+    let mut process = rerun().env("SHOP", github.clone_url()).stdout(Stdio::null()).spawn().unwrap();
+    gate.reached().await;
+    process.kill().unwrap();
+    process.wait().unwrap();
+    gate.abandoned().await;
+}
+
+#[tokio::test]
+async fn a_path_gives_its_commits_and_shares_nothing() {
+    let source = Folder::empty();
+    source.sh(r#"start repo; git clone -q --bare repo bare; cd repo; touch uncommitted
+                 echo unreachable | git hash-object -w --stdin; [ $(id -u) != 0 ] || chown -R 65534 . ../bare"#);
+    for dir in ["repo", "bare"] {
+        local(&source, dir).check().await.unwrap();
+        let scratch = Folder::empty();
+        let _checkout = local(&source, dir).fetch(Some("main"), scratch.path()).await.unwrap();
+        assert_eq!(scratch.sh("ls */tree; find . -name alternates -o -type f -links +1"), "README");
+        assert_eq!(scratch.sh("git -C */tree cat-file --batch-all-objects --batch-check | wc -l"), "3");
+    }
+}
+
+#[tokio::test]
+async fn an_empty_repository_is_not_one_that_lacks_its_default_branch() {
+    let source = Folder::empty();
+    source.sh("git init -q --bare empty; start headless; git -C headless symbolic-ref HEAD refs/heads/absent");
+    local(&source, "empty").check().await.unwrap();
+    assert_eq!(fetch(&local(&source, "empty"), None).await.unwrap().sh("ls -A"), ".git");
+    assert!(matches!(fetch(&local(&source, "headless"), None).await, Err(RemoteError::NoSuchRef(_))));
+}
+
+#[tokio::test]
+async fn other_locations_are_refused() {
+    let source = Folder::repository("mkdir plain");
+    let path = source.path().display();
+    let locations = [format!("{path}/plain"), format!("{path}/absent"), format!("file://{path}"), "ext::true".into()];
+    for location in locations.into_iter().chain(["--upload-pack=true", ".", ""].map(String::from)) {
+        assert!(matches!(remote(&location).check().await, Err(RemoteError::Denied(_))), "{location}");
+        assert!(matches!(fetch(&remote(&location), None).await, Err(RemoteError::Denied(_))), "{location}");
+    }
+}
+
+#[tokio::test]
+async fn the_servers_own_settings_play_no_part() {
+    if is_rerun() {
+        let github = GitHub::start().await;
+        let copy = fetch(&remote(github.clone_url()), None).await.unwrap();
+        assert_eq!(std::fs::read(copy.join("README")).unwrap(), b"hello\n");
+        github.require_token(Some("servers"));
+        return assert!(matches!(remote(github.clone_url()).check().await, Err(RemoteError::Denied(_))));
+    }
+    let home = Folder::empty();
+    home.sh("git config -f .gitconfig core.autocrlf true; echo 'machine 127.0.0.1 login me password servers' > .netrc");
+    assert_passes(rerun().env("HOME", home.path()).env("GIT_CONFIG_PARAMETERS", "'core.autocrlf=true'"));
+}
