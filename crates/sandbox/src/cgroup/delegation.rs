@@ -1,0 +1,105 @@
+//! Obtains a v2 cgroup that may have children with limits.
+//!
+//! Only the root cgroup can hold processes and also hand controllers to its children. So the server needs a writable
+//! cgroup to itself, and must step down into a leaf of it.
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use super::hierarchy::{self, Hierarchy, Version};
+use super::set;
+use crate::error::{During, Error};
+
+const LEAF: &str = "server";
+/// How long systemd may take to answer, and then to move the server.
+const SYSTEMD_WAIT: Duration = Duration::from_secs(3);
+/// The move cannot be waited on without a connection to the bus.
+const SYSTEMD_POLL: Duration = Duration::from_millis(5);
+
+pub(super) fn obtain(own: Hierarchy) -> Result<Hierarchy, Error> {
+    // The move changes what this process's own cgroup is, so a second runtime must not look again.
+    static OBTAINED: Mutex<Option<Hierarchy>> = Mutex::new(None);
+    let mut obtained = OBTAINED.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(hierarchy) = &*obtained {
+        return Ok(hierarchy.clone());
+    }
+    let hierarchy = match take_over(own.clone()) {
+        // Leaving the cgroup that the server was started in is worth it only for memory: an rlimit caps processes.
+        Err(_) if own.memory && Path::new("/run/systemd/system").exists() => take_over(ask_systemd()?)?,
+        other => other?,
+    };
+    Ok(obtained.insert(hierarchy).clone())
+}
+
+fn take_over(mut own: Hierarchy) -> Result<Hierarchy, Error> {
+    let folder = &own.folder;
+    let read = |file| fs::read_to_string(folder.join(file)).during_at("read", folder.join(file));
+    let refuse = |reason| Err(io::Error::other(reason)).during_at("use the cgroup", folder);
+
+    let controllers = read("cgroup.controllers")?;
+    let has = |wanted| controllers.split_whitespace().any(|controller| controller == wanted);
+    if !has(if own.memory { "memory" } else { "pids" }) {
+        return refuse("its parent does not pass it the controller");
+    }
+    own.pids &= has("pids");
+
+    // Of all cgroups, only the root lacks this file.
+    if !folder.join("cgroup.type").exists() {
+        return enable_controllers(folder, &own).map(|()| own);
+    }
+    let pid = std::process::id().to_string();
+    if read("cgroup.procs")?.lines().any(|member| member != pid) {
+        return refuse("other processes share it");
+    }
+    let leaf = folder.join(LEAF);
+    match fs::create_dir(&leaf) {
+        Err(cause) if cause.kind() == ErrorKind::AlreadyExists => {}
+        other => other.during_at("create a cgroup in", folder)?,
+    }
+    if let Err(error) = set(&leaf, "cgroup.procs", &pid).and_then(|()| enable_controllers(folder, &own)) {
+        let _ = set(folder, "cgroup.procs", &pid);
+        let _ = fs::remove_dir(&leaf);
+        return Err(error);
+    }
+    Ok(own)
+}
+
+pub(super) fn enable_controllers(folder: &Path, hierarchy: &Hierarchy) -> Result<(), Error> {
+    let wanted = [hierarchy.memory.then_some("+memory"), hierarchy.pids.then_some("+pids")];
+    set(folder, "cgroup.subtree_control", wanted.into_iter().flatten().collect::<Vec<_>>().join(" "))
+}
+
+/// Has systemd move this process into a new scope with `Delegate=true`, as `systemd-run --scope` does.
+fn ask_systemd() -> Result<Hierarchy, Error> {
+    const STEP: &str = "get a delegated scope from systemd";
+    let pid = std::process::id().to_string();
+    let scope = format!("towline-{pid}.scope");
+    let output = Command::new("busctl")
+        .arg(if rustix::process::geteuid().is_root() { "--system" } else { "--user" })
+        .arg(format!("--timeout={}", SYSTEMD_WAIT.as_secs()))
+        .args(["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"])
+        .args(["StartTransientUnit", "ssa(sv)a(sa(sv))", &scope, "fail", "3"])
+        .args(["PIDs", "au", "1", &pid])
+        .args(["Delegate", "b", "true"])
+        .args(["CollectMode", "s", "inactive-or-failed"])
+        .arg("0")
+        .stdin(Stdio::null())
+        .output()
+        .during("run busctl to ask systemd for a delegated scope")?;
+    if !output.status.success() {
+        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned())).during(STEP);
+    }
+    let deadline = Instant::now() + SYSTEMD_WAIT;
+    while Instant::now() < deadline {
+        let mut own = hierarchy::of_this_process().into_iter();
+        if let Some(moved) = own.find(|own| own.version == Version::V2 && own.folder.ends_with(&scope)) {
+            return Ok(moved);
+        }
+        std::thread::sleep(SYSTEMD_POLL);
+    }
+    Err(io::Error::from(ErrorKind::TimedOut)).during(STEP)
+}

@@ -1,0 +1,68 @@
+//! What can go wrong, shaped by what the caller does next.
+
+use std::io;
+use std::path::Path;
+
+/// Why a sandbox could not be started or removed.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    /// [`Files::Kept`](crate::Files::Kept) was asked for, and there are none. Starting afresh will work.
+    #[error("the sandbox's files are gone")]
+    FilesGone,
+    /// The request is at fault, and will fail again.
+    #[error("{0}")]
+    Invalid(String),
+    /// The host does not let this user make sandboxes.
+    #[error("this host forbids sandboxes: could not {step}: {cause}; `towline doctor` says how to allow them")]
+    Forbidden { step: String, cause: io::Error },
+    /// A system call failed. `step` names it and its path.
+    #[error("could not {step}: {cause}{}", remedy(cause))]
+    Failed { step: String, cause: io::Error },
+    /// The launcher or the proxy ended, or fell silent, before the link was up.
+    #[error("the sandbox did not come up: {0}; `towline doctor` checks the host")]
+    NotUp(String),
+    /// The runtime was closed.
+    #[error("the server is shutting down")]
+    Closed,
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::ENOSPC | libc::EDQUOT) => "; make room on the data folder's disk",
+        Some(libc::EMFILE) => "; raise the server's limit on open files (`ulimit -n`)",
+        Some(libc::ENOSYS) => "; sandboxes need Linux 5.14 or later",
+        Some(libc::EACCES | libc::EPERM) => "; check that the server's user may do so",
+        _ => "",
+    }
+}
+
+/// Names the step that a failed system call belonged to. A step reads on from "could not".
+pub(crate) trait During<T>: Sized {
+    fn during(self, step: &str) -> Result<T, Error>;
+    fn during_at(self, step: &str, path: impl AsRef<Path>) -> Result<T, Error>;
+}
+
+impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
+    fn during(self, step: &str) -> Result<T, Error> {
+        self.map_err(|cause| Error::Failed { step: step.to_owned(), cause: cause.into() })
+    }
+
+    fn during_at(self, step: &str, path: impl AsRef<Path>) -> Result<T, Error> {
+        self.map_err(|cause| Error::Failed { step: format!("{step} {}", path.as_ref().display()), cause: cause.into() })
+    }
+}
+
+impl Error {
+    /// For the steps at which a host's policy on user namespaces shows itself. `ENOSPC` is the kernel's answer when
+    /// a `user.max_*_namespaces` limit is reached.
+    pub(crate) fn or_forbidden(self) -> Error {
+        match self {
+            Error::Failed { step, cause }
+                if matches!(cause.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSPC | libc::EINVAL)) =>
+            {
+                Error::Forbidden { step, cause }
+            }
+            other => other,
+        }
+    }
+}

@@ -1,0 +1,138 @@
+//! The privileged set-up, in a fresh single-threaded process.
+//!
+//! The launcher clones PID 1 as its own sibling, maps its ids, and exits. PID 1 builds its root, gives up its
+//! privileges and becomes the proxy, all without an exec.
+
+mod mount_point;
+mod mounts;
+mod namespaces;
+mod privileges;
+mod seccomp;
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+
+use rustix::stdio;
+
+use self::mounts::HostTrees;
+use crate::cgroup;
+use crate::error::{During, Error};
+use crate::ids::Ids;
+use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
+
+/// If this process was started as a launcher, becomes a sandbox and never returns.
+///
+/// Call it first in `main`, before any thread starts. A test binary calls it from a constructor:
+///
+/// ```
+/// #[ctor::ctor(unsafe)]
+/// fn launcher() {
+///     towline_sandbox::enter_if_launcher();
+/// }
+/// # fn main() {}
+/// ```
+pub fn enter_if_launcher() {
+    if std::env::var_os(LAUNCHER_VARIABLE).is_none() {
+        return;
+    }
+    let status = match launch() {
+        Ok(Some((link, config))) => towline_proxy::serve(link, config),
+        Ok(None) => 0,
+        Err(error) => {
+            let _ = report(&error.into());
+            1
+        }
+    };
+    // SAFETY: `_exit` has no preconditions. `exit` would run the handlers of a program that never started.
+    unsafe { libc::_exit(status) }
+}
+
+/// Returns twice: with nothing in the launcher, and with the proxy's arguments in PID 1.
+fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
+    shed_inheritance()?;
+    let plan = read_plan().during("read the plan")?;
+    for folder in &plan.cgroups.v1 {
+        // Moving just the calling thread skips the lock that every fork on the host takes.
+        cgroup::set(folder, "tasks", 0)?;
+    }
+    // Root can reach other users' folders only from outside the user namespace. Anyone else, and a root without
+    // CAP_SYS_ADMIN, can copy mounts only from inside it.
+    let trees = matches!(plan.ids, Ids::Range).then(|| HostTrees::copy(&plan.steps).ok()).flatten();
+
+    let (mut mapped, mut tell_mapped) = io::pipe().during("make a pipe")?;
+    if let Some(pid) = namespaces::clone_init(plan.cgroups.v2.as_deref())? {
+        report(&Report::Born { pid }).during("report to the server")?;
+        namespaces::map_ids(pid, plan.ids).map_err(Error::or_forbidden)?;
+        tell_mapped.write_all(&[0]).during("release the sandbox")?;
+        return Ok(None);
+    }
+    drop(tell_mapped);
+    mapped.read_exact(&mut [0]).during("wait for the launcher")?;
+    drop(mapped);
+    become_sandbox(plan, trees).map(Some)
+}
+
+fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<(UnixStream, towline_proxy::Config), Error> {
+    // Still under the server's ids, which the data folder and the toolchains may require.
+    let oom_score_adj = File::options().write(true).open("/proc/self/oom_score_adj").ok();
+    mounts::stop_propagation().map_err(Error::or_forbidden)?;
+    let trees = trees.map_or_else(|| HostTrees::copy(&plan.steps), Ok)?;
+    let root = mounts::open_root(&plan.root)?;
+
+    privileges::become_root(plan.ids)?;
+    namespaces::furnish()?;
+    mounts::build(root.as_fd(), &plan.steps, trees)?;
+    mounts::pivot(root)?;
+    privileges::limit_resources()?;
+    privileges::renounce()?;
+    seccomp::install()?;
+
+    let link = take_link().during("take over the link")?;
+    let Plan { env, disk_bytes, memory_bytes, sample_memory, .. } = plan;
+    Ok((link.into(), towline_proxy::Config { env, disk_bytes, memory_bytes, sample_memory, oom_score_adj }))
+}
+
+/// Drops what an exec keeps of the server, and of whatever started the server.
+fn shed_inheritance() -> Result<(), Error> {
+    // SAFETY: nothing in this process owns a descriptor above the standard streams yet.
+    checked(unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) }).during("close descriptors")?;
+    for signal in 1..=libc::SIGSYS {
+        let disposition = if signal == libc::SIGPIPE { libc::SIG_IGN } else { libc::SIG_DFL };
+        // SAFETY: no handler is installed.
+        unsafe { libc::signal(signal, disposition) };
+    }
+    rustix::process::umask(0o022.into());
+    rustix::thread::set_name(PROCESS_NAME).during("name the process")
+}
+
+fn read_plan() -> io::Result<Plan> {
+    let mut line = String::new();
+    BufReader::new(control()?).read_line(&mut line)?;
+    Ok(serde_json::from_str(&line)?)
+}
+
+fn report(report: &Report) -> io::Result<()> {
+    control()?.write_all(format!("{}\n", serde_json::to_string(report)?).as_bytes())
+}
+
+fn control() -> io::Result<File> {
+    Ok(stdio::stdout().try_clone_to_owned()?.into())
+}
+
+/// Moves the link to a descriptor that commands do not inherit. Closing the other streams tells the server that
+/// set-up is over.
+fn take_link() -> io::Result<OwnedFd> {
+    let link = stdio::stdin().try_clone_to_owned()?;
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    stdio::dup2_stdin(&null)?;
+    stdio::dup2_stderr(&null)?;
+    stdio::dup2_stdout(&null)?;
+    Ok(link)
+}
+
+/// The result of a system call that rustix does not wrap.
+fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}

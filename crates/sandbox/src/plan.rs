@@ -1,0 +1,131 @@
+//! What the server and a launcher say to each other.
+//!
+//! A launcher starts in the folder of the roots. Its standard input is the link. Its standard output and error are one
+//! socket, on which it reads a [`Plan`] and writes [`Report`]s, one to a line. The socket closes when set-up is over.
+
+use std::io;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::ids::Ids;
+
+/// Set in a launcher's environment, which holds nothing else.
+pub(crate) const LAUNCHER_VARIABLE: &str = "TOWLINE_SANDBOX_LAUNCHER";
+/// What `ps` shows for a sandbox.
+pub(crate) const PROCESS_NAME: &std::ffi::CStr = c"towline-sandbox";
+/// Processes and threads in one sandbox.
+pub(crate) const TASKS_MAX: u64 = 4096;
+pub(crate) const HOSTNAME: &str = "towline";
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Plan {
+    /// The root's name in the launcher's working folder.
+    pub root: String,
+    pub ids: Ids,
+    pub cgroups: Membership,
+    pub steps: Vec<Step>,
+    pub env: Vec<(String, String)>,
+    pub memory_bytes: u64,
+    pub disk_bytes: u64,
+    pub sample_memory: bool,
+}
+
+/// The folders of the cgroups to be born into.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Membership {
+    pub v1: Vec<PathBuf>,
+    pub v2: Option<PathBuf>,
+}
+
+/// One thing to do at an absolute path inside the root. Missing parents are made.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Step {
+    pub path: PathBuf,
+    pub action: Action,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Action {
+    /// Makes a folder, or keeps the one that is there.
+    Folder {
+        mode: u32,
+    },
+    /// Writes a file, unless something has its name.
+    Seed {
+        text: String,
+    },
+    Link {
+        to: PathBuf,
+    },
+    /// Mounts a file or folder of the host, read-only.
+    Bind {
+        source: PathBuf,
+    },
+    /// Mounts a device of the host.
+    Device {
+        source: PathBuf,
+    },
+    Tmpfs {
+        bytes: u64,
+        mode: u32,
+    },
+    Proc,
+    Terminals {
+        count: u32,
+    },
+    /// Makes the mount that is there read-only, but not those beneath it.
+    Seal,
+    /// Makes part of a mount read-only, if it exists.
+    Protect,
+    /// Covers a file or folder with an empty one, if it exists.
+    Hide,
+}
+
+impl Action {
+    pub fn at(self, path: impl Into<PathBuf>) -> Step {
+        Step { path: path.into(), action: self }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Report {
+    /// PID 1 exists, and is the server's child.
+    Born {
+        pid: i32,
+    },
+    Failed {
+        step: String,
+        errno: i32,
+        forbidden: bool,
+    },
+    Broke {
+        reason: String,
+    },
+}
+
+impl From<Error> for Report {
+    fn from(error: Error) -> Report {
+        if let Error::Failed { step, cause } | Error::Forbidden { step, cause } = &error
+            && let Some(errno) = cause.raw_os_error()
+        {
+            return Report::Failed { step: step.clone(), errno, forbidden: matches!(error, Error::Forbidden { .. }) };
+        }
+        Report::Broke { reason: error.to_string() }
+    }
+}
+
+impl Report {
+    /// The process id of PID 1, or the failure.
+    pub fn into_result(self) -> Result<i32, Error> {
+        match self {
+            Report::Born { pid } => Ok(pid),
+            Report::Failed { step, errno, forbidden } => {
+                let cause = io::Error::from_raw_os_error(errno);
+                Err(if forbidden { Error::Forbidden { step, cause } } else { Error::Failed { step, cause } })
+            }
+            Report::Broke { reason } => Err(Error::NotUp(reason)),
+        }
+    }
+}

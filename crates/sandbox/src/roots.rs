@@ -1,0 +1,68 @@
+//! The folders that hold sandboxes' files. The server makes and moves a root, and never looks inside.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io::ErrorKind;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
+use std::path::{Path, PathBuf};
+
+use crate::Files;
+use crate::error::{During, Error};
+use crate::ids::Ids;
+use crate::trash::Trash;
+
+pub(crate) struct Roots {
+    folder: PathBuf,
+    trash: Trash,
+}
+
+impl Roots {
+    pub fn open(sandboxes: &Path) -> Result<Roots, Error> {
+        let trash = Trash::open(&private_folder(&sandboxes.join("trash"))?)?;
+        Ok(Roots { folder: private_folder(&sandboxes.join("roots"))?, trash })
+    }
+
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    pub fn prepare(&self, name: &str, files: Files, ids: Ids) -> Result<(), Error> {
+        let root = self.folder.join(name);
+        if files == Files::Fresh {
+            self.remove(name)?;
+            fs::create_dir(&root).during_at("create", &root)?;
+        }
+        // An earlier life may have given its root away, or locked it.
+        let (uid, gid) = ids.root();
+        match lchown(&root, Some(uid), Some(gid)) {
+            Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(Error::FilesGone),
+            other => other.during_at("set the owner of", &root)?,
+        }
+        fs::set_permissions(&root, Permissions::from_mode(0o755)).during_at("set the mode of", &root)
+    }
+
+    pub fn remove(&self, name: &str) -> Result<(), Error> {
+        self.trash.put(&self.folder.join(name))
+    }
+
+    pub fn retain(&self, keep: impl Fn(&str) -> bool) -> Result<(), Error> {
+        for entry in fs::read_dir(&self.folder).during_at("list", &self.folder)? {
+            let entry = entry.during_at("list", &self.folder)?;
+            if !entry.file_name().to_str().is_some_and(&keep) {
+                self.trash.put(&entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn finish_removals(&self) {
+        self.trash.empty();
+    }
+}
+
+/// Makes a folder that only the server's user can enter, since a root may hold set-user-id programs. Returns its
+/// canonical path.
+pub(crate) fn private_folder(path: &Path) -> Result<PathBuf, Error> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path).during_at("create", path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o700)).during_at("set the mode of", path)?;
+    fs::canonicalize(path).during_at("resolve", path)
+}

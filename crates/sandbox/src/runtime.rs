@@ -1,0 +1,214 @@
+//! Starts sandboxes, and sees each one to its end.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
+use towline_proxy::Link;
+
+use crate::cgroup::{Cgroups, Group};
+use crate::error::{During, Error};
+use crate::ids::Ids;
+use crate::launch::{START_WAIT, launch};
+use crate::lives::{Claim, Life, Lives};
+use crate::plan::Plan;
+use crate::process::{Init, end_orphans};
+use crate::roots::{Roots, private_folder};
+use crate::spec::check_name;
+use crate::{Files, Spec, executable, image};
+
+/// The embedded runtime. Clones share it.
+#[derive(Clone)]
+pub struct Runtime(Arc<Shared>);
+
+struct Shared {
+    /// No sandbox may see this folder.
+    data: PathBuf,
+    /// Notes the running sandboxes.
+    records: PathBuf,
+    roots: Roots,
+    cgroups: Cgroups,
+    ids: Ids,
+    lives: Lives,
+}
+
+/// A running sandbox. Dropping it kills it, and the rest of [`Sandbox::stop`] happens in the background.
+pub struct Sandbox {
+    link: Link,
+    life: Life,
+    _end_on_drop: DropGuard,
+}
+
+impl Sandbox {
+    pub fn link(&self) -> &Link {
+        &self.link
+    }
+
+    /// Kills the sandbox, and returns when its processes and cgroups are gone. Its files stay.
+    pub async fn stop(&self) {
+        self.life.end().await;
+    }
+}
+
+impl Runtime {
+    /// Opens `DATA/sandboxes`, and makes it if it is absent. The caller must hold a lock on `DATA`, which is hidden
+    /// from every sandbox.
+    ///
+    /// Blocks until the sandboxes of an earlier, killed server are gone. On cgroup v2 it may move this process into
+    /// another cgroup, so call it before starting other children.
+    pub fn open(folder: &Path) -> Result<Runtime, Error> {
+        let canonical = private_folder(folder)?;
+        // Resolved apart from `folder`, which may be a link to another disk.
+        let absolute = std::path::absolute(folder).during_at("resolve", folder)?;
+        let data = absolute.parent().unwrap_or(&absolute).to_owned();
+        let records = private_folder(&canonical.join("running"))?;
+        end_orphans(&records)?;
+        executable::path()?;
+        let (roots, ids) = (Roots::open(&canonical)?, Ids::of_this_process()?);
+        Ok(Runtime(Arc::new(Shared { data, records, roots, cgroups: Cgroups::open(), ids, lives: Lives::default() })))
+    }
+
+    /// Returns once the proxy answers. A sandbox that still runs under the same name is stopped first.
+    ///
+    /// If it fails or is dropped, nothing is left but the files that [`Files::Kept`] named.
+    pub async fn start(&self, spec: Spec) -> Result<Sandbox, Error> {
+        spec.check()?;
+        let claim = self.0.lives.claim(&spec.name).await?;
+        let life = claim.life.clone();
+        let _end_on_drop = life.ending.clone().drop_guard();
+        let keep_files = Arc::new(AtomicBool::new(spec.files == Files::Kept));
+        let tenancy =
+            Tenancy { init: None, group: None, keep_files: keep_files.clone(), shared: self.0.clone(), claim };
+        let (answer, answered) = oneshot::channel();
+        tokio::spawn(tenancy.run(spec, answer));
+        let link = answered.await.map_err(|_| Error::Closed)??;
+        keep_files.store(true, Ordering::SeqCst);
+        Ok(Sandbox { link, life, _end_on_drop })
+    }
+
+    /// Removes a sandbox's files, if it has any, and stops it first if it runs. The deleting goes on in the background.
+    pub async fn remove_files(&self, name: &str) -> Result<(), Error> {
+        check_name(name)?;
+        let (claim, shared) = (self.0.lives.claim(name).await?, self.0.clone());
+        blocking(move || {
+            let claim = claim;
+            shared.roots.remove(&claim.name)
+        })
+        .await?
+    }
+
+    /// Removes the files of every sandbox whose name `keep` refuses. It is meant for start-up.
+    pub fn retain(&self, keep: impl Fn(&str) -> bool) -> Result<(), Error> {
+        self.0.roots.retain(|name| keep(name) || self.0.lives.is_held(name))
+    }
+
+    /// Stops every sandbox, finishes the removals, and removes the runtime's cgroups. Nothing can be started after it.
+    pub async fn close(&self) {
+        self.0.lives.close().await;
+        let shared = self.0.clone();
+        let _ = blocking(move || {
+            shared.cgroups.close();
+            shared.roots.finish_removals();
+        })
+        .await;
+    }
+
+    pub(crate) fn cgroups(&self) -> &Cgroups {
+        &self.0.cgroups
+    }
+}
+
+/// All that one life of a sandbox holds. Dropping it gives everything back, and blocks.
+struct Tenancy {
+    init: Option<Init>,
+    group: Option<Group>,
+    keep_files: Arc<AtomicBool>,
+    shared: Arc<Shared>,
+    claim: Claim,
+}
+
+impl Tenancy {
+    /// A task of its own, so that a caller who gives up cannot interrupt it half-way.
+    async fn run(mut self, spec: Spec, answer: oneshot::Sender<Result<Link, Error>>) {
+        let Ok((stream, tenancy)) = blocking(move || (self.set_up(spec), self)).await else { return };
+        let mut answer = Some(answer);
+        let outcome = match stream {
+            Ok(stream) => tenancy.attend(stream, &mut answer).await,
+            Err(error) => Err(error),
+        };
+        let _ = blocking(move || drop(tenancy)).await;
+        if let (Some(answer), Err(error)) = (answer, outcome) {
+            let _ = answer.send(Err(error));
+        }
+    }
+
+    fn set_up(&mut self, spec: Spec) -> Result<std::os::unix::net::UnixStream, Error> {
+        let Shared { data, records, roots, cgroups, ids, .. } = &*self.shared;
+        roots.prepare(&spec.name, spec.files, *ids)?;
+        let group = self.group.insert(cgroups.create(&spec.name, spec.memory_bytes)?);
+        let plan = Plan {
+            ids: *ids,
+            cgroups: group.membership(),
+            steps: image::steps(&spec, &[data, roots.folder().parent().unwrap_or(data)]),
+            env: image::environment(&spec),
+            memory_bytes: spec.memory_bytes,
+            disk_bytes: spec.disk_bytes,
+            sample_memory: cgroups.memory().is_none(),
+            root: spec.name,
+        };
+        let (init, stream) = launch(&plan, roots.folder(), records)?;
+        self.init = Some(init);
+        Ok(stream)
+    }
+
+    /// Answers with the link, and returns when PID 1 has ended.
+    async fn attend(
+        &self,
+        stream: std::os::unix::net::UnixStream,
+        answer: &mut Option<oneshot::Sender<Result<Link, Error>>>,
+    ) -> Result<(), Error> {
+        let Some(init) = &self.init else { return Ok(()) };
+        let (exit, ending) = (init.watch()?, &self.claim.life.ending);
+        let stopped = || Error::NotUp("it was stopped while it started".into());
+        let link = ending.run_until_cancelled(connect(stream)).await.ok_or_else(stopped)??;
+        if let Some(answer) = answer.take() {
+            let _ = answer.send(Ok(link));
+        }
+        if ending.run_until_cancelled(exit.readable()).await.is_none() {
+            init.kill();
+            // Waiting here keeps a slow death off the blocking threads.
+            let _ = exit.readable().await;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Tenancy {
+    fn drop(&mut self) {
+        // In this order: a cgroup cannot go before its processes, and the name is freed last, with `claim`.
+        self.init = None;
+        self.group = None;
+        if !self.keep_files.load(Ordering::SeqCst)
+            && let Err(error) = self.shared.roots.remove(&self.claim.name)
+        {
+            tracing::warn!(%error, "the files of a sandbox that never started were left behind");
+        }
+    }
+}
+
+async fn connect(stream: std::os::unix::net::UnixStream) -> Result<Link, Error> {
+    let stream = stream.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(stream));
+    match tokio::time::timeout(START_WAIT, Link::connect(stream.during("register the sandbox's link")?)).await {
+        Ok(link) => link.map_err(|error| Error::NotUp(error.to_string())),
+        Err(_) => Err(Error::NotUp(format!("its proxy was silent for {START_WAIT:?}"))),
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
+        Ok(panic) => std::panic::resume_unwind(panic),
+        Err(_) => Error::Closed,
+    })
+}

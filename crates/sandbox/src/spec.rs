@@ -1,0 +1,63 @@
+//! What a caller asks for, and the checks on it.
+
+use crate::{Error, Lent};
+
+/// Less than this does not hold the proxy and a shell.
+const MEMORY_BYTES_MIN: u64 = 16 << 20;
+/// For all of a spec's variables together. The kernel refuses to run a program with a single longer one.
+const ENV_BYTES_MAX: usize = 128 << 10;
+/// A name is part of a file's name and of a cgroup's.
+const NAME_BYTES_MAX: usize = 128;
+
+/// A sandbox to start.
+pub struct Spec {
+    /// Names the sandbox's files: letters, digits, `-` and `_`.
+    pub name: String,
+    pub files: Files,
+    /// For all of its processes together.
+    pub memory_bytes: u64,
+    /// What may be written to its files.
+    pub disk_bytes: u64,
+    /// Variables for its commands. They override the image's.
+    pub env: Vec<(String, String)>,
+    pub lent: Lent,
+}
+
+/// The files that a sandbox starts with.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Files {
+    /// None. Any that the name had are removed.
+    Fresh,
+    /// Those of its earlier life, or [`Error::FilesGone`].
+    Kept,
+}
+
+impl Spec {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        check_name(&self.name)?;
+        if self.memory_bytes < MEMORY_BYTES_MIN {
+            let (asked, least) = (self.memory_bytes, MEMORY_BYTES_MIN >> 20);
+            return Err(Error::Invalid(format!("{asked} bytes of memory are too few: a sandbox needs {least} MiB")));
+        }
+        for (name, value) in &self.env {
+            if name.is_empty() || name.contains(['=', '\0']) {
+                return Err(Error::Invalid(format!("{name:?} cannot name a variable: it is empty, or holds = or NUL")));
+            }
+            if value.contains('\0') {
+                return Err(Error::Invalid(format!("the value of the variable {name} holds NUL")));
+            }
+        }
+        if self.env.iter().map(|(name, value)| name.len() + value.len() + "=\0".len()).sum::<usize>() > ENV_BYTES_MAX {
+            return Err(Error::Invalid(format!("the variables take more than {} KiB", ENV_BYTES_MAX >> 10)));
+        }
+        Ok(())
+    }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+    let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
+    if plain && (1..=NAME_BYTES_MAX).contains(&name.len()) {
+        return Ok(());
+    }
+    Err(Error::Invalid(format!("{name:?} cannot name a sandbox: use up to {NAME_BYTES_MAX} letters, digits, - and _")))
+}
