@@ -1,0 +1,14 @@
+//! Real sandboxes. These tests pass both as root and as an ordinary user.
+
+mod files;
+mod isolation;
+mod lending;
+mod life;
+mod limits;
+mod rig;
+
+/// Makes this test binary its own launcher, before the test harness starts any thread.
+#[ctor::ctor(unsafe)]
+fn launcher() {
+    towline_sandbox::enter_if_launcher();
+}
