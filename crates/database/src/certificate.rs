@@ -6,8 +6,8 @@ use x509_cert::Certificate;
 use x509_cert::der::oid::db::{rfc4519, rfc5280, rfc5912};
 use x509_cert::der::{Decode, Encode};
 
-/// The `tls-server-end-point` binding of RFC 5929: the certificate's hash, by the function that it was signed with, or by
-/// SHA-256 in place of MD5 and SHA-1. Some signatures, such as Ed25519, have no such function.
+/// The `tls-server-end-point` binding of RFC 5929: the certificate's hash, by the function that it was signed with, or
+/// by SHA-256 in place of MD5 and SHA-1. Some signatures, such as Ed25519, have no such function.
 pub fn end_point(der: &CertificateDer<'_>) -> Option<Vec<u8>> {
     match Certificate::from_der(der).ok()?.signature_algorithm().oid {
         rfc5912::MD_5_WITH_RSA_ENCRYPTION

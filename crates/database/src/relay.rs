@@ -11,8 +11,8 @@ use crate::login::Session;
 /// The most that is held for each direction.
 const BUFFER_BYTES: usize = 64 << 10;
 
-/// How long the database may go on answering once the program has finished sending. A database that is busy with a query
-/// does not notice that its client has gone.
+/// How long the database may go on answering once the program has finished sending. A database that is busy with a
+/// query does not notice that its client has gone.
 const LINGER_TIME_MAX: Duration = Duration::from_secs(10);
 
 pub async fn run(sandbox: impl AsyncRead + AsyncWrite + Unpin, session: Session) -> Result<(), Error> {

@@ -1,7 +1,7 @@
 //! Splits a `postgres://` URL into libpq's keywords.
 //!
-//! These are not web URLs: the host may be empty or a folder, `+` is not a space, and `#` is not special. No error quotes
-//! the URL, because in a malformed one any part may be the password.
+//! These are not web URLs: the host may be empty or a folder, `+` is not a space, and `#` is not special. No error
+//! quotes the URL, because in a malformed one any part may be the password.
 
 use std::collections::BTreeMap;
 

@@ -67,7 +67,7 @@ fn a_fifo_is_skipped_and_the_rest_is_counted() {
 fn submodules_and_nested_repositories_become_plain_files() {
     let source = Folder::empty();
     source.sh("start library; start repo; cd repo
-               for name in used unused stray; do git -c protocol.file.allow=always submodule -q add ../library $name; done
+               for to in used unused stray; do git -c protocol.file.allow=always submodule -q add ../library $to; done
                save second; git submodule -q deinit -f unused stray; touch stray/left
                echo built > used/.gitignore; touch used/built; start nested; start nested/inner");
     let copy = source.copy("repo");
