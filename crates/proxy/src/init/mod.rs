@@ -117,7 +117,7 @@ fn during(step: &'static str) -> impl Fn(io::Error) -> io::Error {
     move |error| io::Error::new(error.kind(), format!("cannot {step}: {error}"))
 }
 
-/// A panic fails one call. It must not take the limits or the reaper with it.
+/// A job that panics fails one call. It must not take the limits or the reaper with it.
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -18,7 +18,7 @@ pub async fn read(call: &mut Call, path: &Path) -> Result<()> {
     call.accept()?;
     let mut sent = 0;
     loop {
-        let mut piece = Vec::with_capacity((status.size - sent).min(PIECE_BYTES as u64) as usize);
+        let mut piece = Vec::with_capacity((status.size - sent).clamp(1, PIECE_BYTES as u64) as usize);
         let length = rustix::io::read(&file, spare_capacity(&mut piece)).map_err(cannot("read", path))?;
         if length > 0 || sent == 0 {
             call.output.send(piece).await?;

@@ -10,8 +10,8 @@ use std::sync::Mutex;
 
 use towline_wire::Failure;
 
-use super::usage;
-use crate::init::files::Status;
+use super::usage::{self, Usage};
+use crate::init::files::{Status, Time};
 use crate::init::lock;
 
 /// The free space that is left to the host and to the server's store.
@@ -23,6 +23,7 @@ pub struct Disk {
     limit_bytes: u64,
     root: File,
     root_status: Status,
+    woke: Time,
     ledger: Mutex<Ledger>,
     walking: Mutex<()>,
     /// Held from finding an overrun until it is settled. It counts the overruns in a row that had no culprit.
@@ -46,7 +47,7 @@ impl Disk {
         let root = File::open("/")?;
         let root_status = Status::of(&root)?;
         let (ledger, walking, enforcing) = Default::default();
-        Ok(Self { limit_bytes, root, root_status, ledger, walking, enforcing })
+        Ok(Self { limit_bytes, root, root_status, woke: usage::now(), ledger, walking, enforcing })
     }
 
     /// Called before the first process starts. What the disk lost while there was none is not this sandbox's.
@@ -56,7 +57,7 @@ impl Disk {
 
     /// Books `bytes` that the proxy is about to write to `target`, if it is plain without a walk that they fit.
     pub fn admit_at_once(&self, target: impl AsFd, bytes: u64) -> Result<bool, Failure> {
-        if bytes > 0 && free_bytes(&target) < RESERVE_BYTES.saturating_add(bytes) {
+        if bytes > 0 && free_bytes(&self.root) < RESERVE_BYTES.saturating_add(bytes) && self.shares_disk(&target) {
             return Err(Failure::new("disk", "the host's disk is nearly full: delete files, here or on the host"));
         }
         if bytes == 0 || Status::of(&target).is_ok_and(|status| status.mount != self.root_status.mount) {
@@ -120,6 +121,12 @@ impl Disk {
         !self.is_past_limits(lock(&self.ledger).used.unwrap_or(0))
     }
 
+    /// By size, since an overlay has a device number of its own but reports the sizes of the disk beneath it.
+    fn shares_disk(&self, file: impl AsFd) -> bool {
+        let blocks = |file| rustix::fs::fstatvfs(file).map(|sizes| sizes.f_blocks);
+        blocks(file.as_fd()) == blocks(self.root.as_fd())
+    }
+
     fn overruns(&self, ledger: &Ledger, used: u64) -> bool {
         used > ledger.settled + SLACK_BYTES && self.is_past_limits(used)
     }
@@ -132,13 +139,14 @@ impl Disk {
         let _alone = lock(&self.walking);
         // What is written during the walk may be missed by it, and so stays on the books.
         let covered = lock(&self.ledger).unmeasured;
-        let used = usage::written_bytes(&self.root_status);
+        let Usage { bytes: used, recent_bytes } = usage::measure(&self.root_status, self.woke);
         let mut ledger = lock(&self.ledger);
         ledger.settled = match ledger.used {
             _ if !self.is_past_limits(used) => used,
             Some(_) => ledger.settled.min(used),
-            // The sandbox may have been past its limit when it woke.
-            None => used.saturating_sub(ledger.unmeasured),
+            // The sandbox may have been past its limit when it woke. Each of these overstates its growth since: one
+            // by what others wrote to the disk, the other by what the changed files held before.
+            None => used - recent_bytes.min(ledger.unmeasured),
         };
         ledger.unmeasured -= covered;
         ledger.used = Some(used);

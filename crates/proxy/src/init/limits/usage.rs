@@ -6,16 +6,27 @@ use std::path::Path;
 
 use rustix::fs::{AtFlags, CWD, FileType};
 
-use crate::init::files::{Status, Step, Walk};
+use crate::init::files::{Status, Step, Time, Walk};
 use crate::init::process;
 
-pub fn written_bytes(root: &Status) -> u64 {
-    named_bytes(root) + unlinked_bytes(root)
+pub struct Usage {
+    pub bytes: u64,
+    /// The part that is in files changed since the given time.
+    pub recent_bytes: u64,
 }
 
-fn named_bytes(root: &Status) -> u64 {
-    let Ok(mut walk) = Walk::open(Path::new("/")) else { return 0 };
-    let mut bytes = 0;
+/// By the clock that stamps files, which lags the precise one.
+pub fn now() -> Time {
+    let mut time = libc::timespec::default();
+    // SAFETY: `time` is valid for writing.
+    unsafe { libc::clock_gettime(libc::CLOCK_REALTIME_COARSE, &mut time) };
+    (time.tv_sec as _, time.tv_nsec as _)
+}
+
+pub fn measure(root: &Status, since: Time) -> Usage {
+    let unlinked = unlinked_bytes(root);
+    let mut usage = Usage { bytes: unlinked, recent_bytes: unlinked };
+    let Ok(mut walk) = Walk::open(Path::new("/")) else { return usage };
     while let Some(step) = walk.step() {
         let Step::Entry(status) = step else { continue };
         if status.is_mount {
@@ -24,13 +35,15 @@ fn named_bytes(root: &Status) -> u64 {
         let is_folder = status.kind == FileType::Directory;
         // What has not changed since the root was made is the image's. No process can set this time.
         if root.created.is_none_or(|created| status.changed >= created) {
-            bytes += status.allocated_bytes / if is_folder { 1 } else { status.links.max(1).into() };
+            let bytes = status.allocated_bytes / if is_folder { 1 } else { status.links.max(1).into() };
+            usage.bytes += bytes;
+            usage.recent_bytes += if !is_folder && status.changed >= since { bytes } else { 0 };
         }
         if is_folder {
             let _ = walk.descend();
         }
     }
-    bytes
+    usage
 }
 
 /// Files that are deleted but still open, the proxy's unfinished writes among them.
