@@ -1,0 +1,98 @@
+use crate::rig::{Rig, assert_says, contents, put, refusal, sh};
+
+#[tokio::test(flavor = "multi_thread")]
+async fn reading_numbers_lines_and_says_how_to_go_on() {
+    let rig = Rig::new().await;
+    put(&rig, "/workspace/f", b"\xef\xbb\xbfone\r\ntwo\xff\nthree").await;
+    assert_eq!(rig.read_file("f", None, None).await.unwrap(), "     1\tone\n     2\ttwo\u{fffd}\n     3\tthree\n");
+    let middle = rig.read_file("/workspace/f", Some(2), Some(1)).await.unwrap();
+    assert_eq!(middle, "     2\ttwo\u{fffd}\n[The file goes on. Read the rest with offset 3.]\n");
+    assert_says(refusal(rig.read_file("f", Some(u64::MAX), Some(u64::MAX)).await), "ends at line 3");
+
+    sh(&rig, "touch empty; printf 'a\\0' >binary; yes $(printf '€%.0s' {1..5000}) | head -n 100 >wide").await;
+    assert_says(rig.read_file("empty", None, None).await.unwrap(), "is empty");
+    assert_says(refusal(rig.read_file("binary", None, None).await), "binary");
+    let wide = rig.read_file("wide", None, None).await.unwrap();
+    assert!(wide.len() <= 64 << 10 && wide.contains("€… [line cut]\n     2\t€") && wide.ends_with(".]\n"));
+
+    assert_eq!(rig.read_text("f", 5).await.unwrap().unwrap(), "one\r\n");
+    assert_eq!(rig.read_text("wide", 7).await.unwrap().unwrap(), "€€");
+    assert_eq!(rig.read_text("absent", 7).await.unwrap(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn writing_makes_parents_keeps_the_mode_and_follows_symlinks() {
+    let rig = Rig::new().await;
+    rig.write_file("a/b/f", "one").await.unwrap();
+    sh(&rig, "chmod 755 a/b/f; ln -s b/f a/link; ln -s new/g dangling; ln -s loop loop").await;
+    rig.write_file("a/link", "two").await.unwrap();
+    rig.write_file("dangling", "three").await.unwrap();
+    assert_eq!(sh(&rig, "readlink a/link; stat -c %a a/b/f; cat a/b/f new/g").await, "b/f\n755\ntwothree");
+    for path in ["a", "c/", "a/b/f/g", "loop", "/dev/null", "", "\0"] {
+        refusal(rig.write_file(path, "x").await);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_changes_no_byte_outside_it() {
+    let rig = Rig::new().await;
+    let check = async |before: &[u8], old, new, after: &[u8]| {
+        put(&rig, "/workspace/f", before).await;
+        rig.edit_file("f", old, new, true).await.unwrap();
+        assert_eq!(contents(&rig, "/workspace/f").await.escape_ascii().to_string(), after.escape_ascii().to_string());
+    };
+    check(b"a\r\nb\r\nc\r\n", "a\nb", "a\nx\ny", b"a\r\nx\r\ny\r\nc\r\n").await;
+    check(b"a\r\nb", "b", "b\nc", b"a\r\nb\r\nc").await;
+    check(b"a\nb\n", "a\r\nb", "x\r\ny", b"x\ny\n").await;
+    check(b"a\r\nb\nc\r\nd\n", "a\nb\nc\nd\n", "a\nB\nB\nc\nd\n", b"a\r\nB\nB\nc\r\nd\n").await;
+    check(b"a\r\nb\r\nc\r\n", "\nb", "", b"a\r\nc\r\n").await;
+    check(b"\xef\xbb\xbfa \xff\r\n", "a", "b\n", b"\xef\xbb\xbfb\r\n \xff\r\n").await;
+    check(b"x\r\nx\nx", "x", "y\nz", b"y\r\nz\r\ny\nz\ny\nz").await;
+    check("é".as_bytes(), "é", "è", "è".as_bytes()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_edit_that_is_not_clear_is_explained_and_changes_nothing() {
+    let rig = Rig::new().await;
+    put(&rig, "/workspace/f", b"aaa\n  one\n  two\n  one\n").await;
+    assert_says(refusal(rig.edit_file("f", "one", "1", false).await), "2 times in f, at lines 2, 4");
+    assert_says(refusal(rig.edit_file("f", "aa", "b", false).await), "2 times");
+    assert_says(refusal(rig.edit_file("f", "two\none", "1", false).await), "first line is at line 3");
+    assert_says(refusal(rig.edit_file("f", "", "1", true).await), "empty");
+    assert_says(refusal(rig.edit_file("f", "a", &"b".repeat(6 << 20), true).await), "16 MiB");
+    assert_eq!(contents(&rig, "/workspace/f").await, b"aaa\n  one\n  two\n  one\n");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn searches_honour_ignore_files_with_no_repository() {
+    let rig = Rig::new().await;
+    let files = "mkdir -p src/deep target other/.git; mkfifo other/.gitignore; printf 'target/\\n*.log\\n' >.gitignore
+        echo '!kept.log' >src/.gitignore; printf 'needle\\0' >binary; printf 'x\\r\\nNeedle\\r\\n' >src/deep/b.rs
+        for f in .hidden a.rs src/x.log src/kept.log target/t.rs other/.git/config; do echo needle >$f; done";
+    sh(&rig, files).await;
+    let grep = async |pattern, path, glob, any_case| rig.grep(pattern, path, glob, any_case).await.unwrap();
+    assert_eq!(grep("needle", None, None, false).await, ".hidden:1:needle\na.rs:1:needle\nsrc/kept.log:1:needle\n");
+    assert_eq!(grep("^needle$", None, Some("*.rs"), true).await, "a.rs:1:needle\nsrc/deep/b.rs:2:Needle\n");
+    assert_eq!(grep("needle", Some("src"), None, false).await, "src/kept.log:1:needle\n");
+    assert_eq!(grep("needle", Some("target/t.rs"), None, false).await, "target/t.rs:1:needle\n");
+    assert_eq!(grep("absent", None, None, false).await, "No matches.\n");
+    refusal(rig.grep("(", None, None, false).await);
+
+    let glob = async |pattern, path| rig.glob(pattern, path).await.unwrap();
+    assert_eq!(glob("*.rs", None).await, "a.rs\nsrc/deep/b.rs\n");
+    assert_eq!(glob("./*.rs", None).await, "a.rs\n");
+    assert_eq!(glob("**/*.{rs,log}", Some("src")).await, "src/deep/b.rs\nsrc/kept.log\n");
+    assert_eq!(glob("/workspace/target/*", None).await, "target/t.rs\n");
+    assert_eq!(glob("absent/*", None).await, "No matches.\n");
+    refusal(rig.glob("*", Some("absent")).await);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_search_with_too_many_matches_says_so() {
+    let rig = Rig::new().await;
+    sh(&rig, "seq 100000 >numbers; touch {1..1001}.txt").await;
+    for answer in [rig.grep(".", None, None, false).await.unwrap(), rig.glob("*.txt", None).await.unwrap()] {
+        assert!(answer.len() <= 64 << 10);
+        assert_says(answer.lines().last().unwrap(), "more matches");
+    }
+}
