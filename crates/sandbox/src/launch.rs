@@ -66,9 +66,14 @@ fn hear(control: UnixStream, records: &Path) -> Result<Init, Error> {
             Err(cause) => return Err(Error::NotUp(format!("no word from the launcher: {cause}"))),
         };
         match serde_json::from_str::<Report>(&line) {
-            Ok(report) => init = Some(Init::adopt(report.into_result()?, records)?),
+            Ok(report) => {
+                init = Some(Init::adopt(report.into_result()?, records)?);
+                // What came before was only a warning of the dynamic loader's. What comes after is a panic.
+                stray.clear();
+            }
             Err(_) => stray.push(line),
         }
     }
-    init.ok_or_else(|| Error::NotUp(format!("the launcher ended, saying {:?}", stray.join(" "))))
+    init.filter(|_| stray.is_empty())
+        .ok_or_else(|| Error::NotUp(format!("the launcher ended, saying {:?}", stray.join(" "))))
 }

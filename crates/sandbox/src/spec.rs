@@ -33,7 +33,8 @@ pub enum Files {
 }
 
 impl Spec {
-    pub(crate) fn check(&self) -> Result<(), Error> {
+    /// Finds what would make every start fail.
+    pub fn check(&self) -> Result<(), Error> {
         check_name(&self.name)?;
         if self.memory_bytes < MEMORY_BYTES_MIN {
             let (asked, least) = (self.memory_bytes, MEMORY_BYTES_MIN >> 20);

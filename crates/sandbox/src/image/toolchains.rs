@@ -34,7 +34,7 @@ impl Loan {
 
 pub(super) struct Found {
     pub loans: Vec<Loan>,
-    /// To be covered, should a loan hold them.
+    /// To be covered, should a loan or a system folder hold them.
     pub secrets: Vec<PathBuf>,
 }
 
@@ -51,7 +51,8 @@ pub(super) fn find(var: &dyn Fn(&str) -> Option<OsString>, path: &[PathBuf]) -> 
     loans.retain(|loan| host.given("HOME").is_none_or(|home| !home.starts_with(&loan.source)));
     let cargo = host.folder("CARGO_HOME", ".cargo");
     let in_cargo = |name| Some(cargo.as_ref()?.join(name));
-    Found { loans, secrets: ["config", "config.toml"].into_iter().filter_map(in_cargo).collect() }
+    let secrets = ["config", "config.toml", "credentials", "credentials.toml"];
+    Found { loans, secrets: secrets.into_iter().filter_map(in_cargo).collect() }
 }
 
 impl Host<'_> {

@@ -69,7 +69,10 @@ fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
         return Ok(None);
     }
     drop(tell_mapped);
-    mapped.read_exact(&mut [0]).during("wait for the launcher")?;
+    if mapped.read_exact(&mut [0]).is_err() {
+        // The launcher has failed, and a report from here could overtake the one that says why.
+        return Ok(None);
+    }
     drop(mapped);
     become_sandbox(plan, trees).map(Some)
 }
