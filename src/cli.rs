@@ -1,0 +1,127 @@
+//! The commands by name, and how each is run.
+
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::command::{account, attach, copy, list, log, message, patch, run, turn, watch};
+use crate::place::Place;
+use crate::signals::Signals;
+use crate::{doctor, print, serve};
+
+/// They keep sockets and the database tunnel going while the main thread waits for a slow reader of stdout.
+const WORKER_THREADS: usize = 2;
+/// For an interrupted upload to remove its temporary files.
+const CLEAN_UP_WAIT_MAX: Duration = Duration::from_millis(500);
+
+const EXAMPLES: &str = "\
+Examples:
+  towline run \"make the failing test pass\"       in a git repository, with a model's API key set
+  towline run --model shell 'git log -3; ls'     the same with commands, and no key
+
+An ID is any start of an agent's id that no other agent shares.";
+
+/// Runs coding agents in containers, and lets you talk to them while they work
+#[derive(Parser)]
+#[command(name = "towline", version, after_help = EXAMPLES, max_term_width = 120)]
+pub struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten, next_help_heading = "Server")]
+    place: Place,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Start an agent on a copy of this repository, watch it work, and get its changes as a patch
+    Run(run::RunArgs),
+    /// Start an agent, print its id and leave it working
+    Start(run::StartArgs),
+    /// List agents, newest first
+    Ls(list::Args),
+    /// Watch an agent and talk to it
+    Attach(attach::Args),
+    /// Send an agent a message, and print the message's id
+    Send(message::SendArgs),
+    /// Take back a message that still waits
+    Withdraw(message::WithdrawArgs),
+    /// Stop an agent's turn
+    Stop(turn::One),
+    /// Send the messages that a stopped or failed turn missed, or carry that turn on
+    Resume(turn::One),
+    /// Print an agent's conversation
+    Log(log::Args),
+    /// Print an agent's changes as a patch
+    Diff(turn::One),
+    /// Apply an agent's changes to this working tree, all or nothing
+    Apply(turn::One),
+    /// Copy a file into or out of an agent's sandbox
+    Cp(copy::Args),
+    /// List the files in an agent's sandbox, then each change to them
+    Watch(watch::Args),
+    /// Erase agents, with their files and conversations
+    Rm(turn::Many),
+    /// Manage accounts, and this account's GitHub token
+    #[command(subcommand)]
+    Account(account::Command),
+    /// Run the server. The other commands start one when none runs
+    Serve(serve::Args),
+    /// Say what this machine allows a sandbox, and how to mend what it lacks
+    Doctor,
+    /// Print the completion script for a shell
+    Completions {
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Cli {
+    pub fn run(self) -> Result<ExitCode> {
+        let place = &self.place;
+        match self.command {
+            Command::Run(args) => with_signals(async |signals| run::run(args, place, signals).await),
+            Command::Start(args) => with_signals(async |signals| run::start(args, place, signals).await),
+            Command::Attach(args) => with_signals(async |signals| attach::attach(args, place, signals).await),
+            Command::Ls(args) => until_signal(list::list(args, place)),
+            Command::Send(args) => until_signal(message::send(args, place)),
+            Command::Withdraw(args) => until_signal(message::withdraw(args, place)),
+            Command::Stop(args) => until_signal(turn::stop(args, place)),
+            Command::Resume(args) => until_signal(turn::resume(args, place)),
+            Command::Log(args) => until_signal(log::log(args, place)),
+            Command::Diff(args) => until_signal(patch::diff(&args.id, place)),
+            Command::Apply(args) => until_signal(patch::apply(&args.id, place)),
+            Command::Cp(args) => until_signal(copy::copy(args, place)),
+            Command::Watch(args) => until_signal(watch::watch(args, place)),
+            Command::Rm(args) => until_signal(turn::erase(args, place)),
+            Command::Account(command) => until_signal(account::run(command, place)),
+            Command::Serve(args) => serve::run(args, place),
+            Command::Doctor => doctor::run(place),
+            Command::Completions { shell } => {
+                // Written straight to a closed pipe, the generator would panic.
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "towline", &mut script);
+                print::bytes(&script).map(|()| ExitCode::SUCCESS)
+            }
+        }
+    }
+}
+
+/// A signal drops the command, which removes its temporary files.
+fn until_signal(command: impl Future<Output = Result<()>>) -> Result<ExitCode> {
+    with_signals(async |signals| signals.unless(command).await.map(|()| ExitCode::SUCCESS))
+}
+
+fn with_signals(command: impl AsyncFnOnce(&mut Signals) -> Result<ExitCode>) -> Result<ExitCode> {
+    let mut runtime = tokio::runtime::Builder::new_multi_thread();
+    let runtime = runtime.worker_threads(WORKER_THREADS).enable_all().build().context("cannot start threads")?;
+    let ended = runtime.block_on(async { command(&mut Signals::listen()?).await });
+    runtime.shutdown_timeout(CLEAN_UP_WAIT_MAX);
+    ended.or_else(|error| error.downcast().map(crate::signals::Signal::exit_code))
+}
+
+#[test]
+fn the_flags_do_not_clash() {
+    Cli::command().debug_assert();
+}

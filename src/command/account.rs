@@ -1,0 +1,131 @@
+//! `account`.
+
+use anyhow::{Result, bail, ensure};
+use towline_client::wire::api::{Account, Grants, NewAccount};
+
+use crate::lookup::{Prefix, short};
+use crate::place::Place;
+use crate::print::{self, Line, Tone};
+use crate::typed;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Make an account, and print its token
+    Add {
+        /// What to call it
+        name: String,
+        /// Print the account and its token as JSON
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        grants: GrantFlags,
+    },
+    /// List the accounts
+    Ls {
+        /// Print one JSON object for each account
+        #[arg(long)]
+        json: bool,
+    },
+    /// Revoke an account
+    Rm {
+        /// Its name, or the start of its id
+        account: String,
+    },
+    /// Read the token with which this account reaches GitHub from standard input
+    Github {
+        /// Forget the token instead
+        #[arg(long)]
+        sign_out: bool,
+    },
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Grants")]
+pub struct GrantFlags {
+    /// Allow the image `host`, which shows this machine's system folders. An account needs it to start an agent
+    #[arg(long)]
+    host: bool,
+    /// Allow a model, whose name may end in *. Repeat it for more [default: the server's default model, and shell]
+    #[arg(long = "model", value_name = "MODEL", value_delimiter = ',')]
+    models: Vec<String>,
+    /// Tokens for each UTC day
+    #[arg(long, value_name = "N", value_parser = typed::number, default_value_t = Grants::default().tokens_per_day)]
+    tokens_per_day: u64,
+    /// Sandboxes that may be live at once
+    #[arg(long, value_name = "N", default_value_t = Grants::default().sandboxes)]
+    sandboxes: u32,
+    /// The most memory for one sandbox, such as 8GiB
+    #[arg(long, value_name = "SIZE", value_parser = typed::size)]
+    memory: Option<u64>,
+    /// The most that one sandbox may write, such as 40GiB
+    #[arg(long, value_name = "SIZE", value_parser = typed::size)]
+    disk: Option<u64>,
+}
+
+impl From<GrantFlags> for Grants {
+    fn from(flags: GrantFlags) -> Self {
+        let mut grants = Self::default();
+        grants.host = flags.host;
+        grants.models = (!flags.models.is_empty()).then(|| flags.models.iter().map(|id| id.trim().into()).collect());
+        (grants.tokens_per_day, grants.sandboxes) = (flags.tokens_per_day, flags.sandboxes);
+        grants.memory = flags.memory.unwrap_or(grants.memory);
+        grants.disk = flags.disk.unwrap_or(grants.disk);
+        grants
+    }
+}
+
+pub async fn run(command: Command, place: &Place) -> Result<()> {
+    let client = place.connect().await?;
+    match command {
+        Command::Add { name, json, grants } => {
+            let host = grants.host;
+            let created = client.create_account(&NewAccount::new(name.trim(), grants.into())).await?;
+            let Account { id, name } = &created.account;
+            print::hint(format!("Made {name} ({}). Its token, for TOWLINE_TOKEN, is shown only this once.", short(id)));
+            if !host {
+                print::note(&Line::of(Tone::Warning, "Without --host it has no image to start an agent in."));
+            }
+            if json { print::json(&created) } else { print::line(&Line::plain(&created.token)) }?;
+        }
+        Command::Ls { json: true } => client.accounts().await?.iter().try_for_each(print::json)?,
+        Command::Ls { json: false } => {
+            let accounts = client.accounts().await?;
+            if accounts.is_empty() {
+                print::hint("No accounts but the owner's. `towline account add NAME` makes one.");
+            }
+            for Account { id, name } in accounts {
+                print::line(&Line::plain(format!("{}  {name}", short(id))))?;
+            }
+        }
+        Command::Rm { account } => {
+            let Account { id, name } = choose(client.accounts().await?, account.trim())?;
+            client.delete_account(id).await?;
+            print::hint(format!("Revoked {name} ({}).", short(id)));
+        }
+        Command::Github { sign_out: true } => {
+            client.set_github_token("").await?;
+            print::hint("Signed out of GitHub.");
+        }
+        Command::Github { sign_out: false } => {
+            let token = typed::stdin("the GitHub token").await?;
+            ensure!(!token.trim().is_empty(), "no token came: try `gh auth token | towline account github`");
+            client.set_github_token(token.trim()).await?;
+            print::hint("Saved the GitHub token.");
+        }
+    }
+    Ok(())
+}
+
+/// A name wins over an id, since `ada` could be either.
+fn choose(accounts: Vec<Account>, wanted: &str) -> Result<Account> {
+    let (mut found, others): (Vec<_>, Vec<_>) =
+        accounts.into_iter().partition(|account| account.name.to_lowercase() == wanted.to_lowercase());
+    if let (true, Ok(prefix)) = (found.is_empty(), wanted.parse::<Prefix>()) {
+        found.extend(others.into_iter().filter(|account| prefix.matches(account.id)));
+    }
+    match found.len() {
+        0 => bail!("no account is called {wanted}: `towline account ls` lists them"),
+        1 => Ok(found.remove(0)),
+        _ => bail!("{wanted} fits several accounts: give the id that `towline account ls` shows"),
+    }
+}

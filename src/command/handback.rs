@@ -1,0 +1,79 @@
+//! What `run` does with the agent's changes once it is idle.
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use towline_checkout::Checkout;
+use towline_client::wire::api::{Agent, Status};
+
+use super::attach::suggest;
+use super::download::Replacement;
+use super::launch::current_checkout;
+use super::patch::Patch;
+use crate::link::Link;
+use crate::print::{self, Line, Tone};
+
+pub struct Handback {
+    save_to: Option<PathBuf>,
+    apply_to: Option<Checkout>,
+}
+
+impl Handback {
+    /// Fails now for what would otherwise fail after the work is done.
+    pub fn prepare(save_to: Option<PathBuf>, apply: bool) -> Result<Self> {
+        // Opening a pipe just to try it would end its reader.
+        if let Some(path) = save_to.as_deref().filter(|path| path.is_file() || path.is_dir() || !path.exists()) {
+            Replacement::begin(path).context("--patch")?;
+        }
+        let apply_to = apply.then(|| current_checkout("run this inside one, or leave out --apply")).transpose()?;
+        Ok(Self { save_to, apply_to })
+    }
+
+    pub async fn deliver(self, link: &Link, agent: &Agent) -> Result<()> {
+        let mut patch = match Patch::fetch(link, agent.id).await {
+            // The failure has been shown, and a sandbox that never started has no changes to miss.
+            Err(_) if agent.retired && agent.status == Status::Failed => return Ok(()),
+            Err(error) if agent.status == Status::Cancelled => {
+                print::hint(format!("{error:#}"));
+                suggest("resume", agent.id, "carry the turn on");
+                return Ok(());
+            }
+            fetched => fetched?,
+        };
+        if let Some(path) = &self.save_to {
+            // Also when it is empty, or an older patch there would pass for this one.
+            let mut saved = Replacement::begin(path)?;
+            io::copy(&mut patch.file.reopen()?, saved.file())
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            saved.commit()?;
+        }
+
+        if patch.is_empty() {
+            print::hint("No files were changed.");
+        } else {
+            print::note(&Line::default());
+            patch.summarise();
+            print::note(&Line::default());
+            patch.file.disable_cleanup(self.save_to.is_none());
+            let path = self.save_to.as_deref().unwrap_or(patch.file.path());
+            print::note(&Line::of(Tone::Dim, "Saved as ").and(Tone::Plain, path.to_string_lossy()));
+            match &self.apply_to {
+                Some(checkout) if agent.status == Status::Completed => _ = patch.apply(checkout.root())?,
+                unapplied => {
+                    if unapplied.is_some() {
+                        print::note(&Line::of(Tone::Warning, "Not applied, since the turn did not complete."));
+                    }
+                    suggest("apply", agent.id, "put the changes in your working tree");
+                }
+            }
+        }
+        if !agent.retired {
+            if agent.status != Status::Completed {
+                suggest("resume", agent.id, "carry the turn on");
+            }
+            suggest("attach", agent.id, "go on with the conversation");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,111 @@
+//! Starting an agent, and giving it the current repository.
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::sync::oneshot;
+use tokio_util::io::{ReaderStream, SyncIoBridge};
+use towline_checkout::{Checkout, Packed};
+use towline_client::wire::api::{Agent, AgentId, Start};
+use towline_client::{Client, Error};
+
+use crate::lookup::short;
+use crate::print::{self, Line, Progress, Tone, units};
+use crate::signals::Signals;
+
+/// The buffers between the archiver and the socket.
+const UPLOAD_PIECE_BYTES: usize = 256 << 10;
+/// For a half-made agent to be erased.
+const ERASE_WAIT_MAX: Duration = Duration::from_secs(10);
+/// How many of the paths that were left out are named.
+const SKIPPED_SHOWN_MAX: usize = 5;
+
+/// The working tree that the command is run in. `remedy` is for when there is none.
+pub fn current_checkout(remedy: &str) -> Result<Checkout> {
+    let here = std::env::current_dir().context("cannot find the current folder: change to one that exists")?;
+    match Checkout::find(&here) {
+        Err(towline_checkout::Error::NotARepository(_)) => {
+            bail!("{} is not in a git repository: {remedy}", here.display())
+        }
+        found => Ok(found?),
+    }
+}
+
+/// Says on stderr what was started, and with what.
+pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, signals: &mut Signals) -> Result<Agent> {
+    let Some(checkout) = files else {
+        let started = Progress::new("starting", None).during(async { Ok(client.start(start).await?) });
+        let agent = signals.unless(started).await?;
+        announce(&agent, agent.repository.as_deref().unwrap_or("an empty workspace"));
+        return Ok(agent);
+    };
+    // A signal waits for the id, without which the agent could not be erased.
+    let agent = client.start(start).await?;
+    let name = checkout.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
+    let packed = match signals.unless(upload(client, agent.id, checkout)).await {
+        Ok(packed) => packed,
+        Err(error) => {
+            if !matches!(tokio::time::timeout(ERASE_WAIT_MAX, client.erase(agent.id)).await, Ok(Ok(()))) {
+                print::hint(format!("A half-made agent may be left: towline rm {}", short(agent.id)));
+            }
+            return Err(error);
+        }
+    };
+    announce(
+        &agent,
+        &format!("a copy of {name} ({}, {})", units::count(packed.files, "file"), units::size(packed.bytes)),
+    );
+    if !packed.skipped.is_empty() {
+        let names: Vec<_> = packed.skipped.iter().take(SKIPPED_SHOWN_MAX).map(|path| path.to_string_lossy()).collect();
+        let (count, more) = (units::count(packed.skipped.len(), "path"), names.len() < packed.skipped.len());
+        let text = format!("Left out {count}: {}{}", names.join(", "), if more { ", …" } else { "" });
+        print::note(&Line::of(Tone::Warning, text));
+    }
+    Ok(agent)
+}
+
+fn announce(agent: &Agent, workspace: &str) {
+    let model = agent.model.as_deref().map(|model| format!(" · {model}")).unwrap_or_default();
+    print::note(
+        &Line::of(Tone::Dim, "Agent ")
+            .and(Tone::Accent, short(agent.id))
+            .and(Tone::Dim, format!("{model} · {workspace}")),
+    );
+}
+
+/// One line on what the sandbox can see of the server's machine.
+pub async fn say_what_is_lent(client: &Client) -> Result<()> {
+    let home = std::env::home_dir().map(|home| format!("{}/", home.display()));
+    let shortened = |folder: String| match home.as_deref().and_then(|home| folder.strip_prefix(home)) {
+        Some(rest) => format!("~/{rest}"),
+        None => folder,
+    };
+    let lent = client.server().await?.lent.into_iter().map(shortened);
+    let lent: Vec<_> = ["the system folders".to_owned()].into_iter().chain(lent).collect();
+    print::hint(format!("Lent, read-only: {}", lent.join(", ")));
+    Ok(())
+}
+
+async fn upload(client: &Client, id: AgentId, checkout: Checkout) -> Result<Packed> {
+    let (writer, reader) = tokio::io::duplex(UPLOAD_PIECE_BYTES);
+    let mut writer = BufWriter::with_capacity(UPLOAD_PIECE_BYTES, SyncIoBridge::new(writer));
+    let packing = tokio::task::spawn_blocking(move || {
+        let packed = checkout.pack(&format!("towline/{}", short(id)), &mut writer).map_err(io::Error::other)?;
+        writer.flush().map(|()| packed)
+    });
+    // An archive that broke off must fail the request, and not end as if it were whole.
+    let (report, packed) = oneshot::channel();
+    let verdict = stream::once(async {
+        let _ = report.send(packing.await??);
+        Ok(bytes::Bytes::new())
+    });
+    let progress = Progress::new("copying the repository", None);
+    let tar = ReaderStream::with_capacity(reader, UPLOAD_PIECE_BYTES).chain(verdict).inspect_ok(progress.counter());
+    match progress.during(client.upload(id, tar)).await {
+        Ok(()) => packed.await.context("the server answered before it had the whole repository"),
+        Err(Error::Content(error)) => Err(error).context("cannot copy the repository"),
+        Err(error) => Err(error).context("cannot copy the repository"),
+    }
+}

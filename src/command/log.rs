@@ -1,0 +1,42 @@
+//! `log`.
+
+use anyhow::Result;
+use futures_util::TryStreamExt;
+use towline_client::Transcript;
+
+use crate::link::Link;
+use crate::lookup::Prefix;
+use crate::place::Place;
+use crate::print::{self, Line, Tone, text};
+use crate::view::{Fed, Format, Printer, feed};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agent
+    id: Prefix,
+    /// Go on printing until the agent is idle
+    #[arg(short, long)]
+    follow: bool,
+    #[command(flatten)]
+    format: Format,
+}
+
+pub async fn log(args: Args, place: &Place) -> Result<()> {
+    let link = Link::to_look(place).await?;
+    let mut feed = feed(link.clone(), args.id.id(&link.client()).await?);
+    let (mut transcript, mut printer) = (Transcript::default(), Printer::new(args.format));
+    while transcript.agent().is_none_or(|agent| args.follow && agent.status.is_active()) {
+        match feed.try_next().await? {
+            Some(Fed::Event(event)) => printer.print(&mut transcript, event)?,
+            Some(Fed::Lost) | None => printer.lose_touch()?,
+        }
+    }
+    printer.end_line()?;
+    if !args.format.json {
+        for row in transcript.waiting() {
+            let label = format!("waiting ({}): ", crate::lookup::short(row.id));
+            print::line(&Line::of(Tone::Dim, label).and(Tone::Plain, text::one_line(&row.text())))?;
+        }
+    }
+    Ok(())
+}

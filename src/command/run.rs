@@ -1,0 +1,75 @@
+//! `run` and `start`.
+
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use towline_checkout::Checkout;
+
+use super::attach::{Viewing, exit_code, farewell};
+use super::handback::Handback;
+use super::launch::{current_checkout, launch, say_what_is_lent};
+use super::settings::Settings;
+use crate::link::Link;
+use crate::place::Place;
+use crate::print::{self, Line};
+use crate::signals::Signals;
+use crate::view::Stay;
+
+#[derive(clap::Args)]
+pub struct RunArgs {
+    /// Apply the changes to this working tree if the turn completes
+    #[arg(long)]
+    apply: bool,
+    /// Where to save the patch [default: a temporary file]
+    #[arg(long, value_name = "FILE")]
+    patch: Option<PathBuf>,
+    #[command(flatten)]
+    viewing: Viewing,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+#[derive(clap::Args)]
+pub struct StartArgs {
+    /// Set DATABASE_URL in the sandbox, for `towline attach --postgres URL` to serve
+    #[arg(long)]
+    postgres: bool,
+    /// Print the agent as JSON, in place of its id
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    settings: Settings,
+}
+
+pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+    // All that can be found wrong at once is found before an agent exists.
+    let files = files(&args.settings)?;
+    let handback = Handback::prepare(args.patch, args.apply)?;
+    let database = signals.unless(args.viewing.database()).await?;
+    let start = signals.unless(args.settings.into_start(database.is_some())).await?;
+    let link = signals.unless(Link::to_work(place)).await?;
+
+    let id = launch(&link.client(), &start, files, signals).await?.id;
+    signals.unless(say_what_is_lent(&link.client())).await?;
+    let agent = args.viewing.show(&link, id, database, Stay::UntilIdle, signals).await?;
+    if agent.status.is_active() {
+        farewell(id);
+    } else {
+        signals.unless(handback.deliver(&link, &agent)).await?;
+    }
+    Ok(exit_code(agent.status))
+}
+
+pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+    let files = files(&args.settings)?;
+    let start = signals.unless(args.settings.into_start(args.postgres)).await?;
+    let link = signals.unless(Link::to_work(place)).await?;
+    let agent = launch(&link.client(), &start, files, signals).await?;
+    if args.json { print::json(&agent) } else { print::line(&Line::plain(agent.id.to_string())) }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+fn files(settings: &Settings) -> Result<Option<Checkout>> {
+    settings.uploads().then(|| current_checkout("run this inside one, or pass --empty or --repository")).transpose()
+}

@@ -1,0 +1,63 @@
+//! `watch`.
+
+use anyhow::Result;
+use futures_util::StreamExt;
+use towline_client::Error;
+
+use super::copy::{join, sandbox_path};
+use super::mirror::{Change, Entry, Mirror, Verb};
+use crate::lookup::Prefix;
+use crate::place::Place;
+use crate::print::{self, Line, Tone, units};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agent
+    id: Prefix,
+    /// The folder or file to watch. A relative path is from /workspace
+    #[arg(default_value = "/workspace")]
+    path: String,
+    /// Show .git folders too
+    #[arg(short, long)]
+    all: bool,
+    /// Print one JSON object for each line
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn watch(args: Args, place: &Place) -> Result<()> {
+    let (container, root) = (join(&args.id, place).await?, sandbox_path(&args.path));
+    let (mut events, mut mirror, mut first) = (container.filetree(), Mirror::new(root.0.clone(), args.all), true);
+    while let Some(event) = events.next().await.filter(|event| !matches!(event, Err(Error::Ended))) {
+        for change in mirror.apply(event?) {
+            if args.json { print::json(&change) } else { print::line(&line(&change)) }?;
+        }
+        if std::mem::take(&mut first) {
+            print::hint(match mirror.has_root() {
+                true => format!("Watching {root}. Ctrl-C leaves."),
+                false => format!("{root} does not exist yet, or is a mount. Watching for it."),
+            });
+        }
+    }
+    print::hint("The sandbox has been parked or has ended.");
+    Ok(())
+}
+
+fn line(Change { event, path, entry }: &Change) -> Line {
+    let line = match event {
+        Verb::Present => Line::plain("  "),
+        Verb::Added => Line::of(Tone::Good, "+ "),
+        Verb::Changed => Line::of(Tone::Warning, "~ "),
+        Verb::Removed => Line::of(Tone::Bad, "- "),
+    };
+    let line = line.and(Tone::Plain, path);
+    match entry {
+        Entry::Directory { watched: true } => line.and(Tone::Plain, "/"),
+        Entry::Directory { watched: false } => line.and(Tone::Plain, "/").and(Tone::Dim, "  (not watched)"),
+        Entry::Symlink { target } => line.and(Tone::Dim, format!(" -> {target}")),
+        Entry::File { size: Some(size), .. } if *event != Verb::Removed => {
+            line.and(Tone::Dim, format!("  {}", units::size(*size)))
+        }
+        Entry::File { .. } => line,
+    }
+}

@@ -1,0 +1,95 @@
+//! A server that may restart, and come back on another port, while a command runs.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Result;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
+use towline_client::wire::api::{AgentId, Delivery, Message, Sent, Slug};
+use towline_client::wire::endpoint::Attach;
+use towline_client::{Client, Container, Error};
+
+use crate::place::Place;
+
+/// How long a server may stay away or unavailable before a command gives up.
+const OUTAGE_MAX: Duration = Duration::from_secs(60);
+/// The pause between two tries doubles from the first of these to the second.
+const PAUSE_MIN: Duration = Duration::from_millis(100);
+const PAUSE_MAX: Duration = Duration::from_secs(2);
+
+/// Clones share what they learn of the server's address.
+#[derive(Clone)]
+pub struct Link {
+    place: Arc<Place>,
+    to_work: bool,
+    client: watch::Sender<Client>,
+}
+
+impl Link {
+    pub async fn to_look(place: &Place) -> Result<Self> {
+        Ok(Self { client: watch::Sender::new(place.connect().await?), place: place.clone().into(), to_work: false })
+    }
+
+    /// For commands that may lead to a model call.
+    pub async fn to_work(place: &Place) -> Result<Self> {
+        let client = watch::Sender::new(place.connect_to_work().await?);
+        Ok(Self { client, place: place.clone().into(), to_work: true })
+    }
+
+    pub fn client(&self) -> Client {
+        self.client.borrow().clone()
+    }
+
+    /// Repeats a request while it fails for a passing reason, so the request must be safe to repeat.
+    pub async fn persist<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T, Error>>,
+    {
+        let (mut pause, mut outage) = (PAUSE_MIN, None);
+        loop {
+            let error = match request(self.client()).await {
+                Err(error) if error.is_transient() => error,
+                done => return Ok(done?),
+            };
+            // A first start may take any time, and ends by itself one way or the other.
+            if is_starting(&error) {
+                outage = None;
+            }
+            let overdue = outage.get_or_insert_with(Instant::now).elapsed() > OUTAGE_MAX;
+            sleep(pause).await;
+            pause = PAUSE_MAX.min(pause * 2);
+            let gone = matches!(error, Error::Unreachable { .. });
+            let found = if gone { self.find_again().await } else { Ok(()) };
+            if overdue {
+                return Err(found.err().unwrap_or(error.into()));
+            }
+        }
+    }
+
+    async fn find_again(&self) -> Result<()> {
+        let client = if self.to_work { self.place.connect_to_work().await } else { self.place.connect().await };
+        self.client.send_replace(client?);
+        Ok(())
+    }
+
+    /// Sends under one fresh key, so that the agent gets the message once however often it is tried.
+    pub async fn send(&self, id: AgentId, text: &str, delivery: Delivery) -> Result<Sent> {
+        let message =
+            &Message::new(towline_client::wire::api::checked_text(text)?, delivery).with_key(uuid::Uuid::new_v4());
+        self.persist(|client| async move { client.send(id, message).await }).await
+    }
+
+    /// Joins an agent's sandbox, waiting for one that is starting.
+    pub async fn attach(&self, attach: &Attach) -> Result<Container> {
+        self.persist(|client| async move { client.connect().await?.attach(attach).await }).await
+    }
+}
+
+fn is_starting(error: &Error) -> bool {
+    match error {
+        Error::Refused(refusal) => refusal.error == Slug::AgentNotReady,
+        Error::Failed(failure) => failure.kind() == Some(Slug::AgentNotReady.to_string()),
+        _ => false,
+    }
+}

@@ -1,0 +1,50 @@
+//! Text as people type, paste and save it.
+
+use anyhow::{Context, Result, ensure};
+use tokio::io::AsyncReadExt;
+
+/// The most that is read from stdin as one text. It is far past the bound on a message.
+pub const TEXT_BYTES_MAX: usize = 1 << 20;
+
+/// Every line ends in `\n`, and there is no byte order mark.
+pub fn clean(text: &str) -> String {
+    text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+}
+
+/// The words of the command line as one text, or stdin when they are `-` or none. `what` names it in errors.
+pub async fn words_or_stdin(words: &[String], what: &str) -> Result<String> {
+    if matches!(words, [] | [_]) && words.iter().all(|word| word == "-") {
+        stdin(what).await
+    } else {
+        Ok(clean(&words.join(" ")))
+    }
+}
+
+pub async fn stdin(what: &str) -> Result<String> {
+    if std::io::IsTerminal::is_terminal(&std::io::stdin()) {
+        crate::print::hint(format!("Type {what}, then Ctrl-D on a line of its own."));
+    }
+    let mut bytes = Vec::new();
+    let read = tokio::io::stdin().take(TEXT_BYTES_MAX as u64 + 1).read_to_end(&mut bytes).await;
+    read.with_context(|| format!("cannot read {what} from standard input"))?;
+    ensure!(bytes.len() <= TEXT_BYTES_MAX, "{what} is too long: shorten it, or send it as a file with `towline cp`");
+    let text = str::from_utf8(&bytes).ok().with_context(|| format!("{what} is not UTF-8 text: save it as UTF-8"))?;
+    Ok(clean(text))
+}
+
+/// Parses a flag such as `--memory 4GiB`.
+pub fn size(text: &str) -> Result<u64, String> {
+    let size = text.trim().parse::<bytesize::ByteSize>();
+    size.map(|size| size.0).map_err(|_| "write a size such as 512MiB or 4GiB".into())
+}
+
+/// Parses a flag such as `--max-tokens 2,000,000`.
+pub fn number(text: &str) -> Result<u64, String> {
+    text.trim().replace(['_', ','], "").parse().map_err(|_| "write a whole number".into())
+}
+
+#[test]
+fn text_from_any_system_comes_out_alike() {
+    assert_eq!(clean("\u{feff}a\r\nb\rc\n"), "a\nb\nc\n");
+    assert_eq!((size(" 2 gib "), number("1,000_000 ")), (Ok(2 << 30), Ok(1_000_000)));
+}

@@ -1,0 +1,102 @@
+//! The rows under the conversation: what the agent is doing, the waiting messages, the input line and the keys.
+
+use std::time::Duration;
+
+use towline_client::Transcript;
+use towline_client::wire::api::{Delivery, Part, Status};
+
+use super::editor::{Editor, Layout};
+use super::narrator::is_under_way;
+use super::outbox::Outbox;
+use super::tool;
+use crate::print::{Line, Tone, text, units};
+
+/// How many waiting messages are listed. The newest are.
+const WAITING_SHOWN_MAX: usize = 4;
+/// A longer input scrolls.
+const INPUT_ROWS_MAX: usize = 8;
+
+const PROMPT: &str = "› ";
+
+/// The session's state, as far as it shows.
+pub struct Standing<'a> {
+    pub transcript: &'a Transcript,
+    pub outbox: &'a Outbox,
+    pub connected: bool,
+    pub stopping: bool,
+}
+
+impl Standing<'_> {
+    fn status(&self) -> Status {
+        self.transcript.agent().map_or(Status::Starting, |agent| agent.status)
+    }
+
+    /// What is being waited for, if anything is.
+    pub fn activity(&self) -> Option<String> {
+        let newest = self.transcript.conversation(0).next_back();
+        let under_way = newest.and_then(|row| row.parts.iter().find(|part| is_under_way(part)));
+        Some(match (self.status(), under_way) {
+            _ if !self.connected => "reconnecting".into(),
+            (status, _) if !status.is_active() => return None,
+            _ if self.stopping => "stopping".into(),
+            (Status::Starting, _) => "preparing the sandbox".into(),
+            (_, Some(Part::Tool(call))) => tool::summary(call),
+            (_, Some(Part::Text { .. })) => "writing".into(),
+            _ => "thinking".into(),
+        })
+    }
+}
+
+pub struct Footer {
+    pub rows: Vec<Line>,
+    /// Row and column.
+    pub cursor: (usize, usize),
+}
+
+impl Footer {
+    /// `activity` comes with how long it has lasted.
+    pub fn new(standing: &Standing, activity: Option<(&str, Duration)>, editor: &Editor, room: usize) -> Self {
+        let mut rows = vec![Line::default()];
+        rows.extend(activity.map(|(what, elapsed)| {
+            let clock = if elapsed.as_secs() == 0 { String::new() } else { format!(" · {}", units::seconds(elapsed)) };
+            let doing = Line::of(Tone::Accent, units::spinner(elapsed)).and(Tone::Dim, format!(" {what}"));
+            doing.clipped(room.saturating_sub(text::width(&clock))).and(Tone::Dim, clock)
+        }));
+        rows.extend(waiting(standing));
+
+        let indent = text::width(PROMPT);
+        let Layout { rows: input, cursor: (row, column) } = editor.layout(room.saturating_sub(indent));
+        let first = (row + 1).saturating_sub(INPUT_ROWS_MAX);
+        let cursor = (rows.len() + row - first, indent + column);
+        rows.extend(input.iter().enumerate().skip(first).take(INPUT_ROWS_MAX).map(|(index, text)| {
+            Line::of(Tone::Accent, if index == 0 { PROMPT } else { "  " }).and(Tone::Plain, text)
+        }));
+        rows.push(Line::of(Tone::Dim, format!("  {}", keys(standing).join(" · "))));
+        Self { rows, cursor }
+    }
+}
+
+fn waiting(Standing { transcript, outbox, .. }: &Standing) -> Vec<Line> {
+    let line =
+        |label, text: &str| Line::of(Tone::Warning, format!("  {label}: ")).and(Tone::Plain, text::one_line(text));
+    let unsent = outbox.unsent().rev().map(|text| line("sending", text));
+    let stored = transcript.waiting().rev().map(|row| match row.metadata.delivery {
+        Some(Delivery::Queue) => line("queued", &row.text()),
+        _ => line("next", &row.text()),
+    });
+    let hidden = (unsent.len() + stored.len()).saturating_sub(WAITING_SHOWN_MAX);
+    let mut lines: Vec<_> = unsent.chain(stored).take(WAITING_SHOWN_MAX).collect();
+    lines.extend((hidden > 0).then(|| Line::of(Tone::Dim, format!("  … and {hidden} before these"))));
+    lines.reverse();
+    lines
+}
+
+fn keys(standing: &Standing) -> &'static [&'static str] {
+    match standing.status() {
+        _ if standing.transcript.agent().is_some_and(|agent| agent.retired) => &["retired", "ctrl-d leaves"],
+        Status::Completed => &["enter sends", "ctrl-d leaves"],
+        Status::Failed | Status::Cancelled => &["enter sends", "ctrl-r resumes", "ctrl-d leaves"],
+        _ if standing.transcript.waiting().len() == 0 => &["enter steers", "tab queues", "esc stops", "ctrl-d leaves"],
+        _ => &["enter steers", "tab queues", "↑ takes back", "esc stops", "ctrl-d leaves"],
+    }
+}

@@ -1,0 +1,190 @@
+//! The loop of an attached view: events in, messages out, and when to end.
+
+mod wishes;
+
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{StreamExt, TryStreamExt};
+use tokio::sync::{mpsc, watch};
+use tokio::time::{Instant, sleep_until, timeout_at};
+use towline_client::wire::api::{Agent, AgentId, Delivery};
+use towline_client::{Event, Transcript};
+
+use super::footer::Standing;
+use super::front::Front;
+use super::keys::Wish;
+use super::outbox::Outbox;
+use super::{Fed, Format, feed};
+use crate::link::Link;
+use crate::print::{self, Closed, Line, Tone, units};
+use crate::signals::{Signal, Signals};
+
+/// The least time between two drawings, so that a flood of events or keys is drawn in batches.
+const DRAW_INTERVAL_MIN: Duration = Duration::from_millis(8);
+/// How long leaving waits for messages that are on their way.
+const LEAVE_WAIT_MAX: Duration = Duration::from_secs(3);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Stay {
+    UntilIdle,
+    /// On a terminal. With plain streams nobody could end it, so it is the same as the other.
+    AcrossTurns,
+}
+
+pub struct Session {
+    link: Link,
+    id: AgentId,
+    front: Front,
+    stay: Stay,
+    transcript: Transcript,
+    outbox: Outbox,
+    /// Stops, resumes and withdrawals. One that gives a text puts it in the input line.
+    errands: FuturesUnordered<LocalBoxFuture<'static, Result<Option<String>>>>,
+    activity: watch::Sender<bool>,
+    connected: bool,
+    stopping: bool,
+    /// After a stop, the rest of a piped script must not start the agent again.
+    interrupted: bool,
+    /// The agent went idle while the user typed. Only the user ends that wait.
+    lingering: bool,
+    /// How many rows there were at the newest status. It says nothing of later ones.
+    rows_at_status: usize,
+    /// Piped lines that the server refused.
+    refusals: usize,
+}
+
+impl Session {
+    /// `activity` is told whether the agent is at work.
+    pub fn open(link: &Link, id: AgentId, format: Format, stay: Stay, activity: watch::Sender<bool>) -> Result<Self> {
+        let mut front = Front::open(format)?;
+        Ok(Self {
+            link: link.clone(),
+            id,
+            stay: if front.terminal().is_some() { stay } else { Stay::UntilIdle },
+            front,
+            transcript: Transcript::default(),
+            outbox: Outbox::new(link.clone(), id),
+            errands: FuturesUnordered::new(),
+            activity,
+            connected: true,
+            stopping: false,
+            interrupted: false,
+            lingering: false,
+            rows_at_status: 0,
+            refusals: 0,
+        })
+    }
+
+    /// Returns the agent as it stood at the end. However it ends, text that was not sent is printed.
+    pub async fn run(mut self, signals: &mut Signals, complaints: mpsc::Receiver<String>) -> Result<Agent> {
+        let ended = self.attend(signals, complaints).await;
+        let behind = !self.is_current();
+        let Self { link, id, front, transcript, mut outbox, mut errands, refusals, .. } = self;
+        let (mut unsent, deadline) = (front.close(), Instant::now() + LEAVE_WAIT_MAX);
+        while let Ok(Some(errand)) = timeout_at(deadline, errands.next()).await {
+            unsent.extend(errand.ok().flatten());
+        }
+        while !outbox.is_empty()
+            && let Ok(sent) = timeout_at(deadline, outbox.send_one()).await
+        {
+            unsent.extend(sent.err().map(|refused| refused.text));
+        }
+        let mut stuck = outbox.unsent();
+        stuck.next().inspect(|text| print_unsent("Perhaps not sent: ", text));
+        stuck.chain(unsent.iter().map(String::as_str)).for_each(|text| print_unsent("Not sent: ", text));
+
+        ended.or_else(|error| if error.is::<Closed>() { Ok(()) } else { Err(error) })?;
+        ensure!(refusals == 0, "{} of standard input could not be sent", units::count(refusals, "line"));
+        let fresh = if behind { timeout_at(deadline, link.client().agent(id)).await.ok() } else { None };
+        fresh.and_then(Result::ok).or(transcript.agent().cloned()).context("left before the server answered")
+    }
+
+    async fn attend(&mut self, signals: &mut Signals, mut complaints: mpsc::Receiver<String>) -> Result<()> {
+        let mut feed = feed(self.link.clone(), self.id);
+        let (mut drawn, mut stale) = (Instant::now(), true);
+        while !self.is_over() {
+            let moving = !self.connected || *self.activity.borrow();
+            let due = drawn + if stale { DRAW_INTERVAL_MIN } else { units::FRAME };
+            let has_room = self.outbox.is_empty() && !self.interrupted;
+            let mut wish = None;
+            tokio::select! {
+                () = sleep_until(due), if stale || moving => {
+                    self.refresh()?;
+                    (drawn, stale) = (Instant::now(), false);
+                    continue;
+                }
+                fed = feed.try_next() => self.hear(fed?.unwrap_or(Fed::Lost))?,
+                wished = self.front.wish(has_room) => wish = wished?,
+                signal = signals.next() => match signal {
+                    Signal::INTERRUPT => wish = Some(Wish::Interrupt),
+                    other => return Err(other.into()),
+                },
+                sent = self.outbox.send_one() => sent.or_else(|refused| self.give_back(refused))?,
+                Some(errand) = self.errands.next() => self.finish(errand)?,
+                Some(complaint) = complaints.recv() => self.front.note(Line::of(Tone::Warning, complaint))?,
+            }
+            stale = true;
+            if let Some(wish) = wish
+                && !self.grant(wish)?
+            {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn refresh(&mut self) -> Result<()> {
+        let Self { ref transcript, ref outbox, connected, stopping, .. } = *self;
+        self.front.refresh(&Standing { transcript, outbox, connected, stopping })
+    }
+
+    /// Whether the newest status takes in all that the user has done.
+    fn is_current(&self) -> bool {
+        let newer = &self.transcript.rows()[self.rows_at_status..];
+        self.transcript.agent().is_some()
+            && self.errands.is_empty()
+            && self.outbox.is_shown_in(&self.transcript)
+            // A message that was withdrawn at once may never change the status.
+            && newer.iter().all(|row| row.metadata.fate.is_some())
+    }
+
+    fn is_over(&mut self) -> bool {
+        if self.stay == Stay::AcrossTurns || self.lingering || *self.activity.borrow() || !self.is_current() {
+            return false;
+        }
+        if self.front.terminal().is_some_and(|terminal| !terminal.editor.is_blank()) {
+            self.lingering = true;
+            return false;
+        }
+        let line = (!self.interrupted).then(|| self.front.ready_line()).flatten();
+        line.map(|line| self.outbox.push(line, Delivery::Steer)).is_none()
+    }
+
+    fn hear(&mut self, fed: Fed) -> Result<()> {
+        let Fed::Event(event) = fed else {
+            self.connected = false;
+            return self.front.lose_touch();
+        };
+        if let Event::Status(agent) = &event {
+            let (active, before) = (agent.status.is_active(), self.transcript.agent());
+            let turn_ended = before
+                .filter(|before| before.status.is_active())
+                .is_some_and(|before| !active || before.turn_id.is_some_and(|turn| Some(turn) != agent.turn_id));
+            if turn_ended && self.stay == Stay::AcrossTurns {
+                print::bytes(b"\x07")?;
+            }
+            self.activity.send_replace(active);
+            (self.connected, self.rows_at_status) = (true, self.transcript.rows().len());
+        }
+        self.front.hear(&mut self.transcript, event)
+    }
+}
+
+fn print_unsent(label: &str, text: &str) {
+    for (index, line) in text.lines().enumerate() {
+        print::note(&Line::of(Tone::Warning, if index == 0 { label } else { "" }).and(Tone::Plain, line));
+    }
+}

@@ -1,0 +1,159 @@
+//! How a tool call and its outcome read.
+
+use std::time::Duration;
+
+use serde_json::Value;
+use towline_client::wire::api::{ToolPart, ToolState};
+
+use crate::print::{Line, Tone, text, units};
+
+/// How many lines of a command, an output or one side of an edit are shown, unless all are asked for.
+const LINES_SHOWN_MAX: usize = 8;
+/// How many of those are from the start. The end of an output says more.
+const HEAD_LINES: usize = 2;
+/// How much of each such line is shown.
+const COLUMNS_SHOWN_MAX: usize = 200;
+
+/// A command is shown when it starts. Other calls are quick, and get one line with their outcome.
+pub fn opening(call: &ToolPart, full: bool) -> Vec<Line> {
+    let lines = command(call).unwrap_or_default().trim().lines().enumerate();
+    let line = |(index, line)| Line::of(Tone::Accent, if index == 0 { "$ " } else { "  " }).and(Tone::Strong, line);
+    // The start of a script says more than its end.
+    excerpt(lines.map(line).collect(), LINES_SHOWN_MAX, full)
+}
+
+pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
+    let output = call.output.as_ref();
+    let said = call.error_text.as_deref().or(output.map(|output| &*output.text)).unwrap_or_default();
+    let failed = call.state == ToolState::OutputError;
+    let time = output.and_then(|output| output.milliseconds).map(|time| units::duration(Duration::from_millis(time)));
+    let details =
+        |first: Option<String>| first.into_iter().chain(time.clone()).map(|it| format!(" · {it}")).collect::<String>();
+
+    if command(call).is_some() {
+        let verdict = match output.and_then(|output| output.exit_code) {
+            _ if failed => Line::of(Tone::Bad, "  ✗ did not finish"),
+            Some(0) => Line::of(Tone::Good, "  ✓ done"),
+            Some(code) => Line::of(Tone::Bad, format!("  ✗ exit {code}")),
+            None => Line::of(Tone::Warning, "  → goes on in the background"),
+        };
+        let mut lines = body(said, if full { Tone::Plain } else { Tone::Dim }, full);
+        lines.push(verdict.and(Tone::Dim, details(None)));
+        return lines;
+    }
+
+    let input = |name| argument(call, name).unwrap_or_default();
+    let line_count = |text: &str| Some(units::count(text.lines().count(), "line"));
+    let (size, below) = match call.name() {
+        _ if failed => (None, body(said, Tone::Dim, full)),
+        "edit_file" => (None, diff(input("old"), input("new"), full)),
+        "write_file" => (line_count(input("content")), Vec::new()),
+        "read_file" if !full => (line_count(said), Vec::new()),
+        _ => (None, body(said, Tone::Dim, full)),
+    };
+    let mark = if failed { Line::of(Tone::Bad, "✗ ") } else { Line::of(Tone::Good, "✓ ") };
+    let heading = mark.and(Tone::Strong, summary(call)).clipped(COLUMNS_SHOWN_MAX).and(Tone::Dim, details(size));
+    [heading].into_iter().chain(below).collect()
+}
+
+/// The call in a few words, on one line.
+pub fn summary(call: &ToolPart) -> String {
+    let input = |name| match &call.input[name] {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        other => other.to_string(),
+    };
+    text::one_line(&match call.name() {
+        _ if !call.input.is_object() => format!("{} {}", call.name(), call.input),
+        "bash" => format!("$ {}", input("command")),
+        name @ ("read_file" | "write_file" | "edit_file") => format!("{} {}", name.replace("_file", ""), input("path")),
+        name @ ("grep" | "glob") => format!("{name} {} {}", input("pattern"), input("path")),
+        "job" => format!("job {} {}", input("action"), input("id")),
+        name => format!("{name} {}", call.input),
+    })
+}
+
+fn argument<'a>(call: &'a ToolPart, name: &str) -> Option<&'a str> {
+    call.input.get(name)?.as_str()
+}
+
+fn command(call: &ToolPart) -> Option<&str> {
+    argument(call, "command").filter(|command| call.name() == "bash" && !command.trim().is_empty())
+}
+
+fn body(text: &str, tone: Tone, full: bool) -> Vec<Line> {
+    let line = |line| match format!("  {}", text::settled(line)) {
+        blank if blank.trim().is_empty() => Line::default(),
+        line => Line::of(tone, line),
+    };
+    excerpt(text.trim_end_matches(['\r', '\n']).lines().map(line).collect(), HEAD_LINES, full)
+}
+
+/// The lines that differ, without those that the two texts share at either end.
+fn diff(old: &str, new: &str, full: bool) -> Vec<Line> {
+    let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
+    let head = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
+    let tail = old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(|(old, new)| old == new).count();
+    let side = |lines: &[&str], mark, tone| {
+        let lines = lines[head..lines.len() - tail].iter().map(|line| Line::of(tone, format!("  {mark} {line}")));
+        excerpt(lines.collect(), LINES_SHOWN_MAX, full)
+    };
+    [side(&old, '-', Tone::Bad), side(&new, '+', Tone::Good)].concat()
+}
+
+/// Keeps `head` lines from the start, and the rest of the allowance from the end.
+fn excerpt(mut lines: Vec<Line>, head: usize, full: bool) -> Vec<Line> {
+    if full {
+        return lines;
+    }
+    // Saying that one line is left out would take as much room as the line.
+    if let hidden @ 2.. = lines.len().saturating_sub(LINES_SHOWN_MAX) {
+        lines.splice(head..head + hidden, [Line::of(Tone::Dim, format!("  … {hidden} more lines"))]);
+    }
+    lines.iter().map(|line| line.clipped(COLUMNS_SHOWN_MAX)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::print::Palette;
+
+    fn shown(name: &str, input: Value, output: Value, full: bool) -> String {
+        let call =
+            json!({"type": name, "toolCallId": "c", "state": "output-available", "input": input, "output": output});
+        let call = serde_json::from_value(call).unwrap();
+        [opening(&call, full), outcome(&call, full)]
+            .concat()
+            .iter()
+            .map(|line| line.painted(Palette::None) + "\n")
+            .collect()
+    }
+
+    #[test]
+    fn a_long_output_shows_its_ends_unless_all_is_asked_for() {
+        let text: String = (1..=20).map(|number| format!("{number}\n")).collect();
+        let output = json!({"exitCode": 2, "text": text, "milliseconds": 1500});
+        let shown = |full| shown("tool-bash", json!({"command": "seq 20"}), output.clone(), full);
+        assert_eq!(
+            shown(false),
+            "$ seq 20\n  1\n  2\n  … 12 more lines\n  15\n  16\n  17\n  18\n  19\n  20\n  ✗ exit 2 · 1.5 s\n"
+        );
+        assert_eq!(shown(true).lines().count(), 22);
+    }
+
+    #[test]
+    fn an_edit_shows_only_the_lines_that_change() {
+        let edit = |old, new| {
+            shown("tool-edit_file", json!({"path": "f", "old": old, "new": new}), json!({"text": ""}), false)
+        };
+        assert_eq!(edit("a\nb\nc", "a\nB\nc"), "✓ edit f\n  - b\n  + B\n");
+        assert_eq!(edit("a", "a\na"), "✓ edit f\n  + a\n");
+    }
+
+    #[test]
+    fn broken_arguments_are_shown_as_they_came() {
+        assert_eq!(shown("tool-bash", json!("{\"comm"), json!({"text": ""}), false), "✓ bash \"{\\\"comm\"\n");
+    }
+}
