@@ -12,7 +12,7 @@ use towline_model::{Part, Providers, Usage};
 use towline_wire::api::TurnFailure;
 use towline_wire::{Chunk, Content};
 
-use crate::{Entry, ToolResult, Workbench, history};
+use crate::{Entry, ToolResult, TurnError, Workbench, history};
 
 /// The keeper wants no more of this loop, and has not recorded what it was last given.
 #[derive(Debug, Clone, Copy)]
@@ -22,7 +22,7 @@ pub struct Halted;
 pub trait Journal: Send + Sync {
     /// What enters the conversation before the next model call, or `None` when the turn is over.
     /// Looking into the inbox and ending the turn are one step, so no message falls between them.
-    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, Halted>;
+    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError>;
 
     /// Returns once the record is kept. A fragment is only passed on.
     async fn record(&self, record: Record) -> Result<(), Halted>;

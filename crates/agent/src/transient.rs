@@ -123,7 +123,7 @@ impl Loop {
 
 #[async_trait]
 impl Journal for Loop {
-    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, Halted> {
+    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError> {
         if let Some(text) = self.prompt.lock().expect("nothing panics while it holds the prompt").take() {
             return Ok(Some(vec![Entry::Message { text, opens_turn: true }]));
         }

@@ -1,1 +1,40 @@
-//! Durable agents: the inbox, turns, the transcript and recovery.
+//! Everything that a server does, short of speaking to clients: accounts, live sandboxes, and durable agents with their
+//! inboxes, turns, transcripts, recovery and repositories. [`Host`] is the way in. Knows no HTTP route and no frame.
+
+mod account;
+mod charter;
+mod feed;
+mod fleet;
+mod folder;
+mod host;
+mod ledger;
+mod owner;
+mod repository;
+mod settings;
+
+pub use account::{Caller, IsOwner};
+pub use feed::Event;
+pub use folder::{DataFolder, OpenError};
+pub use host::{Host, Joined};
+pub use settings::{LiveSettings, SHARED_VARIABLES, Settings};
+use towline_wire::api::{Refusal, Slug};
+
+type Result<T> = std::result::Result<T, Refusal>;
+
+fn unavailable(cause: impl std::fmt::Display) -> Refusal {
+    tracing::warn!("{cause}");
+    Slug::Unavailable.because(format!("{cause}: try again"))
+}
+
+fn no_such_agent() -> Refusal {
+    Slug::NotFound.because("there is no such agent")
+}
+
+fn now_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
+/// Nothing that holds one of our locks can panic half-way through a change, so a poisoned one is still good.
+fn lock<T>(mutex: &std::sync::Mutex<T>) -> std::sync::MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(std::sync::PoisonError::into_inner)
+}

@@ -17,12 +17,12 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use serde_json::json;
 use tempfile::TempDir;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::{TcpListener, TcpStream};
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpListener;
 use tokio::process::Command;
 use tokio::task::JoinHandle;
 
-use crate::{Gate, Reply, ScriptedModel};
+use crate::Gate;
 
 const MAKE_REPOSITORY: &str = "
     git init -q -b main work && cd work
@@ -168,7 +168,7 @@ async fn git(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> 
     let access = shared.admit(&request.headers);
     let gate = shared.script().gate.clone();
     if let Some(gate) = gate {
-        wait_at(&gate).await;
+        gate.hold().await;
     }
     let answer = shared.script().git_answer.clone();
     match (answer, access) {
@@ -176,16 +176,6 @@ async fn git(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> 
         (_, Access::Granted) => backend(shared.folder.path(), &request, &body).await,
         _ => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"GitHub\"")]).into_response(),
     }
-}
-
-/// Only a scripted reply can stand at a gate, so this waits for one that does.
-async fn wait_at(gate: &Gate) {
-    let model = ScriptedModel::start().await;
-    model.forget_requests();
-    model.script(Reply::status(204).pause(gate));
-    let mut socket = TcpStream::connect(model.url().trim_start_matches("http://")).await.expect("the model listens");
-    socket.write_all(b"POST /v1/messages HTTP/1.1\r\nHost: gate\r\n\r\n").await.expect("the model reads");
-    socket.read_u8().await.expect("the model answers once the gate is open");
 }
 
 /// Runs `git http-backend` as a CGI program.

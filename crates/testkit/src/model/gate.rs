@@ -34,7 +34,7 @@ impl Gate {
         self.0.send_modify(|passage| passage.open = true);
     }
 
-    pub(super) async fn hold(&self) {
+    pub(crate) async fn hold(&self) {
         let _waiting = Waiting(self);
         self.0.send_modify(|passage| passage.reached = true);
         self.until(|passage| passage.open).await;

@@ -1,0 +1,104 @@
+//! What an agent is started with, checked against what is served and what its account is granted.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use towline_agent::CoderSettings;
+use towline_model::{ModelId, Providers};
+use towline_sandbox::{Files, Lent, Spec};
+use towline_wire::api::Slug;
+use towline_wire::endpoint::{DEFAULT_DISK_BYTES, DEFAULT_MEMORY_BYTES, Image, Network};
+
+use crate::repository::Repository;
+use crate::{Caller, Result};
+
+/// Where programs in a sandbox find the caller's database. The caller does the real login.
+pub(crate) const DATABASE_URL: &str = "postgres://towline@127.0.0.1:81/towline?sslmode=disable";
+
+/// A hosted agent's. It is stored, so a change of shape needs a migration.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Charter {
+    pub container: Container,
+    /// Its model is always set, so that a new default does not change a running conversation.
+    pub coder: CoderSettings,
+    pub repository: Option<Repository>,
+    pub reference: Option<String>,
+    pub setup: Option<String>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Container {
+    pub image: Image,
+    pub memory: u64,
+    pub disk: u64,
+    pub env: BTreeMap<String, String>,
+    pub network: Network,
+}
+
+/// What a run and a start both ask of a container.
+pub(crate) struct Asked {
+    pub image: Option<Image>,
+    pub memory: Option<u64>,
+    pub disk: Option<u64>,
+    pub env: Option<BTreeMap<String, String>>,
+    pub network: Option<Network>,
+}
+
+pub(crate) fn invalid(cause: impl std::fmt::Display) -> towline_wire::api::Refusal {
+    Slug::InvalidRequest.because(cause)
+}
+
+fn within_grant(name: &str, asked: Option<u64>, default: u64, granted: Option<u64>) -> Result<u64> {
+    let granted = granted.unwrap_or(u64::MAX);
+    match asked.unwrap_or(default.min(granted)) {
+        bytes if bytes <= granted => Ok(bytes),
+        _ => {
+            Err(Slug::Forbidden
+                .because(format!("ask for at most {granted} bytes of {name}, or ask the owner for more")))
+        }
+    }
+}
+
+impl Container {
+    pub fn new(caller: &Caller, asked: Asked) -> Result<Self> {
+        let image = asked.image.unwrap_or_else(Image::host);
+        match &image {
+            Image::Server { name, .. } if name == "host" => {}
+            Image::Server { name, .. } | Image::Registry { reference: name } => {
+                return Err(invalid(format!(
+                    r#"there is no image {name:?}: use {{"server":{{"name":"host","digest":""}}}}"#
+                )));
+            }
+            _ => return Err(invalid("images from the client are not served: use the server's image `host`")),
+        }
+        if asked.network.is_some_and(|network| network != Network::None) {
+            return Err(invalid("this server gives sandboxes no network: leave `network` out, or make it \"none\""));
+        }
+        let grants = caller.grants.as_deref();
+        if grants.is_some_and(|grants| !grants.host) {
+            return Err(Slug::Forbidden.because("ask the owner to grant you the image `host`"));
+        }
+        let container = Self {
+            image,
+            memory: within_grant("memory", asked.memory, DEFAULT_MEMORY_BYTES, grants.map(|grants| grants.memory))?,
+            disk: within_grant("disk", asked.disk, DEFAULT_DISK_BYTES, grants.map(|grants| grants.disk))?,
+            env: asked.env.unwrap_or_default(),
+            network: Network::None,
+        };
+        container.spec("unstarted".into(), Files::Fresh, Lent::default()).check().map_err(invalid)?;
+        Ok(container)
+    }
+
+    pub fn spec(&self, name: String, files: Files, lent: Lent) -> Spec {
+        let env = self.env.clone().into_iter().collect();
+        Spec { name, files, memory_bytes: self.memory, disk_bytes: self.disk, env, lent }
+    }
+}
+
+/// Settles on the model, and writes it into the settings.
+pub(crate) fn choose_model(caller: &Caller, settings: &mut CoderSettings, providers: &Providers) -> Result<ModelId> {
+    let model = providers.choose(settings.model.as_deref()).map_err(invalid)?;
+    caller.require_model(&model, providers)?;
+    settings.model = Some(model.to_string());
+    Ok(model)
+}

@@ -1,0 +1,131 @@
+//! Tells an agent's readers of each commit and each fragment. An agent with no reader costs nothing here.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::{Arc, Mutex};
+
+use tokio::sync::broadcast;
+use towline_store::{Changes, Store};
+use towline_wire::api::{Agent, AgentId, Cursor, Delta, Row};
+
+use crate::host::show;
+use crate::{Result, lock, no_such_agent, unavailable};
+
+/// A reader that is further behind than this catches up from the store.
+const UNREAD_NEWS_MAX: usize = 256;
+
+pub(crate) enum News {
+    /// `rows` is empty when all that changed in them has gone out as deltas.
+    Commit { cursor: Cursor, rows: Vec<(Cursor, Row)>, agent: Agent },
+    /// On top of the commit with this revision.
+    Delta { revision: u64, delta: Delta },
+    /// Look in the store.
+    Unsure,
+}
+
+#[derive(Default)]
+pub(crate) struct Feeds(Mutex<HashMap<AgentId, broadcast::Sender<Arc<News>>>>);
+
+impl Feeds {
+    pub fn subscribe(self: &Arc<Self>, id: AgentId) -> Subscription {
+        let news = lock(&self.0).entry(id).or_insert_with(|| broadcast::Sender::new(UNREAD_NEWS_MAX)).subscribe();
+        Subscription { feeds: self.clone(), id, news: Some(news) }
+    }
+
+    pub fn announce(&self, id: AgentId, news: impl FnOnce() -> News) {
+        let readers = lock(&self.0).get(&id).cloned();
+        if let Some(readers) = readers {
+            readers.send(news().into()).ok();
+        }
+    }
+}
+
+pub(crate) struct Subscription {
+    feeds: Arc<Feeds>,
+    id: AgentId,
+    /// Taken on drop, to let go of it under the lock.
+    news: Option<broadcast::Receiver<Arc<News>>>,
+}
+
+impl Subscription {
+    async fn next(&mut self) -> Arc<News> {
+        let news = self.news.as_mut().expect("it is there until the drop").recv().await;
+        news.unwrap_or_else(|_lagged| News::Unsure.into())
+    }
+
+    pub async fn next_commit(&mut self) {
+        while matches!(*self.next().await, News::Delta { .. }) {}
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        let mut feeds = lock(&self.feeds.0);
+        self.news = None;
+        if feeds.get(&self.id).is_some_and(|readers| readers.receiver_count() == 0) {
+            feeds.remove(&self.id);
+        }
+    }
+}
+
+/// One event of an agent's stream. The committed ones have the cursor from which a reader that got them resumes.
+#[derive(Debug)]
+pub enum Event {
+    Row(Cursor, Row),
+    Delta(Delta),
+    Status(Cursor, Agent),
+}
+
+/// Reads the store until it has caught up, and the news from then on.
+pub(crate) struct Follower {
+    store: Store,
+    subscription: Subscription,
+    cursor: Cursor,
+    must_read: bool,
+    /// False until a commit has been heard of. Fragments from before the subscription are in the store only from then
+    /// on, so until then a delta might not fit the text that the reader has.
+    in_step: bool,
+    shown: Option<Agent>,
+    ready: VecDeque<Event>,
+}
+
+impl Follower {
+    /// Subscribes first: a commit between the read and the subscription would be missed.
+    pub fn new(store: Store, subscription: Subscription, cursor: Cursor) -> Self {
+        Self { store, subscription, cursor, must_read: true, in_step: false, shown: None, ready: VecDeque::new() }
+    }
+
+    pub async fn next(&mut self) -> Result<Event> {
+        loop {
+            if let Some(event) = self.ready.pop_front() {
+                return Ok(event);
+            }
+            if self.must_read {
+                let changes = self.store.changes(self.subscription.id, self.cursor).await.map_err(unavailable)?;
+                let Changes { agent, rows, cursor, has_more } = changes.ok_or_else(no_such_agent)?;
+                self.must_read = has_more;
+                self.advance(cursor, rows, (!has_more).then(|| show(&agent)).transpose()?);
+                continue;
+            }
+            match &*self.subscription.next().await {
+                News::Unsure => (self.must_read, self.in_step) = (true, false),
+                News::Commit { .. } if !self.in_step => (self.must_read, self.in_step) = (true, true),
+                News::Commit { cursor, rows, agent } if cursor.revision > self.cursor.revision => {
+                    self.advance(*cursor, rows.clone(), Some(agent.clone()));
+                }
+                News::Delta { revision, delta } if self.in_step && *revision == self.cursor.revision => {
+                    return Ok(Event::Delta(delta.clone()));
+                }
+                News::Commit { .. } | News::Delta { .. } => {}
+            }
+        }
+    }
+
+    fn advance(&mut self, cursor: Cursor, rows: Vec<(Cursor, Row)>, agent: Option<Agent>) {
+        self.cursor = cursor;
+        self.ready.extend(rows.into_iter().map(|(cursor, row)| Event::Row(cursor, row)));
+        if let Some(agent) = agent.filter(|agent| self.shown.as_ref() != Some(agent)) {
+            self.shown = Some(agent.clone());
+            self.ready.push_back(Event::Status(cursor, agent));
+        }
+    }
+}

@@ -1,0 +1,182 @@
+//! One life of a sandbox: its start, who is using it, and its parking.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use towline_agent::{Harness, Workbench};
+use towline_proxy::Link;
+use towline_sandbox::{Error, Spec};
+use towline_wire::api::AccountId;
+use uuid::Uuid;
+
+use super::Fleet;
+use super::tunnel::Tunnel;
+use crate::ledger::LifeId;
+use crate::lock;
+
+/// How long a job or an idle attach may put parking off.
+const PARKING_DELAY_MAX: Duration = Duration::from_secs(3600);
+
+/// Bounds on how often a sandbox's idleness is looked at.
+const PARKING_CHECK_MIN: Duration = Duration::from_millis(20);
+const PARKING_CHECK_MAX: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub(crate) enum Use {
+    /// A turn, an upload or a diff. The sandbox is not parked meanwhile.
+    Work,
+    Attach,
+    /// The scope that ran a container. When it lets go, the container ends and its files are removed.
+    Own,
+}
+
+/// A place among the live sandboxes, held from before the start until every process is gone.
+pub(crate) struct Life {
+    pub id: LifeId,
+    pub account: AccountId,
+    pub tunnel: Tunnel,
+    /// That of a container which a scope ran, for those who attach to it.
+    pub harness: OnceLock<Arc<dyn Harness>>,
+    /// Cancelled to end the sandbox, and when it has died.
+    pub ending: CancellationToken,
+    pub gone: CancellationToken,
+    pub(super) workbench: OnceLock<Arc<Workbench>>,
+    users: Mutex<Users>,
+}
+
+struct Users {
+    working: u32,
+    attached: u32,
+    last_used: Instant,
+}
+
+impl Life {
+    pub(super) fn new(account: AccountId, ending: CancellationToken) -> Arc<Self> {
+        Arc::new(Self {
+            id: LifeId(Uuid::new_v4()),
+            account,
+            tunnel: Tunnel::default(),
+            harness: OnceLock::new(),
+            ending,
+            gone: CancellationToken::new(),
+            workbench: OnceLock::new(),
+            users: Mutex::new(Users { working: 0, attached: 0, last_used: Instant::now() }),
+        })
+    }
+
+    pub fn touch(&self) {
+        lock(&self.users).last_used = Instant::now();
+    }
+
+    /// With no work in it: whether a job or an attach puts its parking off, and since when it has been idle.
+    pub(super) fn idleness(&self) -> Option<(bool, Instant)> {
+        let users = lock(&self.users);
+        let delayed = users.attached > 0 || self.workbench.get()?.has_running_job();
+        (users.working == 0).then_some((delayed, users.last_used))
+    }
+
+    pub(super) fn is_usable(&self) -> bool {
+        !self.ending.is_cancelled() && self.workbench.get().is_some_and(|workbench| !workbench.link().is_closed())
+    }
+}
+
+/// The use of a sandbox that has started.
+pub(crate) struct Lease {
+    pub life: Arc<Life>,
+    fleet: Arc<Fleet>,
+    kind: Use,
+}
+
+impl Lease {
+    pub(super) fn new(fleet: &Arc<Fleet>, life: &Arc<Life>, kind: Use) -> Self {
+        *counter(&mut lock(&life.users), kind) += 1;
+        Self { life: life.clone(), fleet: fleet.clone(), kind }
+    }
+
+    pub fn workbench(&self) -> &Arc<Workbench> {
+        self.life.workbench.get().expect("a lease is given out only once its sandbox has started")
+    }
+
+    pub fn link(&self) -> &Link {
+        self.workbench().link()
+    }
+
+    pub fn is_usable(&self) -> bool {
+        self.life.is_usable()
+    }
+
+    pub async fn release(self) {
+        let (life, kind) = (self.life.clone(), self.kind);
+        drop(self);
+        if kind == Use::Own {
+            life.gone.cancelled().await;
+        }
+    }
+}
+
+fn counter(users: &mut Users, kind: Use) -> &mut u32 {
+    if kind == Use::Attach { &mut users.attached } else { &mut users.working }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.life.touch();
+        *counter(&mut lock(&self.life.users), self.kind) -= 1;
+        if self.kind == Use::Own {
+            self.life.ending.cancel();
+        }
+        self.fleet.changed.notify_waiters();
+    }
+}
+
+/// Runs as a task of its own, so that a caller who goes away leaves nothing half-done.
+pub(super) async fn live(first: Lease, spec: Spec, started: oneshot::Sender<Result<Lease, Error>>) {
+    let (fleet, life, name, owned) =
+        (first.fleet.clone(), first.life.clone(), spec.name.clone(), first.kind == Use::Own);
+    let mut failed = None;
+    match fleet.runtime.start(spec).await {
+        Ok(sandbox) => {
+            life.workbench.get_or_init(|| Workbench::new(sandbox.link().clone()));
+            fleet.changed.notify_waiters();
+            started.send(Ok(first)).ok();
+            tokio::select! {
+                () = life.ending.cancelled() => {}
+                () = life.tunnel.serve(sandbox.link()) => {}
+                () = until_parked(&fleet, &life), if !owned => {}
+            }
+            life.ending.cancel();
+            sandbox.stop().await;
+        }
+        Err(error) => failed = Some((started, error)),
+    }
+    if owned {
+        fleet.remove_files(&name).await;
+    }
+    lock(&fleet.lives).remove(&name);
+    life.gone.cancel();
+    fleet.changed.notify_waiters();
+    if let Some((started, error)) = failed {
+        started.send(Err(error)).ok();
+    }
+}
+
+async fn until_parked(fleet: &Fleet, life: &Life) {
+    loop {
+        let patience = fleet.settings.current().idle_park;
+        let wait = {
+            // Under the lock that leases are given out under, so that none is given on a sandbox that is being parked.
+            let _lives = lock(&fleet.lives);
+            match life.idleness().map(|(delayed, since)| (delayed, since.elapsed())) {
+                Some((false, idle)) if idle < patience => patience - idle,
+                Some((delayed, idle)) if !delayed || idle >= patience + PARKING_DELAY_MAX => {
+                    return life.ending.cancel();
+                }
+                _ => patience,
+            }
+        };
+        tokio::time::sleep(wait.clamp(PARKING_CHECK_MIN, PARKING_CHECK_MAX)).await;
+    }
+}

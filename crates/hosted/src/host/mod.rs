@@ -1,0 +1,153 @@
+//! The way in: opening and closing the data folder. Each file beside this one holds one family of requests.
+
+mod accounts;
+mod agents;
+mod files;
+mod join;
+mod messages;
+mod start;
+
+use std::collections::HashSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex};
+
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use towline_agent::Sponsor;
+use towline_model::Models;
+use towline_sandbox::Runtime;
+use towline_store::{AgentRecord, Store};
+use towline_wire::api::{Agent, AgentId};
+
+pub use self::join::Joined;
+use crate::account::{Accounts, Allowance, new_token};
+use crate::charter::Charter;
+use crate::feed::Feeds;
+use crate::fleet::Fleet;
+use crate::ledger::Standing;
+use crate::owner::{Ask, Mailboxes};
+use crate::repository::Repositories;
+use crate::{Caller, DataFolder, LiveSettings, OpenError, Result, Settings, no_such_agent, unavailable};
+
+#[derive(Clone)]
+pub struct Host(Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub store: Store,
+    pub settings: Arc<LiveSettings>,
+    pub accounts: Accounts,
+    pub repositories: Repositories,
+    pub models: Models,
+    pub fleet: Arc<Fleet>,
+    pub feeds: Arc<Feeds>,
+    pub mailboxes: Mailboxes,
+    /// What must finish before the store closes.
+    pub tasks: TaskTracker,
+    pub closing: CancellationToken,
+    uploading: Mutex<HashSet<AgentId>>,
+    scratch: PathBuf,
+    _claim: File,
+}
+
+impl Host {
+    /// Clears away what a killed server left. No agent goes on until [`Self::recover`].
+    pub async fn open(folder: &DataFolder) -> std::result::Result<Self, OpenError> {
+        let claim = folder.claim()?;
+        let settings = Arc::new(LiveSettings::open(folder).map_err(OpenError::Settings)?);
+        let owner_token = match folder.owner_token()? {
+            Some(token) => token,
+            None => {
+                let token = new_token();
+                folder.write("token", &format!("{token}\n"))?;
+                token
+            }
+        };
+        let store = Store::open(&folder.store()?).await?;
+        let runtime = Runtime::open(&folder.sandboxes())?;
+        let kept: HashSet<_> = store.agent_ids().await?.into_iter().map(|(id, _)| id.to_string()).collect();
+        runtime.retain(|name| kept.contains(name))?;
+        let scratch = folder.fresh_scratch()?;
+        Ok(Self(Arc::new(Shared {
+            accounts: Accounts::new(store.clone(), &owner_token),
+            repositories: Repositories::new(store.clone(), settings.clone(), &scratch),
+            models: Models::default(),
+            fleet: Fleet::new(runtime, settings.clone()),
+            feeds: Arc::default(),
+            mailboxes: Mailboxes::default(),
+            tasks: TaskTracker::new(),
+            closing: CancellationToken::new(),
+            uploading: Mutex::default(),
+            store,
+            settings,
+            scratch,
+            _claim: claim,
+        })))
+    }
+
+    /// Lets every interrupted agent go on.
+    pub async fn recover(&self) -> std::result::Result<(), OpenError> {
+        for (id, _) in self.0.store.agent_ids().await?.into_iter().filter(|(_, active)| *active) {
+            drop(self.0.ask(id, Ask::Wake));
+        }
+        Ok(())
+    }
+
+    pub fn settings(&self) -> Arc<Settings> {
+        self.0.settings.current()
+    }
+
+    /// A folder for temporary files, on the data folder's disk.
+    pub fn scratch(&self) -> &Path {
+        &self.0.scratch
+    }
+
+    /// Whether no agent has work and no sandbox is live.
+    pub fn is_idle(&self) -> bool {
+        self.0.fleet.is_empty() && self.0.mailboxes.is_empty()
+    }
+
+    /// Resolves once [`Self::close`] has begun.
+    pub async fn closing(&self) {
+        self.0.closing.cancelled().await;
+    }
+
+    /// Running turns stay open in the store, and go on at the next start.
+    pub async fn close(&self) {
+        self.0.closing.cancel();
+        self.0.tasks.close();
+        self.0.tasks.wait().await;
+        self.0.fleet.close().await;
+        self.0.store.close().await;
+    }
+
+    /// Another account's agent, and a malformed id, answer as an unknown one does.
+    async fn find(&self, caller: &Caller, id: &str) -> Result<AgentRecord> {
+        let found = self.0.store.agent(id.parse().map_err(|_| no_such_agent())?).await.map_err(unavailable)?;
+        found.filter(|agent| agent.account == caller.id).ok_or_else(no_such_agent)
+    }
+
+    /// Runs `work` to its end even if the request that asked for it goes away.
+    async fn unsplit<T: Send + 'static>(&self, work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+        self.0.tasks.spawn(work).await.unwrap_or_else(|panic| Err(unavailable(panic)))
+    }
+}
+
+impl Shared {
+    pub async fn charter(&self, id: AgentId) -> Result<Charter> {
+        let charter = self.store.charter(id).await.map_err(unavailable)?.ok_or_else(no_such_agent)?;
+        serde_json::from_str(&charter).map_err(unavailable)
+    }
+
+    pub fn sponsor(&self, caller: &Caller) -> Arc<dyn Sponsor> {
+        Arc::new(Allowance { caller: caller.clone(), store: self.store.clone(), settings: self.settings.clone() })
+    }
+}
+
+fn standing(record: &AgentRecord) -> Result<Standing> {
+    serde_json::from_str(&record.standing).map_err(unavailable)
+}
+
+pub(crate) fn show(record: &AgentRecord) -> Result<Agent> {
+    Ok(standing(record)?.show(record.id, &serde_json::from_str(&record.label).map_err(unavailable)?))
+}

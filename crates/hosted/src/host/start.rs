@@ -1,0 +1,120 @@
+//! Starting a hosted agent.
+
+use towline_agent::CoderSettings;
+use towline_store::NewAgent;
+use towline_wire::api::{Agent, AgentId, Start, checked_text};
+use towline_wire::endpoint::Harness;
+use uuid::Uuid;
+
+use super::{Host, show};
+use crate::charter::{Asked, Charter, Container, DATABASE_URL, choose_model, invalid};
+use crate::ledger::{Label, Ledger, Phase};
+use crate::owner::Ask;
+use crate::repository::Repository;
+use crate::{Caller, Result, no_such_agent, now_millis, unavailable};
+
+const KEY_CHARS_MAX: usize = 128;
+const TITLE_CHARS_MAX: usize = 200;
+const REFERENCE_CHARS_MAX: usize = 255;
+
+/// A title that is not given is this much of the task's first line.
+const TASK_TITLE_CHARS: usize = 80;
+
+fn check_length(name: &str, text: Option<&str>, chars_max: usize) -> Result<()> {
+    match text {
+        Some(text) if !(1..=chars_max).contains(&text.chars().count()) => {
+            Err(invalid(format!("{name} must be 1 to {chars_max} characters long")))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn check_key(name: &str, key: Option<&str>) -> Result<()> {
+    check_length(name, key, KEY_CHARS_MAX)
+}
+
+impl Host {
+    /// Also says whether the agent is new, which it is not for a key that the account has used.
+    pub async fn start(&self, caller: &Caller, start: Start) -> Result<(Agent, bool)> {
+        let task = checked_text(&start.task)?.to_owned();
+        let (key, title) = (start.idempotency_key.clone(), start.title.as_deref().map(str::trim));
+        check_key("idempotencyKey", key.as_deref())?;
+        check_length("title", title, TITLE_CHARS_MAX)?;
+        let first_line = || task.lines().next().unwrap_or_default().chars().take(TASK_TITLE_CHARS).collect();
+        let title = title.map_or_else(first_line, str::to_owned);
+        if let Some(earlier) = self.started_with(caller, key.as_deref()).await? {
+            return Ok((earlier, false));
+        }
+        let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
+        let charter = self.charter(caller, start)?;
+        if let Some(repository) = &charter.repository {
+            self.0.repositories.check(caller.id, repository).await?;
+        }
+        self.0.fleet.admit(caller)?;
+
+        let id = AgentId(Uuid::new_v4());
+        let repository = charter.repository.as_ref().map(|repository| repository.as_str().to_owned());
+        let label = Label { title, repository, model: charter.coder.model.clone(), created_at: now_millis() };
+        let mut ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
+        let first = ledger.seal().expect("the task is a change");
+        let new = NewAgent {
+            id,
+            account: caller.id,
+            idempotency_key: key.clone(),
+            label: serde_json::to_string(&label).map_err(unavailable)?,
+            charter: serde_json::to_string(&charter).map_err(unavailable)?,
+        };
+        let shared = self.0.clone();
+        let made = self.unsplit(async move {
+            let made = shared.store.create_agent(&new, &first).await.map_err(unavailable)?;
+            if made {
+                drop(shared.ask(id, Ask::Wake));
+            }
+            Ok(made)
+        });
+        if made.await? {
+            return Ok((ledger.standing().show(id, &label), true));
+        }
+        Ok((self.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false))
+    }
+
+    async fn started_with(&self, caller: &Caller, key: Option<&str>) -> Result<Option<Agent>> {
+        let Some(key) = key else { return Ok(None) };
+        self.0.store.agent_by_key(caller.id, key).await.map_err(unavailable)?.as_ref().map(show).transpose()
+    }
+
+    fn charter(&self, caller: &Caller, start: Start) -> Result<Charter> {
+        let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
+        let (settings, reference) = (self.settings(), reference.map(|reference| reference.trim().to_owned()));
+        check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
+        if start.harness.is_some_and(|harness| harness != Harness::Coder) || start.command.is_some() {
+            return Err(invalid("a hosted agent runs the `coder` harness: leave `harness` and `command` out"));
+        }
+        if start.mounts.is_some_and(|mounts| !mounts.is_empty()) {
+            return Err(invalid("`mounts` is not served: lend the folders with the server's `lend` setting"));
+        }
+        if repository.is_some() && start.upload == Some(true) {
+            return Err(invalid("give `repository` or `upload`, not both"));
+        }
+        if repository.is_none() && reference.is_some() {
+            return Err(invalid("`ref` needs a `repository`"));
+        }
+        let mut coder =
+            CoderSettings::parse(&agent.map_or_else(|| "{}".into(), |agent| agent.to_string())).map_err(invalid)?;
+        if model.is_some() && coder.model.is_some() && model != coder.model {
+            return Err(invalid("`model` and `agent.model` differ: give one of them"));
+        }
+        coder.model = model.or(coder.model);
+        choose_model(caller, &mut coder, &settings.providers)?;
+        if start.postgres == Some(true) {
+            env.get_or_insert_default().insert("DATABASE_URL".into(), DATABASE_URL.into());
+        }
+        Ok(Charter {
+            container: Container::new(caller, Asked { image, memory, disk, env, network })?,
+            repository: repository.map(|text| Repository::parse(&text, caller, &settings)).transpose()?,
+            coder,
+            reference,
+            setup,
+        })
+    }
+}

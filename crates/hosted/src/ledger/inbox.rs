@@ -1,0 +1,127 @@
+//! Messages that wait: sending, editing, withdrawing, missing and putting back.
+
+use towline_store::{Envelope, StoredRow};
+use towline_wire::api::{Delivery, Edit, Fate, Metadata, Part, Refusal, Role, Row, RowId, Slug, Status};
+
+use super::Ledger;
+
+const WAITING_MESSAGES_MAX: usize = 1_000;
+
+fn delivery(envelope: Envelope) -> Delivery {
+    if envelope.steer { Delivery::Steer } else { Delivery::Queue }
+}
+
+impl Ledger {
+    pub fn send(&mut self, text: String, envelope: Envelope, client_key: Option<String>) -> Result<RowId, Refusal> {
+        self.check_ready()?;
+        if self.rows.waiting().count() >= WAITING_MESSAGES_MAX {
+            return Err(Slug::TooMany.because(format!(
+                "{WAITING_MESSAGES_MAX} messages are waiting: withdraw some, or let the agent take them"
+            )));
+        }
+        Ok(self.accept(text, envelope, client_key))
+    }
+
+    pub fn check_ready(&self) -> Result<(), Refusal> {
+        self.standing.check_not_retired()?;
+        if self.status() == Status::Starting {
+            return Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn accept(&mut self, text: String, envelope: Envelope, client_key: Option<String>) -> RowId {
+        let id = RowId(self.new_id());
+        let mut metadata = Metadata::default();
+        metadata.delivery = Some(delivery(envelope));
+        let row = Row { id, role: Role::User, metadata, parts: vec![Part::Text { text, state: None }] };
+        self.rows.add(row, envelope, client_key);
+        id
+    }
+
+    pub fn holds(&self, id: RowId) -> bool {
+        self.rows.find(id).is_some()
+    }
+
+    fn message(&self, id: RowId) -> Result<&StoredRow, Refusal> {
+        let message = self.rows.find(id).filter(|held| held.row.role == Role::User);
+        let message = message.ok_or_else(|| Slug::NotFound.because("this agent has no such message"))?;
+        if message.row.metadata.position.is_some() {
+            return Err(Slug::MessageSettled.because("the agent has already taken this message: send another"));
+        }
+        Ok(message)
+    }
+
+    pub fn edit(&mut self, id: RowId, edit: Edit) -> Result<(), Refusal> {
+        let message = self.message(id)?;
+        let (sequence, fate) = (message.sequence, message.row.metadata.fate);
+        if fate == Some(Fate::Withdrawn) {
+            return Err(Slug::MessageSettled.because("this message was withdrawn: send another"));
+        }
+        if let Some(text) = edit.text {
+            *self.rows.part(sequence, 0) = Part::Text { text, state: None };
+        }
+        if let Some(delivery) = edit.delivery {
+            self.rows.envelope(sequence).steer = delivery == Delivery::Steer;
+            self.rows.metadata(sequence).delivery = fate.is_none().then_some(delivery);
+        }
+        Ok(())
+    }
+
+    pub fn withdraw(&mut self, id: RowId) -> Result<(), Refusal> {
+        let message = self.message(id)?;
+        if message.row.metadata.fate != Some(Fate::Withdrawn) {
+            let sequence = message.sequence;
+            self.settle(sequence, Fate::Withdrawn);
+            self.standing.resumable.retain(|missed| *missed != sequence);
+        }
+        Ok(())
+    }
+
+    /// Withdraws what was enqueued by channel, and names the first of it.
+    pub fn dequeue(&mut self) -> Option<RowId> {
+        let enqueued = self.waiting_where(|held| held.envelope.by_channel);
+        enqueued.iter().for_each(|sequence| self.settle(*sequence, Fate::Withdrawn));
+        enqueued.first().map(|sequence| self.row(*sequence).id)
+    }
+
+    /// Whether a steer waits that may cut a model call or a command short.
+    pub fn is_steered(&self) -> bool {
+        self.rows.waiting().any(|held| held.envelope.steer && !held.envelope.by_channel)
+    }
+
+    pub(super) fn waiting_where(&self, wanted: impl Fn(&StoredRow) -> bool) -> Vec<u64> {
+        self.rows.waiting().filter(|held| wanted(held)).map(|held| held.sequence).collect()
+    }
+
+    pub(super) fn choose_opener(&mut self) {
+        let chosen = self.standing.opener;
+        let rank = |held: &&StoredRow| (Some(held.sequence) != chosen, !held.envelope.steer);
+        let opener = self.rows.waiting().min_by_key(rank).map(|held| held.sequence);
+        self.standing.opener = opener.filter(|_| self.standing.turn.is_none());
+    }
+
+    pub(super) fn miss_waiting(&mut self) {
+        for sequence in self.waiting_where(|_| true) {
+            self.settle(sequence, Fate::Missed);
+            self.standing.resumable.push(sequence);
+        }
+        self.standing.resumable.sort_unstable();
+    }
+
+    /// Says whether there was any to put back.
+    pub(super) fn put_back_missed(&mut self) -> bool {
+        let missed = std::mem::take(&mut self.standing.resumable);
+        for &sequence in &missed {
+            let delivery = delivery(self.rows.get(sequence).envelope);
+            let metadata = self.rows.metadata(sequence);
+            (metadata.delivery, metadata.fate) = (Some(delivery), None);
+        }
+        !missed.is_empty()
+    }
+
+    fn settle(&mut self, sequence: u64, fate: Fate) {
+        let metadata = self.rows.metadata(sequence);
+        (metadata.delivery, metadata.fate) = (None, Some(fate));
+    }
+}

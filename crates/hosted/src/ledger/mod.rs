@@ -1,0 +1,137 @@
+//! Decides what becomes of an agent's messages and turns. No I/O and no clock; ids come from a seed.
+//!
+//! The owner calls a method, commits what [`Ledger::seal`] gives, and only then answers or acts. If a commit fails, the
+//! ledger is thrown away and restored from the store, exactly as after a crash.
+
+mod inbox;
+mod output;
+mod rows;
+#[cfg(test)]
+mod simulation;
+mod standing;
+mod turn;
+
+use towline_agent::Entry;
+use towline_store::{Commit, Envelope, HistoryChange, StoredRow};
+use towline_wire::api::{Cursor, Row, Status};
+use uuid::Uuid;
+
+use self::rows::Rows;
+pub(crate) use self::standing::{Label, LifeId, Phase, Standing};
+pub(crate) use self::turn::RunningCall;
+
+pub(crate) struct Ledger {
+    standing: Standing,
+    /// The standing as last sealed.
+    sealed: Option<Standing>,
+    rows: Rows,
+    history: HistoryChange,
+    /// The length of the streaming part, in UTF-16 units.
+    streamed_units: usize,
+    ids: fastrand::Rng,
+}
+
+impl Ledger {
+    pub fn new(seed: u64, phase: Phase, task: String) -> Self {
+        let mut ledger = Self::restore(seed, Standing::new(phase), Cursor::default(), Vec::new());
+        ledger.accept(task, Envelope::default(), None);
+        ledger
+    }
+
+    /// `rows` are those that wait, and those that [`Self::needed_rows`] names.
+    pub fn restore(seed: u64, standing: Standing, cursor: Cursor, rows: Vec<StoredRow>) -> Self {
+        let mut ledger = Self {
+            history: HistoryChange { from: standing.history_len, entries: Vec::new() },
+            sealed: Some(standing.clone()),
+            standing,
+            rows: Rows::default(),
+            streamed_units: 0,
+            ids: fastrand::Rng::with_seed(seed),
+        };
+        ledger.rows.cursor = cursor;
+        rows.into_iter().for_each(|row| ledger.hold(row));
+        ledger
+    }
+
+    pub fn needed_rows(standing: &Standing) -> impl Iterator<Item = u64> {
+        standing.resumable.iter().copied().chain(standing.turn.as_ref().and_then(|turn| turn.row))
+    }
+
+    /// Lends the ledger an older row, until the next [`Self::tidy`].
+    pub fn hold(&mut self, row: StoredRow) {
+        self.rows.hold(row);
+    }
+
+    pub fn standing(&self) -> &Standing {
+        &self.standing
+    }
+
+    pub fn row(&self, sequence: u64) -> &Row {
+        &self.rows.get(sequence).row
+    }
+
+    /// Whether a first start or a turn should be running.
+    pub fn has_work(&self) -> bool {
+        self.status().is_active() && self.standing.phase != Phase::AwaitingUpload
+    }
+
+    fn status(&self) -> Status {
+        let due = self.standing.turn.is_some() || self.rows.waiting().next().is_some();
+        match self.standing.phase {
+            Phase::Ready if due => Status::Running,
+            _ if due => Status::Starting,
+            // With no ending, the task was withdrawn.
+            _ => self.standing.last.as_ref().map_or(Status::Cancelled, |last| last.status),
+        }
+    }
+
+    /// Whether more has changed than listeners can learn from deltas.
+    pub fn is_reshaped(&self) -> bool {
+        self.rows.is_reshaped() || self.sealed.as_ref() != Some(&self.standing)
+    }
+
+    /// All that has changed since the last time, if anything has. Each commit has a revision higher than the last.
+    pub fn seal(&mut self) -> Option<Commit> {
+        self.choose_opener();
+        self.standing.status = self.status();
+        if !self.rows.is_changed() && self.history.entries.is_empty() && !self.is_reshaped() {
+            return None;
+        }
+        let rows = self.rows.seal();
+        self.rows.cursor.revision += u64::from(rows.is_empty());
+        self.sealed = Some(self.standing.clone());
+        let next = HistoryChange { from: self.standing.history_len, entries: Vec::new() };
+        Some(Commit {
+            standing: serde_json::to_string(&self.standing).expect("a standing has string keys"),
+            active: self.has_work(),
+            cursor: self.rows.cursor,
+            rows,
+            history: std::mem::replace(&mut self.history, next),
+        })
+    }
+
+    /// Forgets the rows that are settled. Call it after a seal.
+    pub fn tidy(&mut self) {
+        let open = self.standing.turn.as_ref().and_then(|turn| turn.row);
+        let resumable = &self.standing.resumable;
+        self.rows.retain(|held| {
+            held.row.metadata.delivery.is_some()
+                || Some(held.sequence) == open
+                || resumable.binary_search(&held.sequence).is_ok()
+        });
+    }
+
+    fn remember(&mut self, entry: &Entry) {
+        self.history.entries.push(serde_json::to_string(entry).expect("an entry has string keys"));
+        self.standing.history_len += 1;
+    }
+
+    fn new_id(&mut self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.ids.u128(..).to_le_bytes()).into_uuid()
+    }
+
+    fn next_position(&mut self) -> u64 {
+        self.standing.position += 1;
+        self.standing.position
+    }
+}

@@ -1,0 +1,218 @@
+//! Writes what the loop records into assistant rows and into the history.
+
+use serde_json::Value;
+use towline_agent::{Fragment, Record, ToolResult};
+use towline_model::Part as ReplyPart;
+use towline_store::{Envelope, HistoryChange};
+use towline_wire::api::{Delta, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolOutput, ToolPart, ToolState};
+
+use super::standing::Turn;
+use super::{Ledger, RunningCall};
+
+/// An assistant row ends after this many steps, which keeps rows small.
+const ROW_STEPS_MAX: usize = 20;
+
+/// Arguments that nest deeper are shown as text: inside a page they would pass what JSON readers take.
+const INPUT_DEPTH_MAX: usize = 64;
+
+impl Ledger {
+    /// Gives a delta when all that happened is that the streaming part grew.
+    pub fn record(&mut self, record: &Record) -> Option<Delta> {
+        self.standing.turn.as_mut()?.spent.add(record);
+        if let Some(usage) = record.usage() {
+            let total = &mut self.standing.usage;
+            total.prompt_tokens = total.prompt_tokens.saturating_add(usage.prompt_tokens);
+            total.completion_tokens = total.completion_tokens.saturating_add(usage.completion_tokens);
+            total.total_tokens = total.prompt_tokens.saturating_add(total.completion_tokens);
+        }
+        match record {
+            Record::Fragment(kind, text) => return self.stream(*kind, text),
+            Record::Retry { cause, discard: _ } => {
+                self.discard_attempt();
+                if let Some((error, wait)) = cause {
+                    self.notice("retry", format!("{error} (trying again in {:.1} s)", wait.as_secs_f64()));
+                }
+            }
+            Record::Reply { parts, .. } => self.reply(parts),
+            Record::Result { result, .. } => self.show_result(result),
+            Record::Shortened { history, usage } => {
+                (self.history, self.standing.history_len) = (HistoryChange::default(), 0);
+                history.iter().for_each(|entry| self.remember(entry));
+                if usage.is_some() {
+                    self.notice("summary", "Older steps were summarised, to make room in the model's context.".into());
+                }
+            }
+        }
+        if let Some(entry) = record.entry() {
+            let turn = self.turn();
+            turn.answered = entry.is_answer();
+            if matches!(record, Record::Reply { .. }) {
+                turn.interruptions = 0;
+            }
+            self.remember(&entry);
+        }
+        None
+    }
+
+    fn turn(&mut self) -> &mut Turn {
+        self.standing.turn.as_mut().expect("output is written only while a turn is open")
+    }
+
+    fn open_parts(&self) -> &[Part] {
+        self.standing.turn.as_ref().and_then(|turn| turn.row).map_or(&[], |row| &self.row(row).parts)
+    }
+
+    /// The caller gives a new row its first part.
+    fn open_row(&mut self) -> u64 {
+        if let Some(row) = self.turn().row {
+            return row;
+        }
+        let mut metadata = Metadata::default();
+        (metadata.position, metadata.turn_id) = (Some(self.next_position()), Some(self.turn().id));
+        let row = Row { id: RowId(self.new_id()), role: Role::Assistant, metadata, parts: Vec::new() };
+        let sequence = self.rows.add(row, Envelope::default(), None);
+        *self.turn().row.insert(sequence)
+    }
+
+    /// The row that this model call's parts go to. A call that is made again keeps the start of its step.
+    fn begin_attempt(&mut self) -> u64 {
+        if self.turn().attempt_from.is_none() {
+            let parts = self.open_parts();
+            if parts.iter().rfind(|part| !matches!(part, Part::DataNotice { .. })) != Some(&Part::StepStart) {
+                if parts.iter().filter(|part| **part == Part::StepStart).count() >= ROW_STEPS_MAX {
+                    self.turn().row = None;
+                }
+                let row = self.open_row();
+                self.rows.push(row, Part::StepStart);
+            }
+            self.turn().attempt_from = Some(self.open_parts().len());
+        }
+        self.open_row()
+    }
+
+    pub(super) fn discard_attempt(&mut self) {
+        if let Some(Turn { row: Some(row), attempt_from, .. }) = &mut self.standing.turn
+            && let Some(place) = attempt_from.take()
+        {
+            self.rows.cut(*row, place);
+        }
+    }
+
+    fn stream(&mut self, kind: Fragment, more: &str) -> Option<Delta> {
+        let (row, units) = (self.begin_attempt(), more.encode_utf16().count());
+        let (place, reasoning) = (self.open_parts().len() - 1, kind == Fragment::Reasoning);
+        let state = Some(TextState::Streaming);
+        let goes_on = match &self.open_parts()[place] {
+            Part::Text { state: last, .. } => !reasoning && *last == state,
+            Part::Reasoning { state: last, .. } => reasoning && *last == state,
+            _ => false,
+        };
+        if goes_on {
+            self.rows.grow(row, place, more);
+            let offset = self.streamed_units;
+            self.streamed_units += units;
+            return Some(Delta { row_id: self.row(row).id, part: place, offset, text: more.to_owned() });
+        }
+        self.end_streaming();
+        let text = more.to_owned();
+        self.rows.push(row, if reasoning { Part::Reasoning { text, state } } else { Part::Text { text, state } });
+        self.streamed_units = units;
+        None
+    }
+
+    fn end_streaming(&mut self) {
+        let streaming = Some(TextState::Streaming);
+        let parts = self.open_parts();
+        if matches!(parts.last(), Some(Part::Text { state, .. } | Part::Reasoning { state, .. }) if *state == streaming)
+        {
+            let (place, row) = (parts.len() - 1, self.open_row());
+            if let Part::Text { state, .. } | Part::Reasoning { state, .. } = self.rows.part(row, place) {
+                *state = Some(TextState::Done);
+            }
+        }
+    }
+
+    /// The reply's own parts take the place of what was streamed.
+    fn reply(&mut self, parts: &[ReplyPart]) {
+        self.discard_attempt();
+        for part in parts.iter().filter_map(shown) {
+            let row = self.begin_attempt();
+            self.rows.push(row, part);
+        }
+        self.turn().attempt_from = None;
+    }
+
+    /// Calls run one after another, so a result is that of the first call that has none.
+    fn first_open_call(&self) -> Option<(usize, &ToolPart)> {
+        self.open_parts().iter().enumerate().find_map(|(place, part)| match part {
+            Part::Tool(call) if call.state == ToolState::InputAvailable => Some((place, call)),
+            _ => None,
+        })
+    }
+
+    fn show_result(&mut self, result: &ToolResult) {
+        let Some((place, _)) = self.first_open_call() else { return };
+        let row = self.open_row();
+        let Part::Tool(call) = self.rows.part(row, place) else { return };
+        let ToolResult { text, exit_code, is_error, milliseconds } = result.clone();
+        if is_error {
+            (call.state, call.error_text) = (ToolState::OutputError, Some(text));
+        } else {
+            call.state = ToolState::OutputAvailable;
+            call.output = Some(ToolOutput { exit_code, text, milliseconds: Some(milliseconds) });
+        }
+    }
+
+    /// Gives every call its one result, when the loop cannot.
+    pub(super) fn answer_calls(&mut self, mut running: RunningCall, because: &str) {
+        while let Some((_, call)) = self.first_open_call() {
+            let result = match std::mem::replace(&mut running, RunningCall::NeverStarted) {
+                RunningCall::NeverStarted => ToolResult::never_started(because),
+                RunningCall::Came(result) => result,
+                RunningCall::Unknown => ToolResult::outcome_unknown(because),
+            };
+            self.record(&Record::Result { id: call.tool_call_id.clone(), result });
+        }
+    }
+
+    /// What was streamed before it stays. With no turn open there is no row to put it in.
+    pub(super) fn notice(&mut self, kind: &str, message: String) {
+        if self.standing.turn.is_some() {
+            self.end_streaming();
+            let row = self.open_row();
+            self.rows.push(row, Part::DataNotice { data: Notice { kind: kind.into(), message } });
+        }
+    }
+}
+
+fn shown(part: &ReplyPart) -> Option<Part> {
+    let state = Some(TextState::Done);
+    Some(match part.clone() {
+        ReplyPart::Text { text } | ReplyPart::Refusal { text } | ReplyPart::Reasoning { text, .. }
+            if text.is_empty() =>
+        {
+            return None;
+        }
+        ReplyPart::Text { text } | ReplyPart::Refusal { text } => Part::Text { text, state },
+        ReplyPart::Reasoning { text, .. } => Part::Reasoning { text, state },
+        ReplyPart::ToolCall(call) => {
+            let input = serde_json::from_str(&call.arguments).ok().filter(|input| depth(input) <= INPUT_DEPTH_MAX);
+            Part::Tool(ToolPart {
+                kind: format!("tool-{}", call.name),
+                tool_call_id: call.id,
+                state: ToolState::InputAvailable,
+                input: input.unwrap_or(Value::String(call.arguments)),
+                output: None,
+                error_text: None,
+            })
+        }
+    })
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(members) => 1 + members.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

@@ -1,0 +1,132 @@
+//! What is stored of an agent besides its rows and its history. A change of shape needs a migration.
+
+use serde::{Deserialize, Serialize};
+use towline_agent::Spent;
+use towline_wire::api::{Agent, AgentId, Refusal, Slug, Status, TurnFailure, TurnId, Usage};
+use uuid::Uuid;
+
+/// What a list shows of an agent that never changes.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Label {
+    pub title: String,
+    pub repository: Option<String>,
+    pub model: Option<String>,
+    pub created_at: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Standing {
+    pub phase: Phase,
+    /// Follows from the rest and from the inbox. Stored so that a list need not read the inbox.
+    pub status: Status,
+    pub retired: bool,
+    pub turn: Option<Turn>,
+    pub last: Option<Ending>,
+    pub usage: Usage,
+    /// The newest position given to a row.
+    pub position: u64,
+    pub history_len: u64,
+    /// The sequence of the message that opens the next turn, chosen as soon as that turn is due. A steer that arrives
+    /// while the sandbox wakes thus joins that message, and does not overtake it.
+    pub opener: Option<u64>,
+    /// The sequences of the messages missed since the last turn began.
+    pub resumable: Vec<u64>,
+    /// The life of the sandbox in which the agent may have left processes running.
+    pub leftovers_in: Option<LifeId>,
+}
+
+/// One run of a sandbox, from its start to its parking or death.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct LifeId(pub Uuid);
+
+/// How far the first start has come.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    AwaitingUpload,
+    /// The files are still to be fetched, and whatever an earlier try left is thrown away.
+    Empty,
+    /// The files are in place, and the set-up command is still to run.
+    Filled,
+    Ready,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub id: TurnId,
+    pub spent: Spent,
+    /// Whether the model's last reply asked for no tool, so that the turn ends unless a steer waits.
+    pub answered: bool,
+    /// The sequence of the assistant row that output goes to.
+    pub row: Option<u64>,
+    /// Where in that row the parts of an unfinished model call begin.
+    pub attempt_from: Option<usize>,
+    /// How often it has been interrupted at this step.
+    pub interruptions: u32,
+    /// For the model, before its next call.
+    pub note: Option<String>,
+}
+
+impl Turn {
+    pub fn new(id: TurnId) -> Self {
+        Self {
+            id,
+            spent: Spent::default(),
+            answered: false,
+            row: None,
+            attempt_from: None,
+            interruptions: 0,
+            note: None,
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    /// `None` if it came before the turn had opened.
+    pub turn: Option<TurnId>,
+    pub status: Status,
+    pub failure: Option<TurnFailure>,
+}
+
+impl Standing {
+    pub fn new(phase: Phase) -> Self {
+        Self {
+            phase,
+            status: Status::Starting,
+            retired: false,
+            turn: None,
+            last: None,
+            usage: Usage::default(),
+            position: 0,
+            history_len: 0,
+            opener: None,
+            resumable: Vec::new(),
+            leftovers_in: None,
+        }
+    }
+
+    pub fn check_not_retired(&self) -> Result<(), Refusal> {
+        if self.retired {
+            return Err(Slug::AgentRetired.because("this agent is retired: start a new one"));
+        }
+        Ok(())
+    }
+
+    pub fn show(&self, id: AgentId, label: &Label) -> Agent {
+        let Label { title, repository, model, created_at } = label.clone();
+        let last = self.last.as_ref().filter(|_| !self.status.is_active());
+        Agent {
+            id,
+            title,
+            repository,
+            model,
+            status: self.status,
+            turn_id: self.turn.as_ref().map(|turn| turn.id).or(last.and_then(|last| last.turn)),
+            failure: last.and_then(|last| last.failure.clone()),
+            retired: self.retired,
+            usage: self.usage,
+            created_at,
+        }
+    }
+}

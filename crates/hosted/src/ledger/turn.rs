@@ -1,0 +1,120 @@
+//! A turn's beginning, its steps, and each way in which it can end or be interrupted.
+
+use towline_agent::{Entry, ToolResult};
+use towline_wire::api::{FailureReason, Refusal, Status, TurnFailure, TurnId};
+
+use super::standing::{Ending, Turn};
+use super::{Ledger, LifeId, Phase};
+
+/// A turn that is interrupted this often at one step fails, as it may be what brings the server down.
+const INTERRUPTIONS_MAX: u32 = 10;
+
+const RESTARTED: &str = "The server was restarted during this turn. Your files are as you left them. Carry on.";
+const RESUMED: &str = "This turn was stopped or failed, and the user has asked you to carry on with it.";
+const WOKEN: &str = "The sandbox has been restarted. Your files are kept, but the processes and jobs that you left \
+running have ended.";
+
+/// What is known of the first call that has no result, when a turn is cut short.
+#[derive(Debug, Clone)]
+pub(crate) enum RunningCall {
+    NeverStarted,
+    Came(ToolResult),
+    Unknown,
+}
+
+impl Ledger {
+    pub fn advance(&mut self, phase: Phase) {
+        self.standing.phase = phase;
+    }
+
+    /// Opens a turn if none is open, and takes what enters it now. `None` ends the turn, or says that none is due.
+    /// `quiet` says that the sandbox has no process.
+    pub fn next_step(&mut self, life: LifeId, quiet: bool) -> Option<Vec<Entry>> {
+        self.choose_opener();
+        let opener = self.standing.opener;
+        let taken = self.waiting_where(|held| held.envelope.steer || Some(held.sequence) == opener);
+        if taken.is_empty() && self.standing.turn.as_ref()?.answered {
+            self.standing.leftovers_in.take_if(|earlier| quiet && *earlier == life);
+            self.close_turn(Status::Completed, None);
+            return None;
+        }
+        if opener.is_some() {
+            self.standing.turn = Some(Turn::new(TurnId(self.new_id())));
+            self.standing.resumable.clear();
+        }
+        let woken = self.standing.leftovers_in.replace(life).is_some_and(|earlier| earlier != life);
+        let turn = self.standing.turn.as_mut()?;
+        let turn_id = turn.id;
+        let notes = [turn.note.take(), woken.then(|| WOKEN.to_owned())];
+        let mut entries: Vec<_> = notes.iter().flatten().map(|note| Entry::note(note)).collect();
+        if !taken.is_empty() {
+            (turn.answered, turn.row) = (false, None);
+        }
+        for &sequence in &taken {
+            let position = self.next_position();
+            let metadata = self.rows.metadata(sequence);
+            (metadata.delivery, metadata.position, metadata.turn_id) = (None, Some(position), Some(turn_id));
+            let opens_turn = opener.is_some() && sequence == taken[0];
+            entries.push(Entry::Message { text: self.row(sequence).text(), opens_turn });
+        }
+        entries.iter().for_each(|entry| self.remember(entry));
+        Some(entries)
+    }
+
+    pub fn stop(&mut self, running: RunningCall) {
+        if self.status().is_active() {
+            self.answer_calls(running, "the turn was stopped");
+            self.notice("stopped", "Stopped.".into());
+            self.close_turn(Status::Cancelled, None);
+            self.miss_waiting();
+        }
+    }
+
+    pub fn retire(&mut self, running: RunningCall) {
+        self.stop(running);
+        self.standing.retired = true;
+    }
+
+    /// An agent whose first start fails, or whose files are gone, cannot go on.
+    pub fn fail(&mut self, failure: TurnFailure, running: RunningCall, files_gone: bool) {
+        self.answer_calls(running, "the turn failed");
+        self.notice("failure", failure.message.clone());
+        self.close_turn(Status::Failed, Some(failure));
+        self.miss_waiting();
+        self.standing.retired |= files_gone || self.standing.phase != Phase::Ready;
+    }
+
+    pub fn resume(&mut self) -> Result<(), Refusal> {
+        self.standing.check_not_retired()?;
+        if !self.put_back_missed() && matches!(self.status(), Status::Cancelled | Status::Failed) {
+            let unfinished = self.standing.last.as_ref().and_then(|last| last.turn);
+            self.standing.turn = unfinished.map(|id| Turn { note: Some(RESUMED.into()), ..Turn::new(id) });
+        }
+        Ok(())
+    }
+
+    /// The server is exiting. The turn stays open, for [`Self::recover`].
+    pub fn suspend(&mut self, running: RunningCall) {
+        self.answer_calls(running, "the server was restarted");
+    }
+
+    /// Readies a turn that was open when its loop was lost to go on.
+    pub fn recover(&mut self) {
+        self.discard_attempt();
+        self.suspend(RunningCall::Unknown);
+        let Some(turn) = self.standing.turn.as_mut().filter(|turn| !turn.answered) else { return };
+        turn.interruptions += 1;
+        if turn.interruptions >= INTERRUPTIONS_MAX {
+            let cause =
+                format!("the turn was interrupted {INTERRUPTIONS_MAX} times at one step: resume it to try again");
+            return self.fail(FailureReason::Other.because(cause), RunningCall::Unknown, false);
+        }
+        turn.note.get_or_insert_with(|| RESTARTED.into());
+        self.notice("restart", "The turn was interrupted, and goes on.".into());
+    }
+
+    fn close_turn(&mut self, status: Status, failure: Option<TurnFailure>) {
+        let turn = self.standing.turn.take().map(|turn| turn.id);
+        self.standing.last = Some(Ending { turn, status, failure });
+    }
+}

@@ -1,0 +1,84 @@
+//! An agent's first sandbox: its checkout and its set-up command.
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::mpsc;
+use towline_checkout::Checkout;
+use towline_proxy::{End, Link, Outcome};
+use towline_sandbox::Files;
+use towline_wire::api::{FailureReason, TurnFailure};
+
+use super::Errand;
+use crate::fleet::Use;
+use crate::ledger::Phase;
+
+const SETUP_TIME_MAX: Duration = Duration::from_secs(3600);
+
+/// How much of a failed set-up's output is shown.
+const SETUP_TAIL_BYTES: usize = 2_000;
+
+const PIECE_BYTES: usize = 256 << 10;
+
+fn sandbox_failed(cause: impl std::fmt::Display) -> TurnFailure {
+    FailureReason::Sandbox.because(cause)
+}
+
+pub(super) async fn first_start(errand: &Errand, phase: Phase) -> Result<(), TurnFailure> {
+    let Errand { shared, id, caller, charter } = errand;
+    let checkout = match &charter.repository {
+        Some(repository) => {
+            let fetched = shared.repositories.fetch(caller.id, repository, charter.reference.as_deref()).await;
+            Some(fetched.map_err(|refusal| FailureReason::Repository.because(refusal))?)
+        }
+        None => None,
+    };
+    let files = if phase == Phase::Empty { Files::Fresh } else { Files::Kept };
+    let lease = errand.lease(files, Use::Work).await.map_err(sandbox_failed)?;
+    if let Some(checkout) = checkout {
+        fill(lease.link(), checkout, format!("towline/{:.8}", id.to_string())).await?;
+    }
+    let Some(setup) = &charter.setup else { return Ok(()) };
+    let command = lease.link().exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
+    let Outcome { end, output } = command.wait().await.map_err(sandbox_failed)?;
+    let how = match end {
+        End::Exited(0) => return Ok(()),
+        End::Exited(code) => format!("exited with {code}"),
+        End::TimedOut => format!("took more than {}", humantime::format_duration(SETUP_TIME_MAX)),
+        End::OutOfMemory => "passed the memory limit".into(),
+        End::OutOfDisk => "passed the disk limit".into(),
+        End::Signalled(_) | End::Killed => "was killed".into(),
+    };
+    let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(SETUP_TAIL_BYTES))..];
+    Err(sandbox_failed(format!("the set-up command {how}\n{tail}").trim_end()))
+}
+
+async fn fill(link: &Link, checkout: Checkout, branch: String) -> Result<(), TurnFailure> {
+    let mut upload = link.unpack().await.map_err(sandbox_failed)?;
+    let (pieces, mut packed) = mpsc::channel(2);
+    let packing = tokio::task::spawn_blocking(move || {
+        let mut out = BufWriter::with_capacity(PIECE_BYTES, Pieces(pieces));
+        checkout.pack(&branch, &mut out).map_err(|error| error.to_string())?;
+        out.flush().map_err(|error| error.to_string())
+    });
+    while let Some(piece) = packed.recv().await {
+        upload.send(piece).await.map_err(sandbox_failed)?;
+    }
+    let packing = packing.await.unwrap_or_else(|panic| Err(panic.to_string()));
+    packing.map_err(|cause| FailureReason::Repository.because(cause))?;
+    upload.finish().await.map_err(sandbox_failed)
+}
+
+struct Pieces(mpsc::Sender<Bytes>);
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.blocking_send(Bytes::copy_from_slice(bytes)).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,105 @@
+//! How requests reach an agent's owner, which is started when there is none.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use towline_store::Envelope;
+use towline_wire::api::{Agent, AgentId, Edit, RowId};
+
+use super::listeners::{ChunkSender, FateSender};
+use crate::host::Shared;
+use crate::{Result, lock, unavailable};
+
+/// How long a request may wait for its owner to take it up.
+const HAND_OVER_WAIT_MAX: Duration = Duration::from_secs(30);
+
+pub(crate) enum Ask {
+    Send {
+        text: String,
+        envelope: Envelope,
+        client_key: Option<String>,
+    },
+    RunLoop {
+        text: String,
+        chunks: ChunkSender,
+    },
+    Enqueue {
+        text: String,
+        fate: FateSender,
+    },
+    Dequeue,
+    Edit(RowId, Edit),
+    Withdraw(RowId),
+    Stop,
+    Resume,
+    Retire,
+    /// The upload is in place.
+    Filled,
+    /// Only that the owner be there, and go on with whatever is due.
+    Wake,
+    /// The agent has been erased.
+    Leave,
+}
+
+pub(crate) struct Answer {
+    /// As it stands after the request.
+    pub agent: Agent,
+    /// The message that was sent, or one of those that were dequeued.
+    pub message: Option<RowId>,
+}
+
+pub(super) struct Request {
+    pub ask: Ask,
+    pub answer: oneshot::Sender<Result<Answer>>,
+    /// Whoever sets it first decides: the owner that the request is served, or the asker that it never will be.
+    decided: Arc<AtomicBool>,
+}
+
+impl Request {
+    pub fn claim(&self) -> bool {
+        !self.decided.swap(true, Ordering::SeqCst)
+    }
+}
+
+/// The queues need no bound of their own: each request in one has a client's connection waiting on it.
+#[derive(Default)]
+pub(crate) struct Mailboxes(Mutex<HashMap<AgentId, mpsc::UnboundedSender<Request>>>);
+
+pub(super) type Mailbox = mpsc::UnboundedReceiver<Request>;
+
+impl Mailboxes {
+    /// Fails if a request has come meanwhile, for which the owner must stay.
+    pub(super) fn give_up(&self, id: AgentId, mailbox: &Mailbox) -> bool {
+        let mut mailboxes = lock(&self.0);
+        mailbox.is_empty() && mailboxes.remove(&id).is_some()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        lock(&self.0).is_empty()
+    }
+}
+
+impl Shared {
+    /// The request is posted at once. If the future is dropped, it is served all the same.
+    pub(crate) fn ask(self: &Arc<Self>, id: AgentId, ask: Ask) -> impl Future<Output = Result<Answer>> + use<> {
+        let (decided, (answer, mut answered)) = (Arc::new(AtomicBool::new(false)), oneshot::channel());
+        let mut mailboxes = lock(&self.mailboxes.0);
+        if mailboxes.get(&id).is_none_or(|mailbox| mailbox.is_closed()) {
+            let (sender, mailbox) = mpsc::unbounded_channel();
+            mailboxes.insert(id, sender);
+            self.tasks.spawn(super::run(self.clone(), id, mailbox));
+        }
+        mailboxes[&id].send(Request { ask, answer, decided: decided.clone() }).ok();
+        async move {
+            let answer = match tokio::time::timeout(HAND_OVER_WAIT_MAX, &mut answered).await {
+                Ok(answer) => answer,
+                Err(_) if decided.swap(true, Ordering::SeqCst) => answered.await,
+                Err(_) => return Err(unavailable("the agent did not take the request in time")),
+            };
+            answer.unwrap_or_else(|_| Err(unavailable("the server is shutting down")))
+        }
+    }
+}

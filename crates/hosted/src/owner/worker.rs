@@ -1,0 +1,184 @@
+//! The task that does an agent's slow work, and reports to the owner, which alone changes the agent's state.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::sync::{mpsc, oneshot, watch};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+use towline_agent::{Coder, Entry, Halted, Journal, Record, Spent, ToolResult, TurnError, Workbench};
+use towline_sandbox::{Error, Files};
+use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
+
+use super::first_start::first_start;
+use crate::charter::Charter;
+use crate::fleet::{Lease, Use, Wanted};
+use crate::host::Shared;
+use crate::ledger::{LifeId, Phase, RunningCall, Standing};
+use crate::{Caller, lock};
+
+/// Past this many fragments that the owner has not seen, the model's stream waits.
+const UNSEEN_REPORTS_MAX: usize = 64;
+
+/// How long a halted worker has to end its commands, before its whole sandbox is ended instead.
+const HALT_WAIT_MAX: Duration = Duration::from_secs(5);
+
+pub(super) enum Report {
+    Ready,
+    Step { life: LifeId, quiet: bool, entries: oneshot::Sender<Option<Vec<Entry>>> },
+    Record { record: Record, kept: Option<oneshot::Sender<()>> },
+    Failed { failure: TurnFailure, files_gone: bool },
+}
+
+pub(super) struct Worker {
+    pub reports: mpsc::Receiver<Report>,
+    halt: CancellationToken,
+    task: JoinHandle<Option<ToolResult>>,
+}
+
+impl Worker {
+    pub fn start(
+        shared: Arc<Shared>,
+        (id, account): (AgentId, AccountId),
+        standing: &Standing,
+        steered: watch::Receiver<Option<Instant>>,
+    ) -> Self {
+        let ((report, reports), halt) = (mpsc::channel(UNSEEN_REPORTS_MAX), CancellationToken::new());
+        let (phase, spent) = (standing.phase, standing.turn.as_ref().map(|turn| turn.spent).unwrap_or_default());
+        let halted = halt.clone();
+        let task = tokio::spawn(async move {
+            let (ending, files_gone) = match Errand::new(shared, id, account).await {
+                Err(refusal) => (Err(FailureReason::Other.because(refusal).into()), false),
+                Ok(errand) => {
+                    let work =
+                        Working { errand, report: report.clone(), steered, halt: halted, held: Mutex::default() };
+                    (work.run(phase, spent).await, lock(&work.held).files_gone)
+                }
+            };
+            match ending {
+                Ok(()) => None,
+                Err(TurnError::Halted(result)) => result,
+                Err(TurnError::Failed(failure)) => {
+                    report.send(Report::Failed { failure, files_gone }).await.ok().and(None)
+                }
+            }
+        });
+        Self { reports, halt, task }
+    }
+
+    /// Nothing that it reports from here on is heard. Returns once its commands are gone.
+    pub async fn halt(mut self, shared: &Shared, id: AgentId) -> RunningCall {
+        self.halt.cancel();
+        drop(self.reports);
+        match tokio::time::timeout(HALT_WAIT_MAX, &mut self.task).await {
+            Ok(Ok(result)) => result.map_or(RunningCall::NeverStarted, RunningCall::Came),
+            _ => {
+                self.task.abort();
+                shared.fleet.end(&id.to_string()).await;
+                RunningCall::Unknown
+            }
+        }
+    }
+}
+
+/// An agent, with all that it takes to start its sandbox.
+pub(crate) struct Errand {
+    pub shared: Arc<Shared>,
+    pub id: AgentId,
+    pub caller: Caller,
+    pub charter: Charter,
+}
+
+impl Errand {
+    pub async fn new(shared: Arc<Shared>, id: AgentId, account: AccountId) -> crate::Result<Self> {
+        Ok(Self { caller: shared.accounts.by_id(account).await?, charter: shared.charter(id).await?, shared, id })
+    }
+
+    pub async fn lease(&self, files: Files, kind: Use) -> Result<Lease, Error> {
+        let (name, container) = (self.id.to_string(), &self.charter.container);
+        self.shared.fleet.lease(Wanted { name, caller: &self.caller, container, files, kind }).await
+    }
+}
+
+struct Working {
+    errand: Errand,
+    report: mpsc::Sender<Report>,
+    steered: watch::Receiver<Option<Instant>>,
+    halt: CancellationToken,
+    held: Mutex<Held>,
+}
+
+#[derive(Default)]
+struct Held {
+    lease: Option<Arc<Lease>>,
+    files_gone: bool,
+}
+
+impl Working {
+    async fn run(&self, phase: Phase, spent: Spent) -> Result<(), TurnError> {
+        if phase != Phase::Ready {
+            self.halt.run_until_cancelled(first_start(&self.errand, phase)).await.ok_or(Halted)??;
+            return Ok(self.tell(Report::Ready).await?);
+        }
+        let Errand { shared, id, caller, charter } = &self.errand;
+        let other = |cause: &dyn std::fmt::Display| FailureReason::Other.because(cause);
+        let model = charter.coder.model.as_deref().unwrap_or_default().parse().map_err(|error| other(&error))?;
+        let history = shared.store.history(*id).await.map_err(|error| other(&error))?;
+        let history = history.into_iter().map(|entry| serde_json::from_str(&entry));
+        let history = history.collect::<Result<_, _>>().map_err(|error| other(&error))?;
+        let mut coder =
+            Coder::new(charter.coder.clone(), model, shared.models.clone(), shared.sponsor(caller), history);
+        coder.turn(self, spent).await
+    }
+
+    async fn tell(&self, report: Report) -> Result<(), Halted> {
+        self.report.send(report).await.map_err(|_| Halted)
+    }
+
+    async fn lease(&self) -> Result<Arc<Lease>, TurnFailure> {
+        if let Some(lease) = lock(&self.held).lease.clone().filter(|lease| lease.is_usable()) {
+            return Ok(lease);
+        }
+        let lease = self.halt.run_until_cancelled(self.errand.lease(Files::Kept, Use::Work)).await;
+        let mut held = lock(&self.held);
+        held.files_gone = matches!(lease, Some(Err(Error::FilesGone)));
+        let lease = lease.unwrap_or(Err(Error::Closed)).map_err(|error| FailureReason::Sandbox.because(error))?;
+        Ok(held.lease.insert(lease.into()).clone())
+    }
+}
+
+// These wait for the owner's answer and never for the halt, so a record that was committed is never taken for lost.
+#[async_trait]
+impl Journal for Working {
+    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError> {
+        let lease = self.lease().await?;
+        let counted = self.halt.run_until_cancelled(lease.link().process_count());
+        let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
+        let (entries, taken) = oneshot::channel();
+        self.tell(Report::Step { life: lease.life.id, quiet, entries }).await?;
+        Ok(taken.await.map_err(|_| Halted)?)
+    }
+
+    async fn record(&self, record: Record) -> Result<(), Halted> {
+        if matches!(record, Record::Fragment(..)) {
+            return self.tell(Report::Record { record, kept: None }).await;
+        }
+        let (kept, committed) = oneshot::channel();
+        self.tell(Report::Record { record, kept: Some(kept) }).await?;
+        committed.await.map_err(|_| Halted)
+    }
+
+    async fn workbench(&self) -> Result<Arc<Workbench>, TurnFailure> {
+        Ok(self.lease().await?.workbench().clone())
+    }
+
+    fn steered(&self) -> watch::Receiver<Option<Instant>> {
+        self.steered.clone()
+    }
+
+    fn halt(&self) -> &CancellationToken {
+        &self.halt
+    }
+}

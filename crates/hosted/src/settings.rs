@@ -1,0 +1,185 @@
+//! Settings: one file in the data folder, which variables override. A changed file takes effect without a restart.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
+
+use serde::Deserialize;
+use towline_egress::Policy;
+use towline_model::Providers;
+use towline_sandbox::Lent;
+use url::Url;
+
+use crate::{DataFolder, lock};
+
+const FILE: &str = "settings.toml";
+
+/// What the owner's shell may hand to a running server, in groups that only make sense together.
+pub const SHARED_VARIABLES: [&[&str]; 3] =
+    [&["ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"], &["OPENAI_API_KEY", "OPENAI_BASE_URL"], &["PATH"]];
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    listen: Option<String>,
+    model: Option<String>,
+    anthropic_api_key: Option<String>,
+    anthropic_base_url: Option<String>,
+    openai_api_key: Option<String>,
+    openai_base_url: Option<String>,
+    github_url: Option<String>,
+    github_api_url: Option<String>,
+    ready_wait: Option<String>,
+    idle_park: Option<String>,
+    max_sandboxes: Option<usize>,
+    egress_allow: Vec<String>,
+    lend: Vec<String>,
+    withhold: Vec<String>,
+}
+
+pub struct Settings {
+    pub listen: Option<String>,
+    pub providers: Providers,
+    pub(crate) github_url: String,
+    pub(crate) github_api_url: String,
+    pub(crate) ready_wait: Duration,
+    pub(crate) idle_park: Duration,
+    pub(crate) max_sandboxes: usize,
+    pub(crate) egress: Policy,
+    lend: Vec<PathBuf>,
+    withhold: Vec<PathBuf>,
+    variables: Variables,
+}
+
+/// The process's environment, under what has been handed over since.
+#[derive(Clone, Default)]
+struct Variables(BTreeMap<String, String>);
+
+impl Variables {
+    fn get(&self, name: &str) -> Option<String> {
+        let value = self.0.get(name).cloned().or_else(|| std::env::var(name).ok())?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn list(&self, name: &str, separator: char, otherwise: Vec<String>) -> Vec<String> {
+        let items = self.get(name).map_or(otherwise, |list| list.split(separator).map(str::to_owned).collect());
+        items.iter().map(|item| item.trim().to_owned()).filter(|item| !item.is_empty()).collect()
+    }
+
+    fn parse<T, E: std::fmt::Display>(
+        &self,
+        name: &str,
+        from_file: Option<String>,
+        default: &str,
+        parse: impl Fn(&str) -> Result<T, E>,
+    ) -> Result<T, String> {
+        let text = self.get(name).or(from_file).unwrap_or_else(|| default.to_owned());
+        parse(text.trim()).map_err(|error| {
+            let key = name.trim_start_matches("TOWLINE_").to_lowercase();
+            format!("{name} ({key} in {FILE}) is {text:?}: {error}; give a value such as {default}")
+        })
+    }
+
+    fn folders(&self, name: &str, from_file: Vec<String>) -> Vec<PathBuf> {
+        let home = |folder: &str| Some(PathBuf::from(self.get("HOME")?).join(folder.strip_prefix("~/")?));
+        self.list(name, ':', from_file).iter().map(|folder| home(folder).unwrap_or_else(|| folder.into())).collect()
+    }
+}
+
+/// Long enough to mean "never", and short enough to add to any instant.
+const DURATION_MAX: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+fn duration(text: &str) -> Result<Duration, humantime::DurationError> {
+    humantime::parse_duration(text).map(|duration| duration.min(DURATION_MAX))
+}
+
+fn base_url(text: &str) -> Result<String, url::ParseError> {
+    Url::parse(text).map(|url| url.as_str().trim_end_matches('/').to_owned())
+}
+
+impl Settings {
+    fn read(folder: &DataFolder, variables: Variables) -> Result<Self, String> {
+        let text = folder.read(FILE).map_err(|error| error.to_string())?.unwrap_or_default();
+        // The parser's own display would quote the line, which may hold a key.
+        let file: File = toml::from_str(&text).map_err(|error| {
+            let line = text[..error.span().map_or(0, |span| span.start)].matches('\n').count() + 1;
+            format!("{}, line {line}: {}", folder.path().join(FILE).display(), error.message())
+        })?;
+        let max_sandboxes = file.max_sandboxes.map(|count| count.to_string());
+        Ok(Self {
+            listen: variables.get("TOWLINE_LISTEN").or(file.listen),
+            providers: Providers {
+                default_model: variables.get("TOWLINE_MODEL").or(file.model),
+                anthropic_api_key: variables.get("ANTHROPIC_API_KEY").or(file.anthropic_api_key),
+                anthropic_base_url: variables.get("ANTHROPIC_BASE_URL").or(file.anthropic_base_url),
+                openai_api_key: variables.get("OPENAI_API_KEY").or(file.openai_api_key),
+                openai_base_url: variables.get("OPENAI_BASE_URL").or(file.openai_base_url),
+            },
+            github_url: variables.parse("TOWLINE_GITHUB_URL", file.github_url, "https://github.com", base_url)?,
+            github_api_url: variables.parse(
+                "TOWLINE_GITHUB_API_URL",
+                file.github_api_url,
+                "https://api.github.com",
+                base_url,
+            )?,
+            ready_wait: variables.parse("TOWLINE_READY_WAIT", file.ready_wait, "20s", duration)?,
+            idle_park: variables.parse("TOWLINE_IDLE_PARK", file.idle_park, "5min", duration)?,
+            max_sandboxes: variables.parse("TOWLINE_MAX_SANDBOXES", max_sandboxes, "1024", str::parse)?,
+            egress: Policy::admitting(&variables.list("TOWLINE_EGRESS_ALLOW", ',', file.egress_allow))
+                .map_err(|error| format!("in TOWLINE_EGRESS_ALLOW (egress_allow in {FILE}), {error}"))?,
+            lend: variables.folders("TOWLINE_LEND", file.lend),
+            withhold: variables.folders("TOWLINE_WITHHOLD", file.withhold),
+            variables,
+        })
+    }
+
+    /// What the owner's sandboxes are lent.
+    pub fn lent(&self) -> Result<Lent, towline_sandbox::Error> {
+        Lent::toolchains(|name| self.variables.get(name).map(Into::into), &self.lend, &self.withhold)
+    }
+}
+
+pub struct LiveSettings {
+    folder: DataFolder,
+    loaded: Mutex<(Option<Stamp>, Arc<Settings>)>,
+}
+
+type Stamp = (SystemTime, u64);
+
+fn stamp(folder: &DataFolder) -> Option<Stamp> {
+    let file = folder.path().join(FILE).metadata().ok()?;
+    Some((file.modified().ok()?, file.len()))
+}
+
+impl LiveSettings {
+    pub fn open(folder: &DataFolder) -> Result<Self, String> {
+        let loaded = (stamp(folder), Settings::read(folder, Variables::default())?.into());
+        Ok(Self { folder: folder.clone(), loaded: loaded.into() })
+    }
+
+    /// A file that has been broken since leaves the last good settings standing.
+    pub fn current(&self) -> Arc<Settings> {
+        let stamp = stamp(&self.folder);
+        let (seen, settings) = &mut *lock(&self.loaded);
+        if std::mem::replace(seen, stamp) != stamp {
+            match Settings::read(&self.folder, settings.variables.clone()) {
+                Ok(new) => *settings = new.into(),
+                Err(error) => tracing::error!("the settings stay as they were: {error}"),
+            }
+        }
+        settings.clone()
+    }
+
+    pub(crate) fn hand_over(&self, given: BTreeMap<String, String>) -> Result<(), String> {
+        let known = SHARED_VARIABLES.concat();
+        if let Some(name) = given.keys().find(|name| !known.contains(&name.as_str())) {
+            return Err(format!("{name:?} cannot be set on a running server; these can: {}", known.join(", ")));
+        }
+        let settings = &mut lock(&self.loaded).1;
+        let mut variables = settings.variables.clone();
+        variables.0.extend(given);
+        *settings = Settings::read(&self.folder, variables)?.into();
+        Ok(())
+    }
+}

@@ -1,0 +1,41 @@
+//! The handlers for accounts, and for the server itself.
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::StatusCode;
+use towline_wire::api::{AccountList, CreatedAccount, GithubToken, ServerInfo};
+
+use super::Answer;
+use super::request::{Asking, BODY_BYTES_MAX, json};
+
+pub(super) async fn create(asking: Asking, body: Body) -> Answer<(StatusCode, Json<CreatedAccount>)> {
+    let owner = asking.caller.require_owner("manage accounts")?;
+    Ok((StatusCode::CREATED, Json(asking.host.create_account(owner, json(body, BODY_BYTES_MAX).await?).await?)))
+}
+
+pub(super) async fn list(asking: Asking) -> Answer<Json<AccountList>> {
+    let owner = asking.caller.require_owner("manage accounts")?;
+    Ok(Json(AccountList { accounts: asking.host.accounts(owner).await? }))
+}
+
+pub(super) async fn delete(asking: Asking) -> Answer<StatusCode> {
+    let owner = asking.caller.require_owner("manage accounts")?;
+    asking.host.delete_account(owner, asking.path("id")).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn set_github_token(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let GithubToken { token } = json(body, BODY_BYTES_MAX).await?;
+    asking.host.set_github_token(&asking.caller, &token).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn server(asking: Asking) -> Answer<Json<ServerInfo>> {
+    Ok(Json(asking.host.info(&asking.caller)?))
+}
+
+pub(super) async fn set_variables(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let owner = asking.caller.require_owner("set the server's variables")?;
+    asking.host.set_variables(owner, json(body, BODY_BYTES_MAX).await?)?;
+    Ok(StatusCode::NO_CONTENT)
+}

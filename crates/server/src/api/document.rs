@@ -1,0 +1,101 @@
+//! The OpenAPI document.
+
+use std::collections::BTreeMap;
+
+use schemars::SchemaGenerator;
+use schemars::generate::SchemaSettings;
+use schemars::transform::RecursiveTransform;
+use serde_json::{Map, Value, json};
+use towline_wire::api::{Delta, Refusal, Slug};
+
+use super::operations::{self, Content, Operation};
+
+pub fn openapi() -> String {
+    let mut settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(never_null));
+    settings.definitions_path = "/components/schemas".into();
+    let mut schemas = settings.into_generator();
+    schemas.subschema_for::<Delta>();
+    let mut paths = json!({});
+    for operation in operations::all() {
+        paths[operation.path][operation.method.as_str().to_lowercase()] = describe(&operation, &mut schemas);
+    }
+    let document = json!({
+        "openapi": "3.1.0",
+        "info": { "title": "Towline", "version": env!("CARGO_PKG_VERSION"), "license": { "name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE") } },
+        "security": [{ "token": [] }],
+        "paths": paths,
+        "components": {
+            "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
+            "schemas": schemas.take_definitions(true),
+        },
+    });
+    format!("{document:#}\n")
+}
+
+/// An absent value is left out.
+fn never_null(schema: &mut schemars::Schema) {
+    if let Some(Value::Array(types)) = schema.get("type")
+        && let [kind, null] = &types[..]
+        && null == "null"
+    {
+        schema.insert("type".into(), kind.clone());
+    }
+    if let Some(Value::Array(choices)) = schema.get_mut("anyOf") {
+        choices.retain(|choice| choice["type"] != "null");
+    }
+}
+
+fn content(content: Content, schemas: &mut SchemaGenerator) -> Option<Value> {
+    match content {
+        Content::Empty => None,
+        Content::Json(schema) => Some(json!({ "application/json": { "schema": schema(schemas) } })),
+        Content::Other(media_type) => Some(json!({ media_type: {} })),
+    }
+}
+
+fn response(description: &str, content: Option<Value>) -> Value {
+    let members = [("description", Some(description.into())), ("content", content)];
+    members.into_iter().filter_map(|(name, value)| Some((name, value?))).collect()
+}
+
+fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
+    let ids = operation.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
+    let ids = ids.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "format": "uuid" } }));
+    let query = operation.query.iter().map(|(name, meaning)| {
+        json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": "string" } })
+    });
+    let mut responses = Map::new();
+    for status in operation.statuses {
+        responses.insert(status.to_string(), response("Done.", content(operation.answer, schemas)));
+    }
+    for (status, slugs) in refusals(operation) {
+        let refusal = content(Content::Json(SchemaGenerator::subschema_for::<Refusal>), schemas);
+        responses.insert(status.to_string(), response(&slugs.join(", "), refusal));
+    }
+    let mut described = json!({
+        "operationId": operation.name,
+        "summary": operation.summary,
+        "parameters": ids.chain(query).collect::<Vec<_>>(),
+    });
+    if let Some(body) = content(operation.body, schemas) {
+        described["requestBody"] = json!({ "required": true, "content": body });
+    }
+    described["responses"] = responses.into();
+    described
+}
+
+fn refusals(operation: &Operation) -> BTreeMap<u16, Vec<String>> {
+    let takes_json = matches!(operation.body, Content::Json(_));
+    let implied = [
+        (Slug::InvalidRequest, takes_json || !operation.query.is_empty()),
+        (Slug::InvalidToken, true),
+        (Slug::NotFound, operation.path.contains('{')),
+        (Slug::RequestTooLarge, takes_json),
+        (Slug::Unavailable, true),
+    ];
+    let mut by_status: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for slug in implied.iter().filter(|(_, applies)| *applies).map(|(slug, _)| slug).chain(operation.refusals) {
+        by_status.entry(slug.status()).or_default().push(slug.to_string());
+    }
+    by_status
+}

@@ -1,0 +1,67 @@
+//! The HTTP API. One table of operations gives both the router and the OpenAPI document.
+
+mod accounts;
+mod agents;
+mod document;
+mod operations;
+mod request;
+
+use axum::extract::{Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use towline_hosted::Host;
+use towline_wire::api::{Refusal, Slug};
+
+pub use self::document::openapi;
+
+struct Refused(Refusal);
+
+type Answer<T> = Result<T, Refused>;
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.0.error.status()).expect("every slug has a valid status");
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        (status, challenge, Json(self.0)).into_response()
+    }
+}
+
+pub(crate) fn router(host: Host) -> Router {
+    let open = Router::new()
+        .route("/healthz", get("ok\n"))
+        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], openapi())));
+    operations::all()
+        .into_iter()
+        .fold(open, |router, operation| router.route(operation.path, operation.handler))
+        .fallback(async || Refused(Slug::NotFound.because("there is no such route: /openapi.json lists them")))
+        .method_not_allowed_fallback(async || {
+            Refused(Slug::MethodNotAllowed.because("this route does not take that method"))
+        })
+        .layer(middleware::from_fn_with_state(host.clone(), authenticate))
+        .with_state(host)
+}
+
+/// Guards by the path and not by the route, so that no route under `/api` can be left open.
+async fn authenticate(State(host): State<Host>, mut request: Request, next: Next) -> Answer<Response> {
+    if request.uri().path().split('/').nth(1) == Some("api") {
+        let token = request.headers().get(header::AUTHORIZATION).and_then(|value| {
+            let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
+            scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+        });
+        let token = token.ok_or_else(|| Slug::InvalidToken.because("send the header `Authorization: Bearer TOKEN`"))?;
+        let caller = host.authenticate(token).await?;
+        request.extensions_mut().insert(caller);
+    }
+    let mut response = next.run(request).await;
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}

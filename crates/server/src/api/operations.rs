@@ -1,0 +1,169 @@
+//! Every route under `/api`, with what the OpenAPI document says of it.
+
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::routing::{MethodRouter, on};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use towline_hosted::Host;
+use towline_wire::api::Slug::{
+    self, AgentNotReady, AgentRetired, Forbidden, GithubSignInRequired, InvalidRequest, MessageSettled, MessageTooLong,
+    RepositoryNotReachable, TooMany,
+};
+use towline_wire::api::{
+    AccountList, AgentAnswer, AgentList, CreatedAccount, Edit, GithubToken, Message, NewAccount, Page, Sent,
+    ServerInfo, Start, Variables,
+};
+
+use super::{accounts, agents};
+
+#[derive(Clone, Copy)]
+pub(super) enum Content {
+    Empty,
+    Json(fn(&mut SchemaGenerator) -> Schema),
+    Other(&'static str),
+}
+
+fn json<T: JsonSchema>() -> Content {
+    Content::Json(SchemaGenerator::subschema_for::<T>)
+}
+
+pub(super) struct Operation {
+    pub name: &'static str,
+    pub method: Method,
+    pub path: &'static str,
+    pub handler: MethodRouter<Host>,
+    pub summary: &'static str,
+    /// Each with its meaning.
+    pub query: &'static [(&'static str, &'static str)],
+    pub body: Content,
+    pub statuses: &'static [u16],
+    pub answer: Content,
+    /// Besides those that follow from its having a token, an id, a query or a body.
+    pub refusals: &'static [Slug],
+}
+
+impl Operation {
+    /// `route` is the method and the path.
+    fn new<T: 'static>(name: &'static str, route: &'static str, handler: impl Handler<T, Host>) -> Self {
+        let (method, path) = route.split_once(' ').expect("a route has a method");
+        let method: Method = method.parse().expect("a route has a method");
+        let handler = on(method.clone().try_into().expect("the method is a usual one"), handler);
+        let (body, answer) = (Content::Empty, Content::Empty);
+        Self { name, method, path, handler, summary: "", query: &[], body, statuses: &[204], answer, refusals: &[] }
+    }
+
+    fn about(self, summary: &'static str) -> Self {
+        Self { summary, ..self }
+    }
+
+    fn query(self, query: &'static [(&'static str, &'static str)]) -> Self {
+        Self { query, ..self }
+    }
+
+    fn takes(self, body: Content) -> Self {
+        Self { body, ..self }
+    }
+
+    fn gives(self, statuses: &'static [u16], answer: Content) -> Self {
+        Self { statuses, answer, ..self }
+    }
+
+    fn refuses(self, refusals: &'static [Slug]) -> Self {
+        Self { refusals, ..self }
+    }
+}
+
+const AFTER_CURSOR: &[(&str, &str)] = &[("after", "The last cursor read, such as 3:7. Left out: the beginning.")];
+
+pub(super) fn all() -> Vec<Operation> {
+    let agent = json::<AgentAnswer>();
+    vec![
+        Operation::new("startAgent", "POST /api/agents", agents::start)
+            .about("Start an agent. 200 is for an idempotencyKey that this account has used before.")
+            .takes(json::<Start>())
+            .gives(&[200, 201], agent)
+            .refuses(&[MessageTooLong, Forbidden, GithubSignInRequired, RepositoryNotReachable, TooMany]),
+        Operation::new("listAgents", "GET /api/agents", agents::list)
+            .about("List this account's agents, newest first.")
+            .query(&[
+                ("after", "The `next` of the page before."),
+                ("limit", "How many to list, from 1 to 1000. Left out: 100."),
+                ("prefix", "List only those whose ids begin so."),
+            ])
+            .gives(&[200], json::<AgentList>()),
+        Operation::new("getAgent", "GET /api/agents/{id}", agents::show).about("Show an agent.").gives(&[200], agent),
+        Operation::new("eraseAgent", "DELETE /api/agents/{id}", agents::erase)
+            .about("Erase its transcript and its files."),
+        Operation::new("sendMessage", "POST /api/agents/{id}/messages", agents::send)
+            .about("Steer the running turn, or queue the next. The message is on disk before the answer.")
+            .takes(json::<Message>())
+            .gives(&[202], json::<Sent>())
+            .refuses(&[
+                MessageTooLong,
+                GithubSignInRequired,
+                RepositoryNotReachable,
+                AgentNotReady,
+                AgentRetired,
+                TooMany,
+            ]),
+        Operation::new("readTranscript", "GET /api/agents/{id}/messages", agents::page)
+            .about("Read the rows that are new or changed. While the agent is at work, an empty read is held for 20 s.")
+            .query(AFTER_CURSOR)
+            .gives(&[200], json::<Page>()),
+        Operation::new("editMessage", "PATCH /api/agents/{id}/messages/{messageId}", agents::edit)
+            .about("Change a message that has not been taken.")
+            .takes(json::<Edit>())
+            .gives(&[200], agent)
+            .refuses(&[MessageTooLong, MessageSettled]),
+        Operation::new("withdrawMessage", "DELETE /api/agents/{id}/messages/{messageId}", agents::withdraw)
+            .about("Withdraw a message that has not been taken.")
+            .gives(&[200], agent)
+            .refuses(&[MessageSettled]),
+        Operation::new("followTranscript", "GET /api/agents/{id}/events", agents::events)
+            .about(
+                "Follow the events `row` (a Row), `delta` (a Delta) and `status` (an Agent). Resumes by Last-Event-ID.",
+            )
+            .query(AFTER_CURSOR)
+            .gives(&[200], Content::Other("text/event-stream")),
+        Operation::new("stopAgent", "POST /api/agents/{id}/stop", agents::stop)
+            .about("Stop the turn. Messages that wait are missed.")
+            .gives(&[200], agent),
+        Operation::new("resumeAgent", "POST /api/agents/{id}/resume", agents::resume)
+            .about("Put the missed messages back, or with none carry a stopped or failed turn on.")
+            .gives(&[200], agent)
+            .refuses(&[AgentRetired]),
+        Operation::new("retireAgent", "POST /api/agents/{id}/retire", agents::retire)
+            .about("Stop the agent for good. Its transcript and its diff stay.")
+            .gives(&[200], agent),
+        Operation::new("getDiff", "GET /api/agents/{id}/diff", agents::diff)
+            .about("All its work, as a patch for git apply.")
+            .gives(&[200], Content::Other("text/x-patch"))
+            .refuses(&[TooMany]),
+        Operation::new("uploadWorkspace", "PUT /api/agents/{id}/workspace", agents::upload)
+            .about("Give an agent that was started with `upload` its files.")
+            .takes(Content::Other("application/x-tar"))
+            .refuses(&[InvalidRequest, AgentRetired, TooMany]),
+        Operation::new("createAccount", "POST /api/accounts", accounts::create)
+            .about("Make an account. For the owner.")
+            .takes(json::<NewAccount>())
+            .gives(&[201], json::<CreatedAccount>())
+            .refuses(&[Forbidden]),
+        Operation::new("listAccounts", "GET /api/accounts", accounts::list)
+            .about("List the accounts. For the owner.")
+            .gives(&[200], json::<AccountList>())
+            .refuses(&[Forbidden]),
+        Operation::new("deleteAccount", "DELETE /api/accounts/{id}", accounts::delete)
+            .about("Revoke an account, close its sockets and end its agents' work. For the owner.")
+            .refuses(&[Forbidden]),
+        Operation::new("setGithubToken", "PUT /api/account/github", accounts::set_github_token)
+            .about("Set this account's GitHub token.")
+            .takes(json::<GithubToken>()),
+        Operation::new("getServer", "GET /api/server", accounts::server)
+            .about("The server's version, and what it lends this account's sandboxes.")
+            .gives(&[200], json::<ServerInfo>()),
+        Operation::new("setVariables", "PUT /api/server/variables", accounts::set_variables)
+            .about("Set the models' keys and addresses, or PATH, until the server exits. For the owner.")
+            .takes(json::<Variables>())
+            .refuses(&[Forbidden]),
+    ]
+}

@@ -1,0 +1,87 @@
+//! Accepts connections, and bounds how many there are and how long one may dawdle.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::routing::get;
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::net::{TcpListener, TcpStream};
+use tokio_util::task::TaskTracker;
+use towline_hosted::Host;
+
+use crate::{api, provider};
+
+/// HTTP connections and WebSockets together. One more is closed at once.
+const CONNECTIONS_MAX: usize = 8_192;
+
+/// How long a connection may take to send a request's head, which is also how long it may idle between two.
+const HEAD_WAIT_MAX: Duration = Duration::from_secs(120);
+
+/// After an accept fails, as it does when descriptors run out.
+const ACCEPT_RETRY_WAIT: Duration = Duration::from_millis(100);
+
+/// How long the answers that are under way get when the server closes.
+const CLOSING_WAIT_MAX: Duration = Duration::from_secs(2);
+
+pub struct Server {
+    host: Host,
+    router: Router,
+    connections: TaskTracker,
+}
+
+impl Server {
+    pub fn new(host: Host) -> Self {
+        let connections = TaskTracker::new();
+        let sockets = Arc::new(provider::Sockets::new(host.clone(), connections.clone()));
+        let router = api::router(host.clone()).route("/provider", get(provider::upgrade).with_state(sockets));
+        Self { host, router, connections }
+    }
+
+    pub fn host(&self) -> &Host {
+        &self.host
+    }
+
+    /// Whether no client is connected and no agent is live.
+    pub fn is_idle(&self) -> bool {
+        self.connections.is_empty() && self.host.is_idle()
+    }
+
+    /// Never returns. Drop it, then call [`Self::close`].
+    pub async fn accept(&self, listener: TcpListener) {
+        loop {
+            match listener.accept().await {
+                Ok((stream, _)) if self.connections.len() < CONNECTIONS_MAX => self.serve(stream),
+                Ok(_) => {}
+                Err(error) => {
+                    tracing::warn!("could not accept a connection: {error}");
+                    tokio::time::sleep(ACCEPT_RETRY_WAIT).await;
+                }
+            }
+        }
+    }
+
+    fn serve(&self, stream: TcpStream) {
+        // It fails only on a connection that is gone already.
+        stream.set_nodelay(true).ok();
+        let (host, service) = (self.host.clone(), TowerToHyperService::new(self.router.clone()));
+        self.connections.spawn(async move {
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(HEAD_WAIT_MAX);
+            let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
+            tokio::select! {
+                _ = connection.as_mut() => return,
+                () = host.closing() => connection.as_mut().graceful_shutdown(),
+            }
+            connection.await.ok();
+        });
+    }
+
+    pub async fn close(self) {
+        self.connections.close();
+        self.host.close().await;
+        tokio::time::timeout(CLOSING_WAIT_MAX, self.connections.wait()).await.ok();
+    }
+}

@@ -1,0 +1,138 @@
+//! Frames on their way to the client. The wire has no flow control, so it is supplied here.
+//!
+//! A frame needs room before it is queued, and room is given out first come, first served. As a channel asks for one
+//! frame's room at a time, channels take turns.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use axum::extract::ws::Message;
+use bytes::Bytes;
+use futures_util::{FutureExt, Sink, SinkExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio::time::{Instant, sleep};
+
+/// For responses. A larger one takes all of it.
+const QUEUED_BYTES_MAX: usize = 1 << 20;
+
+/// What a frame costs beyond its payload.
+const FRAME_OVERHEAD_BYTES: usize = 128;
+
+/// For finishes and refusals, which have room of their own, so that refusing a request does not wait on bulk data.
+const QUEUED_SMALL_FRAMES_MAX: usize = 4_096;
+
+const BATCH_FRAMES_MAX: usize = 64;
+const PING_INTERVAL: Duration = Duration::from_secs(20);
+
+/// A client that neither sends nor takes anything for this long has gone.
+const SILENCE_MAX: Duration = Duration::from_secs(60);
+
+pub(super) struct Room {
+    _held: OwnedSemaphorePermit,
+}
+
+#[derive(Clone)]
+pub(super) struct Outbox {
+    queue: mpsc::UnboundedSender<(Option<Message>, Room)>,
+    bulk: Arc<Semaphore>,
+    small: Arc<Semaphore>,
+    last_sign_of_life: Arc<Mutex<Instant>>,
+}
+
+pub(super) struct Writer {
+    queue: mpsc::UnboundedReceiver<(Option<Message>, Room)>,
+    outbox: Outbox,
+}
+
+async fn room(of: &Arc<Semaphore>, amount: usize) -> Room {
+    Room { _held: of.clone().acquire_many_owned(amount as u32).await.expect("the semaphore is never closed") }
+}
+
+impl Outbox {
+    pub fn new() -> (Self, Writer) {
+        let (sender, queue) = mpsc::unbounded_channel();
+        let outbox = Self {
+            queue: sender,
+            bulk: Semaphore::new(QUEUED_BYTES_MAX).into(),
+            small: Semaphore::new(QUEUED_SMALL_FRAMES_MAX).into(),
+            last_sign_of_life: Arc::new(Instant::now().into()),
+        };
+        (outbox.clone(), Writer { queue, outbox })
+    }
+
+    pub async fn room_for(&self, payload: &Bytes) -> Room {
+        room(&self.bulk, QUEUED_BYTES_MAX.min(payload.len() + FRAME_OVERHEAD_BYTES)).await
+    }
+
+    pub async fn small_room(&self) -> Room {
+        room(&self.small, 1).await
+    }
+
+    /// Once the socket has closed the frame is dropped, which frees its room.
+    pub fn push(&self, frame: Bytes, room: Room) {
+        self.queue.send((Some(Message::Binary(frame)), room)).ok();
+    }
+
+    /// The socket buffers a pong by itself. This holds room until it is flushed, so that unread pongs are bounded too.
+    pub async fn count_pong(&self) {
+        self.queue.send((None, self.small_room().await)).ok();
+    }
+
+    pub fn saw_life(&self) {
+        *self.last_sign_of_life.lock().expect("an instant is only copied") = Instant::now();
+    }
+
+    /// Pings the client, and resolves when it has gone silent.
+    pub async fn until_silent(&self) {
+        loop {
+            let silent_for = self.last_sign_of_life.lock().expect("an instant is only copied").elapsed();
+            let Some(left) = SILENCE_MAX.checked_sub(silent_for).filter(|left| !left.is_zero()) else { return };
+            sleep(left.min(PING_INTERVAL)).await;
+            if let Ok(held) = self.small.clone().try_acquire_owned() {
+                self.queue.send((Some(Message::Ping(Bytes::new())), Room { _held: held })).ok();
+            }
+        }
+    }
+}
+
+impl Writer {
+    /// Returns when the socket fails.
+    pub async fn write(mut self, mut sink: impl Sink<Message> + Unpin) {
+        let mut batch = Vec::new();
+        while self.queue.recv_many(&mut batch, BATCH_FRAMES_MAX).await > 0 {
+            let mut written = std::pin::pin!(async {
+                for (message, _room) in &mut batch {
+                    if let Some(message) = message.take() {
+                        sink.feed(message).await?;
+                    }
+                }
+                batch.clear();
+                sink.flush().await
+            });
+            // A write that does not wait shows only that the kernel has room. One that does shows that the client reads.
+            let outcome = match written.as_mut().now_or_never() {
+                Some(outcome) => outcome,
+                None => written.await.inspect(|()| self.outbox.saw_life()),
+            };
+            if outcome.is_err() {
+                return;
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_client_is_pinged_and_is_gone_a_minute_after_its_last_sign() {
+        let ((outbox, mut writer), began) = (Outbox::new(), Instant::now());
+        let answers_once = async {
+            assert!(matches!(writer.queue.recv().await, Some((Some(Message::Ping(_)), _))));
+            outbox.saw_life();
+        };
+        tokio::join!(outbox.until_silent(), answers_once);
+        assert_eq!(began.elapsed(), PING_INTERVAL + SILENCE_MAX);
+    }
+}

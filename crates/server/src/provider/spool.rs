@@ -1,0 +1,237 @@
+//! What the client sends on one of the server's channels, on its way to the container.
+//!
+//! A full channel pauses the socket, but only briefly. One that stays stalled spools to disk, and past a limit fails
+//! alone, so that the frames behind it, such as a stop, always get through.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, timeout_at};
+use towline_wire::Failure;
+
+/// Past this, a channel is full.
+const HELD_BYTES_MAX: usize = 1 << 20;
+
+/// How long after the container last took something a full channel may keep the socket waiting.
+const PAUSE_MAX: Duration = Duration::from_millis(250);
+
+/// For all of a connection's channels together.
+const SPOOLED_BYTES_MAX: usize = 1 << 30;
+
+/// What a piece costs beyond its bytes.
+const PIECE_OVERHEAD_BYTES: usize = 64;
+
+/// A smaller piece is copied, so that it does not keep the socket's whole buffer alive.
+const COPIED_BYTES_MAX: usize = 32 << 10;
+
+const UNSPOOLED_PIECE_BYTES: usize = 1 << 20;
+
+/// Where a connection spools, and how much more it may.
+#[derive(Clone)]
+pub(super) struct Disk {
+    folder: PathBuf,
+    room: Arc<Semaphore>,
+}
+
+impl Disk {
+    pub fn new(folder: PathBuf) -> Self {
+        Self { folder, room: Semaphore::new(SPOOLED_BYTES_MAX).into() }
+    }
+}
+
+/// Has one writer and one reader.
+pub(super) struct Spool {
+    state: Mutex<State>,
+    disk: Disk,
+    added: Notify,
+    taken: Notify,
+}
+
+struct State {
+    /// All of these come before what is on disk.
+    held: VecDeque<Bytes>,
+    held_bytes: usize,
+    on_disk: Option<OnDisk>,
+    last_taken: Instant,
+    end: Option<Result<(), Failure>>,
+}
+
+struct OnDisk {
+    file: Arc<File>,
+    read: usize,
+    written: usize,
+    /// One permit for each byte that is written or being written.
+    room: OwnedSemaphorePermit,
+}
+
+fn disk_failed(error: impl std::fmt::Display) -> Failure {
+    Failure::new("unavailable", format!("the server could not spool this channel to disk: {error}"))
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send + 'static) -> Result<T, Failure> {
+    spawn_blocking(work).await.map_err(disk_failed)?.map_err(disk_failed)
+}
+
+impl Spool {
+    pub fn new(disk: Disk) -> Self {
+        let state =
+            State { held: VecDeque::new(), held_bytes: 0, on_disk: None, last_taken: Instant::now(), end: None };
+        Self { state: state.into(), disk, added: Notify::new(), taken: Notify::new() }
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().expect("nothing panics while it holds a spool")
+    }
+
+    pub async fn push(&self, piece: Bytes) {
+        loop {
+            let taken = self.taken.notified();
+            let deadline = {
+                let mut state = self.state();
+                if state.end.is_some() || piece.is_empty() {
+                    return;
+                }
+                if state.on_disk.is_none() && state.held_bytes < HELD_BYTES_MAX {
+                    if state.held.is_empty() {
+                        state.last_taken = Instant::now();
+                    }
+                    state.held_bytes += piece.len() + PIECE_OVERHEAD_BYTES;
+                    state.held.push_back(if piece.len() < COPIED_BYTES_MAX {
+                        Bytes::copy_from_slice(&piece)
+                    } else {
+                        piece
+                    });
+                    return self.added.notify_one();
+                }
+                state.last_taken + PAUSE_MAX
+            };
+            if deadline <= Instant::now() || timeout_at(deadline, taken).await.is_err() {
+                break;
+            }
+        }
+        if let Err(failure) = self.write(piece).await {
+            self.end(Err(failure));
+        }
+    }
+
+    async fn write(&self, piece: Bytes) -> Result<(), Failure> {
+        let room = self.disk.room.clone().try_acquire_many_owned(piece.len() as u32).map_err(|_| {
+            let limit = SPOOLED_BYTES_MAX >> 20;
+            Failure::new(
+                "too-many",
+                format!("the container has stopped taking data, and {limit} MiB are waiting for it"),
+            )
+        })?;
+        let (file, offset) = match &mut self.state().on_disk {
+            Some(on_disk) => {
+                on_disk.room.merge(room);
+                (on_disk.file.clone(), on_disk.written)
+            }
+            none => {
+                let file = Arc::new(tempfile::tempfile_in(&self.disk.folder).map_err(disk_failed)?);
+                *none = Some(OnDisk { file: file.clone(), read: 0, written: 0, room });
+                (file, 0)
+            }
+        };
+        let length = blocking(move || file.write_all_at(&piece, offset as u64).map(|()| piece.len())).await?;
+        if let Some(on_disk) = &mut self.state().on_disk {
+            on_disk.written += length;
+        }
+        self.added.notify_one();
+        Ok(())
+    }
+
+    /// The first end stands. A failure overtakes what is waiting.
+    pub fn end(&self, how: Result<(), Failure>) {
+        let mut state = self.state();
+        if state.end.get_or_insert(how).is_err() {
+            (state.held, state.on_disk) = Default::default();
+        }
+        self.added.notify_one();
+        self.taken.notify_waiters();
+    }
+
+    /// `None` at the end.
+    pub async fn next(&self) -> Result<Option<Bytes>, Failure> {
+        let (file, offset, length) = loop {
+            {
+                let state = &mut *self.state();
+                state.last_taken = Instant::now();
+                state.on_disk.take_if(|on_disk| on_disk.read == on_disk.room.num_permits());
+                self.taken.notify_waiters();
+                if let Some(piece) = state.held.pop_front() {
+                    state.held_bytes -= piece.len() + PIECE_OVERHEAD_BYTES;
+                    return Ok(Some(piece));
+                }
+                if let Some(OnDisk { file, read, written, .. }) =
+                    state.on_disk.as_mut().filter(|disk| disk.read < disk.written)
+                {
+                    let length = UNSPOOLED_PIECE_BYTES.min(*written - *read);
+                    *read += length;
+                    break (file.clone(), *read - length, length);
+                }
+                if let Some(end) = &state.end {
+                    return end.clone().map(|()| None);
+                }
+            }
+            self.added.notified().await;
+        };
+        let mut piece = vec![0; length];
+        blocking(move || file.read_exact_at(&mut piece, offset as u64).map(|()| Some(piece.into()))).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn spool(room: usize) -> Spool {
+        Spool::new(Disk { folder: std::env::temp_dir(), room: Semaphore::new(room).into() })
+    }
+
+    fn piece(number: u8) -> Bytes {
+        vec![number; 300_001].into()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_stalled_channel_pauses_once_then_spools_and_loses_nothing() {
+        let (spool, began) = (spool(8 << 20), Instant::now());
+        for number in 0..20 {
+            spool.push(piece(number)).await;
+        }
+        assert_eq!(began.elapsed(), PAUSE_MAX);
+        let mut received = Vec::new();
+        let write = async {
+            for number in 20..40 {
+                spool.push(piece(number)).await;
+            }
+            spool.end(Ok(()));
+        };
+        let read = async {
+            while let Some(piece) = spool.next().await.unwrap() {
+                received.extend(piece);
+            }
+        };
+        tokio::join!(read, write);
+        assert!(received == (0..40).flat_map(piece).collect::<Vec<_>>());
+        assert_eq!(spool.disk.room.available_permits(), 8 << 20);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn past_the_limit_it_fails_and_gives_its_room_back() {
+        let spool = spool(1 << 20);
+        for number in 0..20 {
+            spool.push(piece(number)).await;
+        }
+        assert_eq!(spool.next().await.unwrap_err().kind().as_deref(), Some("too-many"));
+        assert_eq!(spool.disk.room.available_permits(), 1 << 20);
+    }
+}

@@ -1,0 +1,80 @@
+//! Where the server is: at a URL, or on this machine, where one is started if none runs.
+
+mod announcement;
+mod background;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, bail};
+use towline_client::Client;
+use towline_client::wire::api::Variables;
+use towline_hosted::{DataFolder, SHARED_VARIABLES};
+
+pub use self::announcement::Announcement;
+
+#[derive(Clone, clap::Args)]
+#[command(next_help_heading = "Server")]
+pub struct Place {
+    /// The server to use, with the token in TOWLINE_TOKEN [default: the one on this machine]
+    #[arg(long, global = true, env = "TOWLINE_URL", hide_env_values = true)]
+    url: Option<String>,
+
+    /// The local server's data folder [default: ~/.local/share/towline]
+    #[arg(long, global = true, env = "TOWLINE_DATA", hide_env_values = true, value_name = "DIR")]
+    data: Option<std::ffi::OsString>,
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+impl Place {
+    pub fn folder(&self) -> Result<DataFolder> {
+        let shared = || {
+            variable("XDG_DATA_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".local/share")))
+        };
+        let path = self
+            .data
+            .clone()
+            .filter(|path| !path.is_empty())
+            .map(PathBuf::from)
+            .or_else(|| Some(shared()?.join("towline")));
+        Ok(DataFolder::new(&path.context("this user has no home folder: name a data folder with --data")?)?)
+    }
+
+    pub async fn connect(&self) -> Result<Client> {
+        Ok(self.find().await?.0)
+    }
+
+    /// A server that was started in the background has the variables of whichever shell started it. This gives it
+    /// those of this shell, so that a key which was exported since takes effect.
+    pub async fn connect_to_work(&self) -> Result<Client> {
+        let (client, in_background) = self.find().await?;
+        if in_background {
+            let set = SHARED_VARIABLES.iter().filter(|group| group.iter().any(|name| variable(name).is_some()));
+            let variables = set.copied().flatten().map(|name| (name.to_string(), variable(name).unwrap_or_default()));
+            match client.set_variables(&Variables { variables: variables.collect() }).await {
+                // An account other than the owner works with the keys that the server has.
+                Err(towline_client::Error::Refused(refusal)) if refusal.error.status() == 403 => {}
+                handed => handed?,
+            }
+        }
+        Ok(client)
+    }
+
+    async fn find(&self) -> Result<(Client, bool)> {
+        if let Some(url) = self.url.as_ref().filter(|url| !url.trim().is_empty()) {
+            let token = variable("TOWLINE_TOKEN").context("set TOWLINE_TOKEN to your token for that server")?;
+            return Ok((Client::new(url, token)?, false));
+        }
+        let folder = self.folder()?;
+        let server = match Announcement::read(&folder) {
+            Some(server) => server,
+            None => background::start(&folder).await?,
+        };
+        let Some(token) = folder.owner_token()? else {
+            bail!("the server at {} was given its token in TOWLINE_TOKEN: set the same here", server.url);
+        };
+        Ok((Client::new(&server.url, token)?, server.background))
+    }
+}

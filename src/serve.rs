@@ -1,0 +1,132 @@
+//! `towline serve`: the server's process, from its start to its exit.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, bail};
+use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use towline_hosted::{DataFolder, Host};
+use towline_server::Server;
+
+use crate::place::{Announcement, Place};
+use crate::print;
+
+const DEFAULT_ADDRESS: &str = "127.0.0.1:7477";
+
+/// Commands find a background server through the data folder, so any port will do.
+const BACKGROUND_ADDRESS: &str = "127.0.0.1:0";
+
+/// A background server exits when it is found idle twice, this far apart.
+const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(120);
+
+const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
+
+/// Sandboxes inherit the limit, and some programs take time in proportion to it.
+const OPEN_FILES_MAX: u64 = 65_536;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The address to listen on [default: 127.0.0.1:7477]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+
+    /// Stop the server that is using the data folder. Its agents go on at the next start
+    #[arg(long, conflicts_with = "listen")]
+    stop: bool,
+
+    #[arg(long, hide = true)]
+    background: bool,
+}
+
+pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
+    let folder = place.folder()?;
+    if args.stop {
+        stop(&folder)?;
+    } else {
+        tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).init();
+        raise_open_files()?;
+        let runtime = tokio::runtime::Runtime::new()?;
+        let served = runtime.block_on(serve(args, &folder));
+        // All that must be kept has been. A clone that is still being packed is not waited for.
+        runtime.shutdown_background();
+        served?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn raise_open_files() -> Result<()> {
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    let wanted = maximum.map_or(OPEN_FILES_MAX, |maximum| maximum.min(OPEN_FILES_MAX));
+    setrlimit(Resource::Nofile, Rlimit { current: current.map(|current| current.max(wanted)), maximum })
+        .context("could not raise the limit on open files")
+}
+
+async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
+    let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let server = Server::new(Host::open(folder).await?);
+    let served = tokio::select! {
+        failed = listen(&args, folder, &server) => failed,
+        _ = terminated.recv() => Ok(()),
+        _ = interrupted.recv() => Ok(()),
+        () = until_unused(&server), if args.background => Ok(()),
+    };
+    server.close().await;
+    served
+}
+
+async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()> {
+    let default = if args.background { BACKGROUND_ADDRESS } else { DEFAULT_ADDRESS };
+    let asked = args.listen.clone().or(server.host().settings().listen.clone()).unwrap_or_else(|| default.into());
+    let listener = TcpListener::bind(asked.trim()).await;
+    let listener =
+        listener.with_context(|| format!("could not listen on {asked} (give a free HOST:PORT with --listen)"))?;
+    let address = listener.local_addr()?;
+    let url = format!("http://{}", from_this_machine(address));
+    let _posted = Announcement { url, pid: std::process::id(), background: args.background }.post(folder)?;
+    tracing::info!("listening on http://{address}, with its data in {}", folder.path().display());
+    if !address.ip().is_loopback() {
+        tracing::warn!("tokens and code cross the network unencrypted: put a proxy with TLS in front");
+    }
+    server.host().recover().await?;
+    server.accept(listener).await;
+    Ok(())
+}
+
+fn from_this_machine(mut address: SocketAddr) -> SocketAddr {
+    if address.ip().is_unspecified() {
+        address.set_ip(if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() });
+    }
+    address
+}
+
+async fn until_unused(server: &Server) {
+    let mut was_idle = false;
+    loop {
+        tokio::time::sleep(IDLE_CHECK_INTERVAL).await;
+        if std::mem::replace(&mut was_idle, server.is_idle()) && was_idle {
+            return;
+        }
+    }
+}
+
+fn stop(folder: &DataFolder) -> Result<()> {
+    let Some(Announcement { pid, .. }) = Announcement::read(folder) else {
+        print::hint(format!("No server is using {}.", folder.path().display()));
+        return Ok(());
+    };
+    let process = pid.try_into().ok().and_then(Pid::from_raw).context("the server's process id is not valid")?;
+    kill_process(process, Signal::TERM).with_context(|| format!("could not signal the server, process {pid}"))?;
+    let began = Instant::now();
+    // An attached command may start a new server at once.
+    while folder.is_in_use() && Announcement::read(folder).is_none_or(|server| server.pid == pid) {
+        if began.elapsed() > STOP_WAIT_MAX {
+            bail!("the server, process {pid}, has not exited: killing it loses no message");
+        }
+        std::thread::sleep(Duration::from_millis(5));
+    }
+    print::hint("The server has stopped.");
+    Ok(())
+}
