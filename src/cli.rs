@@ -29,7 +29,7 @@ An ID is any start of an agent's id that no other agent shares.";
 pub struct Cli {
     #[command(subcommand)]
     command: Command,
-    #[command(flatten, next_help_heading = "Server")]
+    #[command(flatten)]
     place: Place,
 }
 

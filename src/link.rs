@@ -6,11 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use towline_client::wire::api::{AgentId, Delivery, Message, Sent, Slug};
+use towline_client::wire::api::{AgentId, Delivery, Message, Sent, Slug, checked_text};
 use towline_client::wire::endpoint::Attach;
 use towline_client::{Client, Container, Error};
 
-use crate::place::Place;
+use crate::place::{Announcement, Place};
 
 /// How long a server may stay away or unavailable before a command gives up.
 const OUTAGE_MAX: Duration = Duration::from_secs(60);
@@ -23,18 +23,24 @@ const PAUSE_MAX: Duration = Duration::from_secs(2);
 pub struct Link {
     place: Arc<Place>,
     to_work: bool,
+    /// A person started the local server. One started in its absence would keep them from starting it again.
+    by_hand: bool,
     client: watch::Sender<Client>,
 }
 
 impl Link {
     pub async fn to_look(place: &Place) -> Result<Self> {
-        Ok(Self { client: watch::Sender::new(place.connect().await?), place: place.clone().into(), to_work: false })
+        Ok(Self::new(place, place.connect().await?, false))
     }
 
     /// For commands that may lead to a model call.
     pub async fn to_work(place: &Place) -> Result<Self> {
-        let client = watch::Sender::new(place.connect_to_work().await?);
-        Ok(Self { client, place: place.clone().into(), to_work: true })
+        Ok(Self::new(place, place.connect_to_work().await?, true))
+    }
+
+    fn new(place: &Place, client: Client, to_work: bool) -> Self {
+        let by_hand = local_server(place).is_some_and(|server| !server.background && server.url == client.url());
+        Self { place: place.clone().into(), to_work, by_hand, client: watch::Sender::new(client) }
     }
 
     pub fn client(&self) -> Client {
@@ -68,6 +74,9 @@ impl Link {
     }
 
     async fn find_again(&self) -> Result<()> {
+        if self.by_hand && local_server(&self.place).is_none() {
+            return Ok(());
+        }
         let client = if self.to_work { self.place.connect_to_work().await } else { self.place.connect().await };
         self.client.send_replace(client?);
         Ok(())
@@ -75,8 +84,7 @@ impl Link {
 
     /// Sends under one fresh key, so that the agent gets the message once however often it is tried.
     pub async fn send(&self, id: AgentId, text: &str, delivery: Delivery) -> Result<Sent> {
-        let message =
-            &Message::new(towline_client::wire::api::checked_text(text)?, delivery).with_key(uuid::Uuid::new_v4());
+        let message = &Message::new(checked_text(text)?, delivery).with_key(uuid::Uuid::new_v4());
         self.persist(|client| async move { client.send(id, message).await }).await
     }
 
@@ -84,6 +92,10 @@ impl Link {
     pub async fn attach(&self, attach: &Attach) -> Result<Container> {
         self.persist(|client| async move { client.connect().await?.attach(attach).await }).await
     }
+}
+
+fn local_server(place: &Place) -> Option<Announcement> {
+    Announcement::read(&place.folder().ok()?)
 }
 
 fn is_starting(error: &Error) -> bool {

@@ -1,1 +1,29 @@
-fn main() {}
+//! The command line, and the wiring.
+
+mod cli;
+mod command;
+mod doctor;
+mod link;
+mod lookup;
+mod place;
+mod print;
+mod serve;
+mod signals;
+mod typed;
+mod view;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+fn main() -> ExitCode {
+    towline_sandbox::enter_if_launcher();
+    match cli::Cli::parse().run() {
+        Ok(code) => code,
+        Err(error) if error.is::<print::Closed>() => ExitCode::SUCCESS,
+        Err(error) => {
+            print::error(&error);
+            ExitCode::FAILURE
+        }
+    }
+}

@@ -28,7 +28,7 @@ pub struct Args {
 pub async fn watch(args: Args, place: &Place) -> Result<()> {
     let (container, root) = (join(&args.id, place).await?, sandbox_path(&args.path));
     let (mut events, mut mirror, mut first) = (container.filetree(), Mirror::new(root.0.clone(), args.all), true);
-    while let Some(event) = events.next().await.filter(|event| !matches!(event, Err(Error::Ended))) {
+    while let Some(event) = events.next().await.filter(|event| !event.as_ref().is_err_and(is_end)) {
         for change in mirror.apply(event?) {
             if args.json { print::json(&change) } else { print::line(&line(&change)) }?;
         }
@@ -41,6 +41,12 @@ pub async fn watch(args: Args, place: &Place) -> Result<()> {
     }
     print::hint("The sandbox has been parked or has ended.");
     Ok(())
+}
+
+/// The channel may hear of the sandbox's end before its scope does.
+fn is_end(error: &Error) -> bool {
+    matches!(error, Error::Ended)
+        || matches!(error, Error::Failed(failure) if failure.kind().as_deref() == Some("sandbox"))
 }
 
 fn line(Change { event, path, entry }: &Change) -> Line {
