@@ -3,6 +3,8 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub use crate::caller::{Mcp, Vault};
+pub use crate::exec::{Control, Exec, ExecOutput, TerminalSize};
 use crate::payload::{json_object, number, split, tagged, tagged_json, unknown_tag};
 use crate::{ContainerPath, DecodeError, Failure};
 
@@ -12,13 +14,37 @@ use crate::{ContainerPath, DecodeError, Failure};
 pub enum ClientChannel {
     Stop,
     Filetree,
-    Read { path: ContainerPath },
-    Write { write_id: u32, path: ContainerPath },
-    Postgres { connection: u32 },
-    RunLoop { prompt: String },
+    Read {
+        path: ContainerPath,
+    },
+    Write {
+        write_id: u32,
+        path: ContainerPath,
+    },
+    Postgres {
+        connection: u32,
+    },
+    RunLoop {
+        prompt: String,
+    },
     AgentSchema,
-    Enqueue { prompt: String },
+    Enqueue {
+        prompt: String,
+    },
     Dequeue,
+    /// Runs a program. The server asks for its standard input as it does for the content of a write.
+    Exec(Exec),
+    /// Acts on the program that was started with this id.
+    Control {
+        write_id: u32,
+        control: Control,
+    },
+    /// Connects to a port on the container's loopback. The first response, an empty one, says that it is connected.
+    /// The server asks for what to send there as it does for the content of a write.
+    Connect {
+        write_id: u32,
+        port: u16,
+    },
 }
 
 #[derive(Serialize, Deserialize)]
@@ -30,6 +56,19 @@ struct Read<P> {
 struct Write<P> {
     write_id: u32,
     path: P,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Controlled {
+    write_id: u32,
+    #[serde(flatten)]
+    control: Control,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Connect {
+    write_id: u32,
+    port: u16,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -49,6 +88,11 @@ impl ClientChannel {
             Self::AgentSchema => tagged(6, &[]),
             Self::Enqueue { prompt } => tagged_json(7, &Prompt { prompt }),
             Self::Dequeue => tagged(8, &[]),
+            Self::Exec(exec) => tagged_json(128, exec),
+            Self::Control { write_id, control } => {
+                tagged_json(129, &Controlled { write_id: *write_id, control: *control })
+            }
+            Self::Connect { write_id, port } => tagged_json(130, &Connect { write_id: *write_id, port: *port }),
         }
     }
 
@@ -63,6 +107,11 @@ impl ClientChannel {
             (6, _) => Ok(Self::AgentSchema),
             (7, body) => json_object(body).map(|Prompt { prompt }| Self::Enqueue { prompt }),
             (8, _) => Ok(Self::Dequeue),
+            (128, body) => json_object(body).map(Self::Exec),
+            (129, body) => {
+                json_object(body).map(|Controlled { write_id, control }| Self::Control { write_id, control })
+            }
+            (130, body) => json_object(body).map(|Connect { write_id, port }| Self::Connect { write_id, port }),
             (tag, _) => Err(unknown_tag(tag)),
         }
     }
@@ -73,9 +122,15 @@ impl ClientChannel {
 #[non_exhaustive]
 pub enum ServerChannel {
     /// Asks for the content of a write.
-    WriteBytes { write_id: u32 },
+    WriteBytes {
+        write_id: u32,
+    },
     /// Announces a connection that the container made, and asks for what the database sends.
-    Postgres { connection: u32 },
+    Postgres {
+        connection: u32,
+    },
+    Vault(Vault),
+    Mcp(Mcp),
 }
 
 impl ServerChannel {
@@ -83,6 +138,8 @@ impl ServerChannel {
         match self {
             Self::WriteBytes { write_id } => tagged(3, &write_id.to_be_bytes()),
             Self::Postgres { connection } => tagged(6, &connection.to_be_bytes()),
+            Self::Vault(vault) => vault.encode(),
+            Self::Mcp(mcp) => mcp.encode(),
         }
     }
 
@@ -90,6 +147,8 @@ impl ServerChannel {
         match split(payload)? {
             (3, body) => number(body).map(|write_id| Self::WriteBytes { write_id }),
             (6, body) => number(body).map(|connection| Self::Postgres { connection }),
+            (tag @ 8..=12, body) => Vault::from_tag(tag, body).map(Self::Vault),
+            (tag @ 13..=17, body) => Mcp::from_tag(tag, body).map(Self::Mcp),
             (tag, _) => Err(unknown_tag(tag)),
         }
     }
@@ -126,29 +185,6 @@ impl Enqueued {
             (1, _) => Ok(Fate::Dequeued),
             (2, _) => Ok(Fate::Missed),
             (3, body) => Err(Failure::decode(body)?),
-            (tag, _) => return Err(unknown_tag(tag)),
-        }))
-    }
-}
-
-/// The one response of a dequeue: whether it withdrew anything.
-#[derive(Debug, Clone, PartialEq)]
-pub struct Dequeued(pub Result<bool, Failure>);
-
-impl Dequeued {
-    pub fn encode(&self) -> Bytes {
-        match &self.0 {
-            Ok(true) => tagged(0, &[]),
-            Ok(false) => tagged(1, &[]),
-            Err(failure) => tagged_json(2, failure),
-        }
-    }
-
-    pub fn decode(payload: &[u8]) -> Result<Self, DecodeError> {
-        Ok(Self(match split(payload)? {
-            (0, _) => Ok(true),
-            (1, _) => Ok(false),
-            (2, body) => Err(Failure::decode(body)?),
             (tag, _) => return Err(unknown_tag(tag)),
         }))
     }

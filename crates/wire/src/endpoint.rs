@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::payload::{json_object, split, tagged, tagged_json, unknown_tag};
+use crate::payload::{json_object, split, tagged, tagged_json, tagged_postcard, unknown_tag, whole_postcard};
 use crate::{ContainerPath, DecodeError};
 
 /// What the version endpoint answers: the revision of the protocol, not of Towline.
@@ -18,6 +18,17 @@ pub const PROTOCOL_VERSION: &str = "2.3.0";
 #[non_exhaustive]
 pub enum Endpoint {
     Run(Box<Run>),
+    ListVolumes,
+    /// The largest volume that could be made.
+    VolumeCapacity,
+    CreateVolume {
+        name: String,
+        bytes: u64,
+    },
+    DeleteVolume {
+        name: String,
+    },
+    CheckImage(ImageName),
     Version,
     Attach(Attach),
 }
@@ -26,6 +37,11 @@ impl Endpoint {
     pub fn encode(&self) -> Bytes {
         match self {
             Self::Run(run) => tagged_json(0, run),
+            Self::ListVolumes => tagged(3, &[]),
+            Self::VolumeCapacity => tagged(6, &[]),
+            Self::CreateVolume { name, bytes } => tagged_postcard(7, &(name, bytes)),
+            Self::DeleteVolume { name } => tagged_postcard(10, name),
+            Self::CheckImage(image) => tagged_json(11, image),
             Self::Version => tagged(12, &[]),
             Self::Attach(attach) => tagged_json(128, attach),
         }
@@ -34,6 +50,11 @@ impl Endpoint {
     pub fn decode(payload: &[u8]) -> Result<Self, DecodeError> {
         match split(payload)? {
             (0, body) => json_object(body).map(Self::Run),
+            (3, _) => Ok(Self::ListVolumes),
+            (6, _) => Ok(Self::VolumeCapacity),
+            (7, body) => whole_postcard(body).map(|(name, bytes)| Self::CreateVolume { name, bytes }),
+            (10, body) => whole_postcard(body).map(|name| Self::DeleteVolume { name }),
+            (11, body) => json_object(body).map(Self::CheckImage),
             (12, _) => Ok(Self::Version),
             (128, body) => json_object(body).map(Self::Attach),
             (tag, _) => Err(unknown_tag(tag)),
@@ -132,6 +153,21 @@ impl Image {
     }
 }
 
+/// An image that the server may have. An empty digest matches any.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageName {
+    pub name: String,
+    pub digest: String,
+}
+
+/// The body of the answer to an image check.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Availability {
+    Available,
+    Unavailable,
+}
+
 /// What runs the agent's loop.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -167,11 +203,18 @@ pub struct Attach {
     /// Whether this scope takes the container's database connections.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub postgres: Option<bool>,
+    /// Whether this scope takes the container's MCP requests.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub mcp: Option<bool>,
 }
 
 impl Attach {
     pub fn new(id: impl ToString) -> Self {
-        Self { id: id.to_string(), postgres: None }
+        Self { id: id.to_string(), postgres: None, mcp: None }
+    }
+
+    pub fn with_mcp(self) -> Self {
+        Self { mcp: Some(true), ..self }
     }
 
     pub fn with_postgres(self) -> Self {

@@ -16,6 +16,17 @@ pub(crate) fn tagged_json(tag: u8, body: &impl Serialize) -> Bytes {
     bytes.into()
 }
 
+pub(crate) fn tagged_postcard(tag: u8, body: &impl Serialize) -> Bytes {
+    postcard::to_extend(body, vec![tag]).expect("payloads have only sized parts").into()
+}
+
+pub(crate) fn whole_postcard<T: DeserializeOwned>(body: &[u8]) -> Result<T, DecodeError> {
+    match postcard::take_from_bytes(body).map_err(DecodeError::new)? {
+        (value, []) => Ok(value),
+        _ => Err(DecodeError::new("bytes follow the value")),
+    }
+}
+
 pub(crate) fn split(payload: &[u8]) -> Result<(u8, &[u8]), DecodeError> {
     payload.split_first().map(|(tag, body)| (*tag, body)).ok_or_else(|| DecodeError::new("the payload is empty"))
 }
@@ -57,5 +68,28 @@ impl Answer {
             (1, body) => Ok(Self(Err(Failure::decode(body)?))),
             (tag, _) => Err(unknown_tag(tag)),
         }
+    }
+}
+
+/// Whether a dequeue withdrew anything, a volume had the capacity to be made, or one was not mounted and so deleted.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Done(pub Result<bool, Failure>);
+
+impl Done {
+    pub fn encode(&self) -> Bytes {
+        match &self.0 {
+            Ok(true) => tagged(0, &[]),
+            Ok(false) => tagged(1, &[]),
+            Err(failure) => tagged_json(2, failure),
+        }
+    }
+
+    pub fn decode(payload: &[u8]) -> Result<Self, DecodeError> {
+        Ok(Self(match split(payload)? {
+            (0, _) => Ok(true),
+            (1, _) => Ok(false),
+            (2, body) => Err(Failure::decode(body)?),
+            (tag, _) => return Err(unknown_tag(tag)),
+        }))
     }
 }

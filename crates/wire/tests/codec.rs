@@ -2,10 +2,10 @@ use bytes::Bytes;
 use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
-use towline_wire::channel::{ClientChannel, Dequeued, Enqueued, Fate, ServerChannel};
+use towline_wire::channel::{ClientChannel, Enqueued, Fate, ServerChannel};
 use towline_wire::endpoint::Endpoint;
 use towline_wire::tree::{DEPTH_MAX, Event, Node};
-use towline_wire::{Answer, Chunk, ContainerPath, Failure, Frame};
+use towline_wire::{Answer, Chunk, ContainerPath, Done, Failure, Frame};
 
 fn hex(text: &str) -> Bytes {
     let digits: Vec<u8> = text.bytes().filter(u8::is_ascii_hexdigit).collect();
@@ -92,8 +92,8 @@ fn fates_have_their_tags() {
     for (tag, fate) in fates.map(Enqueued).into_iter().enumerate() {
         assert_eq!((fate.encode()[0], Enqueued::decode(&fate.encode())), (tag as u8, Ok(fate)));
     }
-    for (tag, answer) in [Ok(true), Ok(false), Err(Failure::new("k", "e"))].map(Dequeued).into_iter().enumerate() {
-        assert_eq!((answer.encode()[0], Dequeued::decode(&answer.encode())), (tag as u8, Ok(answer)));
+    for (tag, answer) in [Ok(true), Ok(false), Err(Failure::new("k", "e"))].map(Done).into_iter().enumerate() {
+        assert_eq!((answer.encode()[0], Done::decode(&answer.encode())), (tag as u8, Ok(answer)));
     }
 }
 

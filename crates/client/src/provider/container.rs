@@ -9,9 +9,9 @@ use futures_util::{Stream, TryStreamExt};
 use serde_json::Value;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
-use towline_wire::channel::{ClientChannel, Dequeued, Enqueued, Fate};
+use towline_wire::channel::{ClientChannel, Enqueued, Fate};
 use towline_wire::endpoint::Joined;
-use towline_wire::{Answer, Chunk, ContainerPath, tree};
+use towline_wire::{Answer, Chunk, ContainerPath, Done, tree};
 
 use super::inbox::Inbox;
 use super::outbox::{PIECE_BYTES, Responder};
@@ -123,7 +123,7 @@ impl Container {
     /// Withdraws every waiting message, and says whether there was one.
     pub fn dequeue(&self) -> impl Future<Output = Result<bool>> + Send + use<> {
         let answer = self.open(ClientChannel::Dequeue);
-        async { Ok(Dequeued::decode(&answer.only().await?)?.0?) }
+        async { Ok(Done::decode(&answer.only().await?)?.0?) }
     }
 
     fn open(&self, request: ClientChannel) -> Inbox {

@@ -12,8 +12,8 @@ use tokio::task::JoinSet;
 use towline_agent::Harness;
 use towline_hosted::Joined;
 use towline_proxy::{Link, Pieces, PostgresConnection};
-use towline_wire::channel::{ClientChannel, Dequeued, Enqueued, ServerChannel};
-use towline_wire::{Answer, ContainerPath, Failure};
+use towline_wire::channel::{ClientChannel, Enqueued, ServerChannel};
+use towline_wire::{Answer, ContainerPath, Done, Failure};
 
 use super::postgres::Pairs;
 use super::scope::Channel;
@@ -28,7 +28,7 @@ pub(super) fn refusal(request: &ClientChannel, failure: Failure) -> Option<Bytes
     match request {
         ClientChannel::Postgres { .. } => None,
         ClientChannel::Enqueue { .. } => Some(Enqueued(Err(failure)).encode()),
-        ClientChannel::Dequeue => Some(Dequeued(Err(failure)).encode()),
+        ClientChannel::Dequeue => Some(Done(Err(failure)).encode()),
         _ => Some(Answer(Err(failure)).encode()),
     }
 }
@@ -90,7 +90,7 @@ async fn serve_verbs(harness: Arc<dyn Harness>, mut in_order: mpsc::UnboundedRec
                     let pending = harness.enqueue(prompt).await;
                     async { only(channel, Enqueued(async { pending?.await }.await).encode()).await }.boxed()
                 }
-                ClientChannel::Dequeue => only(channel, Dequeued(harness.dequeue().await).encode()).boxed(),
+                ClientChannel::Dequeue => only(channel, Done(harness.dequeue().await).encode()).boxed(),
                 _ => channel.finish().boxed(),
             }
         }

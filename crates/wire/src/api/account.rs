@@ -40,11 +40,22 @@ pub struct Grants {
     pub disk: u64,
     /// Whether it may use the image `host`.
     pub host: bool,
+    /// The repositories that it may reach through the server's GitHub App: each `owner/name`, or `owner/*`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub repositories: Vec<String>,
 }
 
 impl Default for Grants {
     fn default() -> Self {
-        Self { models: None, tokens_per_day: 5_000_000, sandboxes: 4, memory: 2 << 30, disk: 10 << 30, host: false }
+        Self {
+            models: None,
+            tokens_per_day: 5_000_000,
+            sandboxes: 4,
+            memory: 2 << 30,
+            disk: 10 << 30,
+            host: false,
+            repositories: Vec::new(),
+        }
     }
 }
 

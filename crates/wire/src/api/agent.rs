@@ -52,15 +52,25 @@ pub struct Start {
     pub setup: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub network: Option<Network>,
-    /// Folders of the server to lend, read-only, each at its own path. For the owner only.
+    /// Folders of the server to lend, read-only. For the owner only.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub mounts: Option<Vec<String>>,
+    pub mounts: Option<Vec<Mount>>,
     /// Sets `DATABASE_URL` in the sandbox to the tunnel, which an attached client serves.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub postgres: Option<bool>,
     /// The files come by `PUT /api/agents/{id}/workspace`, and the agent is `starting` until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<bool>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Mount {
+    /// An absolute path on the server.
+    pub source: String,
+    /// An absolute path in the sandbox, outside `/workspace`. Left out: the same as `source`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
 }
 
 impl Start {
