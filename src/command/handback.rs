@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use towline_checkout::Checkout;
-use towline_client::wire::api::{Agent, Status};
+use towline_client::wire::api::{Agent, Status, Usage};
 
 use super::attach::suggest;
 use super::download::Replacement;
@@ -31,6 +31,9 @@ impl Handback {
     }
 
     pub async fn deliver(self, link: &Link, agent: &Agent) -> Result<()> {
+        if let Usage { prompt_tokens, completion_tokens, total_tokens: 1.., .. } = agent.usage {
+            print::hint(format!("Tokens: {prompt_tokens} in, {completion_tokens} out"));
+        }
         let mut patch = match Patch::fetch(link, agent.id).await {
             // The failure has been shown, and a sandbox that never started has no changes to miss.
             Err(_) if agent.retired && agent.status == Status::Failed => return Ok(()),
@@ -52,7 +55,6 @@ impl Handback {
         if patch.is_empty() {
             print::hint("No files were changed.");
         } else {
-            print::note(&Line::default());
             patch.summarise();
             print::note(&Line::default());
             patch.file.disable_cleanup(self.save_to.is_none());

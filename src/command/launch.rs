@@ -1,6 +1,8 @@
 //! Starting an agent, and giving it the current repository.
 
+use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -36,13 +38,13 @@ pub fn current_checkout(remedy: &str) -> Result<Checkout> {
 /// Says on stderr what was started, and with what.
 pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, signals: &mut Signals) -> Result<Agent> {
     let Some(checkout) = files else {
-        let started = Progress::new("starting", None).during(async { Ok(client.start(start).await?) });
+        let started = Progress::new("starting", None).during(create(client, start));
         let agent = signals.unless(started).await?;
         announce(&agent, agent.repository.as_deref().unwrap_or("an empty workspace"));
         return Ok(agent);
     };
     // A signal waits for the id, without which the agent could not be erased.
-    let agent = client.start(start).await?;
+    let agent = create(client, start).await?;
     let name = checkout.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
     let packed = match signals.unless(upload(client, agent.id, checkout)).await {
         Ok(packed) => packed,
@@ -66,6 +68,16 @@ pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, sig
     Ok(agent)
 }
 
+async fn create(client: &Client, start: &Start) -> Result<Agent> {
+    match client.start(start).await {
+        // The first thing that a new user meets, and the server cannot know the flag.
+        Err(Error::Refused(refusal)) if start.model.is_none() && refusal.message.contains("TOWLINE_MODEL") => {
+            bail!("{refusal}\nTo try it with no key: towline run --model shell 'git log -3; ls'")
+        }
+        started => Ok(started?),
+    }
+}
+
 fn announce(agent: &Agent, workspace: &str) {
     let model = agent.model.as_deref().map(|model| format!(" · {model}")).unwrap_or_default();
     print::note(
@@ -77,15 +89,24 @@ fn announce(agent: &Agent, workspace: &str) {
 
 /// One line on what the sandbox can see of the server's machine.
 pub async fn say_what_is_lent(client: &Client) -> Result<()> {
-    let home = std::env::home_dir().map(|home| format!("{}/", home.display()));
-    let shortened = |folder: String| match home.as_deref().and_then(|home| folder.strip_prefix(home)) {
-        Some(rest) => format!("~/{rest}"),
-        None => folder,
-    };
-    let lent = client.server().await?.lent.into_iter().map(shortened);
-    let lent: Vec<_> = ["the system folders".to_owned()].into_iter().chain(lent).collect();
-    print::hint(format!("Lent, read-only: {}", lent.join(", ")));
+    let lent = lent_in_short(&client.server().await?.lent, std::env::home_dir().as_deref());
+    print::hint(format!("Lent, read-only: {lent}"));
     Ok(())
+}
+
+/// Several folders under one entry of the home folder are named by that entry.
+fn lent_in_short(folders: &[String], home: Option<&Path>) -> String {
+    let mut groups = BTreeMap::<PathBuf, Vec<PathBuf>>::new();
+    for folder in folders.iter().map(Path::new) {
+        let at_home = home.and_then(|home| folder.strip_prefix(home).ok()).map(|rest| Path::new("~").join(rest));
+        let group = at_home.as_ref().map_or(folder.into(), |path| path.iter().take(2).collect());
+        groups.entry(group).or_default().push(at_home.unwrap_or(folder.into()));
+    }
+    let names = groups.iter().map(|(group, folders)| match &folders[..] {
+        [only] => format!(", {}", only.display()),
+        _ => format!(", parts of {}", group.display()),
+    });
+    format!("the system folders{}", names.collect::<String>())
 }
 
 async fn upload(client: &Client, id: AgentId, checkout: Checkout) -> Result<Packed> {
@@ -108,4 +129,13 @@ async fn upload(client: &Client, id: AgentId, checkout: Checkout) -> Result<Pack
         Err(Error::Content(error)) => Err(error).context("cannot copy the repository"),
         Err(error) => Err(error).context("cannot copy the repository"),
     }
+}
+
+#[test]
+fn what_is_lent_is_named_in_short() {
+    let folders = ["/h/.cargo/bin", "/opt/go", "/h/.cargo/registry/cache", "/h/.local/bin"].map(String::from);
+    assert_eq!(
+        lent_in_short(&folders, Some(Path::new("/h"))),
+        "the system folders, /opt/go, parts of ~/.cargo, ~/.local/bin"
+    );
 }

@@ -52,6 +52,7 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
 
     let id = launch(&link.client(), &start, files, signals).await?.id;
     signals.unless(say_what_is_lent(&link.client())).await?;
+    print::note(&Line::default());
     let agent = args.viewing.show(&link, id, database, Stay::UntilIdle, signals).await?;
     if agent.status.is_active() {
         farewell(id);

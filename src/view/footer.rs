@@ -32,19 +32,27 @@ impl Standing<'_> {
     }
 
     /// What is being waited for, if anything is.
-    pub fn activity(&self) -> Option<String> {
+    pub fn activity(&self) -> Option<Activity> {
         let newest = self.transcript.conversation(0).next_back();
         let under_way = newest.and_then(|row| row.parts.iter().find(|part| is_under_way(part)));
-        Some(match (self.status(), under_way) {
-            _ if !self.connected => "reconnecting".into(),
+        let (name, call) = match (self.status(), under_way) {
+            _ if !self.connected => ("reconnecting".into(), None),
             (status, _) if !status.is_active() => return None,
-            _ if self.stopping => "stopping".into(),
-            (Status::Starting, _) => "preparing the sandbox".into(),
-            (_, Some(Part::Tool(call))) => tool::summary(call),
-            (_, Some(Part::Text { .. })) => "writing".into(),
-            _ => "thinking".into(),
-        })
+            _ if self.stopping => ("stopping".into(), None),
+            (Status::Starting, _) => ("preparing the sandbox".into(), None),
+            (_, Some(Part::Tool(call))) => (tool::activity(call), Some(call.tool_call_id.clone())),
+            (_, Some(Part::Text { .. })) => ("writing".into(), None),
+            _ => ("thinking".into(), None),
+        };
+        Some(Activity { name, call })
     }
+}
+
+#[derive(PartialEq, Eq)]
+pub struct Activity {
+    pub name: String,
+    /// Tells one command from the next.
+    call: Option<String>,
 }
 
 pub struct Footer {

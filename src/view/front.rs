@@ -91,7 +91,7 @@ impl Front {
                 let due = last_event.elapsed() > SIGN_OF_LIFE_INTERVAL * (*signs_of_life + 1);
                 let Some(activity) = due.then(|| standing.activity()).flatten() else { return Ok(()) };
                 *signs_of_life += 1;
-                let line = Line::of(Tone::Dim, format!("… {activity}")).clipped(SIGN_OF_LIFE_COLUMNS_MAX);
+                let line = Line::of(Tone::Dim, format!("… {}", activity.name)).clipped(SIGN_OF_LIFE_COLUMNS_MAX);
                 printer.note(&line.and(Tone::Dim, format!(" · {}", units::seconds(last_event.elapsed()))))
             }
         }

@@ -10,7 +10,7 @@ use futures_util::StreamExt;
 
 use super::editor::Editor;
 use super::flow::Flow;
-use super::footer::{Footer, Standing};
+use super::footer::{Activity, Footer, Standing};
 use super::keys::{self, Wish};
 use super::narrator::Narrator;
 use super::screen::Screen;
@@ -28,7 +28,7 @@ pub struct Terminal {
     flow: Flow,
     screen: Screen,
     /// What the agent is doing, and since when.
-    activity: Option<(String, Instant)>,
+    activity: Option<(Activity, Instant)>,
 }
 
 impl Terminal {
@@ -51,7 +51,7 @@ impl Terminal {
             (Some(now), Some((before, since))) if now == before => Some((now, since)),
             (now, _) => now.map(|now| (now, Instant::now())),
         };
-        let activity = self.activity.as_ref().map(|(what, since)| (what.as_str(), since.elapsed()));
+        let activity = self.activity.as_ref().map(|(what, since)| (what.name.as_str(), since.elapsed()));
         let mut footer = Footer::new(standing, activity, &self.editor, size.0 - 1);
         if let Some(open) = self.flow.open() {
             footer.rows.insert(0, open);

@@ -56,8 +56,13 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
     [heading].into_iter().chain(below).collect()
 }
 
+/// For the spinner. A command is on the screen already.
+pub fn activity(call: &ToolPart) -> String {
+    command(call).map_or_else(|| summary(call), |_| "running".into())
+}
+
 /// The call in a few words, on one line.
-pub fn summary(call: &ToolPart) -> String {
+fn summary(call: &ToolPart) -> String {
     let input = |name| match &call.input[name] {
         Value::Null => String::new(),
         Value::String(text) => text.clone(),

@@ -91,3 +91,14 @@ async fn a_refused_message_returns_to_the_input_line_and_a_signal_restores_the_t
     pty.signal(Signal::TERM);
     assert!(String::from_utf8(pty.exits(143).await.1).unwrap().contains("Not sent: "));
 }
+
+#[tokio::test]
+async fn ctrl_c_during_the_upload_leaves_no_agent() {
+    let world = World::new().await;
+    std::fs::File::create(world.path("sparse")).unwrap().set_len(8 << 30).unwrap();
+    let mut pty = Pty::spawn(world.command(&["run", "--model", "shell", "true"]));
+    pty.shows(&["copying the repository"]).await;
+    pty.press(CTRL_C);
+    pty.exits(130).await;
+    assert_eq!(world.run(&["ls", "--quiet"]).await.ok().out, "");
+}

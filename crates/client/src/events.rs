@@ -122,7 +122,10 @@ impl fmt::Debug for Events {
 mod tests {
     use super::*;
 
-    const ROW: &str = r#"{"id":"00000000-0000-0000-0000-000000000001","role":"user","metadata":{},"parts":[{"type":"text","text":"é😀"}]}"#;
+    const ROW: &str = concat!(
+        r#"{"id":"00000000-0000-0000-0000-000000000001","role":"user","metadata":{},"#,
+        r#""parts":[{"type":"text","text":"é😀"}]}"#
+    );
 
     #[tokio::test]
     async fn the_cursor_covers_only_whole_events_however_the_bytes_are_cut() {

@@ -35,7 +35,10 @@ fn bash(command: &str, exit_code: Option<i32>) -> Value {
 fn status(status: &str, failure: Option<&str>) -> Event {
     let usage = json!({"promptTokens": 0, "completionTokens": 0, "totalTokens": 0});
     let failure = failure.map(|message| json!({"reason": "model", "message": message}));
-    let agent = json!({"id": id(0), "title": "", "status": status, "failure": failure, "retired": false, "usage": usage, "createdAt": 0});
+    let agent = json!({
+        "id": id(0), "title": "", "status": status, "failure": failure,
+        "retired": false, "usage": usage, "createdAt": 0,
+    });
     Event::Status(serde_json::from_value(agent).unwrap())
 }
 
