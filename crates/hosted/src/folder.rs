@@ -61,7 +61,7 @@ impl DataFolder {
             let mut file = tempfile::NamedTempFile::new_in(&self.0)?;
             file.write_all(text.as_bytes())?;
             file.as_file().sync_all()?;
-            Ok(drop(file.persist(&path)?))
+            file.persist(&path).map(drop).map_err(io::Error::from)
         };
         write().map_err(at(&path))
     }

@@ -1,5 +1,7 @@
 //! The model `shell`, which is no model: each line of a message becomes one `bash` step.
 
+use std::collections::VecDeque;
+
 use serde_json::json;
 use towline_model::{Part, ToolCall};
 
@@ -12,23 +14,30 @@ pub(super) fn turn_start(history: &[Entry]) -> usize {
 
 /// The next line as a call, or no part when none is left.
 pub(super) fn reply(history: &[Entry]) -> Vec<Part> {
-    // A stack, so that a steer's lines run before the rest of what it interrupted.
-    let (mut left, mut arrived): (Vec<&str>, Vec<&str>) = Default::default();
+    // Each message's lines that are left, and whether it has begun.
+    let mut left: VecDeque<(VecDeque<&str>, bool)> = VecDeque::new();
     for entry in &history[turn_start(history)..] {
         match entry {
-            Entry::Message { text, .. } => arrived.extend(text.lines().filter(|line| !line.trim().is_empty())),
+            // It goes ahead of what is under way, but not of an earlier message that still waits.
+            Entry::Message { text, .. } => {
+                let place = left.iter().rposition(|(_, begun)| !begun).map_or(0, |last| last + 1);
+                left.insert(place, (text.lines().filter(|line| !line.trim().is_empty()).collect(), false));
+            }
             Entry::Reply { .. } => {
-                left.extend(arrived.drain(..).rev());
-                left.pop();
+                if let Some((lines, begun)) = left.front_mut() {
+                    lines.pop_front();
+                    *begun = true;
+                }
             }
             Entry::Note { .. } | Entry::Result { .. } => {}
         }
+        left.retain(|(lines, _)| !lines.is_empty());
     }
     let call = |line: &&str| {
         let id = format!("shell_{:016x}", fastrand::u64(..));
         Part::ToolCall(ToolCall { id, name: "bash".into(), arguments: json!({ "command": line }).to_string() })
     };
-    arrived.first().or(left.last()).map(call).into_iter().collect()
+    left.front().and_then(|(lines, _)| lines.front()).map(call).into_iter().collect()
 }
 
 #[cfg(test)]
@@ -53,6 +62,8 @@ mod tests {
         history.extend([Entry::note("restarted"), message("a\r\n\r\nb", true)]);
         assert_eq!(step(&mut history).as_deref(), Some("a"));
         history.extend([message("c\nd", false), message("e", false)]);
-        assert_eq!(std::iter::from_fn(|| step(&mut history)).collect::<Vec<_>>(), ["c", "d", "e", "b"]);
+        assert_eq!(step(&mut history).as_deref(), Some("c"));
+        history.push(message("f", false));
+        assert_eq!(std::iter::from_fn(|| step(&mut history)).collect::<Vec<_>>(), ["d", "e", "f", "b"]);
     }
 }

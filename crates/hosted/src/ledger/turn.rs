@@ -30,6 +30,7 @@ impl Ledger {
     /// Opens a turn if none is open, and takes what enters it now. `None` ends the turn, or says that none is due.
     /// `quiet` says that the sandbox has no process.
     pub fn next_step(&mut self, life: LifeId, quiet: bool) -> Option<Vec<Entry>> {
+        self.discard_attempt();
         self.choose_opener();
         let opener = self.standing.opener;
         let taken = self.waiting_where(|held| held.envelope.steer || Some(held.sequence) == opener);
