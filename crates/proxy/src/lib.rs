@@ -6,8 +6,8 @@ mod handle;
 mod init;
 mod protocol;
 
-pub use handle::{Command, Link, PendingFate, Pieces, Pipe, PostgresConnection, Upload};
+pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Stream, Upload};
 pub use init::{Config, serve};
-pub use protocol::{End, Fate, LinkError, Outcome};
+pub use protocol::{End, Fate, LinkError, Outcome, Port};
 
 pub type Result<T> = std::result::Result<T, LinkError>;

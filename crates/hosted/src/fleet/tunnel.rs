@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
 use tokio::sync::{mpsc, watch};
-use towline_proxy::{Link, PostgresConnection};
+use towline_proxy::{Connection, Link, Port};
 
 /// How long a connection waits for a scope to take it.
 const TAKER_WAIT_MAX: Duration = Duration::from_secs(10);
@@ -12,11 +12,11 @@ const UNTAKEN_CONNECTIONS_MAX: usize = 256;
 
 #[derive(Default)]
 pub(crate) struct Tunnel {
-    takers: watch::Sender<Vec<mpsc::Sender<PostgresConnection>>>,
+    takers: watch::Sender<Vec<mpsc::Sender<Connection>>>,
 }
 
 impl Tunnel {
-    pub fn take(&self) -> mpsc::Receiver<PostgresConnection> {
+    pub fn take(&self) -> mpsc::Receiver<Connection> {
         let (taker, connections) = mpsc::channel(1);
         self.takers.send_modify(|takers| {
             takers.retain(|earlier| !earlier.is_closed());
@@ -27,7 +27,7 @@ impl Tunnel {
 
     /// Returns when the link closes.
     pub async fn serve(&self, link: &Link) {
-        let connections = stream::unfold((), |()| async { Some((link.next_connection().await?, ())) });
+        let connections = stream::unfold((), |()| async { Some((link.next_connection(Port::Postgres).await?, ())) });
         let served = connections.for_each_concurrent(UNTAKEN_CONNECTIONS_MAX, |connection| async {
             // With no taker it is dropped, which closes it.
             tokio::time::timeout(TAKER_WAIT_MAX, self.hand_over(connection)).await.ok();
@@ -38,7 +38,7 @@ impl Tunnel {
         }
     }
 
-    async fn hand_over(&self, connection: PostgresConnection) {
+    async fn hand_over(&self, connection: Connection) {
         let mut takers = self.takers.subscribe();
         loop {
             let newest = takers.borrow_and_update().iter().rfind(|taker| !taker.is_closed()).cloned();

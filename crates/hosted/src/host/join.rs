@@ -8,7 +8,7 @@ use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
 use towline_agent::{Chunks, Coder, CoderSettings, Harness, PendingFate, Program, TransientCoder};
 use towline_model::ModelId;
-use towline_proxy::{Link, PostgresConnection};
+use towline_proxy::{Connection, Link};
 use towline_sandbox::Files;
 use towline_wire::Failure;
 use towline_wire::api::{Agent, Slug, checked_text};
@@ -35,7 +35,7 @@ impl Joined {
     }
 
     /// The container's database connections, unless a newer scope takes them.
-    pub fn take_connections(&self) -> mpsc::Receiver<PostgresConnection> {
+    pub fn take_connections(&self) -> mpsc::Receiver<Connection> {
         self.lease.life.tunnel.take()
     }
 

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use towline_wire::Failure;
 
 use super::answers::Answers;
-use super::postgres::Acceptor;
+use super::ports::Ports;
 use crate::Result;
 use crate::protocol::{
     self, CALLS_MAX, LINK_WINDOW_BYTES, LinkError, PIECE_BYTES, REQUEST_BYTES_MAX, Request, STREAM_WINDOW_BYTES, Sender,
@@ -29,9 +29,9 @@ pub struct Link(pub(super) Arc<Shared>);
 
 pub(super) struct Shared {
     requests: SendRequest<Bytes>,
-    closed: CancellationToken,
+    pub closed: CancellationToken,
     calls: Arc<Semaphore>,
-    pub acceptor: Acceptor,
+    pub ports: Ports,
 }
 
 impl Drop for Shared {
@@ -69,7 +69,7 @@ impl Link {
             stop.run_until_cancelled(connection).await;
         });
         let calls = Arc::new(Semaphore::new(CALLS_MAX));
-        let link = Link(Arc::new(Shared { requests, closed, calls, acceptor: Acceptor::new() }));
+        let link = Link(Arc::new(Shared { requests, closed, calls, ports: Ports::new() }));
         link.ask::<()>(Request::Ready).await?;
         Ok(link)
     }
@@ -100,10 +100,14 @@ impl Link {
     }
 
     pub(super) fn call(&self, request: &Request) -> Result<(Sender, Answers)> {
+        self.call_in(self.slot()?, request)
+    }
+
+    pub(super) fn slot(&self) -> Result<Arc<OwnedSemaphorePermit>> {
         let slot = self.0.calls.clone().try_acquire_owned().map_err(|_| {
             Failure::new("limit", format!("the sandbox has {CALLS_MAX} calls open already: let some of them end"))
         })?;
-        self.call_in(Arc::new(slot), request)
+        Ok(Arc::new(slot))
     }
 
     pub(super) fn call_in(&self, slot: Arc<OwnedSemaphorePermit>, request: &Request) -> Result<(Sender, Answers)> {

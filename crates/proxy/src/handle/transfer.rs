@@ -1,12 +1,14 @@
 //! Content on its way out of a sandbox, and into one.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::runtime::Handle;
 use towline_wire::{Failure, tree};
 
 use super::answers::Answers;
+use super::pipe::Parting;
 use crate::Result;
 use crate::protocol::{self, CHUNK_BYTES_MAX, EVENT_BYTES_MAX, LinkError, Sender, Shape};
 
@@ -14,9 +16,12 @@ pub(super) enum Content {
     Bytes,
     Events,
     Chunks,
-    /// One half of a database connection. Cancelling its stream would drop what the other half has yet to flush,
+    /// One half of a connection. Cancelling its stream would drop what the other half has yet to flush,
     /// so when dropped it is drained on this runtime instead.
-    Socket(Handle),
+    Socket {
+        runtime: Handle,
+        _parting: Arc<Parting>,
+    },
 }
 
 /// A stream from the sandbox, which sends only as fast as this is read. Dropping it cancels the call.
@@ -34,7 +39,7 @@ impl Pieces {
     pub async fn next(&mut self) -> Option<Result<Bytes>> {
         let answers = self.answers.as_mut()?;
         let shape = match self.content {
-            Content::Bytes | Content::Socket(_) => Shape::Flowing,
+            Content::Bytes | Content::Socket { .. } => Shape::Flowing,
             Content::Events => Shape::Whole(EVENT_BYTES_MAX),
             Content::Chunks => Shape::Whole(CHUNK_BYTES_MAX),
         };
@@ -58,7 +63,7 @@ impl Pieces {
 
 impl Drop for Pieces {
     fn drop(&mut self) {
-        if let (Content::Socket(runtime), Some(mut answers)) = (&self.content, self.answers.take()) {
+        if let (Content::Socket { runtime, .. }, Some(mut answers)) = (&self.content, self.answers.take()) {
             runtime.spawn(async move { while let Ok(Some(_)) = answers.next(Shape::Flowing).await {} });
         }
     }

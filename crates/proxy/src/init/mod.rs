@@ -6,7 +6,7 @@ mod checkout;
 mod files;
 mod heap;
 mod limits;
-mod postgres;
+mod ports;
 mod process;
 mod program;
 mod routes;
@@ -19,7 +19,6 @@ use std::io;
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore};
 
@@ -44,7 +43,8 @@ struct Sandbox {
     processes: process::Processes,
     disk: limits::Disk,
     program: program::Program,
-    postgres: TcpListener,
+    ports: ports::Listeners,
+    inputs: process::Inputs,
     trees: Semaphore,
     /// Held through an unpack and its clean-up, so that a retry starts after both.
     unpacking: tokio::sync::Mutex<()>,
@@ -77,7 +77,8 @@ async fn run(link: UnixStream, config: Config) -> io::Result<()> {
         processes: process::Processes::new(config.env, config.oom_score_adj),
         disk: limits::Disk::new(config.disk_bytes).map_err(during("inspect its root"))?,
         program: program::Program::default(),
-        postgres: postgres::listen().await.map_err(during("listen on 127.0.0.1:81"))?,
+        ports: ports::Listeners::new().map_err(during("listen on ports 80 to 82 of its loopback"))?,
+        inputs: process::Inputs::default(),
         trees: Semaphore::new(tree::TREES_MAX),
         unpacking: tokio::sync::Mutex::default(),
         call_ended: Notify::new(),

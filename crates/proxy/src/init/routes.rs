@@ -8,7 +8,7 @@ use h2::server::SendResponse;
 use serde::Serialize;
 use towline_wire::Failure;
 
-use super::{Sandbox, checkout, files, postgres, process, program, threads, tools, tree};
+use super::{Sandbox, checkout, files, ports, process, program, threads, tools, tree};
 use crate::Result;
 use crate::protocol::{self, LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
 
@@ -54,7 +54,10 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
         Request::Tree => tree::serve(&sandbox, call).await,
         Request::Read { path } => files::read(call, &path.checked()?).await,
         Request::Write { path } => files::write(&sandbox, call, &path.checked()?).await,
-        Request::Postgres => postgres::relay(&sandbox.postgres, call).await,
+        Request::Accept { port } => sandbox.ports.accept(call, port).await,
+        Request::Dial { port } => ports::dial(call, port).await,
+        Request::Spawn(exec) => process::spawn(&sandbox, call, &exec).await,
+        Request::Input { id } => sandbox.inputs.feed(call, id).await,
         Request::Exec { command, timeout } => process::exec(&sandbox, call, &command, timeout).await,
         Request::ProcessCount => call.reply(&process::table().iter().filter(|process| process.live).count()),
         Request::ReadFile { path, offset, limit } => call.tool(move || tools::read_file(&path, offset, limit)).await,

@@ -79,7 +79,8 @@ impl Sender {
         }
     }
 
-    async fn room(&mut self) -> Result<()> {
+    /// Returns when a message may be queued. Cancel-safe.
+    pub async fn room(&mut self) -> Result<()> {
         self.0.reserve_capacity(1);
         while self.0.capacity() == 0 {
             let granted = poll_fn(|context| self.0.poll_capacity(context)).await;

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use towline_wire::Failure;
 
 pub use message::{Receiver, Sender, Shape};
-pub use request::{Control, End, Fate, Outcome, Report, Request};
+pub use request::{Control, End, Fate, Outcome, Port, Report, Request};
 
 /// How much of a file travels at a time, and the largest HTTP/2 frame.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -18,10 +18,14 @@ pub const PIECE_BYTES: usize = 256 << 10;
 pub const STREAM_WINDOW_BYTES: u32 = 1 << 20;
 /// The most that HTTP/2 allows.
 pub const LINK_WINDOW_BYTES: u32 = i32::MAX as u32;
-/// Calls open at once on one link, apart from database connections.
+/// Calls open at once on one link, apart from connections.
 pub const CALLS_MAX: usize = 1024;
-/// Database connections open at once. Further ones wait in the listener's backlog.
+/// Connections to one of the proxy's ports that are open at once. Further ones wait in the listener's backlog.
 pub const CONNECTIONS_MAX: usize = 256;
+/// Connections into the container that are open at once. Further ones are refused.
+pub const DIALS_MAX: usize = 240;
+/// One piece of a program's output.
+pub const OUTPUT_BYTES_MAX: usize = 64 << 10;
 /// A call's arguments, as JSON.
 pub const REQUEST_BYTES_MAX: usize = 32 << 20;
 /// An answer that is one value.
@@ -33,8 +37,9 @@ pub const EVENT_BYTES_MAX: usize = 32 << 20;
 /// One chunk of an agent program's loop.
 pub const CHUNK_BYTES_MAX: usize = 8 << 20;
 
+const STREAMS_MAX: usize = CALLS_MAX + Port::ALL.len() * CONNECTIONS_MAX + DIALS_MAX;
 // Otherwise stalled streams could use up the connection's window and hold back the rest.
-const _: () = assert!((CALLS_MAX + CONNECTIONS_MAX) * (STREAM_WINDOW_BYTES as usize) < LINK_WINDOW_BYTES as usize);
+const _: () = assert!(STREAMS_MAX * (STREAM_WINDOW_BYTES as usize) < LINK_WINDOW_BYTES as usize);
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum LinkError {

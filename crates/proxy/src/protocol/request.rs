@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_wire::ContainerPath;
+use towline_wire::channel::Exec;
 
 /// The first message of every stream. Any answer may be a refusal instead, which ends the stream.
 ///
@@ -20,8 +21,21 @@ pub enum Request<'a> {
     Write {
         path: ContainerPath,
     },
-    /// Accepted when the container next connects. Bytes then flow both ways.
-    Postgres,
+    /// Accepted when the container next connects. Bytes then flow both ways. Inward, an empty message is a
+    /// half-close, and the stream's end says that nobody reads any more either.
+    Accept {
+        port: Port,
+    },
+    /// Accepted once connected, and from then on like [`Self::Accept`].
+    Dial {
+        port: u16,
+    },
+    /// Answered with an id for [`Self::Input`]. The wire's `Control`s then go in, and its `ExecOutput`s come back.
+    Spawn(Cow<'a, Exec>),
+    /// A program's standard input, up to an empty message. It has its own stream so that it holds no control back.
+    Input {
+        id: u64,
+    },
     /// [`Control`] messages follow, and [`Report`]s come back.
     Exec {
         command: Cow<'a, str>,
@@ -81,7 +95,10 @@ impl Request<'_> {
             Self::Tree => "/filesystem/tree",
             Self::Read { .. } => "/filesystem/read",
             Self::Write { .. } => "/filesystem/write",
-            Self::Postgres => "/postgres",
+            Self::Accept { .. } => "/ports/accept",
+            Self::Dial { .. } => "/ports/dial",
+            Self::Spawn(_) => "/spawn",
+            Self::Input { .. } => "/spawn/input",
             Self::Exec { .. } => "/exec",
             Self::ProcessCount => "/processes",
             Self::ReadFile { .. } => "/tools/read",
@@ -102,7 +119,39 @@ impl Request<'_> {
 
     /// Whether the handle has more to send after the request.
     pub fn continues(&self) -> bool {
-        matches!(self, Self::Write { .. } | Self::Postgres | Self::Exec { .. } | Self::Unpack)
+        matches!(
+            self,
+            Self::Write { .. }
+                | Self::Accept { .. }
+                | Self::Dial { .. }
+                | Self::Spawn(_)
+                | Self::Input { .. }
+                | Self::Exec { .. }
+                | Self::Unpack
+        )
+    }
+}
+
+/// What the proxy listens for on the container's loopback.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Port {
+    /// HTTP services for the container.
+    Services,
+    Postgres,
+    /// The HTTP proxy that leads to the network.
+    Gateway,
+}
+
+impl Port {
+    /// In the order of their discriminants, which index tables.
+    pub(crate) const ALL: [Port; 3] = [Port::Services, Port::Postgres, Port::Gateway];
+
+    pub const fn number(self) -> u16 {
+        match self {
+            Self::Services => 80,
+            Self::Postgres => 81,
+            Self::Gateway => 82,
+        }
     }
 }
 

@@ -6,9 +6,10 @@ mod commands;
 mod files;
 mod limits;
 mod link;
-mod postgres;
+mod ports;
 mod program;
 mod rig;
+mod spawn;
 mod tools;
 mod tree;
 

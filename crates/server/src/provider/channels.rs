@@ -11,7 +11,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use towline_agent::Harness;
 use towline_hosted::Joined;
-use towline_proxy::{Link, Pieces, PostgresConnection};
+use towline_proxy::{Connection, Link, Pieces};
 use towline_wire::channel::{ClientChannel, Enqueued, ServerChannel};
 use towline_wire::{Answer, ContainerPath, Done, Failure};
 
@@ -38,7 +38,7 @@ pub(super) async fn serve(
     scope: &Arc<super::scope::Scope>,
     joined: &Joined,
     mut opened: mpsc::UnboundedReceiver<Opened>,
-    mut connections: Option<mpsc::Receiver<PostgresConnection>>,
+    mut connections: Option<mpsc::Receiver<Connection>>,
 ) {
     let (mut tasks, mut pairs) = (JoinSet::new(), Pairs::default());
     let (verbs, in_order) = mpsc::unbounded_channel();

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::oneshot;
-use towline_proxy::PostgresConnection;
+use towline_proxy::Connection;
 use towline_wire::channel::ServerChannel;
 
 use super::scope::{Channel, Scope};
@@ -22,12 +22,8 @@ pub(super) struct Pairs {
 
 impl Pairs {
     /// Serves the connection: its first half at once, and its second when that is opened.
-    pub fn first_half(
-        &mut self,
-        scope: Arc<Scope>,
-        connection: PostgresConnection,
-    ) -> impl Future<Output = ()> + use<> {
-        let PostgresConnection { mut from_container, mut to_container } = connection;
+    pub fn first_half(&mut self, scope: Arc<Scope>, connection: Connection) -> impl Future<Output = ()> + use<> {
+        let Connection { mut from_container, mut to_container } = connection;
         let (id, (second_half, mut opened)) = (self.last_id.wrapping_add(1), oneshot::channel());
         self.last_id = id;
         self.announced.retain(|_, waiting| !waiting.is_closed());

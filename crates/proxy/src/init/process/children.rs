@@ -73,11 +73,17 @@ impl Processes {
 impl Sandbox {
     /// Starts `command` in `/workspace`, in a session of its own, with both its outputs in one pipe.
     pub fn spawn(&self, mut command: Command, role: Role) -> io::Result<Child> {
-        let processes = &self.processes;
-        fs::create_dir_all(WORKSPACE).map_err(|error| io::Error::other(format!("{WORKSPACE}: {error}")))?;
+        self.prepare(&mut command, role)?;
         let (output, writer) = Output::pipe()?;
-        command.env_clear().envs(processes.env.iter().cloned()).current_dir(WORKSPACE);
         command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        let (pid, exit) = self.launch(command)?;
+        Ok(Child { pid, exit, output })
+    }
+
+    /// Gives `command` the container's variables, `/workspace` and a session of its own.
+    pub(super) fn prepare(&self, command: &mut Command, role: Role) -> io::Result<()> {
+        fs::create_dir_all(WORKSPACE).map_err(|error| io::Error::other(format!("{WORKSPACE}: {error}")))?;
+        command.env_clear().envs(self.processes.env.iter().cloned()).current_dir(WORKSPACE);
         let detach = move || {
             let pid = rustix::process::setsid()?;
             if role == Role::Shell {
@@ -88,7 +94,11 @@ impl Sandbox {
         };
         // SAFETY: `detach` makes two system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(detach) };
+        Ok(())
+    }
 
+    pub(super) fn launch(&self, mut command: Command) -> io::Result<(i32, Exit)> {
+        let processes = &self.processes;
         if !*processes.exist.borrow() {
             self.disk.resume();
         }
@@ -105,7 +115,7 @@ impl Sandbox {
         let (announce, exit) = watch::channel(None);
         lock(&processes.exits).insert(pid, announce);
         processes.exist.send_replace(true);
-        Ok(Child { pid, exit: Exit(exit), output })
+        Ok((pid, Exit(exit)))
     }
 }
 

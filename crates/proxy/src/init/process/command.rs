@@ -92,7 +92,7 @@ fn start(sandbox: &Sandbox, command: &str) -> io::Result<(Child, Option<TempPath
 }
 
 /// Looked up each time, since a command may install bash.
-fn find_shell(search_path: &str) -> io::Result<PathBuf> {
+pub fn find_shell(search_path: &str) -> io::Result<PathBuf> {
     let folders = || ["/bin", "/usr/bin"].into_iter().chain(search_path.split(':').filter(|f| f.starts_with('/')));
     let mut shells = ["bash", "sh"].into_iter().flat_map(|name| folders().map(move |f| Path::new(f).join(name)));
     shells.find(|shell| shell.is_file()).ok_or_else(|| io::Error::other("the image has neither bash nor sh"))
