@@ -1,0 +1,171 @@
+//! The caller's tools, in the shape that a model needs.
+
+use std::collections::HashSet;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+use towline_wire::channel::Mcp;
+
+use crate::Relay;
+use crate::caller::{QUICK_WAIT_MAX, page};
+
+const TOOLS_MAX: usize = 512;
+const PAGES_MAX: usize = 512;
+/// All the pages of the list together, as JSON.
+const LIST_BYTES_MAX: usize = 2 << 20;
+/// The longest name that model APIs take.
+const NAME_BYTES_MAX: usize = 64;
+/// A result's text, or an error's.
+const TEXT_BYTES_MAX: usize = 64 << 10;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Tool {
+    pub name: String,
+    pub description: String,
+    pub input_schema: Value,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Called {
+    pub text: String,
+    pub is_error: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Page {
+    tools: Vec<Listed>,
+    next_cursor: Option<String>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Listed {
+    name: String,
+    description: Option<String>,
+    input_schema: Option<Map<String, Value>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Outcome<'a> {
+    content: Option<Vec<Block>>,
+    #[serde(borrow)]
+    structured_content: Option<&'a RawValue>,
+    is_error: Option<bool>,
+}
+
+/// A content block. Binary data is passed over unread.
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Block {
+    #[serde(rename = "type")]
+    kind: String,
+    text: Option<String>,
+    uri: Option<String>,
+    mime_type: Option<String>,
+    resource: Option<Contents>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Contents {
+    text: Option<String>,
+    uri: Option<String>,
+    mime_type: Option<String>,
+}
+
+impl Relay {
+    /// A tool whose name is repeated, or is one that model APIs refuse, is left out.
+    pub async fn tools(&self) -> Result<Vec<Tool>, String> {
+        let late = |_| format!("the caller did not list its MCP tools within {} s", QUICK_WAIT_MAX.as_secs());
+        let listed = tokio::time::timeout(QUICK_WAIT_MAX, self.all_pages()).await.map_err(late)??;
+        let mut names = HashSet::new();
+        let usable = listed.into_iter().filter(|tool| is_name(&tool.name) && names.insert(tool.name.clone()));
+        Ok(usable.map(Tool::from).collect())
+    }
+
+    async fn all_pages(&self) -> Result<Vec<Listed>, String> {
+        let (mut tools, mut cursor, mut bytes) = (Vec::new(), None, 0);
+        for _ in 0..PAGES_MAX {
+            let result = self.ask_for_model(Mcp::ListTools(page(cursor.as_deref()))).await?;
+            bytes += result.get().len();
+            if bytes > LIST_BYTES_MAX {
+                return Err(format!(
+                    "the list of MCP tools is over {} MiB: attach fewer servers",
+                    LIST_BYTES_MAX >> 20
+                ));
+            }
+            let page: Page = parse(&result)?;
+            tools.extend(page.tools);
+            if tools.len() > TOOLS_MAX {
+                return Err(format!("there are over {TOOLS_MAX} MCP tools: attach fewer servers"));
+            }
+            cursor = page.next_cursor;
+            if cursor.is_none() {
+                return Ok(tools);
+            }
+        }
+        Err(format!("the list of MCP tools has over {PAGES_MAX} pages"))
+    }
+
+    /// An error means that the tool gave no result. One that ran and failed is a [`Called`] with `is_error`.
+    pub async fn call(&self, name: &str, arguments: Value) -> Result<Called, String> {
+        let arguments = if arguments.is_null() { json!({}) } else { arguments };
+        let result = self.ask_for_model(Mcp::CallTool(json!({ "name": name, "arguments": arguments }))).await?;
+        let Outcome { content, structured_content, is_error } = parse(&result)?;
+        let blocks = content.unwrap_or_default();
+        // A server should repeat its structured result as text, but not all do.
+        let structured = structured_content.filter(|_| blocks.iter().all(|block| block.kind != "text"));
+        let parts = blocks.into_iter().map(Block::into_text).chain(structured.map(|json| json.get().to_owned()));
+        Ok(Called { text: bounded(&parts.collect::<Vec<_>>().join("\n")), is_error: is_error == Some(true) })
+    }
+
+    async fn ask_for_model(&self, request: Mcp) -> Result<Box<RawValue>, String> {
+        self.ask_mcp(request).await.map_err(|error| bounded(&error.message))
+    }
+}
+
+impl From<Listed> for Tool {
+    fn from(Listed { name, description, input_schema }: Listed) -> Self {
+        // Model APIs refuse the whole request if one schema lacks either of these.
+        let mut schema = input_schema.unwrap_or_default();
+        schema.insert("type".into(), "object".into());
+        schema.entry("properties").or_insert_with(|| json!({}));
+        Self { name, description: description.unwrap_or_default(), input_schema: schema.into() }
+    }
+}
+
+impl Block {
+    fn into_text(self) -> String {
+        let own = Contents { text: self.text, uri: self.uri, mime_type: self.mime_type };
+        let Contents { text, uri, mime_type } = self.resource.unwrap_or(own);
+        let name = || [Some(self.kind), uri.clone(), mime_type].into_iter().flatten().collect::<Vec<_>>().join(" ");
+        match text {
+            Some(text) if uri.is_none() => text,
+            Some(text) => format!("[{}]\n{text}", name()),
+            None => format!("[{}: not shown]", name()),
+        }
+    }
+}
+
+fn parse<'a, T: Deserialize<'a>>(result: &'a RawValue) -> Result<T, String> {
+    serde_json::from_str(result.get())
+        .map_err(|error| bounded(&format!("the caller's MCP result is malformed: {error}")))
+}
+
+fn is_name(name: &str) -> bool {
+    (1..=NAME_BYTES_MAX).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_alphanumeric() || b"_-".contains(&b))
+}
+
+/// NUL is valid UTF-8, but databases and some model providers refuse it.
+fn bounded(text: &str) -> String {
+    let mut text = text.replace('\0', "\u{fffd}");
+    if text.len() > TEXT_BYTES_MAX {
+        let note = format!("\n[… cut here: the whole has {} bytes]", text.len());
+        text.truncate(text.floor_char_boundary(TEXT_BYTES_MAX - note.len()));
+        text += &note;
+    }
+    text
+}
