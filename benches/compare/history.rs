@@ -10,7 +10,7 @@ use towline_testkit::{Gate, ScriptedModel};
 use crate::lab::Lab;
 use crate::sampling::{Rounds, settle, timed};
 use crate::table::{Line, Target};
-use crate::towline::{PARK_SOON, Towline};
+use crate::towline::Towline;
 use crate::turns::speaking;
 
 const LONG_ROWS: usize = 10_000;
@@ -32,7 +32,7 @@ struct Rig {
 pub async fn transcript(lab: &Lab) -> Result<Vec<Line>> {
     let model = ScriptedModel::start().await;
     model.forget_requests();
-    let rig = Rig { towline: Towline::start(lab, Some(&model), &[PARK_SOON]).await?, model };
+    let mut rig = Rig { towline: Towline::start(lab, Some(&model), &[]).await?, model };
     let (long, short) = (rig.agent_with(LONG_ROWS).await?, rig.agent_with(SHORT_ROWS).await?);
 
     let gates = [rig.hold_turn(long).await?, rig.hold_turn(short).await?];
@@ -48,8 +48,14 @@ pub async fn transcript(lab: &Lab) -> Result<Vec<Line>> {
     rig.towline.completed(long).await?;
     rig.towline.completed(short).await?;
 
-    let parked =
-        SEND_ROUNDS.medians(async || Ok([rig.time_waking(long).await?, rig.time_waking(short).await?])).await?;
+    let spare = rig.agent_with(0).await?;
+    let wake = async || {
+        // A restart parks every agent and leaves nothing of them in memory. The spare one warms the new server up.
+        rig.towline.crash().await?;
+        rig.time_waking(spare).await?;
+        Ok([rig.time_waking(long).await?, rig.time_waking(short).await?])
+    };
+    let parked = SEND_ROUNDS.medians(wake).await?;
     let line = |what: &str, [long, short]: [Duration; 2]| {
         Line::times(&format!("{what}, at 10,000 rows"), long, ("at 100", short), Target::AtMost(2.0))
     };
@@ -117,7 +123,6 @@ impl Rig {
     }
 
     async fn time_waking(&self, id: AgentId) -> Result<Duration> {
-        ensure!(self.towline.parked().await == 0, "the agents were not parked");
         settle().await;
         let asked = self.model.answered();
         let time = timed(self.send(id)).await?.0;

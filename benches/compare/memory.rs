@@ -9,7 +9,7 @@ use towline_client::wire::api::Start;
 use crate::lab::Lab;
 use crate::processes;
 use crate::table::Line;
-use crate::towline::{PARK_SOON, Towline, shell, shell_run};
+use crate::towline::{Towline, shell, shell_run};
 
 const IDLE_SANDBOXES: usize = 20;
 const IDLE_BYTES_MAX: u64 = 2 << 20;
@@ -46,7 +46,7 @@ pub async fn idle(lab: &Lab) -> Result<Vec<Line>> {
 }
 
 pub async fn parked(lab: &Lab) -> Result<Vec<Line>> {
-    let towline = Towline::start(lab, None, &[PARK_SOON]).await?;
+    let towline = Towline::start(lab, None, &[("TOWLINE_IDLE_PARK", "50ms")]).await?;
     let mut start = Start::new("true");
     start.model = Some("shell".into());
     let add = async |count| {

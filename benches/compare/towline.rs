@@ -15,9 +15,6 @@ use towline_testkit::{ScriptedModel, Server, until};
 use crate::lab::Lab;
 use crate::processes;
 
-/// Makes a server park an agent as good as at once.
-pub const PARK_SOON: (&str, &str) = ("TOWLINE_IDLE_PARK", "50ms");
-
 pub struct Towline {
     pub client: Client,
     pub server: Server,
