@@ -18,6 +18,8 @@ pub struct Checkout {
     root: PathBuf,
     /// The folder around a fetched tree, which goes when this does.
     fetched: Option<Scratch>,
+    /// The URL that the packed repository has for `origin`.
+    origin: Option<String>,
 }
 
 /// The working files that went into an archive. The history is not counted.
@@ -38,18 +40,31 @@ impl Checkout {
         let dir = resolve(dir)?;
         let outside = |words: &str| words.contains("not a git repository") || words.contains("run in a work tree");
         match git::read(Config::Users.git(&dir, "rev-parse").arg("--show-toplevel")) {
-            Ok(root) => Ok(Self { root: resolve(git::as_path(&root))?, fetched: None }),
+            Ok(root) => Ok(Self { root: resolve(git::as_path(&root))?, fetched: None, origin: None }),
             Err(Error::Git { message, .. }) if outside(&message) => Err(Error::NotARepository(dir)),
             Err(error) => Err(error),
         }
     }
 
     pub(crate) fn fetched(root: PathBuf, folder: Scratch) -> Self {
-        Self { root, fetched: Some(folder) }
+        Self { root, fetched: Some(folder), origin: None }
     }
 
     pub fn root(&self) -> &Path {
         &self.root
+    }
+
+    /// Gives the packed repository the remote `origin`, as if it had been cloned from `url` at this branch.
+    /// A bare `git push` there sends the current branch to the same name.
+    pub fn with_origin(self, url: &str) -> Checkout {
+        Self { origin: Some(url.into()), ..self }
+    }
+
+    /// The branch that is checked out, or `None` at a tag or a commit. This blocks while git reads one file.
+    pub fn branch(&self) -> Option<String> {
+        let config = if self.fetched.is_some() { Config::Empty } else { Config::Users };
+        let name = git::ask(config.git(&self.root, "symbolic-ref").args(["--quiet", "HEAD"])).ok()??;
+        String::from_utf8(name.strip_prefix(b"refs/heads/")?.into()).ok()
     }
 
     /// Writes a tar that unpacks into a repository on `branch`, at the same commit and with the same working files.
@@ -63,7 +78,7 @@ impl Checkout {
             None => (Config::Users, env::temp_dir()),
         };
         // Git packs the history while this thread sends the working files.
-        let history = History::start(config, &self.root, branch, &scratch)?;
+        let history = History::start(config, &self.root, branch, self.origin.as_deref(), &scratch)?;
         let listing = Listing::of(config, &self.root, &history)?;
         let mut archive = Archive::new(out);
         let mut packed = worktree::append(&self.root, &listing.paths, &mut archive)?;

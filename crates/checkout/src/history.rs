@@ -3,6 +3,7 @@
 //! It is a real repository in a temporary folder, which borrows the user's objects while it is being built. The
 //! commands that write run there, so they meet none of the user's settings, hooks or remotes, and leave nothing behind.
 
+mod origin;
 mod source;
 
 use std::collections::HashSet;
@@ -20,7 +21,7 @@ use source::Source;
 const FOLDERS: [&str; 5] = ["info/", "objects/info/", "objects/pack/", "refs/heads/", "refs/tags/"];
 
 /// The files that are sent if they exist, besides the pack.
-const FILES: [&str; 6] = ["HEAD", "config", "index", "info/exclude", "packed-refs", "shallow"];
+const FILES: [&str; 7] = ["HEAD", "config", "index", "info/exclude", "packed-refs", origin::HEAD, "shallow"];
 
 pub struct History {
     source: Source,
@@ -30,12 +31,18 @@ pub struct History {
 }
 
 impl History {
-    pub fn start(config: Config, root: &Path, branch: &str, scratch: &Path) -> Result<Self, Error> {
+    pub fn start(
+        config: Config,
+        root: &Path,
+        branch: &str,
+        origin: Option<&str>,
+        scratch: &Path,
+    ) -> Result<Self, Error> {
         let branch = full_name(branch)?;
         let source = Source::read(config, root)?;
         let scratch = Scratch::inside(scratch).map_err(Error::scratch(scratch))?;
         let mut history = Self { source, packer: None, scratch };
-        history.lay_out(&branch)?;
+        history.lay_out(&branch, origin)?;
         if history.source.head.is_some() {
             history.packer = Some(history.start_packer()?);
         }
@@ -62,13 +69,20 @@ impl History {
         worktree::append(self.scratch.path(), &paths, archive).map(drop)
     }
 
-    fn lay_out(&self, branch: &str) -> Result<(), Error> {
+    fn lay_out(&self, branch: &str, origin: Option<&str>) -> Result<(), Error> {
         for folder in FOLDERS {
             fs::create_dir_all(self.git_dir().join(folder)).map_err(Error::scratch(self.scratch.path()))?;
         }
         self.write("HEAD", format!("ref: {branch}\n").as_bytes())?;
-        self.write("config", self.source.config().as_bytes())?;
-        self.write("packed-refs", &self.source.refs(branch.as_bytes()))?;
+        self.write("config", (self.source.config() + &origin.map(origin::config).unwrap_or_default()).as_bytes())?;
+        let mut refs = self.source.refs(branch.as_bytes());
+        if let (Some(_), Some(head), Some(start)) = (origin, &self.source.head, self.source.branch_name()) {
+            let tracking = origin::tracking(start);
+            refs.extend([head, &b" "[..], &tracking, b"\n"].concat());
+            fs::create_dir_all(self.git_dir().join(origin::FOLDER)).map_err(Error::scratch(self.scratch.path()))?;
+            self.write(origin::HEAD, &[b"ref: ", &tracking[..], b"\n"].concat())?;
+        }
+        self.write("packed-refs", &refs)?;
         self.write("objects/info/alternates", &self.source.alternate())?;
         for name in ["info/exclude", "shallow"] {
             if let Some(content) = self.source.file(name)? {

@@ -5,7 +5,6 @@ mod group;
 mod transport;
 
 use std::fmt;
-use std::net::SocketAddr;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::time::Duration;
@@ -35,8 +34,9 @@ pub struct Remote {
     pub location: String,
     /// Sent as GitHub takes it: HTTP Basic, with the user `x-access-token`. No redirect is followed with it.
     pub token: Option<String>,
-    /// If not empty, the only addresses that are connected to: there is no look-up, no proxy and no redirect.
-    pub pinned: Vec<SocketAddr>,
+    /// The URL of an HTTP proxy that all traffic goes through, to loopback and after a redirect too.
+    /// Without one, the server's own proxy variables apply to every host but loopback.
+    pub proxy: Option<String>,
 }
 
 impl Remote {

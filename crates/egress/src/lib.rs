@@ -1,6 +1,22 @@
-//! Which addresses the server may reach on an account's behalf. Knows nothing of agents or of who asks.
+//! Which addresses the server may reach on an account's behalf, and the HTTP proxy that holds to it.
+//!
+//! Knows nothing of agents, of who asks, or of how a client's connection gets here.
 
 mod address;
+mod dial;
+mod failure;
+mod forward;
+mod gateway;
+mod idle;
+mod local;
 mod policy;
+mod reach;
+mod relay;
+mod route;
+mod target;
+mod upstream;
 
-pub use policy::{Policy, Refused};
+pub use gateway::Gateway;
+pub use local::LocalProxy;
+pub use policy::Policy;
+pub use reach::{HostList, Reach};

@@ -1,51 +1,49 @@
-//! The operator's rule: public addresses, and the private ones that are named.
+//! The operator's rule: public addresses, and the private ones that are named. No I/O.
 
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 
 use url::Host;
 
 use crate::address::is_public;
+use crate::target::{Target, is_beneath};
+use crate::upstream::Upstreams;
+
+/// Names beneath these mean something only inside a private network.
+const PRIVATE_DOMAINS: [&str; 10] =
+    ["localhost", "localdomain", "local", "internal", "intranet", "lan", "home", "corp", "svc", "arpa"];
 
 #[derive(Debug, Clone, Default)]
 pub struct Policy {
-    admitted: Vec<(Host, u16)>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Refused {
-    #[error("{0} is not a public address: the operator can admit it in TOWLINE_EGRESS_ALLOW")]
-    NotPublic(String),
-    #[error("could not look up {0}: {1}")]
-    Unresolved(String, std::io::Error),
+    admitted: Arc<[Target]>,
+    pub(crate) upstreams: Arc<Upstreams>,
 }
 
 impl Policy {
     /// Each entry is `host:port`.
     pub fn admitting(entries: &[String]) -> Result<Self, String> {
-        let parse = |entry: &String| {
-            let (host, port) = entry.trim().rsplit_once(':')?;
-            Some((Host::parse(host).ok()?, port.parse().ok()?))
-        };
-        let admitted = entries.iter().map(|entry| parse(entry).ok_or(format!("{entry:?} is not host:port")));
-        Ok(Self { admitted: admitted.collect::<Result<_, _>>()? })
+        let parse = |entry: &String| Target::parse(entry.trim(), None).ok_or(format!("{entry:?} is not host:port"));
+        Ok(Self { admitted: entries.iter().map(parse).collect::<Result<_, _>>()?, ..Self::default() })
     }
 
-    /// The addresses of `host` that may be reached. Connect to these, not to the name, which may change its answer.
-    pub async fn resolve(&self, host: &Host, port: u16) -> Result<Vec<SocketAddr>, Refused> {
-        let target = format!("{host}:{port}");
-        let found =
-            tokio::net::lookup_host(&target).await.map_err(|error| Refused::Unresolved(host.to_string(), error))?;
-        let allowed: Vec<_> = found.filter(|address| self.allows(host, *address)).collect();
-        if allowed.is_empty() { Err(Refused::NotPublic(target)) } else { Ok(allowed) }
+    /// Goes through the proxies in `HTTP_PROXY`, `HTTPS_PROXY` and `ALL_PROXY`, except for loopback and `NO_PROXY`.
+    pub fn with_upstream(self, var: impl Fn(&str) -> Option<String>) -> Result<Self, String> {
+        Ok(Self { upstreams: Arc::new(Upstreams::read(var)?), ..self })
     }
 
-    fn allows(&self, name: &Host, address: SocketAddr) -> bool {
-        let literal = match address.ip().to_canonical() {
-            IpAddr::V4(address) => Host::<String>::Ipv4(address),
-            IpAddr::V6(address) => Host::Ipv6(address),
-        };
-        is_public(address.ip())
-            || self.admitted.iter().any(|(host, port)| *port == address.port() && (host == name || *host == literal))
+    /// Whether `target` may be reached at `address`. This machine's `own` addresses do not count as public.
+    pub(crate) fn allows(&self, target: &Target, address: SocketAddr, own: &[IpAddr]) -> bool {
+        let ip = address.ip().to_canonical();
+        (is_public(ip) && !own.contains(&ip))
+            || self.admitted.contains(target)
+            || self.admitted.iter().any(|entry| entry.port == address.port() && entry.literal() == Some(ip))
+    }
+
+    /// Whether a name with no known address may be left to an upstream proxy.
+    pub(crate) fn allows_unresolved(&self, target: &Target) -> bool {
+        let looks_public =
+            |name: &str| name.contains('.') && !PRIVATE_DOMAINS.iter().any(|domain| is_beneath(name, domain));
+        self.admitted.contains(target) || matches!(&target.host, Host::Domain(name) if looks_public(name))
     }
 }
 
@@ -53,12 +51,31 @@ impl Policy {
 mod tests {
     use super::*;
 
+    fn allows(policy: &Policy, name: &str, address: &str) -> bool {
+        let address: SocketAddr = address.parse().unwrap();
+        policy.allows(&Target::parse(name, Some(address.port())).unwrap(), address, &[[1, 2, 3, 4].into()])
+    }
+
     #[test]
     fn a_private_address_passes_only_by_its_name_or_number_and_its_port() {
-        let policy = Policy::admitting(&[" Git.Example:443 ".into(), "127.0.0.1:81".into()]).unwrap();
-        let allows = |name: &str, address: &str| policy.allows(&Host::parse(name).unwrap(), address.parse().unwrap());
-        assert!(allows("git.example", "10.0.0.1:443") && allows("other.example", "127.0.0.1:81"));
-        assert!(!allows("git.example", "10.0.0.1:22") && !allows("other.example", "10.0.0.1:443"));
+        let policy = Policy::admitting(&[" Git.Example.:443 ".into(), "127.0.0.1:81".into()]).unwrap();
+        assert!(allows(&policy, "git.example", "10.0.0.1:443") && allows(&policy, "other.example", "127.0.0.1:81"));
+        assert!(!allows(&policy, "git.example", "10.0.0.1:22") && !allows(&policy, "other.example", "10.0.0.1:443"));
         assert!(Policy::admitting(&["git.example".into()]).is_err());
+    }
+
+    #[test]
+    fn the_machines_own_public_address_must_be_admitted() {
+        let policy = Policy::admitting(&["1.2.3.4:443".into()]).unwrap();
+        assert!(allows(&policy, "a.example", "1.2.3.5:22") && allows(&policy, "a.example", "1.2.3.4:443"));
+        assert!(!allows(&policy, "a.example", "1.2.3.4:22") && !allows(&policy, "a.example", "[::ffff:1.2.3.4]:22"));
+    }
+
+    #[test]
+    fn an_upstream_is_not_asked_for_a_name_that_looks_private() {
+        let policy = Policy::admitting(&["git.corp:80".into()]).unwrap();
+        let allows = |name| policy.allows_unresolved(&Target::parse(name, Some(80)).unwrap());
+        assert!(allows("crates.example") && allows("git.corp"));
+        assert!(!allows("wiki") && !allows("wiki.") && !allows("wiki.corp") && !allows("db.zone.INTERNAL."));
     }
 }

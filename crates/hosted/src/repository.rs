@@ -7,7 +7,7 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use towline_checkout::{Checkout, Remote, RemoteError};
-use towline_egress::Refused;
+use towline_egress::{Gateway, LocalProxy, Reach};
 use towline_store::Store;
 use towline_wire::api::{AccountId, Refusal, Slug};
 use url::Url;
@@ -89,11 +89,12 @@ pub(crate) struct Repositories {
     scratch: PathBuf,
     /// Made at its first use, as it reads the system's certificates.
     http: OnceLock<reqwest::Result<reqwest::Client>>,
+    proxy: tokio::sync::OnceCell<LocalProxy>,
 }
 
 impl Repositories {
     pub fn new(store: Store, settings: Arc<LiveSettings>, scratch: &Path) -> Self {
-        Self { store, settings, scratch: scratch.into(), http: OnceLock::new() }
+        Self { store, settings, scratch: scratch.into(), http: OnceLock::new(), proxy: Default::default() }
     }
 
     pub async fn check(&self, account: AccountId, repository: &Repository) -> Result<()> {
@@ -117,21 +118,17 @@ impl Repositories {
     /// The token is looked up at each use, so that a renewed one serves the next.
     async fn remote(&self, account: AccountId, repository: &Repository) -> Result<Remote> {
         let settings = self.settings.current();
-        let mut remote = Remote { location: repository.as_str().into(), token: None, pinned: Vec::new() };
+        let mut remote = Remote { location: repository.as_str().into(), token: None, proxy: None };
         match repository {
             Repository::Path(_) => {}
             Repository::GitHub(name) => {
                 remote.location = format!("{}/{name}.git", settings.github_url);
                 remote.token = self.store.github_token(account).await.map_err(unavailable)?;
             }
-            Repository::Url(url) => {
-                let url = Url::parse(url).map_err(invalid)?;
-                let host = url.host().ok_or_else(|| invalid("the repository's URL has no host"))?.to_owned();
-                remote.pinned = match settings.egress.resolve(&host, url.port().unwrap_or(443)).await {
-                    Ok(addresses) => addresses,
-                    Err(refused @ Refused::NotPublic(_)) => return Err(repository.not_reachable(refused)),
-                    Err(unresolved) => return Err(unavailable(unresolved)),
-                };
+            Repository::Url(_) => {
+                let settings = self.settings.clone();
+                let gateway = Gateway::new(move || settings.current().egress.clone(), Reach::Public, |_| {});
+                remote.proxy = Some(self.proxy.get_or_try_init(|| gateway.listen()).await.map_err(unavailable)?.url());
             }
         }
         Ok(remote)

@@ -40,6 +40,10 @@ impl Source {
         Ok(Self { common, object_format, head, branch, tags, partial })
     }
 
+    pub fn branch_name(&self) -> Option<&[u8]> {
+        self.branch.as_deref()?.strip_prefix(b"refs/heads/")
+    }
+
     /// A line for `objects/info/alternates` that lends this repository's objects. Quoted, it may hold any path.
     pub fn alternate(&self) -> Vec<u8> {
         let mut line = vec![b'"'];

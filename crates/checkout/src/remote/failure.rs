@@ -8,6 +8,8 @@ const QUOTE_CHARS_MAX: usize = 400;
 const NO_SUCH_REF: [&str; 4] =
     ["not found in upstream", "couldn't find remote ref", "not our ref", "unadvertised object"];
 const WANTS_CREDENTIALS: [&str; 3] = ["could not read Username", "could not read Password", "Authentication failed"];
+/// As curl has put it since 7.87, and before.
+const PROXY_REFUSED: [&str; 2] = ["CONNECT tunnel failed, response 403", "HTTP code 403 from proxy"];
 const NO_REPOSITORY: [&str; 5] = [
     "' not found",
     "' does not exist",
@@ -51,6 +53,9 @@ pub fn explain(location: &str, stderr: &str, secrets: &[String]) -> RemoteError 
         Some(status @ 400..500) if !matches!(status, 408 | 429) => {
             denied(&format!("refused with HTTP {status}; check the address, and that the token may read it"))
         }
+        None if says(&PROXY_REFUSED) => denied(
+            "is not at a public address, or a proxy refuses it; the operator can admit it in TOWLINE_EGRESS_ALLOW",
+        ),
         None if says(&NO_SUCH_REF) => RemoteError::NoSuchRef(quote),
         None if says(&WANTS_CREDENTIALS) => denied("is private or does not exist; give a valid token that may read it"),
         None if says(&NO_REPOSITORY) => denied("is not a git repository that the server may read; check the address"),

@@ -1,6 +1,5 @@
-//! Turns a remote's location, token and pinned addresses into git's environment.
+//! Turns a remote's location, token and proxy into git's environment.
 
-use std::net::{IpAddr, SocketAddr};
 use std::path::Path;
 use std::process::Command;
 
@@ -14,9 +13,6 @@ use crate::git::{self, Config};
 
 /// A transfer that makes no progress for this long is given up.
 const STALL_SECONDS_MAX: u32 = 120;
-
-/// An older git ignores `http.curloptResolve`.
-const PINNING_GIT_VERSION_MIN: [u32; 2] = [2, 37];
 
 const PROXY_VARIABLES: [&str; 8] =
     ["http_proxy", "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
@@ -32,21 +28,14 @@ pub struct Transport {
     /// Has no credentials in it, and cannot be taken for an option.
     pub location: String,
     local: bool,
-    pinned: bool,
+    inherits_proxy: bool,
     settings: Vec<(&'static str, String)>,
     secrets: Vec<String>,
 }
 
 impl Transport {
     pub async fn to(remote: &Remote) -> Result<Self, RemoteError> {
-        let transport = match remote.location.starts_with('/') {
-            true => Self::local(&remote.location).await?,
-            false => Self::http(remote)?,
-        };
-        if transport.pinned {
-            transport.require_pinning().await?;
-        }
-        Ok(transport)
+        if remote.location.starts_with('/') { Self::local(&remote.location).await } else { Self::http(remote) }
     }
 
     async fn local(path: &str) -> Result<Self, RemoteError> {
@@ -56,7 +45,13 @@ impl Transport {
                 "{path} is not a folder that the server can open; check the path"
             )));
         }
-        Ok(Self { location: path.into(), local: true, pinned: false, settings: Vec::new(), secrets: Vec::new() })
+        Ok(Self {
+            location: path.into(),
+            local: true,
+            inherits_proxy: false,
+            settings: Vec::new(),
+            secrets: Vec::new(),
+        })
     }
 
     fn http(remote: &Remote) -> Result<Self, RemoteError> {
@@ -74,25 +69,22 @@ impl Transport {
             // Some hosts take a token as the user's name.
             secrets = vec![basic, if password.is_empty() { user } else { password }];
         }
-        let pinned = !remote.pinned.is_empty();
-        if pinned {
-            settings.extend(resolution(&url, &remote.pinned)?.map(|entry| ("http.curloptResolve", entry)));
-        }
         // After a redirect, git would send the extra header to the new host.
-        if pinned || !secrets.is_empty() {
+        if !secrets.is_empty() {
             settings.push(("http.followRedirects", "false".into()));
         }
-        Ok(Self { location: url.into(), local: false, pinned, settings, secrets })
-    }
-
-    async fn require_pinning(&self) -> Result<(), RemoteError> {
-        let words = self.run(Config::Empty.git(Path::new("/"), "version")).await?;
-        let version: Vec<u32> = words.split([' ', '.']).filter_map(|part| part.parse().ok()).collect();
-        if version[..] >= PINNING_GIT_VERSION_MIN[..] {
-            return Ok(());
+        if let Some(proxy) = &remote.proxy {
+            // Git takes an empty setting to mean no proxy.
+            let mut parsed = Url::parse(proxy)
+                .ok()
+                .filter(|proxy| proxy.scheme() == "http")
+                .ok_or_else(|| RemoteError::Unavailable("the proxy for git is not an http URL".into()))?;
+            secrets.extend(take_credentials(&mut parsed).map(|(_, password)| password));
+            settings.extend([("http.proxy", proxy.clone()), ("http.proxyAuthMethod", "basic".into())]);
         }
-        let [major, minor] = PINNING_GIT_VERSION_MIN;
-        Err(RemoteError::Unavailable(format!("the server has {words}; install {major}.{minor} or later to fetch URLs")))
+        // With `no_proxy` among them, some hosts would go around the remote's own proxy.
+        let inherits_proxy = remote.proxy.is_none() && !is_loopback(&url);
+        Ok(Self { location: url.into(), local: false, inherits_proxy, settings, secrets })
     }
 
     /// A git command that can reach this remote, and no other kind.
@@ -105,8 +97,7 @@ impl Transport {
             git.env("GIT_ALLOW_PROTOCOL", if plain { "http:https" } else { "https" });
             git.envs(git::inherited(&TRUST_VARIABLES));
         }
-        // A proxy would look the name up for itself.
-        if !self.pinned {
+        if self.inherits_proxy {
             git.envs(git::inherited(&PROXY_VARIABLES));
         }
         git.env("GIT_CONFIG_COUNT", self.settings.len().to_string());
@@ -134,18 +125,10 @@ fn take_credentials(url: &mut Url) -> Option<(String, String)> {
     (!user.is_empty() || !password.is_empty()).then_some((user, password))
 }
 
-/// The entry for `http.curloptResolve`, unless the URL has an address that needs no looking up.
-fn resolution(url: &Url, pinned: &[SocketAddr]) -> Result<Option<String>, RemoteError> {
-    let port = url.port_or_known_default().expect("http has a default port");
-    let addresses: Vec<IpAddr> = pinned.iter().filter(|pin| pin.port() == port).map(SocketAddr::ip).collect();
+fn is_loopback(url: &Url) -> bool {
     match url.host() {
-        Some(Host::Domain(name)) if !addresses.is_empty() => {
-            let written =
-                |address: &IpAddr| if address.is_ipv6() { format!("[{address}]") } else { address.to_string() };
-            Ok(Some(format!("{name}:{port}:{}", addresses.iter().map(written).collect::<Vec<_>>().join(","))))
-        }
-        Some(Host::Ipv4(address)) if addresses.contains(&address.into()) => Ok(None),
-        Some(Host::Ipv6(address)) if addresses.contains(&address.into()) => Ok(None),
-        _ => Err(RemoteError::Denied(format!("{url} is not at any of the addresses that were approved for it"))),
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
     }
 }

@@ -1,7 +1,6 @@
 //! Fetching, from this disk and from the GitHub stand-in.
 
 use std::env;
-use std::net::SocketAddr;
 use std::process::Stdio;
 
 use towline_checkout::{Remote, RemoteError};
@@ -10,7 +9,7 @@ use towline_testkit::{Gate, GitHub};
 use crate::folder::{Folder, assert_passes, is_rerun, rerun, unpack};
 
 fn remote(location: impl Into<String>) -> Remote {
-    Remote { location: location.into(), token: None, pinned: Vec::new() }
+    Remote { location: location.into(), token: None, proxy: None }
 }
 
 fn with_token(github: &GitHub, token: &str) -> Remote {
@@ -86,26 +85,13 @@ async fn refusals_are_told_from_outages() {
 }
 
 #[tokio::test]
-async fn a_pinned_name_is_not_looked_up() {
-    let github = GitHub::start().await;
-    let named = remote(github.clone_url().replace("127.0.0.1", "git.invalid"));
-    assert_eq!(fetch(&Remote { pinned: vec![github.address()], ..named }, None).await.unwrap().log(), "first");
-
-    let pinned = vec![SocketAddr::from(([127, 0, 0, 2], github.address().port()))];
-    let stray = Remote { pinned, ..with_token(&github, "token") };
-    assert!(matches!(stray.check().await, Err(RemoteError::Denied(_))));
-    assert!(github.tokens_seen().is_empty());
-}
-
-#[tokio::test]
-async fn no_redirect_is_followed_with_a_token_or_a_pin() {
+async fn no_redirect_is_followed_with_a_token() {
     let (old, new) = (GitHub::start().await, GitHub::start().await);
     let target = format!("{}/info/refs?service=git-upload-pack", new.clone_url());
     old.answer_git_with(Some((301, vec![("location", &target)])));
     remote(old.clone_url()).check().await.unwrap();
-    for careful in [with_token(&old, "token"), Remote { pinned: vec![old.address()], ..remote(old.clone_url()) }] {
-        assert!(matches!(careful.check().await, Err(RemoteError::Denied(words)) if words.contains("redirects")));
-    }
+    let careful = with_token(&old, "token");
+    assert!(matches!(careful.check().await, Err(RemoteError::Denied(words)) if words.contains("redirects")));
     assert!(new.tokens_seen().is_empty());
 }
 
