@@ -1,35 +1,27 @@
-//! A GitHub on loopback, with one repository: its REST endpoint, and git's smart HTTP through `git http-backend`.
+//! A GitHub on loopback, with one repository: its REST API, and git's smart HTTP through `git http-backend`.
+
+mod app;
+mod pulls;
+mod repository;
+mod rest;
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::path::Path;
-use std::process::Stdio;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use axum::extract::State;
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
-use axum::http::request::Parts;
+use axum::extract::DefaultBodyLimit;
+use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, StatusCode};
-use axum::response::{AppendHeaders, IntoResponse, Response};
-use axum::routing::{any, get};
+use axum::response::{IntoResponse, Response};
+use axum::routing::any;
 use axum::{Json, Router};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use serde_json::json;
+use serde_json::{Value, json};
 use tempfile::TempDir;
-use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
-use tokio::process::Command;
 use tokio::task::JoinHandle;
 
 use crate::Gate;
-
-const MAKE_REPOSITORY: &str = "
-    git init -q -b main work && cd work
-    git config user.name Test && git config user.email test@example.com
-    echo hello > README && git add . && git commit -qm first && git tag -am release v1
-    git checkout -qb feature && echo more > FEATURE && git add . && git commit -qm second && git checkout -q main
-    git clone -q --bare . ../acme/shop.git";
 
 /// Serves `acme/shop` until it is dropped.
 ///
@@ -52,23 +44,32 @@ struct Script {
     git_answer: Option<(u16, Vec<(String, String)>)>,
     gate: Option<Gate>,
     tokens_seen: Vec<String>,
+    app: app::App,
+    pulls: Vec<Value>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Level {
+    Read,
+    Write,
 }
 
 enum Access {
     Granted,
     NoToken,
     WrongToken,
+    NotPermitted,
 }
 
 impl GitHub {
     pub async fn start() -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
-        let made = isolated("sh", folder.path()).args(["-ec", MAKE_REPOSITORY]).status().await;
-        assert!(made.expect("sh runs").success(), "git could not make the repository");
+        repository::make(folder.path()).await;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free loopback port");
         let address = listener.local_addr().expect("a bound listener has an address");
         let shared = Arc::new(Shared { address, folder, script: Mutex::default() });
-        let routes = Router::new().route("/api/{*path}", get(api)).fallback(any(git)).with_state(shared.clone());
+        let routes = Router::new().route("/api/{*path}", any(rest::answer)).fallback(any(repository::answer));
+        let routes = routes.layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         let server = tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") });
         Self { shared, server }
     }
@@ -90,7 +91,7 @@ impl GitHub {
         ]
     }
 
-    /// Makes the repository private to `token`, or public again.
+    /// Makes the repository private to `token` and the App, or public again. When it is public, any token may write.
     pub fn require_token(&self, token: Option<&str>) {
         self.shared.script().token = token.map(String::from);
     }
@@ -131,85 +132,20 @@ impl Shared {
         format!("http://{}{path}", self.address)
     }
 
-    fn admit(&self, headers: &HeaderMap) -> Access {
+    /// Notes the request's token, and says whether it may do what needs `permission` at `level`.
+    fn admit(&self, headers: &HeaderMap, permission: &str, level: Level) -> Access {
         let given = token(headers);
         let mut script = self.script();
         script.tokens_seen.extend(given.clone());
-        match (&script.token, given) {
-            (Some(_), None) => Access::NoToken,
-            (Some(required), Some(given)) if *required != given => Access::WrongToken,
-            _ => Access::Granted,
+        let Some(given) = given else {
+            return if script.token.is_none() && level == Level::Read { Access::Granted } else { Access::NoToken };
+        };
+        match script.app.admit(&given, permission, level) {
+            Some(access) => access,
+            None if script.token.as_ref().is_some_and(|required| *required != given) => Access::WrongToken,
+            None => Access::Granted,
         }
     }
-}
-
-async fn api(State(shared): State<Arc<Shared>>, request: Parts) -> Response {
-    let access = shared.admit(&request.headers);
-    let script = shared.script();
-    match (script.api_answer.clone(), access) {
-        (Some((status, headers)), _) => (AppendHeaders(headers), refusal(status)).into_response(),
-        (_, Access::WrongToken) => refusal(401),
-        (_, Access::Granted) if request.uri.path() == "/api/repos/acme/shop" => Json(json!({
-            "id": 1,
-            "name": "shop",
-            "full_name": "acme/shop",
-            "owner": {"login": "acme", "id": 2, "type": "Organization"},
-            "private": script.token.is_some(),
-            "html_url": shared.url("/acme/shop"),
-            "clone_url": shared.url("/acme/shop.git"),
-            "default_branch": "main",
-        }))
-        .into_response(),
-        _ => refusal(404),
-    }
-}
-
-async fn git(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> Response {
-    let access = shared.admit(&request.headers);
-    let gate = shared.script().gate.clone();
-    if let Some(gate) = gate {
-        gate.hold().await;
-    }
-    let answer = shared.script().git_answer.clone();
-    match (answer, access) {
-        (Some((status, headers)), _) => (AppendHeaders(headers), refusal(status)).into_response(),
-        (_, Access::Granted) => backend(shared.folder.path(), &request, &body).await,
-        _ => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"GitHub\"")]).into_response(),
-    }
-}
-
-/// Runs `git http-backend` as a CGI program.
-async fn backend(folder: &Path, request: &Parts, body: &[u8]) -> Response {
-    let mut cgi = isolated("git", folder);
-    cgi.arg("http-backend").env("GIT_PROJECT_ROOT", folder).env("GIT_HTTP_EXPORT_ALL", "1");
-    cgi.env("REQUEST_METHOD", request.method.as_str()).env("CONTENT_LENGTH", body.len().to_string());
-    cgi.env("PATH_INFO", request.uri.path()).env("QUERY_STRING", request.uri.query().unwrap_or_default());
-    for (variable, header) in [
-        ("CONTENT_TYPE", "content-type"),
-        ("HTTP_CONTENT_ENCODING", "content-encoding"),
-        ("GIT_PROTOCOL", "git-protocol"),
-    ] {
-        cgi.envs(request.headers.get(header).and_then(|value| Some((variable, value.to_str().ok()?))));
-    }
-    let mut child = cgi.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().expect("git runs");
-    let mut stdin = child.stdin.take().expect("it is piped");
-    // The program may refuse a request without reading it.
-    let (_, output) = tokio::join!(async move { stdin.write_all(body).await }, child.wait_with_output());
-    let mut head = output.expect("git is a child").stdout;
-    let blank_line = head.windows(4).position(|bytes| bytes == b"\r\n\r\n").expect("CGI output has a head");
-    let content = head.split_off(blank_line + 4);
-    let mut response = Response::builder();
-    for (name, value) in String::from_utf8_lossy(&head).lines().filter_map(|line| line.split_once(": ")) {
-        response = if name == "Status" { response.status(&value[..3]) } else { response.header(name, value) };
-    }
-    response.body(content.into()).expect("git's headers are valid")
-}
-
-fn isolated(program: &str, folder: &Path) -> Command {
-    let mut command = Command::new(program);
-    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap_or_default()).env("GIT_CONFIG_NOSYSTEM", "1");
-    command.current_dir(folder).kill_on_drop(true);
-    command
 }
 
 fn token(headers: &HeaderMap) -> Option<String> {

@@ -1,0 +1,70 @@
+//! The HTTP clients, and bounded reading of what they are told.
+
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Limited};
+use reqwest::redirect::Policy;
+use reqwest::{Body, Client, Method, RequestBuilder, Response};
+use url::{Host, Url};
+
+use crate::Error;
+
+/// For the whole of a REST call, and for git's connection. A transfer takes as long as its client waits.
+const WAIT_MAX: Duration = Duration::from_secs(15);
+
+/// How much of GitHub's own explanation is passed on.
+const QUOTE_CHARS_MAX: usize = 400;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Kind {
+    Rest,
+    Git,
+}
+
+/// By kind, then by whether the address is loopback. Each is made at its first use, as it reads the certificates.
+#[derive(Default)]
+pub(crate) struct Clients([[OnceLock<reqwest::Result<Client>>; 2]; 2]);
+
+impl Clients {
+    pub fn request(&self, kind: Kind, method: Method, url: &str) -> Result<RequestBuilder, Error> {
+        let url = Url::parse(url).map_err(|error| Error::Unavailable(format!("GitHub's address is wrong: {error}")))?;
+        let is_loopback = match url.host() {
+            Some(Host::Ipv4(address)) => address.is_loopback(),
+            Some(Host::Ipv6(address)) => address.is_loopback(),
+            host => host == Some(Host::Domain("localhost")),
+        };
+        match self.0[kind as usize][usize::from(is_loopback)].get_or_init(|| build(kind, is_loopback)) {
+            Ok(client) => Ok(client.request(method, url)),
+            Err(error) => Err(Error::unanswered(error)),
+        }
+    }
+}
+
+fn build(kind: Kind, is_loopback: bool) -> reqwest::Result<Client> {
+    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than aws-lc")]
+    let provider = rustls::crypto::ring::default_provider();
+    // This fails only when a provider is installed already.
+    let _ = provider.install_default();
+    let builder = Client::builder().user_agent(concat!("towline/", env!("CARGO_PKG_VERSION"))).tcp_nodelay(true);
+    // To a proxy, loopback would mean the proxy's own machine.
+    let builder = if is_loopback { builder.no_proxy() } else { builder };
+    match kind {
+        // A renamed repository redirects. The token is left behind if that leads to another host or port.
+        Kind::Rest => builder.timeout(WAIT_MAX),
+        // With a connection each, a sandbox that stops reading holds up nobody else.
+        Kind::Git => builder.connect_timeout(WAIT_MAX).redirect(Policy::none()).http1_only(),
+    }
+    .build()
+}
+
+pub(crate) async fn read(response: Response, bytes_max: usize) -> Result<Bytes, Error> {
+    let body = Limited::new(Body::from(response), bytes_max).collect().await;
+    Ok(body.map_err(|error| Error::unanswered(&*error))?.to_bytes())
+}
+
+/// GitHub's words as one short line.
+pub(crate) fn quote(words: &str) -> String {
+    words.trim().replace(char::is_control, " ").chars().take(QUOTE_CHARS_MAX).collect()
+}

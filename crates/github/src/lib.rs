@@ -1,0 +1,53 @@
+//! GitHub's REST API and App tokens, and the git gateway that keeps tokens out of a sandbox.
+//!
+//! Knows nothing of accounts or agents, or of where a personal token is kept.
+
+mod app;
+mod clients;
+mod git;
+mod pulls;
+mod rest;
+mod tokens;
+
+pub use app::App;
+pub use git::{Origin, git_refusal};
+pub use rest::Repository;
+
+/// Holds connections and App tokens. Wherever it takes a `repository`, that is an `owner/name` that is safe in a URL.
+#[derive(Default)]
+pub struct GitHub {
+    clients: clients::Clients,
+    tokens: tokens::Tokens,
+}
+
+/// GitHub's two addresses, with no slash at the end.
+#[derive(Debug, Clone)]
+pub struct Site {
+    pub url: String,
+    pub api_url: String,
+}
+
+#[derive(Debug, Clone, PartialEq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    SignInRequired(String),
+    #[error("{0}")]
+    NotReachable(String),
+    /// GitHub understood the request, and will not do it.
+    #[error("{0}")]
+    Invalid(String),
+    /// Trying again later may work.
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+impl Error {
+    fn sign_in(cause: &str) -> Self {
+        Self::SignInRequired(format!("{cause}: give a GitHub token with `towline account github`"))
+    }
+
+    fn unanswered(error: &(dyn std::error::Error + 'static)) -> Self {
+        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
+        Self::Unavailable(format!("GitHub did not answer ({cause})"))
+    }
+}
