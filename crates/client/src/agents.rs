@@ -4,11 +4,12 @@ use std::io;
 
 use bytes::Bytes;
 use futures_util::{Stream, StreamExt, TryStreamExt};
-use reqwest::header::CONTENT_TYPE;
-use reqwest::{Body, Method, RequestBuilder};
+use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
-use tokio::sync::mpsc;
-use towline_wire::api::{Agent, AgentAnswer, AgentId, AgentList, Cursor, Edit, Message, Page, Row, RowId, Sent, Start};
+use towline_wire::api::{
+    Agent, AgentAnswer, AgentId, AgentList, Cursor, Edit, Message, NewPullRequest, Page, PullRequest,
+    PullRequestAnswer, Row, RowId, Sent, Start,
+};
 
 use crate::client::ANSWER_WAIT_MAX;
 use crate::{Client, Error, Event, Events, Result, Streamed, Transcript};
@@ -116,14 +117,22 @@ impl Client {
 
     /// Sends a plain tar as the files of an agent that was started with `upload`.
     pub async fn upload(&self, id: AgentId, tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Result<()> {
-        // The HTTP layer would report the caller's error as a broken connection.
-        let (report, mut reported) = mpsc::channel(1);
-        let body = Body::wrap_stream(tar.map_err(move |error| {
-            let _ = report.try_send(error);
-            io::Error::other("the upload was abandoned")
-        }));
-        let request = self.about(Method::PUT, id, "/workspace").header(CONTENT_TYPE, "application/x-tar").body(body);
-        self.open(request).await.map(drop).map_err(|error| reported.try_recv().map_or(error, Error::Content))
+        self.send_tar(self.about(Method::PUT, id, "/workspace"), tar).await.map(drop)
+    }
+
+    /// Commits what is uncommitted, pushes the agent's branch, and opens a pull request or updates the open one.
+    /// Also says whether it is new.
+    pub async fn open_pull_request(&self, id: AgentId, new: &NewPullRequest) -> Result<(PullRequest, bool)> {
+        // No timeout: a push takes as long as its size, and the server bounds it.
+        let response = self.open(self.about(Method::POST, id, "/pull-request").json(new)).await?;
+        let is_new = response.status() == StatusCode::CREATED;
+        Self::read(response).await.map(|answer: PullRequestAnswer| (answer.pull_request, is_new))
+    }
+
+    /// The newest from the agent's branch, as GitHub has it now.
+    pub async fn pull_request(&self, id: AgentId) -> Result<PullRequest> {
+        let answer = self.fetch(self.about(Method::GET, id, "/pull-request"));
+        answer.await.map(|answer: PullRequestAnswer| answer.pull_request)
     }
 
     fn about(&self, method: Method, id: AgentId, rest: &str) -> RequestBuilder {

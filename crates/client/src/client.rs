@@ -1,12 +1,15 @@
 //! One server's address and token, and how a request is made to it.
 
-use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, io};
 
-use reqwest::header::{AUTHORIZATION, HeaderValue};
-use reqwest::{Method, RequestBuilder, Response, StatusCode, redirect};
+use bytes::Bytes;
+use futures_util::{Stream, TryStreamExt};
+use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
+use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
+use tokio::sync::mpsc;
 use towline_wire::api::Refusal;
 use url::{Host, Url};
 
@@ -87,8 +90,26 @@ impl Client {
     }
 
     pub(crate) async fn fetch<T: DeserializeOwned>(&self, request: RequestBuilder) -> Result<T> {
-        let body = self.open(request.timeout(ANSWER_WAIT_MAX)).await?.bytes().await.map_err(Error::lost)?;
-        serde_json::from_slice(&body).map_err(Error::unexpected)
+        Self::read(self.open(request.timeout(ANSWER_WAIT_MAX)).await?).await
+    }
+
+    pub(crate) async fn read<T: DeserializeOwned>(response: Response) -> Result<T> {
+        serde_json::from_slice(&response.bytes().await.map_err(Error::lost)?).map_err(Error::unexpected)
+    }
+
+    pub(crate) async fn send_tar(
+        &self,
+        request: RequestBuilder,
+        tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<Response> {
+        // The HTTP layer would report the caller's error as a broken connection.
+        let (report, mut reported) = mpsc::channel(1);
+        let body = Body::wrap_stream(tar.map_err(move |error| {
+            let _ = report.try_send(error);
+            io::Error::other("the upload was abandoned")
+        }));
+        let sent = self.open(request.header(CONTENT_TYPE, "application/x-tar").body(body)).await;
+        sent.map_err(|error| reported.try_recv().map_or(error, Error::Content))
     }
 
     pub(crate) async fn perform(&self, request: RequestBuilder) -> Result<()> {

@@ -20,6 +20,7 @@ mod agents;
 mod client;
 mod error;
 mod events;
+mod images;
 mod provider;
 mod transcript;
 
@@ -27,7 +28,7 @@ pub use agents::Listing;
 pub use client::Client;
 pub use error::{Error, Result};
 pub use events::{Event, Events};
-pub use provider::{Connection, Container, DatabaseConnection};
+pub use provider::{Connection, Container, Controller, Input, Process, Tunnel};
 pub use towline_wire as wire;
 pub use transcript::Transcript;
 

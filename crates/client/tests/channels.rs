@@ -9,10 +9,10 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
-use towline_client::wire::channel::{ClientChannel, Enqueued, Fate, ServerChannel};
+use towline_client::wire::channel::{ClientChannel, Control, Enqueued, Exec, ExecOutput, Fate, Mcp, ServerChannel};
 use towline_client::wire::endpoint::Attach;
 use towline_client::wire::{Answer, Failure, Frame, PIECE_BYTES_MAX};
-use towline_client::{Client, Container, Error};
+use towline_client::{Client, Connection, Container, Error};
 
 struct Peer {
     socket: WebSocketStream<TcpStream>,
@@ -21,6 +21,10 @@ struct Peer {
 
 impl Peer {
     async fn joined() -> (Self, Container) {
+        Self::joined_through(|connection| connection).await
+    }
+
+    async fn joined_through(equip: impl FnOnce(Connection) -> Connection) -> (Self, Container) {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let client = Client::new(format!("http://{}", listener.local_addr().unwrap()), "key").unwrap();
         let serve = async {
@@ -34,7 +38,7 @@ impl Peer {
             }
             peer
         };
-        tokio::join!(serve, async { client.connect().await.unwrap().attach(&Attach::new("box")).await.unwrap() })
+        tokio::join!(serve, async { equip(client.connect().await.unwrap()).attach(&Attach::new("box")).await.unwrap() })
     }
 
     async fn next(&mut self) -> Frame {
@@ -216,4 +220,52 @@ async fn each_half_of_a_database_connection_ends_by_itself() {
     let mut heard = String::new();
     connection.read_to_string(&mut heard).await.unwrap();
     assert_eq!(heard, "query");
+}
+
+#[tokio::test]
+async fn a_dropped_input_ends_and_a_dropped_tunnel_aborts() {
+    let (mut peer, container) = Peer::joined().await;
+    let accept = async |peer: &mut Peer| {
+        let (write_id, _) = peer.request().await;
+        peer.respond(write_id, ok("")).await;
+        peer.open(ServerChannel::WriteBytes { write_id }.encode()).await;
+        write_id
+    };
+    let exec = Exec::new(["cat"]);
+    let (write_id, process) = tokio::join!(accept(&mut peer), container.exec(&exec));
+    let mut process = process.unwrap();
+    process.input.write_all(b"typed").await.unwrap();
+    drop(process.input);
+    assert_eq!(peer.responses().await, [ok("typed")]);
+    drop(process.control.send(Control::Signal(2)));
+    assert_eq!(peer.request().await.1, ClientChannel::Control { write_id, control: Control::Signal(2) });
+    peer.respond(write_id, ExecOutput::Exited(130).encode()).await;
+    assert_eq!(process.output.try_next().await.unwrap(), Some(ExecOutput::Exited(130)));
+
+    drop(tokio::join!(accept(&mut peer), container.connect(80)).1.unwrap());
+    assert!(matches!(&peer.responses().await[..], [last] if last[0] == 1));
+}
+
+#[tokio::test]
+async fn questions_are_answered_but_never_with_more_than_the_server_takes() {
+    let mcp = |request| match request {
+        Mcp::CallTool(bytes) => stream::iter([Answer(Ok(vec![b' '; bytes.as_u64().unwrap() as usize].into()))]).boxed(),
+        _ => stream::pending().boxed(),
+    };
+    let equip =
+        |connection: Connection| connection.serving_mcp(mcp).serving_vault(async |vault| ok(vault.body().clone()));
+    let (mut peer, _container) = Peer::joined_through(equip).await;
+    peer.open(Bytes::from_static(b"\x08key")).await;
+    assert_eq!(peer.responses().await, [ok("key")]);
+    peer.open(ServerChannel::Mcp(Mcp::CallTool(2.into())).encode()).await;
+    assert_eq!(peer.responses().await, [ok("  ")]);
+    peer.open(ServerChannel::Mcp(Mcp::CallTool((4 << 20).into())).encode()).await;
+    let refused = Answer::decode(peer.responses().await.remove(0)).unwrap().0.unwrap_err();
+    assert!(refused.as_json().contains("over 4 MB"));
+
+    for channel in 1..=33 {
+        let payload = ServerChannel::Mcp(Mcp::Notifications).encode();
+        peer.send(Frame::ChannelRequest { scope: peer.scope, channel, payload }).await;
+    }
+    assert_eq!(peer.responses().await, [""; 0]);
 }

@@ -2,14 +2,18 @@
 
 use std::fmt;
 
+use bytes::Bytes;
 use reqwest::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use reqwest::{Method, StatusCode};
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
-use towline_wire::Frame;
 use towline_wire::api::Slug;
-use towline_wire::endpoint::{Attach, Endpoint, Run};
+use towline_wire::endpoint::{Attach, Availability, Endpoint, ImageName, Run};
+use towline_wire::volume::{Reported, Volume};
+use towline_wire::{Done, Frame};
 
+use super::container::body;
 use super::outbox::Outbox;
+use super::questions::Answerers;
 use super::routes::{OpenedScope, Routes};
 use super::{Container, socket};
 use crate::client::ANSWER_WAIT_MAX;
@@ -20,6 +24,7 @@ use crate::{Client, Error, Result};
 pub struct Connection {
     pub(super) outbox: Outbox,
     pub(super) routes: Routes,
+    pub(super) answerers: Answerers,
 }
 
 impl Client {
@@ -42,7 +47,7 @@ impl Client {
         }
         let (outbox, routes) = socket::spawn(response.upgrade().await.map_err(Error::lost)?).await;
         outbox.send(Frame::authorization(&self.token));
-        let connection = Connection { outbox, routes };
+        let connection = Connection { outbox, routes, answerers: Answerers::default() };
         match connection.version().await {
             // The protocol's only answer to a bad token is to hang up, as a dying server does too.
             Err(lost @ Error::Disconnected(_)) => Err(match self.server().await {
@@ -57,7 +62,7 @@ impl Client {
 impl Connection {
     /// The revision of the protocol that the server speaks.
     pub async fn version(&self) -> Result<String> {
-        String::from_utf8(self.open(&Endpoint::Version).answer.only().await?.into()).map_err(Error::unexpected)
+        String::from_utf8(self.ask(Endpoint::Version).await?.into()).map_err(Error::unexpected)
     }
 
     /// Starts a container, which ends when its handle is dropped or the connection is lost.
@@ -70,8 +75,39 @@ impl Connection {
         Container::join(self.clone(), self.open(&Endpoint::Attach(attach.clone()))).await
     }
 
+    /// Whether this account can run the server's image of this name. An empty digest matches any.
+    pub async fn has_image(&self, name: &str, digest: &str) -> Result<bool> {
+        let answer = self.ask(Endpoint::CheckImage(ImageName { name: name.into(), digest: digest.into() })).await?;
+        let availability: Availability = serde_json::from_slice(&body(answer)?).map_err(Error::unexpected)?;
+        Ok(availability == Availability::Available)
+    }
+
+    /// This account's.
+    pub async fn volumes(&self) -> Result<Vec<Volume>> {
+        Ok(Reported::decode(&self.ask(Endpoint::ListVolumes).await?)?.0?)
+    }
+
+    /// The size in bytes of the largest volume that could be made.
+    pub async fn volume_capacity(&self) -> Result<u64> {
+        Ok(Reported::decode(&self.ask(Endpoint::VolumeCapacity).await?)?.0?)
+    }
+
+    /// False if there is not the capacity.
+    pub async fn create_volume(&self, name: &str, bytes: u64) -> Result<bool> {
+        Ok(Done::decode(&self.ask(Endpoint::CreateVolume { name: name.into(), bytes }).await?)?.0?)
+    }
+
+    /// False if it is mounted, and so was kept.
+    pub async fn delete_volume(&self, name: &str) -> Result<bool> {
+        Ok(Done::decode(&self.ask(Endpoint::DeleteVolume { name: name.into() }).await?)?.0?)
+    }
+
+    async fn ask(&self, endpoint: Endpoint) -> Result<Bytes> {
+        self.open(&endpoint).answer.only().await
+    }
+
     fn open(&self, endpoint: &Endpoint) -> OpenedScope {
-        self.routes.open_scope(&self.outbox, endpoint)
+        self.routes.open_scope(&self.outbox, endpoint, self.answerers.clone())
     }
 }
 

@@ -16,18 +16,18 @@ use towline_wire::{Answer, Chunk, ContainerPath, Done, tree};
 use super::inbox::Inbox;
 use super::outbox::{PIECE_BYTES, Responder};
 use super::routes::OpenedScope;
-use super::{Connection, DatabaseConnection};
+use super::{Connection, Input, Tunnel};
 use crate::{Error, Result, Streamed};
 
 /// A container that was run or joined. Its channels work side by side. Dropping it is a [`stop`](Self::stop).
 ///
 /// A method that is not `async` sends its request when it is called, so those requests take effect in call order.
 pub struct Container {
-    connection: Connection,
-    scope: u32,
+    pub(super) connection: Connection,
+    pub(super) scope: u32,
     id: String,
     connections: Mutex<mpsc::Receiver<(u32, Responder)>>,
-    ended: CancellationToken,
+    pub(super) ended: CancellationToken,
 }
 
 impl Container {
@@ -74,7 +74,7 @@ impl Container {
         path: impl Into<ContainerPath>,
         content: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<()> {
-        let (Connection { outbox, routes }, path) = (&self.connection, path.into());
+        let (Connection { outbox, routes, .. }, path) = (&self.connection, path.into());
         let (ask, asked) = oneshot::channel();
         let answer =
             routes.open_channel(outbox, self.scope, Some(ask), |write_id| ClientChannel::Write { write_id, path });
@@ -96,11 +96,13 @@ impl Container {
     }
 
     /// The next connection that a program makes to `127.0.0.1:81` inside, or `None` once the scope has ended.
-    pub async fn next_database_connection(&self) -> Option<DatabaseConnection> {
+    pub async fn next_database_connection(&self) -> Option<Tunnel> {
         let (connection, responder) = self.connections.lock().await.recv().await?;
         let ended = self.ended.clone();
-        (!ended.is_cancelled())
-            .then(|| DatabaseConnection::new(self.open(ClientChannel::Postgres { connection }), responder, ended))
+        (!ended.is_cancelled()).then(|| {
+            let received = self.open(ClientChannel::Postgres { connection }).any_number(Ok);
+            Tunnel::new(received, Input::new(Some(responder), &[], ended))
+        })
     }
 
     /// Runs the agent's loop. Loops run one after another, and continue one conversation.
@@ -143,7 +145,7 @@ impl fmt::Debug for Container {
     }
 }
 
-fn body(payload: Bytes) -> Result<Bytes> {
+pub(super) fn body(payload: Bytes) -> Result<Bytes> {
     Ok(Answer::decode(payload)?.0?)
 }
 
@@ -159,6 +161,6 @@ async fn send_content(mut responder: Responder, content: impl Stream<Item = io::
             }
         }
     }
-    responder.finish();
+    drop(responder.finishing());
     Ok(())
 }

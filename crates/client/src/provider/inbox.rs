@@ -1,8 +1,6 @@
 //! The responses of one channel, between the socket and their reader.
 
-use std::future::poll_fn;
 use std::sync::Arc;
-use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
@@ -53,12 +51,8 @@ pub struct Inbox {
 
 impl Inbox {
     /// `None` after the finish.
-    pub fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Bytes>>> {
-        Poll::Ready(ready!(self.deliveries.poll_recv(context)).map(|delivery| delivery.map(|(payload, _)| payload)))
-    }
-
-    pub async fn next(&mut self) -> Option<Result<Bytes>> {
-        poll_fn(|context| self.poll_next(context)).await
+    async fn next(&mut self) -> Option<Result<Bytes>> {
+        self.deliveries.recv().await.map(|delivery| delivery.map(|(payload, _)| payload))
     }
 
     /// The response of a channel that has exactly one.

@@ -76,8 +76,10 @@ impl Responder {
         self
     }
 
-    pub fn finish(mut self) {
+    /// Undoes [`aborting`](Self::aborting).
+    pub fn finishing(mut self) -> Self {
         self.last_word = None;
+        self
     }
 
     /// Sends `payload()` once `bytes` more may wait. False when the socket has closed.

@@ -12,6 +12,7 @@ use towline_wire::endpoint::Endpoint;
 
 use super::inbox::{Inbox, Slot, inbox};
 use super::outbox::{Outbox, Responder};
+use super::questions::{Answerers, Questions};
 use crate::Error;
 
 /// Database connections that may wait to be accepted. More are declined.
@@ -34,6 +35,7 @@ struct Scope {
     channels: HashMap<u32, Channel>,
     last_channel: u32,
     connections: mpsc::Sender<(u32, Responder)>,
+    questions: Questions,
     _ends: DropGuard,
 }
 
@@ -55,7 +57,7 @@ impl Routes {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn open_scope(&self, outbox: &Outbox, endpoint: &Endpoint) -> OpenedScope {
+    pub fn open_scope(&self, outbox: &Outbox, endpoint: &Endpoint, answerers: Answerers) -> OpenedScope {
         let ((slot, answer), ended) = (inbox(), CancellationToken::new());
         let (announce, connections) = mpsc::channel(UNACCEPTED_CONNECTIONS_MAX);
         let scope = Scope {
@@ -63,6 +65,7 @@ impl Routes {
             channels: HashMap::new(),
             last_channel: 0,
             connections: announce,
+            questions: Questions::new(answerers),
             _ends: ended.clone().drop_guard(),
         };
         let table = &mut *self.table();
@@ -162,6 +165,8 @@ impl Scope {
                 }
             }
             Ok(ServerChannel::Postgres { connection }) => drop(self.connections.try_send((connection, responder))),
+            Ok(ServerChannel::Mcp(request)) => self.questions.mcp(request, responder),
+            Ok(ServerChannel::Vault(request)) => self.questions.vault(request, responder),
             _ => {}
         }
     }
