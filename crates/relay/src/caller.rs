@@ -16,13 +16,10 @@ use crate::Relay;
 pub const QUICK_WAIT_MAX: Duration = Duration::from_secs(60);
 /// For a tool, a resource or a lock.
 pub const SLOW_WAIT_MAX: Duration = Duration::from_secs(600);
-/// One response of the caller's.
-pub const ANSWER_BYTES_MAX: usize = 16 << 20;
 
 pub enum Unanswered {
     NotServed,
     Late(Duration),
-    TooLarge,
 }
 
 impl Unanswered {
@@ -30,7 +27,6 @@ impl Unanswered {
         match self {
             Self::NotServed => "no caller serves this: one that does must be attached".into(),
             Self::Late(wait) => format!("the caller did not answer within {} s", wait.as_secs()),
-            Self::TooLarge => format!("the caller's answer is over {} MiB: ask for less", ANSWER_BYTES_MAX >> 20),
         }
     }
 }
@@ -59,7 +55,6 @@ impl RpcError {
 impl Relay {
     pub(crate) async fn exchange(&self, channel: ServerChannel, wait: Duration) -> Result<Bytes, Unanswered> {
         match tokio::time::timeout(wait, (self.ask)(channel).next()).await {
-            Ok(Some(response)) if response.len() > ANSWER_BYTES_MAX => Err(Unanswered::TooLarge),
             Ok(response) => response.ok_or(Unanswered::NotServed),
             Err(_) => Err(Unanswered::Late(wait)),
         }

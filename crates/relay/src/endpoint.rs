@@ -25,8 +25,6 @@ use crate::rpc::{self, Reply, VERSIONS};
 
 /// Messages in one batch, which only revision 2025-03-26 has. Their answers are all held at once.
 const BATCH_MESSAGES_MAX: usize = 8;
-/// A larger notification is dropped.
-const NOTIFICATION_BYTES_MAX: usize = 1 << 20;
 /// How long a client should wait to open a stream again. One ends at once while no caller is attached.
 const RECONNECT_WAIT: Duration = Duration::from_secs(10);
 
@@ -86,7 +84,6 @@ fn event(body: Bytes) -> Option<Event> {
         #[serde(skip_serializing_if = "Option::is_none")]
         params: Option<Value>,
     }
-    let body = Some(body).filter(|body| body.len() <= NOTIFICATION_BYTES_MAX)?;
     Event::default().json_data(Notification { jsonrpc: "2.0", ..serde_json::from_slice(&body).ok()? }).ok()
 }
 

@@ -25,6 +25,6 @@ async fn serve(relay: Relay, verb: &str, headers: HeaderMap, body: Body) -> Resu
     let wait = if verb == "lock" { SLOW_WAIT_MAX } else { QUICK_WAIT_MAX };
     relay.exchange(ServerChannel::Vault(request), wait).await.map_err(|unanswered| match unanswered {
         Unanswered::Late(_) => (StatusCode::GATEWAY_TIMEOUT, unanswered.explain()),
-        Unanswered::NotServed | Unanswered::TooLarge => (StatusCode::BAD_GATEWAY, unanswered.explain()),
+        Unanswered::NotServed => (StatusCode::BAD_GATEWAY, unanswered.explain()),
     })
 }

@@ -1,12 +1,14 @@
 //! Stand-ins and fixtures for Towline's tests.
 
 mod github;
+mod mcp;
 mod model;
 mod postgres;
 mod server;
 mod watch;
 
 pub use github::GitHub;
+pub use mcp::{real_mcp_server, small_mcp_server};
 pub use model::{Gate, Heard, Reply, ScriptedModel};
 pub use postgres::Postgres;
 pub use server::Server;

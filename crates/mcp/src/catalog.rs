@@ -1,0 +1,155 @@
+//! Several servers as one: their lists merged, and each request sent to the server that it is for.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use rmcp::model::{CallToolRequestParams, ReadResourceRequestParams, Tool};
+use rmcp::{ErrorData, ServiceError};
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use towline_wire::channel::Mcp;
+use towline_wire::{Answer, Failure};
+
+use crate::server::{Server, within};
+
+/// The longest name that model APIs take, and the share of it that a server's name keeps when the two are too long.
+const NAME_BYTES_MAX: usize = 64;
+const PREFIX_BYTES_MAX: usize = 16;
+/// Tells apart the names that cutting or replacing characters has made alike.
+const DIGEST_BYTES: usize = 8;
+/// Requests that are unanswered at once.
+const REQUESTS_MAX: usize = 128;
+/// For a tool or a resource.
+const CALL_WAIT_MAX: Duration = Duration::from_secs(600);
+
+pub struct Catalog {
+    pub servers: Vec<Server>,
+    requests: Semaphore,
+}
+
+impl Catalog {
+    pub fn new(servers: Vec<Server>) -> Self {
+        Self { servers, requests: Semaphore::new(REQUESTS_MAX) }
+    }
+
+    pub async fn answer(&self, request: Mcp) -> Answer {
+        let result = self.result(request).await;
+        Answer(result.map(|result| result.to_string().into()).map_err(|error| Failure::from_value(&json!(error))))
+    }
+
+    async fn result(&self, request: Mcp) -> Result<Value, ErrorData> {
+        let full = |_| internal(format!("{REQUESTS_MAX} MCP requests are open already: let some of them end"));
+        let _slot = self.requests.try_acquire().map_err(full)?;
+        match request {
+            Mcp::ListTools(params) | Mcp::ListResources(params) if !params["cursor"].is_null() => {
+                Err(ErrorData::invalid_params("the list has only one page", None))
+            }
+            Mcp::ListTools(_) => Ok(self.list_tools().await),
+            Mcp::ListResources(_) => Ok(self.list_resources().await),
+            Mcp::CallTool(params) => self.call(params).await,
+            Mcp::ReadResource(params) => self.read(&params).await,
+            _ => Err(internal("this request is not served".into())),
+        }
+    }
+
+    /// Each tool with its merged name.
+    fn tools(&self) -> Vec<(String, &Server, Tool)> {
+        let (mut taken, mut tools) = (HashSet::new(), Vec::new());
+        for server in &self.servers {
+            for tool in server.tools().iter() {
+                let free = merged_names(&server.name, &tool.name).find(|name| taken.insert(name.clone()));
+                tools.extend(free.map(|name| (name, server, tool.clone())));
+            }
+        }
+        tools
+    }
+
+    /// A server that fails keeps its last list. The others stay usable, and a call to it says what is wrong.
+    async fn list_tools(&self) -> Value {
+        join_all(self.servers.iter().map(Server::refresh_tools)).await;
+        let renamed = self.tools().into_iter().map(|(name, _, mut tool)| {
+            tool.name = name.into();
+            tool
+        });
+        json!({ "tools": renamed.collect::<Vec<_>>() })
+    }
+
+    async fn list_resources(&self) -> Value {
+        let lists = join_all(self.servers.iter().filter(|server| server.has_resources()).map(Server::resources)).await;
+        json!({ "resources": lists.into_iter().flatten().flatten().collect::<Vec<_>>() })
+    }
+
+    async fn call(&self, mut params: Value) -> Result<Value, ErrorData> {
+        let found = self.tools().into_iter().find(|(name, ..)| params["name"] == *name);
+        let (_, server, tool) = found.ok_or_else(|| ErrorData::invalid_params("there is no such MCP tool", None))?;
+        let arguments = match params["arguments"].take() {
+            Value::Object(arguments) => arguments,
+            Value::Null => Default::default(),
+            _ => return Err(ErrorData::invalid_params("a tool's arguments must be an object", None)),
+        };
+        let call = server.peer.call_tool(CallToolRequestParams::new(tool.name).with_arguments(arguments));
+        Ok(json!(within(CALL_WAIT_MAX, call).await.map_err(|error| blame(server, error))?))
+    }
+
+    /// A link in a tool's result need not be in any list, so then each server is asked in turn.
+    async fn read(&self, params: &Value) -> Result<Value, ErrorData> {
+        let uri = params["uri"].as_str().ok_or_else(|| ErrorData::invalid_params("a resource needs a uri", None))?;
+        let is_listed = self.servers.iter().any(|server| server.has_listed(uri));
+        let may_have = |server: &&Server| if is_listed { server.has_listed(uri) } else { server.has_resources() };
+        let mut last = ErrorData::resource_not_found("no MCP server has resources", None);
+        for server in self.servers.iter().filter(may_have).collect::<Vec<_>>() {
+            match within(CALL_WAIT_MAX, server.peer.read_resource(ReadResourceRequestParams::new(uri))).await {
+                Ok(result) => return Ok(json!(result)),
+                Err(error) => last = blame(server, error),
+            }
+        }
+        Err(last)
+    }
+}
+
+/// The plain name if it fits, and then one with a digest. No built-in tool has two underscores in a row.
+fn merged_names(server: &str, tool: &str) -> impl Iterator<Item = String> {
+    let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
+    let (prefix, rest) = (plain(server), plain(tool));
+    let whole = Some(format!("{prefix}__{rest}")).filter(|name| name.len() <= NAME_BYTES_MAX);
+    let marked = std::iter::once_with(move || {
+        let digest = sha1_smol::Sha1::from(format!("{server}\0{tool}")).digest().to_string();
+        let start = format!("{prefix:.PREFIX_BYTES_MAX$}__{rest}");
+        format!("{start:.0$}_{digest:.DIGEST_BYTES$}", NAME_BYTES_MAX - DIGEST_BYTES - 1)
+    });
+    whole.into_iter().chain(marked)
+}
+
+fn internal(message: String) -> ErrorData {
+    ErrorData::internal_error(message, None)
+}
+
+/// This goes to the sandbox, so it leaves out a transport's own words, which may quote a URL with a key.
+fn blame(server: &Server, error: ServiceError) -> ErrorData {
+    let what = match error {
+        ServiceError::McpError(error) => return error,
+        _ if error.auth_challenge().is_some() => "refused the caller's login".into(),
+        ServiceError::TransportClosed => "has ended: the caller must attach again".into(),
+        ServiceError::TransportSend(_) => "could not be reached".into(),
+        ServiceError::Timeout { timeout } => format!("did not answer within {} s", timeout.as_secs()),
+        ServiceError::ResponseTooLarge { .. } => "gave an answer that is too large".into(),
+        _ => "gave an answer that is not understood".into(),
+    };
+    internal(format!("the MCP server {:?} {what}", server.name))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn merged_names_suit_model_apis() {
+        assert_eq!(merged_names("my files", "read.é").next().unwrap(), "my_files__read__");
+        let long = "x".repeat(80);
+        let names = [("", ""), (&*long, "a"), (&long, "b"), ("a", &long), ("a", &long[1..])];
+        let names: HashSet<_> = names.into_iter().flat_map(|(server, tool)| merged_names(server, tool)).collect();
+        assert_eq!(names.len(), 6);
+        assert!(names.iter().all(|name| name.len() <= 64 && name.contains("__")), "{names:?}");
+    }
+}

@@ -1,0 +1,160 @@
+//! The relay over HTTP and as the built-in agent calls it, with the test as the caller.
+
+use std::net::Ipv4Addr;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use reqwest::{Method, RequestBuilder};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::sync::mpsc;
+use towline_relay::{Called, Relay};
+use towline_wire::channel::{Mcp, ServerChannel};
+use towline_wire::{Answer, Failure};
+
+fn ok(result: Value) -> Bytes {
+    Answer(Ok(result.to_string().into())).encode()
+}
+
+fn answering(responses: impl Fn(ServerChannel) -> Vec<Bytes> + Send + Sync + 'static) -> Relay {
+    Relay::new(move |request| stream::iter(responses(request)).boxed())
+}
+
+struct Served(String, reqwest::Client);
+
+impl Served {
+    async fn new(relay: Relay) -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(axum::serve(listener, relay.router()).into_future());
+        Self(url, towline_model::http_client().no_proxy().build().unwrap())
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.1.request(method, format!("{}{path}", self.0))
+    }
+
+    async fn post(&self, path: &str, body: impl Into<reqwest::Body>) -> (u16, String) {
+        let response = self.request(Method::POST, path).body(body).send().await.unwrap();
+        (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    async fn rpc(&self, method: &str, params: Value) -> Value {
+        let message = json!({"jsonrpc": "2.0", "id": "a", "method": method, "params": params});
+        let (status, reply) = self.post("/mcp/", format!("\u{feff}{message}\r\n")).await;
+        let reply: Value = serde_json::from_str(&reply).unwrap();
+        assert_eq!((status, &reply["id"]), (200, &json!("a")));
+        reply
+    }
+}
+
+#[tokio::test]
+async fn each_method_becomes_its_channel_and_the_answer_comes_back_unchanged() {
+    let served = Served::new(answering(|request| match request {
+        ServerChannel::Mcp(Mcp::ListTools(params)) => vec![ok(json!({"tools": params}))],
+        ServerChannel::Mcp(Mcp::CallTool(params)) => vec![ok(params)],
+        ServerChannel::Mcp(Mcp::ReadResource(_)) => {
+            vec![Answer(Err(Failure::from_value(&json!({"code": 7, "message": "no", "data": [1]})))).encode()]
+        }
+        _ => Vec::new(),
+    }));
+    let served = served.await;
+    let version = async |wanted| {
+        served.rpc("initialize", json!({"protocolVersion": wanted})).await["result"]["protocolVersion"].take()
+    };
+    assert_eq!([version("2025-03-26").await, version("1999").await], ["2025-03-26", "2025-11-25"]);
+    assert_eq!(served.rpc("tools/list", json!({"cursor": "c"})).await["result"], json!({"tools": {"cursor": "c"}}));
+    let call = json!({"name": "t", "arguments": {"a": 1}});
+    assert_eq!(served.rpc("tools/call", call.clone()).await["result"], call);
+    assert_eq!(
+        served.rpc("resources/read", json!({"uri": "u"})).await["error"],
+        json!({"code": 7, "message": "no", "data": [1]})
+    );
+    assert!(served.rpc("resources/list", Value::Null).await["error"]["message"].as_str().unwrap().contains("--mcp"));
+}
+
+#[tokio::test]
+async fn what_is_malformed_or_foreign_never_reaches_the_caller() {
+    let served = Served::new(answering(|request| panic!("the caller was asked {request:?}"))).await;
+    for body in ["", "{", "[]", "7", r#"{"id":1,"method":"ping"}"#, r#"{"jsonrpc":"2.0","id":{},"method":"ping"}"#] {
+        assert_eq!(served.post("/mcp", body).await.0, 400, "{body}");
+    }
+    assert_eq!(served.post("/mcp", r#"{"jsonrpc":"2.0","method":"tools/call"}"#).await.0, 202);
+    assert_eq!(served.rpc("tools/call", json!({})).await["error"]["code"], -32602);
+    assert_eq!(served.rpc("prompts/list", json!({})).await["error"]["code"], -32601);
+    let batch = r#"[{"jsonrpc":"2.0","id":1,"method":"ping"},{"jsonrpc":"2.0","method":"notifications/initialized"}]"#;
+    assert_eq!(served.post("/mcp", batch).await, (200, r#"[{"jsonrpc":"2.0","id":1,"result":{}}]"#.into()));
+    assert_eq!(served.post("/vault/set", &b"\0\x09short"[..]).await.0, 400);
+    for (method, path) in [(Method::POST, "/mcp"), (Method::GET, "/mcp"), (Method::POST, "/vault/get")] {
+        let from_a_page = served.request(method, path).header("origin", "http://localhost.example.com");
+        assert_eq!(from_a_page.send().await.unwrap().status(), 403);
+    }
+}
+
+#[tokio::test]
+async fn the_vault_passes_bytes_both_ways() {
+    let served = Served::new(answering(|request| match request {
+        ServerChannel::Vault(vault) if vault.verb() == "lock" => Vec::new(),
+        request => vec![request.encode()],
+    }));
+    let served = served.await;
+    assert_eq!(served.post("/vault/get", "key").await, (200, "\x08key".into()));
+    assert_eq!(served.post("/vault/set/", "\0\x01kv").await, (200, "\x09\0\x01kv".into()));
+    assert_eq!(served.post("/vault/lock", "\0\0\0\x01k").await.0, 502);
+}
+
+#[tokio::test]
+async fn a_notification_is_one_event_and_can_be_nothing_else() {
+    let bodies =
+        [json!({"method": "a\n\nb", "id": 1}), json!({"result": {}}), json!({"method": "c", "params": {"d": 1}})];
+    let served = Served::new(answering(move |_| bodies.clone().map(ok).into())).await;
+    let events = served.request(Method::GET, "/mcp").send().await.unwrap().text().await.unwrap();
+    let data: Vec<_> = events.lines().filter_map(|line| line.strip_prefix("data: ")).collect();
+    assert_eq!(data, [r#"{"jsonrpc":"2.0","method":"a\n\nb"}"#, r#"{"jsonrpc":"2.0","method":"c","params":{"d":1}}"#]);
+}
+
+#[tokio::test]
+async fn only_so_many_requests_wait_for_the_caller() {
+    let (ask, mut asked) = mpsc::unbounded_channel();
+    let served = Served::new(Relay::new(move |request| {
+        ask.send(request).unwrap();
+        stream::pending().boxed()
+    }));
+    let served = served.await;
+    for _ in 0..64 {
+        tokio::spawn(served.request(Method::POST, "/vault/get").send());
+        asked.recv().await.unwrap();
+    }
+    assert_eq!(served.post("/vault/get", "key").await.0, 429);
+}
+
+#[tokio::test]
+async fn a_model_gets_only_tools_that_its_api_would_take() {
+    let relay = answering(|request| match request {
+        ServerChannel::Mcp(Mcp::ListTools(Value::Null)) => {
+            vec![ok(json!({"tools": [{"name": "a"}, {"name": "b c"}], "nextCursor": "2"}))]
+        }
+        _ => vec![ok(json!({"tools": [{"name": "a"}, {"name": "d"}]}))],
+    });
+    let tools = relay.tools().await.unwrap();
+    assert_eq!(tools.iter().map(|tool| &tool.name).collect::<Vec<_>>(), ["a", "d"]);
+    assert_eq!(tools[0].input_schema, json!({"type": "object", "properties": {}}));
+    let endless = answering(|_| vec![ok(json!({"tools": [], "nextCursor": "again"}))]);
+    assert!(endless.tools().await.unwrap_err().contains("pages"));
+}
+
+#[tokio::test]
+async fn a_result_becomes_bounded_text() {
+    let called = async |result: Value| answering(move |_| vec![ok(result.clone())]).call("t", Value::Null).await;
+    let content = json!([
+        {"type": "text", "text": "a\0"},
+        {"type": "image", "data": "AAAA", "mimeType": "image/png"},
+        {"type": "resource", "resource": {"uri": "u", "text": "b"}},
+    ]);
+    let text = "a\u{fffd}\n[image image/png: not shown]\n[resource u]\nb".into();
+    assert_eq!(called(json!({"content": content, "isError": true})).await, Ok(Called { text, is_error: true }));
+    assert_eq!(called(json!({"structuredContent": {"n": 1}})).await.unwrap().text, r#"{"n":1}"#);
+    let long = called(json!({"content": [{"type": "text", "text": "é".repeat(99_000)}]})).await.unwrap().text;
+    assert!(long.len() <= 64 << 10 && long.ends_with("198000 bytes]"));
+    assert!(called(json!([])).await.is_err() && called(json!({"content": 1})).await.is_err());
+}
