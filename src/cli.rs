@@ -6,12 +6,14 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::command::{account, attach, copy, list, log, message, patch, run, turn, watch};
+use crate::command::{
+    account, attach, copy, exec, forward, image, list, log, message, patch, pull_request, run, turn, watch,
+};
 use crate::place::Place;
 use crate::signals::Signals;
 use crate::{doctor, print, serve};
 
-/// They keep sockets and the database tunnel going while the main thread waits for a slow reader of stdout.
+/// They keep sockets and what is lent to a sandbox going while the main thread waits for a slow reader of stdout.
 const WORKER_THREADS: usize = 2;
 /// For an interrupted upload to remove its temporary files.
 const CLEAN_UP_WAIT_MAX: Duration = Duration::from_millis(500);
@@ -57,12 +59,23 @@ enum Command {
     Diff(turn::One),
     /// Apply an agent's changes to this working tree, all or nothing
     Apply(turn::One),
+    /// Push an agent's branch and open a pull request, or update the open one, and print its URL
+    Pr(pull_request::Args),
+    /// Run a program in an agent's sandbox
+    Exec(exec::ExecArgs),
+    /// Open a terminal in an agent's sandbox
+    Shell(exec::ShellArgs),
+    /// Reach a port in an agent's sandbox from this machine, and print the URL
+    Forward(forward::Args),
     /// Copy a file into or out of an agent's sandbox
     Cp(copy::Args),
     /// List the files in an agent's sandbox, then each change to them
     Watch(watch::Args),
     /// Erase agents, with their files and conversations
     Rm(turn::Many),
+    /// Manage the images that sandboxes start from
+    #[command(subcommand)]
+    Image(image::Command),
     /// Manage accounts, and this account's GitHub token
     #[command(subcommand)]
     Account(account::Command),
@@ -84,6 +97,8 @@ impl Cli {
             Command::Run(args) => with_signals(async |signals| run::run(args, place, signals).await),
             Command::Start(args) => with_signals(async |signals| run::start(args, place, signals).await),
             Command::Attach(args) => with_signals(async |signals| attach::attach(args, place, signals).await),
+            Command::Exec(args) => with_signals(async |signals| exec::exec(args, place, signals).await),
+            Command::Shell(args) => with_signals(async |signals| exec::shell(args, place, signals).await),
             Command::Ls(args) => until_signal(list::list(args, place)),
             Command::Send(args) => until_signal(message::send(args, place)),
             Command::Withdraw(args) => until_signal(message::withdraw(args, place)),
@@ -92,9 +107,12 @@ impl Cli {
             Command::Log(args) => until_signal(log::log(args, place)),
             Command::Diff(args) => until_signal(patch::diff(&args.id, place)),
             Command::Apply(args) => until_signal(patch::apply(&args.id, place)),
+            Command::Pr(args) => until_signal(pull_request::pull_request(args, place)),
+            Command::Forward(args) => until_signal(forward::forward(args, place)),
             Command::Cp(args) => until_signal(copy::copy(args, place)),
             Command::Watch(args) => until_signal(watch::watch(args, place)),
             Command::Rm(args) => until_signal(turn::erase(args, place)),
+            Command::Image(command) => until_signal(image::run(command, place)),
             Command::Account(command) => until_signal(account::run(command, place)),
             Command::Serve(args) => serve::run(args, place),
             Command::Doctor => doctor::run(place),

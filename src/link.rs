@@ -8,7 +8,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 use towline_client::wire::api::{AgentId, Delivery, Message, Sent, Slug, checked_text};
 use towline_client::wire::endpoint::Attach;
-use towline_client::{Client, Container, Error};
+use towline_client::{Client, Connection, Container, Error};
 
 use crate::place::{Announcement, Place};
 
@@ -90,7 +90,16 @@ impl Link {
 
     /// Joins an agent's sandbox, waiting for one that is starting.
     pub async fn attach(&self, attach: &Attach) -> Result<Container> {
-        self.persist(|client| async move { client.connect().await?.attach(attach).await }).await
+        self.attach_through(&|connection| connection, attach).await
+    }
+
+    /// Likewise, on a connection that `equip` has told how to answer the sandbox.
+    pub async fn attach_through(
+        &self,
+        equip: &impl Fn(Connection) -> Connection,
+        attach: &Attach,
+    ) -> Result<Container> {
+        self.persist(|client| async move { equip(client.connect().await?).attach(attach).await }).await
     }
 }
 

@@ -13,7 +13,7 @@ pub struct Signal(SignalKind);
 
 impl fmt::Display for Signal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "ended by signal {}", self.0.as_raw_value())
+        write!(f, "ended by signal {}", self.number())
     }
 }
 
@@ -23,9 +23,13 @@ impl Signal {
     pub const INTERRUPT: Self = Self(SignalKind::interrupt());
     pub const HANGUP: Self = Self(SignalKind::hangup());
 
+    pub fn number(self) -> i32 {
+        self.0.as_raw_value()
+    }
+
     /// As a shell reports it.
     pub fn exit_code(self) -> ExitCode {
-        ExitCode::from(128 + self.0.as_raw_value() as u8)
+        ExitCode::from(128 + self.number() as u8)
     }
 }
 

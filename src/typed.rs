@@ -32,6 +32,23 @@ pub async fn stdin(what: &str) -> Result<String> {
     Ok(clean(text))
 }
 
+/// A blank value, as an unset shell variable gives, is no value.
+pub fn given(text: Option<impl AsRef<str>>) -> Option<String> {
+    text.map(|text| clean(text.as_ref()).trim().to_owned()).filter(|text| !text.is_empty())
+}
+
+/// Parses a flag such as `--env NAME=VALUE`.
+pub fn variable(text: &str) -> Result<(String, String), String> {
+    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
+    match name.trim() {
+        "" => Err("write it as NAME=VALUE".into()),
+        name => match value.or_else(|| std::env::var(name).ok()) {
+            Some(value) => Ok((name.into(), value)),
+            None => Err("this shell has no such variable: write it as NAME=VALUE".into()),
+        },
+    }
+}
+
 /// Parses a flag such as `--memory 4GiB`.
 pub fn size(text: &str) -> Result<u64, String> {
     let size = text.trim().parse::<bytesize::ByteSize>();

@@ -5,7 +5,7 @@ use towline_client::wire::api::{Account, Grants, NewAccount};
 
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
-use crate::print::{self, Line, Tone};
+use crate::print::{self, Line};
 use crate::typed;
 
 #[derive(clap::Subcommand)]
@@ -42,12 +42,15 @@ pub enum Command {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Grants")]
 pub struct GrantFlags {
-    /// Allow the image `host`, which shows this machine's system folders. An account needs it to start an agent
+    /// Allow the image `host`, which shows this machine's system folders
     #[arg(long)]
     host: bool,
     /// Allow a model, whose name may end in *. Repeat it for more [default: the server's default model, and shell]
     #[arg(long = "model", value_name = "MODEL", value_delimiter = ',')]
     models: Vec<String>,
+    /// Allow OWNER/NAME or OWNER/* through the server's GitHub App. Repeat it for more
+    #[arg(long = "repository", value_name = "PATTERN", value_delimiter = ',')]
+    repositories: Vec<String>,
     /// Tokens for each UTC day
     #[arg(long, value_name = "N", value_parser = typed::number, default_value_t = Grants::default().tokens_per_day)]
     tokens_per_day: u64,
@@ -67,6 +70,7 @@ impl From<GrantFlags> for Grants {
         let mut grants = Self::default();
         grants.host = flags.host;
         grants.models = (!flags.models.is_empty()).then(|| flags.models.iter().map(|id| id.trim().into()).collect());
+        grants.repositories = flags.repositories.iter().map(|name| name.trim().trim_end_matches('/').into()).collect();
         (grants.tokens_per_day, grants.sandboxes) = (flags.tokens_per_day, flags.sandboxes);
         grants.memory = flags.memory.unwrap_or(grants.memory);
         grants.disk = flags.disk.unwrap_or(grants.disk);
@@ -83,7 +87,7 @@ pub async fn run(command: Command, place: &Place) -> Result<()> {
             let Account { id, name } = &created.account;
             print::hint(format!("Made {name} ({}). Its token, for TOWLINE_TOKEN, is shown only this once.", short(id)));
             if !host {
-                print::note(&Line::of(Tone::Warning, "Without --host it has no image to start an agent in."));
+                print::hint("Without --host, each of its agents needs an --image.");
             }
             if json { print::json(&created) } else { print::line(&Line::plain(&created.token)) }?;
         }

@@ -2,21 +2,19 @@
 
 use std::process::ExitCode;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use tokio::sync::{mpsc, watch};
-use tokio_util::task::AbortOnDropHandle;
 use towline_client::wire::api::{Agent, AgentId, Status};
-use towline_database::Database;
 
-use super::tunnel::Tunnel;
+use super::lending::{self, Lending};
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
-use crate::print::{self, Line, Progress, Tone};
+use crate::print::{self, Line, Tone};
 use crate::signals::{Signal, Signals};
 use crate::view::{Format, Session, Stay};
 
-/// Complaints of the tunnel that may wait to be shown. More are dropped.
+/// Complaints about what is lent that may wait to be shown. More are dropped.
 const COMPLAINTS_MAX: usize = 16;
 
 #[derive(clap::Args)]
@@ -29,19 +27,17 @@ pub struct Args {
 
 #[derive(clap::Args)]
 pub struct Viewing {
-    /// Let programs in the sandbox reach this database, at DATABASE_URL. The password stays here
-    // A string, since clap would repeat a bad value with its password.
-    #[arg(long, value_name = "URL")]
-    postgres: Option<String>,
+    #[command(flatten)]
+    pub lent: lending::Flags,
     #[command(flatten)]
     format: Format,
 }
 
 pub async fn attach(args: Args, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
-    let database = signals.unless(args.viewing.database()).await?;
+    let lending = signals.unless(args.viewing.lent.prepare()).await?;
     let link = signals.unless(Link::to_work(place)).await?;
     let id = signals.unless(args.id.id(&link.client())).await?;
-    let agent = args.viewing.show(&link, id, database, Stay::AcrossTurns, signals).await?;
+    let agent = args.viewing.show(&link, id, lending, Stay::AcrossTurns, signals).await?;
     if agent.status.is_active() {
         farewell(id);
     }
@@ -49,27 +45,21 @@ pub async fn attach(args: Args, place: &Place, signals: &mut Signals) -> Result<
 }
 
 impl Viewing {
-    /// The database of `--postgres`, once a login to it has worked.
-    pub async fn database(&self) -> Result<Option<Database>> {
-        let Some(url) = &self.postgres else { return Ok(None) };
-        let database: Database = url.trim().parse().context("--postgres")?;
-        Progress::new("logging in to the database", None).during(database.check()).await.context("--postgres")?;
-        Ok(Some(database))
-    }
-
     /// Shows the agent until the view ends, and returns it as it then stands.
     pub async fn show(
         &self,
         link: &Link,
         id: AgentId,
-        database: Option<Database>,
+        lending: Lending,
         stay: Stay,
         signals: &mut Signals,
     ) -> Result<Agent> {
         let ((complain, complaints), (activity, active)) = (mpsc::channel(COMPLAINTS_MAX), watch::channel(false));
-        let tunnel = database.map(|database| Tunnel { link: link.clone(), id, database, active, complain });
-        let _tunnel = tunnel.map(|tunnel| AbortOnDropHandle::new(tokio::spawn(tunnel.serve())));
-        Session::open(link, id, self.format, stay, activity)?.run(signals, complaints).await
+        let serving = lending.serve(link, id, active, complain);
+        let shown = Session::open(link, id, self.format, stay, activity)?.run(signals, complaints).await;
+        drop(serving);
+        lending.close().await;
+        shown
     }
 }
 

@@ -69,6 +69,12 @@ impl Handback {
                     suggest("apply", agent.id, "put the changes in your working tree");
                 }
             }
+            // A path or a URL has no pull requests.
+            if !agent.retired
+                && agent.repository.as_ref().is_some_and(|name| !name.starts_with('/') && !name.contains(':'))
+            {
+                suggest("pr", agent.id, "open a pull request, or update it");
+            }
         }
         if !agent.retired {
             if agent.status != Status::Completed {

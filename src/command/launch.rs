@@ -11,6 +11,7 @@ use tokio::sync::oneshot;
 use tokio_util::io::{ReaderStream, SyncIoBridge};
 use towline_checkout::{Checkout, Packed};
 use towline_client::wire::api::{Agent, AgentId, Start};
+use towline_client::wire::endpoint::Image;
 use towline_client::{Client, Error};
 
 use crate::lookup::short;
@@ -88,9 +89,14 @@ fn announce(agent: &Agent, workspace: &str) {
 }
 
 /// One line on what the sandbox can see of the server's machine.
-pub async fn say_what_is_lent(client: &Client) -> Result<()> {
-    let lent = lent_in_short(&client.server().await?.lent, std::env::home_dir().as_deref());
-    print::hint(format!("Lent, read-only: {lent}"));
+pub async fn say_what_is_lent(client: &Client, start: &Start) -> Result<()> {
+    let mut lent: Vec<_> = start.mounts.iter().flatten().map(|mount| mount.source.clone()).collect();
+    if start.image.as_ref().is_none_or(|image| *image == Image::host()) {
+        lent.insert(0, lent_in_short(&client.server().await?.lent, std::env::home_dir().as_deref()));
+    }
+    if !lent.is_empty() {
+        print::hint(format!("Lent, read-only: {}", lent.join(", ")));
+    }
     Ok(())
 }
 

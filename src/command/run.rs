@@ -1,14 +1,15 @@
 //! `run` and `start`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use towline_checkout::Checkout;
 
 use super::attach::{Viewing, exit_code, farewell};
 use super::handback::Handback;
 use super::launch::{current_checkout, launch, say_what_is_lent};
+use super::lending::Expected;
 use super::settings::Settings;
 use crate::link::Link;
 use crate::place::Place;
@@ -35,6 +36,9 @@ pub struct StartArgs {
     /// Set DATABASE_URL in the sandbox, for `towline attach --postgres URL` to serve
     #[arg(long)]
     postgres: bool,
+    /// Give the agent the MCP tools that `towline attach --mcp FILE` serves
+    #[arg(long)]
+    mcp: bool,
     /// Print the agent as JSON, in place of its id
     #[arg(long)]
     json: bool,
@@ -46,14 +50,15 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
     // All that can be found wrong at once is found before an agent exists.
     let files = files(&args.settings)?;
     let handback = Handback::prepare(args.patch, args.apply)?;
-    let database = signals.unless(args.viewing.database()).await?;
-    let start = signals.unless(args.settings.into_start(database.is_some())).await?;
+    let mut start = signals.unless(args.settings.start(args.viewing.lent.expected())).await?;
+    let lending = signals.unless(args.viewing.lent.prepare()).await?;
     let link = signals.unless(Link::to_work(place)).await?;
+    start.image = signals.unless(args.settings.image(&link.client())).await?;
 
     let id = launch(&link.client(), &start, files, signals).await?.id;
-    signals.unless(say_what_is_lent(&link.client())).await?;
+    signals.unless(say_what_is_lent(&link.client(), &start)).await?;
     print::note(&Line::default());
-    let agent = args.viewing.show(&link, id, database, Stay::UntilIdle, signals).await?;
+    let agent = args.viewing.show(&link, id, lending, Stay::UntilIdle, signals).await?;
     if agent.status.is_active() {
         farewell(id);
     } else {
@@ -64,8 +69,18 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
 
 pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
     let files = files(&args.settings)?;
-    let start = signals.unless(args.settings.into_start(args.postgres)).await?;
+    // On `run` these two take a value. Here it would be read as the task, and a password would go to the model.
+    let words = &args.settings.task;
+    let is_url = |word: &String| word.trim().starts_with("postgres") && word.contains("://");
+    ensure!(
+        !(args.postgres && words.iter().any(is_url)),
+        "--postgres takes no URL here: give that to `towline attach`"
+    );
+    let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
+    ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");
+    let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp })).await?;
     let link = signals.unless(Link::to_work(place)).await?;
+    start.image = signals.unless(args.settings.image(&link.client())).await?;
     let agent = launch(&link.client(), &start, files, signals).await?;
     if args.json { print::json(&agent) } else { print::line(&Line::plain(agent.id.to_string())) }?;
     Ok(ExitCode::SUCCESS)

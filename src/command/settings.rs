@@ -2,20 +2,41 @@
 
 use std::env;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use serde_json::{Map, Value, json};
+use towline_client::Client;
 use towline_client::wire::api::{Start, checked_text};
+use towline_client::wire::endpoint::{Harness, Image};
 
-use crate::typed;
+use super::image;
+use super::lending::Expected;
+use super::surroundings::Surroundings;
+use crate::typed::{self, given};
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Kind {
+    Coder,
+    Codex,
+    Claude,
+    Opencode,
+    Program,
+    Acp,
+}
 
 #[derive(clap::Args)]
 pub struct Settings {
     /// What the agent is to do, or - to read that from standard input
     #[arg(required = true)]
-    task: Vec<String>,
-    /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key
-    #[arg(short, long, env = "TOWLINE_MODEL")]
+    pub task: Vec<String>,
+    /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key [default for coder: $TOWLINE_MODEL]
+    #[arg(short, long)]
     model: Option<String>,
+    /// Who does the work: the built-in coder, another agent by name, the image's own program, or any ACP agent
+    #[arg(long, value_name = "NAME", default_value = "coder", ignore_case = true)]
+    agent: Kind,
+    /// What --agent acp or --agent program runs, split into words as a shell would
+    #[arg(long, value_name = "WORDS", value_parser = words, required_if_eq("agent", "acp"))]
+    command: Option<Words>,
     /// The name in `towline ls` [default: the start of the task]
     #[arg(long)]
     title: Option<String>,
@@ -33,8 +54,11 @@ pub struct Settings {
     #[arg(long, value_name = "COMMAND", help_heading = "Workspace")]
     setup: Option<String>,
     /// Set a variable in the sandbox. NAME alone passes on this shell's value
-    #[arg(short, long, value_name = "NAME=VALUE", value_parser = variable, help_heading = "Workspace")]
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = typed::variable, help_heading = "Workspace")]
     env: Vec<(String, String)>,
+
+    #[command(flatten)]
+    around: Surroundings,
 
     /// Text to add to the system prompt
     #[arg(long, value_name = "TEXT", help_heading = "Model")]
@@ -66,20 +90,40 @@ impl Settings {
         !self.empty && self.repository.is_none()
     }
 
-    pub async fn into_start(self, postgres: bool) -> Result<Start> {
+    /// All but the image, which takes the server to settle.
+    pub async fn start(&self, expected: Expected) -> Result<Start> {
+        let (harness, preset) = match self.agent {
+            Kind::Coder => (None, None),
+            Kind::Codex => (Some(Harness::Acp), Some("codex")),
+            Kind::Claude => (Some(Harness::Acp), Some("claude")),
+            Kind::Opencode => (Some(Harness::Acp), Some("opencode")),
+            Kind::Program => (Some(Harness::Program), None),
+            Kind::Acp => (Some(Harness::Acp), None),
+        };
+        let takes_command = matches!(self.agent, Kind::Program | Kind::Acp);
+        ensure!(takes_command || self.command.is_none(), "--command needs --agent acp or --agent program");
+
         let mut start = Start::new(checked_text(&typed::words_or_stdin(&self.task, "the task").await?)?);
         start.upload = self.uploads().then_some(true);
-        start.postgres = postgres.then_some(true);
-        start.model = given(self.model);
-        start.title = given(self.title);
-        start.repository = self.repository;
-        start.reference = given(self.reference);
-        start.setup = given(self.setup);
-        start.env = (!self.env.is_empty()).then(|| self.env.into_iter().collect());
+        start.postgres = expected.postgres.then_some(true);
+        (start.harness, start.command) = (harness, self.command.clone().map(|words| words.0));
+        // Another agent may not speak to the provider of the built-in one's model.
+        let usual = || given(env::var("TOWLINE_MODEL").ok()).filter(|_| harness.is_none());
+        start.model = given(self.model.as_ref()).or_else(usual);
+        start.title = given(self.title.as_ref());
+        start.repository = self.repository.clone();
+        start.reference = given(self.reference.as_ref());
+        start.setup = given(self.setup.as_ref());
+        start.env = (!self.env.is_empty()).then(|| self.env.iter().cloned().collect());
+        start.network = self.around.network.clone();
+        start.mounts = Some(self.around.mounts.clone()).filter(|mounts| !mounts.is_empty());
         (start.memory, start.disk) = (self.memory, self.disk);
         let settings = [
-            ("instructions", json!(given(self.instructions))),
-            ("effort", json!(given(self.effort).map(|effort| effort.to_lowercase()))),
+            ("preset", json!(preset)),
+            // A program's settings are its own, and it finds the tools at /mcp.
+            ("mcp", json!((expected.mcp && harness != Some(Harness::Program)).then_some(true))),
+            ("instructions", json!(given(self.instructions.as_ref()))),
+            ("effort", json!(given(self.effort.as_ref()).map(|effort| effort.to_lowercase()))),
             ("context_tokens", json!(self.context_tokens)),
             ("max_steps", json!(self.max_steps)),
             ("max_tokens", json!(self.max_tokens)),
@@ -89,11 +133,11 @@ impl Settings {
         start.agent = (!settings.is_empty()).then_some(Value::Object(settings));
         Ok(start)
     }
-}
 
-/// A blank value, as an unset shell variable gives, is no value.
-fn given(text: Option<String>) -> Option<String> {
-    text.map(|text| typed::clean(&text).trim().to_owned()).filter(|text| !text.is_empty())
+    pub async fn image(&self, client: &Client) -> Result<Option<Image>> {
+        let Some(name) = given(self.around.image.as_ref()) else { return Ok(None) };
+        image::resolve(client, &name).await.map(Some)
+    }
 }
 
 fn repository(text: &str) -> Result<String, String> {
@@ -106,13 +150,44 @@ fn repository(text: &str) -> Result<String, String> {
     Ok(text.trim_end_matches('/').into())
 }
 
-fn variable(text: &str) -> Result<(String, String), String> {
-    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.to_owned())));
-    match name.trim() {
-        "" => Err("write it as NAME=VALUE".into()),
-        name => match value.or_else(|| env::var(name).ok()) {
-            Some(value) => Ok((name.into(), value)),
-            None => Err("this shell has no such variable: write it as NAME=VALUE".into()),
-        },
+#[derive(Clone)]
+struct Words(Vec<String>);
+
+fn words(text: &str) -> Result<Words, &'static str> {
+    let words = shlex::split(&typed::clean(text)).ok_or("a quote is not closed")?;
+    if words.is_empty() { Err("name a program") } else { Ok(Words(words)) }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        settings: Settings,
+    }
+
+    async fn request(flags: &[&str], mcp: bool) -> Result<Value> {
+        let Line { settings } = Line::try_parse_from(["start", "go", "--empty"].iter().chain(flags))?;
+        Ok(json!(settings.start(Expected { postgres: false, mcp }).await?))
+    }
+
+    #[tokio::test]
+    async fn an_agent_is_named_by_its_harness_and_its_preset_or_command() {
+        assert_eq!(
+            request(&["--agent", "Codex", "--model", "openai/x"], false).await.unwrap(),
+            json!({"task": "go", "model": "openai/x", "harness": "acp", "agent": {"preset": "codex"}})
+        );
+        assert_eq!(
+            request(&["--agent", "acp", "--command", "my-agent --name 'a b' $HOME\r\n"], true).await.unwrap(),
+            json!({"task": "go", "harness": "acp", "command": ["my-agent", "--name", "a b", "$HOME"], "agent": {"mcp": true}})
+        );
+        assert_eq!(request(&["--agent", "program"], true).await.unwrap(), json!({"task": "go", "harness": "program"}));
+        for wrong in [&["--agent", "ACP"][..], &["--command", "x"], &["--agent", "acp", "--command", "'x"]] {
+            assert!(request(wrong, false).await.unwrap_err().to_string().contains("--command"), "{wrong:?}");
+        }
     }
 }

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
 use towline_client::wire::api::{ToolPart, ToolState};
 
 use crate::print::{Line, Tone, text, units};
@@ -13,6 +12,8 @@ const LINES_SHOWN_MAX: usize = 8;
 const HEAD_LINES: usize = 2;
 /// How much of each such line is shown.
 const COLUMNS_SHOWN_MAX: usize = 200;
+/// How much of one argument of an unknown tool is shown.
+const ARGUMENT_COLUMNS_MAX: usize = 60;
 
 /// A command is shown when it starts. Other calls are quick, and get one line with their outcome.
 pub fn opening(call: &ToolPart, full: bool) -> Vec<Line> {
@@ -33,9 +34,10 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
     if command(call).is_some() {
         let verdict = match output.and_then(|output| output.exit_code) {
             _ if failed => Line::of(Tone::Bad, "  ✗ did not finish"),
-            Some(0) => Line::of(Tone::Good, "  ✓ done"),
+            None if said.contains("background job") => Line::of(Tone::Warning, "  → goes on in the background"),
+            // Other agents tell no exit code.
+            Some(0) | None => Line::of(Tone::Good, "  ✓ done"),
             Some(code) => Line::of(Tone::Bad, format!("  ✗ exit {code}")),
-            None => Line::of(Tone::Warning, "  → goes on in the background"),
         };
         let mut lines = body(said, if full { Tone::Plain } else { Tone::Dim }, full);
         lines.push(verdict.and(Tone::Dim, details(None)));
@@ -46,8 +48,8 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
     let line_count = |text: &str| Some(units::count(text.lines().count(), "line"));
     let (size, below) = match call.name() {
         _ if failed => (None, body(said, Tone::Dim, full)),
-        "edit_file" => (None, diff(input("old"), input("new"), full)),
-        "write_file" => (line_count(input("content")), Vec::new()),
+        "edit_file" if argument(call, "new").is_some() => (None, diff(input("old"), input("new"), full)),
+        "write_file" if argument(call, "content").is_some() => (line_count(input("content")), Vec::new()),
         "read_file" if !full => (line_count(said), Vec::new()),
         _ => (None, body(said, Tone::Dim, full)),
     };
@@ -63,19 +65,38 @@ pub fn activity(call: &ToolPart) -> String {
 
 /// The call in a few words, on one line.
 fn summary(call: &ToolPart) -> String {
-    let input = |name| match &call.input[name] {
-        Value::Null => String::new(),
-        Value::String(text) => text.clone(),
-        other => other.to_string(),
+    let (name, has) = (call.name(), |name| !call.input[name].is_null());
+    let input = |name| {
+        argument(call, name)
+            .map_or_else(|| if has(name) { call.input[name].to_string() } else { String::new() }, Into::into)
     };
-    text::one_line(&match call.name() {
-        _ if !call.input.is_object() => format!("{} {}", call.name(), call.input),
-        "bash" => format!("$ {}", input("command")),
-        name @ ("read_file" | "write_file" | "edit_file") => format!("{} {}", name.replace("_file", ""), input("path")),
-        name @ ("grep" | "glob") => format!("{name} {} {}", input("pattern"), input("path")),
-        "job" => format!("job {} {}", input("action"), input("id")),
-        name => format!("{name} {}", call.input),
+    text::one_line(&match name {
+        _ if call.input.is_null() => name.into(),
+        _ if !call.input.is_object() => format!("{name} {}", call.input),
+        "pull_request" => format!("pull request: {}", input("title")),
+        // An MCP tool, whose `title` is an argument like any other.
+        _ if name.contains("__") => format!("{} {}", name.replacen("__", ": ", 1), arguments(call)),
+        // Another agent's own words for the call.
+        _ if input("title").to_lowercase().starts_with(&name.to_lowercase()) => input("title"),
+        _ if has("title") => format!("{name} {}", input("title")),
+        "bash" if has("command") => format!("$ {}", input("command")),
+        "read_file" | "write_file" | "edit_file" if has("path") => {
+            format!("{} {}", name.replace("_file", ""), input("path"))
+        }
+        "grep" | "glob" if has("pattern") => format!("{name} {} {}", input("pattern"), input("path")),
+        "job" if has("action") => format!("job {} {}", input("action"), input("id")),
+        _ => format!("{name} {}", arguments(call)),
     })
+}
+
+/// Each is cut short by itself, so that a long one does not hide those after it.
+fn arguments(call: &ToolPart) -> String {
+    let shown = call.input.as_object().into_iter().flatten().map(|(name, value)| {
+        let value = value.to_string();
+        let kept = text::fitting(&value, ARGUMENT_COLUMNS_MAX);
+        format!("{name}={kept}{}", if kept.len() < value.len() { "…" } else { "" })
+    });
+    shown.collect::<Vec<_>>().join(" ")
 }
 
 fn argument<'a>(call: &'a ToolPart, name: &str) -> Option<&'a str> {
@@ -120,7 +141,7 @@ fn excerpt(mut lines: Vec<Line>, head: usize, full: bool) -> Vec<Line> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::print::Palette;
@@ -155,6 +176,19 @@ mod tests {
         };
         assert_eq!(edit("a\nb\nc", "a\nB\nc"), "✓ edit f\n  - b\n  + B\n");
         assert_eq!(edit("a", "a\na"), "✓ edit f\n  + a\n");
+    }
+
+    #[test]
+    fn tools_of_any_name_read_well() {
+        let shown = |name: &str, input| shown(&format!("tool-{name}"), input, json!({"text": "ok"}), false);
+        let issue = shown("hub__new_issue", json!({"body": "x".repeat(99), "title": "Bug", "pin": true}));
+        assert_eq!(issue, format!("✓ hub: new_issue body=\"{}… title=\"Bug\" pin=true\n  ok\n", "x".repeat(59)));
+        assert_eq!(shown("pull_request", json!({"title": "Fix", "body": "Long"})), "✓ pull request: Fix\n  ok\n");
+        assert_eq!(shown("read", json!({"title": "Read a.rs", "file": "a.rs"})), "✓ Read a.rs\n  ok\n");
+        assert_eq!(shown("execute", json!({"title": "ls\n-l\x1b"})), "✓ execute ls -l␛\n  ok\n");
+        assert_eq!(shown("edit_file", json!({"file": "a"})), "✓ edit_file file=\"a\"\n  ok\n");
+        assert_eq!(shown("bash", json!({"command": "ls"})), "$ ls\n  ok\n  ✓ done\n");
+        assert_eq!([shown("think", json!({})), shown("think", json!(null))], ["✓ think\n  ok\n"; 2]);
     }
 
     #[test]

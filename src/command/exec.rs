@@ -1,0 +1,121 @@
+//! `exec` and `shell`.
+
+use std::convert::Infallible;
+use std::io::{self, IsTerminal};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result, bail};
+use futures_util::TryStreamExt;
+use tokio::signal::unix::{SignalKind, signal};
+use towline_client::wire::channel::{Control, Exec, ExecOutput, TerminalSize};
+use towline_client::{Controller, Error, Process, Streamed};
+
+use super::copy::join;
+use super::passage::{self, Outlet, RawMode};
+use crate::lookup::Prefix;
+use crate::place::Place;
+use crate::print;
+use crate::signals::{Signal, Signals};
+use crate::typed;
+
+/// As `env` and `timeout` have them, so that they are not taken for the program's own.
+const OWN_FAILURE: u8 = 125;
+const NOT_STARTED: u8 = 127;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agent
+    id: Prefix,
+    /// Set a variable. NAME alone passes on this shell's value
+    #[arg(short, long, value_name = "NAME=VALUE", value_parser = typed::variable)]
+    env: Vec<(String, String)>,
+}
+
+#[derive(clap::Args)]
+pub struct ExecArgs {
+    #[command(flatten)]
+    args: Args,
+    /// The program and its arguments, which no shell reads
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+#[derive(clap::Args)]
+pub struct ShellArgs {
+    #[command(flatten)]
+    args: Args,
+    /// A program and its arguments, in place of the shell
+    #[arg(trailing_var_arg = true)]
+    command: Vec<String>,
+}
+
+pub async fn exec(ExecArgs { args, command }: ExecArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+    step_inside(args, Exec::new(command), place, signals).await.or_else(report)
+}
+
+pub async fn shell(ShellArgs { args, command }: ShellArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+    let mut exec = Exec::new(command);
+    exec.terminal = (io::stdin().is_terminal() && io::stdout().is_terminal()).then(terminal_size);
+    step_inside(args, exec, place, signals).await.or_else(report)
+}
+
+fn report(error: anyhow::Error) -> Result<ExitCode> {
+    let code = match error.downcast_ref() {
+        _ if error.is::<Signal>() || error.is::<print::Closed>() => return Err(error),
+        Some(Error::Failed(failure)) if failure.kind().as_deref() == Some("command") => NOT_STARTED,
+        _ => OWN_FAILURE,
+    };
+    print::error(&error);
+    Ok(code.into())
+}
+
+/// However this ends, leaving the scope hangs up on the program.
+async fn step_inside(args: Args, mut exec: Exec, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+    exec.env = args.env.into_iter().collect();
+    let container = signals.unless(join(&args.id, place)).await?;
+    let Process { input, output, control, .. } = signals.unless(async { Ok(container.exec(&exec).await?) }).await?;
+    let on_terminal = exec.terminal.is_some();
+    let _raw = on_terminal.then(RawMode::enter).transpose()?;
+    tokio::select! {
+        code = show(output, on_terminal) => code,
+        failed = passage::pass_stdin(input) => failed.map(|never| match never {}),
+        failed = follow_size(&control), if on_terminal => failed.map(|never| match never {}),
+        signal = pass_signal(signals, &control, on_terminal) => Err(signal.into()),
+    }
+}
+
+async fn show(mut output: Streamed<ExecOutput>, on_terminal: bool) -> Result<ExitCode> {
+    let mut stdout = Outlet::new(tokio::io::stdout(), !on_terminal && io::stdout().is_terminal());
+    let mut stderr = Outlet::new(tokio::io::stderr(), io::stderr().is_terminal());
+    while let Some(piece) = output.try_next().await? {
+        match piece {
+            ExecOutput::Stdout(bytes) => stdout.write(&bytes).await?,
+            ExecOutput::Stderr(bytes) => stderr.write(&bytes).await?,
+            ExecOutput::Exited(code) => return Ok(u8::try_from(code).unwrap_or(u8::MAX).into()),
+            ExecOutput::Failed(failure) => bail!(failure),
+        }
+    }
+    bail!("the program's output ended with no exit status")
+}
+
+/// Returns the signal on which to leave: the second, or on a terminal, whose keys are not signals here, the first.
+async fn pass_signal(signals: &mut Signals, control: &Controller, on_terminal: bool) -> Signal {
+    if !on_terminal {
+        drop(control.send(Control::Signal(signals.next().await.number())));
+    }
+    signals.next().await
+}
+
+async fn follow_size(control: &Controller) -> Result<Infallible> {
+    let mut resizes = signal(SignalKind::window_change()).context("cannot listen for signals")?;
+    loop {
+        // At once too, since the size may have changed while the sandbox woke.
+        drop(control.send(Control::Resize(terminal_size())));
+        resizes.recv().await;
+    }
+}
+
+fn terminal_size() -> TerminalSize {
+    let (columns, rows) = print::size(io::stdout());
+    TerminalSize { rows: rows as u16, columns: columns as u16 }
+}
