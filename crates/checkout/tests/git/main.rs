@@ -3,4 +3,5 @@
 mod files;
 mod folder;
 mod history;
+mod origin;
 mod remote;

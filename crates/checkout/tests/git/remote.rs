@@ -4,6 +4,7 @@ use std::env;
 use std::process::Stdio;
 
 use towline_checkout::{Remote, RemoteError};
+use towline_egress::{Gateway, Policy, Reach};
 use towline_testkit::{Gate, GitHub};
 
 use crate::folder::{Folder, assert_passes, is_rerun, rerun, unpack};
@@ -81,6 +82,26 @@ async fn refusals_are_told_from_outages() {
         github.answer_git_with(Some((status, Vec::new())));
         let error = fetch(&remote(github.clone_url()), None).await.err().unwrap();
         assert!(matches!((&error, denied), (RemoteError::Denied(_), true) | (RemoteError::Unavailable(_), false)));
+    }
+}
+
+#[tokio::test]
+async fn a_proxy_judges_every_connection() {
+    let (admitted, other) = (GitHub::start().await, GitHub::start().await);
+    let policy = Policy::admitting(&[admitted.address().to_string()]).unwrap();
+    let gateway = Gateway::new(move || policy.clone(), Reach::Public, |_| {}).listen().await.unwrap();
+    let through = |location: String| Remote { proxy: Some(gateway.url()), ..remote(location) };
+    assert_eq!(fetch(&through(admitted.clone_url()), None).await.unwrap().log(), "first");
+
+    let target = format!("{}/info/refs?service=git-upload-pack", other.clone_url());
+    admitted.answer_git_with(Some((301, vec![("location", &target)])));
+    let secure = other.clone_url().replace("http:", "https:");
+    for (location, told) in
+        [(secure, "TOWLINE_EGRESS_ALLOW"), (other.clone_url(), "403"), (admitted.clone_url(), "403")]
+    {
+        let outcome = through(location).check().await;
+        let is_told = matches!(&outcome, Err(RemoteError::Denied(words)) if words.contains(told));
+        assert!(is_told && !format!("{outcome:?}").contains("towline:"), "{outcome:?}");
     }
 }
 

@@ -1,0 +1,6 @@
+//! Against the GitHub stand-in, with real git as the gateway's client.
+
+mod app;
+mod gateway;
+mod pulls;
+mod rig;

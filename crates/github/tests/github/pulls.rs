@@ -1,0 +1,98 @@
+//! The repository check, and pull requests.
+
+use serde_json::{Value, json};
+use towline_github::Error;
+use towline_wire::api::{NewPullRequest, PullRequest};
+
+use crate::rig::{BRANCH, Rig, SHOP, TOKEN};
+
+async fn open(rig: &Rig, fields: Value) -> Result<(PullRequest, bool), Error> {
+    let new: NewPullRequest = serde_json::from_value(fields).unwrap();
+    let (base, title) = (new.base.as_deref().unwrap_or("main"), new.title.as_deref().unwrap_or("Untitled"));
+    rig.github.open_pull_request(&rig.site, TOKEN, SHOP, BRANCH, base, title, &new).await
+}
+
+async fn newest(rig: &Rig) -> Option<(u64, String)> {
+    let found = rig.github.pull_request(&rig.site, Some(TOKEN), SHOP, BRANCH).await.unwrap();
+    found.map(|pull| (pull.number, pull.state))
+}
+
+async fn pushed() -> Rig {
+    let rig = Rig::with_work().await;
+    rig.sh("git push origin HEAD").await.unwrap();
+    rig
+}
+
+#[tokio::test]
+async fn the_check_tells_refusals_from_outages() {
+    let rig = Rig::new().await;
+    let check = async |token, name| rig.github.repository(&rig.site, token, name).await;
+    assert_eq!(check(TOKEN, "Acme/Shop").await.unwrap().default_branch, "main");
+    assert!(matches!(check("lapsed", SHOP).await, Err(Error::SignInRequired(_))));
+    assert!(
+        matches!(check(TOKEN, "acme/other").await, Err(Error::NotReachable(words)) if words.contains("acme/other"))
+    );
+    for status in [403, 451] {
+        rig.stand_in.answer_api_with(Some((status, vec![("x-ratelimit-remaining", "9")])));
+        assert!(matches!(check(TOKEN, SHOP).await, Err(Error::NotReachable(_))), "{status}");
+    }
+    let (spent, wait) = (vec![("x-ratelimit-remaining", "0")], vec![("retry-after", "60")]);
+    for answer in [(403, spent), (403, wait), (429, vec![]), (500, vec![])] {
+        rig.stand_in.answer_api_with(Some(answer.clone()));
+        assert!(matches!(check(TOKEN, SHOP).await, Err(Error::Unavailable(_))), "{answer:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_redirect_elsewhere_goes_without_the_token() {
+    let (rig, elsewhere) = (Rig::new().await, Rig::new().await);
+    let target = format!("{}/repos/{SHOP}", elsewhere.site.api_url);
+    rig.stand_in.answer_api_with(Some((301, vec![("location", &target)])));
+    assert!(matches!(rig.github.repository(&rig.site, TOKEN, SHOP).await, Err(Error::NotReachable(_))));
+    assert!(elsewhere.stand_in.tokens_seen().is_empty());
+}
+
+#[tokio::test]
+async fn the_open_one_changes_only_in_what_is_given() {
+    let rig = pushed().await;
+    let (first, is_new) = open(&rig, json!({"title": "Add \"work\"", "body": "Why", "draft": true})).await.unwrap();
+    assert!(is_new && first.draft && first.url == format!("{}/acme/shop/pull/1", rig.site.url));
+    assert_eq!([&first.title, &first.branch, &first.base], ["Add \"work\"", BRANCH, "main"]);
+    assert_eq!(open(&rig, json!({})).await.unwrap(), (first.clone(), false));
+    let moved = PullRequest { base: "feature".into(), ..first };
+    assert_eq!(open(&rig, json!({"base": "feature"})).await.unwrap(), (moved.clone(), false));
+    assert_eq!(open(&rig, json!({"title": "New"})).await.unwrap().0, PullRequest { title: "New".into(), ..moved });
+    assert_eq!(rig.stand_in.pull_requests().iter().map(|pull| &pull["body"]).collect::<Vec<_>>(), ["Why"]);
+}
+
+#[tokio::test]
+async fn the_newest_is_found_and_a_closed_one_is_followed_by_another() {
+    let rig = pushed().await;
+    let other = NewPullRequest::default();
+    rig.github.open_pull_request(&rig.site, TOKEN, SHOP, "feature", "main", "Another's", &other).await.unwrap();
+    assert_eq!(newest(&rig).await, None);
+    for (number, state) in [(2, "closed"), (3, "merged")] {
+        assert!(open(&rig, json!({})).await.unwrap().1);
+        assert_eq!(newest(&rig).await, Some((number, "open".into())));
+        rig.stand_in.close_pull_request(number as usize, state == "merged");
+        assert_eq!(newest(&rig).await, Some((number, state.into())));
+    }
+    let anonymous = rig.github.pull_request(&rig.site, None, SHOP, BRANCH).await;
+    assert!(matches!(anonymous, Err(Error::SignInRequired(_))));
+}
+
+#[tokio::test]
+async fn two_calls_at_once_open_one() {
+    let rig = pushed().await;
+    let (one, other) = tokio::try_join!(open(&rig, json!({})), open(&rig, json!({}))).unwrap();
+    assert!(one.0 == other.0 && one.1 != other.1);
+}
+
+#[tokio::test]
+async fn githubs_reason_is_passed_on() {
+    let rig = Rig::with_work().await;
+    rig.sh("git push origin main:refs/heads/$BRANCH").await.unwrap();
+    let refused = |words: &str| Err(Error::Invalid(format!("GitHub refuses: {words}")));
+    assert_eq!(open(&rig, json!({})).await, refused(&format!("No commits between main and {BRANCH}")));
+    assert_eq!(open(&rig, json!({"base": "absent"})).await, refused("base: invalid"));
+}
