@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
-use reqwest::redirect::Policy;
+use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Body, Client, Method, RequestBuilder, Response};
 use url::{Host, Url};
 
@@ -51,12 +51,17 @@ fn build(kind: Kind, is_loopback: bool) -> reqwest::Result<Client> {
     // To a proxy, loopback would mean the proxy's own machine.
     let builder = if is_loopback { builder.no_proxy() } else { builder };
     match kind {
-        // A renamed repository redirects. The token is left behind if that leads to another host or port.
-        Kind::Rest => builder.timeout(WAIT_MAX),
+        Kind::Rest => builder.timeout(WAIT_MAX).redirect(Policy::custom(within_origin)),
         // With a connection each, a sandbox that stops reading holds up nobody else.
         Kind::Git => builder.connect_timeout(WAIT_MAX).redirect(Policy::none()).http1_only(),
     }
     .build()
+}
+
+/// A renamed repository redirects within the API. Any other host must not be sent the token.
+fn within_origin(attempt: Attempt) -> Action {
+    let is_within = attempt.previous().first().is_some_and(|first| first.origin() == attempt.url().origin());
+    if is_within { Policy::default().redirect(attempt) } else { attempt.stop() }
 }
 
 pub(crate) async fn read(response: Response, bytes_max: usize) -> Result<Bytes, Error> {

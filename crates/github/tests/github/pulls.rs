@@ -1,5 +1,7 @@
 //! The repository check, and pull requests.
 
+use std::sync::Arc;
+
 use serde_json::{Value, json};
 use towline_github::Error;
 use towline_wire::api::{NewPullRequest, PullRequest};
@@ -44,12 +46,15 @@ async fn the_check_tells_refusals_from_outages() {
 }
 
 #[tokio::test]
-async fn a_redirect_elsewhere_goes_without_the_token() {
+async fn only_a_redirect_within_the_api_is_followed() {
     let (rig, elsewhere) = (Rig::new().await, Rig::new().await);
     let target = format!("{}/repos/{SHOP}", elsewhere.site.api_url);
     rig.stand_in.answer_api_with(Some((301, vec![("location", &target)])));
-    assert!(matches!(rig.github.repository(&rig.site, TOKEN, SHOP).await, Err(Error::NotReachable(_))));
+    assert!(matches!(rig.github.repository(&rig.site, TOKEN, SHOP).await, Err(Error::Unavailable(_))));
     assert!(elsewhere.stand_in.tokens_seen().is_empty());
+    rig.stand_in.answer_api_with(None);
+    let renamed = rig.github.repository(&rig.site, TOKEN, "acme/store").await;
+    assert_eq!(renamed.unwrap().default_branch, "main");
 }
 
 #[tokio::test]
@@ -83,8 +88,9 @@ async fn the_newest_is_found_and_a_closed_one_is_followed_by_another() {
 
 #[tokio::test]
 async fn two_calls_at_once_open_one() {
-    let rig = pushed().await;
-    let (one, other) = tokio::try_join!(open(&rig, json!({})), open(&rig, json!({}))).unwrap();
+    let rig = Arc::new(pushed().await);
+    let [one, other] = [rig.clone(), rig].map(|rig| tokio::spawn(async move { open(&rig, json!({})).await.unwrap() }));
+    let (one, other) = tokio::try_join!(one, other).unwrap();
     assert!(one.0 == other.0 && one.1 != other.1);
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::http::header::USER_AGENT;
+use axum::http::header::{LOCATION, USER_AGENT};
 use axum::http::request::Parts;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use bytes::Bytes;
@@ -36,7 +36,11 @@ pub(super) async fn answer(State(shared): State<Arc<Shared>>, request: Parts, bo
             (StatusCode::FORBIDDEN, Json(json!({"message": "Resource not accessible by integration"}))).into_response()
         }
         (_, _, Access::NoToken) => refusal(404),
-        ("GET", ["repos", "acme", "shop"], _) => Json(repository(&shared)).into_response(),
+        // The repository's former name.
+        ("GET", ["repos", "acme", "store"], _) => {
+            ([(LOCATION, shared.url("/api/repositories/1"))], refusal(301)).into_response()
+        }
+        ("GET", ["repos", "acme", "shop"] | ["repositories", "1"], _) => Json(repository(&shared)).into_response(),
         ("GET", ["repos", "acme", "shop", "pulls"], _) => pulls::list(&shared, &request.uri),
         ("POST", ["repos", "acme", "shop", "pulls"], _) => pulls::create(&shared, &body).await,
         ("PATCH", ["repos", "acme", "shop", "pulls", number], _) => pulls::update(&shared, number, &body).await,
