@@ -91,7 +91,17 @@ impl Container {
 
     pub fn spec(&self, name: String, files: Files, lent: Lent) -> Spec {
         let env = self.env.clone().into_iter().collect();
-        Spec { name, files, memory_bytes: self.memory, disk_bytes: self.disk, env, lent }
+        Spec {
+            name,
+            files,
+            memory_bytes: self.memory,
+            disk_bytes: self.disk,
+            env,
+            lent,
+            image: None,
+            mounts: Vec::new(),
+            online: false,
+        }
     }
 }
 

@@ -27,6 +27,9 @@ async fn measure() -> Result<(), Failure> {
         disk_bytes: 1 << 30,
         env: Vec::new(),
         lent: lent.clone(),
+        image: None,
+        mounts: Vec::new(),
+        online: false,
     };
 
     if let Some(command) = std::env::args().nth(1) {

@@ -5,6 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use crate::cgroup::Cgroups;
+use crate::ids::Ids;
 use crate::plan::TASKS_MAX;
 use crate::{Error, Files, Lent, Runtime, Spec};
 
@@ -54,6 +55,8 @@ pub async fn diagnose(scratch: &Path, lent: &Lent) -> Vec<Finding> {
         Ok(runtime) => {
             let mut findings = trial(&runtime, lent).await;
             findings.extend(limits(runtime.cgroups()));
+            let ids = runtime.ids();
+            findings.extend(tokio::task::spawn_blocking(move || owners(ids)).await);
             let _ = runtime.remove_files("trial").await;
             runtime.close().await;
             findings
@@ -75,6 +78,9 @@ async fn trial(runtime: &Runtime, lent: &Lent) -> Vec<Finding> {
         disk_bytes: TRIAL_DISK_BYTES,
         env: Vec::new(),
         lent: lent.clone(),
+        image: None,
+        mounts: Vec::new(),
+        online: false,
     };
     let sandbox = match runtime.start(spec).await {
         Ok(sandbox) => sandbox,
@@ -114,6 +120,17 @@ fn limits(cgroups: &Cgroups) -> [Finding; 3] {
         Finding::new("processes", Verdict::Good, format!("a hard limit of {TASKS_MAX}, by {means}")),
         Finding::new("disk", Verdict::Good, "sampled: an overrun ends the command and keeps the files"),
     ]
+}
+
+fn owners(ids: Ids) -> Finding {
+    match ids.try_widening() {
+        Ok(_) => Finding::new("owners", Verdict::Good, "files in an image keep their users and groups"),
+        Err(obstacle) => Finding::new("owners", Verdict::Weaker, format!("an image has only root: {obstacle}")).remedy(
+            "`apt`, `chown`, `su` and packages with users of their own need subordinate ids. Install `newuidmap`\n\
+             (the package uidmap or shadow-utils), and take a range that /etc/subuid and /etc/subgid leave free:\n\
+             sudo usermod --add-subuids 100000-165535 --add-subgids 100000-165535 $USER",
+        ),
+    }
 }
 
 fn failure(error: Error) -> Finding {

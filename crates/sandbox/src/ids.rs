@@ -1,16 +1,19 @@
 //! Who a sandbox's root is on the host.
 
 use std::fs;
+use std::sync::OnceLock;
 
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
+use crate::chore::Chore;
 use crate::error::{During, Error};
+use crate::subordinate;
 
 /// Above what `useradd` and systemd hand out to users and containers, and below 2³¹, which some programs mishandle.
 const RANGE_FIRST_ID: u32 = 0x7001_0000;
 /// As many ids as a distribution's files use.
-const RANGE_IDS: u32 = 65536;
+pub(crate) const RANGE_IDS: u32 = 65536;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Ids {
@@ -18,6 +21,8 @@ pub(crate) enum Ids {
     Range,
     /// The kernel lets an ordinary user map only their own ids.
     Single { uid: u32, gid: u32 },
+    /// The user's own ids for root, and their subordinate ones for all others.
+    Subordinate { uid: u32, gid: u32, first_uid: u32, first_gid: u32 },
 }
 
 impl Ids {
@@ -43,15 +48,40 @@ impl Ids {
     pub fn root(self) -> (u32, u32) {
         match self {
             Ids::Range => (RANGE_FIRST_ID, RANGE_FIRST_ID),
-            Ids::Single { uid, gid } => (uid, gid),
+            Ids::Single { uid, gid } | Ids::Subordinate { uid, gid, .. } => (uid, gid),
         }
     }
 
-    pub fn count(self) -> u32 {
-        match self {
+    /// The most ids that a sandbox can have. An image's files need them, and the image `host` starts sooner without.
+    pub fn widened(self) -> Ids {
+        static WIDENED: OnceLock<Ids> = OnceLock::new();
+        *WIDENED.get_or_init(|| self.try_widening().unwrap_or(self))
+    }
+
+    pub fn try_widening(self) -> Result<Ids, String> {
+        let Ids::Single { uid, gid } = self else { return Ok(self) };
+        let first = |file| subordinate::first_id(file, uid).ok_or(format!("{file} has no range for this user"));
+        let ids = Ids::Subordinate { uid, gid, first_uid: first("/etc/subuid")?, first_gid: first("/etc/subgid")? };
+        Chore::Nothing.run(ids).map(|()| ids).map_err(|error| error.to_string())
+    }
+
+    /// Maps the ids of a process's new user namespace.
+    pub fn map(self, pid: i32) -> Result<(), Error> {
+        let write = |file: &str, text: &str| {
+            let path = format!("/proc/{pid}/{file}");
+            fs::write(&path, text).during_at("write to", path)
+        };
+        let count = match self {
             Ids::Range => RANGE_IDS,
-            Ids::Single { .. } => 1,
-        }
+            // The kernel's condition for letting an ordinary user map their group.
+            Ids::Single { .. } => write("setgroups", "deny").map(|()| 1)?,
+            Ids::Subordinate { uid, gid, first_uid, first_gid } => {
+                return subordinate::map(pid, (uid, first_uid), (gid, first_gid));
+            }
+        };
+        let (uid, gid) = self.root();
+        write("uid_map", &format!("0 {uid} {count}"))?;
+        write("gid_map", &format!("0 {gid} {count}"))
     }
 }
 

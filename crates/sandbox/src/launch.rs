@@ -40,16 +40,19 @@ pub(crate) fn launch(plan: &Plan, roots: &Path, records: &Path) -> Result<(Init,
     Ok((init?, link))
 }
 
+pub(crate) fn command(role: &str) -> Result<Command, Error> {
+    let mut command = Command::new(executable::path()?);
+    command.arg0(OsStr::from_bytes(PROCESS_NAME.to_bytes())).env_clear().env(LAUNCHER_VARIABLE, role);
+    // Ctrl-C at the server's terminal is for the server.
+    command.process_group(0);
+    Ok(command)
+}
+
 /// The sockets go as standard streams, which lets `Command` use `posix_spawn`: a fork would copy the server's page
 /// tables.
 fn spawn(roots: &Path, link: UnixStream, control: UnixStream) -> Result<Child, Error> {
-    Command::new(executable::path()?)
-        .arg0(OsStr::from_bytes(PROCESS_NAME.to_bytes()))
-        .env_clear()
-        .env(LAUNCHER_VARIABLE, "1")
+    command("sandbox")?
         .current_dir(roots)
-        // Ctrl-C at the server's terminal is for the server.
-        .process_group(0)
         .stdin(OwnedFd::from(link))
         .stderr(OwnedFd::from(control.try_clone().during("make the launcher's socket")?))
         .stdout(OwnedFd::from(control))

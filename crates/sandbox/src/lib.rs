@@ -1,9 +1,10 @@
-//! The embedded container runtime: starts the proxy in a sandbox of the image `host`, limits it, and removes it.
+//! The embedded container runtime: starts the proxy in a sandbox, limits it, and removes it. It also keeps volumes.
 //!
 //! The server decides everything and writes it down as a plan. The `launcher` module, which runs in a process of its
 //! own, only carries the plan out. Nothing here knows of agents.
 
 mod cgroup;
+mod chore;
 mod doctor;
 mod error;
 mod executable;
@@ -12,16 +13,25 @@ mod image;
 mod launch;
 mod launcher;
 mod lives;
+mod mount;
+mod ownership;
 mod plan;
 mod process;
 mod roots;
 mod runtime;
 mod spec;
+mod subordinate;
 mod trash;
+mod volumes;
 
 pub use doctor::{Finding, Verdict, diagnose};
 pub use error::Error;
-pub use image::Lent;
+pub use image::{ImageRoot, Lent};
 pub use launcher::enter_if_launcher;
+pub use mount::Mount;
+pub use ownership::{Attributes, Ownership, open_in_root};
+pub use roots::private_folder;
 pub use runtime::{Runtime, Sandbox};
 pub use spec::{Files, Spec};
+pub use trash::Trash;
+pub use volumes::{VolumeInfo, Volumes};

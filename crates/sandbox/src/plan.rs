@@ -18,11 +18,16 @@ pub(crate) const PROCESS_NAME: &std::ffi::CStr = c"towline-sandbox";
 /// Processes and threads in one sandbox.
 pub(crate) const TASKS_MAX: u64 = 4096;
 pub(crate) const HOSTNAME: &str = "towline";
+/// In the folder of a root that lies over an image: what the sandbox has written.
+pub(crate) const UPPER: &str = "upper";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Plan {
     /// The root's name in the launcher's working folder.
     pub root: String,
+    /// The image's, from the launcher's working folder, the topmost first. The image `host` has none.
+    pub layers: Vec<PathBuf>,
+    pub program_folder: Option<PathBuf>,
     pub ids: Ids,
     pub cgroups: Membership,
     pub steps: Vec<Step>,
@@ -44,6 +49,8 @@ pub(crate) struct Membership {
 pub(crate) struct Step {
     pub path: PathBuf,
     pub action: Action,
+    /// Whether links on the way are followed, within the root, instead of being moved aside.
+    pub through_links: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -56,12 +63,30 @@ pub(crate) enum Action {
     Seed {
         text: String,
     },
+    /// Writes a file, in place of any that has its name.
+    Replace {
+        text: String,
+    },
     Link {
         to: PathBuf,
     },
-    /// Mounts a file or folder of the host, read-only.
+    /// Mounts a file or folder of the host, read-only, and covers the `hidden` paths within it.
     Bind {
         source: PathBuf,
+        hidden: Vec<PathBuf>,
+    },
+    /// Mounts a folder of the host so that what is written goes to `scratch` in the root, as do its `folders`. Where
+    /// that cannot be done, the sandbox has a plain folder of its own there.
+    Cache {
+        source: PathBuf,
+        scratch: PathBuf,
+        folders: Vec<String>,
+    },
+    /// Mounts the folder `inside` of a volume, writable.
+    Volume {
+        source: PathBuf,
+        inside: Vec<String>,
+        bytes: u64,
     },
     /// Mounts a device of the host.
     Device {
@@ -85,7 +110,11 @@ pub(crate) enum Action {
 
 impl Action {
     pub fn at(self, path: impl Into<PathBuf>) -> Step {
-        Step { path: path.into(), action: self }
+        Step { path: path.into(), action: self, through_links: false }
+    }
+
+    pub fn through_links(self, path: impl Into<PathBuf>) -> Step {
+        Step { through_links: true, ..self.at(path) }
     }
 }
 

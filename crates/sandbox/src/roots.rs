@@ -5,10 +5,11 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
-use crate::Files;
 use crate::error::{During, Error};
 use crate::ids::Ids;
+use crate::plan::UPPER;
 use crate::trash::Trash;
+use crate::{Files, Spec};
 
 pub(crate) struct Roots {
     folder: PathBuf,
@@ -17,7 +18,7 @@ pub(crate) struct Roots {
 
 impl Roots {
     pub fn open(sandboxes: &Path) -> Result<Roots, Error> {
-        let trash = Trash::open(&private_folder(&sandboxes.join("trash"))?)?;
+        let trash = Trash::open(&sandboxes.join("trash"))?;
         Ok(Roots { folder: private_folder(&sandboxes.join("roots"))?, trash })
     }
 
@@ -25,9 +26,12 @@ impl Roots {
         &self.folder
     }
 
-    pub fn prepare(&self, name: &str, files: Files, ids: Ids) -> Result<(), Error> {
+    pub fn prepare(&self, Spec { name, files, image, .. }: &Spec, ids: Ids) -> Result<(), Error> {
         let root = self.folder.join(name);
-        if files == Files::Fresh {
+        if *files == Files::Kept && image.is_some() && !root.join(UPPER).exists() {
+            return Err(Error::FilesGone);
+        }
+        if *files == Files::Fresh {
             self.remove(name)?;
             fs::create_dir(&root).during_at("create", &root)?;
         }
@@ -61,7 +65,7 @@ impl Roots {
 
 /// Makes a folder that only the server's user can enter, since a root may hold set-user-id programs. Returns its
 /// canonical path.
-pub(crate) fn private_folder(path: &Path) -> Result<PathBuf, Error> {
+pub fn private_folder(path: &Path) -> Result<PathBuf, Error> {
     DirBuilder::new().recursive(true).mode(0o700).create(path).during_at("create", path)?;
     fs::set_permissions(path, Permissions::from_mode(0o700)).during_at("set the mode of", path)?;
     fs::canonicalize(path).during_at("resolve", path)

@@ -17,7 +17,7 @@ use crate::plan::Plan;
 use crate::process::{Init, end_orphans};
 use crate::roots::{Roots, private_folder};
 use crate::spec::check_name;
-use crate::{Files, Spec, executable, image};
+use crate::{Files, Mount, Spec, executable, image};
 
 /// The embedded runtime. Clones share it.
 #[derive(Clone)]
@@ -79,8 +79,14 @@ impl Runtime {
         let life = claim.life.clone();
         let _end_on_drop = life.ending.clone().drop_guard();
         let keep_files = Arc::new(AtomicBool::new(spec.files == Files::Kept));
-        let tenancy =
-            Tenancy { init: None, group: None, keep_files: keep_files.clone(), shared: self.0.clone(), claim };
+        let tenancy = Tenancy {
+            init: None,
+            group: None,
+            _mounts: spec.mounts.clone(),
+            keep_files: keep_files.clone(),
+            shared: self.0.clone(),
+            claim,
+        };
         let (answer, answered) = oneshot::channel();
         tokio::spawn(tenancy.run(spec, answer));
         let link = answered.await.map_err(|_| Error::Closed)??;
@@ -115,6 +121,10 @@ impl Runtime {
         .await;
     }
 
+    pub(crate) fn ids(&self) -> Ids {
+        self.0.ids
+    }
+
     pub(crate) fn cgroups(&self) -> &Cgroups {
         &self.0.cgroups
     }
@@ -124,6 +134,8 @@ impl Runtime {
 struct Tenancy {
     init: Option<Init>,
     group: Option<Group>,
+    /// Its volumes cannot be deleted while this is held.
+    _mounts: Vec<Mount>,
     keep_files: Arc<AtomicBool>,
     shared: Arc<Shared>,
     claim: Claim,
@@ -146,12 +158,15 @@ impl Tenancy {
 
     fn set_up(&mut self, spec: Spec) -> Result<std::os::unix::net::UnixStream, Error> {
         let Shared { data, records, roots, cgroups, ids, .. } = &*self.shared;
-        roots.prepare(&spec.name, spec.files, *ids)?;
+        let steps = image::steps(&spec, &[data, roots.folder().parent().unwrap_or(data)])?;
+        roots.prepare(&spec, *ids)?;
         let group = self.group.insert(cgroups.create(&spec.name, spec.memory_bytes)?);
         let plan = Plan {
-            ids: *ids,
+            layers: spec.image.as_ref().map(|image| image.layers_from(roots.folder())).unwrap_or_default(),
+            program_folder: spec.image.as_ref().and_then(|image| image.working_folder.clone()),
+            ids: if spec.image.is_some() { ids.widened() } else { *ids },
             cgroups: group.membership(),
-            steps: image::steps(&spec, &[data, roots.folder().parent().unwrap_or(data)]),
+            steps,
             env: image::environment(&spec),
             memory_bytes: spec.memory_bytes,
             disk_bytes: spec.disk_bytes,
@@ -206,7 +221,7 @@ async fn connect(stream: std::os::unix::net::UnixStream) -> Result<Link, Error> 
     }
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
+pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
         Ok(panic) => std::panic::resume_unwind(panic),
         Err(_) => Error::Closed,

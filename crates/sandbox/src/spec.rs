@@ -1,6 +1,8 @@
 //! What a caller asks for, and the checks on it.
 
-use crate::{Error, Lent};
+use std::collections::HashSet;
+
+use crate::{Error, ImageRoot, Lent, Mount};
 
 /// Less than this does not hold the proxy and a shell.
 const MEMORY_BYTES_MIN: u64 = 16 << 20;
@@ -8,6 +10,7 @@ const MEMORY_BYTES_MIN: u64 = 16 << 20;
 const ENV_BYTES_MAX: usize = 128 << 10;
 /// A name is part of a file's name and of a cgroup's.
 const NAME_BYTES_MAX: usize = 128;
+const MOUNTS_MAX: usize = 64;
 
 /// A sandbox to start.
 pub struct Spec {
@@ -20,7 +23,13 @@ pub struct Spec {
     pub disk_bytes: u64,
     /// Variables for its commands. They override the image's.
     pub env: Vec<(String, String)>,
+    /// For the image `host` only.
     pub lent: Lent,
+    /// `None` for the image `host`. Kept files need the image that they were written over.
+    pub image: Option<ImageRoot>,
+    pub mounts: Vec<Mount>,
+    /// Whether its tools can download. If not, those that are lent are told not to try.
+    pub online: bool,
 }
 
 /// The files that a sandbox starts with.
@@ -50,6 +59,13 @@ impl Spec {
         }
         if self.env.iter().map(|(name, value)| name.len() + value.len() + "=\0".len()).sum::<usize>() > ENV_BYTES_MAX {
             return Err(Error::Invalid(format!("the variables take more than {} KiB", ENV_BYTES_MAX >> 10)));
+        }
+        if self.mounts.len() > MOUNTS_MAX {
+            return Err(Error::Invalid(format!("a sandbox may have up to {MOUNTS_MAX} mounts")));
+        }
+        let mut targets = HashSet::new();
+        if let Some(Mount { target, .. }) = self.mounts.iter().find(|mount| !targets.insert(&mount.target)) {
+            return Err(Error::Invalid(format!("two things are mounted at {target:?}: give each a path of its own")));
         }
         Ok(())
     }

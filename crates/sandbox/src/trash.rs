@@ -5,7 +5,7 @@
 
 use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{SyncSender, sync_channel};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,29 +15,31 @@ use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, chmodat, openat, ren
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 
+use crate::chore::Chore;
 use crate::error::{During, Error};
+use crate::ids::Ids;
+use crate::roots::private_folder;
 
 /// Folders that are remembered for the present pass. The rest are found by the next one.
 const PENDING_FOLDERS_MAX: usize = 4096;
 
-pub(crate) struct Trash {
+/// Deletes what sandboxes and images have written.
+pub struct Trash {
     bin: Arc<Bin>,
     wake: SyncSender<()>,
 }
 
 struct Bin {
+    path: PathBuf,
     folder: OwnedFd,
     next_name: AtomicU64,
     emptying: Mutex<()>,
 }
 
 impl Trash {
-    /// Starts on what an earlier server left in `folder`.
+    /// Makes `folder`, or starts on what an earlier server left in it.
     pub fn open(folder: &Path) -> std::result::Result<Trash, Error> {
-        // Counting from the clock keeps clear of the earlier server's names.
-        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
-        let folder = open_folder(CWD, folder).during_at("open", folder)?;
-        let bin = Arc::new(Bin { folder, next_name: now.into(), emptying: Mutex::default() });
+        let bin = Arc::new(Bin::open(&private_folder(folder)?)?);
         let (wake, woken) = sync_channel(1);
         let trash = Trash { bin: bin.clone(), wake };
         let work = move || std::iter::once(()).chain(woken).for_each(|()| bin.empty());
@@ -62,7 +64,19 @@ impl Trash {
     }
 }
 
+/// For a launcher that is inside a user namespace.
+pub(crate) fn empty_from_inside(folder: &Path) -> std::result::Result<(), Error> {
+    Bin::open(folder)?.passes().during_at("empty", folder)
+}
+
 impl Bin {
+    fn open(path: &Path) -> std::result::Result<Bin, Error> {
+        // Counting from the clock keeps clear of the names that other processes have given.
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64;
+        let folder = open_folder(CWD, path).during_at("open", path)?;
+        Ok(Bin { path: path.to_owned(), folder, next_name: now.into(), emptying: Mutex::default() })
+    }
+
     fn take(&self, parent: BorrowedFd, name: impl Arg + Copy) -> Result<CString> {
         unlock(parent, name)?;
         let new_name = self.next_name.fetch_add(1, Ordering::Relaxed).to_string().into_c_str()?.into_owned();
@@ -72,13 +86,19 @@ impl Bin {
 
     fn empty(&self) {
         let _alone = self.emptying.lock().unwrap_or_else(PoisonError::into_inner);
-        loop {
-            match self.pass() {
-                Ok(true) => {}
-                Ok(false) => return,
-                Err(cause) => return tracing::warn!(%cause, "could not delete all files of removed sandboxes"),
-            }
+        let emptied =
+            self.passes().during_at("empty", &self.path).or_else(|error| match Ids::of_this_process()?.widened() {
+                ids @ Ids::Subordinate { .. } => Chore::EmptyTrash(self.path.clone()).run(ids),
+                _ => Err(error),
+            });
+        if let Err(error) = emptied {
+            tracing::warn!(%error, "some removed files were not deleted");
         }
+    }
+
+    fn passes(&self) -> Result<()> {
+        while self.pass()? {}
+        Ok(())
     }
 
     /// Says whether anything went. A failure counts only when nothing did, so that one stuck file keeps no others.

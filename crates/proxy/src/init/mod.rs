@@ -17,11 +17,13 @@ mod tree;
 use std::fs::File;
 use std::io;
 use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore};
 
+pub use self::limits::Volume;
 use crate::protocol::{self, LINK_WINDOW_BYTES, PIECE_BYTES, STREAM_WINDOW_BYTES};
 
 const WORKSPACE: &str = "/workspace";
@@ -31,6 +33,11 @@ pub struct Config {
     pub env: Vec<(String, String)>,
     /// What may be written outside mounts. It is sampled.
     pub disk_bytes: u64,
+    /// If the root is an overlay, a view of its upper layer.
+    pub written: Option<File>,
+    pub volumes: Vec<Volume>,
+    /// Where the agent program starts, if not in the workspace.
+    pub program_folder: Option<PathBuf>,
     pub memory_bytes: u64,
     /// True when no cgroup enforces `memory_bytes`.
     pub sample_memory: bool,
@@ -43,6 +50,7 @@ struct Sandbox {
     processes: process::Processes,
     disk: limits::Disk,
     program: program::Program,
+    program_folder: Option<PathBuf>,
     ports: ports::Listeners,
     inputs: process::Inputs,
     trees: Semaphore,
@@ -75,8 +83,10 @@ fn prepare() -> io::Result<tokio::runtime::Runtime> {
 async fn run(link: UnixStream, config: Config) -> io::Result<()> {
     let sandbox = Arc::new(Sandbox {
         processes: process::Processes::new(config.env, config.oom_score_adj),
-        disk: limits::Disk::new(config.disk_bytes).map_err(during("inspect its root"))?,
+        disk: limits::Disk::new(config.disk_bytes, config.written, config.volumes)
+            .map_err(during("inspect its root"))?,
         program: program::Program::default(),
+        program_folder: config.program_folder,
         ports: ports::Listeners::new().map_err(during("listen on ports 80 to 82 of its loopback"))?,
         inputs: process::Inputs::default(),
         trees: Semaphore::new(tree::TREES_MAX),

@@ -80,7 +80,15 @@ pub fn enter_if_launcher() {
 
     let link = std::io::stdin().as_fd().try_clone_to_owned().unwrap().into();
     let env = vec![("PATH".into(), "/usr/bin:/bin".into())];
-    let config =
-        Config { env, disk_bytes: u64::MAX, memory_bytes: MEMORY_BYTES, sample_memory: true, oom_score_adj: None };
+    let config = Config {
+        env,
+        disk_bytes: u64::MAX,
+        written: None,
+        volumes: vec![],
+        program_folder: None,
+        memory_bytes: MEMORY_BYTES,
+        sample_memory: true,
+        oom_score_adj: None,
+    };
     towline_proxy::serve(link, config)
 }

@@ -41,7 +41,17 @@ impl Rig {
 }
 
 fn spec(name: &str, files: Files, disk_bytes: u64) -> Spec {
-    Spec { name: name.into(), files, memory_bytes: 1 << 30, disk_bytes, env: vec![], lent: Lent::default() }
+    Spec {
+        name: name.into(),
+        files,
+        memory_bytes: 1 << 30,
+        disk_bytes,
+        env: vec![],
+        lent: Lent::default(),
+        image: None,
+        mounts: Vec::new(),
+        online: false,
+    }
 }
 
 impl Deref for Rig {

@@ -7,10 +7,9 @@ use std::path::{Component, Path, PathBuf};
 
 use super::toolchains::{self, Loan};
 use super::view::View;
-use super::{HOME, PROXY_STATE, WORKSPACE, credentials, system};
+use super::{HOME, PROXY_STATE, SYSTEM_PATH, WORKSPACE, credentials, system};
 use crate::error::{During, Error};
 
-const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 /// Where `pip`, `cargo` and `go` install programs inside a sandbox, relative to its home.
 const HOME_PATH: [&str; 3] = [".local/bin", ".cargo/bin", "go/bin"];
 /// The sandbox's own. A loan may not cover them, nor lie inside them.
@@ -80,10 +79,11 @@ impl Lent {
         system::holds(folder) || self.loans.iter().any(|loan| loan.in_home.is_none() && shows(&loan.source))
     }
 
-    pub(super) fn show(&self, view: &mut View) {
+    pub(super) fn show(&self, view: &mut View, online: bool) {
         for Loan { source, in_home, .. } in &self.loans {
             if let Some(place) = in_home {
-                view.show(source, &Path::new(HOME).join(place));
+                let show = if online { View::show_cache } else { View::show };
+                show(view, source, &Path::new(HOME).join(place));
                 continue;
             }
             // Scripts may name a toolchain by the path on `PATH`, or by the one that it resolves to.
@@ -97,7 +97,7 @@ impl Lent {
         self.withheld.iter().map(PathBuf::as_path).chain(PRIVATE_KEYS.map(Path::new)).for_each(|path| view.hide(path));
     }
 
-    pub(super) fn environment(&self) -> BTreeMap<String, String> {
+    pub(super) fn environment(&self, online: bool) -> BTreeMap<String, String> {
         let usual = SYSTEM_PATH.map(String::from).into_iter().chain(HOME_PATH.map(|place| format!("{HOME}/{place}")));
         let mut path = Vec::new();
         for entry in self.path.iter().cloned().chain(usual) {
@@ -107,7 +107,11 @@ impl Lent {
         }
         let variables = self.loans.iter().flat_map(|loan| &loan.variables);
         let variables = variables.map(|(name, value)| (name.to_string(), value.clone()));
-        variables.chain([("PATH".to_owned(), path.join(":"))]).collect()
+        let mut variables = variables.chain([("PATH".to_owned(), path.join(":"))]).collect();
+        if online {
+            toolchains::let_online(&mut variables);
+        }
+        variables
     }
 }
 

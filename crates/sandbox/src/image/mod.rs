@@ -1,6 +1,7 @@
-//! The image `host`, written down as steps for a launcher.
+//! What a sandbox sees, of the image `host` or of another, written down as steps for a launcher.
 
 mod credentials;
+mod layered;
 mod lent;
 mod system;
 mod toolchains;
@@ -9,15 +10,18 @@ mod view;
 use std::collections::BTreeMap;
 use std::path::Path;
 
+pub use self::layered::ImageRoot;
 pub use self::lent::Lent;
 use self::view::View;
-use crate::Spec;
+use crate::mount::Source;
 use crate::plan::{Action, HOSTNAME, Step};
+use crate::{Error, Mount, Spec};
 
 /// Not under `/root` or `/home`, where lent folders keep their own paths.
 const HOME: &str = "/towline/home";
-const WORKSPACE: &str = "/workspace";
+pub(crate) const WORKSPACE: &str = "/workspace";
 const PROXY_STATE: &str = "/.towline";
+const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
 /// `/etc` and `/dev` hold only a few lines of text, links and mount points.
 const SCAFFOLD_BYTES_MAX: u64 = 1 << 20;
@@ -56,27 +60,61 @@ const VARIABLES: [(&str, &str); 10] = [
     ("GIT_EDITOR", "true"),
 ];
 
-/// Nothing at or under a `secret` path is shown, wherever it lies.
-pub(crate) fn steps(spec: &Spec, secret: &[&Path]) -> Vec<Step> {
-    let mut view = View::default();
-    system::show(&mut view);
-    spec.lent.show(&mut view);
-    secret.iter().for_each(|path| view.hide(path));
+/// Whether `path` is one that the sandbox's walls rest on, and that nothing may be mounted over.
+pub(crate) fn is_walled(path: &Path) -> bool {
+    path.parent().is_none() || ["/proc", "/sys", "/dev", PROXY_STATE].iter().any(|own| path.starts_with(own))
+}
 
-    let mut steps = own_folders();
+/// Nothing at or under a `secret` path is shown, wherever it lies.
+pub(crate) fn steps(spec: &Spec, secret: &[&Path]) -> Result<Vec<Step>, Error> {
+    let mut view = View::default();
+    secret.iter().for_each(|path| view.hide(path));
+    let mut steps = spec.image.as_ref().map_or_else(own_folders, |image| image.own_files(spec.files));
     steps.extend(dev(spec.memory_bytes));
     steps.extend(proc());
-    steps.extend(etc());
+    system::show_processors(&mut view);
+    if spec.image.is_none() {
+        steps.extend(etc());
+        system::show(&mut view);
+        spec.lent.show(&mut view, spec.online);
+    }
     steps.extend(view.into_steps());
-    steps.push(Action::Seal.at("/etc"));
-    steps
+
+    let mut mounts: Vec<_> = spec.mounts.iter().collect();
+    mounts.sort_by_key(|mount| &mount.target);
+    for Mount { source, target } in mounts {
+        steps.push(mount(source, secret)?.through_links(target));
+    }
+    // After the mounts, which may need a place in it.
+    steps.extend(spec.image.is_none().then(|| Action::Seal.at("/etc")));
+    Ok(steps)
 }
 
 pub(crate) fn environment(spec: &Spec) -> Vec<(String, String)> {
     let mut variables: BTreeMap<_, _> = VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    variables.extend(spec.lent.environment());
+    variables.extend(spec.image.as_ref().map_or_else(|| spec.lent.environment(spec.online), ImageRoot::environment));
     variables.extend(spec.env.iter().cloned());
     variables.into_iter().collect()
+}
+
+fn mount(source: &Source, secret: &[&Path]) -> Result<Action, Error> {
+    let folder = match source {
+        Source::Folder(folder) => folder,
+        Source::Volume { files, inside, bytes } => {
+            return Ok(Action::Volume { source: files.to_path_buf(), inside: inside.clone(), bytes: *bytes });
+        }
+    };
+    let mut view = View::default();
+    view.show(folder, folder);
+    credentials::hide(&mut view, folder);
+    secret.iter().for_each(|path| view.hide(path));
+    let refusal =
+        || Error::Invalid(format!("cannot mount {folder:?}: it is gone, or lies in the server's data folder"));
+    view.into_steps().pop().map(|step| step.action).ok_or_else(refusal)
+}
+
+fn hosts() -> String {
+    format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")
 }
 
 fn own_folders() -> Vec<Step> {
@@ -114,7 +152,7 @@ fn etc() -> Vec<Step> {
         seed("/etc/passwd", format!("root:x:0:0:root:{HOME}:/bin/bash\nnobody:x:65534:65534:nobody:/:/bin/false\n")),
         seed("/etc/group", "root:x:0:\nnogroup:x:65534:\n".into()),
         seed("/etc/hostname", format!("{HOSTNAME}\n")),
-        seed("/etc/hosts", format!("127.0.0.1 localhost {HOSTNAME}\n::1 localhost ip6-localhost\n")),
+        seed("/etc/hosts", hosts()),
         seed("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n".into()),
         Action::Link { to: "/proc/self/mounts".into() }.at("/etc/mtab"),
     ]

@@ -47,13 +47,17 @@ pub(super) fn holds(path: &Path) -> bool {
     FOLDERS.iter().any(|folder| path.starts_with(folder))
 }
 
+pub(super) fn show_processors(view: &mut View) {
+    view.show(Path::new(PROCESSORS), Path::new(PROCESSORS));
+}
+
 pub(super) fn show(view: &mut View) {
     let etc = Path::new("/etc");
     let versioned = fs::read_dir(etc).into_iter().flatten().flatten().filter(|entry| {
         entry.file_name().to_str().is_some_and(|name| ETC_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
     });
     let in_etc = ETC.iter().map(|name| etc.join(name)).chain(versioned.map(|entry| entry.path()));
-    for path in FOLDERS.into_iter().chain([PROCESSORS]).map(Into::into).chain(in_etc) {
+    for path in FOLDERS.into_iter().map(Into::into).chain(in_etc) {
         match fs::canonicalize(&path) {
             // A link is cheaper than a mount, and programs read the time zone's name from it.
             Ok(canonical) if canonical != path && canonical.starts_with("/usr") => view.link(&path, canonical),

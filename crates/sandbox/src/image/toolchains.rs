@@ -2,16 +2,26 @@
 //!
 //! An entry that is not recognised is not lent: `~/bin` may hold scripts with secrets in them.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use super::WORKSPACE;
 
+/// Where Go looks by default.
+const GO_PROXIES: &str = "https://proxy.golang.org,direct";
+
+/// Undoes what keeps the lent toolchains from trying the network.
+pub(super) fn let_online(variables: &mut BTreeMap<String, String>) {
+    variables.retain(|name, _| !matches!(name.as_str(), "CARGO_NET_OFFLINE" | "GOSUMDB"));
+    variables.entry("GOPROXY".into()).and_modify(|lent| *lent = format!("{lent},{GO_PROXIES}"));
+}
+
 /// One file or folder to lend. It need not exist.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Loan {
     pub source: PathBuf,
-    /// Its place in the sandbox's home, if it does not keep its own path.
+    /// Its place in the sandbox's home, if it is a cache that does not keep its own path.
     pub in_home: Option<&'static str>,
     pub variables: Vec<(&'static str, String)>,
 }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::PROXY_STATE;
 use crate::plan::{Action, Step};
 
 /// Paths that do not exist on the host are passed over. Both collections sort a folder just before its contents.
@@ -17,6 +18,7 @@ pub(super) struct View {
 
 enum Shown {
     Mount { canonical: PathBuf },
+    Cache { canonical: PathBuf },
     Link { to: PathBuf },
 }
 
@@ -24,6 +26,13 @@ impl View {
     pub fn show(&mut self, source: &Path, at: &Path) {
         if let Ok(canonical) = fs::canonicalize(source) {
             self.shown.insert(at.to_owned(), Shown::Mount { canonical });
+        }
+    }
+
+    /// Shows a folder that the sandbox can add to, with no effect on the host.
+    pub fn show_cache(&mut self, source: &Path, at: &Path) {
+        if let Ok(canonical) = fs::canonicalize(source) {
+            self.shown.insert(at.to_owned(), Shown::Cache { canonical });
         }
     }
 
@@ -41,6 +50,9 @@ impl View {
     pub fn into_steps(self) -> Vec<Step> {
         let mut steps = Vec::new();
         let mut outer: Option<PathBuf> = None;
+        let within = |folder: &Path| -> Vec<PathBuf> {
+            self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(folder).ok()).map(Path::to_owned).collect()
+        };
         for (at, shown) in self.shown {
             // It shows through the outer one, in which no mount point could be made.
             if outer.as_ref().is_some_and(|outer| at.starts_with(outer)) {
@@ -48,17 +60,29 @@ impl View {
             }
             match shown {
                 Shown::Link { to } => steps.push(Action::Link { to }.at(&at)),
-                Shown::Mount { canonical } if self.hidden.iter().any(|hidden| canonical.starts_with(hidden)) => {
+                Shown::Mount { canonical } | Shown::Cache { canonical }
+                    if self.hidden.iter().any(|hidden| canonical.starts_with(hidden)) =>
+                {
                     continue;
                 }
                 Shown::Mount { canonical } => {
-                    steps.push(Action::Bind { source: canonical.clone() }.at(&at));
-                    let within = self.hidden.iter().filter_map(|hidden| hidden.strip_prefix(&canonical).ok());
-                    steps.extend(within.map(|below| Action::Hide.at(at.join(below))));
+                    steps.push(Action::Bind { hidden: within(&canonical), source: canonical }.at(&at));
+                }
+                Shown::Cache { canonical } => {
+                    let hidden = within(&canonical);
+                    steps.push(cache(canonical, &at));
+                    steps.extend(hidden.into_iter().map(|below| Action::Hide.at(at.join(below))));
                 }
             }
             outer = Some(at);
         }
         steps
     }
+}
+
+fn cache(source: PathBuf, at: &Path) -> Step {
+    let entries = fs::read_dir(&source).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
+    let folders = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
+    let scratch = Path::new(PROXY_STATE).join("caches").join(at.file_name().unwrap_or_default());
+    Action::Cache { source, scratch, folders }.at(at)
 }

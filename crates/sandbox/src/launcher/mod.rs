@@ -6,18 +6,21 @@
 mod mount_point;
 mod mounts;
 mod namespaces;
+mod overlay;
 mod privileges;
 mod seccomp;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use rustix::stdio;
 
 use self::mounts::HostTrees;
+use self::overlay::Layers;
 use crate::cgroup;
+use crate::chore::{CHORE, Chore};
 use crate::error::{During, Error};
 use crate::ids::Ids;
 use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
@@ -34,12 +37,14 @@ use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
 /// # fn main() {}
 /// ```
 pub fn enter_if_launcher() {
-    if std::env::var_os(LAUNCHER_VARIABLE).is_none() {
-        return;
-    }
-    let status = match launch() {
+    let Some(role) = std::env::var_os(LAUNCHER_VARIABLE) else { return };
+    let status = match if role == CHORE { Chore::serve().map(|()| None) } else { launch() } {
         Ok(Some((link, config))) => towline_proxy::serve(link, config),
         Ok(None) => 0,
+        Err(error) if role == CHORE => {
+            let _ = writeln!(io::stderr(), "{error}");
+            1
+        }
         Err(error) => {
             let _ = report(&error.into());
             1
@@ -64,7 +69,7 @@ fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
     let (mut mapped, mut tell_mapped) = io::pipe().during("make a pipe")?;
     if let Some(pid) = namespaces::clone_init(plan.cgroups.v2.as_deref())? {
         report(&Report::Born { pid }).during("report to the server")?;
-        namespaces::map_ids(pid, plan.ids).map_err(Error::or_forbidden)?;
+        plan.ids.map(pid).map_err(Error::or_forbidden)?;
         tell_mapped.write_all(&[0]).during("release the sandbox")?;
         return Ok(None);
     }
@@ -82,19 +87,39 @@ fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<(UnixStream, t
     let oom_score_adj = File::options().write(true).open("/proc/self/oom_score_adj").ok();
     mounts::stop_propagation().map_err(Error::or_forbidden)?;
     let trees = trees.map_or_else(|| HostTrees::copy(&plan.steps), Ok)?;
-    let root = mounts::open_root(&plan.root)?;
+    let (root, written) = if plan.layers.is_empty() {
+        let root = mounts::open_root(&plan.root)?;
+        privileges::become_root(plan.ids)?;
+        (root, None)
+    } else {
+        let layers = Layers::open(&plan.root, &plan.layers)?;
+        // An overlay works with the ids of whoever mounted it.
+        privileges::become_root(plan.ids)?;
+        layers.mount().map(|(root, written)| (root, Some(written.into())))?
+    };
 
-    privileges::become_root(plan.ids)?;
     namespaces::furnish()?;
-    mounts::build(root.as_fd(), &plan.steps, trees)?;
+    let volumes = mounts::build(&root, &plan.steps, trees)?;
     mounts::pivot(root)?;
     privileges::limit_resources()?;
     privileges::renounce()?;
     seccomp::install()?;
 
     let link = take_link().during("take over the link")?;
-    let Plan { env, disk_bytes, memory_bytes, sample_memory, .. } = plan;
-    Ok((link.into(), towline_proxy::Config { env, disk_bytes, memory_bytes, sample_memory, oom_score_adj }))
+    let Plan { env, program_folder, disk_bytes, memory_bytes, sample_memory, .. } = plan;
+    Ok((
+        link.into(),
+        towline_proxy::Config {
+            env,
+            disk_bytes,
+            written,
+            volumes,
+            program_folder,
+            memory_bytes,
+            sample_memory,
+            oom_score_adj,
+        },
+    ))
 }
 
 /// Drops what an exec keeps of the server, and of whatever started the server.

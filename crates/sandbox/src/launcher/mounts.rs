@@ -10,9 +10,10 @@ use rustix::io::Errno;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
+use towline_proxy::Volume;
 
-use super::checked;
 use super::mount_point::{self, PLAIN_FOLDER};
+use super::{checked, overlay};
 use crate::error::{During, Error};
 use crate::plan::{Action, Step};
 
@@ -23,21 +24,26 @@ const HARMLESS: MountAttrFlags = NO_SUID.union(MountAttrFlags::MOUNT_ATTR_NODEV)
 /// A tmpfs takes kernel memory for each file, which its size does not count.
 const TMPFS_FILES_MAX: &str = "16384";
 
-/// Detached, read-only copies of what the steps take from the host, in the steps' order.
+/// Detached copies of what the steps take from the host, in the steps' order.
 pub(super) struct HostTrees(VecDeque<OwnedFd>);
 
 impl HostTrees {
     pub fn copy(steps: &[Step]) -> Result<HostTrees, Error> {
         let copies = steps.iter().filter_map(|step| {
             let (source, flags) = match &step.action {
-                Action::Bind { source } => (source, READ_ONLY | HARMLESS),
+                Action::Bind { source, .. } | Action::Cache { source, .. } => (source, READ_ONLY | HARMLESS),
+                Action::Volume { source, .. } => (source, HARMLESS),
                 // A device can still be written. Its owner and mode cannot.
                 Action::Device { source } => (source, READ_ONLY | NO_SUID | NO_EXEC),
                 _ => return None,
             };
-            Some(copy_tree(CWD, source, flags).during_at("take a read-only view of", source))
+            Some(copy_tree(CWD, source, flags).during_at("take a view of", source))
         });
         copies.collect::<Result<_, _>>().map(HostTrees)
+    }
+
+    fn next(&mut self) -> io::Result<OwnedFd> {
+        Ok(self.0.pop_front().ok_or(Errno::BADF)?)
     }
 }
 
@@ -57,13 +63,20 @@ pub(super) fn open_root(name: &str) -> Result<OwnedFd, Error> {
     open().during_at("mount the root", name)
 }
 
-pub(super) fn build(root: BorrowedFd, steps: &[Step], mut trees: HostTrees) -> Result<(), Error> {
-    for Step { path, action } in steps {
-        let done = apply(root, path, action, &mut trees).during_at("set up the sandbox's", path);
+/// A read-only view of a folder, from which `..` leads nowhere.
+pub(super) fn view(parent: BorrowedFd, name: &Path) -> io::Result<OwnedFd> {
+    copy_tree(parent, name, READ_ONLY | HARMLESS | NO_EXEC)
+}
+
+pub(super) fn build(root: &OwnedFd, steps: &[Step], mut trees: HostTrees) -> Result<Vec<Volume>, Error> {
+    let mut volumes = Vec::new();
+    for Step { path, action, through_links } in steps {
+        let place = if *through_links { &mount_point::resolve(root, path) } else { path };
+        let done = apply(root.as_fd(), place, action, &mut trees, &mut volumes).during_at("set up the sandbox's", path);
         // The kernel refuses a new /proc where parts of the present one are covered, as they are in most containers.
         done.map_err(|error| if matches!(action, Action::Proc) { error.or_forbidden() } else { error })?;
     }
-    Ok(())
+    Ok(volumes)
 }
 
 /// Stacks the old root on the new one and detaches it, which needs no folder to put it in.
@@ -74,50 +87,91 @@ pub(super) fn pivot(root: OwnedFd) -> Result<(), Error> {
     rustix::process::chdir("/").during("enter the sandbox's root")
 }
 
-fn apply(root: BorrowedFd, path: &Path, action: &Action, trees: &mut HostTrees) -> io::Result<()> {
-    let mount = |tree: OwnedFd| {
-        let point = match mount_point::is_folder(&tree)? {
+fn apply(
+    root: BorrowedFd,
+    path: &Path,
+    action: &Action,
+    trees: &mut HostTrees,
+    volumes: &mut Vec<Volume>,
+) -> io::Result<()> {
+    let mount = |tree: &OwnedFd| {
+        let point = match mount_point::is_folder(tree)? {
             true => mount_point::folder(root, path, PLAIN_FOLDER)?,
             false => mount_point::file(root, path)?,
         };
-        attach(&tree, &point)
-    };
-    let existing = || match mount_point::find(root, path, OFlags::empty()) {
-        Err(Errno::NOENT) => Ok(None),
-        // What the sandbox's root cannot reach now, with every capability, it never will.
-        Err(Errno::ACCESS) => Ok(None),
-        other => other.map(Some),
+        attach(tree, &point)
     };
     match action {
         Action::Folder { mode } => Ok(mount_point::folder(root, path, *mode).map(drop)?),
         Action::Seed { text } => mount_point::seed(root, path, text),
         Action::Link { to } => Ok(mount_point::link(root, path, to)?),
-        Action::Bind { .. } | Action::Device { .. } => mount(trees.0.pop_front().ok_or(Errno::BADF)?),
+        Action::Replace { text } => mount_point::replace(root, path, text),
+        Action::Device { .. } => mount(&trees.next()?),
+        Action::Bind { hidden, .. } => {
+            let tree = trees.next()?;
+            mount(&tree)?;
+            hidden.iter().try_for_each(|below| hide(root, tree.as_fd(), below))
+        }
+        Action::Cache { scratch, folders, .. } => {
+            let cache = trees.next()?;
+            mount(&cache)?;
+            overlay::cover(root, &cache, scratch, folders).or_else(|_| detach(&cache))
+        }
+        Action::Volume { inside, bytes, .. } => {
+            let (mut part, mut whole) = (trees.next()?, None);
+            mount(&part)?;
+            if !inside.is_empty() {
+                // Only a mount that is attached can be copied from.
+                let copy = copy_tree(mount_point::in_volume(&part, inside)?.as_fd(), Path::new(""), HARMLESS)?;
+                detach(&part)?;
+                mount(&copy)?;
+                whole = Some(std::mem::replace(&mut part, copy).into());
+            }
+            volumes.push(Volume { mount: part.into(), whole, bytes: *bytes });
+            Ok(())
+        }
         Action::Tmpfs { bytes, mode } => {
             let (size, mode) = (bytes.to_string(), format!("{mode:o}"));
-            mount(filesystem("tmpfs", &[("size", &size), ("mode", &mode), ("nr_inodes", TMPFS_FILES_MAX)], HARMLESS)?)
+            mount(&filesystem("tmpfs", &[("size", &size), ("mode", &mode), ("nr_inodes", TMPFS_FILES_MAX)], HARMLESS)?)
         }
-        Action::Proc => mount(filesystem("proc", &[], HARMLESS | NO_EXEC)?),
+        Action::Proc => mount(&filesystem("proc", &[], HARMLESS | NO_EXEC)?),
         Action::Terminals { count } => {
             let options = [("ptmxmode", "666"), ("mode", "620"), ("max", &count.to_string())];
-            mount(filesystem("devpts", &options, NO_SUID | NO_EXEC)?)
+            mount(&filesystem("devpts", &options, NO_SUID | NO_EXEC)?)
         }
         Action::Seal => restrict(mount_point::find(root, path, OFlags::empty())?.as_fd(), READ_ONLY, 0),
-        Action::Protect => match existing()? {
+        Action::Protect => match existing(root, path)? {
             Some(point) => attach(&copy_tree(point.as_fd(), Path::new(""), READ_ONLY)?, &point),
             None => Ok(()),
         },
-        Action::Hide => match existing()? {
-            Some(point) if mount_point::is_folder(&point)? => {
-                attach(&filesystem("tmpfs", &[("mode", "755")], READ_ONLY | HARMLESS)?, &point)
-            }
-            Some(point) => {
-                let null = mount_point::find(root, "/dev/null", OFlags::empty())?;
-                attach(&copy_tree(null.as_fd(), Path::new(""), READ_ONLY)?, &point)
-            }
-            None => Ok(()),
-        },
+        Action::Hide => hide(root, root, path),
     }
+}
+
+fn existing(root: BorrowedFd, path: &Path) -> io::Result<Option<OwnedFd>> {
+    match mount_point::find(root, path, OFlags::empty()) {
+        Err(Errno::NOENT) => Ok(None),
+        // What the sandbox's root cannot reach now, with every capability, it never will.
+        Err(Errno::ACCESS) => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+fn hide(root: BorrowedFd, within: BorrowedFd, path: &Path) -> io::Result<()> {
+    match existing(within, path)? {
+        Some(point) if mount_point::is_folder(&point)? => {
+            attach(&filesystem("tmpfs", &[("mode", "755")], READ_ONLY | HARMLESS)?, &point)
+        }
+        Some(point) => {
+            let null = mount_point::find(root, "/dev/null", OFlags::empty())?;
+            attach(&copy_tree(null.as_fd(), Path::new(""), READ_ONLY)?, &point)
+        }
+        None => Ok(()),
+    }
+}
+
+fn detach(tree: &OwnedFd) -> io::Result<()> {
+    Ok(mount::unmount(mount_point::descriptor_path(tree), UnmountFlags::DETACH)?)
 }
 
 fn copy_tree(from: BorrowedFd, path: &Path, flags: MountAttrFlags) -> io::Result<OwnedFd> {

@@ -9,7 +9,6 @@ use rustix::net::{AddressFamily, SocketType};
 
 use super::checked;
 use crate::error::{During, Error};
-use crate::ids::Ids;
 use crate::plan::HOSTNAME;
 
 pub(super) const ALL_NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
@@ -61,20 +60,6 @@ fn cached_thread_id() -> *mut i32 {
     // SAFETY: the kernel writes one pointer to `address`, or fails and leaves it.
     unsafe { libc::prctl(libc::PR_GET_TID_ADDRESS, &raw mut address) };
     address
-}
-
-pub(super) fn map_ids(pid: i32, ids: Ids) -> Result<(), Error> {
-    let write = |file: &str, text: &str| {
-        let path = format!("/proc/{pid}/{file}");
-        fs::write(&path, text).during_at("write to", path)
-    };
-    if let Ids::Single { .. } = ids {
-        // The kernel's condition for letting an ordinary user map their group.
-        write("setgroups", "deny")?;
-    }
-    let ((uid, gid), count) = (ids.root(), ids.count());
-    write("uid_map", &format!("0 {uid} {count}"))?;
-    write("gid_map", &format!("0 {gid} {count}"))
 }
 
 pub(super) fn furnish() -> Result<(), Error> {

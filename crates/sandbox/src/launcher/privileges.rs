@@ -22,7 +22,7 @@ const CORE_BYTES_MAX: u64 = 1;
 
 /// Leaves the server's ids for those of the namespace's root. For an ordinary user they are the same.
 pub(super) fn become_root(ids: Ids) -> Result<(), Error> {
-    if let Ids::Range = ids {
+    if !matches!(ids, Ids::Single { .. }) {
         thread::set_thread_groups(&[]).during("drop the server's groups")?;
     }
     thread::set_thread_res_gid(Gid::ROOT, Gid::ROOT, Gid::ROOT).during("take the sandbox's group")?;

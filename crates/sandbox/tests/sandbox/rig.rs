@@ -64,7 +64,17 @@ impl Rig {
 }
 
 pub fn spec(name: &str, files: Files) -> Spec {
-    Spec { name: name.into(), files, memory_bytes: 1 << 30, disk_bytes: 2 << 30, env: vec![], lent: Lent::default() }
+    Spec {
+        name: name.into(),
+        files,
+        memory_bytes: 1 << 30,
+        disk_bytes: 2 << 30,
+        env: vec![],
+        lent: Lent::default(),
+        image: None,
+        mounts: Vec::new(),
+        online: false,
+    }
 }
 
 /// What a command printed.

@@ -1,161 +1,85 @@
-//! The ledger of the disk limit.
-//!
-//! Measuring takes a walk. Between walks, each fall in the file system's free space is assumed to be this sandbox's
-//! doing, and a walk is due only when that assumption would put it over the limit.
+//! The limits on what is written: one for the sandbox's root, and one for each volume.
 
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::sync::Mutex;
 
 use towline_wire::Failure;
 
-use super::usage::{self, Usage};
-use crate::init::files::{Status, Time};
-use crate::init::lock;
+use super::quota::Quota;
+use super::usage;
+use crate::init::files::Status;
 
-/// The free space that is left to the host and to the server's store.
-const RESERVE_BYTES: u64 = 256 << 20;
-/// Growth that does not count as such, so that a sandbox over its limit can still run the commands that clean up.
-const SLACK_BYTES: u64 = 256 << 10;
+/// A writable mount with a size of its own.
+pub struct Volume {
+    pub mount: File,
+    /// The whole volume, if only a folder of it is mounted. It is measured and closed before anything runs.
+    pub whole: Option<File>,
+    pub bytes: u64,
+}
 
 pub struct Disk {
-    limit_bytes: u64,
-    root: File,
-    root_status: Status,
-    woke: Time,
-    ledger: Mutex<Ledger>,
-    walking: Mutex<()>,
+    root: Quota,
+    volumes: Vec<Quota>,
     /// Held from finding an overrun until it is settled. It counts the overruns in a row that had no culprit.
     pub(super) enforcing: tokio::sync::Mutex<u32>,
 }
 
-#[derive(Default)]
-struct Ledger {
-    /// At the last walk.
-    used: Option<u64>,
-    /// What may have been written since.
-    unmeasured: u64,
-    /// The usage that growth is counted from: the last that was within the limits, or that writers were stopped at.
-    settled: u64,
-    /// At the last sample.
-    free: u64,
-}
-
 impl Disk {
-    pub fn new(limit_bytes: u64) -> io::Result<Self> {
-        let root = File::open("/")?;
-        let root_status = Status::of(&root)?;
-        let (ledger, walking, enforcing) = Default::default();
-        Ok(Self { limit_bytes, root, root_status, woke: usage::now(), ledger, walking, enforcing })
+    pub fn new(limit_bytes: u64, written: Option<File>, volumes: Vec<Volume>) -> io::Result<Self> {
+        let root = Quota::new("the sandbox's disk limit", limit_bytes, File::open("/")?, written)?;
+        let volumes = volumes.into_iter().map(|Volume { mount, whole, bytes }| {
+            let elsewhere = whole.map_or(0, |whole| usage::bytes_in(&whole).saturating_sub(usage::bytes_in(&mount)));
+            Quota::new("the volume's limit", bytes.saturating_sub(elsewhere), mount, None)
+        });
+        Ok(Self { root, volumes: volumes.collect::<io::Result<_>>()?, enforcing: Default::default() })
     }
 
     /// Called before the first process starts. What the disk lost while there was none is not this sandbox's.
     pub fn resume(&self) {
-        lock(&self.ledger).free = free_bytes(&self.root);
+        self.quotas().for_each(Quota::resume);
     }
 
     /// Books `bytes` that the proxy is about to write to `target`, if it is plain without a walk that they fit.
     pub fn admit_at_once(&self, target: impl AsFd, bytes: u64) -> Result<bool, Failure> {
-        if bytes > 0 && free_bytes(&self.root) < RESERVE_BYTES.saturating_add(bytes) && self.shares_disk(&target) {
-            return Err(Failure::new("disk", "the host's disk is nearly full: delete files, here or on the host"));
-        }
-        if bytes == 0 || Status::of(&target).is_ok_and(|status| status.mount != self.root_status.mount) {
-            return Ok(true);
-        }
-        let mut ledger = lock(&self.ledger);
-        let fits = ledger.used.is_some_and(|used| (used + ledger.unmeasured).saturating_add(bytes) <= self.limit_bytes);
-        ledger.unmeasured += if fits { bytes } else { 0 };
-        Ok(fits)
+        self.quota_of(&target).admit_at_once(target, bytes)
     }
 
     /// Books `bytes` or refuses them. It may take a walk.
     pub fn admit(&self, target: impl AsFd, bytes: u64) -> Result<(), Failure> {
-        if self.admit_at_once(target, bytes)? {
-            return Ok(());
-        }
-        let (used, limit) = (self.measure(), self.limit_bytes);
-        if used.saturating_add(bytes) > limit {
-            let error = format!(
-                "this would pass the sandbox's disk limit of {limit} bytes, of which {used} are in use: \
-                 delete files, or raise the limit"
-            );
-            return Err(Failure::new("disk", error));
-        }
-        lock(&self.ledger).unmeasured += bytes;
-        Ok(())
+        self.quota_of(&target).admit(target, bytes)
     }
 
     /// Samples the free space, and says whether there may be an overrun.
     pub(super) fn is_suspect(&self) -> bool {
-        let mut ledger = lock(&self.ledger);
-        let free = free_bytes(&self.root);
-        ledger.unmeasured += ledger.free.saturating_sub(free);
-        ledger.free = free;
-        match ledger.used {
-            Some(used) => self.overruns(&ledger, used + ledger.unmeasured),
-            None => ledger.unmeasured > SLACK_BYTES,
-        }
+        self.quotas().filter(|quota| quota.is_suspect()).count() > 0
     }
 
     /// What can be written before the next sample has to look.
     pub(super) fn headroom_bytes(&self) -> u64 {
-        let ledger = lock(&self.ledger);
-        let within_limit = self.limit_bytes.saturating_sub(ledger.used.unwrap_or(0) + ledger.unmeasured);
-        within_limit.min(ledger.free.saturating_sub(RESERVE_BYTES))
+        self.quotas().map(Quota::headroom_bytes).min().unwrap_or(u64::MAX)
     }
 
-    /// Walks, and says whether the sandbox is past a limit and has grown.
+    /// Walks, and says whether anything is past its limit and has grown.
     pub(super) fn is_overrun(&self) -> bool {
-        let used = self.measure();
-        self.overruns(&lock(&self.ledger), used)
+        self.quotas().any(Quota::is_overrun)
     }
 
     /// Walks, and accepts what the stopped writers have left.
     pub(super) fn settle(&self) {
-        let used = self.measure();
-        lock(&self.ledger).settled = used;
+        self.quotas().for_each(Quota::settle);
     }
 
     pub(super) fn is_within_limits(&self) -> bool {
-        !self.is_past_limits(lock(&self.ledger).used.unwrap_or(0))
+        self.quotas().all(Quota::is_within_limits)
     }
 
-    /// By size, since an overlay has a device number of its own but reports the sizes of the disk beneath it.
-    fn shares_disk(&self, file: impl AsFd) -> bool {
-        let blocks = |file| rustix::fs::fstatvfs(file).map(|sizes| sizes.f_blocks);
-        blocks(file.as_fd()) == blocks(self.root.as_fd())
+    fn quotas(&self) -> impl Iterator<Item = &Quota> {
+        [&self.root].into_iter().chain(&self.volumes)
     }
 
-    fn overruns(&self, ledger: &Ledger, used: u64) -> bool {
-        used > ledger.settled + SLACK_BYTES && self.is_past_limits(used)
+    fn quota_of(&self, file: impl AsFd) -> &Quota {
+        let is_on = |volume: &&Quota| Status::of(&file).is_ok_and(|status| volume.holds(&status));
+        self.volumes.iter().find(is_on).unwrap_or(&self.root)
     }
-
-    fn is_past_limits(&self, used: u64) -> bool {
-        used > self.limit_bytes || free_bytes(&self.root) < RESERVE_BYTES
-    }
-
-    fn measure(&self) -> u64 {
-        let _alone = lock(&self.walking);
-        // What is written during the walk may be missed by it, and so stays on the books.
-        let covered = lock(&self.ledger).unmeasured;
-        let Usage { bytes: used, recent_bytes } = usage::measure(&self.root_status, self.woke);
-        let mut ledger = lock(&self.ledger);
-        ledger.settled = match ledger.used {
-            _ if !self.is_past_limits(used) => used,
-            Some(_) => ledger.settled.min(used),
-            // The sandbox may have been past its limit when it woke. Each of these overstates its growth since: one
-            // by what others wrote to the disk, the other by what the changed files held before.
-            None => used - recent_bytes.min(ledger.unmeasured),
-        };
-        ledger.unmeasured -= covered;
-        ledger.used = Some(used);
-        used
-    }
-}
-
-fn free_bytes(file: impl AsFd) -> u64 {
-    // Some file systems report no sizes at all.
-    let sizes = rustix::fs::fstatvfs(file).ok().filter(|sizes| sizes.f_blocks > 0);
-    sizes.map_or(u64::MAX, |sizes| sizes.f_bavail.saturating_mul(sizes.f_frsize))
 }

@@ -3,11 +3,12 @@
 mod disk;
 mod memory;
 mod overrun;
+mod quota;
 mod usage;
 
 use std::time::Duration;
 
-pub use disk::Disk;
+pub use disk::{Disk, Volume};
 pub use memory::watch_memory;
 pub use overrun::{check_disk, watch_disk};
 

@@ -1,8 +1,7 @@
-//! Measures what the sandbox has written outside mounts.
+//! Measures what has been written to a folder, leaving out the mounts in it.
 
 use std::collections::HashSet;
-use std::fs;
-use std::path::Path;
+use std::fs::{self, File};
 
 use rustix::fs::{AtFlags, CWD, FileType};
 
@@ -23,22 +22,28 @@ pub fn now() -> Time {
     (time.tv_sec as _, time.tv_nsec as _)
 }
 
-pub fn measure(root: &Status, since: Time) -> Usage {
-    let unlinked = unlinked_bytes(root);
-    let mut usage = Usage { bytes: unlinked, recent_bytes: unlinked };
-    let Ok(mut walk) = Walk::open(Path::new("/")) else { return usage };
+/// `folder` holds what was written to the mount `root`.
+pub fn measure(folder: &File, root: &Status, since: Time) -> Usage {
+    let (unlinked, Usage { bytes, recent_bytes }) = (unlinked_bytes(root), walk(folder, since));
+    Usage { bytes: bytes + unlinked, recent_bytes: recent_bytes + unlinked }
+}
+
+pub fn bytes_in(folder: &File) -> u64 {
+    walk(folder, now()).bytes
+}
+
+fn walk(folder: &File, since: Time) -> Usage {
+    let mut usage = Usage { bytes: 0, recent_bytes: 0 };
+    let Ok(mut walk) = Walk::of(folder) else { return usage };
     while let Some(step) = walk.step() {
         let Step::Entry(status) = step else { continue };
         if status.is_mount {
             continue;
         }
         let is_folder = status.kind == FileType::Directory;
-        // What has not changed since the root was made is the image's. No process can set this time.
-        if root.created.is_none_or(|created| status.changed >= created) {
-            let bytes = status.allocated_bytes / if is_folder { 1 } else { status.links.max(1).into() };
-            usage.bytes += bytes;
-            usage.recent_bytes += if !is_folder && status.changed >= since { bytes } else { 0 };
-        }
+        let bytes = status.allocated_bytes / if is_folder { 1 } else { status.links.max(1).into() };
+        usage.bytes += bytes;
+        usage.recent_bytes += if !is_folder && status.changed >= since { bytes } else { 0 };
         if is_folder {
             let _ = walk.descend();
         }

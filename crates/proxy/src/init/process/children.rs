@@ -71,7 +71,7 @@ impl Processes {
 }
 
 impl Sandbox {
-    /// Starts `command` in `/workspace`, in a session of its own, with both its outputs in one pipe.
+    /// Starts `command` as [`Self::prepare`] leaves it, with both its outputs in one pipe.
     pub fn spawn(&self, mut command: Command, role: Role) -> io::Result<Child> {
         self.prepare(&mut command, role)?;
         let (output, writer) = Output::pipe()?;
@@ -80,10 +80,13 @@ impl Sandbox {
         Ok(Child { pid, exit, output })
     }
 
-    /// Gives `command` the container's variables, `/workspace` and a session of its own.
+    /// Gives `command` the container's variables, a session of its own and, unless it has a folder, `/workspace`.
     pub(super) fn prepare(&self, command: &mut Command, role: Role) -> io::Result<()> {
         fs::create_dir_all(WORKSPACE).map_err(|error| io::Error::other(format!("{WORKSPACE}: {error}")))?;
-        command.env_clear().envs(self.processes.env.iter().cloned()).current_dir(WORKSPACE);
+        command.env_clear().envs(self.processes.env.iter().cloned());
+        if command.get_current_dir().is_none() {
+            command.current_dir(WORKSPACE);
+        }
         let detach = move || {
             let pid = rustix::process::setsid()?;
             if role == Role::Shell {

@@ -38,6 +38,9 @@ pub async fn register(sandbox: &Sandbox, call: &mut Call, command: &[String], ag
     let (name, arguments) = command.split_first().ok_or_else(|| failure("has no command: give one in `command`"))?;
     let mut command = Command::new(name);
     command.args(arguments);
+    if let Some(folder) = sandbox.program_folder.as_ref().filter(|folder| folder.is_dir()) {
+        command.current_dir(folder);
+    }
     let spawned = sandbox.spawn(command, Role::Program);
     let mut child = spawned.map_err(|error| failure(format!("{name:?} cannot be started: {error}")))?;
 

@@ -1,0 +1,107 @@
+//! Fetches an image's layers side by side, and unpacks each as it arrives.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, future};
+use tokio::sync::Semaphore;
+use tokio_util::io::StreamReader;
+
+use crate::budget::Budget;
+use crate::digest::Digest;
+use crate::images::Contents;
+use crate::layer::{Layer, Shelf};
+use crate::manifest::{Configuration, Descriptor};
+use crate::name::Name;
+use crate::registry::Registry;
+use crate::stream::consume;
+use crate::{Error, Result};
+
+/// For one pull.
+const DOWNLOADS_MAX: usize = 3;
+/// The bytes of a layer between two reports of progress.
+const PROGRESS_STEP_BYTES: u64 = 256 << 10;
+
+/// How a pull reaches a registry, and what it may bring.
+pub struct Access {
+    /// The URL of an HTTP proxy for every request of the pull, loopback included. It may hold a user and a password.
+    pub proxy: Option<String>,
+    /// Whether the pull is for the server's user. It may then use Docker's stored logins, and any layer that is here.
+    pub stored_logins: bool,
+    /// The most that the image may unpack to.
+    pub bytes_max: u64,
+}
+
+/// Of one layer's download, in bytes. Each layer's last report has `done` equal to `total`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub digest: String,
+    pub done: u64,
+    pub total: u64,
+}
+
+struct Pull<'a> {
+    shelf: &'a Arc<Shelf>,
+    registry: Registry,
+    repository: String,
+    access: &'a Access,
+    budget: Arc<Budget>,
+    downloads: Semaphore,
+    progress: &'a (dyn Fn(Progress) + Send + Sync),
+}
+
+pub(crate) async fn pull(
+    shelf: &Arc<Shelf>,
+    name: &Name,
+    access: &Access,
+    progress: &(dyn Fn(Progress) + Send + Sync),
+) -> Result<Contents> {
+    let registry = Registry::connect(name, access).await?;
+    let (digest, config, blobs) = registry.manifest().await?;
+    let Configuration { config, rootfs, .. } = Configuration::parse(&registry.document(&config).await?, blobs.len())?;
+    // Compression never adds much, so this refuses at once most images that would not fit.
+    blobs.iter().try_fold(Budget::new(access.bytes_max), |sum, blob| sum.spend(blob.size / 2).map(|()| sum))?;
+
+    let (budget, downloads) = (Budget::new(access.bytes_max).into(), Semaphore::new(DOWNLOADS_MAX));
+    let pull = Pull { shelf, registry, repository: name.repository(), access, budget, downloads, progress };
+    let layers: Vec<_> = blobs.iter().zip(&rootfs.diff_ids).map(|(blob, diff_id)| pull.layer(blob, diff_id)).collect();
+    Ok(Contents { digest, settings: config.unwrap_or_default(), layers: future::try_join_all(layers).await? })
+}
+
+impl Pull<'_> {
+    async fn layer(&self, blob: &Descriptor, diff_id: &Digest) -> Result<Arc<Layer>> {
+        self.report(blob, 0);
+        // Only pulls from one repository wait for each other, so that a registry which stalls holds up no other.
+        let turn = self.shelf.turn(&self.repository, diff_id);
+        let _turn = turn.lock().await;
+        let layer = match self.shelf.find(diff_id, (!self.access.stored_logins).then_some(&self.repository)) {
+            Some(layer) => self.budget.spend(layer.facts.bytes).map(|()| layer)?,
+            None => self.shelf.add(self.download(blob, diff_id).await?.into(), Some(&self.repository)),
+        };
+        self.report(blob, blob.size);
+        Ok(layer)
+    }
+
+    async fn download(&self, blob: &Descriptor, diff_id: &Digest) -> Result<Layer> {
+        let _permit = self.downloads.acquire().await;
+        let mut done = 0;
+        let pieces = self.registry.blob(blob).await?.map(|piece| {
+            let (piece, before) = (piece?, done);
+            done += piece.len() as u64;
+            if done > blob.size {
+                let error = Error::Invalid(format!("the layer {} is longer than its manifest says", blob.digest));
+                return Err(io::Error::other(error));
+            }
+            if done / PROGRESS_STEP_BYTES > before / PROGRESS_STEP_BYTES && done < blob.size {
+                self.report(blob, done);
+            }
+            Ok(piece)
+        });
+        let (shelf, diff_id, budget) = (self.shelf.clone(), diff_id.clone(), self.budget.clone());
+        consume(StreamReader::new(pieces), move |tar| shelf.unpack(tar, Some(&diff_id), &budget)).await
+    }
+
+    fn report(&self, blob: &Descriptor, done: u64) {
+        (self.progress)(Progress { digest: blob.digest.to_string(), done, total: blob.size });
+    }
+}

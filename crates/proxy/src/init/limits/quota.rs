@@ -1,0 +1,160 @@
+//! The ledger of one limit on what is written.
+//!
+//! Measuring takes a walk. Between walks, each fall in the file system's free space is assumed to be this sandbox's
+//! doing, and a walk is due only when that assumption would put it over the limit.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::sync::Mutex;
+
+use towline_wire::Failure;
+
+use super::usage::{self, Usage};
+use crate::init::files::{Status, Time};
+use crate::init::lock;
+
+/// The free space that is left to the host and to the server's store.
+const RESERVE_BYTES: u64 = 256 << 20;
+/// Growth that does not count as such, so that a sandbox over its limit can still run the commands that clean up.
+const SLACK_BYTES: u64 = 256 << 10;
+
+pub(super) struct Quota {
+    /// What a refusal calls it.
+    name: &'static str,
+    limit_bytes: u64,
+    root: File,
+    root_status: Status,
+    /// The folder to walk, if not `root`.
+    written: Option<File>,
+    woke: Time,
+    ledger: Mutex<Ledger>,
+    walking: Mutex<()>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    /// At the last walk.
+    used: Option<u64>,
+    /// What may have been written since.
+    unmeasured: u64,
+    /// The usage that growth is counted from: the last that was within the limits, or that writers were stopped at.
+    settled: u64,
+    /// At the last sample.
+    free: u64,
+}
+
+impl Quota {
+    pub fn new(name: &'static str, limit_bytes: u64, root: File, written: Option<File>) -> io::Result<Self> {
+        let root_status = Status::of(&root)?;
+        let (ledger, walking) = Default::default();
+        Ok(Self { name, limit_bytes, root, root_status, written, woke: usage::now(), ledger, walking })
+    }
+
+    pub fn holds(&self, file: &Status) -> bool {
+        file.mount == self.root_status.mount
+    }
+
+    pub fn resume(&self) {
+        lock(&self.ledger).free = free_bytes(&self.root);
+    }
+
+    pub fn admit_at_once(&self, target: impl AsFd, bytes: u64) -> Result<bool, Failure> {
+        if bytes > 0 && free_bytes(&self.root) < RESERVE_BYTES.saturating_add(bytes) && self.shares_disk(&target) {
+            return Err(Failure::new("disk", "the host's disk is nearly full: delete files, here or on the host"));
+        }
+        if bytes == 0 || Status::of(&target).is_ok_and(|status| !self.holds(&status)) {
+            return Ok(true);
+        }
+        let mut ledger = lock(&self.ledger);
+        let fits = ledger.used.is_some_and(|used| (used + ledger.unmeasured).saturating_add(bytes) <= self.limit_bytes);
+        ledger.unmeasured += if fits { bytes } else { 0 };
+        Ok(fits)
+    }
+
+    pub fn admit(&self, target: impl AsFd, bytes: u64) -> Result<(), Failure> {
+        if self.admit_at_once(target, bytes)? {
+            return Ok(());
+        }
+        let (used, limit, name) = (self.measure(), self.limit_bytes, self.name);
+        if used.saturating_add(bytes) > limit {
+            let error = format!(
+                "this would pass {name} of {limit} bytes, of which {used} are in use: \
+                 delete files, or raise the limit"
+            );
+            return Err(Failure::new("disk", error));
+        }
+        lock(&self.ledger).unmeasured += bytes;
+        Ok(())
+    }
+
+    pub fn is_suspect(&self) -> bool {
+        let mut ledger = lock(&self.ledger);
+        let free = free_bytes(&self.root);
+        ledger.unmeasured += ledger.free.saturating_sub(free);
+        ledger.free = free;
+        match ledger.used {
+            Some(used) => self.overruns(&ledger, used + ledger.unmeasured),
+            None => ledger.unmeasured > SLACK_BYTES,
+        }
+    }
+
+    pub fn headroom_bytes(&self) -> u64 {
+        let ledger = lock(&self.ledger);
+        let within_limit = self.limit_bytes.saturating_sub(ledger.used.unwrap_or(0) + ledger.unmeasured);
+        within_limit.min(ledger.free.saturating_sub(RESERVE_BYTES))
+    }
+
+    pub fn is_overrun(&self) -> bool {
+        let used = self.measure();
+        self.overruns(&lock(&self.ledger), used)
+    }
+
+    pub fn settle(&self) {
+        let used = self.measure();
+        lock(&self.ledger).settled = used;
+    }
+
+    pub fn is_within_limits(&self) -> bool {
+        !self.is_past_limits(lock(&self.ledger).used.unwrap_or(0))
+    }
+
+    /// By size, since an overlay has a device number of its own but reports the sizes of the disk beneath it.
+    fn shares_disk(&self, file: impl AsFd) -> bool {
+        let blocks = |file| rustix::fs::fstatvfs(file).map(|sizes| sizes.f_blocks);
+        blocks(file.as_fd()) == blocks(self.root.as_fd())
+    }
+
+    fn overruns(&self, ledger: &Ledger, used: u64) -> bool {
+        used > ledger.settled + SLACK_BYTES && self.is_past_limits(used)
+    }
+
+    fn is_past_limits(&self, used: u64) -> bool {
+        used > self.limit_bytes || free_bytes(&self.root) < RESERVE_BYTES
+    }
+
+    fn measure(&self) -> u64 {
+        let _alone = lock(&self.walking);
+        // What is written during the walk may be missed by it, and so stays on the books.
+        let covered = lock(&self.ledger).unmeasured;
+        let folder = self.written.as_ref().unwrap_or(&self.root);
+        let Usage { bytes: used, recent_bytes } = usage::measure(folder, &self.root_status, self.woke);
+        let mut ledger = lock(&self.ledger);
+        ledger.settled = match ledger.used {
+            _ if !self.is_past_limits(used) => used,
+            Some(_) => ledger.settled.min(used),
+            // The sandbox may have been past its limit when it woke. Each of these overstates its growth since: one
+            // by what others wrote to the disk, the other by what the changed files held before.
+            None => used - recent_bytes.min(ledger.unmeasured),
+        };
+        ledger.unmeasured -= covered;
+        ledger.used = Some(used);
+        used
+    }
+}
+
+fn free_bytes(file: impl AsFd) -> u64 {
+    // Some file systems report no sizes at all.
+    let sizes = rustix::fs::fstatvfs(file).ok().filter(|sizes| sizes.f_blocks > 0);
+    sizes.map_or(u64::MAX, |sizes| sizes.f_bavail.saturating_mul(sizes.f_frsize))
+}
