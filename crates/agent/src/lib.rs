@@ -13,5 +13,5 @@ pub use harness::{Chunks, Harness, PendingFate, busy};
 pub use history::Entry;
 pub use journal::{Fragment, Halted, Journal, Record, Sponsor};
 pub use program::Program;
-pub use tools::{ToolResult, Workbench};
+pub use tools::{Publisher, RefusedHosts, Surroundings, ToolResult, Workbench};
 pub use transient::TransientCoder;

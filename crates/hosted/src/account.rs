@@ -40,20 +40,32 @@ impl Caller {
         }
     }
 
+    pub(crate) fn is_owner(&self) -> bool {
+        self.grants.is_none()
+    }
+
+    /// GitHub's names have no letter case.
+    pub(crate) fn may_use_app_for(&self, repository: &str) -> bool {
+        let granted = |pattern: &String| matches(&pattern.to_lowercase(), &repository.to_lowercase());
+        self.grants.as_ref().is_none_or(|grants| grants.repositories.iter().any(granted))
+    }
+
     pub(crate) fn require_model(&self, model: &ModelId, providers: &Providers) -> Result<()> {
         let Some(grants) = &self.grants else { return Ok(()) };
         let name = model.to_string();
         let granted = match &grants.models {
             None => *model == ModelId::Shell || providers.choose(None).is_ok_and(|default| default == *model),
-            Some(patterns) => patterns.iter().any(|pattern| match pattern.strip_suffix('*') {
-                Some(start) => name.starts_with(start),
-                None => name == *pattern,
-            }),
+            Some(patterns) => patterns.iter().any(|pattern| matches(pattern, &name)),
         };
         granted
             .then_some(())
             .ok_or_else(|| Slug::Forbidden.because(format!("ask the owner to grant you the model {name}")))
     }
+}
+
+fn matches(pattern: &str, name: &str) -> bool {
+    let pattern = pattern.trim();
+    pattern.strip_suffix('*').map_or(name == pattern, |start| name.starts_with(start))
 }
 
 /// Tokens are long and random, so a plain hash keeps them safe, and comparing hashes tells a timer nothing.

@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 use towline_agent::CoderSettings;
+use towline_egress::{HostList, Reach};
 use towline_model::{ModelId, Providers};
 use towline_sandbox::{Files, Lent, Spec};
-use towline_wire::api::Slug;
+use towline_wire::api::{Mount, Slug};
 use towline_wire::endpoint::{DEFAULT_DISK_BYTES, DEFAULT_MEMORY_BYTES, Image, Network};
 
 use crate::repository::Repository;
@@ -18,17 +19,23 @@ pub(crate) const DATABASE_URL: &str = "postgres://towline@127.0.0.1:81/towline?s
 /// A hosted agent's. It is stored, so a change of shape needs a migration.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Charter {
+    pub title: String,
     pub container: Container,
     /// Its model is always set, so that a new default does not change a running conversation.
     pub coder: CoderSettings,
     pub repository: Option<Repository>,
     pub reference: Option<String>,
+    /// The branch that was cloned, once that is known.
+    pub base: Option<String>,
     pub setup: Option<String>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Container {
     pub image: Image,
+    /// What `image` stood for at the first start. The sandbox's files lie over that, whatever the name means later.
+    pub digest: Option<String>,
+    pub mounts: Vec<Mount>,
     pub memory: u64,
     pub disk: u64,
     pub env: BTreeMap<String, String>,
@@ -42,6 +49,7 @@ pub(crate) struct Asked {
     pub disk: Option<u64>,
     pub env: Option<BTreeMap<String, String>>,
     pub network: Option<Network>,
+    pub mounts: Vec<Mount>,
 }
 
 pub(crate) fn invalid(cause: impl std::fmt::Display) -> towline_wire::api::Refusal {
@@ -61,47 +69,55 @@ fn within_grant(name: &str, asked: Option<u64>, default: u64, granted: Option<u6
 
 impl Container {
     pub fn new(caller: &Caller, asked: Asked) -> Result<Self> {
-        let image = asked.image.unwrap_or_else(Image::host);
-        match &image {
-            Image::Server { name, .. } if name == "host" => {}
-            Image::Server { name, .. } | Image::Registry { reference: name } => {
-                return Err(invalid(format!(
-                    r#"there is no image {name:?}: use {{"server":{{"name":"host","digest":""}}}}"#
-                )));
-            }
-            _ => return Err(invalid("images from the client are not served: use the server's image `host`")),
-        }
-        if asked.network.is_some_and(|network| network != Network::None) {
-            return Err(invalid("this server gives sandboxes no network: leave `network` out, or make it \"none\""));
-        }
         let grants = caller.grants.as_deref();
-        if grants.is_some_and(|grants| !grants.host) {
-            return Err(Slug::Forbidden.because("ask the owner to grant you the image `host`"));
-        }
         let container = Self {
-            image,
+            image: asked.image.unwrap_or_else(Image::host),
+            digest: None,
+            mounts: asked.mounts,
             memory: within_grant("memory", asked.memory, DEFAULT_MEMORY_BYTES, grants.map(|grants| grants.memory))?,
             disk: within_grant("disk", asked.disk, DEFAULT_DISK_BYTES, grants.map(|grants| grants.disk))?,
             env: asked.env.unwrap_or_default(),
-            network: Network::None,
+            network: asked.network.unwrap_or(Network::Public),
         };
-        container.spec("unstarted".into(), Files::Fresh, Lent::default()).check().map_err(invalid)?;
+        if container.is_on_host() && grants.is_some_and(|grants| !grants.host) {
+            return Err(Slug::Forbidden.because("name an image, or ask the owner to grant you the image `host`"));
+        }
+        if !container.mounts.is_empty() {
+            caller.require_owner("mount the server's folders")?;
+        }
+        container.reach()?;
+        container.spec("unstarted".into(), Files::Fresh)?.check().map_err(invalid)?;
         Ok(container)
     }
 
-    pub fn spec(&self, name: String, files: Files, lent: Lent) -> Spec {
-        let env = self.env.clone().into_iter().collect();
-        Spec {
+    pub fn is_on_host(&self) -> bool {
+        matches!(&self.image, Image::Server { name, .. } if name == "host")
+    }
+
+    pub fn reach(&self) -> Result<Reach> {
+        Ok(match &self.network {
+            Network::Public => Reach::Public,
+            Network::None => Reach::None,
+            Network::Hosts(hosts) => Reach::Hosts(HostList::parse(hosts).map_err(invalid)?),
+        })
+    }
+
+    /// All but the image, and what the fleet adds.
+    pub fn spec(&self, name: String, files: Files) -> Result<Spec> {
+        let mounts = self.mounts.iter().map(|Mount { source, target }| {
+            towline_sandbox::Mount::folder(source.as_ref(), target.as_ref().unwrap_or(source).as_ref()).map_err(invalid)
+        });
+        Ok(Spec {
             name,
             files,
             memory_bytes: self.memory,
             disk_bytes: self.disk,
-            env,
-            lent,
+            env: self.env.clone().into_iter().collect(),
+            lent: Lent::default(),
             image: None,
-            mounts: Vec::new(),
-            online: false,
-        }
+            mounts: mounts.collect::<Result<_>>()?,
+            online: self.network != Network::None,
+        })
     }
 }
 

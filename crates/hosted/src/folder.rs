@@ -26,6 +26,8 @@ pub enum OpenError {
     Store(#[from] towline_store::Error),
     #[error(transparent)]
     Runtime(#[from] towline_sandbox::Error),
+    #[error(transparent)]
+    Images(#[from] towline_image::Error),
 }
 
 #[derive(Debug, Clone)]
@@ -114,10 +116,6 @@ impl DataFolder {
     /// Made here so that it, and the files that SQLite puts beside it, are private.
     pub(crate) fn store(&self) -> Result<PathBuf, OpenError> {
         self.private_file("store.sqlite").map(|_| self.0.join("store.sqlite"))
-    }
-
-    pub(crate) fn sandboxes(&self) -> PathBuf {
-        self.0.join("sandboxes")
     }
 
     /// Where clones and spooled content go. Emptied of what a killed server left.

@@ -3,17 +3,20 @@
 
 mod account;
 mod charter;
+mod errand;
 mod feed;
 mod fleet;
 mod folder;
 mod host;
 mod ledger;
+mod origin;
 mod owner;
 mod repository;
 mod settings;
 
 pub use account::{Caller, IsOwner};
 pub use feed::Event;
+pub use fleet::Question;
 pub use folder::{DataFolder, OpenError};
 pub use host::{Host, Joined};
 pub use settings::{LiveSettings, SHARED_VARIABLES, Settings};

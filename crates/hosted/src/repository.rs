@@ -1,22 +1,20 @@
 //! Where an agent's files come from, and whether its account still reaches them.
 
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::sync::Arc;
 
-use reqwest::StatusCode;
 use serde::{Deserialize, Serialize};
 use towline_checkout::{Checkout, Remote, RemoteError};
-use towline_egress::{Gateway, LocalProxy, Reach};
+use towline_egress::LocalProxy;
+use towline_github::GitHub;
 use towline_store::Store;
-use towline_wire::api::{AccountId, Refusal, Slug};
+use towline_wire::api::{Refusal, Slug};
 use url::Url;
 
 use crate::charter::invalid;
 use crate::{Caller, LiveSettings, Result, Settings, unavailable};
 
 const LOCATION_BYTES_MAX: usize = 2048;
-const GITHUB_WAIT_MAX: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,7 +37,7 @@ impl Repository {
         }
         let url = Url::parse(text).ok();
         // A link copied from GitHub means the same as its short form, and so gets the account's token.
-        let linked = url.as_ref().and_then(|url| url.as_str().strip_prefix(&settings.github_url)?.strip_prefix('/'));
+        let linked = url.as_ref().and_then(|url| url.as_str().strip_prefix(&settings.github.url)?.strip_prefix('/'));
         let name = linked.unwrap_or(text).trim_end_matches('/');
         let name = name.strip_suffix(".git").unwrap_or(name);
         let is_name = |part: &str| {
@@ -79,80 +77,70 @@ impl Repository {
     }
 }
 
-fn sign_in(cause: &str) -> Refusal {
+pub(crate) fn sign_in(cause: &str) -> Refusal {
     Slug::GithubSignInRequired.because(format!("{cause}: give a GitHub token with `towline account github`"))
 }
 
+pub(crate) fn github_refusal(error: towline_github::Error) -> Refusal {
+    match error {
+        towline_github::Error::SignInRequired(cause) => Slug::GithubSignInRequired.because(cause),
+        towline_github::Error::NotReachable(cause) => Slug::RepositoryNotReachable.because(cause),
+        towline_github::Error::Invalid(cause) => invalid(cause),
+        towline_github::Error::Unavailable(cause) => unavailable(cause),
+    }
+}
+
 pub(crate) struct Repositories {
+    pub github: GitHub,
+    pub settings: Arc<LiveSettings>,
     store: Store,
-    settings: Arc<LiveSettings>,
     scratch: PathBuf,
-    /// Made at its first use, as it reads the system's certificates.
-    http: OnceLock<reqwest::Result<reqwest::Client>>,
-    proxy: tokio::sync::OnceCell<LocalProxy>,
 }
 
 impl Repositories {
-    pub fn new(store: Store, settings: Arc<LiveSettings>, scratch: &Path) -> Self {
-        Self { store, settings, scratch: scratch.into(), http: OnceLock::new(), proxy: Default::default() }
+    pub fn new(store: Store, settings: Arc<LiveSettings>, scratch: &Path) -> Arc<Self> {
+        Arc::new(Self { github: GitHub::default(), store, settings, scratch: scratch.into() })
     }
 
-    pub async fn check(&self, account: AccountId, repository: &Repository) -> Result<()> {
-        let remote = self.remote(account, repository).await?;
-        match &remote.token {
-            Some(token) => self.ask_github(repository, token).await,
-            None => remote.check().await.map_err(|error| repository.refusal(&remote, error)),
-        }
+    pub async fn check(&self, caller: &Caller, repository: &Repository) -> Result<()> {
+        let (remote, _gateway) = self.remote(caller, repository).await?;
+        let Some(token) = &remote.token else {
+            return remote.check().await.map_err(|error| repository.refusal(&remote, error));
+        };
+        let site = &self.settings.current().github;
+        self.github.repository(site, token, repository.as_str()).await.map(drop).map_err(github_refusal)
     }
 
-    pub async fn fetch(
-        &self,
-        account: AccountId,
-        repository: &Repository,
-        reference: Option<&str>,
-    ) -> Result<Checkout> {
-        let remote = self.remote(account, repository).await?;
+    pub async fn fetch(&self, caller: &Caller, repository: &Repository, reference: Option<&str>) -> Result<Checkout> {
+        let (remote, _gateway) = self.remote(caller, repository).await?;
         remote.fetch(reference, &self.scratch).await.map_err(|error| repository.refusal(&remote, error))
     }
 
-    /// The token is looked up at each use, so that a renewed one serves the next.
-    async fn remote(&self, account: AccountId, repository: &Repository) -> Result<Remote> {
-        let settings = self.settings.current();
-        let mut remote = Remote { location: repository.as_str().into(), token: None, proxy: None };
+    /// The account's own token, or else the App's. It is looked up at each use, so that a renewed one serves the next.
+    pub async fn token(&self, caller: &Caller, name: &str) -> Result<Option<String>> {
+        let (own, settings) = (self.store.github_token(caller.id).await.map_err(unavailable)?, self.settings.current());
+        let Some(app) = settings.github_app.as_ref().filter(|_| own.is_none() && caller.may_use_app_for(name)) else {
+            return Ok(own);
+        };
+        match self.github.app_token(&settings.github, app, name).await {
+            // The App is not installed there, and the repository may still be public.
+            Err(towline_github::Error::NotReachable(_)) => Ok(None),
+            token => token.map(Some).map_err(github_refusal),
+        }
+    }
+
+    /// An address that an account chose is reached through a gateway, which lasts as long as the second value.
+    async fn remote(&self, caller: &Caller, repository: &Repository) -> Result<(Remote, Option<LocalProxy>)> {
+        let (mut remote, mut gateway) =
+            (Remote { location: repository.as_str().into(), token: None, proxy: None }, None);
         match repository {
             Repository::Path(_) => {}
             Repository::GitHub(name) => {
-                remote.location = format!("{}/{name}.git", settings.github_url);
-                remote.token = self.store.github_token(account).await.map_err(unavailable)?;
+                remote.location = format!("{}/{name}.git", self.settings.current().github.url);
+                remote.token = self.token(caller, name).await?;
             }
-            Repository::Url(_) => {
-                let settings = self.settings.clone();
-                let gateway = Gateway::new(move || settings.current().egress.clone(), Reach::Public, |_| {});
-                remote.proxy = Some(self.proxy.get_or_try_init(|| gateway.listen()).await.map_err(unavailable)?.url());
-            }
+            Repository::Url(_) => remote.proxy = Some(gateway.insert(self.settings.local_gateway().await?).url()),
         }
-        Ok(remote)
-    }
-
-    async fn ask_github(&self, repository: &Repository, token: &str) -> Result<()> {
-        let http = self.http.get_or_init(|| towline_model::http_client().timeout(GITHUB_WAIT_MAX).build());
-        let url = format!("{}/repos/{}", self.settings.current().github_api_url, repository.as_str());
-        let request = http.as_ref().map_err(unavailable)?.get(url).bearer_auth(token);
-        let silent = |error| unavailable(format!("GitHub did not answer ({error})"));
-        let response = request.header("accept", "application/vnd.github+json").send().await.map_err(silent)?;
-        let (status, headers) = (response.status(), response.headers());
-        let limited =
-            headers.contains_key("retry-after") || headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
-        // Read to its end, so that the connection serves the next check. A secondary rate limit may show only here.
-        let limited = response.text().await.map_err(silent)?.contains("rate limit") || limited;
-        match status {
-            _ if status.is_success() => Ok(()),
-            StatusCode::UNAUTHORIZED => Err(sign_in("GitHub refuses the account's token")),
-            StatusCode::FORBIDDEN if limited => Err(unavailable("GitHub's rate limit is reached")),
-            StatusCode::FORBIDDEN | StatusCode::NOT_FOUND | StatusCode::UNAVAILABLE_FOR_LEGAL_REASONS => {
-                Err(repository.not_reachable("check its name, and that the account's GitHub token has access to it"))
-            }
-            _ => Err(unavailable(format!("GitHub answered {status}"))),
-        }
+        Ok((remote, gateway))
     }
 }

@@ -6,7 +6,8 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
-use towline_egress::Policy;
+use towline_egress::{Gateway, LocalProxy, Policy, Reach};
+use towline_github::{App, Site};
 use towline_model::Providers;
 use towline_sandbox::Lent;
 use url::Url;
@@ -30,6 +31,8 @@ struct File {
     openai_base_url: Option<String>,
     github_url: Option<String>,
     github_api_url: Option<String>,
+    github_app_id: Option<toml::Value>,
+    github_app_key: Option<String>,
     ready_wait: Option<String>,
     idle_park: Option<String>,
     max_sandboxes: Option<usize>,
@@ -41,12 +44,14 @@ struct File {
 pub struct Settings {
     pub listen: Option<String>,
     pub providers: Providers,
-    pub(crate) github_url: String,
-    pub(crate) github_api_url: String,
+    pub(crate) github: Site,
+    pub(crate) github_app: Option<App>,
     pub(crate) ready_wait: Duration,
     pub(crate) idle_park: Duration,
     pub(crate) max_sandboxes: usize,
     pub(crate) egress: Policy,
+    /// The hosts of the entries that `egress` admits.
+    pub(crate) admitted_hosts: Vec<String>,
     lend: Vec<PathBuf>,
     withhold: Vec<PathBuf>,
     variables: Variables,
@@ -98,6 +103,22 @@ fn base_url(text: &str) -> Result<String, url::ParseError> {
     Url::parse(text).map(|url| url.as_str().trim_end_matches('/').to_owned())
 }
 
+/// `key` is PEM text, or the path of a file that holds it, from the data folder if it is relative.
+fn github_app(folder: &DataFolder, id: Option<String>, key: Option<String>) -> Result<Option<App>, String> {
+    let (id, key) = match (id, key) {
+        (None, None) => return Ok(None),
+        (Some(id), Some(key)) => (id, key),
+        _ => return Err("a GitHub App needs both TOWLINE_GITHUB_APP_ID and TOWLINE_GITHUB_APP_KEY".into()),
+    };
+    let unreadable = |error| format!("TOWLINE_GITHUB_APP_KEY is neither PEM text nor a file that can be read: {error}");
+    let pem = if key.contains("-----BEGIN") {
+        key
+    } else {
+        std::fs::read_to_string(folder.path().join(key)).map_err(unreadable)?
+    };
+    App::new(&id, &pem).map(Some)
+}
+
 impl Settings {
     fn read(folder: &DataFolder, variables: Variables) -> Result<Self, String> {
         let text = folder.read(FILE).map_err(|error| error.to_string())?.unwrap_or_default();
@@ -107,6 +128,9 @@ impl Settings {
             format!("{}, line {line}: {}", folder.path().join(FILE).display(), error.message())
         })?;
         let max_sandboxes = file.max_sandboxes.map(|count| count.to_string());
+        let app_id = file.github_app_id.map(|id| id.as_str().map_or_else(|| id.to_string(), str::to_owned));
+        let app_id = variables.get("TOWLINE_GITHUB_APP_ID").or(app_id);
+        let admitted = variables.list("TOWLINE_EGRESS_ALLOW", ',', file.egress_allow);
         Ok(Self {
             listen: variables.get("TOWLINE_LISTEN").or(file.listen),
             providers: Providers {
@@ -116,18 +140,26 @@ impl Settings {
                 openai_api_key: variables.get("OPENAI_API_KEY").or(file.openai_api_key),
                 openai_base_url: variables.get("OPENAI_BASE_URL").or(file.openai_base_url),
             },
-            github_url: variables.parse("TOWLINE_GITHUB_URL", file.github_url, "https://github.com", base_url)?,
-            github_api_url: variables.parse(
-                "TOWLINE_GITHUB_API_URL",
-                file.github_api_url,
-                "https://api.github.com",
-                base_url,
-            )?,
+            github: Site {
+                url: variables.parse("TOWLINE_GITHUB_URL", file.github_url, "https://github.com", base_url)?,
+                api_url: variables.parse(
+                    "TOWLINE_GITHUB_API_URL",
+                    file.github_api_url,
+                    "https://api.github.com",
+                    base_url,
+                )?,
+            },
+            github_app: github_app(folder, app_id, variables.get("TOWLINE_GITHUB_APP_KEY").or(file.github_app_key))?,
             ready_wait: variables.parse("TOWLINE_READY_WAIT", file.ready_wait, "20s", duration)?,
             idle_park: variables.parse("TOWLINE_IDLE_PARK", file.idle_park, "5min", duration)?,
             max_sandboxes: variables.parse("TOWLINE_MAX_SANDBOXES", max_sandboxes, "1024", str::parse)?,
-            egress: Policy::admitting(&variables.list("TOWLINE_EGRESS_ALLOW", ',', file.egress_allow))
-                .map_err(|error| format!("in TOWLINE_EGRESS_ALLOW (egress_allow in {FILE}), {error}"))?,
+            egress: Policy::admitting(&admitted)
+                .map_err(|error| format!("in TOWLINE_EGRESS_ALLOW (egress_allow in {FILE}), {error}"))?
+                .with_upstream(|name| variables.get(name))?,
+            admitted_hosts: admitted
+                .iter()
+                .filter_map(|entry| Some(entry.rsplit_once(':')?.0.to_lowercase()))
+                .collect(),
             lend: variables.folders("TOWLINE_LEND", file.lend),
             withhold: variables.folders("TOWLINE_WITHHOLD", file.withhold),
             variables,
@@ -169,6 +201,12 @@ impl LiveSettings {
             }
         }
         settings.clone()
+    }
+
+    /// For the server's own git and registry clients, when they go where an account has told them to.
+    pub(crate) async fn local_gateway(&self) -> crate::Result<LocalProxy> {
+        let policy = self.current().egress.clone();
+        Gateway::new(move || policy.clone(), Reach::Public, |_| {}).listen().await.map_err(crate::unavailable)
     }
 
     pub(crate) fn hand_over(&self, given: BTreeMap<String, String>) -> Result<(), String> {

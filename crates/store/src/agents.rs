@@ -1,5 +1,6 @@
 //! Making, finding and erasing agents.
 
+use futures_util::{Stream, TryStreamExt};
 use sqlx::sqlite::SqliteRow;
 use sqlx::{Row, SqliteExecutor, query, query_scalar};
 use towline_wire::api::{AccountId, AgentId, Cursor};
@@ -95,6 +96,20 @@ impl Store {
     pub async fn charter(&self, id: AgentId) -> Result<Option<String>> {
         let found = query_scalar("SELECT charter FROM charters WHERE agent = $1").bind(id.to_string());
         Ok(found.fetch_optional(&self.reads).await?)
+    }
+
+    pub async fn amend_charter(&self, id: AgentId, charter: &str) -> Result<()> {
+        query("UPDATE charters SET charter = $2 WHERE agent = $1")
+            .bind(id.to_string())
+            .bind(charter)
+            .execute(&self.writes)
+            .await?;
+        Ok(())
+    }
+
+    /// Of every agent, one at a time.
+    pub fn charters(&self) -> impl Stream<Item = Result<String>> {
+        query_scalar("SELECT charter FROM charters").fetch(&self.reads).err_into()
     }
 
     pub async fn history(&self, id: AgentId) -> Result<Vec<String>> {

@@ -8,6 +8,7 @@ mod summary;
 
 use std::sync::Arc;
 
+use futures_util::future::join;
 use serde::{Deserialize, Serialize};
 use towline_model::{Backoff, Message, ModelId, Models, Part, Reply, Request};
 use towline_wire::api::{FailureReason, TurnFailure};
@@ -15,7 +16,7 @@ use towline_wire::api::{FailureReason, TurnFailure};
 use self::call::{Attempt, Purpose};
 pub use self::settings::CoderSettings;
 use crate::history::{self, BYTES_PER_TOKEN};
-use crate::tools::{self, TurnTools};
+use crate::tools::{Offer, TurnTools};
 use crate::{Entry, Halted, Journal, Record, Sponsor, ToolResult};
 
 /// Shares of the context: where a summary is made, how much is put to its writer, and how much stays as it is.
@@ -84,10 +85,16 @@ impl Coder {
     /// Runs steps until the journal says that the turn is over. `spent` is not nil for a turn that goes on after a restart.
     pub async fn turn(&mut self, journal: &dyn Journal, spent: Spent) -> Result<(), TurnError> {
         let workbench = journal.workbench().await?;
-        let system = prompt::system(workbench.link(), self.settings.instructions.as_deref());
-        let system = journal.halt().run_until_cancelled(system).await.ok_or(Halted)?;
-        let mut turn = Turn { coder: self, journal, system, spent, backoff: Backoff::default(), overflows: 0 };
-        let mut tools = TurnTools::new(journal);
+        let system = prompt::system(&workbench, self.settings.instructions.as_deref());
+        let offer = Offer::new(&workbench, self.settings.mcp == Some(true) && self.model != ModelId::Shell);
+        let (mut system, offer) = journal.halt().run_until_cancelled(join(system, offer)).await.ok_or(Halted)?;
+        if let Some(cause) = &offer.mcp_fault {
+            system +=
+                &format!("\nThe user's MCP tools cannot be reached in this turn ({cause}). Say so if you need them.\n");
+        }
+        let mut turn =
+            Turn { coder: self, journal, system, offer: &offer, spent, backoff: Backoff::default(), overflows: 0 };
+        let mut tools = TurnTools::new(journal, &offer);
         let ending = turn.steps(&mut tools).await;
         if matches!(ending, Err(TurnError::Halted(_))) {
             tools.end_jobs().await;
@@ -100,6 +107,7 @@ struct Turn<'a> {
     coder: &'a mut Coder,
     journal: &'a dyn Journal,
     system: String,
+    offer: &'a Offer,
     spent: Spent,
     backoff: Backoff,
     /// How often the provider has said that this step does not fit.
@@ -174,7 +182,7 @@ impl Turn<'_> {
         let providers = sponsor.allow_call().await?;
         let messages: Vec<_> = history.iter().map(Entry::as_message).collect();
         let request =
-            Request { system: &self.system, messages: &messages, tools: tools::specs(), effort: settings.effort };
+            Request { system: &self.system, messages: &messages, tools: &self.offer.specs, effort: settings.effort };
         call::attempt(models.call(&providers, model, &request), Purpose::Step, self.journal, &mut self.backoff).await
     }
 
@@ -189,10 +197,7 @@ impl Turn<'_> {
     }
 
     fn context_tokens(&self) -> u64 {
-        history::context_tokens(
-            &self.coder.history,
-            ((self.system.len() + tools::spec_bytes()) / BYTES_PER_TOKEN) as u64,
-        )
+        history::context_tokens(&self.coder.history, ((self.system.len() + self.offer.bytes) / BYTES_PER_TOKEN) as u64)
     }
 
     fn is_long(&self) -> bool {

@@ -37,7 +37,7 @@ pub struct CoderSettings {
     /// The most tokens of one turn, without those read from the provider's cache. Left out: 20,000,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<NonZeroU64>,
-    /// Whether the agent gets the caller's MCP tools. Only `false` is served.
+    /// Whether the agent gets the caller's MCP tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp: Option<bool>,
 }
@@ -55,9 +55,6 @@ impl CoderSettings {
         }
         if settings.instructions.as_ref().is_some_and(|text| text.len() > INSTRUCTIONS_BYTES_MAX) {
             return Err(format!("the agent's instructions are past {INSTRUCTIONS_BYTES_MAX} bytes: shorten them"));
-        }
-        if settings.mcp == Some(true) {
-            return Err("this server does not relay MCP tools: leave `mcp` out of the agent value".into());
         }
         Ok(settings)
     }

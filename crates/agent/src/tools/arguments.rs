@@ -1,12 +1,12 @@
 //! The tools as the model is told of them, and its calls read back. The doc comments here are the model's manual.
 
-use std::sync::LazyLock;
-
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use towline_model::{ToolCall, ToolSpec};
+
+use super::Workbench;
 
 pub(super) enum Tool {
     Bash(Bash),
@@ -16,6 +16,8 @@ pub(super) enum Tool {
     Grep(Grep),
     Glob(Glob),
     Job(Job),
+    PullRequest(PullRequest),
+    Mcp(String, serde_json::Map<String, serde_json::Value>),
 }
 
 /// Runs a command in a new shell in /workspace, and gives its output and exit code. Long output is cut in the middle
@@ -90,34 +92,32 @@ pub(super) enum JobAction {
     End,
 }
 
-impl Tool {
-    /// The error is for the model.
-    pub fn parse(call: &ToolCall) -> Result<Self, String> {
-        fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
-            let value: serde_json::Value = serde_json::from_str(&call.arguments)
-                .map_err(|error| format!("The arguments are not whole JSON, so nothing was run: {error}."))?;
-            serde_path_to_error::deserialize(value)
-                .map_err(|error| format!("The arguments do not fit {}, so nothing was run: {error}.", call.name))
-        }
-        match call.name.as_str() {
-            "bash" => arguments(call).map(Self::Bash),
-            "read_file" => arguments(call).map(Self::ReadFile),
-            "write_file" => arguments(call).map(Self::WriteFile),
-            "edit_file" => arguments(call).map(Self::EditFile),
-            "grep" => arguments(call).map(Self::Grep),
-            "glob" => arguments(call).map(Self::Glob),
-            "job" => arguments(call).map(Self::Job),
-            other => {
-                let names: Vec<_> = specs().iter().map(|spec| spec.name.as_str()).collect();
-                Err(format!("There is no tool {other:?}. The tools are {}.", names.join(", ")))
-            }
-        }
-    }
+/// Commits whatever is uncommitted, pushes your branch, and opens a pull request from it, or updates the open one.
+#[derive(Deserialize, JsonSchema)]
+pub(super) struct PullRequest {
+    pub title: String,
+    /// What changed and why, and how you checked it, in Markdown.
+    pub body: Option<String>,
+    pub draft: Option<bool>,
 }
 
-pub(crate) fn specs() -> &'static [ToolSpec] {
-    static SPECS: LazyLock<[ToolSpec; 7]> = LazyLock::new(|| {
-        [
+/// The tools that a turn's model is offered.
+pub(crate) struct Offer {
+    pub specs: Vec<ToolSpec>,
+    /// What they add to a request.
+    pub bytes: usize,
+    /// Why the caller's tools, which were asked for, are not among them.
+    pub mcp_fault: Option<String>,
+}
+
+/// What every provider takes as a tool's name.
+const NAME_BYTES_MAX: usize = 64;
+
+const PULL_REQUEST: &str = "pull_request";
+
+impl Offer {
+    pub async fn new(workbench: &Workbench, mcp: bool) -> Self {
+        let mut specs = vec![
             spec::<Bash>("bash"),
             spec::<ReadFile>("read_file"),
             spec::<WriteFile>("write_file"),
@@ -125,16 +125,46 @@ pub(crate) fn specs() -> &'static [ToolSpec] {
             spec::<Grep>("grep"),
             spec::<Glob>("glob"),
             spec::<Job>("job"),
-        ]
-    });
-    &*SPECS
-}
+        ];
+        specs.extend(workbench.around.publisher.as_ref().map(|_| spec::<PullRequest>(PULL_REQUEST)));
+        let listed = if mcp { workbench.around.relay.tools().await } else { Ok(Vec::new()) };
+        let mcp_fault = listed.as_ref().err().cloned();
+        for towline_relay::Tool { name, description, input_schema } in listed.unwrap_or_default() {
+            let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+            let taken = name == PULL_REQUEST || specs.iter().any(|spec| spec.name == name);
+            // One name that the provider refuses would fail every call.
+            if plain && (1..=NAME_BYTES_MAX).contains(&name.len()) && !taken {
+                specs.push(ToolSpec { name, description, parameters: input_schema });
+            }
+        }
+        let bytes = specs.iter().map(|spec| spec.description.len() + spec.parameters.to_string().len()).sum();
+        Self { specs, bytes, mcp_fault }
+    }
 
-/// What the specs add to a request.
-pub(crate) fn spec_bytes() -> usize {
-    static BYTES: LazyLock<usize> =
-        LazyLock::new(|| specs().iter().map(|spec| spec.description.len() + spec.parameters.to_string().len()).sum());
-    *BYTES
+    /// The error is for the model.
+    pub(super) fn parse(&self, call: &ToolCall) -> Result<Tool, String> {
+        fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
+            let value: serde_json::Value = serde_json::from_str(&call.arguments)
+                .map_err(|error| format!("The arguments are not whole JSON, so nothing was run: {error}."))?;
+            serde_path_to_error::deserialize(value)
+                .map_err(|error| format!("The arguments do not fit {}, so nothing was run: {error}.", call.name))
+        }
+        let names = || self.specs.iter().map(|spec| spec.name.as_str());
+        match call.name.as_str() {
+            name if names().all(|offered| offered != name) => {
+                Err(format!("There is no tool {name:?}. The tools are {}.", names().collect::<Vec<_>>().join(", ")))
+            }
+            "bash" => arguments(call).map(Tool::Bash),
+            "read_file" => arguments(call).map(Tool::ReadFile),
+            "write_file" => arguments(call).map(Tool::WriteFile),
+            "edit_file" => arguments(call).map(Tool::EditFile),
+            "grep" => arguments(call).map(Tool::Grep),
+            "glob" => arguments(call).map(Tool::Glob),
+            "job" => arguments(call).map(Tool::Job),
+            PULL_REQUEST => arguments(call).map(Tool::PullRequest),
+            name => arguments(call).map(|arguments| Tool::Mcp(name.into(), arguments)),
+        }
+    }
 }
 
 /// Keeps to the plainest JSON Schema, which every provider takes: no references, formats or lists of types.

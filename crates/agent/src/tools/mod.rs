@@ -7,15 +7,18 @@ mod workbench;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::TryFutureExt;
 use tokio::time::{Instant, sleep_until};
 use towline_model::ToolCall;
 use towline_proxy::{Command, LinkError};
+use towline_relay::Called;
+use towline_wire::api::NewPullRequest;
 
-use self::arguments::{Bash, Job, JobAction, Tool};
-pub(crate) use self::arguments::{spec_bytes, specs};
+pub(crate) use self::arguments::Offer;
+use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
 pub use self::result::ToolResult;
 use self::result::with_remark;
-pub use self::workbench::Workbench;
+pub use self::workbench::{Publisher, RefusedHosts, Surroundings, Workbench};
 use crate::journal::steer_waits;
 use crate::{Journal, TurnError};
 
@@ -31,6 +34,7 @@ const FILE_TOOL_TIME_MAX: Duration = Duration::from_secs(120);
 /// The tools of one turn.
 pub(crate) struct TurnTools<'a> {
     journal: &'a dyn Journal,
+    offer: &'a Offer,
     /// The jobs that this turn made, which a stop ends.
     jobs: Vec<Command>,
     step_began: Instant,
@@ -41,8 +45,8 @@ pub(crate) struct TurnTools<'a> {
 }
 
 impl<'a> TurnTools<'a> {
-    pub fn new(journal: &'a dyn Journal) -> Self {
-        Self { journal, jobs: Vec::new(), step_began: Instant::now(), truncated: false, yielded: false }
+    pub fn new(journal: &'a dyn Journal, offer: &'a Offer) -> Self {
+        Self { journal, offer, jobs: Vec::new(), step_began: Instant::now(), truncated: false, yielded: false }
     }
 
     pub fn begin_step(&mut self, truncated: bool) {
@@ -60,7 +64,7 @@ impl<'a> TurnTools<'a> {
         if self.yielded {
             return Ok(ToolResult::never_started("a message from the user came first"));
         }
-        let tool = match Tool::parse(call) {
+        let tool = match self.offer.parse(call) {
             Ok(tool) => tool,
             Err(fault) if self.truncated => {
                 return Ok(ToolResult::error(format!("{fault} The reply hit the output limit: send less at once.")));
@@ -73,6 +77,10 @@ impl<'a> TurnTools<'a> {
         }
         let began = Instant::now();
         let mut result = self.dispatch(&workbench, tool).await.unwrap_or_else(ToolResult::from);
+        // Most programs show nothing of a proxy's refusal but its number.
+        if let Some(hosts) = workbench.around.refused.take() {
+            result.text = with_remark(&result.text, &format!("the network policy refused {hosts}"));
+        }
         result.milliseconds = began.elapsed().as_millis() as u64;
         if self.journal.halt().is_cancelled() { Err(TurnError::Halted(Some(result))) } else { Ok(result) }
     }
@@ -92,6 +100,20 @@ impl<'a> TurnTools<'a> {
                 self.on_files(link.grep(&grep.pattern, path, glob, grep.ignore_case == Some(true))).await
             }
             Tool::Glob(glob) => self.on_files(link.glob(&glob.pattern, glob.path.as_deref())).await,
+            Tool::PullRequest(request) => Ok(self.outside(pull_request(workbench, request)).await),
+            Tool::Mcp(name, arguments) => {
+                let call = workbench.around.relay.call(&name, arguments.into());
+                let result = |called: Called| ToolResult { is_error: called.is_error, ..ToolResult::done(called.text) };
+                Ok(self.outside(call.map_ok(result)).await)
+            }
+        }
+    }
+
+    /// A stop cannot call back what has been asked of the world outside the sandbox.
+    async fn outside(&self, work: impl Future<Output = Result<ToolResult, String>>) -> ToolResult {
+        match self.journal.halt().run_until_cancelled(work).await {
+            Some(result) => result.unwrap_or_else(ToolResult::error),
+            None => ToolResult::outcome_unknown("it was interrupted"),
         }
     }
 
@@ -153,6 +175,17 @@ impl<'a> TurnTools<'a> {
             },
         }
     }
+}
+
+async fn pull_request(
+    workbench: &Workbench,
+    PullRequest { title, body, draft }: PullRequest,
+) -> Result<ToolResult, String> {
+    let publisher = workbench.around.publisher.as_ref().ok_or("This agent has no repository on GitHub.")?;
+    let mut new = NewPullRequest::default();
+    (new.title, new.body, new.draft) = (Some(title), body, draft);
+    let (opened, is_new) = publisher.publish(workbench.link(), &new).await.map_err(|refusal| refusal.message)?;
+    Ok(ToolResult::done(format!("{} {}", if is_new { "Opened" } else { "Updated" }, opened.url)))
 }
 
 async fn still_running(command: &Command, id: u64) -> Result<ToolResult, LinkError> {

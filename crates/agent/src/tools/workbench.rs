@@ -1,16 +1,58 @@
-//! One life of a sandbox as the tools see it: its link, and the jobs that run in it.
+//! One life of a sandbox as the tools see it: its link, what lies around it, and the jobs that run in it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use async_trait::async_trait;
 use tokio::task::JoinHandle;
 use towline_proxy::{Command, Link};
+use towline_relay::Relay;
+use towline_wire::api::{NewPullRequest, PullRequest, Refusal};
+use towline_wire::endpoint::Network;
 
 /// How many jobs are remembered. The oldest finished one makes room, or else the oldest is ended.
 const JOBS_MAX: usize = 64;
 
+/// How many refused hosts one result names.
+const REFUSED_HOSTS_MAX: usize = 16;
+
+pub struct Surroundings {
+    pub network: Network,
+    pub system_is_writable: bool,
+    pub refused: Arc<RefusedHosts>,
+    /// Leads to the caller's MCP servers.
+    pub relay: Relay,
+    pub publisher: Option<Arc<dyn Publisher>>,
+}
+
+/// Has the credentials that the sandbox must not.
+#[async_trait]
+pub trait Publisher: Send + Sync {
+    /// Commits, pushes and opens a pull request. Also says whether that is a new one.
+    async fn publish(&self, link: &Link, new: &NewPullRequest) -> Result<(PullRequest, bool), Refusal>;
+}
+
+/// What the network policy has refused since the last tool result.
+#[derive(Default)]
+pub struct RefusedHosts(Mutex<BTreeSet<String>>);
+
+impl RefusedHosts {
+    pub fn add(&self, host: &str) {
+        let mut hosts = self.0.lock().expect("nothing panics while it holds the hosts");
+        if hosts.len() < REFUSED_HOSTS_MAX {
+            hosts.insert(host.into());
+        }
+    }
+
+    pub(super) fn take(&self) -> Option<String> {
+        let hosts = std::mem::take(&mut *self.0.lock().expect("nothing panics while it holds the hosts"));
+        hosts.into_iter().reduce(|list, host| format!("{list}, {host}"))
+    }
+}
+
 pub struct Workbench {
     link: Link,
+    pub(crate) around: Surroundings,
     jobs: Mutex<BTreeMap<u64, Job>>,
 }
 
@@ -26,8 +68,8 @@ impl Drop for Job {
 }
 
 impl Workbench {
-    pub fn new(link: Link) -> Arc<Self> {
-        Arc::new(Self { link, jobs: Mutex::default() })
+    pub fn new(link: Link, around: Surroundings) -> Arc<Self> {
+        Arc::new(Self { link, around, jobs: Mutex::default() })
     }
 
     pub fn link(&self) -> &Link {

@@ -6,14 +6,14 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use towline_agent::{Harness, Workbench};
+use towline_agent::{Harness, Surroundings, Workbench};
 use towline_proxy::Link;
 use towline_sandbox::{Error, Spec};
 use towline_wire::api::AccountId;
 use uuid::Uuid;
 
 use super::Fleet;
-use super::tunnel::Tunnel;
+use super::ports::{CallerSide, Ports};
 use crate::ledger::LifeId;
 use crate::lock;
 
@@ -37,7 +37,7 @@ pub(crate) enum Use {
 pub(crate) struct Life {
     pub id: LifeId,
     pub account: AccountId,
-    pub tunnel: Tunnel,
+    pub caller: Arc<CallerSide>,
     /// That of a container which a scope ran, for those who attach to it.
     pub harness: OnceLock<Arc<dyn Harness>>,
     /// Cancelled to end the sandbox, and when it has died.
@@ -58,7 +58,7 @@ impl Life {
         Arc::new(Self {
             id: LifeId(Uuid::new_v4()),
             account,
-            tunnel: Tunnel::default(),
+            caller: Arc::default(),
             harness: OnceLock::new(),
             ending,
             gone: CancellationToken::new(),
@@ -132,19 +132,28 @@ impl Drop for Lease {
     }
 }
 
+pub(super) struct Launch {
+    pub spec: Spec,
+    /// Held so that its layers stay.
+    pub image: Option<towline_image::Image>,
+    pub ports: Ports,
+    pub around: Surroundings,
+}
+
 /// Runs as a task of its own, so that a caller who goes away leaves nothing half-done.
-pub(super) async fn live(first: Lease, spec: Spec, started: oneshot::Sender<Result<Lease, Error>>) {
+pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<Result<Lease, Error>>) {
+    let Launch { spec, image: _image, ports, around } = launch;
     let (fleet, life, name, owned) =
         (first.fleet.clone(), first.life.clone(), spec.name.clone(), first.kind == Use::Own);
     let mut failed = None;
     match fleet.runtime.start(spec).await {
         Ok(sandbox) => {
-            life.workbench.get_or_init(|| Workbench::new(sandbox.link().clone()));
+            life.workbench.get_or_init(|| Workbench::new(sandbox.link().clone(), around));
             fleet.changed.notify_waiters();
             started.send(Ok(first)).ok();
             tokio::select! {
                 () = life.ending.cancelled() => {}
-                () = life.tunnel.serve(sandbox.link()) => {}
+                () = ports.serve(sandbox.link()) => {}
                 () = until_parked(&fleet, &life), if !owned => {}
             }
             life.ending.cancel();

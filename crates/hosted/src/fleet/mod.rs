@@ -1,19 +1,23 @@
 //! The live sandboxes: finding or waking one, and keeping their number within its limits.
 
 mod life;
-mod tunnel;
+mod ports;
+mod takers;
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
-use towline_sandbox::{Error, Files, Lent, Runtime};
+use towline_sandbox::{Error, Files, Lent, Runtime, Spec};
 use towline_wire::api::Slug;
 
-use self::life::Life;
+use self::life::{Launch, Life};
 pub(crate) use self::life::{Lease, Use};
+use self::ports::Ports;
+pub use self::ports::Question;
 use crate::charter::Container;
+use crate::origin::Origin;
 use crate::{Caller, LiveSettings, lock};
 
 pub(crate) struct Fleet {
@@ -27,10 +31,11 @@ pub(crate) struct Fleet {
 }
 
 pub(crate) struct Wanted<'a> {
-    pub name: String,
+    pub spec: Spec,
     pub caller: &'a Caller,
     pub container: &'a Container,
-    pub files: Files,
+    pub image: Option<towline_image::Image>,
+    pub origin: Option<Arc<Origin>>,
     pub kind: Use,
 }
 
@@ -51,8 +56,8 @@ impl Fleet {
     /// The live sandbox of that name, or else a new life of it. At a limit, the longest idle one is parked; with none
     /// idle, this waits.
     pub async fn lease(self: &Arc<Self>, wanted: Wanted<'_>) -> Result<Lease, Error> {
-        let Wanted { name, caller, container, files, kind } = wanted;
-        if files == Files::Fresh {
+        let (name, caller, kind) = (wanted.spec.name.clone(), wanted.caller, wanted.kind);
+        if wanted.spec.files == Files::Fresh {
             self.end(&name).await;
         }
         let started = loop {
@@ -66,9 +71,9 @@ impl Fleet {
                     None => match self.room(&lives, caller) {
                         Room::Free => {
                             let life = Life::new(caller.id, self.closing.child_token());
-                            let spec = container.spec(name.clone(), files, self.lent(caller)?);
+                            let launch = self.launch(wanted, &life)?;
                             let (report, started) = oneshot::channel();
-                            tokio::spawn(life::live(Lease::new(self, &life, kind), spec, report));
+                            tokio::spawn(life::live(Lease::new(self, &life, kind), launch, report));
                             lives.insert(name, life);
                             break started;
                         }
@@ -80,6 +85,18 @@ impl Fleet {
             changed.await;
         };
         started.await.unwrap_or(Err(Error::Closed))
+    }
+
+    fn launch(&self, wanted: Wanted<'_>, life: &Life) -> Result<Launch, Error> {
+        let Wanted { mut spec, caller, container, image, origin, .. } = wanted;
+        match &image {
+            Some(image) => spec.image = Some(image.root()),
+            None => spec.lent = self.lent(caller)?,
+        }
+        let defaults = ports::proxy_variables(&self.settings.current());
+        spec.env.extend(defaults.into_iter().filter(|(name, _)| !container.env.contains_key(name)));
+        let (ports, around) = Ports::new(self.settings.clone(), container, life.caller.clone(), origin);
+        Ok(Launch { spec, image, ports, around })
     }
 
     /// A use of the caller's sandbox of that name, only if it is live.
@@ -114,7 +131,7 @@ impl Fleet {
 
     /// Toolchains are the owner's alone.
     pub fn lent(&self, caller: &Caller) -> Result<Lent, Error> {
-        if caller.grants.is_none() { self.settings.current().lent() } else { Ok(Lent::default()) }
+        if caller.is_owner() { self.settings.current().lent() } else { Ok(Lent::default()) }
     }
 
     pub fn is_empty(&self) -> bool {

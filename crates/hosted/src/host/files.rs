@@ -12,9 +12,10 @@ use towline_wire::api::{Agent, AgentId, Refusal, Slug};
 
 use super::{Host, Shared, standing};
 use crate::charter::invalid;
+use crate::errand::Errand;
 use crate::fleet::{Lease, Use};
 use crate::ledger::Phase;
-use crate::owner::{Ask, Errand};
+use crate::owner::Ask;
 use crate::{Caller, Result, lock, unavailable};
 
 /// How long a request waits for a place among the live sandboxes.

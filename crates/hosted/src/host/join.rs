@@ -21,7 +21,7 @@ use crate::charter::{Asked, Container, choose_model, invalid};
 use crate::fleet::{Lease, Use, Wanted};
 use crate::ledger::Phase;
 use crate::owner::{Ask, UNSENT_CHUNKS_MAX};
-use crate::{Caller, Result};
+use crate::{Caller, Question, Result};
 
 pub struct Joined {
     pub id: String,
@@ -35,8 +35,17 @@ impl Joined {
     }
 
     /// The container's database connections, unless a newer scope takes them.
-    pub fn take_connections(&self) -> mpsc::Receiver<Connection> {
-        self.lease.life.tunnel.take()
+    pub fn take_connections(&self, taker: mpsc::Sender<Connection>) {
+        self.lease.life.caller.postgres.add(taker);
+    }
+
+    /// Its MCP requests, likewise.
+    pub fn take_mcp(&self, taker: mpsc::Sender<Question>) {
+        self.lease.life.caller.mcp.add(taker);
+    }
+
+    pub fn take_vault(&self, taker: mpsc::Sender<Question>) {
+        self.lease.life.caller.vault.add(taker);
     }
 
     /// Says that the scope is in use, which puts parking off.
@@ -55,9 +64,9 @@ impl Joined {
     }
 }
 
-enum Plan<'a> {
+enum Plan {
     Coder(CoderSettings, ModelId),
-    Program(&'a [String]),
+    Program(Option<Vec<String>>),
 }
 
 impl Host {
@@ -68,42 +77,53 @@ impl Host {
             disk: Some(run.disk),
             env: run.env.clone(),
             network: run.network.clone(),
+            mounts: Vec::new(),
         };
-        let (container, plan) = (Container::new(caller, asked)?, self.plan(caller, run)?);
+        let mut container = Container::new(caller, asked)?;
+        let plan = self.plan(caller, run, container.is_on_host())?;
         self.0.fleet.admit(caller)?;
-        let id = Uuid::new_v4().to_string();
-        let wanted = Wanted { name: id.clone(), caller, container: &container, files: Files::Fresh, kind: Use::Own };
+        let (id, image) = (Uuid::new_v4().to_string(), self.0.image(caller, &mut container).await?);
+        let entrypoint = image.as_ref().map(|image| image.entrypoint()).unwrap_or_default();
+        if matches!(&plan, Plan::Program(command) if command.as_ref().unwrap_or(&entrypoint).is_empty()) {
+            return Err(invalid("the image has no entrypoint: give a `command`, or the harness `coder`").into());
+        }
+        let mut spec = container.spec(id.clone(), Files::Fresh)?;
+        for mount in run.volume_mounts.iter().flatten() {
+            spec.mounts.push(self.mount_volume(caller, mount)?);
+        }
+        let wanted = Wanted { spec, caller, container: &container, image, origin: None, kind: Use::Own };
         let lease = leased(self.0.fleet.lease(wanted)).await?;
         let harness: Arc<dyn Harness> = match plan {
             Plan::Coder(settings, model) => {
                 let coder = Coder::new(settings, model, self.0.models.clone(), self.0.sponsor(caller), Vec::new());
                 Arc::new(TransientCoder::new(coder, lease.workbench().clone(), lease.life.ending.clone()))
             }
-            Plan::Program(command) => match Program::start(lease.link().clone(), command, &run.agent).await {
-                Ok(program) => Arc::new(program),
-                Err(failure) => {
-                    lease.release().await;
-                    return Err(failure);
+            Plan::Program(command) => {
+                match Program::start(lease.link().clone(), &command.unwrap_or(entrypoint), &run.agent).await {
+                    Ok(program) => Arc::new(program),
+                    Err(failure) => {
+                        lease.release().await;
+                        return Err(failure);
+                    }
                 }
-            },
+            }
         };
         Ok(Joined { id, harness: lease.life.harness.get_or_init(|| harness).clone(), lease })
     }
 
-    fn plan<'a>(&self, caller: &Caller, run: &'a Run) -> Result<Plan<'a>> {
-        let volumes = run.volume_mounts.as_ref().is_some_and(|mounts| !mounts.is_empty());
-        if let Some(member) = run.unserved_mounts().or(volumes.then_some("volume_mounts")) {
+    fn plan(&self, caller: &Caller, run: &Run, on_host: bool) -> Result<Plan> {
+        if let Some(member) = run.unserved_mounts() {
             return Err(invalid(format!("`{member}` is not served: leave it out, and write the files after the run")));
         }
-        match (run.harness.unwrap_or(endpoint::Harness::Coder), run.command.as_deref()) {
+        let default = if on_host { endpoint::Harness::Coder } else { endpoint::Harness::Program };
+        match (run.harness.unwrap_or(default), run.command.clone()) {
             (endpoint::Harness::Coder, None) => {
                 let mut settings = CoderSettings::parse(run.agent.get()).map_err(invalid)?;
                 let model = choose_model(caller, &mut settings, &self.settings().providers)?;
                 Ok(Plan::Coder(settings, model))
             }
             (endpoint::Harness::Coder, Some(_)) => Err(invalid(r#"`command` needs "harness":"program""#)),
-            (endpoint::Harness::Program, Some(command @ [_, ..])) => Ok(Plan::Program(command)),
-            (endpoint::Harness::Program, _) => Err(invalid("the image `host` has no entrypoint: give a `command`")),
+            (endpoint::Harness::Program, command) => Ok(Plan::Program(command)),
             _ => Err(invalid("this server has the harnesses `coder` and `program`: choose one of them")),
         }
     }
@@ -116,15 +136,15 @@ impl Host {
         }
         let agent = self.agent(caller, id).await?;
         self.wait_until_started(&agent).await?;
-        self.check_attachable(caller, id).await?;
+        self.check_ready(caller, id).await?;
         let lease = self.lease(caller, agent.id, Files::Kept, Use::Attach).await?;
         // Retiring ends the sandbox that is live then, which may have been before this lease.
-        self.check_attachable(caller, id).await?;
+        self.check_ready(caller, id).await?;
         let id = agent.id.to_string();
         Ok(Joined { id, harness: Arc::new(Durable { host: self.clone(), caller: caller.clone(), agent }), lease })
     }
 
-    async fn check_attachable(&self, caller: &Caller, id: &str) -> Result<()> {
+    pub(super) async fn check_ready(&self, caller: &Caller, id: &str) -> Result<()> {
         let standing = standing(&self.find(caller, id).await?)?;
         standing.check_not_retired()?;
         if standing.phase != Phase::Ready {

@@ -40,7 +40,7 @@ impl Host {
         if agent.repository.is_some()
             && let Some(repository) = self.0.charter(agent.id).await?.repository
         {
-            self.0.repositories.check(caller.id, &repository).await?;
+            self.0.repositories.check(caller, &repository).await?;
         }
         Ok(())
     }

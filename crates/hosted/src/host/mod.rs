@@ -3,9 +3,12 @@
 mod accounts;
 mod agents;
 mod files;
+mod images;
 mod join;
 mod messages;
+mod pull_request;
 mod start;
+mod volumes;
 
 use std::collections::HashSet;
 use std::fs::File;
@@ -15,8 +18,9 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use towline_agent::Sponsor;
+use towline_image::Images;
 use towline_model::Models;
-use towline_sandbox::Runtime;
+use towline_sandbox::{Runtime, Volumes};
 use towline_store::{AgentRecord, Store};
 use towline_wire::api::{Agent, AgentId};
 
@@ -37,7 +41,9 @@ pub(crate) struct Shared {
     pub store: Store,
     pub settings: Arc<LiveSettings>,
     pub accounts: Accounts,
-    pub repositories: Repositories,
+    pub repositories: Arc<Repositories>,
+    images: Images,
+    volumes: Volumes,
     pub models: Models,
     pub fleet: Arc<Fleet>,
     pub feeds: Arc<Feeds>,
@@ -64,13 +70,15 @@ impl Host {
             }
         };
         let store = Store::open(&folder.store()?).await?;
-        let runtime = Runtime::open(&folder.sandboxes())?;
+        let runtime = Runtime::open(&folder.path().join("sandboxes"))?;
         let kept: HashSet<_> = store.agent_ids().await?.into_iter().map(|(id, _)| id.to_string()).collect();
         runtime.retain(|name| kept.contains(name))?;
         let scratch = folder.fresh_scratch()?;
         Ok(Self(Arc::new(Shared {
             accounts: Accounts::new(store.clone(), &owner_token),
             repositories: Repositories::new(store.clone(), settings.clone(), &scratch),
+            images: Images::open(&folder.path().join("images"))?,
+            volumes: Volumes::open(&folder.path().join("volumes"))?,
             models: Models::default(),
             fleet: Fleet::new(runtime, settings.clone()),
             feeds: Arc::default(),

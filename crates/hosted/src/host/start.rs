@@ -3,7 +3,7 @@
 use towline_agent::CoderSettings;
 use towline_store::NewAgent;
 use towline_wire::api::{Agent, AgentId, Start, checked_text};
-use towline_wire::endpoint::Harness;
+use towline_wire::endpoint::{Harness, Image};
 use uuid::Uuid;
 
 use super::{Host, show};
@@ -46,9 +46,13 @@ impl Host {
             return Ok((earlier, false));
         }
         let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
-        let charter = self.charter(caller, start)?;
+        let mut charter = self.charter(caller, start, title.clone())?;
+        // One that must be pulled is pulled while the agent is starting.
+        if !matches!(charter.container.image, Image::Registry { .. }) {
+            self.0.image(caller, &mut charter.container).await?;
+        }
         if let Some(repository) = &charter.repository {
-            self.0.repositories.check(caller.id, repository).await?;
+            self.0.repositories.check(caller, repository).await?;
         }
         self.0.fleet.admit(caller)?;
 
@@ -83,15 +87,12 @@ impl Host {
         self.0.store.agent_by_key(caller.id, key).await.map_err(unavailable)?.as_ref().map(show).transpose()
     }
 
-    fn charter(&self, caller: &Caller, start: Start) -> Result<Charter> {
+    fn charter(&self, caller: &Caller, start: Start, title: String) -> Result<Charter> {
         let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
         let (settings, reference) = (self.settings(), reference.map(|reference| reference.trim().to_owned()));
         check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
         if start.harness.is_some_and(|harness| harness != Harness::Coder) || start.command.is_some() {
             return Err(invalid("a hosted agent runs the `coder` harness: leave `harness` and `command` out"));
-        }
-        if start.mounts.is_some_and(|mounts| !mounts.is_empty()) {
-            return Err(invalid("`mounts` is not served: lend the folders with the server's `lend` setting"));
         }
         if repository.is_some() && start.upload == Some(true) {
             return Err(invalid("give `repository` or `upload`, not both"));
@@ -110,9 +111,14 @@ impl Host {
             env.get_or_insert_default().insert("DATABASE_URL".into(), DATABASE_URL.into());
         }
         Ok(Charter {
-            container: Container::new(caller, Asked { image, memory, disk, env, network })?,
+            container: Container::new(
+                caller,
+                Asked { image, memory, disk, env, network, mounts: start.mounts.unwrap_or_default() },
+            )?,
             repository: repository.map(|text| Repository::parse(&text, caller, &settings)).transpose()?,
+            title,
             coder,
+            base: None,
             reference,
             setup,
         })

@@ -10,9 +10,11 @@ use towline_proxy::{End, Link, Outcome};
 use towline_sandbox::Files;
 use towline_wire::api::{FailureReason, TurnFailure};
 
-use super::Errand;
+use crate::errand::Errand;
 use crate::fleet::Use;
 use crate::ledger::Phase;
+use crate::origin::{self, ORIGIN_PATH};
+use crate::repository::Repository;
 
 const SETUP_TIME_MAX: Duration = Duration::from_secs(3600);
 
@@ -25,21 +27,28 @@ fn sandbox_failed(cause: impl std::fmt::Display) -> TurnFailure {
     FailureReason::Sandbox.because(cause)
 }
 
-pub(super) async fn first_start(errand: &Errand, phase: Phase) -> Result<(), TurnFailure> {
-    let Errand { shared, id, caller, charter } = errand;
-    let checkout = match &charter.repository {
-        Some(repository) => {
-            let fetched = shared.repositories.fetch(caller.id, repository, charter.reference.as_deref()).await;
-            Some(fetched.map_err(|refusal| FailureReason::Repository.because(refusal))?)
-        }
-        None => None,
+async fn fetch(errand: &mut Errand) -> crate::Result<Option<Checkout>> {
+    let Errand { shared, caller, charter, .. } = &*errand;
+    let Some(repository) = &charter.repository else { return Ok(None) };
+    let checkout = shared.repositories.fetch(caller, repository, charter.reference.as_deref()).await?;
+    let checkout = match repository {
+        Repository::GitHub(_) => checkout.with_origin(&format!("http://127.0.0.1{ORIGIN_PATH}")),
+        Repository::Url(url) => checkout.with_origin(url),
+        Repository::Path(_) => checkout,
     };
+    errand.charter.base = checkout.branch();
+    errand.store_charter().await?;
+    Ok(Some(checkout))
+}
+
+pub(super) async fn first_start(mut errand: Errand, phase: Phase) -> Result<(), TurnFailure> {
+    let checkout = fetch(&mut errand).await.map_err(|refusal| FailureReason::Repository.because(refusal))?;
     let files = if phase == Phase::Empty { Files::Fresh } else { Files::Kept };
     let lease = errand.lease(files, Use::Work).await.map_err(sandbox_failed)?;
     if let Some(checkout) = checkout {
-        fill(lease.link(), checkout, format!("towline/{:.8}", id.to_string())).await?;
+        fill(lease.link(), checkout, origin::branch(errand.id)).await?;
     }
-    let Some(setup) = &charter.setup else { return Ok(()) };
+    let Some(setup) = &errand.charter.setup else { return Ok(()) };
     let command = lease.link().exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
     let Outcome { end, output } = command.wait().await.map_err(sandbox_failed)?;
     let how = match end {

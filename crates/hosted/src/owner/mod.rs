@@ -22,7 +22,6 @@ use self::listeners::Listeners;
 pub(crate) use self::listeners::UNSENT_CHUNKS_MAX;
 use self::mailbox::{Answer, Mailbox, Request};
 pub(crate) use self::mailbox::{Ask, Mailboxes};
-pub(crate) use self::worker::Errand;
 use self::worker::{Report, Worker};
 use crate::feed::News;
 use crate::host::Shared;

@@ -13,11 +13,11 @@ use towline_sandbox::{Error, Files};
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
 
 use super::first_start::first_start;
-use crate::charter::Charter;
-use crate::fleet::{Lease, Use, Wanted};
+use crate::errand::Errand;
+use crate::fleet::{Lease, Use};
 use crate::host::Shared;
 use crate::ledger::{LifeId, Phase, RunningCall, Standing};
-use crate::{Caller, lock};
+use crate::lock;
 
 /// Past this many fragments that the owner has not seen, the model's stream waits.
 const UNSEEN_REPORTS_MAX: usize = 64;
@@ -49,12 +49,20 @@ impl Worker {
         let (phase, spent) = (standing.phase, standing.turn.as_ref().map(|turn| turn.spent).unwrap_or_default());
         let halted = halt.clone();
         let task = tokio::spawn(async move {
-            let (ending, files_gone) = match Errand::new(shared, id, account).await {
-                Err(refusal) => (Err(FailureReason::Other.because(refusal).into()), false),
-                Ok(errand) => {
+            let (ending, files_gone) = match halted.run_until_cancelled(Errand::new(shared, id, account)).await {
+                None => return None,
+                Some(Err(refusal)) => (Err(FailureReason::Sandbox.because(refusal).into()), false),
+                Some(Ok(errand)) if phase != Phase::Ready => {
+                    let started = halted.run_until_cancelled(first_start(errand, phase)).await?;
+                    if started.is_ok() {
+                        report.send(Report::Ready).await.ok();
+                    }
+                    (started.map_err(TurnError::from), false)
+                }
+                Some(Ok(errand)) => {
                     let work =
                         Working { errand, report: report.clone(), steered, halt: halted, held: Mutex::default() };
-                    (work.run(phase, spent).await, lock(&work.held).files_gone)
+                    (work.turn(spent).await, lock(&work.held).files_gone)
                 }
             };
             match ending {
@@ -83,25 +91,6 @@ impl Worker {
     }
 }
 
-/// An agent, with all that it takes to start its sandbox.
-pub(crate) struct Errand {
-    pub shared: Arc<Shared>,
-    pub id: AgentId,
-    pub caller: Caller,
-    pub charter: Charter,
-}
-
-impl Errand {
-    pub async fn new(shared: Arc<Shared>, id: AgentId, account: AccountId) -> crate::Result<Self> {
-        Ok(Self { caller: shared.accounts.by_id(account).await?, charter: shared.charter(id).await?, shared, id })
-    }
-
-    pub async fn lease(&self, files: Files, kind: Use) -> Result<Lease, Error> {
-        let (name, container) = (self.id.to_string(), &self.charter.container);
-        self.shared.fleet.lease(Wanted { name, caller: &self.caller, container, files, kind }).await
-    }
-}
-
 struct Working {
     errand: Errand,
     report: mpsc::Sender<Report>,
@@ -117,12 +106,8 @@ struct Held {
 }
 
 impl Working {
-    async fn run(&self, phase: Phase, spent: Spent) -> Result<(), TurnError> {
-        if phase != Phase::Ready {
-            self.halt.run_until_cancelled(first_start(&self.errand, phase)).await.ok_or(Halted)??;
-            return Ok(self.tell(Report::Ready).await?);
-        }
-        let Errand { shared, id, caller, charter } = &self.errand;
+    async fn turn(&self, spent: Spent) -> Result<(), TurnError> {
+        let Errand { shared, id, caller, charter, .. } = &self.errand;
         let other = |cause: &dyn std::fmt::Display| FailureReason::Other.because(cause);
         let model = charter.coder.model.as_deref().unwrap_or_default().parse().map_err(|error| other(&error))?;
         let history = shared.store.history(*id).await.map_err(|error| other(&error))?;

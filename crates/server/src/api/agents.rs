@@ -10,10 +10,10 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use towline_hosted::Event;
-use towline_wire::api::{Agent, AgentAnswer, AgentList, Cursor, Page, Refusal, Sent, Slug};
+use towline_wire::api::{Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug};
 
 use super::Answer;
-use super::request::{Asking, BODY_BYTES_MAX, START_BODY_BYTES_MAX, json, query};
+use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, json, query};
 
 type Shown = Answer<Json<AgentAnswer>>;
 
@@ -22,7 +22,7 @@ fn shown(agent: Result<Agent, Refusal>) -> Shown {
 }
 
 pub(super) async fn start(asking: Asking, body: Body) -> Answer<(StatusCode, Json<AgentAnswer>)> {
-    let (agent, new) = asking.host.start(&asking.caller, json(body, START_BODY_BYTES_MAX).await?).await?;
+    let (agent, new) = asking.host.start(&asking.caller, json(body, LARGE_BODY_BYTES_MAX).await?).await?;
     Ok((if new { StatusCode::CREATED } else { StatusCode::OK }, Json(AgentAnswer { agent })))
 }
 
@@ -107,14 +107,11 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
         };
         Ok::<_, Infallible>(encoded.expect("events have string keys"))
     });
-    let ended = async move {
-        tokio::select! {
-            () = asking.caller.revoked() => {}
-            () = asking.host.closing() => {}
-        }
-    };
     // Tells nginx and its like not to hold events back.
-    Ok(([("x-accel-buffering", "no")], Sse::new(events.take_until(ended)).keep_alive(KeepAlive::default())))
+    Ok((
+        [("x-accel-buffering", "no")],
+        Sse::new(events.take_until(asking.until_cut_off())).keep_alive(KeepAlive::default()),
+    ))
 }
 
 pub(super) async fn diff(asking: Asking) -> Answer<impl IntoResponse> {
@@ -126,4 +123,16 @@ pub(super) async fn upload(asking: Asking, body: Body) -> Answer<StatusCode> {
     let cut = |error| Slug::InvalidRequest.because(format!("the archive did not arrive whole: {error}"));
     asking.host.upload(&asking.caller, &asking.agent().await?, body.into_data_stream().map_err(cut)).await?;
     Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn pull_request(asking: Asking) -> Answer<Json<PullRequestAnswer>> {
+    Ok(Json(PullRequestAnswer {
+        pull_request: asking.host.pull_request(&asking.caller, &asking.agent().await?).await?,
+    }))
+}
+
+pub(super) async fn open_pull_request(asking: Asking, body: Body) -> Answer<(StatusCode, Json<PullRequestAnswer>)> {
+    let (agent, new) = (asking.agent().await?, json(body, LARGE_BODY_BYTES_MAX).await?);
+    let (pull_request, is_new) = asking.host.open_pull_request(&asking.caller, &agent, &new).await?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(PullRequestAnswer { pull_request })))
 }

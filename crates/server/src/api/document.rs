@@ -6,7 +6,7 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value, json};
-use towline_wire::api::{Delta, Refusal, Slug};
+use towline_wire::api::{Delta, PullEvent, Refusal, Slug};
 
 use super::operations::{self, Content, Operation};
 
@@ -14,7 +14,9 @@ pub fn openapi() -> String {
     let mut settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(never_null));
     settings.definitions_path = "/components/schemas".into();
     let mut schemas = settings.into_generator();
+    // These are sent in streams, which the document cannot give a schema.
     schemas.subschema_for::<Delta>();
+    schemas.subschema_for::<PullEvent>();
     let mut paths = json!({});
     for operation in operations::all() {
         paths[operation.path][operation.method.as_str().to_lowercase()] = describe(&operation, &mut schemas);

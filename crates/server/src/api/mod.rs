@@ -3,6 +3,7 @@
 mod accounts;
 mod agents;
 mod document;
+mod images;
 mod operations;
 mod request;
 

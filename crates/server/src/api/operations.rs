@@ -7,14 +7,14 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use towline_hosted::Host;
 use towline_wire::api::Slug::{
     self, AgentNotReady, AgentRetired, Forbidden, GithubSignInRequired, InvalidRequest, MessageSettled, MessageTooLong,
-    RepositoryNotReachable, TooMany,
+    NotFound, RepositoryNotReachable, TooMany,
 };
 use towline_wire::api::{
-    AccountList, AgentAnswer, AgentList, CreatedAccount, Edit, GithubToken, Message, NewAccount, Page, Sent,
-    ServerInfo, Start, Variables,
+    AccountList, AgentAnswer, AgentList, CreatedAccount, Edit, GithubToken, ImageAnswer, ImageList, Message,
+    NewAccount, NewPullRequest, Page, Pull, PullRequestAnswer, Sent, ServerInfo, Start, Variables,
 };
 
-use super::{accounts, agents};
+use super::{accounts, agents, images};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -74,6 +74,8 @@ impl Operation {
 }
 
 const AFTER_CURSOR: &[(&str, &str)] = &[("after", "The last cursor read, such as 3:7. Left out: the beginning.")];
+
+const IMAGE_NAME: &[(&str, &str)] = &[("name", "The image's name. Required.")];
 
 pub(super) fn all() -> Vec<Operation> {
     let agent = json::<AgentAnswer>();
@@ -143,6 +145,32 @@ pub(super) fn all() -> Vec<Operation> {
             .about("Give an agent that was started with `upload` its files.")
             .takes(Content::Other("application/x-tar"))
             .refuses(&[InvalidRequest, AgentRetired, TooMany]),
+        Operation::new("openPullRequest", "POST /api/agents/{id}/pull-request", agents::open_pull_request)
+            .about("Commit what is uncommitted, push the agent's branch, and open a pull request. 200: one was open.")
+            .takes(json::<NewPullRequest>())
+            .gives(&[200, 201], json::<PullRequestAnswer>())
+            .refuses(&[GithubSignInRequired, RepositoryNotReachable, AgentNotReady, AgentRetired, TooMany]),
+        Operation::new("getPullRequest", "GET /api/agents/{id}/pull-request", agents::pull_request)
+            .about("The newest pull request from the agent's branch, as GitHub has it now.")
+            .gives(&[200], json::<PullRequestAnswer>())
+            .refuses(&[InvalidRequest, GithubSignInRequired, RepositoryNotReachable]),
+        Operation::new("listImages", "GET /api/images", images::list)
+            .about("List the images that this account may name.")
+            .gives(&[200], json::<ImageList>()),
+        Operation::new("pullImage", "POST /api/images/pull", images::pull)
+            .about("Pull an image. Each line of the answer is a PullEvent, or empty.")
+            .takes(json::<Pull>())
+            .gives(&[200], Content::Other("application/x-ndjson")),
+        Operation::new("importImage", "PUT /api/images", images::import)
+            .about("Import a root file system, a docker save archive or an OCI archive. For the owner.")
+            .query(IMAGE_NAME)
+            .takes(Content::Other("application/x-tar"))
+            .gives(&[200], json::<ImageAnswer>())
+            .refuses(&[Forbidden]),
+        Operation::new("removeImage", "DELETE /api/images", images::remove)
+            .about("Remove an image that no agent uses. For the owner.")
+            .query(IMAGE_NAME)
+            .refuses(&[Forbidden, NotFound]),
         Operation::new("createAccount", "POST /api/accounts", accounts::create)
             .about("Make an account. For the owner.")
             .takes(json::<NewAccount>())

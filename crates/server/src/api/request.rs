@@ -15,8 +15,8 @@ use super::{Answer, Refused};
 
 pub(super) const BODY_BYTES_MAX: usize = 128 << 10;
 
-/// A start also carries instructions, variables and a set-up command.
-pub(super) const START_BODY_BYTES_MAX: usize = 1 << 20;
+/// For a start, which also carries instructions, variables and a set-up command, and for a pull request.
+pub(super) const LARGE_BODY_BYTES_MAX: usize = 1 << 20;
 
 /// A body that is too large is read on up to here, as many clients see no answer until they have sent it all.
 const DRAINED_BYTES_MAX: usize = 16 << 20;
@@ -34,6 +34,14 @@ impl Asking {
     /// Empty if the path is not text, which no id matches.
     pub fn path(&self, name: &str) -> &str {
         self.path.get(name).map_or("", String::as_str)
+    }
+
+    /// Resolves when a stream to this caller must end.
+    pub async fn until_cut_off(self) {
+        tokio::select! {
+            () = self.caller.revoked() => {}
+            () = self.host.closing() => {}
+        }
     }
 
     pub async fn agent(&self) -> Answer<Agent> {

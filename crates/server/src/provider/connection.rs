@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use towline_hosted::{Caller, Host};
 use towline_wire::channel::ClientChannel;
 use towline_wire::endpoint::Endpoint;
-use towline_wire::{Answer, Failure, Frame};
+use towline_wire::{Failure, Frame};
 
 use super::channels::{self, Opened};
 use super::endpoints;
@@ -103,14 +103,10 @@ impl Connection {
         }
         let scope = Scope::new(number, self.outbox.clone(), self.disk.clone(), self.ended.child_token());
         let Ok(endpoint) = Endpoint::decode(&payload) else { return scope.finish(|| {}).await };
-        if let Some(response) = endpoints::at_once(&endpoint) {
-            scope.respond(response).await;
-            return scope.finish(|| {}).await;
-        }
         let share = match share(&self.scope_shares, &payload, "scopes") {
             Ok(share) => share,
             Err(failure) => {
-                scope.respond(Answer(Err(failure)).encode()).await;
+                scope.respond(endpoints::refusal(&endpoint, failure)).await;
                 return scope.finish(|| {}).await;
             }
         };

@@ -3,10 +3,13 @@
 mod channels;
 mod connection;
 mod endpoints;
+mod files;
+mod inside;
 mod outbox;
 mod postgres;
 mod scope;
 mod spool;
+mod verbs;
 
 use std::sync::Arc;
 use std::time::Duration;

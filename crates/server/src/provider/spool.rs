@@ -53,6 +53,7 @@ pub(super) struct Spool {
     disk: Disk,
     added: Notify,
     taken: Notify,
+    ended: Notify,
 }
 
 struct State {
@@ -84,7 +85,7 @@ impl Spool {
     pub fn new(disk: Disk) -> Self {
         let state =
             State { held: VecDeque::new(), held_bytes: 0, on_disk: None, last_taken: Instant::now(), end: None };
-        Self { state: state.into(), disk, added: Notify::new(), taken: Notify::new() }
+        Self { state: state.into(), disk, added: Notify::new(), taken: Notify::new(), ended: Notify::new() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -157,6 +158,17 @@ impl Spool {
         }
         self.added.notify_one();
         self.taken.notify_waiters();
+        self.ended.notify_waiters();
+    }
+
+    pub async fn failed(&self) -> Failure {
+        loop {
+            let ended = self.ended.notified();
+            if let Some(Err(failure)) = &self.state().end {
+                return failure.clone();
+            }
+            ended.await;
+        }
     }
 
     /// `None` at the end.

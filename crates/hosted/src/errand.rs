@@ -1,0 +1,65 @@
+//! A hosted agent, with all that it takes to start its sandbox.
+
+use std::sync::Arc;
+
+use towline_image::Image;
+use towline_sandbox::{Error, Files};
+use towline_wire::api::{AccountId, AgentId};
+
+use crate::charter::Charter;
+use crate::fleet::{Lease, Use, Wanted};
+use crate::host::Shared;
+use crate::origin::{self, Origin};
+use crate::repository::Repository;
+use crate::{Caller, Result, unavailable};
+
+pub(crate) struct Errand {
+    pub shared: Arc<Shared>,
+    pub id: AgentId,
+    pub caller: Caller,
+    pub charter: Charter,
+    image: Option<Image>,
+}
+
+impl Errand {
+    /// The first time, this pulls the agent's image.
+    pub async fn new(shared: Arc<Shared>, id: AgentId, account: AccountId) -> Result<Self> {
+        let (caller, mut charter) = (shared.accounts.by_id(account).await?, shared.charter(id).await?);
+        let pinned = charter.container.digest.is_some();
+        let image = shared.image(&caller, &mut charter.container).await?;
+        let errand = Self { shared, id, caller, charter, image };
+        if errand.image.is_some() && !pinned {
+            errand.store_charter().await?;
+        }
+        Ok(errand)
+    }
+
+    pub async fn store_charter(&self) -> Result<()> {
+        let charter = serde_json::to_string(&self.charter).map_err(unavailable)?;
+        self.shared.store.amend_charter(self.id, &charter).await.map_err(unavailable)
+    }
+
+    pub async fn lease(&self, files: Files, kind: Use) -> std::result::Result<Lease, Error> {
+        let container = &self.charter.container;
+        let spec = container.spec(self.id.to_string(), files).map_err(|refusal| Error::Invalid(refusal.message))?;
+        let origin = self.shared.origin(&self.caller, self.id, &self.charter);
+        self.shared
+            .fleet
+            .lease(Wanted { spec, caller: &self.caller, container, image: self.image.clone(), origin, kind })
+            .await
+    }
+}
+
+impl Shared {
+    pub(crate) fn origin(&self, caller: &Caller, id: AgentId, charter: &Charter) -> Option<Arc<Origin>> {
+        let Some(Repository::GitHub(name)) = &charter.repository else { return None };
+        Some(Arc::new(Origin {
+            repositories: self.repositories.clone(),
+            caller: caller.clone(),
+            name: name.clone(),
+            branch: origin::branch(id),
+            base: charter.base.clone(),
+            title: charter.title.clone(),
+        }))
+    }
+}

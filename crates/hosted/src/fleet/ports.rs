@@ -1,0 +1,142 @@
+//! What answers a sandbox's loopback ports: the gateways, which run here, and its caller's database, tools and vault.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::Request;
+use axum::routing::any;
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, stream};
+use hyper::server::conn::http1;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::service::TowerToHyperService;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+use towline_agent::{Publisher, RefusedHosts, Surroundings};
+use towline_egress::{Gateway, Reach};
+use towline_proxy::{Connection, Link, Port};
+use towline_relay::Relay;
+use towline_wire::channel::ServerChannel;
+
+use super::takers::Takers;
+use crate::charter::Container;
+use crate::origin::{ORIGIN_PATH, Origin};
+use crate::{LiveSettings, Settings};
+
+/// On each port. The proxy keeps to this too, but is not trusted to.
+const CONNECTIONS_MAX: usize = 256;
+
+const HEAD_WAIT_MAX: Duration = Duration::from_secs(120);
+
+/// A server channel to open on a scope. Dropping it with no response says "not served".
+pub struct Question {
+    pub request: ServerChannel,
+    pub responses: mpsc::Sender<Bytes>,
+}
+
+#[derive(Default)]
+pub(crate) struct CallerSide {
+    pub postgres: Takers<Connection>,
+    pub mcp: Takers<Question>,
+    pub vault: Takers<Question>,
+}
+
+pub(super) struct Ports {
+    caller: Arc<CallerSide>,
+    relay: Relay,
+    gateway: Gateway,
+    origin: Option<Arc<Origin>>,
+}
+
+/// The variables that lead a sandbox's programs to its gateway.
+pub(super) fn proxy_variables(settings: &Settings) -> Vec<(String, String)> {
+    let gateway = format!("http://127.0.0.1:{}", Port::Gateway.number());
+    // A loopback name that the operator has admitted means the server's machine. The others still mean the sandbox.
+    let is_own = |name: &&str| !settings.admitted_hosts.iter().any(|host| host.trim_matches(['[', ']']) == *name);
+    let own: Vec<_> = ["localhost", "127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(is_own).collect();
+    let mut variables = Vec::new();
+    for (name, value) in [("HTTP_PROXY", &gateway), ("HTTPS_PROXY", &gateway), ("NO_PROXY", &own.join(","))] {
+        variables.extend([name.to_owned(), name.to_lowercase()].map(|name| (name, value.clone())));
+    }
+    variables.push(("NODE_USE_ENV_PROXY".into(), "1".into()));
+    if !own.contains(&"127.0.0.1") {
+        let direct = [
+            ("GIT_CONFIG_COUNT", "1"),
+            ("GIT_CONFIG_KEY_0", "http.http://127.0.0.1/.proxy"),
+            ("GIT_CONFIG_VALUE_0", ""),
+        ];
+        variables.extend(direct.map(|(name, value)| (name.into(), value.into())));
+    }
+    variables
+}
+
+impl Ports {
+    pub fn new(
+        settings: Arc<LiveSettings>,
+        container: &Container,
+        caller: Arc<CallerSide>,
+        origin: Option<Arc<Origin>>,
+    ) -> (Self, Surroundings) {
+        let asked = caller.clone();
+        let relay = Relay::new(move |request| {
+            let (asked, (responses, mut answered)) = (asked.clone(), mpsc::channel(1));
+            let answers = async move {
+                let takers = if matches!(request, ServerChannel::Vault(_)) { &asked.vault } else { &asked.mcp };
+                takers.hand_over(Question { request, responses }).await;
+                stream::poll_fn(move |context| answered.poll_recv(context))
+            };
+            answers.flatten_stream().boxed()
+        });
+        let around = Surroundings {
+            network: container.network.clone(),
+            system_is_writable: !container.is_on_host(),
+            refused: Arc::new(RefusedHosts::default()),
+            relay: relay.clone(),
+            publisher: origin.clone().map(|origin| origin as Arc<dyn Publisher>),
+        };
+        let (refused, reach) = (around.refused.clone(), container.reach().unwrap_or(Reach::None));
+        let gateway = Gateway::new(move || settings.current().egress.clone(), reach, move |host| refused.add(host));
+        (Self { caller, relay, gateway, origin }, around)
+    }
+
+    /// Returns when the link closes. Dropping it ends every connection.
+    pub async fn serve(&self, link: &Link) {
+        let postgres = accept(link, Port::Postgres, |connection| {
+            let caller = self.caller.clone();
+            async move { caller.postgres.hand_over(connection).await }
+        });
+        let gateway = accept(link, Port::Gateway, |connection| {
+            let gateway = self.gateway.clone();
+            async move { gateway.serve(connection.into_stream()).await }
+        });
+        let services = accept(link, Port::Services, |connection| {
+            let mut http = http1::Builder::new();
+            http.timer(TokioTimer::new()).header_read_timeout(HEAD_WAIT_MAX);
+            http.serve_connection(TokioIo::new(connection.into_stream()), TowerToHyperService::new(self.services()))
+                .map(drop)
+        });
+        tokio::select! {
+            _ = async { tokio::join!(postgres, gateway, services) } => {}
+            () = link.closed() => {}
+        }
+    }
+
+    fn services(&self) -> axum::Router {
+        let Some(origin) = self.origin.clone() else { return self.relay.router() };
+        let git = any(async move |request: Request| origin.git(request).await);
+        self.relay.router().route(&format!("{ORIGIN_PATH}/{{*rest}}"), git)
+    }
+}
+
+async fn accept<F: Future<Output = ()> + Send + 'static>(link: &Link, port: Port, serve: impl Fn(Connection) -> F) {
+    let mut served = JoinSet::new();
+    loop {
+        tokio::select! {
+            Some(_) = served.join_next() => {}
+            connection = link.next_connection(port), if served.len() < CONNECTIONS_MAX => match connection {
+                Some(connection) => drop(served.spawn(serve(connection))),
+                None => return,
+            },
+        }
+    }
+}

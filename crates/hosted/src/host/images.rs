@@ -1,0 +1,143 @@
+//! Requests about images, and which image an account gets for a name.
+
+use std::collections::HashSet;
+
+use futures_util::{Stream, TryStreamExt, stream};
+use tokio::io::AsyncRead;
+use tokio::sync::mpsc;
+use towline_image::{Access, Error, Image, Progress};
+use towline_wire::api::{ImageInfo, PullEvent, Refusal, Slug};
+use towline_wire::endpoint::{self, ImageName};
+
+use super::{Host, Shared};
+use crate::charter::{Charter, Container, invalid};
+use crate::{Caller, IsOwner, Result, unavailable};
+
+/// The most that an image of the owner's may unpack to. Another account's is bounded by its grant of disk.
+const IMAGE_BYTES_MAX: u64 = 200 << 30;
+
+/// A reader that is further behind than this misses some progress.
+const UNSENT_PROGRESS_MAX: usize = 256;
+
+fn refusal(error: Error) -> Refusal {
+    match error {
+        Error::Invalid(cause) | Error::InUse(cause) => invalid(cause),
+        Error::NotFound(cause) => Slug::NotFound.because(cause),
+        Error::Denied(cause) => Slug::Forbidden.because(cause),
+        Error::Unavailable(cause) => unavailable(cause),
+    }
+}
+
+fn info(image: &Image) -> ImageInfo {
+    ImageInfo {
+        name: image.name().into(),
+        digest: image.digest().into(),
+        bytes: image.bytes(),
+        created_at: image.created_at(),
+    }
+}
+
+/// A pulled image may have needed the owner's login, so another account gets it only by pulling it too.
+fn is_offered(image: &Image, caller: &Caller) -> bool {
+    caller.is_owner() || image.is_imported()
+}
+
+impl Shared {
+    /// `None` for `host`. Pins the container to the image that it finds.
+    pub(crate) async fn image(&self, caller: &Caller, container: &mut Container) -> Result<Option<Image>> {
+        let image = match (&container.digest, &container.image) {
+            _ if container.is_on_host() => return Ok(None),
+            (Some(digest), _) => {
+                self.images.get(digest).ok_or_else(|| unavailable(format!("the image {digest} is gone")))?
+            }
+            (None, endpoint::Image::Server { name, digest }) => {
+                self.offered(caller, name, digest).ok_or_else(|| {
+                    invalid(format!(
+                        "the server has no such image {name:?}: `towline image ls` lists them, and `host` is built in"
+                    ))
+                })?
+            }
+            (None, endpoint::Image::Registry { reference }) => {
+                match self.images.find(reference).filter(|image| caller.is_owner() && !image.is_imported()) {
+                    Some(cached) => cached,
+                    None => self.pull(caller, reference, |_| {}).await?,
+                }
+            }
+            _ => {
+                return Err(invalid(
+                    "images from the client are not served: import the image, or name it in a registry",
+                ));
+            }
+        };
+        container.digest = Some(image.digest().into());
+        Ok(Some(image))
+    }
+
+    fn offered(&self, caller: &Caller, name: &str, digest: &str) -> Option<Image> {
+        self.images
+            .find(name)
+            .filter(|image| is_offered(image, caller) && (digest.is_empty() || digest == image.digest()))
+    }
+
+    async fn pull(
+        &self,
+        caller: &Caller,
+        reference: &str,
+        progress: impl Fn(Progress) + Send + Sync + 'static,
+    ) -> Result<Image> {
+        let gateway = self.settings.local_gateway().await?;
+        let bytes_max = caller.grants.as_ref().map_or(IMAGE_BYTES_MAX, |grants| grants.disk);
+        let access = Access { proxy: Some(gateway.url()), stored_logins: caller.is_owner(), bytes_max };
+        self.images.pull(reference, &access, progress).await.map_err(refusal)
+    }
+}
+
+impl Host {
+    pub fn images(&self, caller: &Caller) -> Vec<ImageInfo> {
+        self.0.images.list().iter().filter(|image| is_offered(image, caller)).map(info).collect()
+    }
+
+    pub fn has_image(&self, caller: &Caller, ImageName { name, digest }: &ImageName) -> bool {
+        match name.as_str() {
+            "host" => digest.is_empty() && caller.grants.as_ref().is_none_or(|grants| grants.host),
+            _ => self.0.offered(caller, name, digest).is_some(),
+        }
+    }
+
+    /// Dropping the stream ends the pull.
+    pub fn pull_image(&self, caller: &Caller, reference: String) -> impl Stream<Item = PullEvent> + use<> {
+        let (shared, caller, (events, mut unsent)) =
+            (self.0.clone(), caller.clone(), mpsc::channel(UNSENT_PROGRESS_MAX));
+        let progress = events.clone();
+        let progress =
+            move |Progress { digest, done, total }| drop(progress.try_send(PullEvent::Layer { digest, done, total }));
+        tokio::spawn(async move {
+            let pulled = tokio::select! {
+                pulled = shared.pull(&caller, &reference, progress) => pulled,
+                () = events.closed() => return,
+            };
+            events
+                .send(pulled.map_or_else(PullEvent::Refused, |image| PullEvent::Done { image: info(&image) }))
+                .await
+                .ok();
+        });
+        stream::poll_fn(move |context| unsent.poll_recv(context))
+    }
+
+    pub async fn import_image(
+        &self,
+        _: IsOwner,
+        name: &str,
+        archive: impl AsyncRead + Send + Unpin + 'static,
+    ) -> Result<ImageInfo> {
+        Ok(info(&self.0.images.import(name, archive).await.map_err(refusal)?))
+    }
+
+    pub async fn remove_image(&self, _: IsOwner, name: &str) -> Result<()> {
+        let digests = self.0.store.charters().map_err(unavailable).try_filter_map(async |charter| {
+            Ok(serde_json::from_str::<Charter>(&charter).map_err(unavailable)?.container.digest)
+        });
+        let in_use: HashSet<String> = digests.try_collect().await?;
+        self.0.images.remove(name, &in_use).await.map_err(refusal)
+    }
+}
