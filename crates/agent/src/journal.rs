@@ -1,4 +1,4 @@
-//! What the `coder` loop asks of whoever keeps its conversation: memory, or a hosted agent's store.
+//! What a loop asks of whoever keeps its conversation: memory, or a hosted agent's store.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,7 +12,7 @@ use towline_model::{Part, Providers, Usage};
 use towline_wire::api::TurnFailure;
 use towline_wire::{Chunk, Content};
 
-use crate::{Entry, ToolResult, TurnError, Workbench, history};
+use crate::{Deed, Entry, ToolResult, TurnError, Workbench, history};
 
 /// The keeper wants no more of this loop, and has not recorded what it was last given.
 #[derive(Debug, Clone, Copy)]
@@ -74,6 +74,7 @@ pub enum Record {
         history: Vec<Entry>,
         usage: Option<Usage>,
     },
+    Guest(Deed),
 }
 
 impl Record {
@@ -87,21 +88,20 @@ impl Record {
             Self::Result { id, result } => {
                 Some(Entry::Result { id: id.clone(), text: result.for_model(), is_error: result.is_error })
             }
-            Self::Fragment(..) | Self::Retry { .. } | Self::Shortened { .. } => None,
+            Self::Fragment(..) | Self::Retry { .. } | Self::Shortened { .. } | Self::Guest(_) => None,
         }
     }
 
     pub fn usage(&self) -> Option<Usage> {
         match self {
             Self::Reply { usage, .. } | Self::Shortened { usage, .. } => *usage,
-            Self::Fragment(..) | Self::Retry { .. } | Self::Result { .. } => None,
+            Self::Guest(Deed::Usage(usage)) => Some(*usage),
+            Self::Fragment(..) | Self::Retry { .. } | Self::Result { .. } | Self::Guest(_) => None,
         }
     }
 
-    /// What budgets count: every token but those that the provider read from its cache.
     pub fn budget_tokens(&self) -> u64 {
-        let usage = self.usage().unwrap_or_default();
-        usage.prompt_tokens.saturating_sub(usage.cached_tokens).saturating_add(usage.completion_tokens)
+        self.usage().unwrap_or_default().budget_tokens()
     }
 
     /// How a run-loop channel tells of this.
@@ -115,26 +115,27 @@ impl Record {
             Self::Retry { cause: Some((error, wait)), discard } => vec![notification(
                 json!({ "kind": "retry", "discard": discard, "error": error, "wait_ms": wait.as_millis() as u64 }),
             )],
-            Self::Reply { parts, .. } => history::calls(parts)
+            Self::Reply { parts, .. } | Self::Guest(Deed::Output(parts)) => history::calls(parts)
                 .cloned()
                 .map(|call| Chunk::AssistantToolCall { id: call.id, name: call.name, arguments: Some(call.arguments) })
                 .collect(),
-            Self::Result { id, result } => vec![Chunk::ToolResponse {
+            Self::Result { id, result } | Self::Guest(Deed::Result { id, result }) => vec![Chunk::ToolResponse {
                 id: id.clone(),
                 content: vec![Content::Text { text: result.for_model() }],
                 structured_content: result.exit_code.map(|code| json!({ "exitCode": code })),
                 is_error: result.is_error.then_some(true),
             }],
             Self::Shortened { usage: Some(_), .. } => vec![notification(json!({ "kind": "summary" }))],
-            Self::Shortened { usage: None, .. } => Vec::new(),
+            Self::Guest(Deed::Notice(text)) => vec![notification(json!(text))],
+            Self::Shortened { usage: None, .. } | Self::Guest(_) => Vec::new(),
         };
-        chunks.extend(self.usage().map(|Usage { prompt_tokens, completion_tokens, .. }| Chunk::Usage {
-            prompt_tokens,
-            completion_tokens,
-            total_tokens: prompt_tokens.saturating_add(completion_tokens),
-        }));
+        chunks.extend(self.usage().map(usage_chunk));
         chunks
     }
+}
+
+pub(crate) fn usage_chunk(Usage { prompt_tokens, completion_tokens, .. }: Usage) -> Chunk {
+    Chunk::Usage { prompt_tokens, completion_tokens, total_tokens: prompt_tokens.saturating_add(completion_tokens) }
 }
 
 /// Resolves, with the time of its arrival, once a steer is waiting.

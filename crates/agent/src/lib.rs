@@ -1,17 +1,25 @@
 //! The harnesses that run an agent's loop, and their tools. Knows no HTTP route and no SQL.
 
+mod acp;
 mod coder;
+mod guest;
 mod harness;
 mod history;
 mod journal;
+mod meter;
 mod program;
 mod tools;
 mod transient;
+mod waiting;
 
+use acp::Acp;
+pub use acp::{AcpLaunch, AcpSettings, DUMMY_KEY, Preset};
 pub use coder::{Coder, CoderSettings, Spent, TurnError};
+pub use guest::{Deed, GuestLaunch, Order};
 pub use harness::{Chunks, Harness, PendingFate, busy};
 pub use history::Entry;
 pub use journal::{Fragment, Halted, Journal, Record, Sponsor};
-pub use program::Program;
+pub use meter::Meter;
+use program::Program;
 pub use tools::{Publisher, RefusedHosts, Surroundings, ToolResult, Workbench};
 pub use transient::TransientCoder;

@@ -5,12 +5,13 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::{self, BoxFuture};
-use futures_util::{FutureExt, StreamExt, TryFutureExt, TryStreamExt, stream};
+use futures_util::{FutureExt, Stream, StreamExt, TryFutureExt, TryStreamExt, stream};
 use serde_json::value::RawValue;
-use towline_proxy::{Link, Pieces};
-use towline_wire::Failure;
+use towline_proxy::{Link, LinkError, Pieces};
 use towline_wire::channel::Fate;
+use towline_wire::{Chunk, Failure};
 
+use crate::meter::Heard;
 use crate::{Chunks, Harness, PendingFate};
 
 /// A program may hold its answer, and tells in no other way that it has a request. After this it is taken to have it.
@@ -22,7 +23,7 @@ async fn begun<T: Send + 'static>(call: impl Future<Output = T> + Send + 'static
     tokio::time::timeout(HEAD_START, &mut call).await.map_or(call, |answer| future::ready(answer).boxed())
 }
 
-pub struct Program(Link);
+pub(crate) struct Program(Link);
 
 impl Program {
     /// Starts `command` in the sandbox, and returns once it has accepted the agent value.
@@ -30,16 +31,32 @@ impl Program {
         link.agent_register(command, agent).await?;
         Ok(Self(link))
     }
+
+    /// A loop as it comes: nothing when the program has taken the prompt, and then each chunk.
+    async fn begin(&self, prompt: String) -> impl Stream<Item = Result<Option<Bytes>, LinkError>> + use<> {
+        let link = self.0.clone();
+        let started = begun(async move { link.agent_run(&prompt).await }).await;
+        let chunks =
+            |pieces| stream::unfold(pieces, |mut pieces: Pieces| async { Some((pieces.next().await?, pieces)) });
+        started.map_ok(move |pieces| stream::iter([Ok(None)]).chain(chunks(pieces).map_ok(Some))).try_flatten_stream()
+    }
+
+    pub async fn hear(&self, prompt: String) -> impl Stream<Item = Result<Heard, Failure>> + use<> {
+        self.begin(prompt).await.map(|piece| match piece {
+            Ok(None) => Ok(Heard::Begun),
+            Ok(Some(chunk)) => Chunk::decode(&chunk).map(Heard::Chunk).map_err(|error| {
+                Failure::new("agent", format!("the agent program sent a chunk that is not valid: {error}"))
+            }),
+            Err(LinkError::Refused(failure)) => Err(failure),
+            Err(LinkError::Lost(_)) => Err(Failure::new("agent", "the agent program exited during its turn")),
+        })
+    }
 }
 
 #[async_trait]
 impl Harness for Program {
     async fn run(&self, prompt: String) -> Result<Chunks, Failure> {
-        let link = self.0.clone();
-        let started = begun(async move { link.agent_run(&prompt).await }).await;
-        let chunks =
-            |pieces| stream::unfold(pieces, |mut pieces: Pieces| async { Some((pieces.next().await?, pieces)) });
-        Ok(started.map_ok(chunks).try_flatten_stream().map_err(Failure::from).boxed())
+        Ok(self.begin(prompt).await.try_filter_map(future::ok).map_err(Failure::from).boxed())
     }
 
     async fn schema(&self) -> Result<Bytes, Failure> {

@@ -4,23 +4,20 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, stream};
-use tokio::sync::{mpsc, oneshot, watch};
+use futures_util::{StreamExt, stream};
+use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use towline_wire::api::{FailureReason, TurnFailure};
 use towline_wire::channel::Fate;
 use towline_wire::{Chunk, Failure};
 
+use crate::harness::{UNSENT_CHUNKS_MAX, not_blank};
+use crate::waiting::{Waiting, check_room};
 use crate::{
     Chunks, Coder, CoderSettings, Entry, Halted, Harness, Journal, PendingFate, Record, Spent, TurnError, Workbench,
     busy,
 };
-
-/// Past this many unsent chunks, the loop waits for its reader.
-const UNSENT_CHUNKS_MAX: usize = 16;
-const WAITING_MESSAGES_MAX: usize = 1_000;
-const WAITING_BYTES_MAX: usize = 16 << 20;
 
 pub struct TransientCoder(Arc<Shared>);
 
@@ -30,12 +27,6 @@ struct Shared {
     inbox: Mutex<Option<Vec<Waiting>>>,
     workbench: Arc<Workbench>,
     ended: CancellationToken,
-}
-
-struct Waiting {
-    text: String,
-    /// Dropping it says "missed".
-    fate: oneshot::Sender<Fate>,
 }
 
 impl Shared {
@@ -49,13 +40,6 @@ impl TransientCoder {
     pub fn new(coder: Coder, workbench: Arc<Workbench>, ended: CancellationToken) -> Self {
         Self(Arc::new(Shared { coder: coder.into(), inbox: None.into(), workbench, ended }))
     }
-}
-
-fn not_blank(prompt: String) -> Result<String, Failure> {
-    if prompt.trim().is_empty() {
-        return Err(Failure::new("invalid-request", "the prompt is empty: say something"));
-    }
-    Ok(prompt)
 }
 
 #[async_trait]
@@ -84,24 +68,18 @@ impl Harness for TransientCoder {
     }
 
     async fn enqueue(&self, prompt: String) -> Result<PendingFate, Failure> {
-        let (fate, known) = oneshot::channel();
-        let text = not_blank(prompt)?;
+        let (message, fate) = Waiting::new(not_blank(prompt)?);
         if let Some(inbox) = &mut *self.0.inbox() {
-            let bytes = text.len() + inbox.iter().map(|waiting| waiting.text.len()).sum::<usize>();
-            if inbox.len() >= WAITING_MESSAGES_MAX || bytes > WAITING_BYTES_MAX {
-                return Err(Failure::new("too-many", "the loop's inbox is full: dequeue, or wait for it to be taken"));
-            }
-            inbox.push(Waiting { text, fate });
+            check_room(inbox.iter(), &message)?;
+            inbox.push(message);
         }
-        Ok(known.map(|fate| Ok(fate.unwrap_or(Fate::Missed))).boxed())
+        Ok(fate)
     }
 
     async fn dequeue(&self) -> Result<bool, Failure> {
         let withdrawn = self.0.inbox().as_mut().map(std::mem::take).unwrap_or_default();
         let any = !withdrawn.is_empty();
-        for waiting in withdrawn {
-            waiting.fate.send(Fate::Dequeued).ok();
-        }
+        withdrawn.into_iter().for_each(|message| message.settle(Fate::Dequeued));
         Ok(any)
     }
 }
@@ -135,9 +113,10 @@ impl Journal for Loop {
             inbox.as_mut().map(std::mem::take).unwrap_or_default()
         };
         let mut entries = Vec::new();
-        for Waiting { text, fate } in taken {
+        for message in taken {
+            let text = message.text.clone();
             self.say(Ok(Chunk::User { prompt: text.clone() })).await?;
-            fate.send(Fate::Delivered).ok();
+            message.settle(Fate::Delivered);
             entries.push(Entry::Message { text, opens_turn: false });
         }
         Ok(Some(entries))

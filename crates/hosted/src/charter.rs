@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
-use towline_agent::CoderSettings;
 use towline_egress::{HostList, Reach};
-use towline_model::{ModelId, Providers};
 use towline_sandbox::{Files, Lent, Spec};
 use towline_wire::api::{Mount, Slug};
 use towline_wire::endpoint::{DEFAULT_DISK_BYTES, DEFAULT_MEMORY_BYTES, Image, Network};
 
+use crate::plan::Plan;
 use crate::repository::Repository;
 use crate::{Caller, Result};
 
@@ -21,8 +20,7 @@ pub(crate) const DATABASE_URL: &str = "postgres://towline@127.0.0.1:81/towline?s
 pub(crate) struct Charter {
     pub title: String,
     pub container: Container,
-    /// Its model is always set, so that a new default does not change a running conversation.
-    pub coder: CoderSettings,
+    pub plan: Plan,
     pub repository: Option<Repository>,
     pub reference: Option<String>,
     /// The branch that was cloned, once that is known.
@@ -119,12 +117,4 @@ impl Container {
             online: self.network != Network::None,
         })
     }
-}
-
-/// Settles on the model, and writes it into the settings.
-pub(crate) fn choose_model(caller: &Caller, settings: &mut CoderSettings, providers: &Providers) -> Result<ModelId> {
-    let model = providers.choose(settings.model.as_deref()).map_err(invalid)?;
-    caller.require_model(&model, providers)?;
-    settings.model = Some(model.to_string());
-    Ok(model)
 }

@@ -10,6 +10,7 @@ use crate::charter::Charter;
 use crate::fleet::{Lease, Use, Wanted};
 use crate::host::Shared;
 use crate::origin::{self, Origin};
+use crate::plan::Guest;
 use crate::repository::Repository;
 use crate::{Caller, Result, unavailable};
 
@@ -18,6 +19,7 @@ pub(crate) struct Errand {
     pub id: AgentId,
     pub caller: Caller,
     pub charter: Charter,
+    pub guest: Option<Result<Guest>>,
     image: Option<Image>,
 }
 
@@ -27,7 +29,9 @@ impl Errand {
         let (caller, mut charter) = (shared.accounts.by_id(account).await?, shared.charter(id).await?);
         let pinned = charter.container.digest.is_some();
         let image = shared.image(&caller, &mut charter.container).await?;
-        let errand = Self { shared, id, caller, charter, image };
+        // An agent that has been uninstalled since fails its turns, but its files can still be had.
+        let guest = charter.plan.guest(&caller, &shared.settings.current(), image.as_ref()).transpose();
+        let errand = Self { shared, id, caller, charter, guest, image };
         if errand.image.is_some() && !pinned {
             errand.store_charter().await?;
         }
@@ -43,9 +47,10 @@ impl Errand {
         let container = &self.charter.container;
         let spec = container.spec(self.id.to_string(), files).map_err(|refusal| Error::Invalid(refusal.message))?;
         let origin = self.shared.origin(&self.caller, self.id, &self.charter);
+        let guest = self.guest.iter().flatten().next().map(|guest| (self.shared.inference(&self.caller), &*guest.lend));
         self.shared
             .fleet
-            .lease(Wanted { spec, caller: &self.caller, container, image: self.image.clone(), origin, kind })
+            .lease(Wanted { spec, guest, caller: &self.caller, container, image: self.image.clone(), origin, kind })
             .await
     }
 }

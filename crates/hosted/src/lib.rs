@@ -8,9 +8,11 @@ mod feed;
 mod fleet;
 mod folder;
 mod host;
+mod installed;
 mod ledger;
 mod origin;
 mod owner;
+mod plan;
 mod repository;
 mod settings;
 

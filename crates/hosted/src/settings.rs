@@ -168,7 +168,15 @@ impl Settings {
 
     /// What the owner's sandboxes are lent.
     pub fn lent(&self) -> Result<Lent, towline_sandbox::Error> {
-        Lent::toolchains(|name| self.variables.get(name).map(Into::into), &self.lend, &self.withhold)
+        self.lent_with(&[])
+    }
+
+    pub(crate) fn lent_with(&self, more: &[PathBuf]) -> Result<Lent, towline_sandbox::Error> {
+        Lent::toolchains(|name| self.variable(name).map(Into::into), &[&self.lend, more].concat(), &self.withhold)
+    }
+
+    pub(crate) fn variable(&self, name: &str) -> Option<String> {
+        self.variables.get(name)
     }
 }
 

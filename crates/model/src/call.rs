@@ -14,7 +14,7 @@ use crate::failure::Failure;
 use crate::{Event, Message, ModelError, Models};
 
 /// Silence for this long is a stall. Some models think for minutes before their first byte.
-const SILENCE_MAX: Duration = Duration::from_secs(300);
+pub(crate) const SILENCE_MAX: Duration = Duration::from_secs(300);
 /// Ends a stream that sends signs of life for ever.
 const STREAM_TIME_MAX: Duration = Duration::from_secs(2 * 60 * 60);
 /// The wait for what normally follows at once: usage and `[DONE]` after a finish reason, the body's end after those,
@@ -60,17 +60,22 @@ impl Call {
 async fn send(models: &Models, endpoint: &Endpoint, headers: HeaderMap, body: Vec<u8>) -> Result<Response, Failure> {
     let client = models.client(endpoint).await.map_err(Failure::NoClient)?;
     let request = client.post(endpoint.url.clone()).header(CONTENT_TYPE, "application/json").headers(headers);
-    let mut response = request.body(body).send().await.map_err(Failure::Transport)?;
+    let response = request.body(body).send().await.map_err(Failure::Transport)?;
     if response.status().is_success() {
         return Ok(response);
     }
+    let (status, retry_after) = (response.status().as_u16(), retry_after(response.headers()));
+    Err(Failure::Status { status, retry_after, body: error_body(response).await })
+}
+
+pub(crate) async fn error_body(mut response: Response) -> Vec<u8> {
     let (mut body, deadline) = (Vec::new(), Instant::now() + TRAILER_WAIT_MAX);
     while body.len() < ERROR_BODY_BYTES_MAX
         && let Ok(Ok(Some(chunk))) = timeout_at(deadline, response.chunk()).await
     {
         body.extend(chunk.iter().take(ERROR_BODY_BYTES_MAX - body.len()));
     }
-    Err(Failure::Status { status: response.status().as_u16(), retry_after: retry_after(response.headers()), body })
+    body
 }
 
 fn retry_after(headers: &HeaderMap) -> Option<Duration> {

@@ -96,6 +96,13 @@ pub struct Usage {
     pub completion_tokens: u64,
 }
 
+impl Usage {
+    /// What budgets count: every token but those that the provider read from its cache.
+    pub fn budget_tokens(&self) -> u64 {
+        self.prompt_tokens.saturating_sub(self.cached_tokens).saturating_add(self.completion_tokens)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Reply {
     pub parts: Vec<Part>,

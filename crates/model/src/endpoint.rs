@@ -9,7 +9,7 @@ use crate::{ChoiceError, ModelId};
 const SECRET_BYTES_MIN: usize = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Api {
+pub enum Api {
     Anthropic,
     OpenAi,
 }
@@ -24,14 +24,14 @@ impl Api {
         }
     }
 
-    pub fn key_setting(self) -> &'static str {
+    pub(crate) fn key_setting(self) -> &'static str {
         match self {
             Self::Anthropic => "ANTHROPIC_API_KEY",
             Self::OpenAi => "OPENAI_API_KEY",
         }
     }
 
-    pub fn url_setting(self) -> &'static str {
+    pub(crate) fn url_setting(self) -> &'static str {
         match self {
             Self::Anthropic => "ANTHROPIC_BASE_URL",
             Self::OpenAi => "OPENAI_BASE_URL",
@@ -45,13 +45,18 @@ impl Api {
         }
     }
 
-    /// The route under a base path, which people often give with some of the route already on it.
-    fn route(self, base: &str) -> String {
-        let base = base.trim_end_matches('/');
+    /// The route of Towline's own calls.
+    fn route(self) -> &'static str {
         match self {
-            Self::Anthropic => format!("{}/v1/messages", base.trim_end_matches("/v1/messages").trim_end_matches("/v1")),
-            Self::OpenAi => format!("{}/chat/completions", base.trim_end_matches("/chat/completions")),
+            Self::Anthropic => "/v1/messages",
+            Self::OpenAi => "/chat/completions",
         }
+    }
+
+    /// A path without the route, some of which people often give with it.
+    fn base(self, path: &str) -> &str {
+        let base = path.trim_end_matches('/').trim_end_matches(self.route());
+        if self == Self::Anthropic { base.trim_end_matches("/v1") } else { base }
     }
 }
 
@@ -68,7 +73,7 @@ impl Endpoint {
             .ok()
             .filter(|url| matches!(url.scheme(), "http" | "https"))
             .ok_or(ChoiceError::BadUrl { setting: api.url_setting(), example: api.default_url() })?;
-        url.set_path(&api.route(url.path()));
+        url.set_path(&[api.base(url.path()), api.route()].concat());
         match key {
             None if Url::parse(api.default_url()).is_ok_and(|default| default.host() == url.host()) => {
                 Err(ChoiceError::NoKey { key_setting: api.key_setting(), url_setting: api.url_setting() })
@@ -78,6 +83,13 @@ impl Endpoint {
             }
             _ => Ok(Self { api, model: model.into(), url, key: key.map(Into::into) }),
         }
+    }
+
+    /// Another route of the same API.
+    pub fn beside(&self, route: &str) -> Url {
+        let mut url = self.url.clone();
+        url.set_path(&[self.api.base(self.url.path()), route].concat());
+        url
     }
 
     pub fn credentials(&self) -> HeaderMap {

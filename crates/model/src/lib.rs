@@ -16,11 +16,16 @@ mod id;
 mod openai;
 mod progress;
 mod providers;
+mod relay;
+mod tally;
 
 pub use backoff::Backoff;
 pub use call::Call;
 pub use clients::{Models, http_client};
 pub use conversation::{Effort, Event, Message, Part, Reply, Request, ToolCall, ToolSpec, Usage};
+pub use endpoint::Api;
 pub use error::{ChoiceError, ModelError};
 pub use id::ModelId;
 pub use providers::Providers;
+pub use relay::Relayed;
+pub use tally::Cost;

@@ -37,6 +37,15 @@ impl Providers {
         Ok(model)
     }
 
+    /// For an agent that speaks only one API: the default if that is behind it, else a coding model of its maker's.
+    pub fn default_for(&self, api: Api) -> ModelId {
+        let default = self.choose(None).ok().filter(|model| Api::of(model).is_some_and(|(its, _)| its == api));
+        default.unwrap_or_else(|| match api {
+            Api::Anthropic => ModelId::Anthropic(anthropic::DEFAULT_MODEL.into()),
+            Api::OpenAi => ModelId::OpenAi(openai::DEFAULT_MODEL.into()),
+        })
+    }
+
     pub(crate) fn endpoint(&self, api: Api, model: &str) -> Result<Endpoint, ChoiceError> {
         let (base_url, key) = match api {
             Api::Anthropic => (&self.anthropic_base_url, &self.anthropic_api_key),

@@ -4,6 +4,7 @@ mod format;
 mod gate;
 mod heard;
 mod reply;
+mod responses;
 
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -32,7 +33,7 @@ const PATIENCE: Duration = Duration::from_secs(60);
 
 type Fallback = Arc<dyn Fn(&Heard) -> Reply + Send + Sync>;
 
-/// Serves `/v1/chat/completions` and `/v1/messages` until it is dropped.
+/// Serves `/v1/chat/completions`, `/v1/responses` and `/v1/messages` until it is dropped.
 pub struct ScriptedModel {
     address: SocketAddr,
     shared: Arc<Shared>,
@@ -65,6 +66,7 @@ impl ScriptedModel {
         let routes = Router::new()
             .route(format::CHAT_PATH, post(answer))
             .route(format::MESSAGES_PATH, post(answer))
+            .route(format::RESPONSES_PATH, post(answer))
             .layer(DefaultBodyLimit::disable())
             .with_state(shared.clone());
         // This fails only for a connection that is already closed.

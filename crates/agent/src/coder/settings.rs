@@ -7,8 +7,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_model::Effort;
 
+use crate::meter::DEFAULT_TOKENS_MAX;
+
 const DEFAULT_STEPS_MAX: u64 = 1_000;
-const DEFAULT_TOKENS_MAX: u64 = 20_000_000;
 
 /// Below this, the system prompt and the tools leave no room for a conversation.
 const CONTEXT_TOKENS_MIN: u64 = 4_000;
@@ -43,13 +44,8 @@ pub struct CoderSettings {
 }
 
 impl CoderSettings {
-    /// The error names the member at fault.
     pub fn parse(json: &str) -> Result<Self, String> {
-        if !json.trim_start().starts_with('{') {
-            return Err(r#"the agent value must be an object, such as {"model":"shell"}"#.into());
-        }
-        let settings: Self = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(json))
-            .map_err(|error| format!("the agent value is not valid: {error}"))?;
+        let settings: Self = crate::harness::parse_settings(json, r#"{"model":"shell"}"#)?;
         if settings.context_tokens.is_some_and(|tokens| tokens < CONTEXT_TOKENS_MIN) {
             return Err(format!("the agent's context_tokens must be at least {CONTEXT_TOKENS_MIN}"));
         }

@@ -17,7 +17,7 @@ use towline_wire::api::NewPullRequest;
 pub(crate) use self::arguments::Offer;
 use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
 pub use self::result::ToolResult;
-use self::result::with_remark;
+pub(crate) use self::result::with_remark;
 pub use self::workbench::{Publisher, RefusedHosts, Surroundings, Workbench};
 use crate::journal::steer_waits;
 use crate::{Journal, TurnError};

@@ -47,7 +47,7 @@ impl ToolResult {
     }
 }
 
-pub(super) fn with_remark(output: &str, remark: &str) -> String {
+pub(crate) fn with_remark(output: &str, remark: &str) -> String {
     let separator = if output.is_empty() || output.ends_with('\n') { "" } else { "\n" };
     format!("{output}{separator}[{remark}]")
 }

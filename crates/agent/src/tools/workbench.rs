@@ -1,14 +1,19 @@
 //! One life of a sandbox as the tools see it: its link, what lies around it, and the jobs that run in it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use async_trait::async_trait;
+use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 use towline_proxy::{Command, Link};
 use towline_relay::Relay;
 use towline_wire::api::{NewPullRequest, PullRequest, Refusal};
 use towline_wire::endpoint::Network;
+
+use crate::Meter;
+use crate::guest::Guest;
 
 /// How many jobs are remembered. The oldest finished one makes room, or else the oldest is ended.
 const JOBS_MAX: usize = 64;
@@ -23,6 +28,9 @@ pub struct Surroundings {
     /// Leads to the caller's MCP servers.
     pub relay: Relay,
     pub publisher: Option<Arc<dyn Publisher>>,
+    /// Where the sandbox's programs find its port 80, as a URL.
+    pub services: String,
+    pub meter: Arc<Meter>,
 }
 
 /// Has the credentials that the sandbox must not.
@@ -53,6 +61,9 @@ impl RefusedHosts {
 pub struct Workbench {
     link: Link,
     pub(crate) around: Surroundings,
+    /// That of a hosted agent, once it has been started in this life.
+    pub(crate) guest: OnceCell<Guest>,
+    pub(crate) had_turn: AtomicBool,
     jobs: Mutex<BTreeMap<u64, Job>>,
 }
 
@@ -69,7 +80,7 @@ impl Drop for Job {
 
 impl Workbench {
     pub fn new(link: Link, around: Surroundings) -> Arc<Self> {
-        Arc::new(Self { link, around, jobs: Mutex::default() })
+        Arc::new(Self { link, around, guest: OnceCell::new(), had_turn: false.into(), jobs: Mutex::default() })
     }
 
     pub fn link(&self) -> &Link {

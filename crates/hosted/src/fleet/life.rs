@@ -67,6 +67,12 @@ impl Life {
         })
     }
 
+    /// Returns when it has no process. Its files stay.
+    pub async fn end(&self) {
+        self.ending.cancel();
+        self.gone.cancelled().await;
+    }
+
     pub fn touch(&self) {
         lock(&self.users).last_used = Instant::now();
     }

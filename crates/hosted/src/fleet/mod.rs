@@ -1,10 +1,12 @@
 //! The live sandboxes: finding or waking one, and keeping their number within its limits.
 
+mod inference;
 mod life;
 mod ports;
 mod takers;
 
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, oneshot};
@@ -12,6 +14,7 @@ use tokio_util::sync::CancellationToken;
 use towline_sandbox::{Error, Files, Lent, Runtime, Spec};
 use towline_wire::api::Slug;
 
+pub(crate) use self::inference::Inference;
 use self::life::{Launch, Life};
 pub(crate) use self::life::{Lease, Use};
 use self::ports::Ports;
@@ -36,6 +39,8 @@ pub(crate) struct Wanted<'a> {
     pub container: &'a Container,
     pub image: Option<towline_image::Image>,
     pub origin: Option<Arc<Origin>>,
+    /// For a guest: its model gateway, and what it needs to be lent.
+    pub guest: Option<(Arc<Inference>, &'a [PathBuf])>,
     pub kind: Use,
 }
 
@@ -88,14 +93,21 @@ impl Fleet {
     }
 
     fn launch(&self, wanted: Wanted<'_>, life: &Life) -> Result<Launch, Error> {
-        let Wanted { mut spec, caller, container, image, origin, .. } = wanted;
+        let (Wanted { mut spec, caller, container, image, origin, guest, .. }, settings) =
+            (wanted, self.settings.current());
+        let (inference, lend) = guest.unzip();
         match &image {
             Some(image) => spec.image = Some(image.root()),
-            None => spec.lent = self.lent(caller)?,
+            None => spec.lent = self.lent(caller, lend.unwrap_or_default())?,
         }
-        let defaults = ports::proxy_variables(&self.settings.current());
+        let defaults = ports::proxy_variables(&settings);
         spec.env.extend(defaults.into_iter().filter(|(name, _)| !container.env.contains_key(name)));
-        let (ports, around) = Ports::new(self.settings.clone(), container, life.caller.clone(), origin);
+        // Whoever sets a provider's address or key means to use their own.
+        let providers =
+            inference::variables(&ports::services_url(&settings)).into_iter().filter(|_| inference.is_some());
+        let providers = providers.filter(|pair| pair.iter().all(|(name, _)| !container.env.contains_key(*name)));
+        spec.env.extend(providers.flatten().map(|(name, value)| (name.into(), value)));
+        let (ports, around) = Ports::new(self.settings.clone(), container, life.caller.clone(), origin, inference);
         Ok(Launch { spec, image, ports, around })
     }
 
@@ -130,8 +142,8 @@ impl Fleet {
     }
 
     /// Toolchains are the owner's alone.
-    pub fn lent(&self, caller: &Caller) -> Result<Lent, Error> {
-        if caller.is_owner() { self.settings.current().lent() } else { Ok(Lent::default()) }
+    pub fn lent(&self, caller: &Caller, more: &[PathBuf]) -> Result<Lent, Error> {
+        if caller.is_owner() { self.settings.current().lent_with(more) } else { Ok(Lent::default()) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -142,8 +154,7 @@ impl Fleet {
     pub async fn end(&self, name: &str) {
         let life = lock(&self.lives).get(name).cloned();
         if let Some(life) = life {
-            life.ending.cancel();
-            life.gone.cancelled().await;
+            life.end().await;
         }
     }
 

@@ -18,6 +18,7 @@ use towline_proxy::{Connection, Link, Port};
 use towline_relay::Relay;
 use towline_wire::channel::ServerChannel;
 
+use super::Inference;
 use super::takers::Takers;
 use crate::charter::Container;
 use crate::origin::{ORIGIN_PATH, Origin};
@@ -46,14 +47,28 @@ pub(super) struct Ports {
     relay: Relay,
     gateway: Gateway,
     origin: Option<Arc<Origin>>,
+    inference: Option<Arc<Inference>>,
+}
+
+/// A loopback name that the operator has admitted means the server's machine. These others still mean the sandbox.
+fn own_names(settings: &Settings) -> Vec<&'static str> {
+    let is_own = |name: &&str| !settings.admitted_hosts.iter().any(|host| host.trim_matches(['[', ']']) == *name);
+    ["127.0.0.1", "localhost"]
+        .into_iter()
+        .filter(is_own)
+        .chain(["0.0.0.0"])
+        .chain(["::1"].into_iter().filter(is_own))
+        .collect()
+}
+
+/// The sandbox's port 80, by a name that its programs do not send to the egress gateway.
+pub(super) fn services_url(settings: &Settings) -> String {
+    format!("http://{}", own_names(settings)[0])
 }
 
 /// The variables that lead a sandbox's programs to its gateway.
 pub(super) fn proxy_variables(settings: &Settings) -> Vec<(String, String)> {
-    let gateway = format!("http://127.0.0.1:{}", Port::Gateway.number());
-    // A loopback name that the operator has admitted means the server's machine. The others still mean the sandbox.
-    let is_own = |name: &&str| !settings.admitted_hosts.iter().any(|host| host.trim_matches(['[', ']']) == *name);
-    let own: Vec<_> = ["localhost", "127.0.0.1", "::1", "0.0.0.0"].into_iter().filter(is_own).collect();
+    let (gateway, own) = (format!("http://127.0.0.1:{}", Port::Gateway.number()), own_names(settings));
     let mut variables = Vec::new();
     for (name, value) in [("HTTP_PROXY", &gateway), ("HTTPS_PROXY", &gateway), ("NO_PROXY", &own.join(","))] {
         variables.extend([name.to_owned(), name.to_lowercase()].map(|name| (name, value.clone())));
@@ -76,6 +91,7 @@ impl Ports {
         container: &Container,
         caller: Arc<CallerSide>,
         origin: Option<Arc<Origin>>,
+        inference: Option<Arc<Inference>>,
     ) -> (Self, Surroundings) {
         let asked = caller.clone();
         let relay = Relay::new(move |request| {
@@ -93,10 +109,12 @@ impl Ports {
             refused: Arc::new(RefusedHosts::default()),
             relay: relay.clone(),
             publisher: origin.clone().map(|origin| origin as Arc<dyn Publisher>),
+            services: services_url(&settings.current()),
+            meter: inference.as_ref().map(|inference| inference.meter.clone()).unwrap_or_default(),
         };
         let (refused, reach) = (around.refused.clone(), container.reach().unwrap_or(Reach::None));
         let gateway = Gateway::new(move || settings.current().egress.clone(), reach, move |host| refused.add(host));
-        (Self { caller, relay, gateway, origin }, around)
+        (Self { caller, relay, gateway, origin, inference }, around)
     }
 
     /// Returns when the link closes. Dropping it ends every connection.
@@ -122,9 +140,10 @@ impl Ports {
     }
 
     fn services(&self) -> axum::Router {
-        let Some(origin) = self.origin.clone() else { return self.relay.router() };
+        let router = self.relay.router().merge(self.inference.as_ref().map(Inference::router).unwrap_or_default());
+        let Some(origin) = self.origin.clone() else { return router };
         let git = any(async move |request: Request| origin.git(request).await);
-        self.relay.router().route(&format!("{ORIGIN_PATH}/{{*rest}}"), git)
+        router.route(&format!("{ORIGIN_PATH}/{{*rest}}"), git)
     }
 }
 

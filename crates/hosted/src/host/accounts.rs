@@ -63,7 +63,7 @@ impl Host {
     }
 
     pub fn info(&self, caller: &Caller) -> Result<ServerInfo> {
-        let lent = self.0.fleet.lent(caller).map_err(unavailable)?.folders();
+        let lent = self.0.fleet.lent(caller, &[]).map_err(unavailable)?.folders();
         let lent = lent.iter().map(|folder| folder.display().to_string()).collect();
         Ok(ServerInfo { version: env!("CARGO_PKG_VERSION").into(), lent })
     }

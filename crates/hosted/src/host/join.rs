@@ -6,8 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, stream};
 use tokio::sync::{mpsc, oneshot};
-use towline_agent::{Chunks, Coder, CoderSettings, Harness, PendingFate, Program, TransientCoder};
-use towline_model::ModelId;
+use towline_agent::{Chunks, Harness, PendingFate, TransientCoder};
 use towline_proxy::{Connection, Link};
 use towline_sandbox::Files;
 use towline_wire::Failure;
@@ -17,10 +16,12 @@ use uuid::Uuid;
 
 use super::files::leased;
 use super::{Host, standing};
-use crate::charter::{Asked, Container, choose_model, invalid};
+use crate::charter::{Asked, Container, invalid};
+use crate::errand::Errand;
 use crate::fleet::{Lease, Use, Wanted};
 use crate::ledger::Phase;
 use crate::owner::{Ask, UNSENT_CHUNKS_MAX};
+use crate::plan::Plan;
 use crate::{Caller, Question, Result};
 
 pub struct Joined {
@@ -64,11 +65,6 @@ impl Joined {
     }
 }
 
-enum Plan {
-    Coder(CoderSettings, ModelId),
-    Program(Option<Vec<String>>),
-}
-
 impl Host {
     pub async fn run(&self, caller: &Caller, run: &Run) -> std::result::Result<Joined, Failure> {
         let asked = Asked {
@@ -80,51 +76,36 @@ impl Host {
             mounts: Vec::new(),
         };
         let mut container = Container::new(caller, asked)?;
-        let plan = self.plan(caller, run, container.is_on_host())?;
+        if let Some(member) = run.unserved_mounts() {
+            return Err(
+                invalid(format!("`{member}` is not served: leave it out, and write the files after the run")).into()
+            );
+        }
+        let default = if container.is_on_host() { endpoint::Harness::Coder } else { endpoint::Harness::Program };
+        let (harness, settings) = (run.harness.unwrap_or(default), self.settings());
+        let plan = Plan::new(caller, &settings.providers, harness, run.command.clone(), &run.agent, None)?;
         self.0.fleet.admit(caller)?;
         let (id, image) = (Uuid::new_v4().to_string(), self.0.image(caller, &mut container).await?);
-        let entrypoint = image.as_ref().map(|image| image.entrypoint()).unwrap_or_default();
-        if matches!(&plan, Plan::Program(command) if command.as_ref().unwrap_or(&entrypoint).is_empty()) {
-            return Err(invalid("the image has no entrypoint: give a `command`, or the harness `coder`").into());
-        }
+        let guest = plan.guest(caller, &settings, image.as_ref())?;
         let mut spec = container.spec(id.clone(), Files::Fresh)?;
         for mount in run.volume_mounts.iter().flatten() {
             spec.mounts.push(self.mount_volume(caller, mount)?);
         }
-        let wanted = Wanted { spec, caller, container: &container, image, origin: None, kind: Use::Own };
+        let needs = guest.as_ref().map(|guest| (self.0.inference(caller), &*guest.lend));
+        let wanted = Wanted { spec, caller, container: &container, image, origin: None, guest: needs, kind: Use::Own };
         let lease = leased(self.0.fleet.lease(wanted)).await?;
-        let harness: Arc<dyn Harness> = match plan {
-            Plan::Coder(settings, model) => {
-                let coder = Coder::new(settings, model, self.0.models.clone(), self.0.sponsor(caller), Vec::new());
-                Arc::new(TransientCoder::new(coder, lease.workbench().clone(), lease.life.ending.clone()))
-            }
-            Plan::Program(command) => {
-                match Program::start(lease.link().clone(), &command.unwrap_or(entrypoint), &run.agent).await {
-                    Ok(program) => Arc::new(program),
-                    Err(failure) => {
-                        lease.release().await;
-                        return Err(failure);
-                    }
-                }
-            }
+        let started = match guest {
+            Some(guest) => guest.launch.harness(lease.workbench()).await,
+            None => self.0.coder(caller, &plan, Vec::new()).map_err(Failure::from).map(|coder| {
+                Arc::new(TransientCoder::new(coder, lease.workbench().clone(), lease.life.ending.clone())) as _
+            }),
         };
-        Ok(Joined { id, harness: lease.life.harness.get_or_init(|| harness).clone(), lease })
-    }
-
-    fn plan(&self, caller: &Caller, run: &Run, on_host: bool) -> Result<Plan> {
-        if let Some(member) = run.unserved_mounts() {
-            return Err(invalid(format!("`{member}` is not served: leave it out, and write the files after the run")));
-        }
-        let default = if on_host { endpoint::Harness::Coder } else { endpoint::Harness::Program };
-        match (run.harness.unwrap_or(default), run.command.clone()) {
-            (endpoint::Harness::Coder, None) => {
-                let mut settings = CoderSettings::parse(run.agent.get()).map_err(invalid)?;
-                let model = choose_model(caller, &mut settings, &self.settings().providers)?;
-                Ok(Plan::Coder(settings, model))
+        match started {
+            Ok(harness) => Ok(Joined { id, harness: lease.life.harness.get_or_init(|| harness).clone(), lease }),
+            Err(failure) => {
+                lease.release().await;
+                Err(failure)
             }
-            (endpoint::Harness::Coder, Some(_)) => Err(invalid(r#"`command` needs "harness":"program""#)),
-            (endpoint::Harness::Program, command) => Ok(Plan::Program(command)),
-            _ => Err(invalid("this server has the harnesses `coder` and `program`: choose one of them")),
         }
     }
 
@@ -178,7 +159,13 @@ impl Harness for Durable {
     }
 
     async fn schema(&self) -> std::result::Result<Bytes, Failure> {
-        Ok(CoderSettings::schema())
+        let errand = Errand::new(self.host.0.clone(), self.agent.id, self.caller.id).await?;
+        match (errand.charter.plan.schema(), &errand.guest) {
+            (None, Some(Ok(guest))) => {
+                guest.launch.schema(leased(errand.lease(Files::Kept, Use::Work)).await?.workbench()).await
+            }
+            (schema, _) => Ok(schema.ok_or_else(|| invalid("the agent's program cannot be started"))?),
+        }
     }
 
     async fn enqueue(&self, prompt: String) -> std::result::Result<PendingFate, Failure> {

@@ -17,7 +17,7 @@ use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use towline_agent::Sponsor;
+use towline_agent::{Coder, Entry, Sponsor};
 use towline_image::Images;
 use towline_model::Models;
 use towline_sandbox::{Runtime, Volumes};
@@ -28,9 +28,10 @@ pub use self::join::Joined;
 use crate::account::{Accounts, Allowance, new_token};
 use crate::charter::Charter;
 use crate::feed::Feeds;
-use crate::fleet::Fleet;
+use crate::fleet::{Fleet, Inference};
 use crate::ledger::Standing;
 use crate::owner::{Ask, Mailboxes};
+use crate::plan::Plan;
 use crate::repository::Repositories;
 use crate::{Caller, DataFolder, LiveSettings, OpenError, Result, Settings, no_such_agent, unavailable};
 
@@ -145,6 +146,23 @@ impl Shared {
     pub async fn charter(&self, id: AgentId) -> Result<Charter> {
         let charter = self.store.charter(id).await.map_err(unavailable)?.ok_or_else(no_such_agent)?;
         serde_json::from_str(&charter).map_err(unavailable)
+    }
+
+    pub fn coder(&self, caller: &Caller, plan: &Plan, history: Vec<Entry>) -> Result<Coder> {
+        let (Plan::Coder(settings), Some(model)) = (plan, plan.model()) else {
+            return Err(unavailable("the agent is not the built-in one"));
+        };
+        Ok(Coder::new(
+            settings.clone(),
+            model.parse().map_err(unavailable)?,
+            self.models.clone(),
+            self.sponsor(caller),
+            history,
+        ))
+    }
+
+    pub fn inference(&self, caller: &Caller) -> Arc<Inference> {
+        Inference::new(self.models.clone(), self.sponsor(caller), caller.clone())
     }
 
     pub fn sponsor(&self, caller: &Caller) -> Arc<dyn Sponsor> {

@@ -1,15 +1,16 @@
 //! Starting a hosted agent.
 
-use towline_agent::CoderSettings;
+use serde_json::json;
 use towline_store::NewAgent;
 use towline_wire::api::{Agent, AgentId, Start, checked_text};
 use towline_wire::endpoint::{Harness, Image};
 use uuid::Uuid;
 
 use super::{Host, show};
-use crate::charter::{Asked, Charter, Container, DATABASE_URL, choose_model, invalid};
+use crate::charter::{Asked, Charter, Container, DATABASE_URL, invalid};
 use crate::ledger::{Label, Ledger, Phase};
 use crate::owner::Ask;
+use crate::plan::Plan;
 use crate::repository::Repository;
 use crate::{Caller, Result, no_such_agent, now_millis, unavailable};
 
@@ -49,7 +50,8 @@ impl Host {
         let mut charter = self.charter(caller, start, title.clone())?;
         // One that must be pulled is pulled while the agent is starting.
         if !matches!(charter.container.image, Image::Registry { .. }) {
-            self.0.image(caller, &mut charter.container).await?;
+            let image = self.0.image(caller, &mut charter.container).await?;
+            charter.plan.guest(caller, &self.settings(), image.as_ref())?;
         }
         if let Some(repository) = &charter.repository {
             self.0.repositories.check(caller, repository).await?;
@@ -58,7 +60,7 @@ impl Host {
 
         let id = AgentId(Uuid::new_v4());
         let repository = charter.repository.as_ref().map(|repository| repository.as_str().to_owned());
-        let label = Label { title, repository, model: charter.coder.model.clone(), created_at: now_millis() };
+        let label = Label { title, repository, model: charter.plan.model(), created_at: now_millis() };
         let mut ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
         let first = ledger.seal().expect("the task is a change");
         let new = NewAgent {
@@ -91,22 +93,15 @@ impl Host {
         let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
         let (settings, reference) = (self.settings(), reference.map(|reference| reference.trim().to_owned()));
         check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
-        if start.harness.is_some_and(|harness| harness != Harness::Coder) || start.command.is_some() {
-            return Err(invalid("a hosted agent runs the `coder` harness: leave `harness` and `command` out"));
-        }
         if repository.is_some() && start.upload == Some(true) {
             return Err(invalid("give `repository` or `upload`, not both"));
         }
         if repository.is_none() && reference.is_some() {
             return Err(invalid("`ref` needs a `repository`"));
         }
-        let mut coder =
-            CoderSettings::parse(&agent.map_or_else(|| "{}".into(), |agent| agent.to_string())).map_err(invalid)?;
-        if model.is_some() && coder.model.is_some() && model != coder.model {
-            return Err(invalid("`model` and `agent.model` differ: give one of them"));
-        }
-        coder.model = model.or(coder.model);
-        choose_model(caller, &mut coder, &settings.providers)?;
+        let agent = serde_json::value::to_raw_value(&agent.unwrap_or_else(|| json!({}))).map_err(invalid)?;
+        let harness = start.harness.unwrap_or(Harness::Coder);
+        let plan = Plan::new(caller, &settings.providers, harness, start.command, &agent, model)?;
         if start.postgres == Some(true) {
             env.get_or_insert_default().insert("DATABASE_URL".into(), DATABASE_URL.into());
         }
@@ -117,7 +112,7 @@ impl Host {
             )?,
             repository: repository.map(|text| Repository::parse(&text, caller, &settings)).transpose()?,
             title,
-            coder,
+            plan,
             base: None,
             reference,
             setup,

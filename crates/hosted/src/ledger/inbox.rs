@@ -46,7 +46,7 @@ impl Ledger {
     fn message(&self, id: RowId) -> Result<&StoredRow, Refusal> {
         let message = self.rows.find(id).filter(|held| held.row.role == Role::User);
         let message = message.ok_or_else(|| Slug::NotFound.because("this agent has no such message"))?;
-        if message.row.metadata.position.is_some() {
+        if message.row.metadata.position.is_some() || self.is_handed(Some(id)) {
             return Err(Slug::MessageSettled.because("the agent has already taken this message: send another"));
         }
         Ok(message)
@@ -80,7 +80,8 @@ impl Ledger {
 
     /// Withdraws what was enqueued by channel, and names the first of it.
     pub fn dequeue(&mut self) -> Option<RowId> {
-        let enqueued = self.waiting_where(|held| held.envelope.by_channel);
+        let enqueued =
+            self.waiting_where(|held| held.envelope.by_channel && !self.handover.handed.contains(&held.sequence));
         enqueued.iter().for_each(|sequence| self.settle(*sequence, Fate::Withdrawn));
         enqueued.first().map(|sequence| self.row(*sequence).id)
     }

@@ -3,6 +3,7 @@
 //! The owner calls a method, commits what [`Ledger::seal`] gives, and only then answers or acts. If a commit fails, the
 //! ledger is thrown away and restored from the store, exactly as after a crash.
 
+mod guest;
 mod inbox;
 mod output;
 mod rows;
@@ -16,7 +17,9 @@ use towline_store::{Commit, Envelope, HistoryChange, StoredRow};
 use towline_wire::api::{Cursor, Row, Status};
 use uuid::Uuid;
 
+use self::guest::Handover;
 use self::rows::Rows;
+use self::standing::Turn;
 pub(crate) use self::standing::{Label, LifeId, Phase, Standing};
 pub(crate) use self::turn::RunningCall;
 
@@ -26,6 +29,7 @@ pub(crate) struct Ledger {
     sealed: Option<Standing>,
     rows: Rows,
     history: HistoryChange,
+    handover: Handover,
     /// The length of the streaming part, in UTF-16 units.
     streamed_units: usize,
     ids: fastrand::Rng,
@@ -45,6 +49,7 @@ impl Ledger {
             sealed: Some(standing.clone()),
             standing,
             rows: Rows::default(),
+            handover: Handover::default(),
             streamed_units: 0,
             ids: fastrand::Rng::with_seed(seed),
         };
@@ -54,7 +59,7 @@ impl Ledger {
     }
 
     pub fn needed_rows(standing: &Standing) -> impl Iterator<Item = u64> {
-        standing.resumable.iter().copied().chain(standing.turn.as_ref().and_then(|turn| turn.row))
+        standing.resumable.iter().copied().chain(standing.turn.iter().flat_map(Turn::rows))
     }
 
     /// Lends the ledger an older row, until the next [`Self::tidy`].
@@ -112,11 +117,11 @@ impl Ledger {
 
     /// Forgets the rows that are settled. Call it after a seal.
     pub fn tidy(&mut self) {
-        let open = self.standing.turn.as_ref().and_then(|turn| turn.row);
+        let open: Vec<_> = self.standing.turn.iter().flat_map(Turn::rows).collect();
         let resumable = &self.standing.resumable;
         self.rows.retain(|held| {
             held.row.metadata.delivery.is_some()
-                || Some(held.sequence) == open
+                || open.contains(&held.sequence)
                 || resumable.binary_search(&held.sequence).is_ok()
         });
     }

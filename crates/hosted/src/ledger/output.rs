@@ -1,5 +1,7 @@
 //! Writes what the loop records into assistant rows and into the history.
 
+use std::collections::BTreeSet;
+
 use serde_json::Value;
 use towline_agent::{Fragment, Record, ToolResult};
 use towline_model::Part as ReplyPart;
@@ -34,7 +36,8 @@ impl Ledger {
                 }
             }
             Record::Reply { parts, .. } => self.reply(parts),
-            Record::Result { result, .. } => self.show_result(result),
+            Record::Result { id, result } => self.show_result(id, result),
+            Record::Guest(deed) => self.deed(deed),
             Record::Shortened { history, usage } => {
                 (self.history, self.standing.history_len) = (HistoryChange::default(), 0);
                 history.iter().for_each(|entry| self.remember(entry));
@@ -54,7 +57,7 @@ impl Ledger {
         None
     }
 
-    fn turn(&mut self) -> &mut Turn {
+    pub(super) fn turn(&mut self) -> &mut Turn {
         self.standing.turn.as_mut().expect("output is written only while a turn is open")
     }
 
@@ -74,13 +77,20 @@ impl Ledger {
         *self.turn().row.insert(sequence)
     }
 
+    /// Later output goes to a new row.
+    pub(super) fn leave_row(&mut self) {
+        let unsettled = self.open_calls().map(|(row, ..)| row).collect::<BTreeSet<_>>();
+        let turn = self.turn();
+        (turn.row, turn.unsettled) = (None, unsettled.into_iter().collect());
+    }
+
     /// The row that this model call's parts go to. A call that is made again keeps the start of its step.
     fn begin_attempt(&mut self) -> u64 {
         if self.turn().attempt_from.is_none() {
             let parts = self.open_parts();
             if parts.iter().rfind(|part| !matches!(part, Part::DataNotice { .. })) != Some(&Part::StepStart) {
                 if parts.iter().filter(|part| **part == Part::StepStart).count() >= ROW_STEPS_MAX {
-                    self.turn().row = None;
+                    self.leave_row();
                 }
                 let row = self.open_row();
                 self.rows.push(row, Part::StepStart);
@@ -133,7 +143,7 @@ impl Ledger {
     }
 
     /// The reply's own parts take the place of what was streamed.
-    fn reply(&mut self, parts: &[ReplyPart]) {
+    pub(super) fn reply(&mut self, parts: &[ReplyPart]) {
         self.discard_attempt();
         for part in parts.iter().filter_map(shown) {
             let row = self.begin_attempt();
@@ -142,17 +152,18 @@ impl Ledger {
         self.turn().attempt_from = None;
     }
 
-    /// Calls run one after another, so a result is that of the first call that has none.
-    fn first_open_call(&self) -> Option<(usize, &ToolPart)> {
-        self.open_parts().iter().enumerate().find_map(|(place, part)| match part {
-            Part::Tool(call) if call.state == ToolState::InputAvailable => Some((place, call)),
-            _ => None,
+    /// The row and the place of each call that has no result, oldest first.
+    fn open_calls(&self) -> impl Iterator<Item = (u64, usize, &ToolPart)> {
+        self.standing.turn.iter().flat_map(Turn::rows).flat_map(|row| {
+            self.row(row).parts.iter().enumerate().filter_map(move |(place, part)| match part {
+                Part::Tool(call) if call.state == ToolState::InputAvailable => Some((row, place, call)),
+                _ => None,
+            })
         })
     }
 
-    fn show_result(&mut self, result: &ToolResult) {
-        let Some((place, _)) = self.first_open_call() else { return };
-        let row = self.open_row();
+    pub(super) fn show_result(&mut self, id: &str, result: &ToolResult) {
+        let Some((row, place, _)) = self.open_calls().find(|(.., call)| call.tool_call_id == id) else { return };
         let Part::Tool(call) = self.rows.part(row, place) else { return };
         let ToolResult { text, exit_code, is_error, milliseconds } = result.clone();
         if is_error {
@@ -165,13 +176,18 @@ impl Ledger {
 
     /// Gives every call its one result, when the loop cannot.
     pub(super) fn answer_calls(&mut self, mut running: RunningCall, because: &str) {
-        while let Some((_, call)) = self.first_open_call() {
+        let ids: Vec<_> = self.open_calls().map(|(.., call)| call.tool_call_id.clone()).collect();
+        for id in ids {
+            if self.turn().side_by_side {
+                self.show_result(&id, &ToolResult::outcome_unknown(because));
+                continue;
+            }
             let result = match std::mem::replace(&mut running, RunningCall::NeverStarted) {
                 RunningCall::NeverStarted => ToolResult::never_started(because),
                 RunningCall::Came(result) => result,
                 RunningCall::Unknown => ToolResult::outcome_unknown(because),
             };
-            self.record(&Record::Result { id: call.tool_call_id.clone(), result });
+            self.record(&Record::Result { id, result });
         }
     }
 

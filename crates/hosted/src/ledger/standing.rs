@@ -59,7 +59,11 @@ pub(crate) struct Turn {
     pub answered: bool,
     /// The sequence of the assistant row that output goes to.
     pub row: Option<u64>,
-    /// Where in that row the parts of an unfinished model call begin.
+    /// Earlier rows of the turn in which a guest's calls still await their results.
+    pub unsettled: Vec<u64>,
+    /// Whether the calls that have no result may all be running, as a guest's do.
+    pub side_by_side: bool,
+    /// Where in `row` the parts of an unfinished model call begin.
     pub attempt_from: Option<usize>,
     /// How often it has been interrupted at this step.
     pub interruptions: u32,
@@ -74,10 +78,17 @@ impl Turn {
             spent: Spent::default(),
             answered: false,
             row: None,
+            unsettled: Vec::new(),
+            side_by_side: false,
             attempt_from: None,
             interruptions: 0,
             note: None,
         }
+    }
+
+    /// Those that can still change.
+    pub fn rows(&self) -> impl Iterator<Item = u64> {
+        self.unsettled.iter().copied().chain(self.row)
     }
 }
 

@@ -45,21 +45,21 @@ impl Ledger {
         }
         let woken = self.standing.leftovers_in.replace(life).is_some_and(|earlier| earlier != life);
         let turn = self.standing.turn.as_mut()?;
-        let turn_id = turn.id;
         let notes = [turn.note.take(), woken.then(|| WOKEN.to_owned())];
         let mut entries: Vec<_> = notes.iter().flatten().map(|note| Entry::note(note)).collect();
-        if !taken.is_empty() {
-            (turn.answered, turn.row) = (false, None);
-        }
-        for &sequence in &taken {
-            let position = self.next_position();
-            let metadata = self.rows.metadata(sequence);
-            (metadata.delivery, metadata.position, metadata.turn_id) = (None, Some(position), Some(turn_id));
-            let opens_turn = opener.is_some() && sequence == taken[0];
-            entries.push(Entry::Message { text: self.row(sequence).text(), opens_turn });
-        }
+        entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
         entries.iter().for_each(|entry| self.remember(entry));
         Some(entries)
+    }
+
+    /// Gives a waiting message its place in the open turn.
+    pub(super) fn enter(&mut self, sequence: u64, opens_turn: bool) -> Entry {
+        self.leave_row();
+        self.turn().answered = false;
+        let (position, turn) = (self.next_position(), self.turn().id);
+        let metadata = self.rows.metadata(sequence);
+        (metadata.delivery, metadata.position, metadata.turn_id) = (None, Some(position), Some(turn));
+        Entry::Message { text: self.row(sequence).text(), opens_turn }
     }
 
     pub fn stop(&mut self, running: RunningCall) {
@@ -114,7 +114,8 @@ impl Ledger {
         self.notice("restart", "The turn was interrupted, and goes on.".into());
     }
 
-    fn close_turn(&mut self, status: Status, failure: Option<TurnFailure>) {
+    pub(super) fn close_turn(&mut self, status: Status, failure: Option<TurnFailure>) {
+        self.handover = Default::default();
         let turn = self.standing.turn.take().map(|turn| turn.id);
         self.standing.last = Some(Ending { turn, status, failure });
     }

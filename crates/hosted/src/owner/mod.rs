@@ -14,6 +14,7 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
+use towline_agent::{Deed, Record};
 use towline_store::Error;
 use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason};
 use uuid::Uuid;
@@ -113,8 +114,9 @@ impl Owner {
                     self.halt().await;
                     return Ok(());
                 }
-                let applied = self.apply(ask).await;
-                let committed = self.commit().await;
+                let recalled = self.recall(&ask).await;
+                let applied = if recalled.is_ok() { self.apply(ask).await } else { Ok(None) };
+                let committed = if recalled.is_ok() { self.commit().await } else { recalled };
                 let agent = self.ledger.standing().show(self.id, &self.label);
                 let outcome = committed.clone().map_err(unavailable).and(applied);
                 answer.send(outcome.map(|message| Answer { agent, message })).ok();
@@ -144,6 +146,8 @@ impl Owner {
         } else if self.worker.is_none() {
             let (agent, steered) = ((self.id, self.account), self.steered.subscribe());
             self.worker = Some(Worker::start(self.shared.clone(), agent, self.ledger.standing(), steered));
+        } else if let Some(worker) = &self.worker {
+            self.ledger.hand_over().into_iter().for_each(|order| drop(worker.orders.send(order)));
         }
     }
 
@@ -165,6 +169,7 @@ impl Owner {
                     self.commit().await?;
                 }
                 self.listeners.recorded(&record);
+                self.worker.take_if(|_| matches!(record, Record::Guest(Deed::Ended { .. })));
                 kept.map(|kept| kept.send(()));
                 return Ok(());
             }

@@ -1,14 +1,44 @@
 //! What each request does to the ledger.
 
+use std::time::Duration;
+
+use tokio::time::{Instant, timeout_at};
+use towline_agent::{Deed, Order, Record};
 use towline_store::Envelope;
 use towline_wire::api::{RowId, Slug, Status};
 use towline_wire::channel::Fate;
 
-use super::{Ask, Owner};
+use super::{Ask, Owner, Report};
 use crate::ledger::Phase;
 use crate::{Result, unavailable};
 
+/// How long a request waits for a guest to give its steers back.
+const RECALL_WAIT_MAX: Duration = Duration::from_secs(5);
+
 impl Owner {
+    /// Gets back from a guest the message that a request is about to change. One that the guest keeps counts as taken.
+    /// Whatever else comes back is handed over again afterwards.
+    pub(super) async fn recall(&mut self, ask: &Ask) -> std::result::Result<(), towline_store::Error> {
+        let message = match ask {
+            Ask::Edit(message, _) | Ask::Withdraw(message) => Some(*message),
+            Ask::Dequeue => None,
+            _ => return Ok(()),
+        };
+        let Some(worker) = self.worker.as_ref().filter(|_| self.ledger.is_handed(message)) else { return Ok(()) };
+        worker.orders.send(Order::Recall).ok();
+        let deadline = Instant::now() + RECALL_WAIT_MAX;
+        while let Some(worker) = &mut self.worker
+            && let Ok(report) = timeout_at(deadline, worker.reports.recv()).await
+        {
+            let is_last = matches!(report, Some(Report::Record { record: Record::Guest(Deed::Recalled), .. }));
+            self.hear(report).await?;
+            if is_last || Instant::now() >= deadline {
+                break;
+            }
+        }
+        Ok(())
+    }
+
     /// Changes nothing when it refuses. Gives the message that the request concerns.
     pub(super) async fn apply(&mut self, ask: Ask) -> Result<Option<RowId>> {
         let status = self.ledger.standing().status;

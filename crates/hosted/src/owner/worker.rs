@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use towline_agent::{Coder, Entry, Halted, Journal, Record, Spent, ToolResult, TurnError, Workbench};
+use towline_agent::{Entry, Halted, Journal, Order, Record, Spent, ToolResult, TurnError, Workbench};
 use towline_sandbox::{Error, Files};
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
 
@@ -34,6 +34,8 @@ pub(super) enum Report {
 
 pub(super) struct Worker {
     pub reports: mpsc::Receiver<Report>,
+    /// For a guest. No more are sent than there are messages and requests.
+    pub orders: mpsc::UnboundedSender<Order>,
     halt: CancellationToken,
     task: JoinHandle<Option<ToolResult>>,
 }
@@ -47,7 +49,7 @@ impl Worker {
     ) -> Self {
         let ((report, reports), halt) = (mpsc::channel(UNSEEN_REPORTS_MAX), CancellationToken::new());
         let (phase, spent) = (standing.phase, standing.turn.as_ref().map(|turn| turn.spent).unwrap_or_default());
-        let halted = halt.clone();
+        let (halted, (orders, ordered)) = (halt.clone(), mpsc::unbounded_channel());
         let task = tokio::spawn(async move {
             let (ending, files_gone) = match halted.run_until_cancelled(Errand::new(shared, id, account)).await {
                 None => return None,
@@ -62,7 +64,7 @@ impl Worker {
                 Some(Ok(errand)) => {
                     let work =
                         Working { errand, report: report.clone(), steered, halt: halted, held: Mutex::default() };
-                    (work.turn(spent).await, lock(&work.held).files_gone)
+                    (work.turn(spent, ordered).await, lock(&work.held).files_gone)
                 }
             };
             match ending {
@@ -73,7 +75,7 @@ impl Worker {
                 }
             }
         });
-        Self { reports, halt, task }
+        Self { reports, orders, halt, task }
     }
 
     /// Nothing that it reports from here on is heard. Returns once its commands are gone.
@@ -105,17 +107,27 @@ struct Held {
     files_gone: bool,
 }
 
+fn other(cause: impl std::fmt::Display) -> TurnFailure {
+    FailureReason::Other.because(cause)
+}
+
 impl Working {
-    async fn turn(&self, spent: Spent) -> Result<(), TurnError> {
-        let Errand { shared, id, caller, charter, .. } = &self.errand;
-        let other = |cause: &dyn std::fmt::Display| FailureReason::Other.because(cause);
-        let model = charter.coder.model.as_deref().unwrap_or_default().parse().map_err(|error| other(&error))?;
-        let history = shared.store.history(*id).await.map_err(|error| other(&error))?;
-        let history = history.into_iter().map(|entry| serde_json::from_str(&entry));
-        let history = history.collect::<Result<_, _>>().map_err(|error| other(&error))?;
-        let mut coder =
-            Coder::new(charter.coder.clone(), model, shared.models.clone(), shared.sponsor(caller), history);
-        coder.turn(self, spent).await
+    async fn turn(&self, spent: Spent, orders: mpsc::UnboundedReceiver<Order>) -> Result<(), TurnError> {
+        let Errand { shared, caller, charter, guest, .. } = &self.errand;
+        let Some(guest) = guest else {
+            return shared.coder(caller, &charter.plan, self.history().await?).map_err(other)?.turn(self, spent).await;
+        };
+        let ending = guest.as_ref().map_err(other)?.launch.turn(self, self.history(), orders, spent).await;
+        let lease = lock(&self.held).lease.take();
+        if let Some(lease) = lease.filter(|_| ending.is_err()) {
+            lease.life.end().await;
+        }
+        ending
+    }
+
+    async fn history(&self) -> Result<Vec<Entry>, TurnFailure> {
+        let history = self.errand.shared.store.history(self.errand.id).await.map_err(other)?;
+        history.iter().map(|entry| serde_json::from_str(entry).map_err(other)).collect()
     }
 
     async fn tell(&self, report: Report) -> Result<(), Halted> {

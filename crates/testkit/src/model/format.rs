@@ -1,15 +1,19 @@
-//! Writes a reply's steps as the event stream of either API.
+//! Writes a reply's steps as the event stream of the API that was asked.
 
 use std::mem;
 
 use serde_json::{Value, json};
 
+use super::responses::Responses;
+
 pub(super) const CHAT_PATH: &str = "/v1/chat/completions";
+pub(super) const RESPONSES_PATH: &str = "/v1/responses";
 pub(super) const MESSAGES_PATH: &str = "/v1/messages";
 
 #[derive(Default)]
 pub(super) struct Format {
     is_messages: bool,
+    responses: Option<Responses>,
     request: usize,
     out: Vec<u8>,
     calls: usize,
@@ -20,7 +24,8 @@ pub(super) struct Format {
 
 impl Format {
     pub fn new(path: &str, request: usize) -> Self {
-        Self { is_messages: path == MESSAGES_PATH, request, ..Self::default() }
+        let responses = (path == RESPONSES_PATH).then(|| Responses::new(request));
+        Self { is_messages: path == MESSAGES_PATH, responses, request, ..Self::default() }
     }
 
     /// All that was written since the last time.
@@ -33,6 +38,9 @@ impl Format {
     }
 
     pub fn text(&mut self, text: &str) {
+        if let Some(responses) = &mut self.responses {
+            return responses.text(text, &mut self.out);
+        }
         if !self.is_messages {
             return self.chunk(json!({"role": "assistant", "content": text}), None);
         }
@@ -59,6 +67,9 @@ impl Format {
     pub fn tool(&mut self, name: &str, arguments: &str) {
         let (index, id) = (self.calls, format!("call_{}_{}", self.request, self.calls));
         self.calls += 1;
+        if let Some(responses) = &mut self.responses {
+            return responses.tool(&id, name, arguments, &mut self.out);
+        }
         if self.is_messages {
             self.start_block(json!({"type": "tool_use", "id": id, "name": name, "input": {}}));
             return self.block_delta(json!({"type": "input_json_delta", "partial_json": arguments}));
@@ -69,6 +80,9 @@ impl Format {
     }
 
     pub fn finish(&mut self, truncated: bool, usage: Option<(u64, u64)>) {
+        if let Some(responses) = &mut self.responses {
+            return responses.finish(usage, &mut self.out);
+        }
         let (stop_reason, finish_reason) = match (truncated, self.calls) {
             (true, _) => ("max_tokens", "length"),
             (false, 0) => ("end_turn", "stop"),
@@ -103,7 +117,7 @@ impl Format {
         if let Some(index) = self.blocks.checked_sub(1) {
             return self.event("content_block_stop", json!({"index": index}));
         }
-        let message = json!({"id": "m", "type": "message", "role": "assistant", "model": "scripted", "content": []});
+        let message = json!({"id": format!("m{}", self.request), "type": "message", "role": "assistant", "model": "scripted", "content": [], "usage": {"input_tokens": 0, "output_tokens": 0}});
         self.event("message_start", json!({"message": message}));
     }
 

@@ -1,10 +1,12 @@
-//! A request as the model got it, read alike in both formats.
+//! A request as the model got it, read alike in every format.
 
 use std::net::SocketAddr;
 use std::time::Instant;
 
 use axum::http::HeaderMap;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+use super::Reply;
 
 #[derive(Clone, Debug)]
 pub struct Heard {
@@ -41,10 +43,20 @@ impl Heard {
         !items(&self.body["tools"]).is_empty()
     }
 
+    /// A call of whichever tool the asking agent runs commands with.
+    pub fn command(&self, command: &str) -> Reply {
+        let names = items(&self.body["tools"]).iter().flat_map(|tool| [&tool["name"], &tool["function"]["name"]]);
+        let known = |name: &&str| ["bash", "Bash", "shell", "exec_command"].contains(name);
+        match names.filter_map(Value::as_str).find(known).expect("the agent has a tool for commands") {
+            name @ "exec_command" => Reply::new().tool(name, json!({"cmd": command, "yield_time_ms": 30_000})),
+            name => Reply::new().tool(name, json!({"command": command})),
+        }
+    }
+
     /// Why a real provider would refuse this history.
     pub(super) fn fault(&self) -> Option<String> {
         let messages = items(&self.body["messages"]);
-        if messages.is_empty() {
+        if messages.is_empty() && items(&self.body["input"]).is_empty() {
             return Some("a request with no messages".into());
         }
         let mut open = Vec::new();
@@ -69,7 +81,7 @@ impl Heard {
     }
 
     fn said_by(&self, role: &'static str) -> impl DoubleEndedIterator<Item = &Value> {
-        let messages = items(&self.body["messages"]).iter();
+        let messages = items(&self.body["messages"]).iter().chain(items(&self.body["input"]));
         messages.filter(move |message| message["role"] == role).map(|message| &message["content"])
     }
 }
@@ -83,7 +95,8 @@ fn blocks_of<'a>(content: &'a Value, kind: &'static str) -> impl Iterator<Item =
 }
 
 fn texts(content: &Value) -> Vec<&str> {
-    content.as_str().into_iter().chain(blocks_of(content, "text").filter_map(|block| block["text"].as_str())).collect()
+    let blocks = blocks_of(content, "text").chain(blocks_of(content, "input_text"));
+    content.as_str().into_iter().chain(blocks.filter_map(|block| block["text"].as_str())).collect()
 }
 
 /// The call id and the content of each result in a message.

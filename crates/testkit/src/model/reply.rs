@@ -51,6 +51,27 @@ impl Reply {
         self
     }
 
+    /// Its text and tool calls as one Chat Completions answer, for a request that asks for no stream.
+    pub fn unstreamed(self) -> Self {
+        let (mut text, mut calls) = (String::new(), Vec::new());
+        for step in &self.steps {
+            match step {
+                Step::Text(more) => text += more,
+                Step::Tool { name, arguments } => {
+                    let id = format!("call_{}", fastrand::u64(..));
+                    calls.push(
+                        json!({"id": id, "type": "function", "function": {"name": name, "arguments": arguments}}),
+                    );
+                }
+                _ => {}
+            }
+        }
+        let message = json!({"role": "assistant", "content": text, "tool_calls": calls});
+        let usage =
+            self.usage.map(|(prompt, completion)| json!({"prompt_tokens": prompt, "completion_tokens": completion}));
+        Self { status: Some(StatusCode::OK), ..self }.body(json!({"choices": [{"message": message}], "usage": usage}))
+    }
+
     /// The body of a [`status`](Self::status) answer: text or a JSON value.
     pub fn body(mut self, body: impl ToString) -> Self {
         self.body = Some(body.to_string());

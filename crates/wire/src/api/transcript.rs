@@ -95,7 +95,7 @@ pub enum TextState {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
-    /// `retry`, `summary`, `restart`, `stopped` or `failure`.
+    /// `retry`, `summary`, `restart`, `stopped`, `failure`, or `agent` for what a program or an ACP agent notifies.
     pub kind: String,
     pub message: String,
 }

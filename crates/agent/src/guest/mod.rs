@@ -1,0 +1,262 @@
+//! A hosted turn of a guest: an agent that runs its own loop in the sandbox, as a program or over ACP.
+
+mod deed;
+mod handed;
+mod memory;
+mod scribe;
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::{FutureExt, StreamExt};
+use serde_json::value::RawValue;
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use towline_wire::api::{FailureReason, RowId, TurnFailure};
+use towline_wire::channel::Fate;
+use towline_wire::{Chunk, Failure};
+
+pub use self::deed::{Deed, Order};
+use self::handed::Handed;
+pub(crate) use self::memory::{Memory, join_messages};
+use self::scribe::Scribe;
+use crate::meter::{DEFAULT_TOKENS_MAX, Heard, Hearing};
+use crate::{
+    Acp, AcpLaunch, Entry, Halted, Harness, Journal, Meter, PendingFate, Program, Record, Spent, TurnError, Workbench,
+};
+
+/// How long a guest has to say what became of its steers: after its loop has ended, or when they are recalled.
+const FATE_WAIT_MAX: Duration = Duration::from_secs(2);
+
+/// How long a stopped ACP agent has to put its session in order.
+const CANCEL_WAIT_MAX: Duration = Duration::from_secs(2);
+
+pub enum GuestLaunch {
+    Program { command: Vec<String>, agent: Box<RawValue> },
+    Acp(AcpLaunch),
+}
+
+pub(crate) enum Guest {
+    Program(Arc<Program>),
+    Acp(Arc<Acp>),
+}
+
+fn failed(cause: impl std::fmt::Display) -> TurnError {
+    FailureReason::Other.because(cause).into()
+}
+
+impl GuestLaunch {
+    /// The four verbs, for a container that lasts as long as its scope.
+    pub async fn harness(&self, workbench: &Workbench) -> Result<Arc<dyn Harness>, Failure> {
+        Ok(self.start(workbench, false).await?.0.harness())
+    }
+
+    /// Asks the program, which is started for that if no turn has yet.
+    pub async fn schema(&self, workbench: &Workbench) -> Result<Bytes, Failure> {
+        let started = workbench.guest.get_or_try_init(async || Ok::<_, Failure>(self.start(workbench, false).await?.0));
+        started.await?.harness().schema().await
+    }
+
+    async fn start(&self, workbench: &Workbench, replay: bool) -> Result<(Guest, Memory), Failure> {
+        match self {
+            Self::Program { command, agent } => {
+                let program = Program::start(workbench.link().clone(), command, agent).await?;
+                Ok((Guest::Program(program.into()), Memory::Acknowledged))
+            }
+            Self::Acp(launch) => {
+                Acp::start(workbench, launch, replay).await.map(|(acp, memory)| (Guest::Acp(acp.into()), memory))
+            }
+        }
+    }
+
+    /// Starts the guest and reads `history`, in the first turn of this life of the sandbox. After an error the
+    /// caller must end the sandbox, since nothing else is sure to stop a guest.
+    pub async fn turn(
+        &self,
+        journal: &dyn Journal,
+        history: impl Future<Output = Result<Vec<Entry>, TurnFailure>>,
+        orders: mpsc::UnboundedReceiver<Order>,
+        spent: Spent,
+    ) -> Result<(), TurnError> {
+        let workbench = journal.workbench().await?;
+        let (mut earlier, mut memory) = (Vec::new(), Memory::Acknowledged);
+        // A program that was started for its schema has had no turn in this life either.
+        if !workbench.had_turn.swap(true, Ordering::Relaxed) {
+            earlier = history.await?;
+        }
+        let started = workbench.guest.get_or_try_init(async || {
+            let (guest, has) = self.start(&workbench, memory::acknowledged(&earlier) < earlier.len()).await?;
+            memory = has;
+            Ok::<_, Failure>(guest)
+        });
+        let guest = journal.halt().run_until_cancelled(started).await.ok_or(Halted)?.map_err(failed)?;
+        let Some(entered) = journal.next_step(false).await? else { return Ok(()) };
+        let meter = &workbench.around.meter;
+        meter.begin_turn(
+            if let Self::Acp(launch) = self { launch.settings.tokens_max() } else { DEFAULT_TOKENS_MAX },
+            spent.tokens,
+        );
+        let prompt = memory::prompt(&std::mem::take(&mut earlier), &memory, &entered);
+        let heard = match guest {
+            Guest::Program(program) => meter.add_usage(program.hear(prompt).await),
+            Guest::Acp(acp) => acp.prompt(prompt).map_err(failed)?,
+        };
+        let (scribe, handed) = (Scribe::default(), Handed::default());
+        let mut turn = Turn { guest, journal, meter, heard, orders, scribe, handed, missed: false, recall: None };
+        let ending = journal.halt().run_until_cancelled(turn.follow()).await.unwrap_or(Err(Halted.into()));
+        if let (Err(TurnError::Halted(_)), Guest::Acp(acp)) = (&ending, guest) {
+            acp.cancel();
+            timeout(CANCEL_WAIT_MAX, turn.heard.count()).await.ok();
+        }
+        ending
+    }
+}
+
+impl Guest {
+    pub fn harness(&self) -> Arc<dyn Harness> {
+        match self {
+            Self::Program(program) => program.clone(),
+            Self::Acp(acp) => acp.clone(),
+        }
+    }
+
+    async fn steer(&self, text: String, cuts: bool) -> PendingFate {
+        match self {
+            Self::Program(program) => match timeout(FATE_WAIT_MAX, program.enqueue(text)).await {
+                Ok(Ok(fate)) => fate,
+                _ => std::future::ready(Ok(Fate::Missed)).boxed(),
+            },
+            Self::Acp(acp) => acp.steer(text, cuts).1,
+        }
+    }
+}
+
+struct Turn<'a> {
+    guest: &'a Guest,
+    journal: &'a dyn Journal,
+    meter: &'a Meter,
+    heard: Hearing,
+    orders: mpsc::UnboundedReceiver<Order>,
+    scribe: Scribe,
+    handed: Handed,
+    /// After one miss no more is handed over, so that later steers cannot overtake the missed one.
+    missed: bool,
+    /// Resolves when there is no more to wait for.
+    recall: Option<BoxFuture<'static, ()>>,
+}
+
+impl Turn<'_> {
+    async fn follow(&mut self) -> Result<(), TurnError> {
+        self.record(Deed::Listening(true)).await?;
+        loop {
+            let noted = tokio::select! {
+                heard = self.heard.next() => match heard {
+                    Some(Ok(heard)) => self.hear(heard),
+                    Some(Err(cause)) => return Err(self.failure(cause)),
+                    None => break,
+                },
+                (fate, returned) = self.handed.next_fate() => self.settle(fate, returned),
+                Some(order) = self.orders.recv() => {
+                    self.obey(order).await;
+                    Ok(())
+                }
+                Some(()) = OptionFuture::from(self.recall.as_mut()) => {
+                    self.recall = None;
+                    self.scribe.add(0, Deed::Recalled)
+                }
+            };
+            let recalled = self.recall.take_if(|_| !self.handed.is_undecided());
+            let noted = noted.and(recalled.map_or(Ok(()), |_| self.scribe.add(0, Deed::Recalled)));
+            self.write(noted).await?;
+        }
+        self.end().await
+    }
+
+    fn hear(&mut self, heard: Heard) -> Result<(), String> {
+        match heard {
+            Heard::Begun => self.scribe.add(0, Deed::Acknowledged),
+            Heard::Usage(usage) => self.scribe.add(0, Deed::Usage(usage)),
+            Heard::Chunk(Chunk::User { prompt }) => {
+                let message = self.handed.receipt(&prompt);
+                self.receipt(message, prompt)
+            }
+            Heard::Chunk(chunk) => self.scribe.hear(chunk),
+        }
+    }
+
+    /// A program's receipt is its own word. That of an ACP agent is inferred.
+    fn receipt(&mut self, message: Option<RowId>, text: String) -> Result<(), String> {
+        self.scribe.flush()?;
+        self.scribe
+            .add(text.len(), Deed::Receipt { message, text, acknowledged: matches!(self.guest, Guest::Program(_)) })
+    }
+
+    fn settle(&mut self, fate: Fate, returned: Option<RowId>) -> Result<(), String> {
+        if fate == Fate::Missed {
+            self.missed = true;
+            self.scribe.add(0, Deed::Listening(false))?;
+        }
+        returned.map_or(Ok(()), |message| self.scribe.add(0, Deed::Returned(message)))
+    }
+
+    async fn obey(&mut self, order: Order) {
+        match order {
+            Order::Steer { message, .. } if self.missed => {
+                self.scribe.records.push(Record::Guest(Deed::Returned(message)))
+            }
+            Order::Steer { message, text, cuts } => {
+                let fate = self.guest.steer(text.clone(), cuts).await;
+                self.handed.add(message, text, fate);
+            }
+            Order::Recall => {
+                let guest = self.guest.harness();
+                // Having withdrawn something, it answers for each of those. The others stay undecided.
+                let withdrawn = async move {
+                    OptionFuture::from((guest.dequeue().await == Ok(true)).then(|| sleep(FATE_WAIT_MAX))).await
+                };
+                let asked = tokio::spawn(timeout(FATE_WAIT_MAX, withdrawn));
+                self.recall = Some(asked.map(drop).boxed());
+            }
+        }
+    }
+
+    async fn end(&mut self) -> Result<(), TurnError> {
+        let mut noted = self.scribe.flush();
+        while self.handed.is_undecided() && timeout(FATE_WAIT_MAX, self.handed.next_fate()).await.is_ok() {}
+        for (message, text) in self.handed.take_delivered() {
+            noted = noted.and(self.receipt(Some(message), text));
+        }
+        self.write(noted).await?;
+        // A guest may take a refusal by the gateway for an answer.
+        if let Some(fault) = self.meter.fault().filter(|fault| fault.reason == FailureReason::Budget) {
+            return Err(fault.into());
+        }
+        let answer = std::mem::take(&mut self.scribe.answer);
+        Ok(self.record(Deed::Ended { answer }).await?)
+    }
+
+    async fn record(&mut self, deed: Deed) -> Result<(), Halted> {
+        self.journal.record(Record::Guest(deed)).await
+    }
+
+    async fn write(&mut self, noted: Result<(), String>) -> Result<(), TurnError> {
+        for record in std::mem::take(&mut self.scribe.records) {
+            self.journal.record(record).await?;
+        }
+        noted.map_err(|what| self.failure(format!("the agent {what}")))
+    }
+
+    /// If the last model call failed, that is the likelier cause.
+    fn failure(&self, cause: impl std::fmt::Display) -> TurnError {
+        match self.meter.fault() {
+            Some(fault) if fault.reason == FailureReason::Budget => fault.into(),
+            Some(fault) => {
+                fault.reason.because(format!("{cause} (its last model call: {fault})", fault = fault.message)).into()
+            }
+            None => failed(cause),
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The event stream of the Responses API, as far as text and tool calls go.
+
+use serde_json::{Value, json};
+
+pub(super) struct Responses {
+    request: usize,
+    items: usize,
+    /// The text of the message that is open.
+    said: Option<String>,
+}
+
+fn event(name: &str, mut event: Value, out: &mut Vec<u8>) {
+    event["type"] = format!("response.{name}").into();
+    out.extend(format!("event: response.{name}\ndata: {event}\n\n").bytes());
+}
+
+impl Responses {
+    pub fn new(request: usize) -> Self {
+        Self { request, items: 0, said: None }
+    }
+
+    fn message(&self, content: Value) -> Value {
+        let id = format!("msg_{}_{}", self.request, self.items);
+        json!({"item": {"type": "message", "id": id, "role": "assistant", "content": content}})
+    }
+
+    /// Ends the open message, or starts the response if there has been no item.
+    fn end_item(&mut self, out: &mut Vec<u8>) {
+        if let Some(text) = self.said.take() {
+            event("output_item.done", self.message(json!([{"type": "output_text", "text": text}])), out);
+        } else if self.items == 0 {
+            event("created", json!({"response": {"id": format!("resp_{}", self.request)}}), out);
+        }
+        self.items += 1;
+    }
+
+    pub fn text(&mut self, text: &str, out: &mut Vec<u8>) {
+        if self.said.is_none() {
+            self.end_item(out);
+            event("output_item.added", self.message(json!([])), out);
+        }
+        self.said.get_or_insert_default().push_str(text);
+        event("output_text.delta", json!({"delta": text}), out);
+    }
+
+    pub fn tool(&mut self, id: &str, name: &str, arguments: &str, out: &mut Vec<u8>) {
+        self.end_item(out);
+        let item = json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": name, "arguments": arguments});
+        event("output_item.done", json!({"item": item}), out);
+    }
+
+    pub fn finish(&mut self, usage: Option<(u64, u64)>, out: &mut Vec<u8>) {
+        self.end_item(out);
+        let usage = usage.map(
+            |(input, output)| json!({"input_tokens": input, "output_tokens": output, "total_tokens": input + output}),
+        );
+        event("completed", json!({"response": {"id": format!("resp_{}", self.request), "usage": usage}}), out);
+    }
+}
