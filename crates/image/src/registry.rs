@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use futures_util::TryStreamExt;
-use oci_client::client::{ClientConfig, ClientProtocol, SizedStream};
+use oci_client::client::{ClientConfig, ClientProtocol, LayerDescriptor, SizedStream};
 use oci_client::errors::{OciDistributionError as Fault, OciErrorCode};
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
@@ -101,7 +101,18 @@ impl Registry {
 
     /// The stream ends in an error if its digest is not the blob's.
     pub async fn blob(&self, blob: &Descriptor) -> Result<SizedStream> {
-        self.ask(self.client.pull_blob_stream(&self.reference, blob.digest.as_str())).await
+        let digest = blob.digest.as_str();
+        self.ask(async {
+            match self.client.pull_blob_stream(&self.reference, digest).await {
+                // A redirect to another host in plain HTTP loses the proxy's password. A request of its own has it.
+                Err(Fault::ServerError { code: 407, url, .. }) => {
+                    let elsewhere = LayerDescriptor { digest, urls: &Some(vec![url]) };
+                    self.client.pull_blob_stream(&self.reference, &elsewhere).await
+                }
+                other => other,
+            }
+        })
+        .await
     }
 
     async fn ask<T>(&self, call: impl Future<Output = std::result::Result<T, Fault>>) -> Result<T> {

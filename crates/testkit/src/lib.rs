@@ -4,6 +4,8 @@ mod github;
 mod mcp;
 mod model;
 mod postgres;
+mod registry;
+mod rootfs;
 mod server;
 mod watch;
 
@@ -11,5 +13,7 @@ pub use github::GitHub;
 pub use mcp::{real_mcp_server, small_mcp_server};
 pub use model::{Gate, Heard, Reply, ScriptedModel};
 pub use postgres::Postgres;
+pub use registry::Registry;
+pub use rootfs::{Tar, debian_rootfs, gzip, sha256, shell_rootfs, zstd};
 pub use server::Server;
 pub use watch::{Sleeper, until};

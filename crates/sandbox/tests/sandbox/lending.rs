@@ -7,7 +7,7 @@ use std::process::Command;
 
 use towline_sandbox::{Error, Files, Lent, Sandbox, Spec};
 
-use crate::rig::{Rig, sh};
+use crate::rig::{Rig, names, sh};
 
 /// Lends from a user whose home is `home` in the rig, with these folders of it on their `PATH`.
 fn lend(rig: &Rig, path: &[&str], add: &[PathBuf], remove: &[PathBuf]) -> Lent {
@@ -67,6 +67,33 @@ async fn toolchains_on_the_path_are_lent_without_their_secrets() {
     assert!(sh(&sandbox, "echo $PATH").await.starts_with(&in_order));
     assert!(sh(&sandbox, "chmod 777 $RUSTUP_HOME/settings.toml").await.contains("Read-only"));
     assert_eq!(sh(&sandbox, "mkdir ~/.cargo/registry/src && ls ~/.cargo/registry/cache").await, "a.crate");
+}
+
+#[tokio::test]
+async fn online_a_lent_cache_takes_downloads_and_the_hosts_stays_as_it_is() {
+    let rig = Rig::new();
+    for file in [".cargo/bin/cargo", ".cargo/registry/index/main/config.json", ".cargo/registry/cache/main/old.crate"] {
+        rig.write(&format!("home/{file}"), "lent\n");
+    }
+    let lent = lend(&rig, &[".cargo/bin"], &[], &[]);
+    let start =
+        async |files, online| rig.runtime.start(Spec { lent: lent.clone(), online, ..rig.spec(files) }).await.unwrap();
+    let download = "cd ~/.cargo/registry && mkdir -p index/other && echo new >cache/main/new.crate";
+    let show = "echo ${CARGO_NET_OFFLINE-unset}; cat ~/.cargo/registry/cache/main/*";
+
+    let sandbox = start(Files::Fresh, true).await;
+    assert_eq!(sh(&sandbox, download).await, "");
+    let sandbox = start(Files::Kept, true).await;
+    assert_eq!(sh(&sandbox, show).await, "unset\nnew\nlent");
+    assert_eq!(names(&rig.path("home/.cargo/registry/cache/main")), ["old.crate"]);
+
+    sh(&sandbox, "cd /.towline/caches/cache/work && mkdir -p work/incompat/trap/full").await;
+    let sandbox = start(Files::Kept, true).await;
+    assert_eq!(sh(&sandbox, "touch ~/.cargo/registry/cache/writable").await, "");
+
+    let sandbox = start(Files::Fresh, false).await;
+    assert!(sh(&sandbox, download).await.contains("Read-only"));
+    assert_eq!(sh(&sandbox, show).await, "true\nlent");
 }
 
 #[tokio::test]

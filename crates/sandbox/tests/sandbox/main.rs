@@ -5,7 +5,9 @@ mod isolation;
 mod lending;
 mod life;
 mod limits;
+mod mounts;
 mod rig;
+mod volumes;
 
 /// Makes this test binary its own launcher, before the test harness starts any thread.
 #[ctor::ctor(unsafe)]

@@ -1,0 +1,177 @@
+//! An image registry on loopback, with the pulling half of the OCI distribution API and Docker's token login.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::{Json, Router};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use serde_json::{Value, json};
+use tokio::net::TcpListener;
+use tokio::task::JoinHandle;
+
+use crate::{Gate, gzip, sha256};
+
+const TOKEN: &str = "pull-token";
+const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+
+/// Serves until it is dropped. Every repository has every blob.
+pub struct Registry {
+    contents: Arc<Mutex<Contents>>,
+    address: SocketAddr,
+    server: JoinHandle<()>,
+}
+
+#[derive(Default)]
+struct Contents {
+    blobs: HashMap<String, Bytes>,
+    /// From `NAME:TAG` to a digest.
+    tags: HashMap<String, String>,
+    /// The header that the token service wants, and that service's URL.
+    login: Option<(String, String)>,
+    blobs_at: Option<String>,
+    gates: HashMap<String, Gate>,
+    fetched: Vec<String>,
+}
+
+impl Registry {
+    /// This machine's, as images name it.
+    pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+    pub async fn start() -> Self {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free loopback port");
+        let (address, contents) = (listener.local_addr().expect("a bound listener has an address"), Arc::default());
+        let routes = Router::new().fallback(answer).with_state(Arc::clone(&contents));
+        let server = tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") });
+        Self { contents, address, server }
+    }
+
+    /// `host:port`, which is what `TOWLINE_EGRESS_ALLOW` takes.
+    pub fn host(&self) -> String {
+        self.address.to_string()
+    }
+
+    /// Serves an image as `NAME:TAG`, and returns its reference. `layers` are plain tars, the lowest first, and `config`
+    /// holds such members as `Env` and `Cmd`.
+    pub fn push(&self, name: &str, layers: &[&[u8]], config: Value) -> String {
+        self.tag(name, &self.image(layers, gzip, config))
+    }
+
+    /// Stores an image whose layers are compressed by `pack`, and returns its manifest.
+    pub fn image(&self, layers: &[&[u8]], pack: fn(&[u8]) -> Vec<u8>, config: Value) -> Value {
+        let rootfs = json!({"type": "layers", "diff_ids": Vec::from_iter(layers.iter().map(|tar| sha256(tar)))});
+        let config = json!({"os": "linux", "architecture": Self::ARCHITECTURE, "config": config, "rootfs": rootfs});
+        let config = self.store("application/vnd.oci.image.config.v1+json", config.to_string().into());
+        let layers = layers.iter().map(|tar| self.store("application/vnd.oci.image.layer.v1.tar+gzip", pack(tar)));
+        json!({"schemaVersion": 2, "mediaType": MANIFEST_TYPE, "config": config, "layers": Vec::from_iter(layers)})
+    }
+
+    /// An index of manifests, each for Linux on one architecture.
+    pub fn index(&self, manifests: &[(&str, &Value)]) -> Value {
+        let entries = manifests.iter().map(|(architecture, manifest)| {
+            let mut entry = self.store(MANIFEST_TYPE, manifest.to_string().into());
+            entry["platform"] = json!({"os": "linux", "architecture": architecture});
+            entry
+        });
+        json!({"schemaVersion": 2, "manifests": Vec::from_iter(entries)})
+    }
+
+    /// Serves a manifest or an index as `NAME:TAG`, and returns its reference.
+    pub fn tag(&self, name: &str, manifest: &Value) -> String {
+        let text = manifest.to_string();
+        lock(&self.contents).tags.insert(name.into(), sha256(text.as_bytes()));
+        self.store(MANIFEST_TYPE, text.into());
+        format!("{}/{name}", self.address)
+    }
+
+    pub fn require_login(&self, user: &str, password: &str) {
+        let header = format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")));
+        lock(&self.contents).login = Some((header, format!("http://{}/token", self.address)));
+    }
+
+    /// Answers requests for blobs with a redirect to the same path at `origin`.
+    pub fn redirect_blobs(&self, origin: &str) {
+        lock(&self.contents).blobs_at = Some(origin.into());
+    }
+
+    /// Serves `bytes` under a digest, whether or not it is theirs.
+    pub fn replace_blob(&self, digest: &str, bytes: Vec<u8>) {
+        lock(&self.contents).blobs.insert(digest.into(), bytes.into());
+    }
+
+    /// Makes downloads of a blob wait half-way.
+    pub fn pause_blob(&self, digest: &str) -> Gate {
+        lock(&self.contents).gates.entry(digest.into()).or_default().clone()
+    }
+
+    pub fn downloads_of(&self, digest: &str) -> usize {
+        lock(&self.contents).fetched.iter().filter(|fetched| *fetched == digest).count()
+    }
+
+    fn store(&self, media_type: &str, bytes: Vec<u8>) -> Value {
+        let (digest, size) = (sha256(&bytes), bytes.len());
+        self.replace_blob(&digest, bytes);
+        json!({"mediaType": media_type, "digest": digest, "size": size})
+    }
+}
+
+impl Drop for Registry {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn answer(State(contents): State<Arc<Mutex<Contents>>>, request: Parts) -> Response {
+    let (mut contents, path) = (lock(&contents), request.uri.path());
+    let presents = |wanted: &str| request.headers.get(AUTHORIZATION).is_some_and(|given| given == wanted);
+    if let Some((login, realm)) = &contents.login {
+        if path == "/token" && presents(login) {
+            return Json(json!({"token": TOKEN})).into_response();
+        }
+        if !presents(&format!("Bearer {TOKEN}")) {
+            let challenge = [(WWW_AUTHENTICATE, format!("Bearer realm=\"{realm}\",service=\"testkit\""))];
+            return (challenge, refusal(StatusCode::UNAUTHORIZED, "UNAUTHORIZED")).into_response();
+        }
+    }
+    if let Some((name, tag)) = path.trim_start_matches("/v2/").split_once("/manifests/") {
+        let digest = contents.tags.get(&format!("{name}:{tag}")).map_or(tag, String::as_str);
+        let Some(manifest) = contents.blobs.get(digest) else {
+            return refusal(StatusCode::NOT_FOUND, "MANIFEST_UNKNOWN");
+        };
+        return ([("docker-content-digest", digest)], manifest.clone()).into_response();
+    }
+    let Some((_, digest)) = path.split_once("/blobs/") else { return Json(json!({})).into_response() };
+    if let Some(origin) = &contents.blobs_at {
+        return Redirect::temporary(&format!("{origin}{path}")).into_response();
+    }
+    let Some(mut first) = contents.blobs.get(digest).cloned() else {
+        return refusal(StatusCode::NOT_FOUND, "BLOB_UNKNOWN");
+    };
+    contents.fetched.push(digest.into());
+    let (second, gate) = (first.split_off(first.len() / 2), contents.gates.get(digest).cloned());
+    let second = stream::once(async move {
+        if let Some(gate) = gate {
+            gate.hold().await;
+        }
+        second
+    });
+    Body::from_stream(stream::iter([first]).chain(second).map(Ok::<_, Infallible>)).into_response()
+}
+
+fn refusal(status: StatusCode, code: &str) -> Response {
+    (status, Json(json!({"errors": [{"code": code, "message": code.to_lowercase()}]}))).into_response()
+}
+
+fn lock(contents: &Mutex<Contents>) -> MutexGuard<'_, Contents> {
+    contents.lock().unwrap_or_else(PoisonError::into_inner)
+}
