@@ -1,0 +1,80 @@
+//! A data folder that is in use, is from a newer Towline, or is full.
+
+use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
+use rustix::thread::UnshareFlags;
+use serde_json::json;
+use towline_client::wire::api::{Delivery, Message};
+
+use crate::rig::{Rig, assert_says, refusal, soon};
+
+async fn refused_start(rig: &Rig) -> String {
+    let mut second = tokio::process::Command::from(rig.server.command());
+    let output = soon(second.args(["serve", "--listen", "127.0.0.1:0"]).kill_on_drop(true).output()).await.unwrap();
+    assert!(!output.status.success());
+    String::from_utf8(output.stderr).unwrap()
+}
+
+#[tokio::test]
+async fn a_second_server_is_refused_and_the_first_is_not_disturbed() {
+    let rig = Rig::new().await;
+    let (id, gate) = rig.busy_agent().await;
+    assert_says(refused_start(&rig).await, &["another Towline server", "--data"]);
+    gate.open();
+    rig.completes(id).await;
+    assert_eq!(rig.heard(), ["task"]);
+}
+
+#[tokio::test]
+async fn a_folder_from_a_newer_towline_is_refused_and_left_as_it_is() {
+    let mut rig = Rig::new().await;
+    let id = rig.shell("echo kept > here").await;
+    assert!(rig.server.stop());
+    let path = rig.server.data().join("format");
+    let format = std::fs::read(&path).unwrap();
+    std::fs::write(&path, "99\n").unwrap();
+    assert_says(refused_start(&rig).await, &["99", "upgrade Towline"]);
+    std::fs::write(&path, format).unwrap();
+    rig.restart().await;
+    assert_eq!(rig.sh(id, "cat here").await, "kept\n");
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_full_disk_is_unavailable_and_loses_nothing_that_was_acknowledged() {
+    // SAFETY: only the mount namespace is unshared, so this thread and the others keep one table of descriptors.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.expect("this test needs root");
+    rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
+    let folder = tempfile::tempdir().unwrap();
+    let data = folder.path().join("data");
+    std::fs::create_dir(&data).unwrap();
+    rustix::mount::mount("tmpfs", &data, "tmpfs", MountFlags::empty(), c"size=16m,mode=700").unwrap();
+    let mut rig = Rig::within(folder, Vec::<(&str, &str)>::new()).await;
+    let (id, gate) = rig.busy_agent().await;
+    let mut acknowledged = vec!["task".to_owned(), "before".into()];
+    rig.queue(id, "before").await;
+
+    std::fs::write(data.join("filler"), vec![1; 16 << 20]).unwrap_err();
+    let refused = loop {
+        let text = format!("{} {}", acknowledged.len(), "x".repeat(8_000));
+        match rig.send(id, &Message::new(&text, Delivery::Queue)).await {
+            Ok(_) => acknowledged.push(text),
+            refused => break refusal(refused),
+        }
+    };
+    assert_says(refused, &["unavailable: ", "full"]);
+    assert_says(rig.refused("POST /api/agents", json!({"task": "x".repeat(16_000)})).await, &["503 unavailable"]);
+    assert_eq!(rig.rows(id).await.unwrap().len(), acknowledged.len() + 1);
+
+    std::fs::remove_file(data.join("filler")).unwrap();
+    gate.open();
+    rig.completes(id).await;
+    rig.server.kill();
+    rig.restart().await;
+    let conversation = rig.conversation(id).await;
+    assert!(
+        conversation.iter().filter_map(|line| Some(line.split_once("> ")?.1)).eq(&acknowledged),
+        "{conversation:?}"
+    );
+    rig.server.stop();
+    rustix::mount::unmount(&data, UnmountFlags::DETACH).unwrap();
+}
