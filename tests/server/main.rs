@@ -2,15 +2,20 @@
 
 mod accounts;
 mod ai_sdk;
+mod caller;
 mod channels;
 mod containers;
 mod data_folder;
 mod frames;
+mod github;
+mod images;
 mod inbox;
 mod jobs;
 mod models;
+mod network;
 mod openapi;
 mod parking;
+mod real_work;
 mod recovery;
 mod refusals;
 mod repositories;
@@ -18,3 +23,4 @@ mod rig;
 mod steering;
 mod transcript;
 mod transfers;
+mod volumes;

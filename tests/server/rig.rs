@@ -1,6 +1,7 @@
 //! A server of its own for each test, and the few things that most tests do to one.
 
 mod read;
+mod site;
 mod user;
 mod wire;
 
@@ -15,6 +16,7 @@ use towline_client::wire::api::AgentId;
 use towline_testkit::{Gate, Reply, ScriptedModel, Server};
 
 pub use self::read::{Inside, failure, refusal};
+pub use self::site::{Site, http_command};
 pub use self::user::{HOLD, User, run_request};
 pub use self::wire::Wire;
 
