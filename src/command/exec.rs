@@ -12,7 +12,7 @@ use towline_client::{Controller, Error, Process, Streamed};
 
 use super::copy::join;
 use super::passage::{self, Outlet, RawMode};
-use crate::lookup::Prefix;
+use crate::lookup::{Prefix, short};
 use crate::place::Place;
 use crate::print;
 use crate::signals::{Signal, Signals};
@@ -75,6 +75,9 @@ async fn step_inside(args: Args, mut exec: Exec, place: &Place, signals: &mut Si
     let container = signals.unless(join(&args.id, place)).await?;
     let Process { input, output, control, .. } = signals.unless(async { Ok(container.exec(&exec).await?) }).await?;
     let on_terminal = exec.terminal.is_some();
+    if on_terminal && exec.command.is_empty() {
+        print::hint(format!("In /workspace of {}. Ctrl-D leaves.", short(container.id())));
+    }
     let _raw = on_terminal.then(RawMode::enter).transpose()?;
     tokio::select! {
         code = show(output, on_terminal) => code,

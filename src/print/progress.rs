@@ -89,6 +89,8 @@ impl Progress {
         let amount = match self.amounts() {
             (0, _) => String::new(),
             (done, 0) => format!(" · {}", units::size(done)),
+            // An image is still unpacked after its last byte.
+            (done, total) if done >= total => format!(" · {} · finishing", units::size(done)),
             (done, total) => format!(" · {} of {}", units::size(done), units::size(total)),
         };
         format!("{}{amount} · {}", self.label, units::seconds(elapsed))

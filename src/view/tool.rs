@@ -35,7 +35,7 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
         let verdict = match output.and_then(|output| output.exit_code) {
             _ if failed => Line::of(Tone::Bad, "  ✗ did not finish"),
             None if said.contains("background job") => Line::of(Tone::Warning, "  → goes on in the background"),
-            // Other agents tell no exit code.
+            // Not every agent tells an exit code.
             Some(0) | None => Line::of(Tone::Good, "  ✓ done"),
             Some(code) => Line::of(Tone::Bad, format!("  ✗ exit {code}")),
         };
@@ -46,8 +46,11 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
 
     let input = |name| argument(call, name).unwrap_or_default();
     let line_count = |text: &str| Some(units::count(text.lines().count(), "line"));
+    let bad_exit =
+        output.and_then(|output| output.exit_code).filter(|&code| code != 0).map(|code| format!("exit {code}"));
+    let failed = failed || bad_exit.is_some();
     let (size, below) = match call.name() {
-        _ if failed => (None, body(said, Tone::Dim, full)),
+        _ if failed => (bad_exit, body(said, Tone::Dim, full)),
         "edit_file" if argument(call, "new").is_some() => (None, diff(input("old"), input("new"), full)),
         "write_file" if argument(call, "content").is_some() => (line_count(input("content")), Vec::new()),
         "read_file" if !full => (line_count(said), Vec::new()),
@@ -189,6 +192,12 @@ mod tests {
         assert_eq!(shown("edit_file", json!({"file": "a"})), "✓ edit_file file=\"a\"\n  ok\n");
         assert_eq!(shown("bash", json!({"command": "ls"})), "$ ls\n  ok\n  ✓ done\n");
         assert_eq!([shown("think", json!({})), shown("think", json!(null))], ["✓ think\n  ok\n"; 2]);
+    }
+
+    #[test]
+    fn any_tool_that_exits_badly_is_marked() {
+        let output = json!({"text": "no", "exitCode": 3});
+        assert_eq!(shown("tool-execute", json!({"title": "make"}), output, false), "✗ execute make · exit 3\n  no\n");
     }
 
     #[test]
