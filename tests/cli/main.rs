@@ -3,8 +3,13 @@
 mod accounts;
 mod database;
 mod files;
+mod images;
+mod inside;
+mod mcp;
 mod messages;
 mod pty;
+mod pull_request;
 mod run;
+mod surroundings;
 mod terminal;
 mod world;

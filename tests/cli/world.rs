@@ -18,12 +18,15 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub struct World {
     folder: TempDir,
     pub model: ScriptedModel,
+    /// For every command, and so for the server.
+    pub variables: Vec<(String, String)>,
 }
 
 impl World {
     /// Its repository has one commit, of `a.txt`.
     pub async fn new() -> Self {
-        let world = Self { folder: TempDir::new().unwrap(), model: ScriptedModel::start().await };
+        let world =
+            Self { folder: TempDir::new().unwrap(), model: ScriptedModel::start().await, variables: Vec::new() };
         ["repo", "home", "tmp"].into_iter().for_each(|name| fs::create_dir(world.outside(name)).unwrap());
         world.write("a.txt", "one\n");
         world.git(&["init", "-q"]);
@@ -59,6 +62,7 @@ impl World {
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).envs(self.model.env());
         command.env("HOME", self.outside("home")).env("TMPDIR", self.outside("tmp"));
         command.env("TOWLINE_DATA", self.outside("data")).env("TOWLINE_MODEL", "openai/scripted");
+        command.envs(self.variables.clone());
         command.env("GIT_CEILING_DIRECTORIES", self.folder.path()).current_dir(self.outside("repo"));
         command
     }
@@ -135,13 +139,14 @@ impl Running {
         self.stdin.as_mut().unwrap().write_all(input.as_ref()).await.unwrap();
     }
 
-    /// Reads lines of stdout until one holds `text`.
-    pub async fn until(&mut self, text: &str) {
+    /// Reads lines of stdout until one holds `text`, and returns them.
+    pub async fn until(&mut self, text: &str) -> String {
         let start = self.out.len();
         while !self.out[start..].contains(text) {
             let read = tokio::time::timeout(PATIENCE, self.stdout.as_mut().unwrap().read_line(&mut self.out)).await;
             assert!(matches!(read, Ok(Ok(1..))), "no {text:?} in:\n{}", self.out);
         }
+        self.out[start..].into()
     }
 
     pub fn signal(&self, signal: Signal) {
