@@ -16,6 +16,7 @@ mod name;
 mod pull;
 mod registry;
 mod stream;
+mod tap;
 mod unpack;
 
 pub use error::Error;

@@ -2,24 +2,24 @@
 
 use std::error::Error as _;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use futures_util::TryStreamExt;
+use futures_util::future::OptionFuture;
+use futures_util::{StreamExt, TryStreamExt};
 use oci_client::client::{ClientConfig, ClientProtocol, LayerDescriptor, SizedStream};
 use oci_client::errors::{OciDistributionError as Fault, OciErrorCode};
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,
 };
 use oci_client::{Client, Reference, RegistryOperation};
-use reqwest::{Proxy, StatusCode, Url};
 
 use crate::digest::Digest;
 use crate::error::quoted;
 use crate::login::Login;
 use crate::manifest::{self, DOCUMENT_BYTES_MAX, Descriptor, Document, INDEX_DEPTH_MAX};
 use crate::name::Name;
-use crate::{Access, Error, Result, blocking, lock};
+use crate::tap::Tap;
+use crate::{Access, Error, Result, blocking};
 
 /// For a login, a token, a manifest, or the start of a blob.
 const ANSWER_WAIT: Duration = Duration::from_secs(30);
@@ -32,13 +32,14 @@ pub(crate) struct Registry {
     client: Client,
     reference: Reference,
     login: Login,
-    proxy: Option<String>,
-    token: Option<String>,
+    tap: Option<Tap>,
 }
 
 impl Registry {
     pub async fn connect(name: &Name, access: &Access) -> Result<Registry> {
-        let (reference, proxy, stored_logins) = (name.reference.clone(), access.proxy.clone(), access.stored_logins);
+        let tap = OptionFuture::from(access.proxy.as_deref().map(Tap::open)).await.transpose()?;
+        let (reference, stored_logins) = (name.reference.clone(), access.stored_logins);
+        let proxy = tap.as_ref().map(|tap| tap.url.clone());
         // Both a credential helper and the reading of the system's CA store block.
         let prepared = blocking(move || {
             #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than aws-lc")]
@@ -48,7 +49,7 @@ impl Registry {
             let config = ClientConfig {
                 protocol: if is_loopback(reference.registry()) { ClientProtocol::Http } else { ClientProtocol::Https },
                 http_proxy: proxy.clone(),
-                https_proxy: proxy.clone(),
+                https_proxy: proxy,
                 read_timeout: Some(SILENCE_WAIT),
                 user_agent: concat!("towline/", env!("CARGO_PKG_VERSION")),
                 ..ClientConfig::default()
@@ -56,7 +57,7 @@ impl Registry {
             // `Client::new` would go on without the proxy after an error.
             let client = Client::try_from(config).map_err(|fault| Error::Unavailable(causes(&fault)))?;
             let login = if stored_logins { Login::stored(reference.registry()) } else { Login::none() };
-            Ok(Registry { client, reference, login, proxy, token: None })
+            Ok(Registry { client, reference, login, tap })
         });
         let late = |_| Error::Unavailable("Docker's credential helper did not answer in time".into());
         let registry = tokio::time::timeout(ANSWER_WAIT, prepared).await.map_err(late)??;
@@ -67,7 +68,7 @@ impl Registry {
         if token.as_ref().is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
             return Err(Error::Unavailable(format!("the token for {} is not fit for a header", registry.reference)));
         }
-        Ok(Registry { token, ..registry })
+        Ok(registry)
     }
 
     /// The digest that the reference stands for, and this platform's configuration and layers.
@@ -102,7 +103,7 @@ impl Registry {
     /// The stream ends in an error if its digest is not the blob's.
     pub async fn blob(&self, blob: &Descriptor) -> Result<SizedStream> {
         let digest = blob.digest.as_str();
-        self.ask(async {
+        let call = async {
             match self.client.pull_blob_stream(&self.reference, digest).await {
                 // A redirect to another host in plain HTTP loses the proxy's password. A request of its own has it.
                 Err(Fault::ServerError { code: 407, url, .. }) => {
@@ -111,24 +112,20 @@ impl Registry {
                 }
                 other => other,
             }
-        })
-        .await
+        };
+        let (mut blob, gauge) = (self.ask(call).await?, self.tap.as_ref().map(|tap| tap.gauge.clone()));
+        blob.stream =
+            blob.stream.inspect_ok(move |piece| gauge.iter().for_each(|gauge| gauge.passed_on(piece.len()))).boxed();
+        Ok(blob)
     }
 
     async fn ask<T>(&self, call: impl Future<Output = std::result::Result<T, Fault>>) -> Result<T> {
-        let explained = async {
-            match call.await {
-                Ok(answer) => Ok(answer),
-                Err(Fault::RequestError(cause)) if cause.is_connect() => {
-                    let refusal = self.proxy_refusal(cause.url()).await;
-                    Err(refusal.unwrap_or_else(|| self.failure(cause.into())))
-                }
-                Err(fault) => Err(self.failure(fault)),
-            }
-        };
         let late =
             |_| Error::Unavailable(format!("cannot pull {}: the registry did not answer in time", self.reference));
-        tokio::time::timeout(ANSWER_WAIT, explained).await.map_err(late)?
+        let answer = tokio::time::timeout(ANSWER_WAIT, call).await.map_err(late)?;
+        answer.map_err(|fault| {
+            self.tap.as_ref().and_then(|tap| tap.gauge.take_failure()).unwrap_or_else(|| self.failure(fault))
+        })
     }
 
     fn failure(&self, fault: Fault) -> Error {
@@ -150,38 +147,6 @@ impl Registry {
                 }
             }
             _ => Error::Unavailable(text(&causes(&fault))),
-        }
-    }
-
-    /// When a tunnel is refused, the client tells neither the status nor which host a redirect had led to. So this
-    /// goes the same way again to learn the host, and asks the proxy for that in plain HTTP to learn its answer.
-    async fn proxy_refusal(&self, url: Option<&Url>) -> Option<Error> {
-        let (proxy, url): (Url, _) = (self.proxy.as_ref()?.parse().ok()?, url?.clone());
-        let last = Arc::new(Mutex::new(url.clone()));
-        let noted = last.clone();
-        let route = Proxy::custom(move |url| {
-            *lock(&noted) = url.clone();
-            Some(proxy.clone())
-        });
-        let client = blocking(|| Ok(reqwest::Client::builder().proxy(route).build())).await.ok()?.ok()?;
-        let again = match (&self.token, &self.login.auth) {
-            _ if url.authority() != self.reference.resolve_registry() => client.get(url),
-            (Some(token), _) => client.get(url).bearer_auth(token),
-            (None, oci_client::secrets::RegistryAuth::Basic(user, password)) => {
-                client.get(url).basic_auth(user, Some(password))
-            }
-            (None, _) => client.get(url),
-        };
-        again.send().await.err()?;
-        let last = lock(&last).clone();
-        let host = format!("{}:{}", last.host_str()?, last.port_or_known_default()?);
-        let mut answer = client.get(format!("http://{host}/")).send().await.ok()?;
-        let (status, words) = (answer.status(), answer.chunk().await.ok()?.unwrap_or_default());
-        let text = format!("cannot pull {} from {host}: {}", self.reference, quoted(String::from_utf8_lossy(&words)));
-        match status {
-            StatusCode::FORBIDDEN => Some(Error::Denied(text)),
-            StatusCode::BAD_GATEWAY | StatusCode::GATEWAY_TIMEOUT => Some(Error::Unavailable(text)),
-            _ => None,
         }
     }
 }

@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 
 use serde_json::json;
 use towline_image::Access;
-use towline_testkit::{Tar, zstd};
+use towline_testkit::{Tar, sha256, zstd};
 
 use crate::rig::{Rig, assert_fails};
 
@@ -59,6 +59,18 @@ async fn links_within_a_layer_are_followed_and_devices_are_left_out() {
         .device("kept")
         .finish();
     assert_eq!(rig.sh(&rig.over_shell(&[&lower, &upper]).await, "cat /kept /real/file").await, "kept late");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_registry_may_send_much_only_as_layers() {
+    let rig = Rig::new().await;
+    // A zstd frame that a decoder skips, so that little is written.
+    let padded = |tar: &[u8]| [&[0x50, 0x2a, 0x4d, 0x18, 0, 0, 0, 5][..], &vec![0; 5 << 24], &zstd(tar)].concat();
+    let manifest = rig.registry.image(&[&Tar::default().file("a", "").finish()], padded, json!({}));
+    let reference = rig.registry.tag("app:1", &manifest);
+    rig.pull(&reference).await.unwrap();
+    rig.registry.replace_blob(&sha256(manifest.to_string().as_bytes()), vec![b' '; 80 << 20]);
+    assert_fails(rig.pull(&reference).await, "Invalid", "no part of a layer");
 }
 
 #[tokio::test(flavor = "multi_thread")]
