@@ -70,6 +70,9 @@ fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
     if let Some(pid) = namespaces::clone_init(plan.cgroups.v2.as_deref())? {
         report(&Report::Born { pid }).during("report to the server")?;
         plan.ids.map(pid).map_err(Error::or_forbidden)?;
+        if let Some(trees) = &trees {
+            trees.shift_caches(&plan.steps, pid);
+        }
         tell_mapped.write_all(&[0]).during("release the sandbox")?;
         return Ok(None);
     }

@@ -29,21 +29,37 @@ pub(super) struct HostTrees(VecDeque<OwnedFd>);
 
 impl HostTrees {
     pub fn copy(steps: &[Step]) -> Result<HostTrees, Error> {
-        let copies = steps.iter().filter_map(|step| {
-            let (source, flags) = match &step.action {
-                Action::Bind { source, .. } | Action::Cache { source, .. } => (source, READ_ONLY | HARMLESS),
-                Action::Volume { source, .. } => (source, HARMLESS),
-                // A device can still be written. Its owner and mode cannot.
-                Action::Device { source } => (source, READ_ONLY | NO_SUID | NO_EXEC),
-                _ => return None,
-            };
-            Some(copy_tree(CWD, source, flags).during_at("take a view of", source))
-        });
+        let copies = steps.iter().filter_map(taken);
+        let copies = copies.map(|(source, flags)| copy_tree(CWD, source, flags).during_at("take a view of", source));
         copies.collect::<Result<_, _>>().map(HostTrees)
+    }
+
+    /// Makes the lent caches seem to belong to the root of the sandbox `pid`, who could not otherwise copy their
+    /// folders up. Only the host's root can, and only on some file systems; without it a cache takes new files still.
+    pub fn shift_caches(&self, steps: &[Step], pid: i32) {
+        let Ok(namespace) = std::fs::File::open(format!("/proc/{pid}/ns/user")) else { return };
+        let userns_fd = namespace.as_raw_fd() as u64;
+        let change = libc::mount_attr { attr_set: libc::MOUNT_ATTR_IDMAP, attr_clr: 0, propagation: 0, userns_fd };
+        for (step, tree) in steps.iter().filter(|step| taken(step).is_some()).zip(&self.0) {
+            if matches!(step.action, Action::Cache { .. }) {
+                let _ = set_attributes(tree.as_fd(), &change, 0);
+            }
+        }
     }
 
     fn next(&mut self) -> io::Result<OwnedFd> {
         Ok(self.0.pop_front().ok_or(Errno::BADF)?)
+    }
+}
+
+/// What a step takes from the host, and how it is to be mounted.
+fn taken(step: &Step) -> Option<(&Path, MountAttrFlags)> {
+    match &step.action {
+        Action::Bind { source, .. } | Action::Cache { source, .. } => Some((source, READ_ONLY | HARMLESS)),
+        Action::Volume { source, .. } => Some((source, HARMLESS)),
+        // A device can still be written. Its owner and mode cannot.
+        Action::Device { source } => Some((source, READ_ONLY | NO_SUID | NO_EXEC)),
+        _ => None,
     }
 }
 
@@ -185,9 +201,13 @@ fn copy_tree(from: BorrowedFd, path: &Path, flags: MountAttrFlags) -> io::Result
 fn restrict(mount: BorrowedFd, flags: MountAttrFlags, reach: libc::c_int) -> io::Result<()> {
     let propagation = MountPropagationFlags::PRIVATE.bits().into();
     let change = libc::mount_attr { attr_set: flags.bits().into(), attr_clr: 0, propagation, userns_fd: 0 };
-    let (fd, at, size) = (mount.as_raw_fd(), libc::AT_EMPTY_PATH | reach, size_of_val(&change));
+    set_attributes(mount, &change, reach)
+}
+
+fn set_attributes(mount: BorrowedFd, change: &libc::mount_attr, reach: libc::c_int) -> io::Result<()> {
+    let (fd, at, size) = (mount.as_raw_fd(), libc::AT_EMPTY_PATH | reach, size_of_val(change));
     // SAFETY: the kernel reads a C string and `size` bytes of `change`.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const change, size) }).map(drop)
+    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const *change, size) }).map(drop)
 }
 
 fn filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {

@@ -78,7 +78,7 @@ async fn online_a_lent_cache_takes_downloads_and_the_hosts_stays_as_it_is() {
     let lent = lend(&rig, &[".cargo/bin"], &[], &[]);
     let start =
         async |files, online| rig.runtime.start(Spec { lent: lent.clone(), online, ..rig.spec(files) }).await.unwrap();
-    let download = "cd ~/.cargo/registry && mkdir -p index/other && echo new >cache/main/new.crate";
+    let download = "cd ~/.cargo/registry && mkdir -p index/other && echo new >index/main/config.json && echo new >cache/main/new.crate";
     let show = "echo ${CARGO_NET_OFFLINE-unset}; cat ~/.cargo/registry/cache/main/*";
 
     let sandbox = start(Files::Fresh, true).await;
