@@ -4,11 +4,14 @@ use futures_util::TryStreamExt;
 use sqlx::query::Query;
 use sqlx::sqlite::SqliteArguments;
 use sqlx::{Row as _, Sqlite, SqliteExecutor, query, query_scalar};
-use towline_wire::api::{AgentId, Cursor, Row, RowId};
+use towline_wire::api::{AgentId, Cursor, Row, RowId, Tail};
 
 use crate::{AgentRecord, Result, Store, agents, parse_id, signed};
 
 pub const PAGE_ROWS_MAX: usize = 200;
+
+/// A few screens full.
+const TAIL_ROWS_MAX: usize = 50;
 
 /// A page ends early with the row that takes it past this.
 const PAGE_BYTES_MAX: usize = 8 << 20;
@@ -114,6 +117,25 @@ impl Store {
         }
         let cursor = rows.last().filter(|_| room.overrun).map_or(newest, |(cursor, _)| *cursor);
         Ok(Some(Changes { agent, rows, cursor, has_more: room.overrun }))
+    }
+
+    /// Goes by revision, as a row last changes when it takes its place in the conversation or is finished there. By
+    /// sequence, a message that waited long would be far from its neighbours.
+    pub async fn tail(&self, id: AgentId, before: Option<u64>) -> Result<Option<Tail>> {
+        let id = id.to_string();
+        let mut snapshot = self.reads.begin().await?;
+        let Some(agent) = agents::find(&mut *snapshot, &id).await? else { return Ok(None) };
+        let mut room = Room::new(TAIL_ROWS_MAX, PAGE_BYTES_MAX);
+        let settled = rows_where!("r.revision < $2 AND NOT r.waiting", "r.revision DESC");
+        let settled = settled.bind(&id).bind(signed(before.unwrap_or(u64::MAX)));
+        let mut rows = gather(settled, &mut *snapshot, &mut room).await?;
+        let next = rows.last().filter(|_| room.overrun).map(|oldest| oldest.revision.to_string());
+        rows.reverse();
+        if before.is_none() {
+            let waiting = rows_where!("r.waiting", "r.sequence").bind(&id);
+            rows.extend(gather(waiting, &mut *snapshot, &mut Room::new(usize::MAX, usize::MAX)).await?);
+        }
+        Ok(Some(Tail { messages: rows.into_iter().map(|found| found.row).collect(), cursor: agent.cursor, next }))
     }
 
     pub async fn waiting_rows(&self, agent: AgentId) -> Result<Vec<StoredRow>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{Stream, stream};
 use tokio::time::{Instant, sleep_until};
 use towline_store::Changes;
-use towline_wire::api::{Agent, AgentId, AgentList, Cursor, Page};
+use towline_wire::api::{Agent, AgentId, AgentList, Cursor, Page, Tail};
 
 use super::{Host, show, standing};
 use crate::charter::invalid;
@@ -60,6 +60,10 @@ impl Host {
                 () = self.closing() => return Ok(page),
             }
         }
+    }
+
+    pub async fn tail(&self, agent: &Agent, before: Option<u64>) -> Result<Tail> {
+        self.0.store.tail(agent.id, before).await.map_err(unavailable)?.ok_or_else(no_such_agent)
     }
 
     /// Ends when the agent is erased or the store fails. The reader then resumes, and is told why.

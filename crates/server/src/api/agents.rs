@@ -10,7 +10,7 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use towline_hosted::Event;
-use towline_wire::api::{Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug};
+use towline_wire::api::{Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail};
 
 use super::Answer;
 use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, json, query};
@@ -90,6 +90,16 @@ pub(super) async fn page(asking: Asking, uri: Uri) -> Answer<Json<Page>> {
         page = asking.host.page(&agent, query::<Reading>(&uri)?.after) => Ok(Json(page?)),
         () = asking.caller.revoked() => Err(Slug::InvalidToken.because("the token has been revoked").into()),
     }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Backwards {
+    before: Option<u64>,
+}
+
+pub(super) async fn tail(asking: Asking, uri: Uri) -> Answer<Json<Tail>> {
+    Ok(Json(asking.host.tail(&asking.agent().await?, query::<Backwards>(&uri)?.before).await?))
 }
 
 pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answer<impl IntoResponse> {

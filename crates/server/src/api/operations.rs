@@ -11,7 +11,7 @@ use towline_wire::api::Slug::{
 };
 use towline_wire::api::{
     AccountList, AgentAnswer, AgentList, CreatedAccount, Edit, GithubToken, ImageAnswer, ImageList, Message,
-    NewAccount, NewPullRequest, Page, Pull, PullRequestAnswer, Sent, ServerInfo, Start, Variables,
+    NewAccount, NewPullRequest, Page, Pull, PullRequestAnswer, Sent, ServerInfo, Start, Tail, Variables,
 };
 
 use super::{accounts, agents, images};
@@ -112,6 +112,10 @@ pub(super) fn all() -> Vec<Operation> {
             .about("Read the rows that are new or changed. While the agent is at work, an empty read is held for 20 s.")
             .query(AFTER_CURSOR)
             .gives(&[200], json::<Page>()),
+        Operation::new("readTail", "GET /api/agents/{id}/tail", agents::tail)
+            .about("Read the transcript from its end, 50 rows at a time.")
+            .query(&[("before", "The `next` of the read before. Left out: the end.")])
+            .gives(&[200], json::<Tail>()),
         Operation::new("editMessage", "PATCH /api/agents/{id}/messages/{messageId}", agents::edit)
             .about("Change a message that has not been taken.")
             .takes(json::<Edit>())

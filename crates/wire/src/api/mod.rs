@@ -17,5 +17,5 @@ pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text
 pub use pull_request::{NewPullRequest, PullRequest, PullRequestAnswer};
 pub use refusal::{Refusal, Slug};
 pub use transcript::{
-    Cursor, Delta, Fate, Metadata, Notice, Page, Part, Role, Row, TextState, ToolOutput, ToolPart, ToolState,
+    Cursor, Delta, Fate, Metadata, Notice, Page, Part, Role, Row, Tail, TextState, ToolOutput, ToolPart, ToolState,
 };

@@ -194,6 +194,19 @@ pub struct Page {
     pub has_more: bool,
 }
 
+/// A transcript read from its end.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Tail {
+    /// The rows that changed last, oldest change first. With no `before`, then every message that waits, in order.
+    pub messages: Vec<Row>,
+    /// Follow from the one that the first read gave.
+    #[schemars(with = "String", pattern(r"^\d+:\d+$"))]
+    pub cursor: Cursor,
+    /// Pass it as `before` for the rows before these.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub next: Option<String>,
+}
+
 /// Text to add to a streaming part. It is sent before it is committed.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
