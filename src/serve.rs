@@ -1,5 +1,6 @@
 //! `towline serve`: the server's process, from its start to its exit.
 
+use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -85,10 +86,16 @@ async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()>
         listener.with_context(|| format!("could not listen on {asked} (give a free HOST:PORT with --listen)"))?;
     let address = listener.local_addr()?;
     let url = format!("http://{}", from_this_machine(address));
-    let _posted = Announcement { url, pid: std::process::id(), background: args.background }.post(folder)?;
+    let _posted =
+        Announcement { url: url.clone(), pid: std::process::id(), background: args.background }.post(folder)?;
     tracing::info!("listening on http://{address}, with its data in {}", folder.path().display());
     if !address.ip().is_loopback() {
         tracing::warn!("tokens and code cross the network unencrypted: put a proxy with TLS in front");
+    }
+    // A log is read by more people than a terminal is.
+    match folder.owner_token()?.filter(|_| std::io::stderr().is_terminal()) {
+        Some(token) => tracing::info!("open the console: {url}{}", server.sign_in_path(&token)),
+        None => tracing::info!("the console is at {url}: `towline console` signs you in"),
     }
     server.host().recover().await?;
     server.accept(listener).await;

@@ -1,6 +1,8 @@
-//! Serves the channel protocol at `/provider` and the HTTP API under `/api`, on one port. Knows no SQL and no engine.
+//! Serves the channel protocol at `/provider`, the HTTP API under `/api` and the console at `/`, on one port. Knows no
+//! SQL and no engine.
 
 mod api;
+mod console;
 mod listener;
 mod provider;
 

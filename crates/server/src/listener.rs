@@ -12,6 +12,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::TaskTracker;
 use towline_hosted::Host;
 
+use crate::console::{self, Links};
 use crate::{api, provider};
 
 /// HTTP connections and WebSockets together. One more is closed at once.
@@ -29,6 +30,7 @@ const CLOSING_WAIT_MAX: Duration = Duration::from_secs(2);
 pub struct Server {
     host: Host,
     router: Router,
+    links: Arc<Links>,
     connections: TaskTracker,
 }
 
@@ -37,7 +39,14 @@ impl Server {
         let connections = TaskTracker::new();
         let sockets = Arc::new(provider::Sockets::new(host.clone(), connections.clone()));
         let router = api::router(host.clone()).route("/provider", get(provider::upgrade).with_state(sockets));
-        Self { host, router, connections }
+        let links = Arc::new(Links::default());
+        let router = router.merge(console::router(host.clone(), links.clone()));
+        Self { host, router, links, connections }
+    }
+
+    /// What to put after the server's URL for a link that signs a browser in with `token`, once.
+    pub fn sign_in_path(&self, token: &str) -> String {
+        self.links.issue(token)
     }
 
     pub fn host(&self) -> &Host {

@@ -1,0 +1,54 @@
+// What the open agent is, and what can be done to it as a whole.
+
+import { ask } from "../page/dialog.js";
+import { button, fill, h, icon } from "../page/dom.js";
+import { count } from "../page/words.js";
+import { call } from "../server/api.js";
+import { pullRequestButton } from "../work/pull-request.js";
+import { badge } from "./list.js";
+
+const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+
+/** @param {string} id @param {HTMLElement[]} tabs @param {() => void} onErased */
+export function header(id, tabs, onErased) {
+  const path = `api/agents/${id}`;
+  const [title, facts] = [h("h1", { class: "clipped" }), h("small", { class: "facts" })];
+  /** @param {string} verb @param {string} consequence @param {() => unknown} action */
+  const grave = (verb, consequence, action) =>
+    button(`${verb}…`, () => {
+      menu.hidePopover();
+      return ask({ title: `${verb} this agent?`, verb, danger: true, action }, h("p", {}, consequence));
+    });
+  const retire = grave("Retire", "It stops for good. Its transcript and its changes can still be read.", () =>
+    call("POST", `${path}/retire`),
+  );
+  const erase = grave("Erase", "Its transcript and its files are removed. This cannot be undone.", () =>
+    call("DELETE", path).then(onErased),
+  );
+  const menu = h("div", { id: "menu", popover: true }, retire, erase);
+  const more = h(
+    "button",
+    { class: "bare", popovertarget: "menu", title: "More" },
+    icon("more"),
+    h("span", {}, "More"),
+  );
+  const back = h("a", { class: "back button bare", href: "#/" }, icon("back"), h("span", {}, "Agents"));
+  const actions = h("div", { class: "actions" }, ...tabs, more, menu);
+  /** @type {HTMLButtonElement | undefined} */
+  let pullRequest;
+
+  /** @param {Agent} agent */
+  const show = (agent) => {
+    const { promptTokens, completionTokens, totalTokens } = agent.usage;
+    const detail = `${count(promptTokens, "token")} in, ${count(completionTokens, "token")} out`;
+    const usage = totalTokens > 0 && h("span", { title: detail }, `${compact.format(totalTokens)} tokens`);
+    const named = [agent.repository, agent.model].map((text) => text && h("span", { class: "clipped" }, text));
+    title.textContent = title.title = agent.title;
+    fill(facts, badge(agent), ...named, usage);
+    retire.hidden = agent.retired;
+    if (!pullRequest && /^[\w.-]+\/[\w.-]+$/.test(agent.repository ?? "")) {
+      more.before((pullRequest = pullRequestButton(agent)));
+    }
+  };
+  return { element: h("header", { class: "top" }, back, h("div", { class: "name" }, title, facts), actions), show };
+}

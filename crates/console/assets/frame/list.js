@@ -1,0 +1,122 @@
+// The account's agents, with their status.
+
+import { ask, field } from "../page/dialog.js";
+import { button, fill, h, icon } from "../page/dom.js";
+import { age, state } from "../page/words.js";
+import { call, pause, signOut } from "../server/api.js";
+import { brand } from "./sign-in.js";
+
+/** The API has no stream for the list. The open agent's own status does not wait for this. */
+const POLL_MILLISECONDS = 2000;
+const PAGE_AGENTS = 100;
+
+/** @param {Agent} agent */
+export function badge(agent) {
+  return h("span", { class: `badge ${state(agent).toLowerCase()}` }, state(agent));
+}
+
+export class List {
+  /** Newest first. @type {Agent[]} */
+  agents = [];
+  #pages = 1;
+  /** Counts what has been heard from elsewhere, which a list that was asked for earlier must not undo. */
+  #told = 0;
+  /** @type {string | undefined} */
+  #chosen;
+  /** @type {Map<string, {link: HTMLElement, shown: string}>} */
+  #items = new Map();
+  #links = h("nav", { "aria-label": "Agents" });
+  #older = button("Show older", () => (this.#pages++, this.#read()), { look: "quiet" });
+  #empty = h("p", { class: "empty" }, "No agents yet. Those that you start, here or in a terminal, are listed here.");
+  #loaded = false;
+  #more = false;
+  element = h(
+    "aside",
+    { class: "list" },
+    h("header", {}, brand(), h("a", { class: "button", href: "#/new" }, icon("plus"), "New agent")),
+    this.#links,
+    h(
+      "footer",
+      {},
+      button("GitHub token", askForGithubToken, { look: "quiet" }),
+      button("Sign out", signOut, { look: "quiet" }),
+    ),
+  );
+
+  constructor() {
+    this.#poll();
+  }
+
+  /** @param {string | undefined} id */
+  choose(id) {
+    this.#chosen = id;
+    this.#draw();
+  }
+
+  /** @param {string} id @param {Agent} [agent] left out: it has been erased */
+  tell(id, agent) {
+    const others = this.agents.filter((other) => other.id !== id);
+    this.agents = agent ? [agent, ...others].sort((a, b) => b.createdAt - a.createdAt) : others;
+    this.#told++;
+    this.#draw();
+  }
+
+  async #poll() {
+    for (; ; await pause(POLL_MILLISECONDS)) {
+      const read =
+        document.hidden ||
+        (await this.#read().then(
+          () => true,
+          () => false,
+        ));
+      this.element.classList.toggle("stale", !read);
+    }
+  }
+
+  async #read() {
+    /** @type {Agent[]} */
+    const agents = [];
+    const told = this.#told;
+    let next;
+    do {
+      const page = await call("GET", `api/agents?limit=${PAGE_AGENTS}${next ? `&after=${next}` : ""}`);
+      agents.push(...page.agents);
+      next = page.next;
+    } while (next && agents.length < this.#pages * PAGE_AGENTS);
+    const fresher = told === this.#told ? undefined : this.agents.find(({ id }) => id === this.#chosen);
+    this.agents = agents.map((agent) => (agent.id === fresher?.id ? fresher : agent));
+    [this.#loaded, this.#more] = [true, !!next];
+    this.#draw();
+  }
+
+  #draw() {
+    this.#items = new Map(this.agents.map((agent) => [agent.id, this.#item(agent)]));
+    const links = [...this.#items.values()].map(({ link }) => link);
+    fill(this.#links, ...links, this.#more && this.#older, this.#loaded && !links.length && this.#empty);
+  }
+
+  /** @param {Agent} agent */
+  #item(agent) {
+    const item = this.#items.get(agent.id) ?? { link: h("a", { href: `#/agents/${agent.id}` }), shown: "" };
+    item.link.ariaCurrent = agent.id === this.#chosen ? "page" : null;
+    const shown = state(agent) + age(agent.createdAt);
+    if (shown !== item.shown) {
+      const where = h("span", { class: "clipped" }, agent.repository ?? "");
+      const details = h("small", {}, badge(agent), where, h("time", {}, age(agent.createdAt)));
+      fill(item.link, h("span", { class: "clipped" }, agent.title), details);
+    }
+    return { ...item, shown };
+  }
+}
+
+function askForGithubToken() {
+  const input = h("input", { type: "password", autocomplete: "off", placeholder: "github_pat_…" });
+  const action = () => call("PUT", "api/account/github", { body: { token: input.value.trim() } });
+  const use =
+    "The server uses it to clone your private repositories and to open pull requests. It never enters a sandbox.";
+  return ask(
+    { title: "GitHub token", verb: "Save", action },
+    h("p", {}, use),
+    field("Token (empty removes it)", input),
+  );
+}

@@ -1,0 +1,45 @@
+// Signs in, then shows the list beside whatever the address names.
+
+import { showAgent } from "./frame/agent.js";
+import { List } from "./frame/list.js";
+import { followLink, signInPage } from "./frame/sign-in.js";
+import { startPage } from "./frame/start.js";
+import { fill, h } from "./page/dom.js";
+import { token } from "./server/api.js";
+import { resumeSending } from "./server/outbox.js";
+
+const root = /** @type {HTMLElement} */ (document.getElementById("console"));
+
+function run() {
+  const list = new List();
+  let view = new AbortController();
+  const route = () => {
+    view.abort();
+    view = new AbortController();
+    const id = location.hash.match(/^#\/agents\/([\w-]+)\/?$/)?.[1]?.toLowerCase();
+    document.title = "Towline";
+    // A phone shows one of the two at a time.
+    root.className = id || location.hash === "#/new" ? "at-main" : "at-list";
+    list.choose(id);
+    fill(root, list.element, id ? showAgent(id, list, view.signal) : startPage(list));
+    if (!matchMedia("(pointer: coarse)").matches) root.querySelector("textarea")?.focus();
+  };
+  addEventListener("hashchange", route);
+  addEventListener("keydown", (event) => {
+    const typing = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
+    if (event.key !== "/" || typing || event.ctrlKey || event.metaKey) return;
+    event.preventDefault();
+    [...root.querySelectorAll("textarea")].at(-1)?.focus();
+  });
+  resumeSending();
+  route();
+}
+
+// A link that is pasted into an open tab changes only the fragment.
+addEventListener("hashchange", () => location.hash.startsWith("#sign-in=") && location.reload());
+// Another tab has signed in or out.
+addEventListener("storage", ({ key }) => (key === "token" || key === null) && location.reload());
+
+const fault = await followLink();
+if (token()) run();
+else fill(root, h("main", { class: "centred" }, signInPage(fault)));

@@ -1,0 +1,80 @@
+// Requests to the server. Paths are relative, so that a reverse proxy may put it under any.
+
+const RETRY_MILLISECONDS_MAX = 5000;
+
+export class Refusal extends Error {
+  /** @param {string} slug the API's, or `unreachable` @param {string} message */
+  constructor(slug, message) {
+    super(message);
+    this.slug = slug;
+  }
+}
+
+export function unreachable() {
+  return new Refusal("unreachable", "the server cannot be reached");
+}
+
+/** Whether the same request may succeed later. @param {unknown} error */
+export function passes(error) {
+  return error instanceof Refusal && ["unreachable", "unavailable", "agent-not-ready"].includes(error.slug);
+}
+
+export function token() {
+  return localStorage.getItem("token");
+}
+
+export function signOut() {
+  localStorage.removeItem("token");
+  location.reload();
+}
+
+/** @typedef {{body?: unknown, signal?: AbortSignal, bearer?: string}} Options */
+
+/** @param {string} method @param {string} path @param {Options} options */
+export async function request(method, path, { body, signal, bearer } = {}) {
+  const headers = new Headers({ authorization: `Bearer ${bearer ?? token()}`, "content-type": "application/json" });
+  // The server refuses half of a surrogate pair.
+  const text = JSON.stringify(body, (_, value) => (typeof value === "string" ? value.toWellFormed() : value));
+  const response = await arrived(fetch(path, { method, headers, body: text, signal, cache: "no-store" }), signal);
+  if (response.ok) return response;
+  if (response.status === 401 && bearer === undefined) signOut();
+  // A reverse proxy answers in its own way for a server that is restarting.
+  const { error, message } = await response.json().catch(() => ({}));
+  if (error) throw new Refusal(error, message);
+  throw response.status > 500 ? unreachable() : new Refusal("other", `the server answered ${response.status}`);
+}
+
+/** @param {string} method @param {string} path @param {Options} options @returns {Promise<any>} */
+export async function call(method, path, options = {}) {
+  const response = await request(method, path, options);
+  return response.status === 204 ? undefined : arrived(response.json(), options.signal);
+}
+
+/** @template T @param {Promise<T>} coming @param {AbortSignal} [signal] */
+export function arrived(coming, signal) {
+  return coming.catch(() => Promise.reject(signal?.aborted ? signal.reason : unreachable()));
+}
+
+/** @param {number} milliseconds */
+export function pause(milliseconds) {
+  return new Promise((resolve) => setTimeout(resolve, milliseconds));
+}
+
+/** Tries until `attempt` succeeds, or fails in a way that will not pass.
+ * @template T @param {(recovered: () => void) => Promise<T>} attempt @param {(error: Refusal) => void} [onRetry] */
+export async function persist(attempt, onRetry) {
+  for (let failures = 0; ; failures++) {
+    try {
+      return await attempt(() => (failures = 0));
+    } catch (error) {
+      if (!passes(error)) throw error;
+      onRetry?.(/** @type {Refusal} */ (error));
+    }
+    await pause(Math.min(250 * 2 ** failures, RETRY_MILLISECONDS_MAX));
+  }
+}
+
+/** `crypto.randomUUID` is missing on a plain-HTTP page that is not on loopback. */
+export function newKey() {
+  return crypto.getRandomValues(new Uint32Array(4)).join("-");
+}

@@ -1,0 +1,103 @@
+// Has the server turn Markdown, code and diffs into HTML. This is the only place where text becomes HTML.
+
+import { button, h, toast } from "../page/dom.js";
+import { call, pause, persist } from "./api.js";
+
+/** In UTF-16 units. A longer piece is shown plain. Even escaped as JSON, a batch fits the server's 4 MiB. */
+const BATCH_UNITS_MAX = 500_000;
+/** What a piece counts as, besides its texts. */
+const PIECE_UNITS = 100;
+/** Between two batches, so that fast tokens share one. */
+const BATCH_GAP_MILLISECONDS = 30;
+
+/** @typedef {{kind: string, text: string, old?: string, language?: string}} Piece */
+/** @typedef {{html: string, settled: string, taken: number}} Rendered */
+
+const trust = { createHTML: (/** @type {string} */ html) => html };
+const policy = /** @type {any} */ (window).trustedTypes?.createPolicy("rendered", trust) ?? trust;
+
+/** @type {{piece: Piece, units: number, resolve: (rendered?: Rendered) => void}[]} */
+const queue = [];
+let working = false;
+/** @type {Promise<Rendered | undefined>} */
+let newest = Promise.resolve(undefined);
+
+/** Gives nothing for what cannot be rendered. @param {Piece} piece */
+function render(piece) {
+  const units = Object.values(piece).reduce((sum, text) => sum + text.length, PIECE_UNITS);
+  if (units > BATCH_UNITS_MAX) return Promise.resolve(undefined);
+  newest = new Promise((resolve) => queue.push({ piece, units, resolve }));
+  if (!working) queueMicrotask(work);
+  working = true;
+  return newest;
+}
+
+async function work() {
+  while (queue.length) {
+    let room = BATCH_UNITS_MAX;
+    const batch = queue.splice(0, queue.filter(({ units }) => (room -= units) >= 0).length);
+    const body = batch.map(({ piece }) => piece);
+    const rendered = await persist(() => call("POST", "console/render", { body })).catch(() => []);
+    batch.forEach(({ resolve }, place) => resolve(rendered[place]));
+    await pause(BATCH_GAP_MILLISECONDS);
+  }
+  working = false;
+}
+
+/** Resolves when all that has been asked for so far is in its elements. */
+export async function allRendered() {
+  await newest;
+}
+
+/** @param {string} html */
+function parse(html) {
+  const template = h("template");
+  template.innerHTML = policy.createHTML(html);
+  return template.content;
+}
+
+/** Numbered code, or a diff. @param {Piece} piece */
+export function code(piece) {
+  const element = h("code");
+  render(piece).then((rendered) => element.append(rendered ? parse(rendered.html) : piece.text));
+  return h("pre", { class: `code ${piece.kind}` }, element);
+}
+
+/** Markdown. While it streams only its last block is rendered again, so a token costs the same however much went
+ * before. */
+export class Prose {
+  element = h("div", { class: "prose" });
+  #wanted = { text: "", streaming: false };
+  #shown = this.#wanted;
+  #busy = false;
+  /** The text of the blocks that stay, and the nodes of the one that does not. */
+  #settled = "";
+  /** @type {ChildNode[]} */
+  #open = [];
+
+  /** @param {string} text @param {boolean} streaming */
+  async show(text, streaming) {
+    if (text === this.#wanted.text && streaming === this.#wanted.streaming) return;
+    this.#wanted = { text, streaming };
+    if (this.#busy) return;
+    this.#busy = true;
+    while (this.#shown !== this.#wanted) {
+      const { text, streaming } = (this.#shown = this.#wanted);
+      const from = streaming && text.startsWith(this.#settled) ? this.#settled.length : 0;
+      const rendered = await render({ kind: streaming ? "streaming" : "markdown", text: text.slice(from) });
+      for (const node of from ? this.#open : [...this.element.childNodes]) node.remove();
+      this.#open = rendered ? [...parse(rendered.html).childNodes] : [h("pre", {}, text.slice(from))];
+      this.element.append(parse(rendered?.settled ?? ""), ...this.#open);
+      this.#settled = text.slice(0, from + (rendered?.taken ?? 0));
+      if (!streaming && navigator.clipboard) this.element.querySelectorAll("pre").forEach(offerCopy);
+    }
+    this.#busy = false;
+  }
+}
+
+/** @param {HTMLElement} block */
+function offerCopy(block) {
+  const text = block.textContent ?? "";
+  const copy = () => navigator.clipboard.writeText(text).then(() => toast("Copied."));
+  block.append(button("Copy", copy, { icon: "copy", look: "bare" }));
+}

@@ -1,0 +1,80 @@
+// One row of the transcript, part by part.
+
+import { cause, h, icon } from "../page/dom.js";
+import { Prose } from "../server/render.js";
+import { toolCall } from "./tool.js";
+
+/** `update` is for parts whose text changes in place.
+ * @typedef {{element: Element, update?: (part: Part) => void}} View */
+
+/** @type {Record<string, string>} */
+const NOTICE_ICONS = { failure: "alert", stopped: "stop", summary: "check", agent: "more" };
+
+export class RowView {
+  /** @type {(View & {key: string})[]} */
+  #parts = [];
+  #role;
+
+  /** @param {Row} row */
+  constructor(row) {
+    this.id = row.id;
+    this.position = row.metadata.position ?? 0;
+    this.#role = row.role;
+    this.element = h("article", { class: row.role, "aria-label": row.role === "user" ? "You" : "Agent" });
+  }
+
+  /** @param {Row} row */
+  show(row) {
+    // A retry takes parts out again.
+    for (const { element } of this.#parts.splice(row.parts.length)) element.remove();
+    row.parts.forEach((part, place) => this.showPart(part, place));
+    return this.element;
+  }
+
+  /** @param {Part} part @param {number} place */
+  showPart(part, place) {
+    const key = JSON.stringify([part.type, part.toolCallId && [part.toolCallId, part.state], part.data]);
+    const old = this.#parts[place];
+    if (old?.key !== key) {
+      const { element } = (this.#parts[place] = { key, ...this.#view(part) });
+      if (old) old.element.replaceWith(element);
+      else this.element.append(element);
+    }
+    this.#parts[place].update?.(part);
+  }
+
+  /** @param {Part} part @returns {View} */
+  #view(part) {
+    if (this.#role === "user") return { element: h("p", {}, part.text) };
+    if (part.type === "text") return text();
+    if (part.type === "reasoning") return reasoning();
+    if (part.type.startsWith("tool-")) return { element: toolCall(part) };
+    if (part.type !== "data-notice" || !part.data) return { element: h("span", { hidden: true }) };
+    const { kind, message } = part.data;
+    return {
+      element: h("p", { class: "notice", "data-kind": kind }, icon(NOTICE_ICONS[kind] ?? "retry"), cause(message)),
+    };
+  }
+}
+
+/** @returns {Required<View>} */
+function text() {
+  const prose = new Prose();
+  return { element: prose.element, update: (part) => prose.show(part.text ?? "", part.state === "streaming") };
+}
+
+/** Rendered only once it is unfolded. @returns {View} */
+function reasoning() {
+  const [summary, body] = [h("summary"), text()];
+  /** @type {Part} */
+  let newest;
+  /** @param {Part} part */
+  const update = (part) => {
+    newest = part;
+    const label = part.state === "streaming" ? "Thinking…" : "Reasoning";
+    if (summary.textContent !== label) summary.textContent = label;
+    if (element.open) body.update(part);
+  };
+  const element = h("details", { class: "reasoning", ontoggle: () => update(newest) }, summary, body.element);
+  return { element, update };
+}

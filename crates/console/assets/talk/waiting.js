@@ -1,0 +1,136 @@
+// The messages that are not in the conversation yet: on their way, waiting, or missed.
+
+import { button, cause, complain, fill, h, sends, toast } from "../page/dom.js";
+import { tooLong } from "../page/words.js";
+import { call } from "../server/api.js";
+import { drop, send, unsent } from "../server/outbox.js";
+
+/** `editor` is set while it is being edited.
+ * @typedef {{row: Row, element: HTMLElement, editor?: HTMLTextAreaElement}} Item */
+
+const textOf = (/** @type {Row} */ row) => row.parts[0]?.text ?? "";
+
+/** @param {string} kind @param {string} label @param {Child[]} body @param {Child[]} actions */
+function layout(kind, label, body, ...actions) {
+  return [
+    h("span", { class: `tag ${kind}` }, label),
+    h("div", {}, ...body),
+    h("div", { class: "actions" }, ...actions),
+  ];
+}
+
+export class Waiting {
+  element = h("ul", { class: "waiting", "aria-label": "Waiting messages" });
+  #id;
+  #composer;
+  #onMissed;
+  #retired = false;
+  #drawing = false;
+  /** In the order sent. @type {Map<string, Item>} */
+  #items = new Map();
+  /** @type {WeakMap<object, HTMLElement>} */
+  #refused = new WeakMap();
+
+  /** @param {string} id @param {import("./composer.js").Composer} composer @param {(count: number) => void} onMissed */
+  constructor(id, composer, onMissed) {
+    this.#id = id;
+    this.#composer = composer;
+    this.#onMissed = onMissed;
+    this.put(undefined);
+  }
+
+  /** @param {string} id */
+  has(id) {
+    return this.#items.has(id);
+  }
+
+  /** @param {Agent} agent */
+  status({ retired }) {
+    if (retired === this.#retired) return;
+    this.#retired = retired;
+    this.#items.forEach((item) => this.#drawItem(item));
+  }
+
+  /** @param {Row | undefined} row left out: only the outbox has changed */
+  put(row) {
+    const item = row && this.#items.get(row.id);
+    if (row?.metadata.delivery || row?.metadata.fate === "missed") {
+      const kept = Object.assign(item ?? { element: h("li") }, { row });
+      this.#items.set(row.id, kept);
+      if (!item?.editor) this.#drawItem(kept);
+    } else if (item) {
+      this.#items.delete(item.row.id);
+      if (item.element.contains(document.activeElement)) this.#composer.focus();
+      if (item.editor && item.editor.value.trim() !== textOf(row)) {
+        this.#composer.takeBack(item.editor.value);
+        toast("That message could no longer be changed. Your edit is in the message box.");
+      }
+    }
+    // A stop changes every row at once.
+    if (!this.#drawing) queueMicrotask(() => this.#draw());
+    this.#drawing = true;
+  }
+
+  #draw() {
+    this.#drawing = false;
+    const items = [...this.#items.values()];
+    fill(this.element, ...items.map(({ element }) => element), ...unsent(this.#id).map((it) => this.#letter(it)));
+    this.#onMissed(items.filter(({ row }) => row.metadata.fate).length);
+  }
+
+  /** @param {import("../server/outbox.js").Letter} letter */
+  #letter(letter) {
+    const { message, refusal, delay } = letter;
+    const body = [h("p", {}, message.text), h("small", { class: refusal && "fault" }, cause(refusal ?? delay ?? ""))];
+    if (!refusal) return h("li", {}, ...layout("sending", "Sending", body));
+    const back = button("Edit", () => (this.#composer.takeBack(message.text), drop(letter)), { look: "quiet" });
+    const discard = button("Discard", () => drop(letter), { icon: "close", look: "bare" });
+    const element = this.#refused.get(letter) ?? h("li", {}, ...layout("refused", "Not sent", body, back, discard));
+    this.#refused.set(letter, element);
+    return element;
+  }
+
+  /** @param {Item} item @param {string} method @param {object} [body] */
+  #change(item, method, body) {
+    return call(method, `api/agents/${this.#id}/messages/${item.row.id}`, { body });
+  }
+
+  /** @param {Item} item */
+  #drawItem(item) {
+    const [{ delivery }, text] = [item.row.metadata, textOf(item.row)];
+    // Making a missed message a steer would not put it back, so a new one takes its place.
+    const again = () => this.#change(item, "DELETE").then(() => send(this.#id, text, "steer"));
+    const now = delivery ? () => this.#change(item, "PATCH", { delivery: "steer" }) : again;
+    const actions = [
+      delivery !== "steer" && button("Send now", now, { icon: "up", look: "quiet" }),
+      button("Edit", () => this.#edit(item), { icon: "edit", look: "bare" }),
+      button("Withdraw", () => this.#change(item, "DELETE"), { icon: "close", look: "bare" }),
+    ];
+    const label = { steer: "Next step", queue: "Queued", missed: "Missed" }[delivery ?? "missed"];
+    if (item.element.contains(document.activeElement)) this.#composer.focus();
+    item.editor = undefined;
+    fill(item.element, ...layout(delivery ?? "missed", label, [h("p", {}, text)], ...(this.#retired ? [] : actions)));
+  }
+
+  /** @param {Item} item */
+  #edit(item) {
+    const editor = h("textarea", { "aria-label": "Edit the message" }, textOf(item.row));
+    const save = async () => {
+      const excess = tooLong(editor.value);
+      if (excess) throw new Error(excess);
+      await this.#change(item, "PATCH", { text: editor.value });
+      this.#drawItem(item);
+    };
+    editor.addEventListener("keydown", (event) => {
+      if (event.key === "Escape" && !event.isComposing) this.#drawItem(item);
+      if (!sends(event)) return;
+      event.preventDefault();
+      save().catch(complain);
+    });
+    const cancel = button("Cancel", () => this.#drawItem(item), { look: "quiet" });
+    item.editor = editor;
+    fill(item.element, ...layout("queue", "Editing", [editor], cancel, button("Save", save)));
+    editor.focus();
+    editor.setSelectionRange(editor.value.length, editor.value.length);
+  }
+}

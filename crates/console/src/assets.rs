@@ -1,0 +1,52 @@
+//! The page's files, and the headers that confine it.
+
+pub struct Asset {
+    pub path: &'static str,
+    pub text: &'static str,
+}
+
+impl Asset {
+    pub fn content_type(&self) -> &'static str {
+        match self.path.rsplit_once('.') {
+            Some((_, "js")) => "text/javascript; charset=utf-8",
+            Some((_, "css")) => "text/css; charset=utf-8",
+            Some((_, "svg")) => "image/svg+xml",
+            _ => "text/html; charset=utf-8",
+        }
+    }
+}
+
+macro_rules! assets {
+    ($($name:literal)*) => {
+        &[
+            Asset { path: "/", text: include_str!("../assets/index.html") },
+            $(Asset { path: concat!("/console/", $name), text: include_str!(concat!("../assets/", $name)) }),*
+        ]
+    };
+}
+
+pub const ASSETS: &[Asset] = assets! {
+    "icon.svg" "main.js"
+    "style/base.css" "style/frame.css" "style/talk.css" "style/work.css"
+    "page/dialog.js" "page/dom.js" "page/words.js"
+    "server/api.js" "server/feed.js" "server/outbox.js" "server/provider.js" "server/render.js" "server/tree.js"
+    "frame/agent.js" "frame/header.js" "frame/list.js" "frame/sign-in.js" "frame/start.js"
+    "talk/composer.js" "talk/row.js" "talk/standing.js" "talk/tool.js" "talk/transcript.js" "talk/waiting.js"
+    "work/changes.js" "work/files.js" "work/folder.js" "work/pull-request.js" "work/viewer.js"
+};
+
+/// For every answer of the console's. Trusted Types leave the page one way to turn text into HTML, in `render.js`.
+pub const HEADERS: &[(&str, &str)] = &[
+    (
+        "content-security-policy",
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+         base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'; trusted-types rendered",
+    ),
+    ("cross-origin-opener-policy", "same-origin"),
+    ("cross-origin-resource-policy", "same-origin"),
+    ("referrer-policy", "no-referrer"),
+    ("x-content-type-options", "nosniff"),
+    // The files change with the executable, and one answer holds a token.
+    ("cache-control", "no-store"),
+];
