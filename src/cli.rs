@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    account, attach, copy, exec, forward, image, list, log, message, patch, pull_request, run, turn, watch,
+    account, attach, console, copy, exec, forward, image, list, log, message, patch, pull_request, run, turn, watch,
 };
 use crate::place::Place;
 use crate::signals::Signals;
@@ -45,6 +45,8 @@ enum Command {
     Ls(list::Args),
     /// Watch an agent and talk to it
     Attach(attach::Args),
+    /// Open the console in a browser, signed in
+    Console(console::Args),
     /// Send an agent a message, and print the message's id
     Send(message::SendArgs),
     /// Take back a message that still waits
@@ -100,6 +102,7 @@ impl Cli {
             Command::Exec(args) => with_signals(async |signals| exec::exec(args, place, signals).await),
             Command::Shell(args) => with_signals(async |signals| exec::shell(args, place, signals).await),
             Command::Ls(args) => until_signal(list::list(args, place)),
+            Command::Console(args) => until_signal(console::open(args, place)),
             Command::Send(args) => until_signal(message::send(args, place)),
             Command::Withdraw(args) => until_signal(message::withdraw(args, place)),
             Command::Stop(args) => until_signal(turn::stop(args, place)),

@@ -2,6 +2,7 @@
 
 pub mod account;
 pub mod attach;
+pub mod console;
 pub mod copy;
 pub mod exec;
 pub mod forward;

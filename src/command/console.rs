@@ -1,0 +1,53 @@
+//! `towline console`: a fresh sign-in link, printed and opened.
+
+use std::io::IsTerminal;
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+
+use crate::place::Place;
+use crate::print::{self, Line, Tone};
+
+const ANSWER_WAIT_MAX: Duration = Duration::from_secs(30);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only print the link
+    #[arg(long)]
+    no_open: bool,
+}
+
+#[derive(Deserialize)]
+struct Link {
+    path: String,
+}
+
+pub async fn open(args: Args, place: &Place) -> Result<()> {
+    let client = place.connect_to_work().await?;
+    // Tells of a bad address or token in the words that every command uses.
+    client.server().await?;
+    let token = place.folder()?.owner_token()?.context("set TOWLINE_TOKEN to your token for that server")?;
+    let path = fresh_path(client.url(), &token).await.context("the server gave no sign-in link")?;
+    let link = format!("{}/{}", client.url(), path.trim_start_matches('/'));
+    print::line(&Line::of(Tone::Plain, &link))?;
+    print::hint("The link signs one browser in, within 15 minutes.");
+    if !args.no_open && std::io::stdout().is_terminal() {
+        let mut browser = Command::new("xdg-open");
+        if browser.arg(&link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_err() {
+            print::hint("There is no xdg-open here, so open it yourself.");
+        }
+    }
+    Ok(())
+}
+
+async fn fresh_path(server: &str, token: &str) -> reqwest::Result<String> {
+    let mut http = reqwest::Client::builder().timeout(ANSWER_WAIT_MAX).redirect(reqwest::redirect::Policy::none());
+    if server.starts_with("http:") {
+        // A proxy would see the token, and small images have no CA store to read.
+        http = http.no_proxy().tls_certs_only([]);
+    }
+    let answer = http.build()?.post(format!("{server}/console/links")).bearer_auth(token).send().await?;
+    Ok(answer.error_for_status()?.json::<Link>().await?.path)
+}
