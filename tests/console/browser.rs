@@ -1,0 +1,32 @@
+//! Runs the JavaScript beside this file. `npm ci` here installs what it needs.
+
+use std::path::Path;
+
+use tokio::process::Command;
+use towline_testkit::GitHub;
+
+use crate::TOWLINE;
+
+const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/console");
+
+async fn succeeds(command: &mut Command) {
+    assert!(Path::new(FOLDER).join("node_modules").is_dir(), "run `npm ci` in tests/console");
+    assert!(command.current_dir(FOLDER).kill_on_drop(true).status().await.expect("Node is installed").success());
+}
+
+#[tokio::test]
+#[ignore = "needs Node"]
+async fn the_javascript_is_well_typed() {
+    succeeds(Command::new("node").arg("node_modules/.bin/tsc")).await;
+}
+
+/// `CONSOLE_TESTS` is a pattern that chooses tests by name.
+#[tokio::test]
+#[ignore = "needs Node and Chromium"]
+async fn the_page_works_in_chromium() {
+    let github = GitHub::start().await;
+    let mut node = Command::new("node");
+    node.args(["--test", "--test-concurrency=1", "--test-reporter=spec"]);
+    node.args(std::env::var("CONSOLE_TESTS").map(|pattern| format!("--test-name-pattern={pattern}")));
+    succeeds(node.env("TOWLINE_BIN", TOWLINE).envs(github.env())).await;
+}

@@ -1,0 +1,6 @@
+//! The console: its routes, and through Node its page in Chromium.
+
+mod browser;
+mod routes;
+
+const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");
