@@ -1,5 +1,6 @@
 //! Measures Towline and its baselines in one run, and prints a Markdown table. docs/performance.md has the method.
 
+mod console;
 mod gateway;
 mod history;
 mod images;
@@ -35,7 +36,7 @@ struct Measure {
 }
 
 /// Those that move gigabytes come last, so that the disk is not busy with them while others sync.
-const MEASURES: [Measure; 11] = [
+const MEASURES: [Measure; 12] = [
     Measure { name: "start", needs: podman::NEEDS, take: |lab| Box::pin(sandboxes::start(lab)) },
     Measure { name: "command", needs: podman::NEEDS, take: |lab| Box::pin(sandboxes::command(lab)) },
     Measure { name: "idle", needs: &[], take: |lab| Box::pin(memory::idle(lab)) },
@@ -43,6 +44,7 @@ const MEASURES: [Measure; 11] = [
     Measure { name: "step", needs: pi::NEEDS, take: |lab| Box::pin(turns::step(lab)) },
     Measure { name: "turn", needs: &[], take: |lab| Box::pin(turns::long_turn(lab)) },
     Measure { name: "transcript", needs: &[], take: |lab| Box::pin(history::transcript(lab)) },
+    Measure { name: "console", needs: &[console::CHROMIUM], take: |lab| Box::pin(console::long_transcript(lab)) },
     Measure { name: "parked", needs: &[], take: |lab| Box::pin(memory::parked(lab)) },
     Measure { name: "gateway", needs: gateway::NEEDS, take: |lab| Box::pin(gateway::download(lab)) },
     Measure { name: "transfer", needs: podman::NEEDS, take: |lab| Box::pin(transfer::both_ways(lab)) },
