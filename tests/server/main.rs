@@ -1,13 +1,16 @@
 //! The server as its clients see it: a real `towline serve` with real sandboxes, and a scripted model.
 
 mod accounts;
+mod acp;
 mod ai_sdk;
 mod caller;
 mod channels;
 mod containers;
 mod data_folder;
 mod frames;
+mod gateway;
 mod github;
+mod harnesses;
 mod images;
 mod inbox;
 mod jobs;
@@ -15,6 +18,7 @@ mod models;
 mod network;
 mod openapi;
 mod parking;
+mod programs;
 mod real_work;
 mod recovery;
 mod refusals;

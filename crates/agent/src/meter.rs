@@ -19,7 +19,7 @@ struct Reading {
     spent: u64,
     /// What has not been told of in a loop yet. `None` while no provider has reported anything in this turn.
     untold: Option<Usage>,
-    /// Why the last call failed.
+    /// Why the last step's call failed.
     fault: Option<TurnFailure>,
 }
 

@@ -95,7 +95,7 @@ impl Publisher for Origin {
         let token = async || {
             self.repositories.token(&self.caller, &self.name).await?.ok_or_else(|| sign_in("a push needs a sign-in"))
         };
-        let repository = github.repository(site, &token().await?, &self.name).await.map_err(github_refusal)?;
+        let repository = self.repositories.look_up(&self.caller, &self.name, token().await?).await?;
         let base = new.base.as_ref().or(self.base.as_ref()).unwrap_or(&repository.default_branch);
         self.push(link, title).await?;
         github

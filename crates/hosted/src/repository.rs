@@ -104,11 +104,22 @@ impl Repositories {
 
     pub async fn check(&self, caller: &Caller, repository: &Repository) -> Result<()> {
         let (remote, _gateway) = self.remote(caller, repository).await?;
-        let Some(token) = &remote.token else {
-            return remote.check().await.map_err(|error| repository.refusal(&remote, error));
-        };
+        match remote.token {
+            Some(token) => self.look_up(caller, repository.as_str(), token).await.map(drop),
+            None => remote.check().await.map_err(|error| repository.refusal(&remote, error)),
+        }
+    }
+
+    /// GitHub may have revoked a token of the App early. It is then forgotten, and a new one gets a try.
+    pub async fn look_up(&self, caller: &Caller, name: &str, token: String) -> Result<towline_github::Repository> {
         let site = &self.settings.current().github;
-        self.github.repository(site, token, repository.as_str()).await.map(drop).map_err(github_refusal)
+        let found = self.github.repository(site, &token, name).await;
+        if matches!(found, Err(towline_github::Error::SignInRequired(_)))
+            && let Some(renewed) = self.token(caller, name).await?.filter(|renewed| *renewed != token)
+        {
+            return self.github.repository(site, &renewed, name).await.map_err(github_refusal);
+        }
+        found.map_err(github_refusal)
     }
 
     pub async fn fetch(&self, caller: &Caller, repository: &Repository, reference: Option<&str>) -> Result<Checkout> {

@@ -27,5 +27,5 @@ pub use endpoint::Api;
 pub use error::{ChoiceError, ModelError};
 pub use id::ModelId;
 pub use providers::Providers;
-pub use relay::Relayed;
+pub use relay::{Relayed, RelayedBody};
 pub use tally::Cost;

@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt};
 use http::header::{CONTENT_TYPE, HeaderMap};
 use http::{Response, StatusCode};
 use serde::Deserialize;
+use serde::de::IgnoredAny;
 use tokio::time::timeout;
 
 use crate::call::{SILENCE_MAX, error_body};
@@ -36,7 +37,9 @@ const TRAILER_WAIT_MAX: Duration = Duration::from_millis(100);
 
 /// A call to an inference route.
 pub struct Relayed {
-    model: ModelId,
+    pub model: ModelId,
+    /// Whether it offers tools, which a call for a title or the like does not.
+    pub is_step: bool,
     route: &'static str,
     headers: HeaderMap,
     body: Bytes,
@@ -47,6 +50,7 @@ pub struct Relayed {
 struct Asked {
     model: String,
     background: Option<bool>,
+    tools: Option<Vec<IgnoredAny>>,
 }
 
 pub type RelayedBody = BoxStream<'static, std::io::Result<Bytes>>;
@@ -59,17 +63,14 @@ impl Relayed {
     /// The error is for whoever made the call.
     pub fn new(path: &str, headers: &HeaderMap, body: Bytes) -> Result<Self, String> {
         let (_, api, route) = ROUTES.iter().find(|(served, ..)| *served == path).ok_or("this route is not served")?;
-        let Asked { model, background } =
+        let Asked { model, background, tools } =
             serde_json::from_slice(&body).map_err(|error| format!("the body must be JSON with a model: {error}"))?;
         if background == Some(true) {
             return Err("a background response cannot be counted against the budget: leave `background` out".into());
         }
         let model = if *api == Api::Anthropic { ModelId::Anthropic(model) } else { ModelId::OpenAi(model) };
-        Ok(Self { model, route, headers: only(headers, &ASKED_HEADERS), body })
-    }
-
-    pub fn model(&self) -> &ModelId {
-        &self.model
+        let is_step = route != &COUNT_TOKENS && tools.is_some_and(|tools| !tools.is_empty());
+        Ok(Self { model, is_step, route, headers: only(headers, &ASKED_HEADERS), body })
     }
 }
 
@@ -84,7 +85,7 @@ impl Models {
     pub async fn relay(
         &self,
         providers: &Providers,
-        Relayed { model, route, headers, body }: Relayed,
+        Relayed { model, route, headers, body, .. }: Relayed,
         spend: impl FnMut(Cost) + Send + 'static,
     ) -> Result<(Response<RelayedBody>, Option<ModelError>), ModelError> {
         let (api, name) = Api::of(&model).expect("a relayed model has a provider");

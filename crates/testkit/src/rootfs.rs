@@ -81,7 +81,7 @@ pub fn shell_rootfs() -> Tar {
     paths(Command::new("ldd").args(&programs)).iter().fold(tar, |tar, path| tar.file_with_mode(path, 0o755, read(path)))
 }
 
-/// The tar that `mmdebstrap --variant=essential --include=git,bash bookworm FILE` makes.
+/// The tar that `mmdebstrap --variant=essential --include=git,bash,python3 bookworm FILE` makes.
 pub fn debian_rootfs() -> PathBuf {
     std::env::var_os("TOWLINE_TEST_DEBIAN").expect("TOWLINE_TEST_DEBIAN must name a Debian root tar").into()
 }

@@ -230,8 +230,10 @@ impl Turn<'_> {
             noted = noted.and(self.receipt(Some(message), text));
         }
         self.write(noted).await?;
-        // A guest may take a refusal by the gateway for an answer.
-        if let Some(fault) = self.meter.fault().filter(|fault| fault.reason == FailureReason::Budget) {
+        // Codex gives a model's error as its answer. A program is taken at its word, unless its budget is spent.
+        let is_fatal =
+            |fault: &TurnFailure| matches!(self.guest, Guest::Acp(_)) || fault.reason == FailureReason::Budget;
+        if let Some(fault) = self.meter.fault().filter(is_fatal) {
             return Err(fault.into());
         }
         let answer = std::mem::take(&mut self.scribe.answer);

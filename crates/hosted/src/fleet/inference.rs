@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 use tokio::sync::Semaphore;
 use towline_agent::{DUMMY_KEY, Meter, Sponsor};
-use towline_model::{Models, Relayed};
+use towline_model::{ModelError, Models, Relayed, RelayedBody};
 use towline_wire::api::{FailureReason, TurnFailure};
 
 use crate::Caller;
@@ -22,6 +22,9 @@ const REQUEST_BYTES_MAX: usize = 32 << 20;
 
 /// Of one sandbox. A further call waits its turn.
 const CALLS_MAX: usize = 16;
+
+/// Agents retry a 401, a 403 or a 429, or take it for a lapsed sign-in.
+const REFUSED: StatusCode = StatusCode::BAD_REQUEST;
 
 pub(crate) struct Inference {
     pub meter: Arc<Meter>,
@@ -46,47 +49,58 @@ impl Inference {
 
     pub(super) fn router(self: &Arc<Self>) -> Router {
         let gateway = self.clone();
-        let handler = post(async move |request: Request| {
-            gateway.call(request).await.unwrap_or_else(|(status, fault)| gateway.refuse(status, fault))
-        });
+        let handler = post(async move |request: Request| gateway.call(request).await);
         Relayed::paths().fold(Router::new(), |router, path| router.route(path, handler.clone()))
     }
 
-    /// In a shape that the clients of both providers show.
-    fn refuse(&self, status: StatusCode, fault: TurnFailure) -> Response {
-        let kind = if status.is_server_error() { "api_error" } else { "invalid_request_error" };
-        let body =
-            json!({ "type": "error", "error": { "type": kind, "message": format!("Towline: {}", fault.message) } });
-        self.meter.set_fault(Some(fault));
-        (status, Json(body)).into_response()
+    async fn call(&self, request: Request) -> Response {
+        let (place, (head, body)) = (self.calls.clone().acquire_owned().await, request.into_parts());
+        let too_large = |_| format!("a request must come whole, and be at most {} MiB", REQUEST_BYTES_MAX >> 20);
+        let body = to_bytes(body, REQUEST_BYTES_MAX).await.map_err(too_large);
+        let relayed = match body.and_then(|body| Relayed::new(head.uri.path(), &head.headers, body)) {
+            Ok(relayed) => relayed,
+            Err(cause) => return refusal(REFUSED, &cause),
+        };
+        let is_step = relayed.is_step;
+        let (response, fault) = match self.relay(relayed).await {
+            Ok((response, fault)) => {
+                (response.map(|pieces| Body::from_stream(pieces.inspect(move |_| _ = &place))), fault)
+            }
+            Err((status, fault)) => (refusal(status, &fault.message), Some(fault)),
+        };
+        if is_step || fault.as_ref().is_some_and(|fault| fault.reason == FailureReason::Budget) {
+            self.meter.set_fault(fault);
+        }
+        response
     }
 
-    async fn call(&self, request: Request) -> Result<Response, (StatusCode, TurnFailure)> {
-        // Agents retry a 401, a 403 or a 429, or take it for a lapsed sign-in.
-        let refused = |fault| (StatusCode::BAD_REQUEST, fault);
-        let invalid = |cause: String| refused(FailureReason::Model.because(cause));
-        let turn = self.calls.clone().acquire_owned().await;
-        let (head, body) = request.into_parts();
-        let too_large =
-            |_| invalid(format!("a request must come whole, and be at most {} MiB", REQUEST_BYTES_MAX >> 20));
-        let body = to_bytes(body, REQUEST_BYTES_MAX).await.map_err(too_large)?;
-        let relayed = Relayed::new(head.uri.path(), &head.headers, body).map_err(invalid)?;
-        self.meter.allow_call().map_err(refused)?;
-        let providers = self.sponsor.allow_call().await.map_err(refused)?;
-        self.caller.require_model(relayed.model(), &providers).map_err(|refusal| invalid(refusal.message))?;
+    async fn relay(
+        &self,
+        relayed: Relayed,
+    ) -> Result<(Response<RelayedBody>, Option<TurnFailure>), (StatusCode, TurnFailure)> {
+        self.meter.allow_call().map_err(|fault| (REFUSED, fault))?;
+        let providers = self.sponsor.allow_call().await.map_err(|fault| (REFUSED, fault))?;
+        let granted = self.caller.require_model(&relayed.model, &providers);
+        granted.map_err(|refusal| (REFUSED, FailureReason::Model.because(refusal.message)))?;
 
         let (meter, sponsor) = (self.meter.clone(), self.sponsor.clone());
         let spend = move |cost| {
             let (tokens, sponsor) = (meter.spend(cost), sponsor.clone());
             tokio::spawn(async move { sponsor.charge(tokens).await });
         };
-        let (response, fault) = self.models.relay(&providers, relayed, spend).await.map_err(|error| match error {
-            towline_model::ModelError::Transient { .. } => {
-                (StatusCode::BAD_GATEWAY, FailureReason::Model.because(error))
+        match self.models.relay(&providers, relayed, spend).await {
+            Ok((response, fault)) => Ok((response, fault.map(|error| FailureReason::Model.because(error)))),
+            Err(error @ ModelError::Transient { .. }) => {
+                Err((StatusCode::BAD_GATEWAY, FailureReason::Model.because(error)))
             }
-            error => invalid(error.to_string()),
-        })?;
-        self.meter.set_fault(fault.map(|error| FailureReason::Model.because(error)));
-        Ok(response.map(|pieces| Body::from_stream(pieces.inspect(move |_| _ = &turn))))
+            Err(error) => Err((REFUSED, FailureReason::Model.because(error))),
+        }
     }
+}
+
+/// In a shape that the clients of both providers show.
+fn refusal(status: StatusCode, cause: &str) -> Response {
+    let kind = if status.is_server_error() { "api_error" } else { "invalid_request_error" };
+    let body = json!({ "type": "error", "error": { "type": kind, "message": format!("Towline: {cause}") } });
+    (status, Json(body)).into_response()
 }

@@ -13,7 +13,7 @@ use towline_hosted::Event;
 use towline_wire::api::{Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail};
 
 use super::Answer;
-use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, json, query};
+use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, Upload, json, query};
 
 type Shown = Answer<Json<AgentAnswer>>;
 
@@ -131,7 +131,8 @@ pub(super) async fn diff(asking: Asking) -> Answer<impl IntoResponse> {
 
 pub(super) async fn upload(asking: Asking, body: Body) -> Answer<StatusCode> {
     let cut = |error| Slug::InvalidRequest.because(format!("the archive did not arrive whole: {error}"));
-    asking.host.upload(&asking.caller, &asking.agent().await?, body.into_data_stream().map_err(cut)).await?;
+    let archive = Upload::pieces(body).map_err(cut);
+    asking.host.upload(&asking.caller, &asking.agent().await?, archive).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -13,7 +13,7 @@ use tokio_util::io::StreamReader;
 use towline_wire::api::{ImageAnswer, ImageList, Pull, PullEvent};
 
 use super::Answer;
-use super::request::{Asking, BODY_BYTES_MAX, json, query};
+use super::request::{Asking, BODY_BYTES_MAX, Upload, json, query};
 
 /// A pull that has nothing to say for this long sends an empty line.
 const KEEP_ALIVE_INTERVAL: Duration = Duration::from_secs(15);
@@ -44,8 +44,8 @@ pub(super) async fn pull(asking: Asking, body: Body) -> Answer<impl IntoResponse
 }
 
 pub(super) async fn import(asking: Asking, uri: Uri, body: Body) -> Answer<Json<ImageAnswer>> {
+    let archive = StreamReader::new(Upload::pieces(body).map_err(std::io::Error::other));
     let owner = asking.caller.require_owner("import images")?;
-    let archive = StreamReader::new(body.into_data_stream().map_err(std::io::Error::other));
     Ok(Json(ImageAnswer { image: asking.host.import_image(owner, &query::<Named>(&uri)?.name, archive).await? }))
 }
 

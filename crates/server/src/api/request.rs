@@ -1,12 +1,13 @@
 //! Reads the parts of a request, and refuses bad ones in the API's own words.
 
 use std::collections::HashMap;
+use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, BodyDataStream, Bytes};
 use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
-use futures_util::StreamExt;
+use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 use towline_hosted::{Caller, Host};
 use towline_wire::api::{Agent, Slug, decode_body};
@@ -22,6 +23,9 @@ pub(super) const LARGE_BODY_BYTES_MAX: usize = 1 << 20;
 const DRAINED_BYTES_MAX: usize = 16 << 20;
 
 const BODY_WAIT_MAX: Duration = Duration::from_secs(30);
+
+/// How long a refused upload is read on.
+const LINGER_MAX: Duration = Duration::from_secs(5);
 
 /// Who asks, and the named parts of the path.
 pub(super) struct Asking {
@@ -85,4 +89,25 @@ pub(super) async fn json<T: DeserializeOwned>(body: Body, bytes_max: usize) -> A
         return Err(Slug::InvalidRequest.because("the body did not arrive whole: send the request again").into());
     }
     Ok(decode_body(&kept)?)
+}
+
+/// A body of any size. If it is refused early, it is read on for a while, so that the client gets to see the answer.
+pub(super) struct Upload(BodyDataStream);
+
+impl Upload {
+    pub fn pieces(body: Body) -> impl Stream<Item = Result<Bytes, axum::Error>> + Unpin {
+        let mut upload = Self(body.into_data_stream());
+        stream::poll_fn(move |context| upload.poll(context))
+    }
+
+    fn poll(&mut self, context: &mut Context<'_>) -> Poll<Option<Result<Bytes, axum::Error>>> {
+        self.0.poll_next_unpin(context)
+    }
+}
+
+impl Drop for Upload {
+    fn drop(&mut self) {
+        let mut rest = std::mem::replace(&mut self.0, Body::empty().into_data_stream());
+        tokio::spawn(tokio::time::timeout(LINGER_MAX, async move { while let Some(Ok(_)) = rest.next().await {} }));
+    }
 }

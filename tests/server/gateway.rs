@@ -1,0 +1,125 @@
+//! The model gateway, called from inside a guest's sandbox by a bare HTTP client.
+
+use serde_json::{Value, json};
+use towline_client::Container;
+use towline_client::wire::api::FailureReason;
+use towline_testkit::{Gate, Reply, ScriptedModel, until};
+
+use crate::harnesses::{as_asked, example};
+use crate::rig::{Inside, Rig, User, assert_says};
+
+/// An ACP agent that runs `/tmp/request` at each prompt, as it is, and leaves the answer in `/tmp/answer`.
+const CALLER: &str = r#"while read -r line; do
+    id=${line#*'"id":'}
+    case $line in *session/prompt*) exec 3<> /dev/tcp/127.0.0.1/80; cat /tmp/request >&3; cat <&3 > /tmp/answer ;; esac
+    echo '{"id":'${id%%,*}',"result":{"protocolVersion":1,"sessionId":"s"}}'
+done"#;
+
+async fn guest(user: &User) -> Container {
+    user.container(json!({"harness": "acp", "command": ["bash", "-c", CALLER], "agent": {}})).await.unwrap()
+}
+
+async fn call(guest: &Container, route: &str, body: impl ToString) -> String {
+    let body = body.to_string();
+    let headers =
+        "host: x\r\nconnection: close\r\nauthorization: Bearer dummy\r\nopenai-project: other\r\nanthropic-beta: b1";
+    guest
+        .put("/tmp/request", format!("{route} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len()))
+        .await
+        .unwrap();
+    guest.chunks("go").await.unwrap();
+    answer(guest).await
+}
+
+async fn answer(guest: &Container) -> String {
+    String::from_utf8(guest.get("/tmp/answer").await.unwrap_or_default().into()).unwrap()
+}
+
+fn asking(model: &str) -> Value {
+    json!({"model": model, "stream": true, "messages": [{"role": "user", "content": "hi"}]})
+}
+
+#[tokio::test]
+async fn each_inference_route_gets_the_real_key_and_streams_before_it_has_ended() {
+    let rig = Rig::new().await;
+    for (number, route) in
+        ["anthropic/v1/messages", "openai/v1/chat/completions", "openai/v1/responses"].iter().enumerate()
+    {
+        let (guest, gate, route) = (guest(&rig).await, Gate::new(), format!("POST /{route}"));
+        rig.model.script(Reply::new().text("early").pause(&gate).text("late"));
+        let opened = async {
+            until("the first text", async || answer(&guest).await.contains("early").then_some(())).await;
+            gate.open();
+        };
+        assert_says(tokio::join!(call(&guest, &route, asking("m")), opened).0, &["200 OK", "early", "late"]);
+        let heard = rig.model.request(number).await;
+        assert!(route.ends_with(&heard.path) && heard.body == asking("m"), "{heard:?}");
+        let headers = format!("{:?}", heard.headers);
+        assert!(headers.contains(ScriptedModel::KEY) && headers.contains("b1"), "{headers}");
+        assert!(!headers.contains("dummy") && !headers.contains("other"), "{headers}");
+    }
+}
+
+#[tokio::test]
+async fn nothing_else_reaches_the_provider_and_its_errors_lose_the_key() {
+    let rig = Rig::new().await;
+    let guest = guest(&rig.account("guest", json!({"host": true, "memory": 1 << 30})).await).await;
+    for (route, body, words) in [
+        ("POST /openai/v1/files", "{}", "404"),
+        ("POST /openai/v1/responses/../files", "{}", "404"),
+        ("GET /openai/v1/responses", "", "405"),
+        ("POST /openai/v1/responses", "rubbish", "must be JSON"),
+        ("POST /openai/v1/responses", r#"{"model":"dearer"}"#, "openai/dearer"),
+        ("POST /openai/v1/responses", r#"{"model":"scripted","model":"dearer"}"#, "duplicate"),
+        ("POST /openai/v1/responses", r#"{"model":"scripted","background":true}"#, "background"),
+    ] {
+        assert_says(call(&guest, route, body).await, &[words]);
+    }
+    assert_eq!(rig.model.answered(), 0);
+    rig.model.script(Reply::status(429).header("retry-after", "3").body(format!("slow down, {}", ScriptedModel::KEY)));
+    assert_says(
+        call(&guest, "POST /openai/v1/chat/completions", asking("scripted")).await,
+        &["429", "retry-after: 3", "slow down, [key]"],
+    );
+}
+
+#[tokio::test]
+async fn the_built_in_agent_has_no_gateway() {
+    let container = Rig::new().await;
+    let ask = r"exec 3<> /dev/tcp/127.0.0.1/80; printf 'POST /openai/v1/responses HTTP/1.0\r\n\r\n' >&3; head -1 <&3; env | grep -c API_KEY";
+    assert_says(container.container(json!({})).await.unwrap().sh(ask).await, &["404", "0"]);
+}
+
+#[tokio::test]
+async fn usage_counts_against_the_turn_and_the_account() {
+    let rig = Rig::new().await;
+    rig.model.otherwise(|_| Reply::new().text("ok").usage(600, 1));
+    let route = "POST /openai/v1/chat/completions";
+    let guest = guest(&rig.account("guest", json!({"host": true, "tokensPerDay": 1000})).await).await;
+    assert_says(call(&guest, route, asking("scripted")).await, &["200 OK"]);
+    assert_says(json!(guest.chunks("again").await.unwrap()), &[r#""total_tokens":601"#]);
+    until("the day's tokens to be spent", async || {
+        call(&guest, route, asking("scripted")).await.contains("for today").then_some(())
+    })
+    .await;
+
+    let twice =
+        CALLER.replace("exec 3<>", "for _ in 1 2; do exec 3<>").replace("/tmp/answer ;;", "/tmp/answer; done ;;");
+    let body = asking("scripted").to_string();
+    let setup =
+        format!("printf '{route} HTTP/1.0\\r\\ncontent-length: {}\\r\\n\\r\\n{body}' > /tmp/request", body.len());
+    let start = json!({"task": "t", "harness": "acp", "command": ["bash", "-c", twice], "agent": {"max_tokens": 500}, "setup": setup});
+    let id = rig.begin(start).await;
+    assert_says(rig.fails(id, FailureReason::Budget).await, &["500 tokens"]);
+    assert_eq!(rig.agent(id).await.unwrap().usage.total_tokens, 601);
+}
+
+#[tokio::test]
+#[ignore = "needs python3"]
+async fn the_gateway_is_reached_when_the_loopback_names_lead_to_the_server() {
+    let rig = Rig::with([("TOWLINE_EGRESS_ALLOW", "127.0.0.1:9,localhost:9")]).await;
+    rig.model.otherwise(|heard| as_asked(heard, Reply::new().text("through")));
+    let mut start = example();
+    start["task"] = "task".into();
+    assert_eq!(rig.conversation(rig.finish(start).await).await, ["1> task", "1< through"]);
+}

@@ -1,0 +1,183 @@
+//! One suite for every harness: the built-in agent, the example program, and the real agents behind the presets.
+
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+
+use serde_json::{Value, json};
+use towline_client::wire::api::{AgentId, FailureReason, Fate, Status};
+use towline_testkit::{Heard, Reply, ScriptedModel, Sleeper, until};
+
+use crate::rig::{HOLD, Rig, assert_says, refusal};
+
+pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/program");
+
+/// `npm ci` in tests/agents fills it.
+const AGENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/node_modules/.bin");
+
+pub fn example() -> Value {
+    let mounts = [json!({"source": EXAMPLE, "target": "/example"})];
+    json!({"harness": "program", "command": ["python3", "/example/agent.py"], "mounts": mounts, "agent": {"model": "scripted"}})
+}
+
+fn preset(name: &str, model: &str) -> Value {
+    json!({"harness": "acp", "agent": {"preset": name}, "model": model})
+}
+
+pub fn as_asked(heard: &Heard, reply: Reply) -> Reply {
+    if heard.body["stream"] == true { reply.usage(100, 10) } else { reply.usage(100, 10).unstreamed() }
+}
+
+struct Subject {
+    rig: Rig,
+    id: AgentId,
+}
+
+impl Subject {
+    /// The model asks for each of `commands` in turn, and says "ok" ever after.
+    async fn begin(mut start: Value, commands: &[&str], idle_park: &str) -> Self {
+        let path = format!("{AGENTS}:{}", std::env::var("PATH").unwrap());
+        let rig = Rig::with([("PATH", &*path), ("TOWLINE_IDLE_PARK", idle_park)]).await;
+        let commands =
+            Arc::new(Mutex::new(commands.iter().map(|command| command.to_string()).collect::<VecDeque<_>>()));
+        rig.model.otherwise(move |heard| {
+            // A request with no tools asks for a title or the like.
+            let command = heard.has_tools().then(|| commands.lock().unwrap().pop_front()).flatten();
+            as_asked(heard, command.map_or_else(|| Reply::new().text("ok"), |command| heard.command(&command)))
+        });
+        start["task"] = "the-task".into();
+        Self { id: rig.begin(start).await, rig }
+    }
+
+    fn last_step(&self) -> Heard {
+        self.rig.model.requests().into_iter().rfind(Heard::has_tools).unwrap()
+    }
+
+    /// That the model has each of these once, in this order, and no other message.
+    #[track_caller]
+    fn assert_heard(&self, messages: &[&str]) {
+        let said = self.last_step().user_text();
+        assert_eq!(said.lines().filter(|line| line.starts_with("the-")).collect::<Vec<_>>(), messages, "{said}");
+    }
+
+    async fn user_rows(&self) -> Vec<String> {
+        self.rig.conversation(self.id).await.into_iter().filter(|line| line[1..].starts_with('>')).collect()
+    }
+}
+
+async fn a_steer_joins_the_turn_a_queued_message_follows_and_a_withdrawn_one_never_comes(start: Value) {
+    let command = format!("{HOLD}; echo released; env; exit 3");
+    let subject = Subject::begin(start, &[&command], "5min").await;
+    let Subject { rig, id } = &subject;
+    rig.says(*id, "tool-bash").await;
+    rig.queue(*id, "the-queued").await;
+    rig.withdraw(*id, rig.queue(*id, "the-withdrawn").await).await.unwrap();
+    rig.steer(*id, "the-steer").await;
+    // An agent that takes steers natively cannot give one back. The withdrawal wins wholly or not at all.
+    let regretted = rig.withdraw(*id, rig.steer(*id, "the-regretted").await).await;
+    let kept =
+        regretted.is_err().then(|| assert_says(refusal(regretted), &["message-settled"])).map(|()| "the-regretted");
+    rig.release(id).await;
+    rig.completes(*id).await;
+
+    let first_turn: Vec<_> = ["the-task", "the-steer"].into_iter().chain(kept).collect();
+    subject.assert_heard(&[&first_turn[..], &["the-queued"]].concat());
+    let rows: Vec<_> = first_turn.iter().map(|text| format!("1> {text}")).chain(["2> the-queued".into()]).collect();
+    assert_eq!(subject.user_rows().await, rows);
+    let (results, usage) = (rig.results(*id).await, rig.agent(*id).await.unwrap().usage);
+    assert!(results.len() == 1 && !results[0].contains(ScriptedModel::KEY), "{results:?}");
+    assert_says(&results[0], &[if results[0].contains("background job") { "still running" } else { "released" }]);
+    assert!(usage.prompt_tokens >= 300 && usage.prompt_tokens <= 100 * rig.model.answered() as u64, "{usage:?}");
+    assert_says(format!("{:?}", subject.last_step().headers), &[ScriptedModel::KEY]);
+}
+
+async fn a_stop_ends_the_command_and_a_resume_delivers_what_was_missed(start: Value) {
+    let sleeper = Sleeper::unique();
+    let subject = Subject::begin(start, &[&format!("echo waiting; {}", sleeper.command())], "5min").await;
+    let Subject { rig, id } = &subject;
+    tokio::join!(sleeper.started(), rig.says(*id, "tool-bash"));
+    let queued = rig.queue(*id, "the-queued").await;
+    rig.steer(*id, "the-steer").await;
+    assert_eq!(rig.stop(*id).await.unwrap().status, Status::Cancelled);
+    assert!(!sleeper.is_running());
+    assert_eq!((rig.row(*id, queued).await.metadata.fate, rig.results(*id).await.len()), (Some(Fate::Missed), 1));
+
+    rig.resume(*id).await.unwrap();
+    rig.completes(*id).await;
+    subject.assert_heard(&["the-task", "the-steer", "the-queued"]);
+}
+
+async fn a_parked_agent_wakes_with_its_conversation_and_its_files(start: Value) {
+    let subject = Subject::begin(start, &["echo kept > note"], "50ms").await;
+    let Subject { rig, id } = &subject;
+    rig.completes(*id).await;
+    let live = rig.server.data().join("sandboxes/running");
+    until("the parking", async || live.read_dir().unwrap().next().is_none().then_some(())).await;
+    rig.steer(*id, "the-next").await;
+    rig.completes(*id).await;
+    subject.assert_heard(&["the-task", "the-next"]);
+    assert_says(rig.patch(*id).await, &["note", "+kept"]);
+}
+
+async fn a_steer_and_a_queued_message_arrive_once_across_a_kill_of_the_server(start: Value) {
+    let sleeper = Sleeper::unique();
+    let mut subject = Subject::begin(start, &[&format!("echo ran >> runs; {}", sleeper.command())], "5min").await;
+    let Subject { rig, id } = &mut subject;
+    tokio::join!(sleeper.started(), rig.says(*id, "tool-bash"));
+    rig.steer(*id, "the-steer").await;
+    rig.queue(*id, "the-queued").await;
+    rig.server.kill();
+    sleeper.ended().await;
+    rig.restart().await;
+    rig.completes(*id).await;
+
+    assert_eq!((rig.patch(*id).await.matches("+ran").count(), rig.results(*id).await.len()), (1, 1));
+    subject.assert_heard(&["the-task", "the-steer", "the-queued"]);
+    assert_eq!(subject.user_rows().await, ["1> the-task", "1> the-steer", "2> the-queued"]);
+}
+
+async fn a_model_that_refuses_fails_the_turn_and_loses_nothing(start: Value) {
+    let subject = Subject::begin(start, &[], "5min").await;
+    let Subject { rig, id } = &subject;
+    rig.completes(*id).await;
+    let refusal = json!({"type": "error", "error": {"type": "invalid_request_error", "message": "no such luck"}});
+    rig.model.otherwise(move |_| Reply::status(400).body(&refusal));
+    rig.steer(*id, "the-next").await;
+    assert_says(rig.fails(*id, FailureReason::Model).await, &["no such luck"]);
+
+    rig.model.otherwise(|heard| as_asked(heard, Reply::new().text("ok")));
+    rig.resume(*id).await.unwrap();
+    rig.completes(*id).await;
+    subject.assert_heard(&["the-task", "the-next"]);
+}
+
+macro_rules! suite {
+    ($harness:ident, $start:expr $(, $needs:literal)?) => {
+        suite!(@ $harness, $start, [$(#[ignore = $needs])?],
+            a_steer_joins_the_turn_a_queued_message_follows_and_a_withdrawn_one_never_comes,
+            a_stop_ends_the_command_and_a_resume_delivers_what_was_missed,
+            a_parked_agent_wakes_with_its_conversation_and_its_files,
+            a_steer_and_a_queued_message_arrive_once_across_a_kill_of_the_server,
+            a_model_that_refuses_fails_the_turn_and_loses_nothing
+        );
+    };
+    (@ $harness:ident, $start:expr, $tier:tt, $($test:ident),+) => {
+        mod $harness {
+            use super::*;
+            $(suite!(@test $test, $start, $tier);)+
+        }
+    };
+    (@test $test:ident, $start:expr, [$($tier:tt)*]) => {
+        #[tokio::test]
+        $($tier)*
+        async fn $test() {
+            super::$test($start).await;
+        }
+    };
+}
+
+suite!(coder, json!({}));
+suite!(program, example(), "needs python3");
+suite!(codex, preset("codex", "openai/scripted"), "needs Node 22, and npm ci in tests/agents");
+suite!(claude, preset("claude", "anthropic/claude-opus-5-5"), "needs Node 22, and npm ci in tests/agents");
+suite!(opencode, preset("opencode", "openai/scripted"), "needs npm ci in tests/agents");
+suite!(opencode_on_anthropic, preset("opencode", "anthropic/scripted"), "needs npm ci in tests/agents");
