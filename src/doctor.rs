@@ -3,6 +3,7 @@
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
+use towline_engine::Kind;
 use towline_hosted::{LiveSettings, Settings};
 use towline_sandbox::{Finding, Verdict, diagnose};
 
@@ -16,7 +17,10 @@ pub fn run(place: &Place) -> Result<ExitCode> {
     // On the data folder's disk, as that is where sandboxes will be.
     let scratch = tempfile::Builder::new().prefix("doctor-").tempdir_in(folder.path());
     let scratch = scratch.with_context(|| format!("could not write in {}", folder.path().display()))?;
-    let mut findings = tokio::runtime::Runtime::new()?.block_on(diagnose(scratch.path(), &settings.lent()?));
+    let mut findings = match settings.runtime.kind {
+        Kind::Embedded => tokio::runtime::Runtime::new()?.block_on(diagnose(scratch.path(), &settings.lent()?)),
+        _ => tokio::runtime::Runtime::new()?.block_on(towline_engine::diagnose(&settings.runtime, scratch.path())),
+    };
     let data =
         Finding { topic: "data", verdict: Verdict::Good, detail: folder.path().display().to_string(), remedy: None };
     findings.extend([git(), model(&settings), data]);

@@ -18,6 +18,7 @@ use clap::Parser;
 
 fn main() -> ExitCode {
     towline_sandbox::enter_if_launcher();
+    towline_engine::enter_if_proxy();
     match cli::Cli::parse().run() {
         Ok(code) => code,
         Err(error) if error.is::<print::Closed>() => ExitCode::SUCCESS,

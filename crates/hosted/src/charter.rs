@@ -33,6 +33,9 @@ pub(crate) struct Container {
     pub image: Image,
     /// What `image` stood for at the first start. The sandbox's files lie over that, whatever the name means later.
     pub digest: Option<String>,
+    /// That image's, if it is on an engine. There `digest` is a whole reference.
+    #[serde(default)]
+    pub entrypoint: Vec<String>,
     pub mounts: Vec<Mount>,
     pub memory: u64,
     pub disk: u64,
@@ -71,6 +74,7 @@ impl Container {
         let container = Self {
             image: asked.image.unwrap_or_else(Image::host),
             digest: None,
+            entrypoint: Vec::new(),
             mounts: asked.mounts,
             memory: within_grant("memory", asked.memory, DEFAULT_MEMORY_BYTES, grants.map(|grants| grants.memory))?,
             disk: within_grant("disk", asked.disk, DEFAULT_DISK_BYTES, grants.map(|grants| grants.disk))?,
@@ -108,6 +112,7 @@ impl Container {
         Ok(Spec {
             name,
             files,
+            fence: 0,
             memory_bytes: self.memory,
             disk_bytes: self.disk,
             env: self.env.clone().into_iter().collect(),

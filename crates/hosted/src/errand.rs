@@ -2,12 +2,11 @@
 
 use std::sync::Arc;
 
-use towline_image::Image;
 use towline_sandbox::{Error, Files};
 use towline_wire::api::{AccountId, AgentId};
 
 use crate::charter::Charter;
-use crate::fleet::{Lease, Use, Wanted};
+use crate::fleet::{Image, Lease, Use, Wanted};
 use crate::host::Shared;
 use crate::origin::{self, Origin};
 use crate::plan::Guest;
@@ -32,7 +31,7 @@ impl Errand {
         // An agent that has been uninstalled since fails its turns, but its files can still be had.
         let guest = charter.plan.guest(&caller, &shared.settings.current(), image.as_ref()).transpose();
         let errand = Self { shared, id, caller, charter, guest, image };
-        if errand.image.is_some() && !pinned {
+        if errand.charter.container.digest.is_some() && !pinned {
             errand.store_charter().await?;
         }
         Ok(errand)

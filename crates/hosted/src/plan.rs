@@ -6,11 +6,11 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_agent::{AcpLaunch, AcpSettings, CoderSettings, GuestLaunch};
-use towline_image::Image;
 use towline_model::{Api, Providers};
 use towline_wire::endpoint::Harness;
 
 use crate::charter::invalid;
+use crate::fleet::Image;
 use crate::installed::Installed;
 use crate::{Caller, Result, Settings};
 

@@ -39,11 +39,13 @@ struct File {
     egress_allow: Vec<String>,
     lend: Vec<String>,
     withhold: Vec<String>,
+    runtime: towline_engine::Table,
 }
 
 pub struct Settings {
     pub listen: Option<String>,
     pub providers: Providers,
+    pub runtime: towline_engine::Settings,
     pub(crate) github: Site,
     pub(crate) github_app: Option<App>,
     pub(crate) ready_wait: Duration,
@@ -140,6 +142,7 @@ impl Settings {
                 openai_api_key: variables.get("OPENAI_API_KEY").or(file.openai_api_key),
                 openai_base_url: variables.get("OPENAI_BASE_URL").or(file.openai_base_url),
             },
+            runtime: towline_engine::Settings::read(file.runtime, |name| variables.get(name))?,
             github: Site {
                 url: variables.parse("TOWLINE_GITHUB_URL", file.github_url, "https://github.com", base_url)?,
                 api_url: variables.parse(

@@ -27,6 +27,7 @@ async fn run() -> Result<(), Box<dyn Error>> {
             let spec = Spec {
                 name: (*name).into(),
                 files: Files::Fresh,
+                fence: 0,
                 memory_bytes: 1 << 30,
                 disk_bytes: 1 << 30,
                 env: Vec::new(),

@@ -4,6 +4,7 @@
 
 mod budget;
 mod catalog;
+mod describe;
 mod digest;
 mod error;
 mod image;
@@ -19,6 +20,7 @@ mod stream;
 mod tap;
 mod unpack;
 
+pub use describe::{Description, describe};
 pub use error::Error;
 pub use image::Image;
 pub use images::Images;

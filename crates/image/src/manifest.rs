@@ -30,6 +30,8 @@ pub(crate) enum Document {
 pub(crate) struct Descriptor {
     pub digest: Digest,
     pub size: u64,
+    /// Other places to fetch it from. Towline never does, but an engine would.
+    pub urls: Option<Vec<String>>,
     platform: Option<Platform>,
 }
 

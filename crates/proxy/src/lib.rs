@@ -7,7 +7,7 @@ mod init;
 mod protocol;
 
 pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Stream, Upload};
-pub use init::{Config, Volume, serve};
+pub use init::{Config, Volume, serve, serve_halves};
 pub use protocol::{End, Fate, LinkError, Outcome, Port};
 
 pub type Result<T> = std::result::Result<T, LinkError>;

@@ -23,6 +23,7 @@ async fn measure() -> Result<(), Failure> {
     let spec = || Spec {
         name: "timed".into(),
         files: Files::Fresh,
+        fence: 0,
         memory_bytes: 1 << 30,
         disk_bytes: 1 << 30,
         env: Vec::new(),

@@ -74,6 +74,7 @@ async fn trial(runtime: &Runtime, lent: &Lent) -> Vec<Finding> {
     let spec = Spec {
         name: "trial".into(),
         files: Files::Fresh,
+        fence: 0,
         memory_bytes: TRIAL_MEMORY_BYTES,
         disk_bytes: TRIAL_DISK_BYTES,
         env: Vec::new(),

@@ -21,6 +21,12 @@ pub enum Error {
     /// The launcher or the proxy ended, or fell silent, before the link was up.
     #[error("the sandbox did not come up: {0}; `towline doctor` checks the host")]
     NotUp(String),
+    /// Docker, Podman or Kubernetes refused, or did not answer.
+    #[error("{0}")]
+    Engine(String),
+    /// A server with a higher [`Spec::fence`](crate::Spec::fence) holds the name.
+    #[error("another server has taken the sandbox over")]
+    Superseded,
     /// The runtime was closed.
     #[error("the server is shutting down")]
     Closed,

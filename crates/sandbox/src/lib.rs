@@ -26,10 +26,12 @@ mod volumes;
 
 pub use doctor::{Finding, Verdict, diagnose};
 pub use error::Error;
-pub use image::{ImageRoot, Lent};
+pub use image::{GITCONFIG, HOME, ImageRoot, Lent, variables_over};
 pub use launcher::enter_if_launcher;
+pub use lives::{Claim, Life, Lives};
 pub use mount::Mount;
 pub use ownership::{Attributes, Ownership, open_in_root};
+pub use plan::{HOSTNAME, TASKS_MAX};
 pub use roots::private_folder;
 pub use runtime::{Runtime, Sandbox};
 pub use spec::{Files, Spec};

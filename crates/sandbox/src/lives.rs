@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use crate::Error;
 
 #[derive(Clone, Default)]
-pub(crate) struct Lives(Arc<Mutex<Table>>);
+pub struct Lives(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
@@ -17,7 +17,7 @@ struct Table {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct Life {
+pub struct Life {
     /// Asks the holder to let go.
     pub ending: CancellationToken,
     gone: CancellationToken,
@@ -31,7 +31,7 @@ impl Life {
 }
 
 /// A name, held until this is dropped.
-pub(crate) struct Claim {
+pub struct Claim {
     pub name: String,
     pub life: Life,
     lives: Lives,

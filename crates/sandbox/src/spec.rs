@@ -17,6 +17,8 @@ pub struct Spec {
     /// Names the sandbox's files: letters, digits, `-` and `_`.
     pub name: String,
     pub files: Files,
+    /// Orders the servers that have held the name. A shared runtime refuses a lower one than its live sandbox's.
+    pub fence: u64,
     /// For all of its processes together.
     pub memory_bytes: u64,
     /// What may be written to its files.

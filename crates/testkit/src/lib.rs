@@ -1,5 +1,6 @@
 //! Stand-ins and fixtures for Towline's tests.
 
+mod engine;
 mod github;
 mod mcp;
 mod model;
@@ -9,6 +10,7 @@ mod rootfs;
 mod server;
 mod watch;
 
+pub use engine::Engine;
 pub use github::GitHub;
 pub use mcp::{real_mcp_server, small_mcp_server};
 pub use model::{Gate, Heard, Reply, ScriptedModel};

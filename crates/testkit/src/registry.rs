@@ -148,7 +148,9 @@ async fn answer(State(contents): State<Arc<Mutex<Contents>>>, request: Parts) ->
         let Some(manifest) = contents.blobs.get(digest) else {
             return refusal(StatusCode::NOT_FOUND, "MANIFEST_UNKNOWN");
         };
-        return ([("docker-content-digest", digest)], manifest.clone()).into_response();
+        let is_index = serde_json::from_slice::<Value>(manifest).is_ok_and(|it| it.get("manifests").is_some());
+        let media_type = if is_index { "application/vnd.oci.image.index.v1+json" } else { MANIFEST_TYPE };
+        return ([("docker-content-digest", digest), ("content-type", media_type)], manifest.clone()).into_response();
     }
     let Some((_, digest)) = path.split_once("/blobs/") else { return Json(json!({})).into_response() };
     if let Some(origin) = &contents.blobs_at {

@@ -12,8 +12,8 @@ use towline_sandbox::{Error, Spec};
 use towline_wire::api::AccountId;
 use uuid::Uuid;
 
-use super::Fleet;
 use super::ports::{CallerSide, Ports};
+use super::{Fleet, Image};
 use crate::ledger::LifeId;
 use crate::lock;
 
@@ -140,19 +140,21 @@ impl Drop for Lease {
 
 pub(super) struct Launch {
     pub spec: Spec,
-    /// Held so that its layers stay.
-    pub image: Option<towline_image::Image>,
+    pub image: Option<Image>,
     pub ports: Ports,
     pub around: Surroundings,
 }
 
 /// Runs as a task of its own, so that a caller who goes away leaves nothing half-done.
 pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<Result<Lease, Error>>) {
-    let Launch { spec, image: _image, ports, around } = launch;
+    let Launch { spec, image, ports, around } = launch;
     let (fleet, life, name, owned) =
         (first.fleet.clone(), first.life.clone(), spec.name.clone(), first.kind == Use::Own);
     let mut failed = None;
-    match fleet.runtime.start(spec).await {
+    // An engine may take minutes to pull, which neither a stop nor a shutdown waits for.
+    let starting =
+        life.ending.run_until_cancelled(fleet.runtime.start(spec, image.as_ref().and_then(Image::on_engine)));
+    match starting.await.unwrap_or_else(|| Err(Error::Engine("the sandbox was stopped while it started".into()))) {
         Ok(sandbox) => {
             life.workbench.get_or_init(|| Workbench::new(sandbox.link().clone(), around));
             fleet.changed.notify_waiters();

@@ -1,7 +1,9 @@
 //! The live sandboxes: finding or waking one, and keeping their number within its limits.
 
+mod image;
 mod inference;
 mod life;
+mod opening;
 mod ports;
 mod takers;
 
@@ -11,20 +13,23 @@ use std::sync::{Arc, Mutex};
 
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
-use towline_sandbox::{Error, Files, Lent, Runtime, Spec};
+use towline_engine::Runtime;
+use towline_sandbox::{Error, Files, Lent, Spec};
 use towline_wire::api::Slug;
 
+pub(crate) use self::image::Image;
 pub(crate) use self::inference::Inference;
 use self::life::{Launch, Life};
 pub(crate) use self::life::{Lease, Use};
+pub(crate) use self::opening::open_runtime;
 use self::ports::Ports;
 pub use self::ports::Question;
-use crate::charter::Container;
+use crate::charter::{Container, invalid};
 use crate::origin::Origin;
 use crate::{Caller, LiveSettings, lock};
 
 pub(crate) struct Fleet {
-    runtime: Runtime,
+    pub runtime: Runtime,
     settings: Arc<LiveSettings>,
     /// By the name of the sandbox's files.
     lives: Mutex<HashMap<String, Arc<Life>>>,
@@ -37,7 +42,7 @@ pub(crate) struct Wanted<'a> {
     pub spec: Spec,
     pub caller: &'a Caller,
     pub container: &'a Container,
-    pub image: Option<towline_image::Image>,
+    pub image: Option<Image>,
     pub origin: Option<Arc<Origin>>,
     /// For a guest: its model gateway, and what it needs to be lent.
     pub guest: Option<(Arc<Inference>, &'a [PathBuf])>,
@@ -97,7 +102,8 @@ impl Fleet {
             (wanted, self.settings.current());
         let (inference, lend) = guest.unzip();
         match &image {
-            Some(image) => spec.image = Some(image.root()),
+            Some(Image::Unpacked(image)) => spec.image = Some(image.root()),
+            Some(Image::OnEngine(_)) => {}
             None => spec.lent = self.lent(caller, lend.unwrap_or_default())?,
         }
         let defaults = ports::proxy_variables(&settings);
@@ -107,7 +113,8 @@ impl Fleet {
             inference::variables(&ports::services_url(&settings)).into_iter().filter(|_| inference.is_some());
         let providers = providers.filter(|pair| pair.iter().all(|(name, _)| !container.env.contains_key(*name)));
         spec.env.extend(providers.flatten().map(|(name, value)| (name.into(), value)));
-        let (ports, around) = Ports::new(self.settings.clone(), container, life.caller.clone(), origin, inference);
+        let (ports, around) =
+            Ports::new(self.settings.clone(), container, image.as_ref(), life.caller.clone(), origin, inference);
         Ok(Launch { spec, image, ports, around })
     }
 
@@ -141,9 +148,24 @@ impl Fleet {
         Room::Free
     }
 
+    /// Whether the sandbox has its place, be it still starting.
+    pub fn has_place(&self, name: &str) -> bool {
+        lock(&self.lives).contains_key(name)
+    }
+
+    /// Refuses what only the embedded runtime serves, on any other.
+    pub fn require_embedded(&self, what: &str, remedy: &str) -> crate::Result<()> {
+        let refusal = |engine| invalid(format!("this server runs sandboxes on {engine}, where it {what}: {remedy}"));
+        self.runtime.engine().map_or(Ok(()), |engine| Err(refusal(engine)))
+    }
+
     /// Toolchains are the owner's alone.
     pub fn lent(&self, caller: &Caller, more: &[PathBuf]) -> Result<Lent, Error> {
-        if caller.is_owner() { self.settings.current().lent_with(more) } else { Ok(Lent::default()) }
+        if caller.is_owner() && self.runtime.engine().is_none() {
+            self.settings.current().lent_with(more)
+        } else {
+            Ok(Lent::default())
+        }
     }
 
     pub fn is_empty(&self) -> bool {

@@ -18,6 +18,7 @@ use towline_proxy::{Connection, Link, Port};
 use towline_relay::Relay;
 use towline_wire::channel::ServerChannel;
 
+use super::Image;
 use super::Inference;
 use super::takers::Takers;
 use crate::charter::Container;
@@ -89,6 +90,7 @@ impl Ports {
     pub fn new(
         settings: Arc<LiveSettings>,
         container: &Container,
+        image: Option<&Image>,
         caller: Arc<CallerSide>,
         origin: Option<Arc<Origin>>,
         inference: Option<Arc<Inference>>,
@@ -105,7 +107,8 @@ impl Ports {
         });
         let around = Surroundings {
             network: container.network.clone(),
-            system_is_writable: !container.is_on_host(),
+            system_is_writable: image.is_some(),
+            system_is_kept: !matches!(image, Some(Image::OnEngine(_))),
             refused: Arc::new(RefusedHosts::default()),
             relay: relay.clone(),
             publisher: origin.clone().map(|origin| origin as Arc<dyn Publisher>),

@@ -24,12 +24,25 @@ pub(super) const ROOM_WAIT_MAX: Duration = Duration::from_secs(30);
 /// How long an upload may send nothing. A client is silent while it packs a long history.
 const UPLOAD_SILENCE_MAX: Duration = Duration::from_secs(600);
 
-pub(super) async fn leased(lease: impl Future<Output = std::result::Result<Lease, Error>>) -> Result<Lease> {
-    match timeout(ROOM_WAIT_MAX, lease).await {
-        Ok(Ok(lease)) => Ok(lease),
-        Ok(Err(error @ Error::Invalid(_))) => Err(invalid(error)),
-        Ok(Err(error)) => Err(Slug::Unavailable.because(error)),
-        Err(_) => Err(Slug::TooMany.because("every live sandbox is at work: wait for one to finish, or stop one")),
+impl Host {
+    /// Once the sandbox `name` has its place, the wait for its start is the runtime's to bound.
+    pub(super) async fn leased(
+        &self,
+        name: &str,
+        lease: impl Future<Output = std::result::Result<Lease, Error>>,
+    ) -> Result<Lease> {
+        let mut lease = pin!(lease);
+        loop {
+            return match timeout(ROOM_WAIT_MAX, &mut lease).await {
+                Ok(Ok(lease)) => Ok(lease),
+                Ok(Err(error @ Error::Invalid(_))) => Err(invalid(error)),
+                Ok(Err(error)) => Err(Slug::Unavailable.because(error)),
+                Err(_) if self.0.fleet.has_place(name) => continue,
+                Err(_) => {
+                    Err(Slug::TooMany.because("every live sandbox is at work: wait for one to finish, or stop one"))
+                }
+            };
+        }
     }
 }
 
@@ -44,7 +57,7 @@ impl Drop for Uploading<'_> {
 
 impl Host {
     pub(super) async fn lease(&self, caller: &Caller, id: AgentId, files: Files, kind: Use) -> Result<Lease> {
-        leased(Errand::new(self.0.clone(), id, caller.id).await?.lease(files, kind)).await
+        self.leased(&id.to_string(), Errand::new(self.0.clone(), id, caller.id).await?.lease(files, kind)).await
     }
 
     /// After a refusal the agent still awaits its files.

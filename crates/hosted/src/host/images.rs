@@ -5,13 +5,14 @@ use std::collections::HashSet;
 use futures_util::{Stream, TryStreamExt, stream};
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
+use towline_egress::LocalProxy;
 use towline_image::{Access, Error, Image, Progress};
 use towline_wire::api::{ImageInfo, PullEvent, Refusal, Slug};
 use towline_wire::endpoint::{self, ImageName};
 
 use super::{Host, Shared};
 use crate::charter::{Charter, Container, invalid};
-use crate::{Caller, IsOwner, Result, unavailable};
+use crate::{Caller, IsOwner, Result, fleet, unavailable};
 
 /// The most that an image of the owner's may unpack to. Another account's is bounded by its grant of disk.
 const IMAGE_BYTES_MAX: u64 = 200 << 30;
@@ -19,13 +20,17 @@ const IMAGE_BYTES_MAX: u64 = 200 << 30;
 /// A reader that is further behind than this misses some progress.
 const UNSENT_PROGRESS_MAX: usize = 256;
 
-fn refusal(error: Error) -> Refusal {
+pub(super) fn refusal(error: Error) -> Refusal {
     match error {
         Error::Invalid(cause) | Error::InUse(cause) => invalid(cause),
         Error::NotFound(cause) => Slug::NotFound.because(cause),
         Error::Denied(cause) => Slug::Forbidden.because(cause),
         Error::Unavailable(cause) => unavailable(cause),
     }
+}
+
+pub(super) fn from_the_client() -> Refusal {
+    invalid("images from the client are not served: import the image, or name it in a registry")
 }
 
 fn info(image: &Image) -> ImageInfo {
@@ -43,8 +48,11 @@ fn is_offered(image: &Image, caller: &Caller) -> bool {
 }
 
 impl Shared {
-    /// `None` for `host`. Pins the container to the image that it finds.
-    pub(crate) async fn image(&self, caller: &Caller, container: &mut Container) -> Result<Option<Image>> {
+    /// `None` for the embedded runtime's `host`. Pins the container to the image that it finds.
+    pub(crate) async fn image(&self, caller: &Caller, container: &mut Container) -> Result<Option<fleet::Image>> {
+        if self.fleet.runtime.engine().is_some() {
+            return Ok(self.engine_image(caller, container).await?.map(fleet::Image::OnEngine));
+        }
         let image = match (&container.digest, &container.image) {
             _ if container.is_on_host() => return Ok(None),
             (Some(digest), _) => {
@@ -63,14 +71,10 @@ impl Shared {
                     None => self.pull(caller, reference, |_| {}).await?,
                 }
             }
-            _ => {
-                return Err(invalid(
-                    "images from the client are not served: import the image, or name it in a registry",
-                ));
-            }
+            _ => return Err(from_the_client()),
         };
         container.digest = Some(image.digest().into());
-        Ok(Some(image))
+        Ok(Some(fleet::Image::Unpacked(image)))
     }
 
     fn offered(&self, caller: &Caller, name: &str, digest: &str) -> Option<Image> {
@@ -85,21 +89,32 @@ impl Shared {
         reference: &str,
         progress: impl Fn(Progress) + Send + Sync + 'static,
     ) -> Result<Image> {
+        let (access, _gateway) = self.registry_access(caller).await?;
+        self.images.pull(reference, &access, progress).await.map_err(refusal)
+    }
+
+    /// It is good while the gateway is held.
+    pub(super) async fn registry_access(&self, caller: &Caller) -> Result<(Access, LocalProxy)> {
         let gateway = self.settings.local_gateway().await?;
         let bytes_max = caller.grants.as_ref().map_or(IMAGE_BYTES_MAX, |grants| grants.disk);
-        let access = Access { proxy: Some(gateway.url()), stored_logins: caller.is_owner(), bytes_max };
-        self.images.pull(reference, &access, progress).await.map_err(refusal)
+        Ok((Access { proxy: Some(gateway.url()), stored_logins: caller.is_owner(), bytes_max }, gateway))
     }
 }
 
 impl Host {
-    pub fn images(&self, caller: &Caller) -> Vec<ImageInfo> {
-        self.0.images.list().iter().filter(|image| is_offered(image, caller)).map(info).collect()
+    fn require_own_images(&self) -> Result<()> {
+        self.0.fleet.require_embedded("keeps no images", "name one in a registry, or use the engine's own tools")
     }
 
-    pub fn has_image(&self, caller: &Caller, ImageName { name, digest }: &ImageName) -> bool {
+    pub fn images(&self, caller: &Caller) -> Result<Vec<ImageInfo>> {
+        self.require_own_images()?;
+        Ok(self.0.images.list().iter().filter(|image| is_offered(image, caller)).map(info).collect())
+    }
+
+    pub async fn has_image(&self, caller: &Caller, ImageName { name, digest }: &ImageName) -> bool {
         match name.as_str() {
             "host" => digest.is_empty() && caller.grants.as_ref().is_none_or(|grants| grants.host),
+            _ if self.0.fleet.runtime.engine().is_some() => self.0.held_by_engine(caller, name, digest).await.is_ok(),
             _ => self.0.offered(caller, name, digest).is_some(),
         }
     }
@@ -112,14 +127,17 @@ impl Host {
         let progress =
             move |Progress { digest, done, total }| drop(progress.try_send(PullEvent::Layer { digest, done, total }));
         tokio::spawn(async move {
+            let pulling = async {
+                match shared.fleet.runtime.engine() {
+                    None => Ok(info(&shared.pull(&caller, &reference, progress).await?)),
+                    Some(_) => shared.pull_to_engine(&caller, &reference, progress).await,
+                }
+            };
             let pulled = tokio::select! {
-                pulled = shared.pull(&caller, &reference, progress) => pulled,
+                pulled = pulling => pulled,
                 () = events.closed() => return,
             };
-            events
-                .send(pulled.map_or_else(PullEvent::Refused, |image| PullEvent::Done { image: info(&image) }))
-                .await
-                .ok();
+            events.send(pulled.map_or_else(PullEvent::Refused, |image| PullEvent::Done { image })).await.ok();
         });
         stream::poll_fn(move |context| unsent.poll_recv(context))
     }
@@ -130,10 +148,12 @@ impl Host {
         name: &str,
         archive: impl AsyncRead + Send + Unpin + 'static,
     ) -> Result<ImageInfo> {
+        self.require_own_images()?;
         Ok(info(&self.0.images.import(name, archive).await.map_err(refusal)?))
     }
 
     pub async fn remove_image(&self, _: IsOwner, name: &str) -> Result<()> {
+        self.require_own_images()?;
         let digests = self.0.store.charters().map_err(unavailable).try_filter_map(async |charter| {
             Ok(serde_json::from_str::<Charter>(&charter).map_err(unavailable)?.container.digest)
         });

@@ -14,7 +14,6 @@ use towline_wire::api::{Agent, Slug, checked_text};
 use towline_wire::endpoint::{self, Run};
 use uuid::Uuid;
 
-use super::files::leased;
 use super::{Host, standing};
 use crate::charter::{Asked, Container, invalid};
 use crate::errand::Errand;
@@ -93,7 +92,7 @@ impl Host {
         }
         let needs = guest.as_ref().map(|guest| (self.0.inference(caller), &*guest.lend));
         let wanted = Wanted { spec, caller, container: &container, image, origin: None, guest: needs, kind: Use::Own };
-        let lease = leased(self.0.fleet.lease(wanted)).await?;
+        let lease = self.leased(&id, self.0.fleet.lease(wanted)).await?;
         let started = match guest {
             Some(guest) => guest.launch.harness(lease.workbench()).await,
             None => self.0.coder(caller, &plan, Vec::new()).map_err(Failure::from).map(|coder| {
@@ -162,7 +161,8 @@ impl Harness for Durable {
         let errand = Errand::new(self.host.0.clone(), self.agent.id, self.caller.id).await?;
         match (errand.charter.plan.schema(), &errand.guest) {
             (None, Some(Ok(guest))) => {
-                guest.launch.schema(leased(errand.lease(Files::Kept, Use::Work)).await?.workbench()).await
+                let lease = self.host.leased(&errand.id.to_string(), errand.lease(Files::Kept, Use::Work)).await?;
+                guest.launch.schema(lease.workbench()).await
             }
             (schema, _) => Ok(schema.ok_or_else(|| invalid("the agent's program cannot be started"))?),
         }

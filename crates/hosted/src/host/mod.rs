@@ -2,6 +2,7 @@
 
 mod accounts;
 mod agents;
+mod engine_images;
 mod files;
 mod images;
 mod join;
@@ -20,7 +21,7 @@ use tokio_util::task::TaskTracker;
 use towline_agent::{Coder, Entry, Sponsor};
 use towline_image::Images;
 use towline_model::Models;
-use towline_sandbox::{Runtime, Volumes};
+use towline_sandbox::Volumes;
 use towline_store::{AgentRecord, Store};
 use towline_wire::api::{Agent, AgentId};
 
@@ -28,7 +29,7 @@ pub use self::join::Joined;
 use crate::account::{Accounts, Allowance, new_token};
 use crate::charter::Charter;
 use crate::feed::Feeds;
-use crate::fleet::{Fleet, Inference};
+use crate::fleet::{Fleet, Inference, open_runtime};
 use crate::ledger::Standing;
 use crate::owner::{Ask, Mailboxes};
 use crate::plan::Plan;
@@ -71,9 +72,7 @@ impl Host {
             }
         };
         let store = Store::open(&folder.store()?).await?;
-        let runtime = Runtime::open(&folder.path().join("sandboxes"))?;
-        let kept: HashSet<_> = store.agent_ids().await?.into_iter().map(|(id, _)| id.to_string()).collect();
-        runtime.retain(|name| kept.contains(name))?;
+        let runtime = open_runtime(folder, &settings.current(), &store).await?;
         let scratch = folder.fresh_scratch()?;
         Ok(Self(Arc::new(Shared {
             accounts: Accounts::new(store.clone(), &owner_token),

@@ -48,6 +48,11 @@ impl Host {
         }
         let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
         let mut charter = self.charter(caller, start, title.clone())?;
+        if !charter.container.mounts.is_empty() {
+            self.0
+                .fleet
+                .require_embedded("mounts none of its folders", "copy the files in, or put them in an image")?;
+        }
         // One that must be pulled is pulled while the agent is starting.
         if !matches!(charter.container.image, Image::Registry { .. }) {
             let image = self.0.image(caller, &mut charter.container).await?;

@@ -14,12 +14,17 @@ fn refusal(error: Error) -> Refusal {
 }
 
 impl Host {
+    fn require_volumes(&self) -> Result<()> {
+        self.0.fleet.require_embedded("has no volumes", "keep files in a hosted agent's workspace, or copy them out")
+    }
+
     /// `work` gets the account's name and its quota. It syncs files, so it has a thread of its own.
     async fn on_volumes<T: Send + 'static>(
         &self,
         caller: &Caller,
         work: impl FnOnce(&Volumes, &str, Option<u64>) -> std::result::Result<T, Error> + Send + 'static,
     ) -> Result<T> {
+        self.require_volumes()?;
         let (volumes, account) = (self.0.volumes.clone(), caller.id.to_string());
         let quota = caller.grants.as_ref().map(|grants| grants.disk);
         tokio::task::spawn_blocking(move || work(&volumes, &account, quota))
@@ -44,10 +49,12 @@ impl Host {
 
     /// False when it is mounted, and so kept.
     pub async fn delete_volume(&self, caller: &Caller, name: &str) -> Result<bool> {
+        self.require_volumes()?;
         self.0.volumes.delete(&caller.id.to_string(), name).await.map_err(refusal)
     }
 
     pub(super) fn mount_volume(&self, caller: &Caller, mount: &VolumeMount) -> Result<Mount> {
+        self.require_volumes()?;
         let target = mount.container_path.checked().map_err(invalid)?;
         self.0
             .volumes

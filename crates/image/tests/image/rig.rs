@@ -62,6 +62,7 @@ impl Rig {
         Spec {
             name: self.name.clone(),
             files,
+            fence: 0,
             memory_bytes: 1 << 30,
             disk_bytes: 1 << 30,
             env: Vec::new(),

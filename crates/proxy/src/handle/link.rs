@@ -6,6 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use h2::client::SendRequest;
 use serde::de::DeserializeOwned;
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::UnixStream;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
@@ -50,6 +51,11 @@ impl Link {
     /// Returns once the proxy answers, by which time its ports listen.
     pub async fn connect(stream: UnixStream) -> Result<Link> {
         protocol::widen_socket(&stream);
+        Self::connect_over(stream).await
+    }
+
+    /// As [`Self::connect`], on any stream.
+    pub async fn connect_over(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) -> Result<Link> {
         let (requests, connection) = h2::client::Builder::new()
             .initial_window_size(STREAM_WINDOW_BYTES)
             .initial_connection_window_size(LINK_WINDOW_BYTES)

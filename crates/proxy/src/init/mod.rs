@@ -16,10 +16,13 @@ mod tree;
 
 use std::fs::File;
 use std::io;
+use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore};
 
@@ -35,6 +38,9 @@ pub struct Config {
     pub disk_bytes: u64,
     /// If the root is an overlay, a view of its upper layer.
     pub written: Option<File>,
+    /// If the root is another engine's, the writable mounts that count towards `disk_bytes`. Of the root itself, only
+    /// what changes from now on counts then.
+    pub mounts: Vec<File>,
     pub volumes: Vec<Volume>,
     /// Where the agent program starts, if not in the workspace.
     pub program_folder: Option<PathBuf>,
@@ -63,7 +69,25 @@ struct Sandbox {
 ///
 /// The caller is PID 1 of the sandbox, single-threaded and inside its root, with `/proc` mounted and loopback up.
 pub fn serve(link: UnixStream, config: Config) -> ! {
-    let served = prepare().and_then(|runtime| runtime.block_on(run(link, config)));
+    protocol::widen_socket(&link);
+    let link = || link.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(link));
+    serve_on(link, config)
+}
+
+/// As [`serve`], on a link whose two directions are pipes or sockets of their own.
+pub fn serve_halves(input: OwnedFd, output: OwnedFd, config: Config) -> ! {
+    let link = || {
+        rustix::io::ioctl_fionbio(&input, true)?;
+        rustix::io::ioctl_fionbio(&output, true)?;
+        let input = pipe::Receiver::from_owned_fd_unchecked(input)?;
+        Ok(tokio::io::join(input, pipe::Sender::from_owned_fd_unchecked(output)?))
+    };
+    serve_on(link, config)
+}
+
+/// `link` is called inside the runtime.
+fn serve_on<S: AsyncRead + AsyncWrite + Unpin>(link: impl FnOnce() -> io::Result<S>, config: Config) -> ! {
+    let served = prepare().and_then(|runtime| runtime.block_on(async { run(link()?, config).await }));
     if let Err(error) = &served {
         let _ = io::Write::write_all(&mut io::stderr(), format!("the sandbox's proxy failed: {error}\n").as_bytes());
     }
@@ -80,10 +104,11 @@ fn prepare() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
-async fn run(link: UnixStream, config: Config) -> io::Result<()> {
+async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config) -> io::Result<()> {
+    tree::OWN_MOUNTS.get_or_init(|| config.mounts.iter().flat_map(files::Status::of).map(|it| it.mount).collect());
     let sandbox = Arc::new(Sandbox {
         processes: process::Processes::new(config.env, config.oom_score_adj),
-        disk: limits::Disk::new(config.disk_bytes, config.written, config.volumes)
+        disk: limits::Disk::new(config.disk_bytes, config.written, config.mounts, config.volumes)
             .map_err(during("inspect its root"))?,
         program: program::Program::default(),
         program_folder: config.program_folder,
@@ -100,8 +125,6 @@ async fn run(link: UnixStream, config: Config) -> io::Result<()> {
         tokio::spawn(limits::watch_memory(sandbox.clone(), config.memory_bytes));
     }
 
-    protocol::widen_socket(&link);
-    link.set_nonblocking(true)?;
     let handshake = h2::server::Builder::new()
         .initial_window_size(STREAM_WINDOW_BYTES)
         .initial_connection_window_size(LINK_WINDOW_BYTES)
@@ -110,7 +133,7 @@ async fn run(link: UnixStream, config: Config) -> io::Result<()> {
         // These two guard against clients that cancel a lot. The only client is the server, which may.
         .max_pending_accept_reset_streams(usize::MAX)
         .max_local_error_reset_streams(None)
-        .handshake(tokio::net::UnixStream::from_std(link)?);
+        .handshake(link);
     if let Ok(mut connection) = handshake.await {
         while let Some(Ok((request, respond))) = connection.accept().await {
             tokio::spawn(routes::answer(sandbox.clone(), request, respond));

@@ -81,6 +81,7 @@ pub fn enter_if_launcher() {
     let link = std::io::stdin().as_fd().try_clone_to_owned().unwrap().into();
     let env = vec![("PATH".into(), "/usr/bin:/bin".into())];
     let config = Config {
+        mounts: Vec::new(),
         env,
         disk_bytes: u64::MAX,
         written: None,

@@ -44,6 +44,7 @@ fn spec(name: &str, files: Files, disk_bytes: u64) -> Spec {
     Spec {
         name: name.into(),
         files,
+        fence: 0,
         memory_bytes: 1 << 30,
         disk_bytes,
         env: vec![],

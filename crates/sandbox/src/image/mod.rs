@@ -18,7 +18,7 @@ use crate::plan::{Action, HOSTNAME, Step};
 use crate::{Error, Mount, Spec};
 
 /// Not under `/root` or `/home`, where lent folders keep their own paths.
-const HOME: &str = "/towline/home";
+pub const HOME: &str = "/towline/home";
 pub(crate) const WORKSPACE: &str = "/workspace";
 const PROXY_STATE: &str = "/.towline";
 const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
@@ -43,7 +43,7 @@ const PROC_PROTECTED: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/ir
 const PROC_HIDDEN: [&str; 7] =
     ["/proc/kcore", "/proc/keys", "/proc/cmdline", "/proc/timer_list", "/proc/sched_debug", "/proc/acpi", "/proc/scsi"];
 
-const GITCONFIG: &str = "[user]\n\tname = Towline\n\temail = towline@localhost\n[safe]\n\tdirectory = *\n\
+pub const GITCONFIG: &str = "[user]\n\tname = Towline\n\temail = towline@localhost\n[safe]\n\tdirectory = *\n\
                          [init]\n\tdefaultBranch = main\n";
 
 /// Nobody is at a terminal, so nothing may page, prompt or open an editor.
@@ -94,6 +94,15 @@ pub(crate) fn environment(spec: &Spec) -> Vec<(String, String)> {
     let mut variables: BTreeMap<_, _> = VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
     variables.extend(spec.image.as_ref().map_or_else(|| spec.lent.environment(spec.online), ImageRoot::environment));
     variables.extend(spec.env.iter().cloned());
+    variables.into_iter().collect()
+}
+
+/// The variables of a sandbox on another engine, from its image's and its own. The home is one that a park keeps.
+pub fn variables_over(image: Vec<(String, String)>, own: Vec<(String, String)>) -> Vec<(String, String)> {
+    let mut variables: BTreeMap<_, _> = VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
+    variables.extend(ImageRoot { layers: Vec::new(), env: image, working_folder: None }.environment());
+    variables.insert("HOME".into(), HOME.into());
+    variables.extend(own);
     variables.into_iter().collect()
 }
 

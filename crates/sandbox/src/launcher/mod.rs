@@ -116,6 +116,7 @@ fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<(UnixStream, t
             env,
             disk_bytes,
             written,
+            mounts: Vec::new(),
             volumes,
             program_folder,
             memory_bytes,

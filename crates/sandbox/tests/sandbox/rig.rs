@@ -67,6 +67,7 @@ pub fn spec(name: &str, files: Files) -> Spec {
     Spec {
         name: name.into(),
         files,
+        fence: 0,
         memory_bytes: 1 << 30,
         disk_bytes: 2 << 30,
         env: vec![],

@@ -25,8 +25,8 @@ struct Named {
     name: String,
 }
 
-pub(super) async fn list(asking: Asking) -> Json<ImageList> {
-    Json(ImageList { images: asking.host.images(&asking.caller) })
+pub(super) async fn list(asking: Asking) -> Answer<Json<ImageList>> {
+    Ok(Json(ImageList { images: asking.host.images(&asking.caller)? }))
 }
 
 pub(super) async fn pull(asking: Asking, body: Body) -> Answer<impl IntoResponse> {

@@ -54,7 +54,7 @@ pub(super) async fn serve(
         Endpoint::DeleteVolume { name } => {
             Done(host.delete_volume(caller, &name).await.map_err(Failure::from)).encode()
         }
-        Endpoint::CheckImage(image) if host.has_image(caller, &image) => json(&Availability::Available),
+        Endpoint::CheckImage(image) if host.has_image(caller, &image).await => json(&Availability::Available),
         Endpoint::CheckImage(_) => json(&Availability::Unavailable),
         Endpoint::Version => PROTOCOL_VERSION.into(),
         _ => return,

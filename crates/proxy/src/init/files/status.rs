@@ -48,7 +48,11 @@ impl Status {
             allocated_bytes: raw.stx_blocks.saturating_mul(512),
             links: raw.stx_nlink,
             inode: raw.stx_ino,
-            mount: raw.stx_mnt_id,
+            // gVisor tells no mounts, but gives each a device of its own.
+            mount: match raw.stx_mask & StatxFlags::MNT_ID.bits() {
+                0 => rustix::fs::makedev(raw.stx_dev_major, raw.stx_dev_minor),
+                _ => raw.stx_mnt_id,
+            },
             is_mount: raw.stx_attributes.contains(StatxAttributes::MOUNT_ROOT),
             created: (raw.stx_mask & StatxFlags::BTIME.bits() != 0).then(|| time(raw.stx_btime)),
             modified: time(raw.stx_mtime),

@@ -26,8 +26,9 @@ pub struct Disk {
 }
 
 impl Disk {
-    pub fn new(limit_bytes: u64, written: Option<File>, volumes: Vec<Volume>) -> io::Result<Self> {
-        let root = Quota::new("the sandbox's disk limit", limit_bytes, File::open("/")?, written)?;
+    pub fn new(limit_bytes: u64, written: Option<File>, mounts: Vec<File>, volumes: Vec<Volume>) -> io::Result<Self> {
+        let root =
+            Quota::new("the sandbox's disk limit", limit_bytes, File::open("/")?, written)?.with_mounts(mounts)?;
         let volumes = volumes.into_iter().map(|Volume { mount, whole, bytes }| {
             let elsewhere = whole.map_or(0, |whole| usage::bytes_in(&whole).saturating_sub(usage::bytes_in(&mount)));
             Quota::new("the volume's limit", bytes.saturating_sub(elsewhere), mount, None)

@@ -27,6 +27,8 @@ pub(super) struct Quota {
     root_status: Status,
     /// The folder to walk, if not `root`.
     written: Option<File>,
+    /// See [`Config::mounts`](crate::Config::mounts).
+    mounts: Vec<(File, Status)>,
     woke: Time,
     ledger: Mutex<Ledger>,
     walking: Mutex<()>,
@@ -47,16 +49,21 @@ struct Ledger {
 impl Quota {
     pub fn new(name: &'static str, limit_bytes: u64, root: File, written: Option<File>) -> io::Result<Self> {
         let root_status = Status::of(&root)?;
-        let (ledger, walking) = Default::default();
-        Ok(Self { name, limit_bytes, root, root_status, written, woke: usage::now(), ledger, walking })
+        let (mounts, ledger, walking) = Default::default();
+        Ok(Self { name, limit_bytes, root, root_status, written, mounts, woke: usage::now(), ledger, walking })
+    }
+
+    pub fn with_mounts(self, mounts: Vec<File>) -> io::Result<Self> {
+        let mounts = mounts.into_iter().map(|mount| Status::of(&mount).map(|status| (mount, status)));
+        Ok(Self { mounts: mounts.collect::<io::Result<_>>()?, ..self })
     }
 
     pub fn holds(&self, file: &Status) -> bool {
-        file.mount == self.root_status.mount
+        file.mount == self.root_status.mount || self.mounts.iter().any(|(_, status)| file.mount == status.mount)
     }
 
     pub fn resume(&self) {
-        lock(&self.ledger).free = free_bytes(&self.root);
+        lock(&self.ledger).free = self.free_on_every_disk();
     }
 
     pub fn admit_at_once(&self, target: impl AsFd, bytes: u64) -> Result<bool, Failure> {
@@ -90,7 +97,7 @@ impl Quota {
 
     pub fn is_suspect(&self) -> bool {
         let mut ledger = lock(&self.ledger);
-        let free = free_bytes(&self.root);
+        let free = self.free_on_every_disk();
         ledger.unmeasured += ledger.free.saturating_sub(free);
         ledger.free = free;
         match ledger.used {
@@ -119,6 +126,11 @@ impl Quota {
         !self.is_past_limits(lock(&self.ledger).used.unwrap_or(0))
     }
 
+    fn free_on_every_disk(&self) -> u64 {
+        let elsewhere = self.mounts.iter().map(|(mount, _)| mount).filter(|mount| !self.shares_disk(mount));
+        elsewhere.map(free_bytes).fold(free_bytes(&self.root), u64::saturating_add)
+    }
+
     /// By size, since an overlay has a device number of its own but reports the sizes of the disk beneath it.
     fn shares_disk(&self, file: impl AsFd) -> bool {
         let blocks = |file| rustix::fs::fstatvfs(file).map(|sizes| sizes.f_blocks);
@@ -138,7 +150,14 @@ impl Quota {
         // What is written during the walk may be missed by it, and so stays on the books.
         let covered = lock(&self.ledger).unmeasured;
         let folder = self.written.as_ref().unwrap_or(&self.root);
-        let Usage { bytes: used, recent_bytes } = usage::measure(folder, &self.root_status, self.woke);
+        let Usage { bytes, mut recent_bytes } = usage::measure(folder, &self.root_status, self.woke);
+        let mut used = if self.mounts.is_empty() { bytes } else { recent_bytes };
+        for (mount, status) in &self.mounts {
+            let usage = usage::measure(mount, status, self.woke);
+            // An engine mounts single files too, such as /etc/hosts.
+            used += usage.bytes + Status::of(mount).map_or(0, |status| status.allocated_bytes);
+            recent_bytes += usage.recent_bytes;
+        }
         let mut ledger = lock(&self.ledger);
         ledger.settled = match ledger.used {
             _ if !self.is_past_limits(used) => used,

@@ -34,13 +34,13 @@ pub fn bytes_in(folder: &File) -> u64 {
 
 fn walk(folder: &File, since: Time) -> Usage {
     let mut usage = Usage { bytes: 0, recent_bytes: 0 };
-    let Ok(mut walk) = Walk::of(folder) else { return usage };
+    let (Ok(mut walk), Ok(top)) = (Walk::of(folder), Status::of(folder)) else { return usage };
     while let Some(step) = walk.step() {
         let Step::Entry(status) = step else { continue };
-        if status.is_mount {
+        let is_folder = status.kind == FileType::Directory;
+        if status.is_mount || (is_folder && status.mount != top.mount) {
             continue;
         }
-        let is_folder = status.kind == FileType::Directory;
         let bytes = status.allocated_bytes / if is_folder { 1 } else { status.links.max(1).into() };
         usage.bytes += bytes;
         usage.recent_bytes += if !is_folder && status.changed >= since { bytes } else { 0 };

@@ -14,6 +14,7 @@ use tokio::io::unix::AsyncFd;
 use towline_wire::Failure;
 
 use self::follow::Follower;
+pub use self::scan::OWN_MOUNTS;
 use super::routes::Call;
 use super::{Sandbox, threads};
 use crate::Result;

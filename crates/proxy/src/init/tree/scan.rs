@@ -5,6 +5,7 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path};
+use std::sync::OnceLock;
 
 use rustix::fs::FileType;
 use serde::Serialize;
@@ -18,6 +19,9 @@ use crate::protocol::EVENT_BYTES_MAX;
 
 /// Leaves room in an event for its own path, at the greatest depth and with the longest names.
 const NODES_BYTES_MAX: usize = EVENT_BYTES_MAX - (256 << 10);
+
+/// The ids of [`Config::mounts`](crate::Config::mounts), which are part of the tree.
+pub static OWN_MOUNTS: OnceLock<Vec<u64>> = OnceLock::new();
 
 #[derive(Default)]
 pub struct Nodes {
@@ -62,6 +66,10 @@ pub fn components(path: &Path) -> Vec<String> {
     names
 }
 
+fn is_foreign_mount(status: &Status) -> bool {
+    status.is_mount && !OWN_MOUNTS.get().is_some_and(|own| own.contains(&status.mount))
+}
+
 pub fn is_left_out(depth: usize, name: &OsStr) -> bool {
     is_staged_name(name) || (depth == 1 && matches!(name.as_bytes(), b"proc" | b"sys" | b"dev"))
 }
@@ -88,7 +96,7 @@ pub fn scan(
             continue;
         };
         let depth = base_depth + walk.depth();
-        if status.is_mount || is_left_out(depth, walk.name()) {
+        if is_foreign_mount(&status) || is_left_out(depth, walk.name()) {
             continue;
         }
         let node = if status.kind == FileType::Directory {

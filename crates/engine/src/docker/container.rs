@@ -1,0 +1,52 @@
+//! A sandbox's container, as the engine is asked for it.
+
+use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
+use towline_sandbox::{HOSTNAME, Spec, TASKS_MAX};
+
+use super::Docker;
+use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES};
+use crate::inside::ATTACHED;
+use crate::kit;
+use crate::labels::Labels;
+
+/// `/dev/shm` may take this fraction of the memory, as on the embedded runtime.
+const SHM_MEMORY_DIVISOR: i64 = 4;
+
+pub(super) fn body(docker: &Docker, spec: &Spec, image: &Image, labels: &Labels, kit: String) -> ContainerCreateBody {
+    let memory = spec.memory_bytes.min(BYTES_MAX) as i64;
+    let kept = docker.volumes(&spec.name).into_iter().zip(KEPT).map(|(volume, (_, path))| format!("{volume}:{path}"));
+    let host = HostConfig {
+        binds: Some(kept.chain([format!("{kit}:{}:ro", kit::FOLDER)]).collect()),
+        network_mode: Some("none".into()),
+        memory: Some(memory + MEMORY_MARGIN_BYTES as i64),
+        memory_swap: Some(memory + MEMORY_MARGIN_BYTES as i64),
+        shm_size: Some(memory / SHM_MEMORY_DIVISOR),
+        pids_limit: Some(TASKS_MAX as i64),
+        cap_drop: Some(vec!["ALL".into()]),
+        cap_add: Some(CAPABILITIES.map(String::from).into()),
+        security_opt: Some(vec!["no-new-privileges".into()]),
+        runtime: docker.oci_runtime.clone(),
+        init: Some(false),
+        auto_remove: Some(true),
+        // The standard output is the link, with all of the user's code on it.
+        log_config: Some(HostConfigLogConfig { typ: Some("none".into()), config: None }),
+        ..Default::default()
+    };
+    ContainerCreateBody {
+        image: Some(image.reference.clone()),
+        entrypoint: Some(kit::command(&[])),
+        cmd: Some(vec![ATTACHED.into()]),
+        user: Some("0:0".into()),
+        hostname: Some(HOSTNAME.into()),
+        labels: Some(labels.written()),
+        healthcheck: Some(HealthConfig { test: Some(vec!["NONE".into()]), ..Default::default() }),
+        attach_stdin: Some(true),
+        attach_stdout: Some(true),
+        attach_stderr: Some(true),
+        open_stdin: Some(true),
+        // The input closes when the server goes, and the proxy then exits.
+        stdin_once: Some(true),
+        host_config: Some(host),
+        ..Default::default()
+    }
+}

@@ -1,0 +1,232 @@
+//! Docker and Podman: a container for each life, three volumes for its files, and an attach for its link.
+
+mod attach;
+mod container;
+mod images;
+mod kit;
+
+use std::collections::{HashMap, HashSet};
+
+use async_trait::async_trait;
+use bollard::errors::Error as Fault;
+use bollard::models::VolumeCreateRequest;
+use bollard::query_parameters::{
+    CreateContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
+};
+use futures_util::future::try_join_all;
+use serde::Serialize;
+use serde_json::Value;
+use towline_sandbox::{Error, Spec};
+
+use crate::Settings;
+use crate::engine::{Duplex, Engine, Image, KEPT, Progress, Result, Thing, causes, install_tls};
+use crate::labels::{DEPLOYMENT, Identity, Labels, engine_name};
+
+const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
+const API_VERSION_MIN: (usize, usize) = (1, 41);
+const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
+
+pub(crate) struct Docker {
+    api: bollard::Docker,
+    description: String,
+    identity: Identity,
+    oci_runtime: Option<String>,
+    /// Whether this server's kit is whole.
+    installed: tokio::sync::Mutex<bool>,
+}
+
+/// `step` reads on from "could not".
+fn failed(step: &str) -> impl Fn(Fault) -> Error {
+    move |fault| match fault {
+        Fault::DockerResponseServerError { message, .. } | Fault::DockerStreamError { error: message } => {
+            Error::Engine(format!("the container engine could not {step}: {}", message.trim()))
+        }
+        other => Error::Engine(format!("could not {step}: {}; check the container engine", causes(&other))),
+    }
+}
+
+fn status(fault: &Fault) -> Option<u16> {
+    match fault {
+        Fault::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        _ => None,
+    }
+}
+
+fn found<T>(answer: std::result::Result<T, Fault>, step: &str) -> Result<Option<T>> {
+    match answer {
+        Err(fault) if status(&fault) == Some(404) => Ok(None),
+        answer => answer.map(Some).map_err(failed(step)),
+    }
+}
+
+/// Podman's containers have states, such as `stopped`, that Docker's types cannot hold.
+fn untyped(answer: std::result::Result<impl Serialize, Fault>) -> std::result::Result<Value, Fault> {
+    Ok(match answer {
+        Err(Fault::JsonDataError { contents, .. }) => serde_json::from_str(&contents)?,
+        answer => serde_json::to_value(answer?)?,
+    })
+}
+
+fn thing(id: &Value, labels: &Value) -> Option<Thing> {
+    let labels: HashMap<String, String> = serde_json::from_value(labels.clone()).ok()?;
+    Some(Thing { id: id.as_str()?.into(), labels: Labels::read(|name| labels.get(name))? })
+}
+
+impl Docker {
+    pub async fn connect(settings: &Settings, identity: &Identity) -> Result<Self> {
+        install_tls();
+        let host = settings.docker_host.as_deref().unwrap_or(DEFAULT_HOST).trim_end_matches('/');
+        let unreachable = |fault: Fault| {
+            let remedy = "start it, or set DOCKER_HOST to its address, such as unix:///run/podman/podman.sock";
+            Error::Engine(format!("could not reach the container engine at {host}: {}; {remedy}", causes(&fault)))
+        };
+        let api = bollard::Docker::connect_with_host(host).map_err(unreachable)?;
+        let api = api.negotiate_version().await.map_err(unreachable)?;
+        let (version, spoken) = (untyped(api.version().await).map_err(unreachable)?, api.client_version());
+        let product = version["Components"][0]["Name"].as_str().filter(|name| *name != "Engine").unwrap_or("Docker");
+        let description = format!("{product} {}", version["Version"].as_str().unwrap_or_default());
+        if (spoken.major_version, spoken.minor_version) < API_VERSION_MIN {
+            return Err(Error::Engine(format!("{description} speaks API {spoken}: upgrade it to one with 1.41")));
+        }
+        if version["Os"] != "linux" || version["Arch"] != ARCHITECTURE {
+            let cause =
+                format!("{description} is not on linux/{ARCHITECTURE}: run the server on the engine's platform");
+            return Err(Error::Engine(cause));
+        }
+        let (identity, oci_runtime) = (identity.clone(), settings.oci_runtime.clone());
+        Ok(Self { api, description, identity, oci_runtime, installed: false.into() })
+    }
+
+    fn name(&self, sandbox: &str) -> String {
+        engine_name(&self.identity.deployment, sandbox)
+    }
+
+    fn volumes(&self, sandbox: &str) -> [String; KEPT.len()] {
+        KEPT.map(|(part, _)| format!("{}.{part}", self.name(sandbox)))
+    }
+
+    fn of_this_deployment(&self) -> Option<HashMap<String, Vec<String>>> {
+        Some([("label".into(), vec![format!("{DEPLOYMENT}={}", self.identity.deployment)])].into())
+    }
+
+    async fn volume_labels(&self) -> Result<Vec<HashMap<String, String>>> {
+        let options = ListVolumesOptions { filters: self.of_this_deployment() };
+        let list = untyped(self.api.list_volumes(Some(options)).await).map_err(failed("list volumes"))?;
+        let volumes = list["Volumes"].as_array().into_iter().flatten();
+        Ok(volumes.filter_map(|volume| serde_json::from_value(volume["Labels"].clone()).ok()).collect())
+    }
+
+    async fn create_volume(&self, name: String, labels: HashMap<String, String>) -> Result<()> {
+        let request = VolumeCreateRequest { name: Some(name), labels: Some(labels), ..Default::default() };
+        untyped(self.api.create_volume(request).await).map(drop).map_err(failed("create a volume"))
+    }
+
+    /// False while a container uses it.
+    async fn remove_volume(&self, name: &str) -> Result<bool> {
+        match self.api.remove_volume(name, None::<RemoveVolumeOptions>).await {
+            Err(fault) if status(&fault) == Some(409) => Ok(false),
+            answer => found(answer, "remove a volume").map(|_| true),
+        }
+    }
+
+    async fn remove_container(&self, id: &str) -> Result<()> {
+        let options = RemoveContainerOptions { force: true, v: true, ..Default::default() };
+        match self.api.remove_container(id, Some(options)).await {
+            // It removes itself when it ends. Docker answers 409 meanwhile, and Podman may answer 500.
+            Err(fault) if matches!(status(&fault), Some(409 | 500)) => {
+                tracing::debug!("removing the container {id}: {fault}");
+                Ok(())
+            }
+            answer => found(answer, "remove a container").map(drop),
+        }
+    }
+}
+
+#[async_trait]
+impl Engine for Docker {
+    fn describe(&self) -> String {
+        self.description.clone()
+    }
+
+    async fn image(&self, name: &str) -> Result<Option<Image>> {
+        images::find(&self.api, name).await
+    }
+
+    async fn pull(&self, image: &Image, progress: Progress<'_>) -> Result<()> {
+        images::pull(&self.api, image, progress).await
+    }
+
+    async fn containers(&self) -> Result<Vec<Thing>> {
+        let options = ListContainersOptions { all: true, filters: self.of_this_deployment(), ..Default::default() };
+        let list = untyped(self.api.list_containers(Some(options)).await).map_err(failed("list containers"))?;
+        Ok(list.as_array().into_iter().flatten().filter_map(|it| thing(&it["Id"], &it["Labels"])).collect())
+    }
+
+    async fn container(&self, sandbox: &str) -> Result<Option<Thing>> {
+        let name = self.name(sandbox);
+        let container = found(untyped(self.api.inspect_container(&name, None).await), "inspect a container")?;
+        let foreign = || Error::Engine(format!("the container {name} is not Towline's: remove or rename it"));
+        container.map(|it| thing(&it["Id"], &it["Config"]["Labels"]).ok_or_else(foreign)).transpose()
+    }
+
+    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, _: &str) -> Result<Option<Thing>> {
+        let body = container::body(self, spec, image, labels, self.install_kit().await?);
+        let options = CreateContainerOptions { name: Some(self.name(&spec.name)), ..Default::default() };
+        match self.api.create_container(Some(options), body).await {
+            Ok(created) => Ok(Some(Thing { id: created.id, labels: labels.clone() })),
+            // Podman says so with a status of 500.
+            Err(fault) if status(&fault) == Some(409) || fault.to_string().contains("already in use") => Ok(None),
+            Err(fault) => Err(failed("create the sandbox")(fault)),
+        }
+    }
+
+    async fn connect(&self, container: &Thing, _: &str) -> Result<Box<dyn Duplex>> {
+        // Podman takes the request, and uses its service's runtime all the same.
+        if let Some(asked) = &self.oci_runtime {
+            let made = untyped(self.api.inspect_container(&container.id, None).await);
+            if made.map_err(failed("inspect a container"))?["HostConfig"]["Runtime"] != *asked {
+                let remedy = "start its service with that as --runtime, and leave TOWLINE_OCI_RUNTIME unset";
+                return Err(Error::Engine(format!("{} ignores the OCI runtime {asked}: {remedy}", self.description)));
+            }
+        }
+        attach::start(&self.api, &container.id).await
+    }
+
+    async fn remove(&self, container: &Thing) -> Result<()> {
+        self.remove_container(&container.id).await
+    }
+
+    async fn all_files(&self) -> Result<Vec<Thing>> {
+        let (volumes, mut seen) = (self.volume_labels().await?, HashSet::new());
+        let labels = volumes.iter().filter_map(|labels| Labels::read(|name| labels.get(name)));
+        Ok(labels
+            .filter(|it| seen.insert(it.sandbox.clone()))
+            .map(|labels| Thing { id: String::new(), labels })
+            .collect())
+    }
+
+    async fn files(&self, sandbox: &str) -> Result<Option<Thing>> {
+        let volumes = try_join_all(self.volumes(sandbox).map(|name| async move {
+            let volume = found(untyped(self.api.inspect_volume(&name).await), "inspect a volume")?;
+            Ok::<_, Error>(volume.and_then(|volume| thing(&"".into(), &volume["Labels"])))
+        }));
+        Ok(volumes.await?.into_iter().collect::<Option<Vec<_>>>().and_then(|mut volumes| volumes.pop()))
+    }
+
+    async fn create_files(&self, spec: &Spec, labels: &Labels) -> Result<()> {
+        try_join_all(self.volumes(&spec.name).map(|name| self.create_volume(name, labels.written()))).await.map(drop)
+    }
+
+    async fn remove_files(&self, sandbox: &str) -> Result<bool> {
+        let gone = try_join_all(self.volumes(sandbox).map(|name| async move { self.remove_volume(&name).await }));
+        Ok(!gone.await?.contains(&false))
+    }
+
+    async fn kits(&self) -> Result<Vec<String>> {
+        Ok(self.volume_labels().await?.into_iter().filter_map(|mut labels| labels.remove(kit::LABEL)).collect())
+    }
+
+    async fn remove_kit(&self, incarnation: &str) -> Result<()> {
+        self.uninstall_kit(incarnation).await
+    }
+}

@@ -1,0 +1,207 @@
+//! The runtime that the settings chose.
+
+use std::collections::HashSet;
+use std::path::Path;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+use tokio::sync::oneshot;
+use tokio_util::sync::DropGuard;
+use towline_proxy::Link;
+use towline_sandbox::{Error, Life, Lives, Spec};
+
+use crate::engine::{Engine, Image, Progress, Result, Thing};
+use crate::labels::{Identity, check_value};
+use crate::tenancy::{Site, Tenancy};
+use crate::{Kind, Settings};
+
+/// Orphans that a sweep removes side by side.
+const REMOVALS_MAX: usize = 16;
+
+/// Clones share it.
+#[derive(Clone)]
+pub struct Runtime(Choice);
+
+#[derive(Clone)]
+enum Choice {
+    Embedded(towline_sandbox::Runtime),
+    Engine(Arc<Site>),
+}
+
+/// One life of a sandbox. Dropping it ends that life, in the background.
+pub struct Sandbox(Running);
+
+enum Running {
+    Embedded(towline_sandbox::Sandbox),
+    Engine { link: Link, life: Life, _end_on_drop: DropGuard },
+}
+
+/// What a deployment had on its engine at one moment.
+#[derive(Default)]
+pub struct Survey {
+    containers: Vec<Thing>,
+    files: Vec<Thing>,
+    kits: Vec<String>,
+}
+
+impl Sandbox {
+    pub fn link(&self) -> &Link {
+        match &self.0 {
+            Running::Embedded(sandbox) => sandbox.link(),
+            Running::Engine { link, .. } => link,
+        }
+    }
+
+    /// Ends this life, and never a later one of the same name. Its files stay.
+    pub async fn stop(&self) {
+        match &self.0 {
+            Running::Embedded(sandbox) => sandbox.stop().await,
+            Running::Engine { life, .. } => life.end().await,
+        }
+    }
+}
+
+#[allow(unused_variables, reason = "an engine may be left out")]
+async fn connect(settings: &Settings, identity: &Identity) -> Result<Box<dyn Engine>> {
+    match settings.kind {
+        #[cfg(feature = "docker")]
+        Kind::Docker => Ok(Box::new(crate::docker::Docker::connect(settings, identity).await?)),
+        #[cfg(feature = "kubernetes")]
+        Kind::Kubernetes => Ok(Box::new(crate::kubernetes::Cluster::connect(settings, identity).await?)),
+        absent => {
+            let name = format!("{absent:?}").to_lowercase();
+            let remedy = format!("cargo install --locked --path . --features {name}");
+            Err(Error::Invalid(format!("this build of Towline has no {name} runtime: `{remedy}` adds it")))
+        }
+    }
+}
+
+impl Runtime {
+    /// `folder` is the embedded runtime's. See [`towline_sandbox::Runtime::open`].
+    pub async fn open(settings: &Settings, identity: Identity, folder: &Path) -> Result<Runtime> {
+        if settings.kind == Kind::Embedded {
+            return Ok(Runtime(Choice::Embedded(towline_sandbox::Runtime::open(folder)?)));
+        }
+        check_value(&identity.deployment).and(check_value(&identity.incarnation))?;
+        let engine = connect(settings, &identity).await?;
+        let site = Site { engine, identity, settings: settings.clone(), lives: Lives::default() };
+        Ok(Runtime(Choice::Engine(Arc::new(site))))
+    }
+
+    fn site(&self) -> Option<&Site> {
+        match &self.0 {
+            Choice::Embedded(_) => None,
+            Choice::Engine(site) => Some(site),
+        }
+    }
+
+    /// Whether every replica reaches the same sandboxes and files.
+    pub fn is_shared(&self) -> bool {
+        self.site().is_some_and(|site| site.settings.kind == Kind::Kubernetes || site.settings.docker_shared)
+    }
+
+    /// The engine's product and version. `None` for the embedded runtime, which alone has the server's own images,
+    /// volumes and folders.
+    pub fn engine(&self) -> Option<String> {
+        self.site().map(|site| site.engine.describe())
+    }
+
+    /// What the image `host` stands for on an engine.
+    pub fn default_image(&self) -> Option<Image> {
+        let reference = self.site()?.settings.default_image.clone();
+        Some(Image { reference, entrypoint: Vec::new(), stored_logins: true })
+    }
+
+    /// An image that the engine has under this name, pinned. Kubernetes names none.
+    pub async fn image(&self, name: &str) -> Result<Option<Image>> {
+        let Some(site) = self.site() else { return Ok(None) };
+        site.engine.image(name).await
+    }
+
+    /// Has the engine pull the image now, if it can do so ahead of a start.
+    pub async fn pull(&self, image: &Image, progress: Progress<'_>) -> Result<()> {
+        let Some(site) = self.site() else { return Ok(()) };
+        site.engine.pull(image, progress).await
+    }
+
+    /// Returns once the proxy answers. On an engine it runs `image`, or else the default one.
+    ///
+    /// A live sandbox of that name is seen gone first, unless its fence is higher: that is [`Error::Superseded`].
+    pub async fn start(&self, spec: Spec, image: Option<Image>) -> Result<Sandbox> {
+        let (site, image) = match (&self.0, image.or_else(|| self.default_image())) {
+            (Choice::Engine(site), Some(image)) if spec.image.is_none() && spec.mounts.is_empty() => (site, image),
+            (Choice::Embedded(runtime), None) => return Ok(Sandbox(Running::Embedded(runtime.start(spec).await?))),
+            _ => return Err(Error::Invalid("the sandbox's image or mounts need another runtime than this one".into())),
+        };
+        spec.check().and(check_value(&spec.name))?;
+        let claim = site.lives.claim(&spec.name).await?;
+        let life = claim.life.clone();
+        let (_end_on_drop, (answer, answered)) = (life.ending.clone().drop_guard(), oneshot::channel());
+        tokio::spawn(Tenancy::new(site.clone(), claim, spec, image).run(answer));
+        let link = answered.await.map_err(|_| Error::Closed)??;
+        Ok(Sandbox(Running::Engine { link, life, _end_on_drop }))
+    }
+
+    /// Removes a sandbox's files for good, and first the sandbox, whichever server runs it.
+    pub async fn remove_files(&self, name: &str) -> Result<()> {
+        let site = match &self.0 {
+            Choice::Embedded(runtime) => return runtime.remove_files(name).await,
+            Choice::Engine(site) => site,
+        };
+        check_value(name)?;
+        let _claim = site.lives.claim(name).await?;
+        if let Some(container) = site.engine.container(name).await? {
+            site.remove(&container).await?;
+        }
+        site.remove_files(name).await
+    }
+
+    /// The first half of a sweep. Read what is to be kept after it, so that nothing newer than that can be swept.
+    pub async fn survey(&self) -> Result<Survey> {
+        let Some(Site { engine, .. }) = self.site() else { return Ok(Survey::default()) };
+        let (containers, files, kits) = tokio::try_join!(engine.containers(), engine.all_files(), engine.kits())?;
+        Ok(Survey { containers, files, kits })
+    }
+
+    /// Removes the sandboxes of servers that are not `alive`, and the files that such servers made unless they are
+    /// `kept`. This server counts as alive for what it holds now. What cannot be removed is logged.
+    pub async fn sweep(&self, survey: Survey, kept: &HashSet<String>, alive: &HashSet<String>) -> Result<()> {
+        let site = match &self.0 {
+            Choice::Embedded(runtime) => return runtime.retain(|name| kept.contains(name)),
+            Choice::Engine(site) => site,
+        };
+        let own = &site.identity.incarnation;
+        let is_orphan = |thing: &Thing| match &thing.labels.incarnation {
+            maker if maker == own => !site.lives.is_held(&thing.labels.sandbox),
+            maker => !alive.contains(maker),
+        };
+        let complain =
+            |outcome: Result<()>| drop(outcome.inspect_err(|error| tracing::warn!("an orphan is left: {error}")));
+        let Survey { mut containers, mut files, mut kits } = survey;
+        containers.retain(is_orphan);
+        files.retain(|files| is_orphan(files) && !kept.contains(&files.labels.sandbox));
+        kits.retain(|maker| maker != own && !alive.contains(maker));
+        stream::iter(containers)
+            .for_each_concurrent(REMOVALS_MAX, |it| async move { complain(site.remove(&it).await) })
+            .await;
+        let remove_files = |it: Thing| async move { complain(site.remove_files(&it.labels.sandbox).await) };
+        stream::iter(files).for_each_concurrent(REMOVALS_MAX, remove_files).await;
+        for maker in kits {
+            complain(site.engine.remove_kit(&maker).await);
+        }
+        Ok(())
+    }
+
+    /// Stops this server's sandboxes. Nothing can be started after it.
+    pub async fn close(&self) {
+        match &self.0 {
+            Choice::Embedded(runtime) => runtime.close().await,
+            Choice::Engine(site) => {
+                site.lives.close().await;
+                if let Err(error) = site.engine.remove_kit(&site.identity.incarnation).await {
+                    tracing::warn!("the copy of the proxy is left for the next sweep: {error}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! One life of a sandbox on an engine, from clearing its name to its removal.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use towline_proxy::Link;
+use towline_sandbox::{Claim, Error, Files, Lives, Spec};
+use uuid::Uuid;
+
+use crate::engine::{Engine, Image, Result, Thing, pause, until_gone};
+use crate::labels::{Identity, Labels};
+use crate::{Settings, handshake};
+
+/// How long a proxy may take to answer, once its container runs.
+const GREETING_WAIT: Duration = Duration::from_secs(60);
+
+/// An engine, and what this server has on it.
+pub(crate) struct Site {
+    pub engine: Box<dyn Engine>,
+    pub identity: Identity,
+    pub settings: Settings,
+    pub lives: Lives,
+}
+
+impl Site {
+    /// Returns once the engine says that this very container is gone.
+    pub async fn remove(&self, container: &Thing) -> Result<()> {
+        let name = &container.labels.sandbox;
+        until_gone(&format!("the container of sandbox {name}"), || async {
+            self.engine.remove(container).await?;
+            Ok(self.engine.container(name).await?.is_none_or(|found| found.id != container.id))
+        })
+        .await
+    }
+
+    pub async fn remove_files(&self, name: &str) -> Result<()> {
+        until_gone(&format!("the files of sandbox {name}"), || self.engine.remove_files(name)).await
+    }
+}
+
+pub(crate) struct Tenancy {
+    site: Arc<Site>,
+    claim: Claim,
+    spec: Spec,
+    image: Image,
+    labels: Labels,
+    deadline: Instant,
+}
+
+impl Tenancy {
+    pub fn new(site: Arc<Site>, claim: Claim, spec: Spec, image: Image) -> Self {
+        let Identity { deployment, incarnation } = site.identity.clone();
+        let life = Uuid::new_v4().to_string();
+        let labels = Labels { deployment, sandbox: spec.name.clone(), incarnation, life, fence: spec.fence };
+        Self { deadline: Instant::now() + site.settings.start_wait, site, claim, spec, image, labels }
+    }
+
+    /// A task of its own, so that a caller who gives up cannot interrupt a request that makes something.
+    pub async fn run(self, answer: oneshot::Sender<Result<Link>>) {
+        let (failure, was_taken) = match self.start().await {
+            Ok(link) => {
+                let was_taken = answer.send(Ok(link.clone())).is_ok();
+                self.claim.life.ending.run_until_cancelled(link.closed()).await;
+                // The proxy then exits by itself, even if the engine cannot be reached.
+                link.close();
+                (None, was_taken)
+            }
+            Err(error) => (Some((answer, error)), false),
+        };
+        if let Err(error) = self.leave(self.spec.files == Files::Fresh && !was_taken).await {
+            tracing::warn!("sandbox {} is left for the next sweep: {error}", self.spec.name);
+        }
+        drop(self);
+        if let Some((answer, error)) = failure {
+            let _ = answer.send(Err(error));
+        }
+    }
+
+    async fn start(&self) -> Result<Link> {
+        let (engine, name, key) = (&self.site.engine, &self.spec.name, Uuid::new_v4().to_string());
+        let began = Instant::now();
+        let container = loop {
+            self.interruptible(self.clear_name()).await?;
+            let files = engine.files(name).await?;
+            match (self.spec.files, files) {
+                (Files::Kept, None) => return Err(Error::FilesGone),
+                // The successor may be parked, with no container to show its fence.
+                (Files::Fresh, Some(files)) if files.labels.fence > self.spec.fence => return Err(Error::Superseded),
+                _ => {}
+            }
+            self.interruptible(engine.pull(&self.image, &|_, _, _| {})).await?;
+            if self.spec.files == Files::Fresh {
+                self.renew_files().await?;
+            }
+            if let Some(container) = engine.create(&self.spec, &self.image, &self.labels, &key).await? {
+                break container;
+            }
+            pause(began).await;
+        };
+        // Docker makes an empty volume, with no labels, for one that has gone since the look above.
+        engine.files(name).await?.ok_or(Error::FilesGone)?;
+        self.interruptible(async {
+            let greeting = handshake::greet(engine.connect(&container, &key).await?, &self.spec);
+            let silent = |_| Error::Engine(format!("the sandbox's proxy was silent for {GREETING_WAIT:?}"));
+            tokio::time::timeout(GREETING_WAIT, greeting).await.map_err(silent)?
+        })
+        .await
+    }
+
+    async fn clear_name(&self) -> Result<()> {
+        match self.site.engine.container(&self.spec.name).await? {
+            Some(earlier) if earlier.labels.fence > self.spec.fence => Err(Error::Superseded),
+            Some(earlier) => self.site.remove(&earlier).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn renew_files(&self) -> Result<()> {
+        let (engine, name) = (&self.site.engine, &self.spec.name);
+        until_gone(&format!("the earlier files of sandbox {name}"), || async {
+            // Looked at each time: a pull takes long, and so does a frozen server.
+            match engine.files(name).await? {
+                Some(files) if files.labels.fence > self.spec.fence => Err(Error::Superseded),
+                _ => engine.remove_files(name).await,
+            }
+        })
+        .await?;
+        engine.create_files(&self.spec, &self.labels).await
+    }
+
+    async fn interruptible<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
+        let wait = humantime::format_duration(self.site.settings.start_wait);
+        let late = format!("the sandbox did not start within {wait}: if its image is large, raise TOWLINE_START_WAIT");
+        tokio::select! {
+            biased;
+            () = self.claim.life.ending.cancelled() => Err(Error::Engine("the sandbox was stopped while it started".into())),
+            () = tokio::time::sleep_until(self.deadline) => Err(Error::Engine(late)),
+            outcome = step => outcome,
+        }
+    }
+
+    /// Removes only what bears this life's label.
+    async fn leave(&self, with_files: bool) -> Result<()> {
+        let (engine, name) = (&self.site.engine, &self.spec.name);
+        let is_ours = |thing: &Thing| thing.labels.life == self.labels.life;
+        match engine.container(name).await? {
+            Some(container) if is_ours(&container) => self.site.remove(&container).await?,
+            Some(_) => return Ok(()),
+            None => {}
+        }
+        if with_files && engine.files(name).await?.is_some_and(|files| is_ours(&files)) {
+            self.site.remove_files(name).await?;
+        }
+        Ok(())
+    }
+}
