@@ -6,6 +6,7 @@ mod caller;
 mod endpoint;
 mod gate;
 mod rpc;
+mod schema;
 mod tools;
 mod vault;
 

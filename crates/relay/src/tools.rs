@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use towline_wire::channel::Mcp;
 
-use crate::Relay;
 use crate::caller::{QUICK_WAIT_MAX, page};
+use crate::{Relay, schema};
 
 const TOOLS_MAX: usize = 512;
 const PAGES_MAX: usize = 512;
@@ -129,11 +129,12 @@ impl Relay {
 
 impl From<Listed> for Tool {
     fn from(Listed { name, description, input_schema }: Listed) -> Self {
-        // Model APIs refuse the whole request if one schema lacks either of these.
-        let mut schema = input_schema.unwrap_or_default();
-        schema.insert("type".into(), "object".into());
-        schema.entry("properties").or_insert_with(|| json!({}));
-        Self { name, description: description.unwrap_or_default(), input_schema: schema.into() }
+        let (input_schema, rules) = schema::for_model(input_schema.unwrap_or_default());
+        let mut description = description.unwrap_or_default();
+        if !rules.is_empty() {
+            description += &format!("\n\nThe arguments must also match this JSON Schema: {}", Value::Object(rules));
+        }
+        Self { name, description, input_schema }
     }
 }
 

@@ -144,6 +144,24 @@ async fn a_model_gets_only_tools_that_its_api_would_take() {
 }
 
 #[tokio::test]
+async fn a_schema_that_model_apis_refuse_is_loosened_and_its_rules_are_told_in_words() {
+    let one_of = json!([
+        {"properties": {"by": {"const": "id"}, "ids": {"type": ["array", "null"]}}, "required": ["ids"]},
+        {"properties": {"by": {"const": "tag"}, "tags": {"minItems": 1}}},
+    ]);
+    let schema = json!({"oneOf": one_of, "properties": {"tags": {"type": "array", "default": {"type": "array"}}}});
+    let listed = json!({"tools": [{"name": "find", "description": "Finds.", "inputSchema": schema}]});
+    let tool = answering(move |_| vec![ok(listed.clone())]).tools().await.unwrap().remove(0);
+    let properties = json!({
+        "tags": {"type": "array", "items": {}, "default": {"type": "array"}},
+        "by": {"anyOf": [{"const": "id"}, {"const": "tag"}]},
+        "ids": {"anyOf": [{"type": ["array", "null"], "items": {}}]},
+    });
+    assert_eq!(tool.input_schema, json!({"type": "object", "properties": properties}));
+    assert!(tool.description.starts_with("Finds.") && tool.description.contains(&one_of.to_string()), "{tool:?}");
+}
+
+#[tokio::test]
 async fn a_result_becomes_bounded_text() {
     let called = async |result: Value| answering(move |_| vec![ok(result.clone())]).call("t", Value::Null).await;
     let content = json!([
