@@ -32,7 +32,19 @@ const OVERFLOW_PHRASES: &[&str] = &[
 ];
 
 /// How servers say that the account has no money, which some do with a 429.
-const QUOTA_PHRASES: &[&str] = &["insufficient_quota", "billing_error", "credit balance is too low"];
+const QUOTA_PHRASES: &[&str] =
+    &["insufficient_quota", "credit_balance_exhausted", "billing_error", "credit balance is too low"];
+
+/// How they say that the month's spending has reached a limit. Most of these come with a 429 too.
+const SPEND_LIMIT_PHRASES: &[&str] = &[
+    "enforced_spend_limit_reached", // Anthropic, the tier's
+    "api usage limits",             // Anthropic, one that the customer set
+    "spend_limit_exceeded",         // OpenAI, an organisation's or a project's
+    "usage_limit_exceeded",         // OpenAI, the tier's
+];
+
+/// How they refuse the list of tools, which only MCP servers can have made unfit. OpenAI takes 128.
+const TOOLS_PHRASES: &[&str] = &["invalid 'tools': array too long", "invalid_function_parameters", ".input_schema"];
 
 /// The status that an error inside a 200 stands for, by its type or code. Any other is retried.
 const STATUS_BY_KIND: &[(&str, u16)] = &[
@@ -115,6 +127,9 @@ fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Durat
     let implied = || STATUS_BY_KIND.iter().find(|(kind, _)| all.contains(kind)).map(|(_, status)| *status);
     let status = status.or_else(implied);
     let remedy = match status {
+        _ if retry_after.is_none() && mentions(SPEND_LIMIT_PHRASES) => {
+            format!("raise the spend limit of the account of {}, or set another key", api.key_setting())
+        }
         _ if status == Some(402) || mentions(QUOTA_PHRASES) => {
             format!("add credit to the account of {}, or set another key", api.key_setting())
         }
@@ -124,6 +139,9 @@ fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Durat
         }
         None | Some(408 | 409 | 429 | 500..) => return ModelError::Transient { message, retry_after },
         Some(300..=399) => format!("redirects are not followed, so set {} to the final address", api.url_setting()),
+        Some(400) if mentions(TOOLS_PHRASES) => {
+            "attach fewer MCP servers, or leave out the one that is at fault".into()
+        }
         Some(401) => format!("check {}", api.key_setting()),
         Some(403) => format!("check that {} may use the model {model:?}", api.key_setting()),
         Some(404 | 405) => format!("check the model name {model:?}, and {}", check_url(api)),

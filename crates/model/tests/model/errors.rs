@@ -47,12 +47,25 @@ async fn retry_after_is_read_in_each_form() {
 async fn a_refusal_names_the_setting_to_mend() {
     let rig = Rig::start().await;
     let quota = json!({"error": {"message": "You exceeded your current quota", "code": "insufficient_quota"}});
+    let refusal = |status, error| Scripted::status(status).body(json!({ "error": error }));
+    let capped = json!({"type": "rate_limit_error", "details": {"error_code": "enforced_spend_limit_reached"}});
+    let limited = json!({"message": "You have reached your specified workspace API usage limits."});
+    let too_many = json!({"message": "Invalid 'tools': array too long.", "code": "array_above_max_length"});
     for (id, reply, words) in [
         (MESSAGES, Scripted::status(401), "check ANTHROPIC_API_KEY"),
         (CHAT, Scripted::status(403), "OPENAI_API_KEY may use the model \"scripted\""),
         (CHAT, Scripted::status(404).body("404 page not found"), "OPENAI_BASE_URL ends in /v1"),
         (CHAT, Scripted::status(400), "scripted refusal; check the model name"),
         (CHAT, Scripted::status(429).body(quota), "add credit"),
+        (CHAT, refusal(429, json!({"code": "credit_balance_exhausted"})), "add credit"),
+        (
+            CHAT,
+            refusal(429, json!({"type": "insufficient_quota", "code": "project_spend_limit_exceeded"})),
+            "raise the",
+        ),
+        (MESSAGES, refusal(429, capped), "raise the spend limit of the account of ANTHROPIC_API_KEY"),
+        (MESSAGES, refusal(400, limited), "raise the spend limit"),
+        (CHAT, refusal(400, too_many), "attach fewer MCP servers"),
         (CHAT, Scripted::status(200).body("<!doctype html>"), "web page; check that OPENAI_BASE_URL"),
         (MESSAGES, events([json!({"error": {"type": "authentication_error"}})]), "check ANTHROPIC_API_KEY"),
     ] {
