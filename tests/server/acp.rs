@@ -66,6 +66,31 @@ async fn without_native_steering_a_steer_cancels_and_prompts_again_in_the_same_t
 }
 
 #[tokio::test]
+async fn a_permission_that_crosses_a_cancel_is_not_granted_and_the_next_is() {
+    let rig = Rig::new().await;
+    let params =
+        r#"{"sessionId":"s","toolCall":{"title":"cut \ud83d"},"options":[{"optionId":"yes","kind":"allow_once"}]}"#;
+    let ask = format!(
+        r#"printf '%s\n' '{{"id":"p","method":"session/request_permission","params":{params}}}'
+        read -r reply; echo "$reply" >> prompts"#
+    );
+    let script = format!(
+        r#"case $line in
+            *the-task*) say working; read -r cancel; {ask}; answer '{{"stopReason":"cancelled"}}' ;;
+            *) {ask}; finish ;;
+        esac"#
+    );
+    let id = rig.begin(agent(&script)).await;
+    rig.says(id, "working").await;
+    rig.steer(id, "the-steer").await;
+    rig.completes(id).await;
+    let patch = rig.patch(id).await;
+    let (before, after) = patch.split_once("the-steer").unwrap();
+    assert_says(before, &[r#""outcome":"cancelled""#]);
+    assert_says(after, &[r#""optionId":"yes""#]);
+}
+
+#[tokio::test]
 async fn over_channels_an_enqueue_cuts_nothing_short_and_can_be_dequeued() {
     let rig = Rig::new().await;
     let script = "say working; until [ -e /tmp/released ]; do sleep 0.05; done; finish";

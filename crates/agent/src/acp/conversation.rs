@@ -91,6 +91,13 @@ impl Conversation {
                 break cause;
             }
         };
+        // A loop whose chunks just end has completed, so one that was asked for too late is told why it never ran.
+        asks.close();
+        while let Some(ask) = asks.recv().await {
+            if let Ask::Run(_, chunks) = ask {
+                chunks.try_send(Err(cause.clone())).ok();
+            }
+        }
         if let Some(running) = conversation.running {
             running.chunks.send(Err(cause)).await.ok();
         }
@@ -99,9 +106,10 @@ impl Conversation {
     fn apply(&mut self, ask: Ask) -> Result<(), Failure> {
         match (ask, &mut self.running) {
             (Ask::IsIdle(idle), running) => drop(idle.send(running.is_none())),
-            (Ask::Run(text, chunks), _) => {
-                let (prompt, updates) = (self.agent.prompt(&text)?, Updates::default());
-                let (waiting, injected) = (VecDeque::new(), Vec::new());
+            (Ask::Run(_, chunks), Some(_)) => drop(chunks.try_send(Err(crate::busy()))),
+            (Ask::Run(text, chunks), None) => {
+                let prompt = self.agent.prompt(&text).inspect_err(|cause| drop(chunks.try_send(Err(cause.clone()))))?;
+                let (updates, waiting, injected) = (Updates::default(), VecDeque::new(), Vec::new());
                 self.running = Some(Loop {
                     chunks,
                     updates,
@@ -130,7 +138,7 @@ impl Conversation {
             }
             (Ask::Dequeue(any), _) => drop(any.send(false)),
             (Ask::Cancel, Some(running)) => {
-                running.stopping = true;
+                (running.stopping, running.prompt.steers, running.prompt.cancelled) = (true, false, true);
                 self.agent.cancel()?;
             }
             (Ask::Cancel, None) => {}
@@ -222,10 +230,12 @@ impl Opened {
     fn prompt(&mut self, text: &str) -> Result<Prompt, Failure> {
         let id = self.peer.request("session/prompt", json!({ "sessionId": self.session, "prompt": blocks(text) }))?;
         let settled_at = Instant::now() + PROMPT_SETTLES;
+        self.peer.cancelling = false;
         Ok(Prompt { id, settled_at, calls_due: None, steers: self.steers, cancelled: false, over: false })
     }
 
-    fn cancel(&self) -> Result<(), Failure> {
+    fn cancel(&mut self) -> Result<(), Failure> {
+        self.peer.cancelling = true;
         self.peer.notify("session/cancel", json!({ "sessionId": self.session }))
     }
 }

@@ -24,6 +24,8 @@ pub(super) struct Peer {
     unread: BytesMut,
     tail: Vec<u8>,
     requests: u64,
+    /// While a prompt is being cancelled, ACP has every request for permission answered with `cancelled`.
+    pub cancelling: bool,
 }
 
 pub(super) enum Incoming {
@@ -63,7 +65,7 @@ impl Peer {
             {}
         });
         let lines = AnyDelimiterCodec::new_with_max_length(b"\n".into(), Vec::new(), LINE_BYTES_MAX);
-        Ok(Self { input, output, lines, unread: BytesMut::new(), tail: Vec::new(), requests: 0 })
+        Ok(Self { input, output, lines, unread: BytesMut::new(), tail: Vec::new(), requests: 0, cancelling: false })
     }
 
     fn write(&self, mut message: Value) -> Result<(), Failure> {
@@ -106,13 +108,16 @@ impl Peer {
     pub async fn next(&mut self) -> Result<Incoming, Failure> {
         loop {
             let line = self.line().await?;
-            let Ok(Line { id, method, params, result, error }) = serde_json::from_slice(&line) else {
+            let Ok(Line { id, method, params, result, error }) = parsed(&line) else {
                 self.keep(&line);
                 self.keep(b"\n");
                 continue;
             };
             match (method.as_deref(), id) {
                 (Some("session/update"), None) => return Ok(Incoming::Update(params)),
+                (Some("session/request_permission"), Some(id)) if self.cancelling => {
+                    self.write(json!({ "id": id, "result": { "outcome": { "outcome": "cancelled" } } }))?;
+                }
                 (Some("session/request_permission"), Some(id)) => {
                     self.write(json!({ "id": id, "result": { "outcome": grant(&params["options"]) } }))?;
                     return Ok(Incoming::Granted(params));
@@ -160,6 +165,34 @@ impl Peer {
     }
 }
 
+/// JavaScript writes half of a surrogate pair where it has cut a string, and serde refuses that. An answer or a
+/// request that was passed over for it would be waited on for ever.
+fn parsed(line: &[u8]) -> serde_json::Result<Line> {
+    serde_json::from_slice(line).or_else(|_| serde_json::from_slice(&without_half_pairs(line)))
+}
+
+fn without_half_pairs(line: &[u8]) -> Vec<u8> {
+    const REPLACEMENT: &[u8] = br"\ufffd";
+    const WIDTH: usize = REPLACEMENT.len();
+    let unit = |at: usize| {
+        let digits = line.get(at..at + WIDTH)?.strip_prefix(br"\u")?;
+        u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
+    };
+    let (mut mended, mut at) = (line.to_vec(), 0);
+    while at < line.len() {
+        at += match unit(at) {
+            Some(0xd800..=0xdbff) if matches!(unit(at + WIDTH), Some(0xdc00..=0xdfff)) => 2 * WIDTH,
+            Some(0xd800..=0xdfff) => {
+                mended[at..at + WIDTH].copy_from_slice(REPLACEMENT);
+                WIDTH
+            }
+            _ if line[at] == b'\\' => 2,
+            _ => 1,
+        };
+    }
+    mended
+}
+
 /// The sandbox is the boundary. A lasting grant would be written into the project's files, so it comes second.
 fn grant(options: &Value) -> Value {
     let of_kind = |kind: &str| options.as_array()?.iter().find(|option| option["kind"] == kind);
@@ -177,4 +210,16 @@ fn explained(error: &Value) -> String {
     };
     text.truncate(text.floor_char_boundary(TAIL_BYTES_MAX));
     text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn half_of_a_surrogate_pair_does_not_lose_its_line() {
+        let line = br#"{"id":1,"result":["cut \ud83d","\ude00\ud83d\ud83d\ude00","\\ud83d \u00e9"]}"#;
+        assert_eq!(parsed(line).unwrap().result, json!(["cut \u{fffd}", "\u{fffd}\u{fffd}😀", r"\ud83d é"]));
+        assert!(parsed(br"a banner \ud8\").is_err());
+    }
 }
