@@ -95,3 +95,34 @@ check("a refused message can be had back", async ({ server, page, box, open, say
   assert.equal(await box.inputValue(), "too late");
   assert(!(await box.isEditable()));
 });
+
+check("a tab that is out of sight hangs up, and catches up when it is seen", async ({ model, page, open, reads }) => {
+  /** A headless browser hides no tab. @param {boolean} hidden */
+  const hide = (hidden) =>
+    page.evaluate((value) => {
+      Object.defineProperty(document, "hidden", { value, configurable: true });
+      document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
+    }, hidden);
+  await open("Begin");
+  const call = (await model.next()).text("One");
+  await reads(".prose", ["One"]);
+  await Promise.all([page.waitForEvent("requestfailed", (request) => request.url().includes("/events")), hide(true)]);
+  call.text(" two").end();
+  await hide(false);
+  await reads(".prose, .top .badge", ["Done", "One two"]);
+});
+
+check(
+  "a sandbox that is parked under the tree is woken on request",
+  async ({ server, open, press, see }) => {
+    await open("touch kept", { model: "shell" });
+    await see("Done");
+    await press("Files");
+    await see("kept", ".tree");
+    await server.api("POST", "/agents", { task: "true", model: "shell" });
+    await press("Wake it");
+    await press(/^kept/);
+    await see("It is empty");
+  },
+  { settings: { TOWLINE_MAX_SANDBOXES: "1" } },
+);

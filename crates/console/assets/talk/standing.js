@@ -43,7 +43,7 @@ export class Standing {
     const { agent, explained, missed, connected } = this.#facts;
     if (!connected) return ["warning", "Reconnecting…", "What you send is kept, and goes out when the server is back."];
     const failure = agent?.failure && (FAILURES[agent.failure.reason] ?? "The turn failed.");
-    const why = agent?.failure && !explained ? `${cause(agent.failure.message).replace(/\.?$/, ".")} ` : "";
+    const why = agent?.failure && !explained ? `${cause(agent.failure.message).trim()}\n` : "";
     const tone = failure ? "bad" : "plain";
     if (agent?.retired) {
       return [tone, failure ?? "Retired.", `${why}This agent takes no more messages.`, this.#fresh];
