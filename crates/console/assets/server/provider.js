@@ -46,7 +46,10 @@ export class Sandbox {
 
   /** Ends only by failing, with the slug `parked` when the sandbox has gone. @param {(event: Bytes) => void} onEvent */
   async watch(onEvent) {
-    await this.#open(TAG.filetree, () => undefined, onEvent).catch((error) => this.#end(error));
+    await this.#open(TAG.filetree, () => undefined, onEvent).catch((error) => {
+      // The channel tells of the sandbox's end just before the scope does.
+      if (error.slug !== "sandbox") this.#end(error);
+    });
     this.#end(new Refusal("parked", "the sandbox has gone"));
     throw this.#ended;
   }
