@@ -17,8 +17,8 @@ use crate::sampling::Rounds;
 use crate::table::{Figure, Line, Target};
 use crate::towline::{Towline, shell, shell_run};
 
-pub const NEEDS: &[Need] =
-    &[Need::Program { name: "socat", package: "socat" }, Need::Program { name: "curl", package: "curl" }];
+pub const SOCAT: Need = Need::Program { name: "socat", package: "socat" };
+pub const NEEDS: &[Need] = &[SOCAT, lab::CURL];
 
 const ROUNDS: Rounds = Rounds { warm: 1, kept: 7 };
 const PIECE_BYTES: usize = 1 << 20;
@@ -71,11 +71,13 @@ fn reported(output: &str) -> Result<Duration> {
     Ok(Duration::from_secs_f64(words.next().context("curl told no time")?.parse()?))
 }
 
-async fn relay(to: SocketAddr) -> Result<(SocketAddr, Child)> {
+pub async fn relay(to: SocketAddr) -> Result<(SocketAddr, Child)> {
     let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?.local_addr()?;
     let mut socat = Command::new("socat");
     socat.arg(format!("-b{SOCAT_BUFFER_BYTES}"));
-    socat.arg(format!("TCP-LISTEN:{},bind=127.0.0.1,reuseaddr,fork", address.port())).arg(format!("TCP:{to}"));
+    socat
+        .arg(format!("TCP-LISTEN:{},bind=127.0.0.1,reuseaddr,fork,nodelay,backlog=64", address.port()))
+        .arg(format!("TCP:{to},nodelay"));
     let process = socat.stdin(Stdio::null()).kill_on_drop(true).spawn()?;
     until("socat to listen", async || TcpStream::connect(address).await.ok()).await;
     Ok((address, process))

@@ -18,6 +18,8 @@ for folder in /run /dev/shm /var/lib/containers; do [ ! -d $folder ] || mount -t
 exit"#;
 
 pub const DEBIAN: Need = Need::Installed("debian.tar");
+pub const NODE: Need = Need::Installed("node/bin/node");
+pub const CURL: Need = Need::Program { name: "curl", package: "curl" };
 
 pub enum Need {
     /// On `PATH`, from the Debian package of this name.

@@ -1,15 +1,22 @@
 //! Measures Towline and its baselines in one run, and prints a Markdown table. docs/performance.md has the method.
 
+mod codex;
 mod console;
+mod crowd;
+mod database;
+mod filetree;
 mod gateway;
+mod guest;
 mod history;
 mod images;
 mod lab;
+mod latency;
 mod memory;
 mod opencode;
 mod pi;
 mod podman;
 mod processes;
+mod repository;
 mod sampling;
 mod sandboxes;
 mod table;
@@ -23,6 +30,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use futures_util::future::LocalBoxFuture;
 
+use codex::CODEX;
 use lab::{Lab, Need};
 use table::Line;
 
@@ -36,19 +44,28 @@ struct Measure {
 }
 
 /// Those that move gigabytes come last, so that the disk is not busy with them while others sync.
-const MEASURES: [Measure; 12] = [
-    Measure { name: "start", needs: podman::NEEDS, take: |lab| Box::pin(sandboxes::start(lab)) },
+const MEASURES: &[Measure] = &[
+    Measure { name: "start", needs: sandboxes::START_NEEDS, take: |lab| Box::pin(sandboxes::start(lab)) },
     Measure { name: "command", needs: podman::NEEDS, take: |lab| Box::pin(sandboxes::command(lab)) },
     Measure { name: "idle", needs: &[], take: |lab| Box::pin(memory::idle(lab)) },
     Measure { name: "send", needs: opencode::NEEDS, take: |lab| Box::pin(turns::send(lab)) },
-    Measure { name: "step", needs: pi::NEEDS, take: |lab| Box::pin(turns::step(lab)) },
+    Measure { name: "step", needs: &[lab::NODE, pi::PI, CODEX], take: |lab| Box::pin(turns::step(lab)) },
+    Measure { name: "cold", needs: &[CODEX], take: |lab| Box::pin(latency::cold_start(lab)) },
+    Measure { name: "steer", needs: &[CODEX], take: |lab| Box::pin(latency::steer(lab)) },
+    Measure { name: "token", needs: &[CODEX], take: |lab| Box::pin(latency::token(lab)) },
+    Measure { name: "memory", needs: &[CODEX], take: |lab| Box::pin(memory::conversations(lab)) },
+    Measure { name: "guest", needs: guest::NEEDS, take: |lab| Box::pin(guest::codex(lab)) },
     Measure { name: "turn", needs: &[], take: |lab| Box::pin(turns::long_turn(lab)) },
     Measure { name: "transcript", needs: &[], take: |lab| Box::pin(history::transcript(lab)) },
     Measure { name: "console", needs: &[console::CHROMIUM], take: |lab| Box::pin(console::long_transcript(lab)) },
-    Measure { name: "parked", needs: &[], take: |lab| Box::pin(memory::parked(lab)) },
+    Measure { name: "database", needs: database::NEEDS, take: |lab| Box::pin(database::selects(lab)) },
+    Measure { name: "repository", needs: &[], take: |lab| Box::pin(repository::start_and_wake(lab)) },
+    Measure { name: "filetree", needs: filetree::NEEDS, take: |lab| Box::pin(filetree::snapshot_and_change(lab)) },
     Measure { name: "gateway", needs: gateway::NEEDS, take: |lab| Box::pin(gateway::download(lab)) },
+    Measure { name: "fairness", needs: &[], take: |lab| Box::pin(transfer::fairness(lab)) },
     Measure { name: "transfer", needs: podman::NEEDS, take: |lab| Box::pin(transfer::both_ways(lab)) },
     Measure { name: "image", needs: &[lab::DEBIAN], take: |lab| Box::pin(images::start(lab)) },
+    Measure { name: "crowd", needs: &[], take: |lab| Box::pin(crowd::parked_and_live(lab)) },
 ];
 
 fn main() -> Result<()> {
@@ -90,7 +107,10 @@ fn choose(names: &[String]) -> Result<Vec<&'static Measure>> {
     }
     let find = |name: &String| {
         MEASURES.iter().find(|measure| measure.name.eq_ignore_ascii_case(name.trim())).with_context(|| {
-            format!("no measure is named {name:?}: choose from {}", MEASURES.map(|measure| measure.name).join(", "))
+            format!(
+                "no measure is named {name:?}: choose from {}",
+                MEASURES.iter().map(|measure| measure.name).collect::<Vec<_>>().join(", ")
+            )
         })
     };
     names.iter().map(find).collect()

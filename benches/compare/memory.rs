@@ -1,29 +1,23 @@
-//! What an idle sandbox and a parked agent cost.
+//! What an idle sandbox and a conversation cost.
 
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use towline_client::wire::api::Start;
+use towline_testkit::{Reply, ScriptedModel};
 
+use crate::codex::{self, Codex};
 use crate::lab::Lab;
 use crate::processes;
-use crate::table::Line;
+use crate::table::{Figure, Line, Target};
 use crate::towline::{Towline, shell, shell_run};
 
 const IDLE_SANDBOXES: usize = 20;
 const IDLE_BYTES_MAX: u64 = 2 << 20;
 
-/// The first agents fill the server's pools and caches. The rest are measured.
-const FIRST_AGENTS: usize = 200;
-const MORE_AGENTS: usize = 1_000;
-const AGENTS_AT_ONCE: usize = 4;
-
-/// Less than this is SQLite's page cache, which is bounded, and the allocator's slack.
-const PARKED_BYTES_MAX: u64 = 4 << 10;
+const CONVERSATIONS: usize = 20;
 
 /// How long all is left alone before memory is read.
-const REST: Duration = Duration::from_secs(3);
+pub const REST: Duration = Duration::from_secs(3);
 
 pub async fn idle(lab: &Lab) -> Result<Vec<Line>> {
     let towline = Towline::start(lab, None, &[]).await?;
@@ -45,21 +39,27 @@ pub async fn idle(lab: &Lab) -> Result<Vec<Line>> {
     Ok(vec![Line::memory("one more idle sandbox (PSS)", each, IDLE_BYTES_MAX)])
 }
 
-pub async fn parked(lab: &Lab) -> Result<Vec<Line>> {
-    let towline = Towline::start(lab, None, &[("TOWLINE_IDLE_PARK", "50ms")]).await?;
-    let mut start = Start::new("true");
-    start.model = Some("shell".into());
-    let add = async |count| {
-        let one = async |_| towline.check_commands(towline.client.start(&start).await?.id, 1).await;
-        stream::iter(0..count).map(one).buffer_unordered(AGENTS_AT_ONCE).try_collect::<()>().await?;
-        let left = towline.parked().await;
-        tokio::time::sleep(REST).await;
-        anyhow::Ok((left, processes::bytes(towline.server.pid(), "smaps_rollup", "Anonymous")?))
-    };
-    let ((_, before), (left, after)) = (add(FIRST_AGENTS).await?, add(MORE_AGENTS).await?);
-    let each = after.saturating_sub(before) / MORE_AGENTS as u64;
-    Ok(vec![
-        Line::none("processes of 1,200 parked agents", left),
-        Line::memory("the server's anonymous memory per parked agent", each, PARKED_BYTES_MAX),
-    ])
+pub async fn conversations(lab: &Lab) -> Result<Vec<Line>> {
+    let model = ScriptedModel::start().await;
+    let towline = Towline::start(lab, Some(&model), &[]).await?;
+    for _ in 0..CONVERSATIONS {
+        model.script(Reply::new().bash("true"));
+        towline.check_commands(towline.scripted_agent().await?, 1).await?;
+    }
+    let pids = towline.processes();
+    ensure!(pids.len() > CONVERSATIONS, "only {} processes are left", pids.len());
+
+    let (home, older) = (Codex::home(lab, &model).await?, processes::all());
+    model.script(codex::call_true(Reply::new()));
+    let mut codex = Codex::prompted(lab, home.path()).await?;
+    codex.check_commands(1).await?;
+    for _ in 1..CONVERSATIONS {
+        model.script(codex::call_true(Reply::new()));
+        codex.converse().await?;
+        codex.check_commands(1).await?;
+    }
+    tokio::time::sleep(REST).await;
+    let size = |pids: &[u32]| processes::total(pids, "smaps_rollup", "Pss").map(Figure::Bytes);
+    let (ours, theirs) = (size(&pids)?, size(&Vec::from_iter(&processes::all() - &older))?);
+    Ok(vec![Line::ratio("PSS with 20 conversations and their sandboxes", ours, ("Codex", theirs), Target::OneIn(3))])
 }

@@ -11,11 +11,9 @@ use tokio::process::Child;
 use tokio::task::JoinHandle;
 use towline_testkit::ScriptedModel;
 
-use crate::lab::{self, Lab, Need};
+use crate::lab::{self, Lab, NODE, Need};
 
-const NODE: Need = Need::Installed("node/bin/node");
-const PI: Need = Need::Installed("node_modules/@earendil-works/pi-coding-agent/dist/bundle/cli.js");
-pub const NEEDS: &[Need] = &[NODE, PI];
+pub const PI: Need = Need::Installed("node_modules/@earendil-works/pi-coding-agent/dist/bundle/cli.js");
 
 pub struct Pi {
     /// Its events up to the end of the turn. They are parsed afterwards, so that parsing takes no time from it.

@@ -6,8 +6,9 @@ use tokio::process::Command;
 
 use crate::lab::{self, DEBIAN, Lab, Need};
 
-const PODMAN: Need = Need::Program { name: "podman", package: "podman" };
-pub const NEEDS: &[Need] = &[PODMAN, Need::Program { name: "runc", package: "runc" }, DEBIAN];
+pub const PODMAN: Need = Need::Program { name: "podman", package: "podman" };
+pub const RUNC: Need = Need::Program { name: "runc", package: "runc" };
+pub const NEEDS: &[Need] = &[PODMAN, RUNC, DEBIAN];
 
 const IMAGE: &str = "localhost/debian";
 

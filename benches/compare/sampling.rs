@@ -16,23 +16,37 @@ impl Rounds {
         self.warm + self.kept
     }
 
-    /// The median of each side. A round takes one sample of each.
-    pub async fn medians<const SIDES: usize>(
+    /// Those that count, for each side. A round takes one sample of each.
+    pub async fn samples<const SIDES: usize>(
         self,
         mut round: impl AsyncFnMut() -> Result<[Duration; SIDES]>,
-    ) -> Result<[Duration; SIDES]> {
+    ) -> Result<[Vec<Duration>; SIDES]> {
         let mut rounds = Vec::new();
         for _ in 0..self.total() {
             rounds.push(round().await?);
         }
-        Ok(std::array::from_fn(|side| median(rounds[self.warm..].iter().map(|round| round[side]))))
+        Ok(std::array::from_fn(|side| rounds[self.warm..].iter().map(|round| round[side]).collect()))
+    }
+
+    pub async fn medians<const SIDES: usize>(
+        self,
+        round: impl AsyncFnMut() -> Result<[Duration; SIDES]>,
+    ) -> Result<[Duration; SIDES]> {
+        Ok(self.samples(round).await?.map(|samples| percentile(samples, 50)))
     }
 }
 
 pub fn median(samples: impl Iterator<Item = Duration>) -> Duration {
-    let mut samples: Vec<_> = samples.collect();
+    percentile(samples.collect(), 50)
+}
+
+pub fn p99(samples: Vec<Duration>) -> Duration {
+    percentile(samples, 99)
+}
+
+fn percentile(mut samples: Vec<Duration>, percent: usize) -> Duration {
     samples.sort();
-    samples[samples.len() / 2]
+    samples[samples.len() * percent / 100]
 }
 
 pub async fn timed<T, E>(work: impl Future<Output = Result<T, E>>) -> Result<(Duration, T), E> {

@@ -9,6 +9,7 @@ pub enum Figure {
     Time(Duration),
     Bytes(u64),
     BytesPerSecond(u64),
+    PerSecond(f64),
 }
 
 impl Figure {
@@ -16,6 +17,7 @@ impl Figure {
         match self {
             Self::Time(time) => time.as_secs_f64(),
             Self::Bytes(bytes) | Self::BytesPerSecond(bytes) => bytes as f64,
+            Self::PerSecond(rate) => rate,
         }
     }
 
@@ -24,6 +26,7 @@ impl Figure {
             Self::Time(time) => format!("{time:.2?}"),
             Self::Bytes(bytes) => ByteSize(bytes).to_string(),
             Self::BytesPerSecond(bytes) => format!("{}/s", ByteSize(bytes)),
+            Self::PerSecond(rate) => format!("{rate:.0}/s"),
         }
     }
 }
@@ -31,9 +34,9 @@ impl Figure {
 /// What Towline's figure, divided by the baseline's, must be.
 #[derive(Clone, Copy)]
 pub enum Target {
-    AtMostOneIn(u32),
+    /// At most that.
+    OneIn(u32),
     AtMost(f64),
-    Below(f64),
     AtLeast(f64),
 }
 
@@ -47,12 +50,11 @@ impl Line {
     pub fn ratio(measure: &str, ours: Figure, (baseline, theirs): (&str, Figure), target: Target) -> Self {
         let ratio = ours.number() / theirs.number();
         let (target, met) = match target {
-            Target::AtMostOneIn(parts) => {
+            Target::OneIn(parts) => {
                 let most = 1.0 / f64::from(parts);
                 (format!("≤ {most:.3} (1/{parts})"), ratio <= most)
             }
             Target::AtMost(most) => (format!("≤ {most}"), ratio <= most),
-            Target::Below(bound) => (format!("< {bound}"), ratio < bound),
             Target::AtLeast(least) => (format!("≥ {least}"), ratio >= least),
         };
         let baseline = format!("{} ({baseline})", theirs.text());
@@ -61,6 +63,13 @@ impl Line {
 
     pub fn times(measure: &str, ours: Duration, (baseline, theirs): (&str, Duration), target: Target) -> Self {
         Self::ratio(measure, Figure::Time(ours), (baseline, Figure::Time(theirs)), target)
+    }
+
+    /// Towline may take `most` longer than the baseline.
+    pub fn added(measure: &str, ours: Duration, (baseline, theirs): (&str, Duration), most: Duration) -> Self {
+        let (baseline, target) = (format!("{theirs:.2?} ({baseline})"), format!("≤ {most:?} more"));
+        let cells = [measure.into(), format!("{ours:.2?}"), baseline, String::new(), target];
+        Self { cells, met: ours <= theirs + most }
     }
 
     pub fn memory(measure: &str, bytes: u64, most: u64) -> Self {

@@ -83,6 +83,13 @@ impl Towline {
         others()
     }
 
+    /// The command line, on this server's data folder.
+    pub fn command(&self, arguments: &[&str]) -> tokio::process::Command {
+        let mut command = tokio::process::Command::from(self.server.command());
+        command.args(arguments).kill_on_drop(true);
+        command
+    }
+
     /// For what the client library would parse or buffer.
     pub fn request(&self, method: reqwest::Method, path: &str) -> Result<reqwest::RequestBuilder> {
         Ok(http()?.request(method, format!("{}{path}", self.server.url())).bearer_auth(Server::TOKEN))

@@ -1,24 +1,26 @@
-//! A large file into a sandbox and out again, against `podman cp`.
+//! A large file into a sandbox and out again, against `podman cp`, and what it does to other requests.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use futures_util::{TryStreamExt, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::process::Command;
+use tokio::task::JoinHandle;
 use towline_client::Container;
 
 use crate::lab::{self, Lab};
 use crate::podman::{LIVE, Podman};
 use crate::processes::{FLAT_BYTES_MAX, Growth};
-use crate::sampling::{Rounds, timed};
+use crate::sampling::{Rounds, p99, timed};
 use crate::table::{Line, Target};
 use crate::towline::{Towline, shell, shell_run};
 
-const ROUNDS: Rounds = Rounds { warm: 0, kept: 5 };
+const ROUNDS: Rounds = Rounds { warm: 0, kept: 3 };
 const PIECE_BYTES: usize = 1 << 20;
 const PIECES: usize = 512;
 const INSIDE: &str = "/workspace/payload";
@@ -66,10 +68,41 @@ pub async fn both_ways(lab: &Lab) -> Result<Vec<Line>> {
     };
     let [ours_out, theirs_out, ours_in, theirs_in] = ROUNDS.medians(round).await?;
     Ok(vec![
-        Line::times("512 MiB out, to a file", ours_out, ("`podman cp`", theirs_out), Target::Below(1.0)),
-        Line::times("512 MiB in, from a file", ours_in, ("`podman cp`", theirs_in), Target::Below(1.0)),
+        Line::times("512 MiB out, to a file", ours_out, ("`podman cp`", theirs_out), Target::AtMost(0.5)),
+        Line::times("512 MiB in, from a file", ours_in, ("`podman cp`", theirs_in), Target::AtMost(0.75)),
         Line::memory("growth of server and proxy in those copies", growth.bytes()?, FLAT_BYTES_MAX),
     ])
+}
+
+/// Reads a small file again and again: on an idle socket, then while 1 GiB goes in, then while it comes out.
+pub async fn fairness(lab: &Lab) -> Result<Vec<Line>> {
+    let towline = Towline::start(lab, None, &[]).await?;
+    let container = Arc::new(towline.client.connect().await?.run(&shell_run()).await?);
+    shell(&container, "printf small > small").await?;
+    let during = async |bulk: JoinHandle<Result<()>>| {
+        let mut times = Vec::new();
+        while !bulk.is_finished() {
+            let (time, pieces) =
+                timed(async { container.read("/workspace/small").try_collect::<Vec<_>>().await }).await?;
+            ensure!(pieces.concat() == b"small", "the small file came back changed");
+            times.push(time);
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+        bulk.await?.map(|()| p99(times))
+    };
+    let (writer, reader, piece) = (container.clone(), container.clone(), Bytes::from(vec![b'x'; PIECE_BYTES]));
+    let idle = during(tokio::spawn(tokio::time::sleep(Duration::from_secs(1)).map(Ok))).await?;
+    let inward = async move { Ok(writer.write(INSIDE, stream::repeat(piece).take(2 * PIECES).map(Ok)).await?) };
+    let inward = during(tokio::spawn(inward)).await?;
+    rustix::fs::sync();
+    let outward = async move {
+        let bytes = reader.read(INSIDE).try_fold(0, async |bytes, piece| Ok(bytes + piece.len())).await?;
+        ensure!(bytes == 2 * PIECES * PIECE_BYTES, "only {bytes} bytes came out");
+        Ok(())
+    };
+    let outward = during(tokio::spawn(outward)).await?;
+    let line = |measure, ours| Line::added(measure, ours, ("idle", idle), Duration::from_millis(10));
+    Ok(vec![line("a small read while 1 GiB goes in (p99)", inward), line("the same, while it comes out", outward)])
 }
 
 /// No copy pays for writing back the one before it.

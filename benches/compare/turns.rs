@@ -1,4 +1,4 @@
-//! Hosted agents at work: a send against opencode, a step against pi, and a long turn against its own start.
+//! Hosted agents at work: a send against opencode, a step against pi and Codex, and a long turn against its own start.
 
 use std::time::Duration;
 
@@ -7,6 +7,7 @@ use reqwest::Method;
 use towline_client::wire::api::{Delivery, Message};
 use towline_testkit::{Gate, Reply, ScriptedModel};
 
+use crate::codex::{self, Codex};
 use crate::lab::Lab;
 use crate::opencode::Opencode;
 use crate::pi::Pi;
@@ -61,36 +62,39 @@ pub async fn send(lab: &Lab) -> Result<Vec<Line>> {
         ensure!(rows.iter().any(|row| row.text() == *text), "Towline lost {text:?}");
         ensure!(inbox.contains(text), "opencode lost {text:?}");
     }
-    Ok(vec![Line::times("a send, synced to disk", ours, ("opencode", theirs), Target::AtMostOneIn(3))])
+    Ok(vec![Line::times("a send, synced to disk", ours, ("opencode", theirs), Target::OneIn(4))])
 }
 
 pub async fn step(lab: &Lab) -> Result<Vec<Line>> {
     let walk = || Walk::new(STEP_ROUNDS.total(), STEP_STRIDE);
-    let (mut our_walk, mut their_walk) = (walk().await, walk().await);
+    let (mut our_walk, mut pi_walk) = (walk().await, walk().await);
+    let mut codex_walk = Walk::calling(STEP_ROUNDS.total(), STEP_STRIDE, codex::call_true).await;
     let towline = Towline::start(lab, Some(&our_walk.model), &[]).await?;
     let id = towline.scripted_agent().await?;
-    // pi tells its client of every step, so Towline has a listener too.
+    // The peers tell their clients of every step, so Towline has a listener too.
     let events = towline.request(Method::GET, &format!("/api/agents/{id}/events"))?;
     let mut events = events.send().await?.error_for_status()?;
     let listener = tokio::spawn(async move { while let Ok(Some(_)) = events.chunk().await {} });
-    let pi = Pi::prompted(lab, &their_walk.model).await?;
-    tokio::join!(our_walk.begun(), their_walk.begun());
+    let pi = Pi::prompted(lab, &pi_walk.model).await?;
+    let home = Codex::home(lab, &codex_walk.model).await?;
+    let mut codex = Codex::prompted(lab, home.path()).await?;
+    tokio::join!(our_walk.begun(), pi_walk.begun(), codex_walk.begun());
 
     let round = async || {
-        settle().await;
-        let ours = our_walk.stride().await;
-        settle().await;
-        Ok([ours, their_walk.stride().await])
+        Ok([our_walk.settled_stride().await, pi_walk.settled_stride().await, codex_walk.settled_stride().await])
     };
-    let [ours, theirs] = STEP_ROUNDS.medians(round).await?;
+    let [ours, by_pi, by_codex] = STEP_ROUNDS.medians(round).await?;
 
-    our_walk.finish();
-    their_walk.finish();
+    [&our_walk, &pi_walk, &codex_walk].into_iter().for_each(Walk::finish);
     let steps = STEP_ROUNDS.total() * STEP_STRIDE;
     towline.check_commands(id, steps).await?;
     pi.check_commands(steps).await?;
+    codex.check_commands(steps).await?;
     listener.abort();
-    Ok(vec![Line::times("a step that runs `true`, sandboxed and stored", ours, ("pi", theirs), Target::AtMostOneIn(2))])
+    Ok(vec![
+        Line::times("a step that runs `true`, sandboxed and stored", ours, ("pi", by_pi), Target::OneIn(3)),
+        Line::times("the same step", ours, ("Codex", by_codex), Target::OneIn(10)),
+    ])
 }
 
 pub async fn long_turn(lab: &Lab) -> Result<Vec<Line>> {

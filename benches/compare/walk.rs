@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use towline_testkit::{Gate, Reply, ScriptedModel};
 
+use crate::sampling::settle;
+
 pub struct Walk {
     pub model: ScriptedModel,
     /// The last holds the closing words.
@@ -15,12 +17,17 @@ pub struct Walk {
 impl Walk {
     /// A turn of `strides * stride` steps that run `true`.
     pub async fn new(strides: usize, stride: usize) -> Self {
+        Self::calling(strides, stride, |reply| reply.bash("true")).await
+    }
+
+    /// The same, for an agent whose tool has another name.
+    pub async fn calling(strides: usize, stride: usize, call: fn(Reply) -> Reply) -> Self {
         let model = ScriptedModel::start().await;
         model.forget_requests();
         let gates: Vec<_> = (0..=strides).map(|_| Gate::new()).collect();
         for gate in &gates[..strides] {
-            model.script(Reply::new().pause(gate).bash("true"));
-            (1..stride).for_each(|_| model.script(Reply::new().bash("true")));
+            model.script(call(Reply::new().pause(gate)));
+            (1..stride).for_each(|_| model.script(call(Reply::new())));
         }
         model.script(Reply::new().pause(&gates[strides]).text("Done."));
         Self { model, gates, passed: 0, stride }
@@ -38,6 +45,11 @@ impl Walk {
         self.passed += 1;
         self.gates[self.passed].reached().await;
         began.elapsed() / self.stride as u32
+    }
+
+    pub async fn settled_stride(&mut self) -> Duration {
+        settle().await;
+        self.stride().await
     }
 
     pub fn finish(&self) {
