@@ -20,6 +20,9 @@ use towline_wire::Failure;
 /// Past this, a channel is full.
 const HELD_BYTES_MAX: usize = 1 << 20;
 
+/// For all of a connection's channels together, until the container has taken them. Past this they spool at once.
+const IN_MEMORY_BYTES_MAX: usize = 64 << 20;
+
 /// How long after the container last took something a full channel may keep the socket waiting.
 const PAUSE_MAX: Duration = Duration::from_millis(250);
 
@@ -32,18 +35,42 @@ const PIECE_OVERHEAD_BYTES: usize = 64;
 /// A smaller piece is copied, so that it does not keep the socket's whole buffer alive.
 const COPIED_BYTES_MAX: usize = 32 << 10;
 
-const UNSPOOLED_PIECE_BYTES: usize = 1 << 20;
+/// A stalled channel keeps two of these in memory, whatever the others hold.
+const UNSPOOLED_PIECE_BYTES: usize = 128 << 10;
 
-/// Where a connection spools, and how much more it may.
+/// Where a connection spools, how much more it may, and how much more it may keep in memory instead.
 #[derive(Clone)]
 pub(super) struct Disk {
     folder: PathBuf,
     room: Arc<Semaphore>,
+    memory: Arc<Semaphore>,
 }
 
 impl Disk {
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, room: Semaphore::new(SPOOLED_BYTES_MAX).into() }
+        Self {
+            folder,
+            room: Semaphore::new(SPOOLED_BYTES_MAX).into(),
+            memory: Semaphore::new(IN_MEMORY_BYTES_MAX).into(),
+        }
+    }
+
+    /// The same bytes, which count against the connection's memory until the last holder drops them.
+    fn hold(&self, piece: &Bytes) -> Option<Bytes> {
+        let _room = self.memory.clone().try_acquire_many_owned((piece.len() + PIECE_OVERHEAD_BYTES) as u32).ok()?;
+        let piece = if piece.len() < COPIED_BYTES_MAX { Bytes::copy_from_slice(piece) } else { piece.clone() };
+        Some(Bytes::from_owner(Held { piece, _room }))
+    }
+}
+
+struct Held {
+    piece: Bytes,
+    _room: OwnedSemaphorePermit,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.piece
     }
 }
 
@@ -101,15 +128,12 @@ impl Spool {
                     return;
                 }
                 if state.on_disk.is_none() && state.held_bytes < HELD_BYTES_MAX {
+                    let Some(piece) = self.disk.hold(&piece) else { break };
                     if state.held.is_empty() {
                         state.last_taken = Instant::now();
                     }
                     state.held_bytes += piece.len() + PIECE_OVERHEAD_BYTES;
-                    state.held.push_back(if piece.len() < COPIED_BYTES_MAX {
-                        Bytes::copy_from_slice(&piece)
-                    } else {
-                        piece
-                    });
+                    state.held.push_back(piece);
                     return self.added.notify_one();
                 }
                 state.last_taken + PAUSE_MAX
@@ -206,7 +230,7 @@ mod tests {
     use super::*;
 
     fn spool(room: usize) -> Spool {
-        Spool::new(Disk { folder: std::env::temp_dir(), room: Semaphore::new(room).into() })
+        Spool::new(Disk { room: Semaphore::new(room).into(), ..Disk::new(std::env::temp_dir()) })
     }
 
     fn piece(number: u8) -> Bytes {
@@ -235,6 +259,26 @@ mod tests {
         tokio::join!(read, write);
         assert!(received == (0..40).flat_map(piece).collect::<Vec<_>>());
         assert_eq!(spool.disk.room.available_permits(), 8 << 20);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_channel_goes_on_with_no_pause_while_others_hold_all_the_memory() {
+        let (spool, began) = (spool(8 << 20), Instant::now());
+        let others = spool.disk.hold(&vec![0; IN_MEMORY_BYTES_MAX - PIECE_OVERHEAD_BYTES].into()).unwrap();
+        let reader = async {
+            for number in 0..3 {
+                assert_eq!(spool.next().await.unwrap().unwrap(), [number][..]);
+            }
+        };
+        let writer = async {
+            for number in 0..3 {
+                spool.push(vec![number].into()).await;
+            }
+        };
+        tokio::join!(reader, writer);
+        assert_eq!(began.elapsed(), Duration::ZERO);
+        drop(others);
+        assert_eq!(spool.disk.memory.available_permits(), IN_MEMORY_BYTES_MAX);
     }
 
     #[tokio::test(start_paused = true)]
