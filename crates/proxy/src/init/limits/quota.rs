@@ -10,12 +10,14 @@ use std::sync::Mutex;
 
 use towline_wire::Failure;
 
-use super::usage::{self, Usage};
+use super::usage::{self, FILE_BYTES_MIN, Usage};
 use crate::init::files::{Status, Time};
 use crate::init::lock;
 
 /// The free space that is left to the host and to the server's store.
 const RESERVE_BYTES: u64 = 256 << 20;
+/// The same, in inodes.
+const RESERVE_FILES: u64 = 4 << 10;
 /// Growth that does not count as such, so that a sandbox over its limit can still run the commands that clean up.
 const SLACK_BYTES: u64 = 256 << 10;
 
@@ -43,7 +45,41 @@ struct Ledger {
     /// The usage that growth is counted from: the last that was within the limits, or that writers were stopped at.
     settled: u64,
     /// At the last sample.
-    free: u64,
+    free: Free,
+}
+
+#[derive(Default, Clone, Copy)]
+struct Free {
+    bytes: u64,
+    files: u64,
+}
+
+impl Free {
+    /// Some file systems report no sizes at all, and some no inodes.
+    fn of(file: impl AsFd) -> Self {
+        let sizes = rustix::fs::fstatvfs(file).ok();
+        let bytes = sizes
+            .as_ref()
+            .filter(|sizes| sizes.f_blocks > 0)
+            .map(|sizes| sizes.f_bavail.saturating_mul(sizes.f_frsize));
+        let files = sizes.filter(|sizes| sizes.f_files > 0).map(|sizes| sizes.f_favail);
+        Self { bytes: bytes.unwrap_or(u64::MAX), files: files.unwrap_or(u64::MAX) }
+    }
+
+    fn and(self, other: Self) -> Self {
+        Self { bytes: self.bytes.saturating_add(other.bytes), files: self.files.saturating_add(other.files) }
+    }
+
+    /// The most that a walk can find to have been written.
+    fn fall_since(self, earlier: Self) -> u64 {
+        let files = earlier.files.saturating_sub(self.files);
+        earlier.bytes.saturating_sub(self.bytes).saturating_add(files.saturating_mul(FILE_BYTES_MIN))
+    }
+
+    /// Whether the reserve would be left after `bytes` more.
+    fn has_room_for(self, bytes: u64) -> bool {
+        self.bytes >= RESERVE_BYTES.saturating_add(bytes) && self.files >= RESERVE_FILES
+    }
 }
 
 impl Quota {
@@ -67,7 +103,7 @@ impl Quota {
     }
 
     pub fn admit_at_once(&self, target: impl AsFd, bytes: u64) -> Result<bool, Failure> {
-        if bytes > 0 && free_bytes(&self.root) < RESERVE_BYTES.saturating_add(bytes) && self.shares_disk(&target) {
+        if bytes > 0 && !Free::of(&self.root).has_room_for(bytes) && self.shares_disk(&target) {
             return Err(Failure::new("disk", "the host's disk is nearly full: delete files, here or on the host"));
         }
         if bytes == 0 || Status::of(&target).is_ok_and(|status| !self.holds(&status)) {
@@ -98,7 +134,7 @@ impl Quota {
     pub fn is_suspect(&self) -> bool {
         let mut ledger = lock(&self.ledger);
         let free = self.free_on_every_disk();
-        ledger.unmeasured += ledger.free.saturating_sub(free);
+        ledger.unmeasured += free.fall_since(ledger.free);
         ledger.free = free;
         match ledger.used {
             Some(used) => self.overruns(&ledger, used + ledger.unmeasured),
@@ -109,7 +145,7 @@ impl Quota {
     pub fn headroom_bytes(&self) -> u64 {
         let ledger = lock(&self.ledger);
         let within_limit = self.limit_bytes.saturating_sub(ledger.used.unwrap_or(0) + ledger.unmeasured);
-        within_limit.min(ledger.free.saturating_sub(RESERVE_BYTES))
+        within_limit.min(ledger.free.bytes.saturating_sub(RESERVE_BYTES))
     }
 
     pub fn is_overrun(&self) -> bool {
@@ -126,9 +162,9 @@ impl Quota {
         !self.is_past_limits(lock(&self.ledger).used.unwrap_or(0))
     }
 
-    fn free_on_every_disk(&self) -> u64 {
+    fn free_on_every_disk(&self) -> Free {
         let elsewhere = self.mounts.iter().map(|(mount, _)| mount).filter(|mount| !self.shares_disk(mount));
-        elsewhere.map(free_bytes).fold(free_bytes(&self.root), u64::saturating_add)
+        elsewhere.map(Free::of).fold(Free::of(&self.root), Free::and)
     }
 
     /// By size, since an overlay has a device number of its own but reports the sizes of the disk beneath it.
@@ -142,7 +178,7 @@ impl Quota {
     }
 
     fn is_past_limits(&self, used: u64) -> bool {
-        used > self.limit_bytes || free_bytes(&self.root) < RESERVE_BYTES
+        used > self.limit_bytes || !Free::of(&self.root).has_room_for(0)
     }
 
     fn measure(&self) -> u64 {
@@ -170,10 +206,4 @@ impl Quota {
         ledger.used = Some(used);
         used
     }
-}
-
-fn free_bytes(file: impl AsFd) -> u64 {
-    // Some file systems report no sizes at all.
-    let sizes = rustix::fs::fstatvfs(file).ok().filter(|sizes| sizes.f_blocks > 0);
-    sizes.map_or(u64::MAX, |sizes| sizes.f_bavail.saturating_mul(sizes.f_frsize))
 }

@@ -8,6 +8,9 @@ use rustix::fs::{AtFlags, CWD, FileType};
 use crate::init::files::{Status, Step, Time, Walk};
 use crate::init::process;
 
+/// What an empty file or a symlink counts as. It takes no block, but it takes an inode, and the host has only so many.
+pub const FILE_BYTES_MIN: u64 = 4 << 10;
+
 pub struct Usage {
     pub bytes: u64,
     /// The part that is in files changed since the given time.
@@ -41,7 +44,7 @@ fn walk(folder: &File, since: Time) -> Usage {
         if status.is_mount || (is_folder && status.mount != top.mount) {
             continue;
         }
-        let bytes = status.allocated_bytes / if is_folder { 1 } else { status.links.max(1).into() };
+        let bytes = status.allocated_bytes.max(FILE_BYTES_MIN) / if is_folder { 1 } else { status.links.max(1).into() };
         usage.bytes += bytes;
         usage.recent_bytes += if !is_folder && status.changed >= since { bytes } else { 0 };
         if is_folder {
