@@ -7,6 +7,9 @@ use towline_wire::Failure;
 use super::failure;
 use crate::protocol::CHUNK_BYTES_MAX;
 
+/// Room beside a chunk for the name of its field and its line's end.
+const FRAMING_BYTES: usize = 16;
+
 #[derive(Default)]
 pub struct Parser {
     line: Vec<u8>,
@@ -18,14 +21,15 @@ pub struct Parser {
 impl Parser {
     /// Consumes `unread` up to the end of the next event that has data.
     pub fn next(&mut self, unread: &mut &[u8]) -> Result<Option<Vec<u8>>, Failure> {
+        let too_large = || failure(format!("sent a chunk of over {} MiB", CHUNK_BYTES_MAX >> 20));
         while !unread.is_empty() {
             if mem::take(&mut self.after_carriage_return) {
                 *unread = unread.strip_prefix(b"\n").unwrap_or(unread);
             }
             let (text, rest) = unread.split_at(memchr::memchr2(b'\r', b'\n', unread).unwrap_or(unread.len()));
             self.line.extend_from_slice(text);
-            if self.line.len() + self.data.len() > CHUNK_BYTES_MAX {
-                return Err(failure(format!("sent a chunk of over {} MiB", CHUNK_BYTES_MAX >> 20)));
+            if self.line.len() + self.data.len() > CHUNK_BYTES_MAX + FRAMING_BYTES {
+                return Err(too_large());
             }
             *unread = rest.get(1..).unwrap_or_default();
             let Some(&line_end) = rest.first() else { break };
@@ -39,7 +43,7 @@ impl Parser {
                 let mut data = mem::take(&mut self.data);
                 data.pop();
                 if !data.is_empty() {
-                    return Ok(Some(data));
+                    return if data.len() > CHUNK_BYTES_MAX { Err(too_large()) } else { Ok(Some(data)) };
                 }
             }
         }
@@ -67,6 +71,6 @@ mod tests {
 
     #[test]
     fn a_line_without_end_is_refused() {
-        assert!(Parser::default().next(&mut &vec![b'x'; CHUNK_BYTES_MAX + 1][..]).is_err());
+        assert!(Parser::default().next(&mut &vec![b'x'; 2 * CHUNK_BYTES_MAX][..]).is_err());
     }
 }
