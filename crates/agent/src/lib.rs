@@ -23,3 +23,6 @@ pub use meter::Meter;
 use program::Program;
 pub use tools::{Publisher, RefusedHosts, Surroundings, ToolResult, Workbench};
 pub use transient::TransientCoder;
+
+#[cfg(fuzzing)]
+pub use {acp::chunks_of_updates, guest::transcribe};

@@ -20,3 +20,8 @@ pub use gateway::Gateway;
 pub use local::LocalProxy;
 pub use policy::Policy;
 pub use reach::{HostList, Reach};
+
+#[cfg(fuzzing)]
+pub fn spelled_target(text: &str) -> Option<String> {
+    target::Target::parse(text, Some(80)).map(|target| target.to_string())
+}

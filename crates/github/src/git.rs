@@ -131,3 +131,10 @@ fn has_type(response: &reqwest::Response, expected: &str) -> bool {
 fn respond(content_type: &str, body: Body) -> Response {
     ([(CONTENT_TYPE, content_type), (CACHE_CONTROL, "no-cache")], body).into_response()
 }
+
+#[cfg(fuzzing)]
+pub async fn passed_push(pieces: Vec<bytes::Bytes>, branch: &str) -> Option<Vec<u8>> {
+    use futures_util::{StreamExt, TryStreamExt, stream};
+    let Ok(Verdict::Pass(whole)) = push::judge(stream::iter(pieces).map(Ok).boxed(), branch).await else { return None };
+    Some(whole.try_collect::<Vec<_>>().await.ok()?.concat())
+}

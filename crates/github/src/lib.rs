@@ -10,6 +10,8 @@ mod rest;
 mod tokens;
 
 pub use app::App;
+#[cfg(fuzzing)]
+pub use git::passed_push;
 pub use git::{Origin, git_refusal};
 pub use rest::Repository;
 

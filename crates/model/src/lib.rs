@@ -12,6 +12,8 @@ mod decoder;
 mod endpoint;
 mod error;
 mod failure;
+#[cfg(fuzzing)]
+pub mod fuzzing;
 mod id;
 mod openai;
 mod progress;

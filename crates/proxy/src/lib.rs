@@ -7,6 +7,8 @@ mod init;
 mod protocol;
 
 pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Stream, Upload};
+#[cfg(fuzzing)]
+pub use init::EventParser;
 pub use init::{Config, Volume, serve, serve_halves};
 pub use protocol::{End, Fate, LinkError, Outcome, Port};
 

@@ -150,3 +150,10 @@ impl Harness for Acp {
         answer.await.map_err(ended)
     }
 }
+
+#[cfg(fuzzing)]
+pub fn chunks_of_updates(all: impl Iterator<Item = serde_json::Value>) -> Vec<towline_wire::Chunk> {
+    let mut updates = updates::Updates::default();
+    let chunks: Vec<_> = all.flat_map(|update| updates.hear(&update).0).collect();
+    [chunks, updates.end()].concat()
+}

@@ -262,3 +262,10 @@ impl Turn<'_> {
         }
     }
 }
+
+#[cfg(fuzzing)]
+pub fn transcribe(chunks: Vec<Chunk>) -> Vec<Record> {
+    let mut scribe = Scribe::default();
+    chunks.into_iter().try_for_each(|chunk| scribe.hear(chunk)).and_then(|()| scribe.flush()).ok();
+    scribe.records
+}

@@ -27,6 +27,8 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore};
 
 pub use self::limits::Volume;
+#[cfg(fuzzing)]
+pub use self::program::EventParser;
 use crate::protocol::{self, LINK_WINDOW_BYTES, PIECE_BYTES, STREAM_WINDOW_BYTES};
 
 const WORKSPACE: &str = "/workspace";

@@ -16,6 +16,8 @@ use tokio::sync::oneshot;
 use towline_wire::Failure;
 
 use self::client::Error;
+#[cfg(fuzzing)]
+pub use self::events::Parser as EventParser;
 pub use self::launch::register;
 use super::lock;
 use super::process::Exit;
