@@ -64,7 +64,12 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
     let ids = operation.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let ids = ids.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "format": "uuid" } }));
     let query = operation.query.iter().map(|(name, meaning)| {
-        json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": "string" } })
+        let mut parameter =
+            json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": "string" } });
+        if meaning.ends_with("Required.") {
+            parameter["required"] = true.into();
+        }
+        parameter
     });
     let mut responses = Map::new();
     for status in operation.statuses {
