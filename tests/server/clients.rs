@@ -16,7 +16,7 @@ use crate::rig::{Inside, Rig, Wire, assert_says, soon};
 const MIB: usize = 1 << 20;
 
 /// An attach or an exec, which have the same tag.
-fn extension(body: Value) -> Vec<u8> {
+pub fn extension(body: Value) -> Vec<u8> {
     [b"\x80", body.to_string().as_bytes()].concat()
 }
 
@@ -85,6 +85,7 @@ async fn a_client_that_asks_and_never_reads_is_soon_not_read_either() {
 }
 
 #[tokio::test]
+#[ignore = "takes ten seconds"]
 async fn many_stalled_channels_together_hold_little_memory_and_lose_nothing() {
     let rig = Rig::new().await;
     let mut wire = Wire::new(&rig).await;

@@ -6,8 +6,8 @@ use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 use towline_client::wire::api::{AgentId, Cursor, FailureReason, Status};
 
-use crate::clients::assert_grew_less;
-use crate::rig::{Rig, assert_says};
+use crate::clients::{assert_grew_less, extension};
+use crate::rig::{Rig, Wire, assert_says};
 
 const ENDLESS: u64 = u64::MAX;
 
@@ -81,6 +81,30 @@ async fn notices_do_not_pile_up_in_one_row() {
     assert_eq!(ending(&rig, id).await, "completed");
     assert_grew_less(&rig, before, 128);
     assert_eq!(rig.notices(id).await.len(), 100);
+}
+
+#[tokio::test]
+#[ignore = "needs python3"]
+async fn a_run_loop_that_is_not_read_is_cut_off_and_its_turn_goes_on() {
+    let rig = Rig::new().await;
+    let id = program(&rig, json!({}), 0).await;
+    rig.completes(id).await;
+    let mut wire = Wire::new(&rig).await;
+    wire.send(1, 1, 0, extension(json!({"id": id}))).await;
+    let prompt = json!([{"type": "assistant_text_content", "text": "*100"}, 100_000]).to_string();
+    wire.send(4, 1, 0, format!("\x05{}", json!({"prompt": prompt}))).await;
+    wire.skip_to(5, 1).await;
+    assert_eq!(ending(&rig, id).await, "completed");
+    let failure = loop {
+        if let [1, failure @ ..] = &wire.skip_to(5, 1).await.1[..] {
+            break String::from_utf8_lossy(failure).into_owned();
+        }
+    };
+    assert_says(failure, &["too-slow"]);
+    assert_eq!(
+        rig.rows(id).await.unwrap().iter().map(|row| row.text().matches(&"x".repeat(100)).count()).sum::<usize>(),
+        100_000
+    );
 }
 
 async fn is_steered_and_stopped(rig: &Rig, id: AgentId) {
