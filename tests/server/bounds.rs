@@ -7,11 +7,13 @@ use towline_testkit::Reply;
 
 use crate::rig::{MODEL, Rig, Wire, assert_says, failure, soon};
 
+/// Takes how far past the limit to go.
+type Past = fn(usize) -> Value;
+
 #[tokio::test]
 async fn of_a_start() {
     let rig = Rig::new().await;
-    // Each takes how far past the limit to go.
-    let cases: [(fn(usize) -> Value, &str); 3] = [
+    let cases: [(Past, &str); 3] = [
         (|past| json!({"memory": (16 << 20) - past}), "16 MiB"),
         (|past| json!({"agent": {"context_tokens": 4_000 - past}}), "4000"),
         (|past| json!({"agent": {"instructions": "é".repeat(64 << 10) + &"x".repeat(past)}}), "131072"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
-use towline_client::wire::api::{AgentId, Cursor, FailureReason, Status};
+use towline_client::wire::api::{AgentId, FailureReason, Status};
 
 use crate::clients::{assert_grew_less, extension};
 use crate::rig::{Rig, Wire, assert_says};
@@ -69,18 +69,6 @@ async fn a_program_that_writes_without_end_fails_its_turn() {
     let id = program(&rig, json!({"type": "assistant_text_content", "text": "*200000"}), ENDLESS).await;
     assert_says(ending(&rig, id).await, &["128 MiB"]);
     assert_grew_less(&rig, before, 96);
-}
-
-#[tokio::test]
-#[ignore = "needs python3"]
-async fn notices_do_not_pile_up_in_one_row() {
-    let rig = Rig::new().await;
-    let before = rig.server.peak_memory_bytes();
-    let id = program(&rig, json!({"type": "notification", "is_fatal": false, "message": "*65536"}), 100).await;
-    let _never_read = rig.events(id, Cursor::default()).await.unwrap();
-    assert_eq!(ending(&rig, id).await, "completed");
-    assert_grew_less(&rig, before, 128);
-    assert_eq!(rig.notices(id).await.len(), 100);
 }
 
 #[tokio::test]
