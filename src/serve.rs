@@ -11,6 +11,8 @@ use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
 use towline_hosted::{DataFolder, Host};
 use towline_server::Server;
+use tracing_subscriber::filter::{LevelFilter, Targets};
+use tracing_subscriber::prelude::*;
 
 use crate::place::{Announcement, Place};
 use crate::print;
@@ -47,7 +49,7 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
     if args.stop {
         stop(&folder)?;
     } else {
-        tracing_subscriber::fmt().with_writer(std::io::stderr).with_ansi(false).with_target(false).init();
+        start_log()?;
         raise_open_files()?;
         let runtime = tokio::runtime::Runtime::new()?;
         let served = runtime.block_on(serve(args, &folder));
@@ -56,6 +58,24 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
         served?;
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn start_log() -> Result<()> {
+    let setting = |name, default: &str| {
+        let value = std::env::var(name).map(|value| value.trim().to_lowercase());
+        value.ok().filter(|value| !value.is_empty()).unwrap_or_else(|| default.into())
+    };
+    let level: LevelFilter =
+        setting("TOWLINE_LOG", "info").parse().context("TOWLINE_LOG must be a level such as debug")?;
+    // Libraries log statements and requests, which hold what users wrote.
+    let wanted = Targets::new().with_target("towline", level).with_default(level.min(LevelFilter::ERROR));
+    let log = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(false).with_target(false);
+    let log = match &*setting("TOWLINE_LOG_FORMAT", "text") {
+        "text" => log.boxed(),
+        "json" => log.json().flatten_event(true).boxed(),
+        other => bail!("TOWLINE_LOG_FORMAT is {other:?}: make it text or json"),
+    };
+    Ok(tracing_subscriber::registry().with(log).with(wanted).try_init()?)
 }
 
 fn raise_open_files() -> Result<()> {
@@ -68,10 +88,23 @@ fn raise_open_files() -> Result<()> {
 async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
     let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let server = Server::new(Host::open(folder).await?);
+    let stopped = async {
+        let mut signalled = async || {
+            tokio::select! {
+                _ = terminated.recv() => {}
+                _ = interrupted.recv() => {}
+            }
+        };
+        signalled().await;
+        // A second signal cuts the grace period short.
+        tokio::select! {
+            () = server.host().drain() => {}
+            () = signalled() => {}
+        }
+    };
     let served = tokio::select! {
         failed = listen(&args, folder, &server) => failed,
-        _ = terminated.recv() => Ok(()),
-        _ = interrupted.recv() => Ok(()),
+        () = stopped => Ok(()),
         () = until_unused(&server), if args.background => Ok(()),
     };
     server.close().await;
@@ -86,6 +119,14 @@ async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()>
         listener.with_context(|| format!("could not listen on {asked} (give a free HOST:PORT with --listen)"))?;
     let address = listener.local_addr()?;
     let url = format!("http://{}", from_this_machine(address));
+    let replica_url = server.host().settings().replica_url.clone();
+    if server.host().is_replica() && replica_url.is_none() && address.ip().is_unspecified() {
+        bail!(
+            "set TOWLINE_REPLICA_URL to where other replicas reach this one, such as http://10.0.0.5:{}",
+            address.port()
+        );
+    }
+    server.host().recover(replica_url.unwrap_or_else(|| url.clone())).await?;
     let _posted =
         Announcement { url: url.clone(), pid: std::process::id(), background: args.background }.post(folder)?;
     tracing::info!("listening on http://{address}, with its data in {}", folder.path().display());
@@ -97,7 +138,6 @@ async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()>
         Some(token) => tracing::info!("open the console: {url}{}", server.sign_in_path(&token)),
         None => tracing::info!("the console is at {url}: `towline console` signs you in"),
     }
-    server.host().recover().await?;
     server.accept(listener).await;
     Ok(())
 }

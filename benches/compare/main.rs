@@ -16,6 +16,7 @@ mod opencode;
 mod pi;
 mod podman;
 mod processes;
+mod replicas;
 mod repository;
 mod sampling;
 mod sandboxes;
@@ -59,6 +60,8 @@ const MEASURES: &[Measure] = &[
     Measure { name: "transcript", needs: &[], take: |lab| Box::pin(history::transcript(lab)) },
     Measure { name: "console", needs: &[console::CHROMIUM], take: |lab| Box::pin(console::long_transcript(lab)) },
     Measure { name: "database", needs: database::NEEDS, take: |lab| Box::pin(database::selects(lab)) },
+    Measure { name: "replicas", needs: &[], take: |lab| Box::pin(replicas::steer_and_idle(lab)) },
+    Measure { name: "takeover", needs: podman::NEEDS, take: |lab| Box::pin(replicas::takeover(lab)) },
     Measure { name: "repository", needs: &[], take: |lab| Box::pin(repository::start_and_wake(lab)) },
     Measure { name: "filetree", needs: filetree::NEEDS, take: |lab| Box::pin(filetree::snapshot_and_change(lab)) },
     Measure { name: "gateway", needs: gateway::NEEDS, take: |lab| Box::pin(gateway::download(lab)) },

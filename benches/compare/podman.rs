@@ -2,7 +2,9 @@
 
 use anyhow::Result;
 use tempfile::TempDir;
-use tokio::process::Command;
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use towline_testkit::until;
 
 use crate::lab::{self, DEBIAN, Lab, Need};
 
@@ -10,7 +12,7 @@ pub const PODMAN: Need = Need::Program { name: "podman", package: "podman" };
 pub const RUNC: Need = Need::Program { name: "runc", package: "runc" };
 pub const NEEDS: &[Need] = &[PODMAN, RUNC, DEBIAN];
 
-const IMAGE: &str = "localhost/debian";
+pub const IMAGE: &str = "localhost/debian";
 
 /// The name of the container that [`Podman::with_container`] keeps.
 pub const LIVE: &str = "live";
@@ -39,6 +41,15 @@ impl Podman {
         let podman = Self::new(lab).await?;
         lab::output(podman.command().args(RUN).args(["--detach", "--name", LIVE, IMAGE, "sleep", "infinity"])).await?;
         Ok(podman)
+    }
+
+    /// Its Docker API, for as long as the child is held.
+    pub async fn serve(&self) -> Result<(String, Child)> {
+        let socket = self.state.path().join("api");
+        let host = format!("unix://{}", socket.display());
+        let service = self.command().args(["system", "service", "--time=0", &host]).spawn()?;
+        until("Podman to listen", async || UnixStream::connect(&socket).await.ok()).await;
+        Ok((host, service))
     }
 
     pub async fn run_true(&self) -> Result<()> {

@@ -84,6 +84,21 @@ async fn nothing_else_reaches_the_provider_and_its_errors_lose_the_key() {
 }
 
 #[tokio::test]
+async fn an_error_inside_a_stream_fails_the_turn_of_an_agent_that_ends_it_as_usual() {
+    let rig = Rig::new().await;
+    let failed =
+        json!({"type": "response.failed", "response": {"error": {"code": "server_error", "message": "overloaded"}}});
+    rig.model.script(Reply::new().raw(format!("event: response.failed\ndata: {failed}\n\n")));
+    let body = json!({"model": "m", "input": [{}], "tools": [{}]}).to_string();
+    let setup = format!(
+        "printf 'POST /openai/v1/responses HTTP/1.0\\r\\ncontent-length: {}\\r\\n\\r\\n{body}' > /tmp/request",
+        body.len()
+    );
+    let id = rig.begin(json!({"task": "t", "harness": "acp", "command": ["bash", "-c", CALLER], "setup": setup})).await;
+    assert_says(rig.fails(id, FailureReason::Model).await, &["overloaded"]);
+}
+
+#[tokio::test]
 async fn the_built_in_agent_has_no_gateway() {
     let container = Rig::new().await;
     let ask = r"exec 3<> /dev/tcp/127.0.0.1/80; printf 'POST /openai/v1/responses HTTP/1.0\r\n\r\n' >&3; head -1 <&3; env | grep -c API_KEY";

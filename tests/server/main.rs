@@ -22,6 +22,7 @@ mod models;
 mod neighbours;
 mod network;
 mod openapi;
+mod operations;
 mod parking;
 mod programs;
 mod real_work;

@@ -1,6 +1,6 @@
 //! Who is asking, and what they have been granted.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -21,6 +21,8 @@ pub struct Caller {
     pub(crate) id: AccountId,
     /// `None` for the owner, who needs none.
     pub(crate) grants: Option<Arc<Grants>>,
+    /// Whether another replica has passed its request on, which is then not passed on again.
+    pub(crate) forwarded: bool,
     revoked: CancellationToken,
 }
 
@@ -99,7 +101,7 @@ impl Accounts {
 
     pub async fn by_id(&self, id: AccountId) -> Result<Caller> {
         if id == OWNER {
-            return Ok(Caller { id, grants: None, revoked: CancellationToken::new() });
+            return Ok(Caller { id, grants: None, forwarded: false, revoked: CancellationToken::new() });
         }
         self.caller(self.store.account(id).await.map_err(unavailable)?)
     }
@@ -107,7 +109,19 @@ impl Accounts {
     fn caller(&self, record: Option<AccountRecord>) -> Result<Caller> {
         let unknown = || Slug::InvalidToken.because("the token is unknown or revoked: ask the server's owner for one");
         let AccountRecord { id, grants } = record.ok_or_else(unknown)?;
-        Ok(Caller { id, grants: Some(grants.into()), revoked: self.revocation(id) })
+        Ok(Caller { id, grants: Some(grants.into()), forwarded: false, revoked: self.revocation(id) })
+    }
+
+    /// Those that have asked something of this server, and that the store no longer has.
+    pub async fn revoked_elsewhere(&self) -> Result<Vec<AccountId>> {
+        let in_use = |(id, revoked): (&AccountId, &CancellationToken)| (!revoked.is_cancelled()).then_some(*id);
+        let mut accounts: Vec<_> = lock(&self.revocations).iter().filter_map(in_use).collect();
+        if !accounts.is_empty() {
+            let kept: HashSet<_> =
+                self.store.accounts().await.map_err(unavailable)?.iter().map(|account| account.id).collect();
+            accounts.retain(|id| !kept.contains(id));
+        }
+        Ok(accounts)
     }
 
     pub fn revocation(&self, id: AccountId) -> CancellationToken {

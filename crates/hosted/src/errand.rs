@@ -39,12 +39,14 @@ impl Errand {
 
     pub async fn store_charter(&self) -> Result<()> {
         let charter = serde_json::to_string(&self.charter).map_err(unavailable)?;
-        self.shared.store.amend_charter(self.id, &charter).await.map_err(unavailable)
+        self.shared.store.amend_charter(self.id, self.shared.fence(self.id).await?, &charter).await.map_err(unavailable)
     }
 
     pub async fn lease(&self, files: Files, kind: Use) -> std::result::Result<Lease, Error> {
         let container = &self.charter.container;
-        let spec = container.spec(self.id.to_string(), files).map_err(|refusal| Error::Invalid(refusal.message))?;
+        let mut spec = container.spec(self.id.to_string(), files).map_err(|refusal| Error::Invalid(refusal.message))?;
+        // Asked at the last moment, so that a replica which has been frozen starts nothing when it thaws.
+        spec.fence = self.shared.fence(self.id).await.map_err(|refusal| Error::NotUp(refusal.message))?;
         let origin = self.shared.origin(&self.caller, self.id, &self.charter);
         let guest = self.guest.iter().flatten().next().map(|guest| (self.shared.inference(&self.caller), &*guest.lend));
         self.shared

@@ -31,6 +31,10 @@ impl Feeds {
         Subscription { feeds: self.clone(), id, news: Some(news) }
     }
 
+    pub fn followed(&self) -> Vec<AgentId> {
+        lock(&self.0).keys().copied().collect()
+    }
+
     pub fn announce(&self, id: AgentId, news: impl FnOnce() -> News) {
         let readers = lock(&self.0).get(&id).cloned();
         if let Some(readers) = readers {

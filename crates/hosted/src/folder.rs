@@ -86,6 +86,15 @@ impl DataFolder {
         }
     }
 
+    /// Tells this folder from every other.
+    pub(crate) fn id(&self) -> Result<String, OpenError> {
+        if let Some(id) = self.read("id")? {
+            return Ok(id);
+        }
+        let id = uuid::Uuid::new_v4().simple().to_string();
+        self.write("id", &format!("{id}\n")).map(|()| id)
+    }
+
     pub fn is_in_use(&self) -> bool {
         File::open(self.0.join("lock"))
             .is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))

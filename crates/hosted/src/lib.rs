@@ -3,6 +3,7 @@
 
 mod account;
 mod charter;
+mod cluster;
 mod errand;
 mod feed;
 mod fleet;
@@ -10,6 +11,7 @@ mod folder;
 mod host;
 mod installed;
 mod ledger;
+mod metrics;
 mod origin;
 mod owner;
 mod plan;
@@ -17,6 +19,7 @@ mod repository;
 mod settings;
 
 pub use account::{Caller, IsOwner};
+pub use cluster::Peer;
 pub use feed::Event;
 pub use fleet::Question;
 pub use folder::{DataFolder, OpenError};

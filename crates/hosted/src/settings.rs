@@ -36,6 +36,10 @@ struct File {
     ready_wait: Option<String>,
     idle_park: Option<String>,
     max_sandboxes: Option<usize>,
+    database_url: Option<String>,
+    replica_url: Option<String>,
+    lease: Option<String>,
+    shutdown_grace: Option<String>,
     egress_allow: Vec<String>,
     lend: Vec<String>,
     withhold: Vec<String>,
@@ -46,6 +50,10 @@ pub struct Settings {
     pub listen: Option<String>,
     pub providers: Providers,
     pub runtime: towline_engine::Settings,
+    pub replica_url: Option<String>,
+    pub(crate) database_url: Option<String>,
+    pub(crate) lease: Duration,
+    pub(crate) shutdown_grace: Duration,
     pub(crate) github: Site,
     pub(crate) github_app: Option<App>,
     pub(crate) ready_wait: Duration,
@@ -105,6 +113,18 @@ fn base_url(text: &str) -> Result<String, url::ParseError> {
     Url::parse(text).map(|url| url.as_str().trim_end_matches('/').to_owned())
 }
 
+fn lease(text: &str) -> Result<Duration, String> {
+    let lease = duration(text).map_err(|error| error.to_string())?;
+    let allowed = Duration::from_secs(1)..=Duration::from_secs(3600);
+    allowed.contains(&lease).then_some(lease).ok_or_else(|| "a lease lasts from a second to an hour".into())
+}
+
+fn replica_url(text: &str) -> Result<String, String> {
+    let bad =
+        || format!("TOWLINE_REPLICA_URL (replica_url in {FILE}) is {text:?}: give one such as http://10.0.0.5:7477");
+    base_url(text).ok().filter(|url| url.starts_with("http://")).ok_or_else(bad)
+}
+
 /// `key` is PEM text, or the path of a file that holds it, from the data folder if it is relative.
 fn github_app(folder: &DataFolder, id: Option<String>, key: Option<String>) -> Result<Option<App>, String> {
     let (id, key) = match (id, key) {
@@ -143,6 +163,15 @@ impl Settings {
                 openai_base_url: variables.get("OPENAI_BASE_URL").or(file.openai_base_url),
             },
             runtime: towline_engine::Settings::read(file.runtime, |name| variables.get(name))?,
+            replica_url: variables
+                .get("TOWLINE_REPLICA_URL")
+                .or(file.replica_url)
+                .as_deref()
+                .map(replica_url)
+                .transpose()?,
+            database_url: variables.get("TOWLINE_DATABASE_URL").or(file.database_url),
+            lease: variables.parse("TOWLINE_LEASE", file.lease, "10s", lease)?,
+            shutdown_grace: variables.parse("TOWLINE_SHUTDOWN_GRACE", file.shutdown_grace, "20s", duration)?,
             github: Site {
                 url: variables.parse("TOWLINE_GITHUB_URL", file.github_url, "https://github.com", base_url)?,
                 api_url: variables.parse(

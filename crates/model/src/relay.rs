@@ -81,12 +81,13 @@ fn only(headers: &HeaderMap, names: &[&str]) -> HeaderMap {
 
 impl Models {
     /// Each piece of the answer is passed on as it comes, after `spend` has been told of any usage in it. With an
-    /// answer that is no success comes what it means.
+    /// answer that is no success comes what it means, and `fail` is told of an error inside a stream.
     pub async fn relay(
         &self,
         providers: &Providers,
         Relayed { model, route, headers, body, .. }: Relayed,
         spend: impl FnMut(Cost) + Send + 'static,
+        mut fail: impl FnMut(ModelError) + Send + 'static,
     ) -> Result<(Response<RelayedBody>, Option<ModelError>), ModelError> {
         let (api, name) = Api::of(&model).expect("a relayed model has a provider");
         let endpoint = providers.endpoint(api, name).map_err(|error| ModelError::Fatal(error.to_string()))?;
@@ -100,6 +101,7 @@ impl Models {
 
         let (status, headers) = (answer.status(), only(answer.headers(), &ANSWERED_HEADERS));
         let (body, fault) = if status.is_success() {
+            tally.fail = Box::new(move |error| fail(Failure::Reported(error).explain(&endpoint)));
             (counted(answer, tally), None)
         } else {
             tally.waive();

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use serde::Deserialize;
+use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
 use crate::Usage;
@@ -33,6 +34,8 @@ pub(crate) struct Tally {
     reported: Usage,
     whole: bool,
     spend: Box<dyn FnMut(Cost) + Send>,
+    /// Told of an error that comes inside the stream.
+    pub fail: Box<dyn FnMut(Value) + Send>,
 }
 
 #[derive(Deserialize)]
@@ -65,7 +68,7 @@ struct Details {
 impl Tally {
     pub fn new(request_bytes: usize, spend: impl FnMut(Cost) + Send + 'static) -> Self {
         let (framing, reported) = (Framing::Unknown, Usage::default());
-        Self { framing, request_bytes, events: 0, reported, whole: false, spend: Box::new(spend) }
+        Self { framing, request_bytes, events: 0, reported, whole: false, spend: Box::new(spend), fail: Box::new(drop) }
     }
 
     /// The provider did no work.
@@ -93,6 +96,10 @@ impl Tally {
                 Framing::Events(decoder) => {
                     if let Some(Ok(SseEvent::Message(event))) = decoder.next(&mut bytes) {
                         self.events += 1;
+                        if matches!(&*event.event, "error" | "response.failed") {
+                            let mut data: Value = serde_json::from_str(&event.data).unwrap_or_default();
+                            (self.fail)(data.get_mut("response").map(Value::take).unwrap_or(data));
+                        }
                         if event.data.contains("\"usage\"") {
                             self.read(event.data.as_bytes());
                         }

@@ -6,6 +6,7 @@
 mod links;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Request, State};
 use axum::http::request::Parts;
@@ -13,6 +14,7 @@ use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
+use futures_util::TryFutureExt;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
@@ -22,7 +24,9 @@ use towline_hosted::Host;
 use towline_wire::api::{Refusal, Slug};
 
 pub(crate) use self::links::Links;
+use crate::forward::HTTP;
 
+const PEER_WAIT_MAX: Duration = Duration::from_secs(2);
 const SIGN_IN_BYTES_MAX: usize = 1 << 10;
 const RENDER_BYTES_MAX: usize = 4 << 20;
 
@@ -88,14 +92,26 @@ async fn link(State(console): State<Console>, Token(token): Token) -> Json<Value
 #[derive(Deserialize)]
 struct SignIn {
     code: String,
+    /// Set by a replica that asks the others.
+    #[serde(default)]
+    here: bool,
 }
 
+/// A link is known only to the replica that made it.
 async fn sign_in(State(console): State<Console>, request: Request) -> Result<Json<Value>, Refused> {
-    let token = console
-        .links
-        .redeem(&body::<SignIn>(request).await?.code)
-        .ok_or_else(|| Refused(Slug::InvalidToken.because("this link has been used or is too old: get a new one")))?;
-    Ok(Json(json!({ "token": token })))
+    let SignIn { code, here } = body(request).await?;
+    if let Some(token) = console.links.redeem(&code) {
+        return Ok(Json(json!({ "token": token })));
+    }
+    for url in console.host.peer_urls().iter().filter(|_| !here) {
+        let asked = HTTP.post(format!("{url}/console/sign-in")).json(&json!({ "code": code, "here": true }));
+        if let Ok(answer) =
+            asked.timeout(PEER_WAIT_MAX).send().and_then(async |answer| answer.error_for_status()?.json().await).await
+        {
+            return Ok(Json(answer));
+        }
+    }
+    Err(Refused(Slug::InvalidToken.because("this link has been used or is too old: get a new one")))
 }
 
 async fn render(State(console): State<Console>, _: Token, request: Request) -> Result<Json<Vec<Rendered>>, Refused> {

@@ -3,6 +3,8 @@
 
 mod api;
 mod console;
+mod forward;
+mod health;
 mod listener;
 mod provider;
 

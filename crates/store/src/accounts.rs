@@ -3,7 +3,7 @@
 use sqlx::{Row, query, query_scalar};
 use towline_wire::api::{Account, AccountId, Grants};
 
-use crate::{Result, Store, parse_id, signed};
+use crate::{Result, Store, parse_id, signed, unsigned};
 
 pub const OWNER: AccountId = AccountId(uuid::Uuid::nil());
 
@@ -13,7 +13,7 @@ pub struct AccountRecord {
     pub grants: Grants,
 }
 
-fn record(row: sqlx::sqlite::SqliteRow) -> Result<AccountRecord> {
+fn record(row: sqlx::any::AnyRow) -> Result<AccountRecord> {
     Ok(AccountRecord { id: parse_id(row.try_get("id")?)?, grants: serde_json::from_str(row.try_get("grants")?)? })
 }
 
@@ -36,8 +36,8 @@ impl Store {
 
     /// `None` for the owner, and for a revoked account.
     pub async fn account(&self, id: AccountId) -> Result<Option<AccountRecord>> {
-        let found = query("SELECT id, grants FROM accounts WHERE id = $1 AND token_hash IS NOT NULL");
-        found.bind(id.to_string()).fetch_optional(&self.reads).await?.map(record).transpose()
+        let found = || query("SELECT id, grants FROM accounts WHERE id = $1 AND token_hash IS NOT NULL");
+        self.patiently(|| found().bind(id.to_string()).fetch_optional(&self.reads)).await?.map(record).transpose()
     }
 
     /// Those that the owner has made and not revoked, by name.
@@ -56,8 +56,8 @@ impl Store {
     }
 
     pub async fn github_token(&self, id: AccountId) -> Result<Option<String>> {
-        let found = query_scalar("SELECT github_token FROM accounts WHERE id = $1").bind(id.to_string());
-        Ok(found.fetch_optional(&self.reads).await?.flatten())
+        let found = || query_scalar("SELECT github_token FROM accounts WHERE id = $1").bind(id.to_string());
+        Ok(self.patiently(|| found().fetch_optional(&self.reads)).await?.flatten())
     }
 
     pub async fn set_github_token(&self, id: AccountId, token: Option<&str>) -> Result<()> {
@@ -67,8 +67,9 @@ impl Store {
     }
 
     pub async fn tokens_spent(&self, id: AccountId, day: u64) -> Result<u64> {
-        let found = query_scalar("SELECT tokens FROM daily_tokens WHERE account = $1 AND day = $2");
-        Ok(found.bind(id.to_string()).bind(signed(day)).fetch_optional(&self.reads).await?.unwrap_or(0))
+        let found =
+            || query_scalar("SELECT tokens FROM daily_tokens WHERE account = $1 AND day = $2").bind(id.to_string());
+        Ok(self.patiently(|| found().bind(signed(day)).fetch_optional(&self.reads)).await?.map_or(0, unsigned))
     }
 
     /// Only the newest day is kept.

@@ -1,11 +1,11 @@
 //! Making, finding and erasing agents.
 
 use futures_util::{Stream, TryStreamExt};
-use sqlx::sqlite::SqliteRow;
-use sqlx::{Row, SqliteExecutor, query, query_scalar};
+use sqlx::any::AnyRow;
+use sqlx::{AnyExecutor, Row, query, query_scalar};
 use towline_wire::api::{AccountId, AgentId, Cursor};
 
-use crate::{Commit, Result, Store, commit, parse_id, signed};
+use crate::{Commit, Error, Replica, Result, Store, commit, parse_id, signed, unsigned};
 
 pub struct NewAgent {
     pub id: AgentId,
@@ -15,6 +15,7 @@ pub struct NewAgent {
     pub label: String,
     /// All that it was started with.
     pub charter: String,
+    pub owner: Option<Replica>,
 }
 
 #[derive(Debug, Clone)]
@@ -26,21 +27,38 @@ pub struct AgentRecord {
     pub label: String,
     pub standing: String,
     pub cursor: Cursor,
+    /// The replica that has it, and the place of its files. Both are empty on SQLite.
+    pub owner: Option<String>,
+    pub place: String,
+    pub fence: u64,
 }
 
-fn record(row: SqliteRow) -> Result<AgentRecord> {
+macro_rules! agents_where {
+    ($condition:literal) => {
+        query(concat!(
+            "SELECT number, id, account, label, standing, sequence, revision, owner, place, fence FROM agents WHERE ",
+            $condition
+        ))
+    };
+}
+
+fn record(row: AnyRow) -> Result<AgentRecord> {
+    let number = |name| row.try_get(name).map(unsigned);
     Ok(AgentRecord {
-        number: row.try_get("number")?,
+        number: number("number")?,
         id: parse_id(row.try_get("id")?)?,
         account: parse_id(row.try_get("account")?)?,
         label: row.try_get("label")?,
         standing: row.try_get("standing")?,
-        cursor: Cursor { sequence: row.try_get("sequence")?, revision: row.try_get("revision")? },
+        cursor: Cursor { sequence: number("sequence")?, revision: number("revision")? },
+        owner: row.try_get("owner")?,
+        place: row.try_get("place")?,
+        fence: number("fence")?,
     })
 }
 
-pub(crate) async fn find(executor: impl SqliteExecutor<'_>, id: &str) -> Result<Option<AgentRecord>> {
-    query("SELECT * FROM agents WHERE id = $1").bind(id).fetch_optional(executor).await?.map(record).transpose()
+pub(crate) async fn find(executor: impl AnyExecutor<'_>, id: &str) -> Result<Option<AgentRecord>> {
+    agents_where!("id = $1").bind(id).fetch_optional(executor).await?.map(record).transpose()
 }
 
 impl Store {
@@ -49,13 +67,15 @@ impl Store {
         let id = agent.id.to_string();
         let mut transaction = self.writes.begin().await?;
         let inserted = query(
-            "INSERT INTO agents (id, account, idempotency_key, label, standing, active, sequence, revision)
-             VALUES ($1, $2, $3, $4, '', FALSE, 0, 0) ON CONFLICT (account, idempotency_key) DO NOTHING",
+            "INSERT INTO agents (id, account, idempotency_key, label, standing, active, sequence, revision, owner, place, fence)
+             VALUES ($1, $2, $3, $4, '', 0, 0, 0, $5, $6, 0) ON CONFLICT (account, idempotency_key) DO NOTHING",
         )
         .bind(&id)
         .bind(agent.account.to_string())
         .bind(agent.idempotency_key.as_deref().map(str::as_bytes))
         .bind(&agent.label)
+        .bind(agent.owner.as_ref().map(|owner| &*owner.id))
+        .bind(agent.owner.as_ref().map_or("", |owner| &owner.place))
         .execute(&mut *transaction)
         .await?;
         if inserted.rows_affected() == 0 {
@@ -73,15 +93,19 @@ impl Store {
     }
 
     pub async fn agent_by_key(&self, account: AccountId, key: &str) -> Result<Option<AgentRecord>> {
-        let found = query("SELECT * FROM agents WHERE account = $1 AND idempotency_key = $2");
+        let found = agents_where!("account = $1 AND idempotency_key = $2");
         found.bind(account.to_string()).bind(key.as_bytes()).fetch_optional(&self.reads).await?.map(record).transpose()
     }
 
     /// Newest first, of those numbered below `before` whose ids begin with `prefix`.
     pub async fn agents(&self, account: AccountId, prefix: &str, before: u64, limit: u64) -> Result<Vec<AgentRecord>> {
-        let found = query(
-            "SELECT * FROM agents WHERE account = $1 AND number < $2 AND substr(id, 1, length($3)) = $3
-             ORDER BY number DESC LIMIT $4",
+        // PostgreSQL refuses such text, and no id has it.
+        if prefix.contains('\0') {
+            return Ok(Vec::new());
+        }
+        let found = agents_where!(
+            "account = $1 AND number < $2 AND substr(id, 1, length($3)) = $3
+             ORDER BY number DESC LIMIT $4"
         );
         let found = found.bind(account.to_string()).bind(signed(before)).bind(prefix).bind(signed(limit));
         found.fetch_all(&self.reads).await?.into_iter().map(record).collect()
@@ -90,21 +114,23 @@ impl Store {
     /// Every agent's id, and whether it has work to go on with.
     pub async fn agent_ids(&self) -> Result<Vec<(AgentId, bool)>> {
         let rows = query("SELECT id, active FROM agents ORDER BY number").fetch_all(&self.reads).await?;
-        rows.iter().map(|row| Ok((parse_id(row.try_get("id")?)?, row.try_get("active")?))).collect()
+        rows.iter().map(|row| Ok((parse_id(row.try_get("id")?)?, row.try_get::<i64, _>("active")? == 1))).collect()
     }
 
     pub async fn charter(&self, id: AgentId) -> Result<Option<String>> {
-        let found = query_scalar("SELECT charter FROM charters WHERE agent = $1").bind(id.to_string());
-        Ok(found.fetch_optional(&self.reads).await?)
+        let found = || query_scalar("SELECT charter FROM charters WHERE agent = $1").bind(id.to_string());
+        self.patiently(|| found().fetch_optional(&self.reads)).await
     }
 
-    pub async fn amend_charter(&self, id: AgentId, charter: &str) -> Result<()> {
-        query("UPDATE charters SET charter = $2 WHERE agent = $1")
-            .bind(id.to_string())
-            .bind(charter)
-            .execute(&self.writes)
-            .await?;
-        Ok(())
+    pub async fn amend_charter(&self, id: AgentId, fence: u64, charter: &str) -> Result<()> {
+        let amend = || {
+            query(
+                "UPDATE charters SET charter = $3 WHERE agent IN (SELECT id FROM agents WHERE id = $1 AND fence = $2)",
+            )
+        };
+        let amended =
+            self.patiently(|| amend().bind(id.to_string()).bind(signed(fence)).bind(charter).execute(&self.writes));
+        if amended.await?.rows_affected() > 0 { Ok(()) } else { Err(Error::Fenced) }
     }
 
     /// Of every agent, one at a time.
@@ -113,8 +139,8 @@ impl Store {
     }
 
     pub async fn history(&self, id: AgentId) -> Result<Vec<String>> {
-        let found = query_scalar("SELECT entry FROM history WHERE agent = $1 ORDER BY place").bind(id.to_string());
-        Ok(found.fetch_all(&self.reads).await?)
+        let found = || query_scalar("SELECT entry FROM history WHERE agent = $1 ORDER BY place").bind(id.to_string());
+        self.patiently(|| found().fetch_all(&self.reads)).await
     }
 
     pub async fn erase_agent(&self, id: AgentId) -> Result<()> {

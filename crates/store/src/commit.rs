@@ -1,15 +1,17 @@
 //! One change to an agent, written whole or not at all. Commits that wait together share one sync.
 
-use sqlx::{SqliteConnection, SqlitePool, query};
+use sqlx::{AnyConnection, AnyPool, query};
 use tokio::sync::{mpsc, oneshot};
 use towline_wire::api::{AgentId, Cursor, Part, Row};
 
-use crate::{Envelope, Result, Store, signed};
+use crate::{Envelope, Error, Result, Store, signed};
 
 const BATCH_COMMITS_MAX: usize = 256;
 
 #[derive(Debug, Clone, Default)]
 pub struct Commit {
+    /// The agent's, when its owner took it. If that has risen since, nothing is written.
+    pub fence: u64,
     pub standing: String,
     /// Whether the agent has work to go on with after a restart.
     pub active: bool,
@@ -50,13 +52,13 @@ pub(crate) struct Pending {
 impl Store {
     pub async fn commit(&self, agent: AgentId, commit: Commit) -> Result<()> {
         let (done, outcome) = oneshot::channel();
-        self.commits.send(Pending { agent, commit, done }).ok();
+        self.commits[agent.0.as_u128() as usize % self.commits.len()].send(Pending { agent, commit, done }).ok();
         outcome.await.unwrap_or_else(|_| Err(sqlx::Error::WorkerCrashed.into()))
     }
 }
 
 /// The queue needs no bound: an agent has one commit under way at a time.
-pub(crate) fn spawn_writer(writes: SqlitePool) -> mpsc::UnboundedSender<Pending> {
+pub(crate) fn spawn_writer(writes: AnyPool) -> mpsc::UnboundedSender<Pending> {
     let (commits, mut queue) = mpsc::unbounded_channel();
     tokio::spawn(async move {
         let mut batch: Vec<Pending> = Vec::new();
@@ -74,12 +76,12 @@ pub(crate) fn spawn_writer(writes: SqlitePool) -> mpsc::UnboundedSender<Pending>
     commits
 }
 
-fn is_violation(error: &crate::Error) -> bool {
-    let crate::Error::Database(error) = error else { return false };
+fn is_violation(error: &Error) -> bool {
+    let Error::Database(error) = error else { return matches!(error, Error::Fenced) };
     error.as_database_error().is_some_and(|error| error.kind() != sqlx::error::ErrorKind::Other)
 }
 
-async fn write_batch(writes: &SqlitePool, batch: &[Pending]) -> Result<()> {
+async fn write_batch(writes: &AnyPool, batch: &[Pending]) -> Result<()> {
     let mut transaction = writes.begin().await?;
     for Pending { agent, commit, .. } in batch {
         write(&mut transaction, &agent.to_string(), commit).await?;
@@ -87,15 +89,21 @@ async fn write_batch(writes: &SqlitePool, batch: &[Pending]) -> Result<()> {
     Ok(transaction.commit().await?)
 }
 
-pub(crate) async fn write(connection: &mut SqliteConnection, agent: &str, commit: &Commit) -> Result<()> {
-    query("UPDATE agents SET standing = $2, active = $3, sequence = $4, revision = $5 WHERE id = $1")
-        .bind(agent)
-        .bind(&commit.standing)
-        .bind(commit.active)
-        .bind(signed(commit.cursor.sequence))
-        .bind(signed(commit.cursor.revision))
-        .execute(&mut *connection)
-        .await?;
+pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, commit: &Commit) -> Result<()> {
+    let updated = query(
+        "UPDATE agents SET standing = $2, active = $3, sequence = $4, revision = $5 WHERE id = $1 AND fence = $6",
+    )
+    .bind(agent)
+    .bind(&commit.standing)
+    .bind(i64::from(commit.active))
+    .bind(signed(commit.cursor.sequence))
+    .bind(signed(commit.cursor.revision))
+    .bind(signed(commit.fence))
+    .execute(&mut *connection)
+    .await?;
+    if updated.rows_affected() == 0 {
+        return Err(Error::Fenced);
+    }
     for row in &commit.rows {
         write_row(connection, agent, row).await?;
     }
@@ -114,7 +122,7 @@ pub(crate) async fn write(connection: &mut SqliteConnection, agent: &str, commit
     Ok(())
 }
 
-async fn write_row(connection: &mut SqliteConnection, agent: &str, row: &RowChange) -> Result<()> {
+async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange) -> Result<()> {
     let sequence = signed(row.sequence);
     query(
         "INSERT INTO transcript_rows (agent, sequence, revision, id, head, waiting, steer, by_channel, client_key)
@@ -126,9 +134,9 @@ async fn write_row(connection: &mut SqliteConnection, agent: &str, row: &RowChan
     .bind(signed(row.revision))
     .bind(row.head.id.to_string())
     .bind(serde_json::to_string(&row.head)?)
-    .bind(row.head.metadata.delivery.is_some())
-    .bind(row.envelope.steer)
-    .bind(row.envelope.by_channel)
+    .bind(i64::from(row.head.metadata.delivery.is_some()))
+    .bind(i64::from(row.envelope.steer))
+    .bind(i64::from(row.envelope.by_channel))
     .bind(row.client_key.as_deref().map(str::as_bytes))
     .execute(&mut *connection)
     .await?;

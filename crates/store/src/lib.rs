@@ -6,28 +6,64 @@ mod accounts;
 mod agents;
 mod commit;
 mod open;
+mod replicas;
 mod transcript;
 
-use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use accounts::{AccountRecord, OWNER};
 pub use agents::{AgentRecord, NewAgent};
 pub use commit::{Commit, HistoryChange, RowChange};
+pub use replicas::Replica;
 pub use transcript::{Changes, Envelope, PAGE_ROWS_MAX, StoredRow};
+
+/// How long a read that a turn depends on waits for PostgreSQL to come back, and how often it tries.
+const OUTAGE_WAIT_MAX: Duration = Duration::from_secs(20);
+const OUTAGE_PAUSE: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
 pub struct Store {
-    /// One connection, as SQLite has one writer.
-    writes: sqlx::SqlitePool,
-    reads: sqlx::SqlitePool,
-    commits: tokio::sync::mpsc::UnboundedSender<commit::Pending>,
+    /// On SQLite one connection, as it has one writer.
+    writes: sqlx::AnyPool,
+    reads: sqlx::AnyPool,
+    commits: Arc<[tokio::sync::mpsc::UnboundedSender<commit::Pending>]>,
+    /// Its URL.
+    postgres: Option<String>,
+}
+
+impl Store {
+    /// Whether other servers may be using it too.
+    pub fn is_shared(&self) -> bool {
+        self.postgres.is_some()
+    }
+
+    async fn snapshot(&self) -> Result<sqlx::Transaction<'static, sqlx::Any>> {
+        let begin = if self.is_shared() { "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY" } else { "BEGIN" };
+        Ok(self.reads.begin_with(begin).await?)
+    }
+
+    /// So that a restart of the database fails no turn.
+    async fn patiently<T, F: Future<Output = sqlx::Result<T>>>(&self, read: impl Fn() -> F) -> Result<T> {
+        let began = tokio::time::Instant::now();
+        loop {
+            match read().await {
+                Err(_) if self.is_shared() && !self.reads.is_closed() && began.elapsed() < OUTAGE_WAIT_MAX => {}
+                outcome => return Ok(outcome?),
+            }
+            tokio::time::sleep(OUTAGE_PAUSE).await;
+        }
+    }
 }
 
 #[derive(Debug, Clone, thiserror::Error)]
 pub enum Error {
-    #[error("{} was written by a newer Towline (store version {version}): upgrade Towline to open it", path.display())]
-    Newer { path: PathBuf, version: i64 },
+    #[error("{shown} was written by a newer Towline (store version {version}): upgrade Towline to open it")]
+    Newer { shown: String, version: i64 },
+    #[error("{0}")]
+    Address(String),
+    #[error("the agent has been erased, or has passed to another replica")]
+    Fenced,
     #[error("the store failed: {0}")]
     Database(Arc<sqlx::Error>),
     #[error("the store holds a record that cannot be read: {0}")]
@@ -55,4 +91,8 @@ fn parse_id<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T> {
 /// SQL's integers are signed. Only a number from outside, such as a cursor, can be too large.
 fn signed(number: u64) -> i64 {
     number.try_into().unwrap_or(i64::MAX)
+}
+
+fn unsigned(number: i64) -> u64 {
+    number.try_into().unwrap_or(0)
 }

@@ -3,44 +3,108 @@
 use std::path::Path;
 use std::time::Duration;
 
-use sqlx::SqlSafeStr;
+use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::sqlite::{SqliteConnectOptions, SqliteJournalMode, SqlitePoolOptions, SqliteSynchronous};
+use sqlx::{AnyPool, AssertSqlSafe, Connection, SqlSafeStr, raw_sql};
+use url::Url;
 
 use crate::{Error, Result, Store, commit};
 
 /// In order. A released one is never edited: its checksum is in every store.
 const MIGRATIONS: [(&str, &str); 1] = [("agents", include_str!("../migrations/0001_agents.sql"))];
 
-const READERS_MAX: u32 = 4;
+/// The one thing that the two databases cannot be told in the same words.
+const SQLITE_COUNTER: &str = "INTEGER PRIMARY KEY AUTOINCREMENT";
+const POSTGRES_COUNTER: &str = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY";
+
+const SQLITE_READERS_MAX: u32 = 4;
+
+/// Of one replica, besides the one that it listens on.
+const POSTGRES_CONNECTIONS_MAX: u32 = 16;
+const POSTGRES_WRITERS: usize = 4;
+
+/// A connection that has idled for longer is tried before it is used.
+const TRUSTED_IDLE_MAX: Duration = Duration::from_secs(1);
 
 /// How long a request waits for a connection, or for a lock that another program holds.
 const WAIT_MAX: Duration = Duration::from_secs(10);
 
+fn pool(connections_max: u32, setup: String) -> AnyPoolOptions {
+    sqlx::any::install_default_drivers();
+    let pool = AnyPoolOptions::new().max_connections(connections_max).acquire_timeout(WAIT_MAX);
+    pool.test_before_acquire(false).after_connect(move |connection, _| {
+        let setup = AssertSqlSafe(setup.clone());
+        Box::pin(async { sqlx::Executor::execute(connection, raw_sql(setup)).await.map(drop) })
+    })
+}
+
+async fn migrate(pool: &AnyPool, counter: &str, shown: String) -> Result<()> {
+    let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
+        let sql = AssertSqlSafe(sql.replace(SQLITE_COUNTER, counter)).into_sql_str();
+        Migration::new(version, (*name).into(), MigrationType::Simple, sql, false)
+    });
+    Migrator::with_migrations(migrations.collect()).run(pool).await.map_err(|error| match error {
+        MigrateError::VersionMissing(version) => Error::Newer { shown, version },
+        other => sqlx::Error::from(other).into(),
+    })
+}
+
 impl Store {
+    /// An SQLite file, for one server.
     pub async fn open(path: &Path) -> Result<Self> {
-        let options = SqliteConnectOptions::new().filename(path).busy_timeout(WAIT_MAX);
-        let pool = SqlitePoolOptions::new().test_before_acquire(false).acquire_timeout(WAIT_MAX);
-        let writing = options
-            .clone()
-            .create_if_missing(true)
-            .journal_mode(SqliteJournalMode::Wal)
-            .synchronous(SqliteSynchronous::Full)
-            .pragma("secure_delete", "FAST");
-        let writes =
-            pool.clone().max_connections(1).idle_timeout(None).max_lifetime(None).connect_with(writing).await?;
-        let migrations = MIGRATIONS.iter().zip(1..).map(|((name, sql), version)| {
-            Migration::new(version, (*name).into(), MigrationType::Simple, sql.into_sql_str(), false)
-        });
-        Migrator::with_migrations(migrations.collect()).run(&writes).await.map_err(|error| match error {
-            MigrateError::VersionMissing(version) => Error::Newer { path: path.to_owned(), version },
-            other => sqlx::Error::from(other).into(),
-        })?;
-        let reads = pool.max_connections(READERS_MAX).connect_lazy_with(options.read_only(true));
-        Ok(Self { commits: commit::spawn_writer(writes.clone()), writes, reads })
+        let file = Url::from_file_path(path).map_err(|()| Error::Address("the store's path is not absolute".into()))?;
+        let options = |mode| format!("sqlite://{}?mode={mode}", file.path()).parse::<AnyConnectOptions>();
+        let patient = format!("PRAGMA busy_timeout = {};", WAIT_MAX.as_millis());
+        let durable =
+            format!("{patient} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST");
+        let writes = pool(1, durable).idle_timeout(None).max_lifetime(None).connect_with(options("rwc")?).await?;
+        migrate(&writes, SQLITE_COUNTER, path.display().to_string()).await?;
+        let reads = pool(SQLITE_READERS_MAX, patient).connect_lazy_with(options("ro")?);
+        Ok(Self { commits: [commit::spawn_writer(writes.clone())].into(), writes, reads, postgres: None })
     }
 
-    /// Folds the write-ahead log into the main file.
+    /// A PostgreSQL database, which replicas share. A transaction of a replica that has frozen holds its locks for
+    /// `stall_max` at most.
+    pub async fn connect(url: &str, stall_max: Duration) -> Result<Self> {
+        if !cfg!(feature = "postgres") {
+            return Err(Error::Address(
+                "this build cannot use PostgreSQL: install Towline with `--features postgres`".into(),
+            ));
+        }
+        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
+        let url = url.ok_or_else(|| {
+            Error::Address("the database's URL must be like postgres://USER:PASSWORD@HOST/NAME".into())
+        })?;
+        let setup = format!(
+            "SET idle_in_transaction_session_timeout = {};
+             SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
+            stall_max.as_millis().max(1)
+        );
+        let options: AnyConnectOptions = url.as_str().parse()?;
+        // A pool would try again and again, and then say only that its time ran out.
+        let pool = pool(POSTGRES_CONNECTIONS_MAX, setup);
+        let shown = format!(
+            "the database {} at {}",
+            url.path().trim_start_matches('/'),
+            url.host_str().unwrap_or("its socket")
+        );
+        let first = tokio::time::timeout(WAIT_MAX, sqlx::AnyConnection::connect_with(&options)).await;
+        let first = first.map_err(|late| late.to_string()).and_then(|first| first.map_err(|error| error.to_string()));
+        first.map_err(|cause| Error::Address(format!("cannot connect to {shown}: {cause}")))?.close().await?;
+        let pool = pool.before_acquire(|connection, idle| {
+            Box::pin(async move { Ok(idle.idle_for < TRUSTED_IDLE_MAX || connection.ping().await.is_ok()) })
+        });
+        let pool = pool.connect_lazy_with(options);
+        migrate(&pool, POSTGRES_COUNTER, shown).await?;
+        let commits = (0..POSTGRES_WRITERS).map(|_| commit::spawn_writer(pool.clone())).collect();
+        Ok(Self { commits, writes: pool.clone(), reads: pool, postgres: Some(url.into()) })
+    }
+
+    pub async fn ping(&self) -> Result<()> {
+        Ok(self.reads.acquire().await?.ping().await?)
+    }
+
+    /// Folds SQLite's write-ahead log into the main file.
     pub async fn close(&self) {
         self.reads.close().await;
         self.writes.close().await;

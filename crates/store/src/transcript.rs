@@ -1,12 +1,12 @@
 //! Reading a transcript's rows.
 
 use futures_util::TryStreamExt;
+use sqlx::any::AnyArguments;
 use sqlx::query::Query;
-use sqlx::sqlite::SqliteArguments;
-use sqlx::{Row as _, Sqlite, SqliteExecutor, query, query_scalar};
+use sqlx::{Any, AnyExecutor, Row as _, query, query_scalar};
 use towline_wire::api::{AgentId, Cursor, Row, RowId, Tail};
 
-use crate::{AgentRecord, Result, Store, agents, parse_id, signed};
+use crate::{AgentRecord, Result, Store, agents, parse_id, signed, unsigned};
 
 pub const PAGE_ROWS_MAX: usize = 200;
 
@@ -40,6 +40,7 @@ pub struct Changes {
     pub has_more: bool,
 }
 
+/// PostgreSQL sends every row of a query, however early its reader stops, so a paged one names its own end.
 macro_rules! rows_where {
     ($condition:literal, $order:literal) => {
         query(concat!(
@@ -67,14 +68,15 @@ impl Room {
 }
 
 async fn gather<'e>(
-    found: Query<'e, Sqlite, SqliteArguments>,
-    executor: impl SqliteExecutor<'e> + 'e,
+    found: Query<'e, Any, AnyArguments>,
+    executor: impl AnyExecutor<'e> + 'e,
     room: &mut Room,
 ) -> Result<Vec<StoredRow>> {
     let mut parts = found.fetch(executor);
     let mut rows: Vec<StoredRow> = Vec::new();
     while let Some(found) = parts.try_next().await? {
-        let sequence = found.try_get("sequence")?;
+        let number = |name| found.try_get(name).map(unsigned);
+        let sequence = number("sequence")?;
         if rows.last().is_none_or(|last| last.sequence != sequence) {
             if room.rows == 0 || room.bytes == 0 {
                 room.overrun = true;
@@ -83,9 +85,9 @@ async fn gather<'e>(
             room.rows -= 1;
             rows.push(StoredRow {
                 sequence,
-                revision: found.try_get("revision")?,
+                revision: number("revision")?,
                 row: serde_json::from_str(found.try_get("head")?)?,
-                envelope: Envelope { steer: found.try_get("steer")?, by_channel: found.try_get("by_channel")? },
+                envelope: Envelope { steer: number("steer")? == 1, by_channel: number("by_channel")? == 1 },
             });
         }
         let part: &str = found.try_get("part")?;
@@ -100,18 +102,24 @@ impl Store {
     /// revision while an older change is unread.
     pub async fn changes(&self, id: AgentId, after: Cursor) -> Result<Option<Changes>> {
         let id = id.to_string();
-        let mut snapshot = self.reads.begin().await?;
+        let mut snapshot = self.snapshot().await?;
         let Some(agent) = agents::find(&mut *snapshot, &id).await? else { return Ok(None) };
         let (known, newest) = (after.sequence.min(agent.cursor.sequence), agent.cursor);
         let (mut room, mut rows) = (Room::new(PAGE_ROWS_MAX, PAGE_BYTES_MAX), Vec::new());
         if known > 0 && after.revision < newest.revision {
-            let changed = rows_where!("r.revision > $2 AND r.sequence <= $3", "r.revision");
+            let changed = rows_where!(
+                "r.revision > $2 AND r.sequence <= $3 AND r.revision <= coalesce((SELECT revision FROM transcript_rows
+                 WHERE agent = $1 AND revision > $2 AND sequence <= $3 ORDER BY revision LIMIT 1 OFFSET $4), $5)",
+                "r.revision"
+            );
             let changed = changed.bind(&id).bind(signed(after.revision)).bind(signed(known));
+            let changed = changed.bind(PAGE_ROWS_MAX as i64).bind(signed(newest.revision));
             let changed = gather(changed, &mut *snapshot, &mut room).await?.into_iter();
             rows.extend(changed.map(|found| (Cursor { sequence: known, revision: found.revision }, found.row)));
         }
         if !room.overrun && known < newest.sequence {
-            let new = rows_where!("r.sequence > $2", "r.sequence").bind(&id).bind(signed(known));
+            let new = rows_where!("r.sequence > $2 AND r.sequence <= $3", "r.sequence").bind(&id).bind(signed(known));
+            let new = new.bind(signed(known + PAGE_ROWS_MAX as u64 + 1));
             let new = gather(new, &mut *snapshot, &mut room).await?.into_iter();
             rows.extend(new.map(|found| (Cursor { sequence: found.sequence, revision: newest.revision }, found.row)));
         }
@@ -123,23 +131,27 @@ impl Store {
     /// sequence, a message that waited long would be far from its neighbours.
     pub async fn tail(&self, id: AgentId, before: Option<u64>) -> Result<Option<Tail>> {
         let id = id.to_string();
-        let mut snapshot = self.reads.begin().await?;
+        let mut snapshot = self.snapshot().await?;
         let Some(agent) = agents::find(&mut *snapshot, &id).await? else { return Ok(None) };
         let mut room = Room::new(TAIL_ROWS_MAX, PAGE_BYTES_MAX);
-        let settled = rows_where!("r.revision < $2 AND NOT r.waiting", "r.revision DESC");
-        let settled = settled.bind(&id).bind(signed(before.unwrap_or(u64::MAX)));
+        let settled = rows_where!(
+            "r.revision < $2 AND r.waiting = 0 AND r.revision >= coalesce((SELECT revision FROM transcript_rows
+             WHERE agent = $1 AND revision < $2 AND waiting = 0 ORDER BY revision DESC LIMIT 1 OFFSET $3), 0)",
+            "r.revision DESC"
+        );
+        let settled = settled.bind(&id).bind(signed(before.unwrap_or(u64::MAX))).bind(TAIL_ROWS_MAX as i64);
         let mut rows = gather(settled, &mut *snapshot, &mut room).await?;
         let next = rows.last().filter(|_| room.overrun).map(|oldest| oldest.revision.to_string());
         rows.reverse();
         if before.is_none() {
-            let waiting = rows_where!("r.waiting", "r.sequence").bind(&id);
+            let waiting = rows_where!("r.waiting = 1", "r.sequence").bind(&id);
             rows.extend(gather(waiting, &mut *snapshot, &mut Room::new(usize::MAX, usize::MAX)).await?);
         }
         Ok(Some(Tail { messages: rows.into_iter().map(|found| found.row).collect(), cursor: agent.cursor, next }))
     }
 
     pub async fn waiting_rows(&self, agent: AgentId) -> Result<Vec<StoredRow>> {
-        self.all(rows_where!("r.waiting", "r.sequence").bind(agent.to_string())).await
+        self.all(rows_where!("r.waiting = 1", "r.sequence").bind(agent.to_string())).await
     }
 
     pub async fn row_at(&self, agent: AgentId, sequence: u64) -> Result<Option<StoredRow>> {
@@ -157,7 +169,7 @@ impl Store {
         id.as_deref().map(parse_id).transpose()
     }
 
-    async fn all(&self, found: Query<'_, Sqlite, SqliteArguments>) -> Result<Vec<StoredRow>> {
+    async fn all(&self, found: Query<'_, Any, AnyArguments>) -> Result<Vec<StoredRow>> {
         gather(found, &self.reads, &mut Room::new(usize::MAX, usize::MAX)).await
     }
 }

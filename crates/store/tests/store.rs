@@ -1,8 +1,37 @@
-use std::path::Path;
+//! Each test runs on SQLite, and in the second tier on PostgreSQL.
 
+use std::time::Duration;
+
+use tempfile::TempDir;
 use towline_store::{Commit, Envelope, Error, NewAgent, OWNER, PAGE_ROWS_MAX, RowChange, Store};
+use towline_testkit::Postgres;
 use towline_wire::api::{AgentId, Cursor, Metadata, Part, Role, Row, RowId};
 use uuid::Uuid;
+
+enum Place {
+    Sqlite(TempDir),
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code))]
+    Postgres(Postgres),
+}
+
+impl Place {
+    async fn open(&self) -> Result<Store, Error> {
+        match self {
+            Self::Sqlite(folder) => Store::open(&folder.path().join("a store?#%20")).await,
+            Self::Postgres(postgres) => Store::connect(&postgres.url(), Duration::from_secs(60)).await,
+        }
+    }
+
+    async fn sql(&self, statement: &'static str) {
+        match self {
+            Self::Sqlite(folder) => {
+                let options = sqlx::sqlite::SqliteConnectOptions::new().filename(folder.path().join("a store?#%20"));
+                sqlx::query(statement).execute(&sqlx::SqlitePool::connect_with(options).await.unwrap()).await.unwrap();
+            }
+            Self::Postgres(postgres) => drop(postgres.sql(statement)),
+        }
+    }
+}
 
 struct Writer {
     store: Store,
@@ -12,9 +41,16 @@ struct Writer {
 }
 
 impl Writer {
-    async fn new(folder: &Path) -> Self {
-        let (store, id) = (Store::open(&folder.join("store")).await.unwrap(), AgentId(Uuid::new_v4()));
-        let agent = NewAgent { id, account: OWNER, idempotency_key: None, label: "{}".into(), charter: "{}".into() };
+    async fn new(place: &Place) -> Self {
+        let (store, id) = (place.open().await.unwrap(), AgentId(Uuid::new_v4()));
+        let agent = NewAgent {
+            id,
+            account: OWNER,
+            idempotency_key: None,
+            label: "{}".into(),
+            charter: "{}".into(),
+            owner: None,
+        };
         assert!(store.create_agent(&agent, &Commit::default()).await.unwrap());
         Self { store, id, rows: Vec::new(), revision: 0 }
     }
@@ -56,10 +92,9 @@ fn apply(mirror: &mut Vec<Row>, row: Row) {
     }
 }
 
-#[tokio::test]
-async fn a_reader_that_stops_anywhere_while_rows_change_ends_with_what_a_fresh_read_gives() {
-    let (folder, mut random) = (tempfile::tempdir().unwrap(), fastrand::Rng::with_seed(3));
-    let mut writer = Writer::new(folder.path()).await;
+async fn a_reader_that_stops_anywhere_while_rows_change_ends_with_what_a_fresh_read_gives(place: Place) {
+    let mut random = fastrand::Rng::with_seed(3);
+    let mut writer = Writer::new(&place).await;
     let (mut mirror, mut cursor) = (Vec::new(), Cursor::default());
     writer.write(0..450, "first").await;
     for round in 0.. {
@@ -86,19 +121,15 @@ async fn a_reader_that_stops_anywhere_while_rows_change_ends_with_what_a_fresh_r
     assert!(writer.store.changes(writer.id, cursor).await.unwrap().unwrap().rows.is_empty());
 }
 
-#[tokio::test]
-async fn a_page_of_large_rows_ends_early() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut writer = Writer::new(folder.path()).await;
+async fn a_page_of_large_rows_ends_early(place: Place) {
+    let mut writer = Writer::new(&place).await;
     writer.write(0..3, &"x".repeat(5 << 20)).await;
     let changes = writer.store.changes(writer.id, Cursor::default()).await.unwrap().unwrap();
     assert_eq!((changes.rows.len(), changes.has_more, changes.cursor.sequence), (2, true, 2));
 }
 
-#[tokio::test]
-async fn a_bad_commit_leaves_nothing_and_fails_alone() {
-    let folder = tempfile::tempdir().unwrap();
-    let mut writer = Writer::new(folder.path()).await;
+async fn a_bad_commit_leaves_nothing_and_fails_alone(place: Place) {
+    let mut writer = Writer::new(&place).await;
     let good = writer.change([0], "good");
     let mut bad = writer.change([1, 2], "bad");
     bad.rows[1].head.id = bad.rows[0].head.id;
@@ -108,24 +139,81 @@ async fn a_bad_commit_leaves_nothing_and_fails_alone() {
     assert_eq!(changes.rows, [(Cursor { sequence: 1, revision: 1 }, writer.rows[0].clone())]);
 }
 
-#[tokio::test]
-async fn a_newer_store_is_refused() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().join("store");
-    Store::open(&path).await.unwrap().close().await;
-    let pool = sqlx::SqlitePool::connect(path.to_str().unwrap()).await.unwrap();
-    let newer = "INSERT INTO _sqlx_migrations (version, description, success, checksum, execution_time)
-                 VALUES (900, 'later', TRUE, x'00', 0)";
-    sqlx::query(newer).execute(&pool).await.unwrap();
-    assert!(matches!(Store::open(&path).await, Err(Error::Newer { version: 900, .. })));
+async fn a_newer_store_is_refused(place: Place) {
+    place.open().await.unwrap().close().await;
+    place.sql("INSERT INTO _sqlx_migrations SELECT 900, description, installed_on, success, checksum, 0 FROM _sqlx_migrations WHERE version = 1").await;
+    assert!(matches!(place.open().await, Err(Error::Newer { version: 900, .. })));
 }
 
-#[tokio::test]
-async fn a_days_tokens_add_up_and_the_next_day_starts_afresh() {
-    let folder = tempfile::tempdir().unwrap();
-    let store = Store::open(&folder.path().join("store")).await.unwrap();
+async fn a_days_tokens_add_up_and_the_next_day_starts_afresh(place: Place) {
+    let store = place.open().await.unwrap();
     for (day, tokens, total) in [(1, 5, 5), (1, 7, 12), (2, 3, 3)] {
         store.spend_tokens(OWNER, day, tokens).await.unwrap();
         assert_eq!(store.tokens_spent(OWNER, day).await.unwrap(), total);
     }
 }
+
+async fn a_commit_behind_the_fence_writes_nothing_and_fails_alone(place: Place) {
+    let (mut stale, mut other) = (Writer::new(&place).await, Writer::new(&place).await);
+    place.sql("UPDATE agents SET fence = 1 WHERE number = 1").await;
+    let (late, good) = (stale.change([0], "late"), other.change([0], "good"));
+    let (late, good) = tokio::join!(stale.store.commit(stale.id, late), stale.store.commit(other.id, good));
+    assert!(matches!((late, good), (Err(Error::Fenced), Ok(()))));
+    assert!(matches!(stale.store.amend_charter(stale.id, 0, "late").await, Err(Error::Fenced)));
+    assert!(stale.store.changes(stale.id, Cursor::default()).await.unwrap().unwrap().rows.is_empty());
+}
+
+async fn the_tail_pages_back_to_the_first_row(place: Place) {
+    let mut writer = Writer::new(&place).await;
+    writer.write(0..150, "row").await;
+    let (mut rows, mut before) = (Vec::new(), Some(u64::MAX));
+    while let Some(revision) = before {
+        let tail = writer.store.tail(writer.id, Some(revision)).await.unwrap().unwrap();
+        before = tail.next.map(|next| next.parse().unwrap());
+        rows.splice(..0, tail.messages);
+    }
+    assert_eq!(rows, writer.rows);
+}
+
+async fn agents_are_listed_by_any_prefix_and_erased_whole(place: Place) {
+    let (mut first, second) = (Writer::new(&place).await, Writer::new(&place).await);
+    first.write([0], "row").await;
+    let list = async |prefix: &str| {
+        second.store.agents(OWNER, prefix, u64::MAX, 9).await.unwrap().iter().map(|found| found.id).collect::<Vec<_>>()
+    };
+    assert_eq!((list("").await, list(&first.id.to_string()[..8]).await), (vec![second.id, first.id], vec![first.id]));
+    assert_eq!((list("\0").await, list("%").await), (vec![], vec![]));
+    first.store.erase_agent(first.id).await.unwrap();
+    assert_eq!((list("").await, first.store.row_at(first.id, 1).await.unwrap()), (vec![second.id], None));
+}
+
+macro_rules! on_both {
+    ($($test:ident),+) => {
+        mod sqlite {
+            $(#[tokio::test]
+            async fn $test() {
+                super::$test(super::Place::Sqlite(tempfile::tempdir().unwrap())).await;
+            })+
+        }
+
+        #[cfg(feature = "postgres")]
+        mod postgres {
+            $(#[tokio::test]
+            #[ignore = "needs PostgreSQL"]
+            async fn $test() {
+                super::$test(super::Place::Postgres(super::Postgres::start())).await;
+            })+
+        }
+    };
+}
+
+on_both!(
+    a_reader_that_stops_anywhere_while_rows_change_ends_with_what_a_fresh_read_gives,
+    a_page_of_large_rows_ends_early,
+    a_bad_commit_leaves_nothing_and_fails_alone,
+    a_newer_store_is_refused,
+    a_days_tokens_add_up_and_the_next_day_starts_afresh,
+    a_commit_behind_the_fence_writes_nothing_and_fails_alone,
+    the_tail_pages_back_to_the_first_row,
+    agents_are_listed_by_any_prefix_and_erased_whole
+);

@@ -40,18 +40,36 @@ struct Cluster {
     programs: PathBuf,
     folder: TempDir,
     as_root: bool,
+    syncing: &'static str,
 }
 
 impl Postgres {
     /// Blocks until the server is ready, and panics if PostgreSQL is not installed.
     pub fn start() -> Self {
-        let cluster = Cluster::create();
+        Self::start_with(Cluster::create("--fsync=off"))
+    }
+
+    /// One that syncs to disk, for benchmarks.
+    pub fn durable() -> Self {
+        Self::start_with(Cluster::create("--fsync=on"))
+    }
+
+    fn start_with(cluster: Cluster) -> Self {
         let mut log = String::new();
-        let started = (0..START_ATTEMPTS_MAX).find_map(|_| cluster.launch(&mut log));
+        let started = (0..START_ATTEMPTS_MAX).find_map(|_| cluster.launch(free_port(), &mut log));
         let (server, port) = started.unwrap_or_else(|| panic!("PostgreSQL did not start:\n{log}"));
         let postgres = Self { server, port, cluster };
         postgres.sql_in("postgres", "create database shop");
         postgres
+    }
+
+    /// Ends it as a crash would, and returns when it has recovered, on the same port.
+    pub fn crash(&mut self) {
+        succeed(self.cluster.command("pg_ctl").args(["stop", "-D", "data", "-m", "immediate", "-W"]));
+        self.server.wait().expect("the server is a child");
+        let mut log = String::new();
+        (self.server, _) =
+            self.cluster.launch(self.port, &mut log).unwrap_or_else(|| panic!("PostgreSQL did not start:\n{log}"));
     }
 
     /// `postgres://keeper:PASSWORD@127.0.0.1:PORT/shop`, with no parameters.
@@ -101,7 +119,7 @@ impl Drop for Postgres {
 }
 
 impl Cluster {
-    fn create() -> Self {
+    fn create(syncing: &'static str) -> Self {
         let folder = tempfile::tempdir().expect("a temporary folder");
         let as_root = folder.path().metadata().expect("the folder exists").uid() == 0;
         let file = |name| folder.path().join(name);
@@ -116,7 +134,7 @@ impl Cluster {
                 chown(file(name), Some(UNPRIVILEGED_ID), Some(UNPRIVILEGED_ID)).expect("root may give files away");
             }
         }
-        let cluster = Self { programs: find_programs(), folder, as_root };
+        let cluster = Self { programs: find_programs(), folder, as_root, syncing };
         let mut initdb = cluster.command("initdb");
         initdb.args(["-D", "data", "-U", "keeper", "--pwfile=password", "--auth=scram-sha-256"]);
         succeed(initdb.args(["--no-sync", "--no-locale", "--encoding=UTF8"]));
@@ -125,12 +143,10 @@ impl Cluster {
     }
 
     /// The server and its port, once it is ready. If it exits first, its words are in `log`.
-    fn launch(&self, log: &mut String) -> Option<(Child, u16)> {
-        let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
-        let port = free.expect("a free loopback port").port();
+    fn launch(&self, port: u16, log: &mut String) -> Option<(Child, u16)> {
         let mut postgres = self.command("postgres");
         postgres.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string(), "-k"]).arg(self.folder.path());
-        postgres.args(["--fsync=off", "--shared_buffers=16MB", "--ssl=on"]);
+        postgres.args([self.syncing, "--shared_buffers=16MB", "--ssl=on"]);
         postgres.args(["--ssl_cert_file=../server.crt", "--ssl_key_file=../server.key"]);
         let mut server = postgres.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().expect("postgres runs");
         let mut words = BufReader::new(server.stderr.take().expect("it is piped"));
@@ -152,6 +168,11 @@ impl Cluster {
         }
         command
     }
+}
+
+fn free_port() -> u16 {
+    let free = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).and_then(|listener| listener.local_addr());
+    free.expect("a free loopback port").port()
 }
 
 fn find_programs() -> PathBuf {

@@ -88,7 +88,13 @@ impl Inference {
             let (tokens, sponsor) = (meter.spend(cost), sponsor.clone());
             tokio::spawn(async move { sponsor.charge(tokens).await });
         };
-        match self.models.relay(&providers, relayed, spend).await {
+        let meter = relayed.is_step.then(|| self.meter.clone());
+        let fail = move |error| {
+            if let Some(meter) = &meter {
+                meter.set_fault(Some(FailureReason::Model.because(error)));
+            }
+        };
+        match self.models.relay(&providers, relayed, spend, fail).await {
             Ok((response, fault)) => Ok((response, fault.map(|error| FailureReason::Model.because(error)))),
             Err(error @ ModelError::Transient { .. }) => {
                 Err((StatusCode::BAD_GATEWAY, FailureReason::Model.because(error)))

@@ -37,6 +37,8 @@ pub(crate) enum Use {
 pub(crate) struct Life {
     pub id: LifeId,
     pub account: AccountId,
+    /// Whether a scope ran it, so that it is no hosted agent's.
+    pub is_a_scopes: bool,
     pub caller: Arc<CallerSide>,
     /// That of a container which a scope ran, for those who attach to it.
     pub harness: OnceLock<Arc<dyn Harness>>,
@@ -54,10 +56,11 @@ struct Users {
 }
 
 impl Life {
-    pub(super) fn new(account: AccountId, ending: CancellationToken) -> Arc<Self> {
+    pub(super) fn new(account: AccountId, is_a_scopes: bool, ending: CancellationToken) -> Arc<Self> {
         Arc::new(Self {
             id: LifeId(Uuid::new_v4()),
             account,
+            is_a_scopes,
             caller: Arc::default(),
             harness: OnceLock::new(),
             ending,
@@ -149,7 +152,7 @@ pub(super) struct Launch {
 pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<Result<Lease, Error>>) {
     let Launch { spec, image, ports, around } = launch;
     let (fleet, life, name, owned) =
-        (first.fleet.clone(), first.life.clone(), spec.name.clone(), first.kind == Use::Own);
+        (first.fleet.clone(), first.life.clone(), spec.name.clone(), first.life.is_a_scopes);
     let mut failed = None;
     // An engine may take minutes to pull, which neither a stop nor a shutdown waits for.
     let starting =

@@ -21,7 +21,7 @@ pub(crate) use self::image::Image;
 pub(crate) use self::inference::Inference;
 use self::life::{Launch, Life};
 pub(crate) use self::life::{Lease, Use};
-pub(crate) use self::opening::open_runtime;
+pub(crate) use self::opening::{open_runtime, sweep};
 use self::ports::Ports;
 pub use self::ports::Question;
 use crate::charter::{Container, invalid};
@@ -80,7 +80,7 @@ impl Fleet {
                     Some(_) => {}
                     None => match self.room(&lives, caller) {
                         Room::Free => {
-                            let life = Life::new(caller.id, self.closing.child_token());
+                            let life = Life::new(caller.id, kind == Use::Own, self.closing.child_token());
                             let launch = self.launch(wanted, &life)?;
                             let (report, started) = oneshot::channel();
                             tokio::spawn(life::live(Lease::new(self, &life, kind), launch, report));
@@ -168,8 +168,13 @@ impl Fleet {
         }
     }
 
-    pub fn is_empty(&self) -> bool {
-        lock(&self.lives).is_empty()
+    pub fn count(&self) -> usize {
+        lock(&self.lives).len()
+    }
+
+    /// Begins to end every sandbox but those that scopes have run.
+    pub fn end_hosted(&self) {
+        lock(&self.lives).values().filter(|life| !life.is_a_scopes).for_each(|life| life.ending.cancel());
     }
 
     /// Returns when the sandbox has no process. Its files stay.

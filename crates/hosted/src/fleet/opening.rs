@@ -1,33 +1,24 @@
-//! Opens the runtime that the settings name, and clears away what earlier servers left on it.
-
-use std::collections::HashSet;
+//! Opens the runtime that the settings name, and clears away what dead servers have left on it.
 
 use towline_engine::{Identity, Runtime};
 use towline_store::Store;
-use uuid::Uuid;
 
 use crate::{DataFolder, OpenError, Settings};
-
-/// Holds the id that tells this data folder's sandboxes from others on one engine.
-const DEPLOYMENT_FILE: &str = "deployment";
 
 pub(crate) async fn open_runtime(
     folder: &DataFolder,
     settings: &Settings,
     store: &Store,
+    identity: Identity,
 ) -> Result<Runtime, OpenError> {
-    let deployment = match folder.read(DEPLOYMENT_FILE)? {
-        Some(deployment) => deployment,
-        None => {
-            let deployment = Uuid::new_v4().simple().to_string();
-            folder.write(DEPLOYMENT_FILE, &format!("{deployment}\n"))?;
-            deployment
-        }
-    };
-    let identity = Identity { deployment, incarnation: Uuid::new_v4().to_string() };
     let runtime = Runtime::open(&settings.runtime, identity, &folder.path().join("sandboxes")).await?;
+    sweep(&runtime, store).await?;
+    Ok(runtime)
+}
+
+pub(crate) async fn sweep(runtime: &Runtime, store: &Store) -> Result<(), OpenError> {
     let survey = runtime.survey().await?;
     let kept = store.agent_ids().await?.into_iter().map(|(id, _)| id.to_string()).collect();
-    runtime.sweep(survey, &kept, &HashSet::new()).await?;
-    Ok(runtime)
+    let replicas = if store.is_shared() { store.replicas().await? } else { Vec::new() };
+    Ok(runtime.sweep(survey, &kept, &replicas.into_iter().map(|(replica, _)| replica.id).collect()).await?)
 }

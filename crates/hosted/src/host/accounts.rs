@@ -1,11 +1,14 @@
 //! Requests about accounts, and about the server itself.
 
+use std::sync::Arc;
+
 use towline_wire::api::{Account, AccountId, CreatedAccount, NewAccount, ServerInfo, Slug, Variables};
 use uuid::Uuid;
 
-use super::{Host, show};
+use super::{Host, Shared, show};
 use crate::account::{new_token, token_hash};
 use crate::charter::invalid;
+use crate::owner::Ask;
 use crate::{Caller, IsOwner, Result, unavailable};
 
 const NAME_CHARS_MAX: usize = 100;
@@ -13,7 +16,12 @@ const GITHUB_TOKEN_BYTES_MAX: usize = 4096;
 
 impl Host {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
-        self.0.accounts.by_token(token).await
+        let Some(account) = self.0.cluster.as_ref().and_then(|cluster| cluster.acting_for(token)) else {
+            return self.0.accounts.by_token(token).await;
+        };
+        let mut caller = self.0.accounts.by_id(account).await?;
+        caller.forwarded = true;
+        Ok(caller)
     }
 
     pub async fn create_account(&self, _: IsOwner, new: NewAccount) -> Result<CreatedAccount> {
@@ -38,14 +46,8 @@ impl Host {
             if !host.0.store.revoke_account(id).await.map_err(unavailable)? {
                 return Err(unknown());
             }
-            host.0.accounts.revocation(id).cancel();
-            for record in host.0.store.agents(id, "", u64::MAX, u64::MAX).await.map_err(unavailable)? {
-                if show(&record)?.status.is_active() {
-                    host.retire_found(record.id).await?;
-                }
-                host.0.fleet.end(&record.id.to_string()).await;
-            }
-            Ok(())
+            host.0.cluster.iter().for_each(|cluster| cluster.tell_revocation());
+            host.0.dismiss(id).await
         })
         .await
     }
@@ -70,5 +72,22 @@ impl Host {
 
     pub fn set_variables(&self, _: IsOwner, given: Variables) -> Result<()> {
         self.0.settings.hand_over(given.variables).map_err(invalid)
+    }
+}
+
+impl Shared {
+    /// Closes a revoked account's sockets and ends its work, as far as those are on this replica or on none.
+    pub(crate) async fn dismiss(self: &Arc<Self>, account: AccountId) -> Result<()> {
+        self.accounts.revocation(account).cancel();
+        let me = self.cluster.as_ref().map(|cluster| cluster.me());
+        for record in self.store.agents(account, "", u64::MAX, u64::MAX).await.map_err(unavailable)? {
+            let is_here =
+                me.is_none_or(|me| record.owner.as_ref().map_or(record.place == me.place, |owner| *owner == me.id));
+            if is_here && show(&record)?.status.is_active() {
+                self.ask(record.id, Ask::Retire).await?;
+            }
+            self.fleet.end(&record.id.to_string()).await;
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::{Stream, stream};
 use tokio::time::{Instant, sleep_until};
 use towline_store::Changes;
-use towline_wire::api::{Agent, AgentId, AgentList, Cursor, Page, Tail};
+use towline_wire::api::{Agent, AgentList, Cursor, Page, Tail};
 
 use super::{Host, show, standing};
 use crate::charter::invalid;
@@ -81,14 +81,13 @@ impl Host {
     }
 
     pub async fn retire(&self, agent: &Agent) -> Result<Agent> {
-        let (host, id) = (self.clone(), agent.id);
-        self.unsplit(async move { host.retire_found(id).await }).await
-    }
-
-    pub(super) async fn retire_found(&self, id: AgentId) -> Result<Agent> {
-        let agent = self.0.ask(id, Ask::Retire).await?.agent;
-        self.0.fleet.end(&id.to_string()).await;
-        Ok(agent)
+        let (shared, id) = (self.0.clone(), agent.id);
+        self.unsplit(async move {
+            let agent = shared.ask(id, Ask::Retire).await?.agent;
+            shared.fleet.end(&id.to_string()).await;
+            Ok(agent)
+        })
+        .await
     }
 
     /// The record goes first: files that a crash leaves without one are removed at the next start.
@@ -97,6 +96,7 @@ impl Host {
         self.unsplit(async move {
             shared.store.erase_agent(id).await.map_err(unavailable)?;
             shared.feeds.announce(id, || News::Unsure);
+            shared.cluster.iter().for_each(|cluster| cluster.tell_commit(id));
             // The owner's only answer is to leave.
             shared.ask(id, Ask::Leave).await.ok();
             shared.fleet.end(&id.to_string()).await;

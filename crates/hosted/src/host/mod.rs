@@ -8,6 +8,7 @@ mod images;
 mod join;
 mod messages;
 mod pull_request;
+mod replicas;
 mod start;
 mod volumes;
 
@@ -19,15 +20,18 @@ use std::sync::{Arc, Mutex};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use towline_agent::{Coder, Entry, Sponsor};
+use towline_engine::Identity;
 use towline_image::Images;
 use towline_model::Models;
 use towline_sandbox::Volumes;
-use towline_store::{AgentRecord, Store};
+use towline_store::{AgentRecord, Replica, Store};
 use towline_wire::api::{Agent, AgentId};
+use uuid::Uuid;
 
 pub use self::join::Joined;
 use crate::account::{Accounts, Allowance, new_token};
 use crate::charter::Charter;
+use crate::cluster::Cluster;
 use crate::feed::Feeds;
 use crate::fleet::{Fleet, Inference, open_runtime};
 use crate::ledger::Standing;
@@ -53,6 +57,10 @@ pub(crate) struct Shared {
     /// What must finish before the store closes.
     pub tasks: TaskTracker,
     pub closing: CancellationToken,
+    /// Cancelled once those tasks and the sandboxes have ended.
+    pub closed: CancellationToken,
+    /// `None` on SQLite.
+    pub cluster: Option<Cluster>,
     uploading: Mutex<HashSet<AgentId>>,
     scratch: PathBuf,
     _claim: File,
@@ -71,8 +79,22 @@ impl Host {
                 token
             }
         };
-        let store = Store::open(&folder.store()?).await?;
-        let runtime = open_runtime(folder, &settings.current(), &store).await?;
+        let (now, id) = (settings.current(), folder.id()?);
+        let store = match &now.database_url {
+            Some(url) => Store::connect(url, now.lease).await?,
+            None => Store::open(&folder.store()?).await?,
+        };
+        // This process has the folder's lock, so an earlier run on it is dead, whatever its lease says.
+        for (earlier, _) in if store.is_shared() { store.replicas().await? } else { Vec::new() } {
+            if earlier.folder == id {
+                store.expel(&earlier.id, false).await?;
+            }
+        }
+        let incarnation = Uuid::new_v4().simple().to_string();
+        let identity = Identity { deployment: store.deployment(&id).await?, incarnation: incarnation.clone() };
+        let runtime = open_runtime(folder, &now, &store, identity).await?;
+        let place = if runtime.is_shared() { String::new() } else { id.clone() };
+        let me = Replica { id: incarnation, folder: id, place, url: String::new(), secret: new_token() };
         let scratch = folder.fresh_scratch()?;
         Ok(Self(Arc::new(Shared {
             accounts: Accounts::new(store.clone(), &owner_token),
@@ -85,6 +107,8 @@ impl Host {
             mailboxes: Mailboxes::default(),
             tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
+            closed: CancellationToken::new(),
+            cluster: store.is_shared().then(|| Cluster::new(me, now.lease)),
             uploading: Mutex::default(),
             store,
             settings,
@@ -93,8 +117,11 @@ impl Host {
         })))
     }
 
-    /// Lets every interrupted agent go on.
-    pub async fn recover(&self) -> std::result::Result<(), OpenError> {
+    /// Lets every interrupted agent go on. `url` is where other replicas reach this one.
+    pub async fn recover(&self, url: String) -> std::result::Result<(), OpenError> {
+        if self.is_replica() {
+            return Ok(self.0.join_cluster(url).await?);
+        }
         for (id, _) in self.0.store.agent_ids().await?.into_iter().filter(|(_, active)| *active) {
             drop(self.0.ask(id, Ask::Wake));
         }
@@ -112,7 +139,7 @@ impl Host {
 
     /// Whether no agent has work and no sandbox is live.
     pub fn is_idle(&self) -> bool {
-        self.0.fleet.is_empty() && self.0.mailboxes.is_empty()
+        self.0.fleet.count() == 0 && self.0.mailboxes.is_empty()
     }
 
     /// Resolves once [`Self::close`] has begun.
@@ -126,6 +153,8 @@ impl Host {
         self.0.tasks.close();
         self.0.tasks.wait().await;
         self.0.fleet.close().await;
+        self.0.closed.cancel();
+        self.0.leave_cluster().await;
         self.0.store.close().await;
     }
 

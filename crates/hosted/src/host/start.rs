@@ -74,6 +74,7 @@ impl Host {
             idempotency_key: key.clone(),
             label: serde_json::to_string(&label).map_err(unavailable)?,
             charter: serde_json::to_string(&charter).map_err(unavailable)?,
+            owner: self.0.cluster.as_ref().map(|cluster| cluster.me().clone()),
         };
         let shared = self.0.clone();
         let made = self.unsplit(async move {

@@ -20,10 +20,12 @@ use uuid::Uuid;
 use self::guest::Handover;
 use self::rows::Rows;
 use self::standing::Turn;
-pub(crate) use self::standing::{Label, LifeId, Phase, Standing};
+pub(crate) use self::standing::{Ending, Label, LifeId, Phase, Standing};
 pub(crate) use self::turn::RunningCall;
 
 pub(crate) struct Ledger {
+    /// The agent's, when this ledger was restored.
+    pub fence: u64,
     standing: Standing,
     /// The standing as last sealed.
     sealed: Option<Standing>,
@@ -45,6 +47,7 @@ impl Ledger {
     /// `rows` are those that wait, and those that [`Self::needed_rows`] names.
     pub fn restore(seed: u64, standing: Standing, cursor: Cursor, rows: Vec<StoredRow>) -> Self {
         let mut ledger = Self {
+            fence: 0,
             history: HistoryChange { from: standing.history_len, entries: Vec::new() },
             sealed: Some(standing.clone()),
             standing,
@@ -107,6 +110,7 @@ impl Ledger {
         self.sealed = Some(self.standing.clone());
         let next = HistoryChange { from: self.standing.history_len, entries: Vec::new() };
         Some(Commit {
+            fence: self.fence,
             standing: serde_json::to_string(&self.standing).expect("a standing has string keys"),
             active: self.has_work(),
             cursor: self.rows.cursor,

@@ -14,6 +14,10 @@ use super::{Ledger, RunningCall};
 /// An assistant row ends after this many steps, which keeps rows small.
 const ROW_STEPS_MAX: usize = 20;
 
+/// Or once it is this large, since its readers get it whole at each change. A part counts as at least `PART_BYTES_MIN`.
+const ROW_BYTES_MAX: usize = 512 << 10;
+const PART_BYTES_MIN: usize = 2 << 10;
+
 /// Arguments that nest deeper are shown as text: inside a page they would pass what JSON readers take.
 const INPUT_DEPTH_MAX: usize = 64;
 
@@ -77,6 +81,11 @@ impl Ledger {
         *self.turn().row.insert(sequence)
     }
 
+    fn is_row_full(&self) -> bool {
+        let bytes = |part| serde_json::to_vec(part).map_or(0, |json| json.len()).max(PART_BYTES_MIN);
+        self.open_parts().iter().map(bytes).sum::<usize>() >= ROW_BYTES_MAX
+    }
+
     /// Later output goes to a new row.
     pub(super) fn leave_row(&mut self) {
         let unsettled = self.open_calls().map(|(row, ..)| row).collect::<BTreeSet<_>>();
@@ -89,7 +98,8 @@ impl Ledger {
         if self.turn().attempt_from.is_none() {
             let parts = self.open_parts();
             if parts.iter().rfind(|part| !matches!(part, Part::DataNotice { .. })) != Some(&Part::StepStart) {
-                if parts.iter().filter(|part| **part == Part::StepStart).count() >= ROW_STEPS_MAX {
+                if parts.iter().filter(|part| **part == Part::StepStart).count() >= ROW_STEPS_MAX || self.is_row_full()
+                {
                     self.leave_row();
                 }
                 let row = self.open_row();
@@ -162,6 +172,10 @@ impl Ledger {
         })
     }
 
+    pub fn has_open_call(&self) -> bool {
+        self.open_calls().next().is_some()
+    }
+
     pub(super) fn show_result(&mut self, id: &str, result: &ToolResult) {
         let Some((row, place, _)) = self.open_calls().find(|(.., call)| call.tool_call_id == id) else { return };
         let Part::Tool(call) = self.rows.part(row, place) else { return };
@@ -195,6 +209,9 @@ impl Ledger {
     pub(super) fn notice(&mut self, kind: &str, message: String) {
         if self.standing.turn.is_some() {
             self.end_streaming();
+            if self.turn().attempt_from.is_none() && self.is_row_full() {
+                self.leave_row();
+            }
             let row = self.open_row();
             self.rows.push(row, Part::DataNotice { data: Notice { kind: kind.into(), message } });
         }

@@ -78,7 +78,15 @@ impl Mailboxes {
     }
 
     pub fn is_empty(&self) -> bool {
-        lock(&self.0).is_empty()
+        self.count() == 0
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+
+    pub fn has(&self, id: AgentId) -> bool {
+        lock(&self.0).contains_key(&id)
     }
 }
 

@@ -6,6 +6,7 @@ mod first_start;
 mod listeners;
 mod mailbox;
 mod requests;
+mod restore;
 mod worker;
 
 use std::sync::Arc;
@@ -14,10 +15,10 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
 use towline_agent::{Deed, Record};
 use towline_store::Error;
 use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason};
-use uuid::Uuid;
 
 use self::listeners::Listeners;
 pub(crate) use self::listeners::UNSENT_CHUNKS_MAX;
@@ -26,8 +27,8 @@ pub(crate) use self::mailbox::{Ask, Mailboxes};
 use self::worker::{Report, Worker};
 use crate::feed::News;
 use crate::host::Shared;
-use crate::ledger::{Label, Ledger, Phase, RunningCall, Standing};
-use crate::{no_such_agent, unavailable};
+use crate::ledger::{Ending, Label, Ledger, Phase, RunningCall};
+use crate::{metrics, unavailable};
 
 /// How long streamed text may stay uncommitted.
 const TEXT_COMMIT_DELAY: Duration = Duration::from_millis(150);
@@ -45,6 +46,10 @@ struct Owner {
     label: Label,
     ledger: Ledger,
     committed: Cursor,
+    /// The last ending that was committed.
+    ended: Option<Ending>,
+    /// Cancelled when this replica has lost its lease.
+    term: CancellationToken,
     worker: Option<Worker>,
     listeners: Listeners,
     steered: watch::Sender<Option<Instant>>,
@@ -53,24 +58,25 @@ struct Owner {
 
 /// A failure of the store is handled as a crash of this one agent: all is dropped, and restored from what was committed.
 async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
-    let mut first = mailbox.recv().await;
+    let (mut first, mut has_failed) = (mailbox.recv().await, false);
     while !shared.closing.is_cancelled() {
-        let served = match Owner::restore(&shared, id).await {
-            Ok(Some(mut owner)) => {
+        let served = match Owner::restore(&shared, id, has_failed).await {
+            Ok(Ok(mut owner)) => {
                 let served = owner.serve(first.take(), &mut mailbox).await;
                 owner.halt().await;
-                served
+                served.map(|()| None)
             }
-            restored => restored.map(drop),
+            restored => restored.map(Result::err),
         };
-        let failure = served.err().map(unavailable);
-        if let Some(unserved) = first.take() {
-            unserved.answer.send(Err(failure.clone().unwrap_or_else(no_such_agent))).ok();
+        has_failed = served.is_err();
+        let refusal = served.unwrap_or_else(|error| Some(unavailable(error)));
+        if let Some((unserved, refusal)) = first.take().zip(refusal) {
+            unserved.answer.send(Err(refusal)).ok();
         }
-        match failure {
-            None if shared.mailboxes.give_up(id, &mailbox) => return,
-            None => {}
-            Some(_) => shared.feeds.announce(id, || News::Unsure),
+        if has_failed {
+            shared.feeds.announce(id, || News::Unsure);
+        } else if shared.mailboxes.give_up(id, &mailbox) {
+            return;
         }
         first = tokio::select! {
             request = mailbox.recv() => request,
@@ -81,31 +87,6 @@ async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
 }
 
 impl Owner {
-    async fn restore(shared: &Arc<Shared>, id: AgentId) -> Result<Option<Self>, Error> {
-        let Some(record) = shared.store.agent(id).await? else { return Ok(None) };
-        let standing: Standing = serde_json::from_str(&record.standing)?;
-        let mut rows = shared.store.waiting_rows(id).await?;
-        for sequence in Ledger::needed_rows(&standing) {
-            let row = shared.store.row_at(id, sequence).await?;
-            rows.push(row.ok_or_else(|| Error::Unreadable(format!("row {sequence} is missing")))?);
-        }
-        let mut owner = Self {
-            shared: shared.clone(),
-            id,
-            account: record.account,
-            label: serde_json::from_str(&record.label)?,
-            ledger: Ledger::restore(Uuid::new_v4().as_u64_pair().1, standing, record.cursor, rows),
-            committed: record.cursor,
-            worker: None,
-            listeners: Listeners::default(),
-            steered: watch::Sender::new(None),
-            text_due: None,
-        };
-        owner.ledger.recover();
-        owner.commit().await?;
-        Ok(Some(owner))
-    }
-
     /// Returns when there is nothing left to do, or the server is closing.
     async fn serve(&mut self, mut request: Option<Request>, mailbox: &mut Mailbox) -> Result<(), Error> {
         loop {
@@ -122,14 +103,22 @@ impl Owner {
                 answer.send(outcome.map(|message| Answer { agent, message })).ok();
                 committed?;
             }
+            let draining = self.shared.cluster.as_ref().map(|cluster| cluster.draining.clone());
+            if draining.as_ref().is_some_and(CancellationToken::is_cancelled) && !self.ledger.has_open_call() {
+                self.halt().await;
+                self.commit().await?;
+                return self.shared.hand_over(self.id).await;
+            }
             self.match_worker_to_work().await;
-            let idle = self.worker.is_none();
+            let (idle, draining) = (self.worker.is_none(), draining.filter(|draining| !draining.is_cancelled()));
             tokio::select! {
                 () = self.shared.closing.cancelled() => {
                     let running = self.halt().await;
                     self.ledger.suspend(running);
                     return self.commit().await;
                 }
+                () = self.term.cancelled() => return Err(Error::Fenced),
+                Some(()) = OptionFuture::from(draining.map(CancellationToken::cancelled_owned)) => {}
                 next = mailbox.recv() => request = next,
                 Some(report) = OptionFuture::from(self.worker.as_mut().map(|worker| worker.reports.recv())) => {
                     self.hear(report).await?;
@@ -193,13 +182,28 @@ impl Owner {
         self.commit().await
     }
 
+    fn count_ending(&mut self) {
+        let last = &self.ledger.standing().last;
+        if let Some(ending) = last.as_ref().filter(|_| *last != self.ended) {
+            let (status, reason) =
+                (ending.status.to_string(), ending.failure.as_ref().map(|failure| failure.reason.to_string()));
+            tracing::debug!(agent = %self.id, account = %self.account, status, reason, "a turn has ended");
+            metrics::TURNS.with_label_values(&[&status]).inc();
+            self.ended = last.clone();
+        }
+    }
+
     async fn commit(&mut self) -> Result<(), Error> {
         self.text_due = None;
         let reshaped = self.ledger.is_reshaped();
         if let Some(commit) = self.ledger.seal() {
             let (cursor, changed): (_, Vec<_>) =
                 (commit.cursor, commit.rows.iter().map(|row| (row.sequence, row.revision)).collect());
+            let began = Instant::now();
             self.shared.store.commit(self.id, commit).await?;
+            metrics::COMMIT_SECONDS.observe(began.elapsed().as_secs_f64());
+            self.shared.cluster.iter().for_each(|cluster| cluster.tell_commit(self.id));
+            self.count_ending();
             let before = std::mem::replace(&mut self.committed, cursor);
             self.shared.feeds.announce(self.id, || {
                 let rows = changed.iter().filter(|_| reshaped).map(|&(sequence, revision)| {

@@ -7,16 +7,24 @@ mod images;
 mod operations;
 mod request;
 
-use axum::extract::{Request, State};
+use std::collections::HashMap;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
-use towline_hosted::Host;
+use towline_hosted::{Caller, Host};
 use towline_wire::api::{Refusal, Slug};
 
 pub use self::document::openapi;
+use self::operations::{Operation, Served};
+use crate::forward::forward;
+use crate::health;
 
 struct Refused(Refusal);
 
@@ -37,12 +45,17 @@ impl IntoResponse for Refused {
 }
 
 pub(crate) fn router(host: Host) -> Router {
-    let open = Router::new()
-        .route("/healthz", get("ok\n"))
+    let open = health::router()
         .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], openapi())));
+    let add = |router: Router<Host>, Operation { name, path, mut handler, served, .. }| {
+        if served != Served::Anywhere && host.is_replica() {
+            handler = handler.route_layer(middleware::from_fn_with_state((host.clone(), served), at_owner));
+        }
+        router.route(path, handler.route_layer(middleware::from_fn_with_state(name, health::time)))
+    };
     operations::all()
         .into_iter()
-        .fold(open, |router, operation| router.route(operation.path, operation.handler))
+        .fold(open, add)
         .fallback(async || Refused(Slug::NotFound.because("there is no such route: /openapi.json lists them")))
         .method_not_allowed_fallback(async || {
             Refused(Slug::MethodNotAllowed.because("this route does not take that method"))
@@ -65,4 +78,29 @@ async fn authenticate(State(host): State<Host>, mut request: Request, next: Next
     let mut response = next.run(request).await;
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)
+}
+
+async fn at_owner(
+    State((host, served)): State<(Host, Served)>,
+    Extension(caller): Extension<Caller>,
+    path: Result<Path<HashMap<String, String>>, PathRejection>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    let id = path.ok().and_then(|Path(mut path)| path.remove("id")).unwrap_or_default();
+    let holder = host.holder(&caller, &id, served == Served::ByOwner).await;
+    if served == Served::ByOwner {
+        return Ok(match holder? {
+            Some(peer) => forward(peer, request).await?,
+            None => next.run(request).await,
+        });
+    }
+    let (head, _) = request.into_parts();
+    let request = || Request::from_parts(head.clone(), Body::empty());
+    if let Ok(Some(peer)) = holder
+        && let Ok(response) = forward(peer, request()).await
+    {
+        return Ok(response);
+    }
+    Ok(next.run(request()).await)
 }

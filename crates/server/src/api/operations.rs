@@ -40,6 +40,16 @@ pub(super) struct Operation {
     pub answer: Content,
     /// Besides those that follow from its having a token, an id, a query or a body.
     pub refusals: &'static [Slug],
+    pub served: Served,
+}
+
+/// By which replica.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Served {
+    Anywhere,
+    ByOwner,
+    /// It has no body, and any replica can serve it when the owner cannot.
+    BestByOwner,
 }
 
 impl Operation {
@@ -49,7 +59,19 @@ impl Operation {
         let method: Method = method.parse().expect("a route has a method");
         let handler = on(method.clone().try_into().expect("the method is a usual one"), handler);
         let (body, answer) = (Content::Empty, Content::Empty);
-        Self { name, method, path, handler, summary: "", query: &[], body, statuses: &[204], answer, refusals: &[] }
+        Self {
+            name,
+            method,
+            path,
+            handler,
+            summary: "",
+            query: &[],
+            body,
+            statuses: &[204],
+            answer,
+            refusals: &[],
+            served: Served::Anywhere,
+        }
     }
 
     fn about(self, summary: &'static str) -> Self {
@@ -66,6 +88,10 @@ impl Operation {
 
     fn gives(self, statuses: &'static [u16], answer: Content) -> Self {
         Self { statuses, answer, ..self }
+    }
+
+    fn served(self, served: Served) -> Self {
+        Self { served, ..self }
     }
 
     fn refuses(self, refusals: &'static [Slug]) -> Self {
@@ -95,8 +121,10 @@ pub(super) fn all() -> Vec<Operation> {
             .gives(&[200], json::<AgentList>()),
         Operation::new("getAgent", "GET /api/agents/{id}", agents::show).about("Show an agent.").gives(&[200], agent),
         Operation::new("eraseAgent", "DELETE /api/agents/{id}", agents::erase)
+            .served(Served::BestByOwner)
             .about("Erase its transcript and its files."),
         Operation::new("sendMessage", "POST /api/agents/{id}/messages", agents::send)
+            .served(Served::ByOwner)
             .about("Steer the running turn, or queue the next. The message is on disk before the answer.")
             .takes(json::<Message>())
             .gives(&[202], json::<Sent>())
@@ -117,39 +145,48 @@ pub(super) fn all() -> Vec<Operation> {
             .query(&[("before", "The `next` of the read before. Left out: the end.")])
             .gives(&[200], json::<Tail>()),
         Operation::new("editMessage", "PATCH /api/agents/{id}/messages/{messageId}", agents::edit)
+            .served(Served::ByOwner)
             .about("Change a message that has not been taken.")
             .takes(json::<Edit>())
             .gives(&[200], agent)
             .refuses(&[MessageTooLong, MessageSettled]),
         Operation::new("withdrawMessage", "DELETE /api/agents/{id}/messages/{messageId}", agents::withdraw)
+            .served(Served::ByOwner)
             .about("Withdraw a message that has not been taken.")
             .gives(&[200], agent)
             .refuses(&[MessageSettled]),
         Operation::new("followTranscript", "GET /api/agents/{id}/events", agents::events)
+            .served(Served::BestByOwner)
             .about(
                 "Follow the events `row` (a Row), `delta` (a Delta) and `status` (an Agent). Resumes by Last-Event-ID.",
             )
             .query(AFTER_CURSOR)
             .gives(&[200], Content::Other("text/event-stream")),
         Operation::new("stopAgent", "POST /api/agents/{id}/stop", agents::stop)
+            .served(Served::ByOwner)
             .about("Stop the turn. Messages that wait are missed.")
             .gives(&[200], agent),
         Operation::new("resumeAgent", "POST /api/agents/{id}/resume", agents::resume)
+            .served(Served::ByOwner)
             .about("Put the missed messages back, or with none carry a stopped or failed turn on.")
             .gives(&[200], agent)
             .refuses(&[AgentRetired]),
         Operation::new("retireAgent", "POST /api/agents/{id}/retire", agents::retire)
+            .served(Served::ByOwner)
             .about("Stop the agent for good. Its transcript and its diff stay.")
             .gives(&[200], agent),
         Operation::new("getDiff", "GET /api/agents/{id}/diff", agents::diff)
+            .served(Served::ByOwner)
             .about("All its work, as a patch for git apply.")
             .gives(&[200], Content::Other("text/x-patch"))
             .refuses(&[TooMany]),
         Operation::new("uploadWorkspace", "PUT /api/agents/{id}/workspace", agents::upload)
+            .served(Served::ByOwner)
             .about("Give an agent that was started with `upload` its files.")
             .takes(Content::Other("application/x-tar"))
             .refuses(&[InvalidRequest, AgentRetired, TooMany]),
         Operation::new("openPullRequest", "POST /api/agents/{id}/pull-request", agents::open_pull_request)
+            .served(Served::ByOwner)
             .about("Commit what is uncommitted, push the agent's branch, and open a pull request. 200: one was open.")
             .takes(json::<NewPullRequest>())
             .gives(&[200, 201], json::<PullRequestAnswer>())

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use axum::extract::ws::Message;
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
@@ -14,10 +15,10 @@ use towline_wire::endpoint::Endpoint;
 use towline_wire::{Failure, Frame};
 
 use super::channels::{self, Opened};
-use super::endpoints;
 use super::outbox::Outbox;
 use super::scope::Scope;
 use super::spool::Disk;
+use super::{detour, endpoints};
 
 /// How many scopes a connection may have open, and how many channels in all of them.
 const OPEN_MAX: usize = 1_024;
@@ -37,6 +38,8 @@ pub(super) struct Connection {
     outbox: Outbox,
     disk: Disk,
     routes: Mutex<HashMap<u32, Route>>,
+    /// The scopes that other replicas serve.
+    detours: Mutex<HashMap<u32, mpsc::Sender<Bytes>>>,
     scope_shares: Arc<Semaphore>,
     channel_shares: Arc<Semaphore>,
     ended: CancellationToken,
@@ -57,6 +60,7 @@ impl Connection {
             caller,
             outbox,
             routes: Mutex::default(),
+            detours: Mutex::default(),
             scope_shares: Semaphore::new(OPEN_MAX).into(),
             channel_shares: Semaphore::new(OPEN_MAX).into(),
             ended: CancellationToken::new(),
@@ -76,12 +80,28 @@ impl Connection {
         self.routes().get(&scope).cloned()
     }
 
+    fn detours(&self) -> MutexGuard<'_, HashMap<u32, mpsc::Sender<Bytes>>> {
+        self.detours.lock().expect("nothing panics while it holds the detours")
+    }
+
+    fn detour(&self, frame: &Frame) -> Option<mpsc::Sender<Bytes>> {
+        match frame {
+            Frame::ChannelRequest { scope, .. }
+            | Frame::ChannelResponse { scope, .. }
+            | Frame::ChannelFinish { scope, .. } => self.detours().get(scope).cloned(),
+            _ => None,
+        }
+    }
+
     /// Returns when the socket has closed, or must be.
     pub async fn read<E>(self: &Arc<Self>, mut messages: impl Stream<Item = Result<Message, E>> + Unpin) {
         while let Some(Ok(message)) = messages.next().await {
             self.outbox.saw_life();
             match message {
-                Message::Binary(bytes) => match Frame::decode(bytes) {
+                Message::Binary(bytes) => match Frame::decode(bytes.clone()) {
+                    Ok(frame) if self.detour(&frame).is_some() => {
+                        OptionFuture::from(self.detour(&frame).as_ref().map(|detour| detour.send(bytes))).await;
+                    }
                     Ok(Frame::Authorization { .. }) => return,
                     Ok(Frame::Request { scope, payload }) => self.request(scope, payload).await,
                     Ok(Frame::ChannelRequest { scope, channel, payload }) => self.open(scope, channel, payload).await,
@@ -98,21 +118,35 @@ impl Connection {
     }
 
     async fn request(self: &Arc<Self>, number: u32, payload: Bytes) {
-        if self.route(number).is_some() {
+        if self.route(number).is_some() || self.detours().contains_key(&number) {
             return;
         }
         let scope = Scope::new(number, self.outbox.clone(), self.disk.clone(), self.ended.child_token());
         let Ok(endpoint) = Endpoint::decode(&payload) else { return scope.finish(|| {}).await };
-        let share = match share(&self.scope_shares, &payload, "scopes") {
-            Ok(share) => share,
+        let admitted = async {
+            let share = share(&self.scope_shares, &payload, "scopes")?;
+            let Endpoint::Attach(attach) = &endpoint else { return Ok((share, Vec::new())) };
+            Ok((share, self.host.attach_holders(&self.caller, &attach.id).await?))
+        };
+        let (share, peers) = match admitted.await {
+            Ok(admitted) => admitted,
             Err(failure) => {
                 scope.respond(endpoints::refusal(&endpoint, failure)).await;
                 return scope.finish(|| {}).await;
             }
         };
+        let connection = self.clone();
+        if !peers.is_empty() {
+            let ((frames, unsent), request) =
+                (mpsc::channel(detour::UNSENT_FRAMES_MAX), Frame::Request { scope: number, payload });
+            self.detours().insert(number, frames);
+            return drop(tokio::spawn(async move {
+                detour::serve(peers, request.encode(), &scope, &connection.outbox, unsent).await;
+                scope.finish(|| drop((connection.detours().remove(&number), share))).await;
+            }));
+        }
         let (channels, opened) = mpsc::unbounded_channel();
         self.routes().insert(number, Route { scope: scope.clone(), channels });
-        let connection = self.clone();
         tokio::spawn(async move {
             endpoints::serve(&connection.host, &connection.caller, endpoint, &scope, opened).await;
             scope.finish(|| drop((connection.routes().remove(&number), share))).await;

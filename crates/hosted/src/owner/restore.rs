@@ -1,0 +1,66 @@
+//! Taking an agent up from the store.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+use towline_store::Error;
+use towline_wire::api::AgentId;
+use uuid::Uuid;
+
+use super::{Listeners, Owner};
+use crate::cluster::changing_hands;
+use crate::host::Shared;
+use crate::ledger::{Ledger, Standing};
+use crate::no_such_agent;
+
+impl Owner {
+    /// The inner error is for an agent that is gone, or is another replica's.
+    pub(super) async fn restore(
+        shared: &Arc<Shared>,
+        id: AgentId,
+        has_failed: bool,
+    ) -> Result<crate::Result<Self>, Error> {
+        let (store, cluster) = (&shared.store, shared.cluster.as_ref());
+        // Taken before the agent is read, so that an expulsion after that is heard of.
+        let term = cluster.map(|cluster| cluster.term()).unwrap_or_default();
+        if let Some(cluster) = cluster.filter(|_| has_failed) {
+            store.raise_fence(id, &cluster.me().id).await?;
+        }
+        let mut record = store.agent(id).await?;
+        if let Some(cluster) = cluster.filter(|cluster| !cluster.draining.is_cancelled())
+            && record.as_ref().is_some_and(|record| record.owner.is_none())
+        {
+            store.claim(id, cluster.me()).await?;
+            record = store.agent(id).await?;
+        }
+        let Some(record) = record else { return Ok(Err(no_such_agent())) };
+        if cluster.is_some_and(|cluster| record.owner.as_ref() != Some(&cluster.me().id)) {
+            return Ok(Err(changing_hands()));
+        }
+
+        let standing: Standing = serde_json::from_str(&record.standing)?;
+        let mut rows = store.waiting_rows(id).await?;
+        for sequence in Ledger::needed_rows(&standing) {
+            let row = store.row_at(id, sequence).await?;
+            rows.push(row.ok_or_else(|| Error::Unreadable(format!("row {sequence} is missing")))?);
+        }
+        let mut owner = Self {
+            shared: shared.clone(),
+            id,
+            account: record.account,
+            label: serde_json::from_str(&record.label)?,
+            ended: standing.last.clone(),
+            ledger: Ledger::restore(Uuid::new_v4().as_u64_pair().1, standing, record.cursor, rows),
+            committed: record.cursor,
+            term,
+            worker: None,
+            listeners: Listeners::default(),
+            steered: watch::Sender::new(None),
+            text_due: None,
+        };
+        owner.ledger.fence = record.fence;
+        owner.ledger.recover();
+        owner.commit().await?;
+        Ok(Ok(owner))
+    }
+}

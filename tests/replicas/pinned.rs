@@ -1,0 +1,119 @@
+//! Any replica takes any request. On the embedded runtime, an agent stays with the replica that has its files.
+
+use futures_util::StreamExt;
+use serde_json::json;
+use towline_client::Event;
+use towline_client::wire::api::{Cursor, Delivery, Edit, Message, Status};
+use towline_testkit::{Gate, Reply, Server, Sleeper};
+
+use crate::Pair;
+use crate::rig::{Inside, User, assert_says, failure, refusal, soon};
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn messages_held_reads_and_live_text_go_through_the_other_replica() {
+    let pair = Pair::on(None).await;
+    let (owner, other, gates) = (pair.user(0), pair.user(1), [(); 3].map(|()| Gate::new()));
+    pair.model.script(Reply::new().pause(&gates[0]).text("One").pause(&gates[1]).text(" two").pause(&gates[2]));
+    let id = owner.begin(json!({"task": "task"})).await;
+    gates[0].reached().await;
+    let mut events = other.events(id, Cursor::default()).await.unwrap();
+    let cursor = other.page(id, Cursor::default()).await.unwrap().cursor;
+    let (held, ()) = tokio::join!(other.page(id, cursor), async { gates[0].open() });
+    assert_eq!(held.unwrap().messages[0].text(), "One");
+    while !matches!(soon(events.next()).await.unwrap().unwrap(), Event::Row(row) if row.text() == "One") {}
+    gates[1].open();
+    while !matches!(soon(events.next()).await.unwrap().unwrap(), Event::Delta(delta) if delta.text == " two") {}
+
+    let edited = other.queue(id, "draft").await;
+    other.edit(id, edited, &Edit::default().text("final").delivery(Delivery::Steer)).await.unwrap();
+    other.withdraw(id, other.queue(id, "regretted").await).await.unwrap();
+    assert_says(other.refused(&format!("POST /api/agents/{id}/messages"), "{").await, &["400 invalid-request"]);
+    gates[2].open();
+    other.completes(id).await;
+    assert_eq!(other.conversation(id).await, ["1> task", "1< One two", "1> final", "1< ok"]);
+    other.erase(id).await.unwrap();
+    assert_says(refusal(owner.agent(id).await), &["not-found"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_attach_reaches_an_agent_or_a_container_on_the_other_replica() {
+    let pair = Pair::on(None).await;
+    let (owner, other) = (pair.user(0), pair.user(1));
+    let (id, container) = (owner.shell("true").await, owner.container(json!({})).await.unwrap());
+    for name in [id.to_string(), container.id().into()] {
+        let (attached, bulk) = (other.attach(name).await.unwrap(), vec![b'x'; 9 << 20]);
+        attached.put("/tmp/bulk", bulk.clone()).await.unwrap();
+        assert!(attached.get("/tmp/bulk").await.unwrap() == bulk);
+        assert_eq!(attached.sh("echo made | tee file").await, "made\n");
+        soon(attached.stop()).await;
+    }
+    assert_says(other.patch(id).await, &["+made"]);
+    let attached = other.attach(container.id()).await.unwrap();
+    container.stop().await;
+    soon(attached.ended()).await;
+    assert_says(failure(other.attach(container.id()).await.map(drop)), &["not-found"]);
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn accounts_and_sign_in_links_hold_on_every_replica() {
+    let pair = Pair::on(None).await;
+    let (_, made) = pair.user(0).http("POST /api/accounts", json!({"name": "a", "grants": {"host": true}})).await;
+    let [here, there] = [0, 1].map(|replica| User::new(pair.servers[replica].url(), made["token"].as_str().unwrap()));
+    let sleeper = Sleeper::unique();
+    let id = here.begin(json!({"task": sleeper.command(), "model": "shell"})).await;
+    sleeper.started().await;
+    there.queue(id, "true").await;
+    assert_says(failure(there.attach(pair.user(0).shell("true").await).await.map(drop)), &["not-found"]);
+    let forged = User::new(pair.servers[0].url(), ".00000000-0000-0000-0000-000000000000");
+    assert_says(refusal(forged.agent(id).await), &["invalid-token"]);
+
+    let (_, link) = pair.user(0).http("POST /console/links", "").await;
+    let code = json!({"code": link["path"].as_str().unwrap().split_once('=').unwrap().1});
+    assert_says(
+        there.request("POST /console/sign-in").json(&code).send().await.unwrap().text().await.unwrap(),
+        &[Server::TOKEN],
+    );
+
+    let socket = here.attach(id).await.unwrap();
+    assert_eq!(
+        pair.user(1).http(&format!("DELETE /api/accounts/{}", made["account"]["id"].as_str().unwrap()), "").await.0,
+        204
+    );
+    tokio::join!(sleeper.ended(), soon(socket.ended()));
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_agent_whose_replica_is_down_can_be_read_and_waits_for_it() {
+    let mut pair = Pair::on(None).await;
+    let (other, sleeper) = (pair.user(1), Sleeper::unique());
+    let id =
+        pair.user(0).begin(json!({"task": format!("echo kept > file; {}", sleeper.command()), "model": "shell"})).await;
+    sleeper.started().await;
+    other.queue(id, "cat file").await;
+    pair.servers[0].kill();
+    pair.counts(1, 1).await;
+    assert_says(refusal(other.send(id, &Message::new("no", Delivery::Queue)).await), &["unavailable", "not running"]);
+    assert_eq!((other.agent(id).await.unwrap().status, other.rows(id).await.unwrap().len()), (Status::Running, 3));
+
+    // This reader is fed by notifications, since it began while the agent had no owner.
+    tokio::join!(other.completes(id), pair.servers[0].restart());
+    assert_eq!(other.results(id).await.pop().unwrap(), "kept\n");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn a_reader_that_hears_no_notification_is_only_late() {
+    let mut pair = Pair::on(None).await;
+    let (other, sleeper) = (pair.user(1), Sleeper::unique());
+    let id = pair.user(0).begin(json!({"task": sleeper.command(), "model": "shell"})).await;
+    sleeper.started().await;
+    pair.servers[0].kill();
+    pair.postgres.sql("ALTER FUNCTION pg_notify RENAME TO pg_silence");
+    let mut events = other.events(id, Cursor::default()).await.unwrap();
+    pair.servers[0].restart().await;
+    while !matches!(soon(events.next()).await.unwrap().unwrap(), Event::Status(agent) if !agent.status.is_active()) {}
+}
