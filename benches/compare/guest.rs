@@ -11,7 +11,7 @@ use towline_client::wire::channel::{Exec, ExecOutput};
 use towline_client::wire::endpoint::{Attach, Harness};
 use towline_testkit::ScriptedModel;
 
-use crate::codex::{self, CODEX, Codex};
+use crate::codex::{CODEX, Codex};
 use crate::lab::{self, CURL, Lab, NODE, Need};
 use crate::latency::{TOKEN_PAUSE, TOKEN_ROUNDS, script_tokens};
 use crate::sampling::{Rounds, median};
@@ -32,7 +32,7 @@ curl --disable --silent --show-error --fail --no-buffer --noproxy '*' "$OPENAI_B
   { while read -r line; do [[ $line != *'"token'[0-9]* ]] || times+=($EPOCHREALTIME); done; echo ${times[*]}; }"#;
 
 pub async fn codex(lab: &Lab) -> Result<Vec<Line>> {
-    let walk = || Walk::calling(ROUNDS.total(), STRIDE, codex::call_true);
+    let walk = || Walk::for_codex(ROUNDS.total(), STRIDE);
     let (mut our_walk, mut their_walk) = (walk().await, walk().await);
     let folder = |need| anyhow::Ok(lab.locate(need)?.with_file_name("").display().to_string());
     let path = format!("{}:{}:/usr/bin:/bin", folder(&ADAPTER)?, folder(&NODE)?);

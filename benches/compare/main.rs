@@ -85,14 +85,15 @@ fn main() -> Result<()> {
     }
 
     let runtime = tokio::runtime::Runtime::new()?;
-    let (mut lines, mut failed) = (Vec::new(), Vec::new());
+    let mut failed = Vec::new();
+    println!("{}", table::HEAD);
     for Measure { name, take, .. } in chosen {
         let began = Instant::now();
         let taken = runtime.block_on(async { tokio::time::timeout(MEASURE_WAIT_MAX, take(&lab)).await });
         match taken.context("it did not finish").flatten() {
             Ok(taken) => {
                 eprintln!("{name}: measured in {:.0?}", began.elapsed());
-                lines.extend(taken);
+                table::print(&taken);
             }
             Err(error) => {
                 eprintln!("{name}: {error:#}");
@@ -100,7 +101,6 @@ fn main() -> Result<()> {
             }
         }
     }
-    table::print(&lines);
     if failed.is_empty() { Ok(()) } else { bail!("not measured: {}", failed.join(", ")) }
 }
 

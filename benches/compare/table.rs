@@ -85,8 +85,9 @@ impl Line {
     }
 }
 
+pub const HEAD: &str = "| measure | Towline | baseline | ratio | target | result |\n|---|--:|---|--:|---|---|";
+
 pub fn print(lines: &[Line]) {
-    println!("| measure | Towline | baseline | ratio | target | result |\n|---|--:|---|--:|---|---|");
     for Line { cells, met } in lines {
         println!("| {} | {} |", cells.join(" | "), if *met { "met" } else { "**missed**" });
     }

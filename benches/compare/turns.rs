@@ -7,7 +7,7 @@ use reqwest::Method;
 use towline_client::wire::api::{Delivery, Message};
 use towline_testkit::{Gate, Reply, ScriptedModel};
 
-use crate::codex::{self, Codex};
+use crate::codex::Codex;
 use crate::lab::Lab;
 use crate::opencode::Opencode;
 use crate::pi::Pi;
@@ -68,7 +68,7 @@ pub async fn send(lab: &Lab) -> Result<Vec<Line>> {
 pub async fn step(lab: &Lab) -> Result<Vec<Line>> {
     let walk = || Walk::new(STEP_ROUNDS.total(), STEP_STRIDE);
     let (mut our_walk, mut pi_walk) = (walk().await, walk().await);
-    let mut codex_walk = Walk::calling(STEP_ROUNDS.total(), STEP_STRIDE, codex::call_true).await;
+    let mut codex_walk = Walk::for_codex(STEP_ROUNDS.total(), STEP_STRIDE).await;
     let towline = Towline::start(lab, Some(&our_walk.model), &[]).await?;
     let id = towline.scripted_agent().await?;
     // The peers tell their clients of every step, so Towline has a listener too.

@@ -1,9 +1,11 @@
 //! A scripted turn of commands that halts every few steps, so that any agent can be timed from outside.
 
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use towline_testkit::{Gate, Reply, ScriptedModel};
 
+use crate::codex;
 use crate::sampling::settle;
 
 pub struct Walk {
@@ -17,20 +19,32 @@ pub struct Walk {
 impl Walk {
     /// A turn of `strides * stride` steps that run `true`.
     pub async fn new(strides: usize, stride: usize) -> Self {
-        Self::calling(strides, stride, |reply| reply.bash("true")).await
+        let (walk, replies) = Self::unscripted(strides, stride, |reply| reply.bash("true")).await;
+        replies.into_iter().for_each(|reply| walk.model.script(reply));
+        walk
     }
 
-    /// The same, for an agent whose tool has another name.
-    pub async fn calling(strides: usize, stride: usize, call: fn(Reply) -> Reply) -> Self {
-        let model = ScriptedModel::start().await;
+    /// The same for Codex, whose adapter also asks for a title, in a request with no tools.
+    pub async fn for_codex(strides: usize, stride: usize) -> Self {
+        let (walk, replies) = Self::unscripted(strides, stride, codex::call_true).await;
+        let replies = Mutex::new(replies.into_iter());
+        walk.model.otherwise(move |heard| {
+            let step = heard.has_tools().then(|| replies.lock().ok()?.next());
+            step.flatten().unwrap_or_else(|| Reply::new().text("ok"))
+        });
+        walk
+    }
+
+    async fn unscripted(strides: usize, stride: usize, call: fn(Reply) -> Reply) -> (Self, Vec<Reply>) {
+        let (model, mut replies) = (ScriptedModel::start().await, Vec::new());
         model.forget_requests();
         let gates: Vec<_> = (0..=strides).map(|_| Gate::new()).collect();
         for gate in &gates[..strides] {
-            model.script(call(Reply::new().pause(gate)));
-            (1..stride).for_each(|_| model.script(call(Reply::new())));
+            replies.push(call(Reply::new().pause(gate)));
+            replies.extend((1..stride).map(|_| call(Reply::new())));
         }
-        model.script(Reply::new().pause(&gates[strides]).text("Done."));
-        Self { model, gates, passed: 0, stride }
+        replies.push(Reply::new().pause(&gates[strides]).text("Done."));
+        (Self { model, gates, passed: 0, stride }, replies)
     }
 
     /// Waits for the agent's first request.
