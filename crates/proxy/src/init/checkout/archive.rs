@@ -5,7 +5,7 @@ use std::fs::{self, Permissions};
 use std::io::{self, BufRead, BufReader, Read};
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use bytes::{Buf, Bytes};
 use flate2::read::MultiGzDecoder;
@@ -46,6 +46,8 @@ fn extract(disk: &Disk, workspace: &Path, mut upload: Upload) -> io::Result<()> 
     let mut plain = BufReader::with_capacity(PIECE_BYTES, plain);
 
     let folder: OwnedFd = open_folder(workspace)?;
+    // The last entry, if it was a regular file.
+    let mut last_file = None::<PathBuf>;
     for entry in tar::Archive::new(Unending(&mut plain)).entries()? {
         let mut entry = entry?;
         let (kind, path) = (entry.header().entry_type(), entry.path()?.into_owned());
@@ -56,8 +58,15 @@ fn extract(disk: &Disk, workspace: &Path, mut upload: Upload) -> io::Result<()> 
             return Err(io::Error::other(format!("{} leads out of the workspace", path.display())));
         }
         disk.admit(&folder, entry.size().saturating_add(ENTRY_OVERHEAD_BYTES)).map_err(io::Error::other)?;
-        // This refuses a path or a hard link that leaves the workspace through an earlier symlink.
-        entry.unpack_in(workspace)?;
+        if kind.is_file() && last_file.is_some_and(|last| last.parent() == path.parent()) {
+            // Its folder has just been checked, and no link has been made since.
+            entry.unpack(workspace.join(&path))?;
+        } else {
+            // This refuses a path or a hard link that leaves the workspace through an earlier symlink.
+            entry.unpack_in(workspace)?;
+        }
+        // With no name of its own it is the workspace, which `unpack_in` passes over.
+        last_file = (kind.is_file() && path.file_name().is_some()).then(|| path.clone());
         let mode = entry.header().mode()? & 0o777;
         if kind.is_dir() && mode & 0o700 != 0o700 {
             fs::set_permissions(workspace.join(path), Permissions::from_mode(mode | 0o700))?;

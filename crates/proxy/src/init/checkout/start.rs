@@ -3,19 +3,20 @@
 
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::FileType;
+use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
 use towline_wire::Failure;
 
 use super::patch::Mode;
 use crate::init::WORKSPACE;
-use crate::init::files::{Staged, Status, Step, Time, Walk, cannot, is_git, open_regular, open_regular_in};
+use crate::init::files::{Staged, Status, Step, Time, Walk, cannot, is_git, open_regular};
 use crate::init::limits::Disk;
+use crate::protocol::PIECE_BYTES;
 
 const FOLDER: &str = "/.towline";
 pub const PATH: &str = "/.towline/start";
@@ -99,10 +100,11 @@ pub fn forget() -> io::Result<()> {
 
 pub fn record(disk: &Disk) -> Result<(), Failure> {
     let failed = cannot("write", Path::new(PATH));
-    let mut staged = fs::create_dir_all(FOLDER).and_then(|()| Staged::create(Path::new(PATH))).map_err(&failed)?;
+    let staged = fs::create_dir_all(FOLDER).and_then(|()| Staged::create(Path::new(PATH))).map_err(&failed)?;
     let now = Status::of(&staged.file).map_err(&failed)?.changed;
     let mut walk = Walk::open(Path::new(WORKSPACE)).map_err(cannot("list", Path::new(WORKSPACE)))?;
     let (mut index, mut offset) = (Vec::new(), 0u64);
+    let mut record = BufWriter::with_capacity(PIECE_BYTES, &staged.file);
     while let Some(step) = walk.step() {
         let Step::Entry(status) = step else { continue };
         if status.is_mount || is_git(walk.name()) {
@@ -113,7 +115,7 @@ pub fn record(disk: &Disk) -> Result<(), Failure> {
         }
         let Some(mode) = Mode::of(&status) else { continue };
         disk.admit(&staged.file, status.size)?;
-        let size = copy(&walk, &status, &mut staged.file).map_err(cannot("record", walk.path()))?;
+        let size = copy(&walk, &status, &mut record).map_err(cannot("record", walk.path()))?;
         let stamp = (status.changed < now).then(|| Stamp::of(&status));
         let entry = Entry { path: walk.path().as_os_str().as_bytes(), mode, offset, size, stamp };
         index = postcard::to_extend(&entry, index).map_err(cannot("record", walk.path()))?;
@@ -123,14 +125,19 @@ pub fn record(disk: &Disk) -> Result<(), Failure> {
         }
     }
     index.extend(offset.to_be_bytes());
-    staged.file.write_all(&index).map_err(&failed)?;
+    record.write_all(&index).and_then(|()| record.flush()).map_err(&failed)?;
+    drop(record);
     staged.commit().map_err(&failed)
 }
 
-fn copy(walk: &Walk, status: &Status, record: &mut File) -> io::Result<u64> {
+fn copy(walk: &Walk, status: &Status, record: &mut impl Write) -> io::Result<u64> {
     if status.kind == FileType::Symlink {
         let target = rustix::fs::readlinkat(walk.folder()?, walk.name(), Vec::new())?;
         return io::copy(&mut target.as_bytes(), record);
     }
-    io::copy(&mut open_regular_in(walk.folder()?, walk.name())?.0.take(status.size), record)
+    // One name in a folder of the workspace, and no link, so it cannot be on procfs. A FIFO in its place must not block.
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let file = File::from(rustix::fs::openat(walk.folder()?, walk.name(), flags, rustix::fs::Mode::empty())?);
+    // Read as any other source: the kernel's own copy would cost a small file five more system calls.
+    io::copy(&mut (&mut file.take(status.size) as &mut dyn Read), record)
 }
