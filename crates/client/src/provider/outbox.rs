@@ -9,9 +9,9 @@ use tokio_util::sync::PollSemaphore;
 use towline_wire::{Answer, Failure, Frame};
 
 /// Content goes in pieces of at most this: few frames, and yet other channels get their turns.
-pub const PIECE_BYTES: usize = 512 << 10;
-/// Content that may wait for the socket. It is also the most that a stop waits behind.
-const UNSENT_BYTES_MAX: usize = 4 << 20;
+pub const PIECE_BYTES: usize = 256 << 10;
+/// Content that may wait for the socket. It is also the most that a request waits behind.
+const UNSENT_BYTES_MAX: usize = 1 << 20;
 
 pub struct Outgoing {
     pub frame: Frame,
