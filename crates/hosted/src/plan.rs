@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_agent::{AcpLaunch, AcpSettings, CoderSettings, GuestLaunch};
-use towline_model::{Api, Providers};
+use towline_model::{Api, ChoiceError, Providers};
 use towline_wire::endpoint::Harness;
 
 use crate::charter::invalid;
@@ -73,7 +73,15 @@ impl Plan {
                     return asked.map_or(Ok(Self::Acp { command, settings }), |_| Err(refusal()));
                 };
                 let (name, only) = (preset.command()[0], preset.api());
-                let model = granted(asked.or(only.map(|api| providers.default_for(api).to_string())))?;
+                let asked = asked.or(only.map(|api| providers.default_for(api).to_string()));
+                if let Err(error @ (ChoiceError::NoKey { .. } | ChoiceError::NoModel)) =
+                    providers.choose(asked.as_deref())
+                {
+                    return Err(invalid(format!(
+                        "{name} needs an API key, as a subscription's sign-in is not lent to sandboxes ({error})"
+                    )));
+                }
+                let model = granted(asked)?;
                 if Api::of(&model).is_none_or(|(api, _)| only.is_some_and(|only| only != api)) {
                     let example = providers.default_for(only.unwrap_or(Api::Anthropic));
                     return Err(invalid(format!("{name} cannot use the model {model}: name one such as {example}")));
