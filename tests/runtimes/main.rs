@@ -4,6 +4,7 @@ mod commands;
 mod engines;
 mod fencing;
 mod lives;
+mod opening;
 #[allow(dead_code, unused_imports, reason = "the server's own tests use the rest")]
 #[path = "../server"]
 mod server {

@@ -3,18 +3,18 @@
 use std::path::Path;
 use std::time::Duration;
 
+use towline_proxy::{End, Outcome};
 use towline_sandbox::{Error, Files, Finding, Lent, Spec, Verdict};
 use uuid::Uuid;
 
 use crate::engine::Result;
-use crate::{Identity, Runtime, Settings};
+use crate::{Identity, Kind, Runtime, Settings};
 
 const NAME: &str = "trial";
 const TRIAL_MEMORY_BYTES: u64 = 128 << 20;
 const TRIAL_DISK_BYTES: u64 = 1 << 30;
 const TRIAL_WAIT: Duration = Duration::from_secs(20);
-/// Lists the network's interfaces with nothing but a shell.
-const TRIAL: &str = r#"while read -r name rest; do case $name in *:*) echo "${name%%:*}";; esac; done </proc/net/dev"#;
+const TRIAL: &str = "echo written >trial && echo written >~/trial";
 
 fn finding(topic: &'static str, verdict: Verdict, detail: impl ToString) -> Finding {
     Finding { topic, verdict, detail: detail.to_string(), remedy: None }
@@ -30,13 +30,19 @@ pub async fn diagnose(settings: &Settings, scratch: &Path) -> Vec<Finding> {
     };
     let mut findings = Vec::from_iter(runtime.engine().map(|engine| finding("engine", Verdict::Good, engine)));
     match trial(&runtime).await {
-        Ok(interfaces) => {
+        Ok(()) => {
             findings.push(finding("image", Verdict::Good, format!("commands run in {}", settings.default_image)));
-            findings.push(match interfaces.lines().any(|name| name.starts_with("eth")) {
+            findings.push(match settings.kind == Kind::Kubernetes {
                 false => finding("network", Verdict::Good, "only loopback"),
                 true => Finding {
-                    remedy: Some("apply deploy/kubernetes.yaml's policy, on a network plugin that enforces it".into()),
-                    ..finding("network", Verdict::Weaker, "only a network policy keeps sandboxes off the cluster's")
+                    remedy: Some(
+                        "apply deploy/kubernetes/sandboxes.yaml, on a network plugin that enforces its policy".into(),
+                    ),
+                    ..finding(
+                        "network",
+                        Verdict::Weaker,
+                        "only a network policy keeps sandboxes off the cluster's network",
+                    )
                 },
             });
         }
@@ -47,7 +53,7 @@ pub async fn diagnose(settings: &Settings, scratch: &Path) -> Vec<Finding> {
     findings
 }
 
-async fn trial(runtime: &Runtime) -> Result<String> {
+async fn trial(runtime: &Runtime) -> Result<()> {
     let spec = Spec {
         name: NAME.into(),
         files: Files::Fresh,
@@ -62,5 +68,9 @@ async fn trial(runtime: &Runtime) -> Result<String> {
     };
     let sandbox = runtime.start(spec, None).await?;
     let outcome = async { sandbox.link().exec(TRIAL, TRIAL_WAIT).await?.wait().await }.await;
-    outcome.map(|outcome| outcome.output).map_err(|error| Error::Engine(format!("a command failed: {error}")))
+    match outcome {
+        Ok(Outcome { end: End::Exited(0), .. }) => Ok(()),
+        Ok(Outcome { output, .. }) => Err(Error::Engine(format!("a command failed: {}", output.trim()))),
+        Err(error) => Err(Error::Engine(format!("a command failed: {error}"))),
+    }
 }

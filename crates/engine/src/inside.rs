@@ -71,7 +71,10 @@ fn attached() -> io::Result<(OwnedFd, OwnedFd)> {
 /// The port closes before any command runs.
 fn listen(digest: &str, countersign: &str) -> io::Result<(OwnedFd, OwnedFd)> {
     let everywhere = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT)), (Ipv4Addr::UNSPECIFIED, PORT).into()];
-    let listener = TcpListener::bind(&everywhere[..])?;
+    admit(TcpListener::bind(&everywhere[..])?, digest, countersign)
+}
+
+fn admit(listener: TcpListener, digest: &str, countersign: &str) -> io::Result<(OwnedFd, OwnedFd)> {
     set_socket_timeout(&listener, Timeout::Recv, Some(SERVER_WAIT))?;
     loop {
         let (mut stream, _) =
@@ -152,4 +155,26 @@ fn writable_mounts() -> io::Result<Vec<File>> {
     });
     let on_disk = |mount: &File| mount.metadata().is_ok_and(|status| status.is_dir() || status.is_file());
     Ok(mounts.filter(on_disk).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::TcpStream;
+
+    use super::*;
+    use crate::handshake::{countersign, digest, password};
+
+    #[test]
+    fn only_the_password_gets_the_link() {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+        let (address, known) = (listener.local_addr().unwrap(), digest(password("key").as_bytes()));
+        // All but the last can be read from a pod's spec, or belong to another pod.
+        let callers = [known.clone(), countersign("key"), password("other"), password("key")].map(|word| {
+            let mut stream = TcpStream::connect(address).unwrap();
+            stream.write_all(word.as_bytes()).unwrap();
+            stream
+        });
+        drop(admit(listener, &known, &countersign("key")).unwrap());
+        assert_eq!(callers.map(|stream| io::read_to_string(stream).unwrap()), ["", "", "", &countersign("key")]);
+    }
 }

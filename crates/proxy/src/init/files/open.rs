@@ -41,7 +41,11 @@ pub fn descriptor_path(file: impl AsFd) -> String {
 
 fn locate(base: impl AsFd, path: &Path, flags: OFlags) -> io::Result<OwnedFd> {
     let flags = flags | OFlags::PATH | OFlags::CLOEXEC;
-    let found = rustix::fs::openat2(base, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS)?;
+    let found = match rustix::fs::openat2(&base, path, flags, Mode::empty(), ResolveFlags::NO_MAGICLINKS) {
+        // gVisor lacks the call. On an engine the proxy holds open no file that commands could not reach anyway.
+        Err(rustix::io::Errno::NOSYS) => rustix::fs::openat(&base, path, flags, Mode::empty())?,
+        found => found?,
+    };
     if rustix::fs::fstatfs(&found)?.f_type == PROC_SUPER_MAGIC {
         return Err(io::Error::other("it is part of /proc, which only commands can use"));
     }

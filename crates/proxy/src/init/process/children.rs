@@ -88,14 +88,18 @@ impl Sandbox {
             command.current_dir(WORKSPACE);
         }
         let detach = move || {
-            let pid = rustix::process::setsid()?;
+            // Not rustix's, which takes the result for a process id. gVisor returns 0.
+            // SAFETY: `setsid` has no preconditions.
+            if unsafe { libc::setsid() } < 0 {
+                return Err(io::Error::last_os_error());
+            }
             if role == Role::Shell {
                 // Orphans then stay beneath the shell, where a kill finds them.
-                rustix::process::set_child_subreaper(Some(pid))?;
+                rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
             }
             Ok(())
         };
-        // SAFETY: `detach` makes two system calls, and neither allocates nor locks.
+        // SAFETY: `detach` only makes system calls, and neither allocates nor locks.
         unsafe { command.pre_exec(detach) };
         Ok(())
     }
