@@ -106,8 +106,7 @@ pub async fn an_image_from_a_registry_runs_and_a_bad_one_gives_its_cause(on: On)
         registry.push("team/app:1", &[&layer], json!({"Env": ["PATH=/bin", "A=image", "B=image"], "User": "7"}))
     };
     let start = |reference: &str| {
-        let (image, task) =
-            (json!({"registry": {"reference": reference}}), "echo $A $B $(cat /etc/edition) $(stat -c %u /proc/self)");
+        let (image, task) = (json!({"registry": {"reference": reference}}), "echo $A $B $(cat /etc/edition) $(id -u)");
         json!({"task": task, "model": "shell", "image": image, "env": {"B": "asked"}})
     };
     let id = rig.finish(start(&push("one"))).await;

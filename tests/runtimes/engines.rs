@@ -6,7 +6,7 @@ use towline_client::wire::api::FailureReason;
 use towline_testkit::{Engine, Registry, Tar, shell_rootfs};
 
 use crate::commands::program;
-use crate::rig::{Inside, assert_says, failure, refusal};
+use crate::rig::{Inside, assert_says, failure, refusal, soon};
 use crate::rig_on;
 
 pub async fn what_is_not_served_is_refused_with_a_remedy(engine: Engine) {
@@ -47,9 +47,9 @@ pub async fn a_program_starts_from_its_images_entrypoint(engine: Engine) {
     let rig = rig_on(Some(engine), &[("TOWLINE_EGRESS_ALLOW", &registry.host())]).await;
     let layer = Tar::default().file_with_mode("app/program", 0o755, program()).finish();
     let reference = registry.push("program:1", &[&layer], json!({"Entrypoint": ["./program"], "WorkingDir": "/app"}));
-    assert_eq!(rig.pull_image(&reference, |_, _, _| {}).await.unwrap().name, reference);
+    assert_eq!(soon(rig.pull_image(&reference, |_, _, _| {})).await.unwrap().name, reference);
     let container = rig.container(json!({"image": {"registry": {"reference": reference}}})).await.unwrap();
-    assert_eq!(container.agent_schema().await.unwrap(), json!({"title": "echo"}));
+    assert_eq!(soon(container.agent_schema()).await.unwrap(), json!({"title": "echo"}));
 }
 
 pub async fn a_default_image_that_cannot_be_pulled_gives_its_cause(engine: Engine) {

@@ -38,7 +38,11 @@ impl Status {
 
     pub fn with(folder: impl AsFd, path: &Path, flags: AtFlags) -> io::Result<Self> {
         let wanted = StatxFlags::BASIC_STATS | StatxFlags::BTIME | StatxFlags::MNT_ID;
-        let raw = rustix::fs::statx(folder, path, flags, wanted)?;
+        let raw = match rustix::fs::statx(&folder, path, flags, wanted) {
+            // gVisor has no automounts, and may refuse the flag.
+            Err(rustix::io::Errno::INVAL) => rustix::fs::statx(&folder, path, flags - AtFlags::NO_AUTOMOUNT, wanted)?,
+            raw => raw?,
+        };
         let time = |time: StatxTimestamp| (time.tv_sec, time.tv_nsec);
         Ok(Self {
             kind: FileType::from_raw_mode(raw.stx_mode.into()),

@@ -94,8 +94,12 @@ impl Sandbox {
                 return Err(io::Error::last_os_error());
             }
             if role == Role::Shell {
-                // Orphans then stay beneath the shell, where a kill finds them.
-                rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+                // Orphans then stay beneath the shell, where a kill finds them. Older gVisor cannot do this, and there
+                // a kill misses an orphan that has left the session.
+                match rustix::process::set_child_subreaper(Some(rustix::process::getpid())) {
+                    Ok(()) | Err(Errno::INVAL) => {}
+                    Err(error) => return Err(error.into()),
+                }
             }
             Ok(())
         };
