@@ -1,7 +1,7 @@
 //! Runs a launcher and hears it out. Everything here blocks.
 
 use std::ffi::OsStr;
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
@@ -22,6 +22,14 @@ const REPORTS_BYTES_MAX: u64 = 16 << 10;
 
 /// Returns PID 1, which has finished its set-up, and the server's end of its link.
 pub(crate) fn launch(plan: &Plan, roots: &Path, records: &Path) -> Result<(Init, UnixStream), Error> {
+    match attempt(plan, roots, records) {
+        // A view of a host's file cannot be mounted once the file has been replaced, as `ldconfig` replaces its cache.
+        Err(Error::Failed { cause, .. }) if cause.kind() == ErrorKind::NotFound => attempt(plan, roots, records),
+        launched => launched,
+    }
+}
+
+fn attempt(plan: &Plan, roots: &Path, records: &Path) -> Result<(Init, UnixStream), Error> {
     let mut line = serde_json::to_vec(plan).during("write the sandbox's plan")?;
     line.push(b'\n');
     let (link, their_link) = UnixStream::pair().during("make the sandbox's link")?;
