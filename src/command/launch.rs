@@ -92,7 +92,10 @@ fn announce(agent: &Agent, workspace: &str) {
 pub async fn say_what_is_lent(client: &Client, start: &Start) -> Result<()> {
     let mut lent: Vec<_> = start.mounts.iter().flatten().map(|mount| mount.source.clone()).collect();
     if start.image.as_ref().is_none_or(|image| *image == Image::host()) {
-        lent.insert(0, lent_in_short(&client.server().await?.lent, std::env::home_dir().as_deref()));
+        let server = client.server().await?;
+        if server.engine.is_none() {
+            lent.insert(0, lent_in_short(&server.lent, std::env::home_dir().as_deref()));
+        }
     }
     if !lent.is_empty() {
         print::hint(format!("Lent, read-only: {}", lent.join(", ")));

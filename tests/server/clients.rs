@@ -43,6 +43,19 @@ async fn sockets_that_never_authorize_are_closed() {
     patient.assert_quiet().await;
 }
 
+#[tokio::test]
+async fn the_oldest_socket_with_no_token_makes_room_for_a_new_one() {
+    let rig = Rig::new().await;
+    let mut strangers = Vec::new();
+    for _ in 0..300 {
+        strangers.push(Wire::unauthorized(&rig).await);
+    }
+    Wire::new(&rig).await.assert_quiet().await;
+    strangers[0].send(0, 0, 0, format!("\0{}", rig.token)).await;
+    strangers[0].send(1, 1, 0, [12]).await;
+    assert_eq!(strangers[0].next().await, None);
+}
+
 async fn is_served(stream: &mut TcpStream) -> bool {
     stream.write_all(b"GET /healthz HTTP/1.1\r\nHost: a\r\n\r\n").await.ok();
     soon(stream.read(&mut [0; 512])).await.is_ok_and(|length| length > 0)

@@ -73,6 +73,15 @@ async fn a_program_that_writes_without_end_fails_its_turn() {
 
 #[tokio::test]
 #[ignore = "needs python3"]
+async fn notices_do_not_pile_up_in_one_row() {
+    let rig = Rig::new().await;
+    let id = program(&rig, json!({"type": "notification", "is_fatal": false, "message": "*65536"}), 100).await;
+    assert_eq!((ending(&rig, id).await, rig.notices(id).await.len()), ("completed".into(), 100));
+    assert!(rig.rows(id).await.unwrap().iter().all(|row| row.parts.len() <= 8));
+}
+
+#[tokio::test]
+#[ignore = "needs python3"]
 async fn a_run_loop_that_is_not_read_is_cut_off_and_its_turn_goes_on() {
     let rig = Rig::new().await;
     let id = program(&rig, json!({}), 0).await;

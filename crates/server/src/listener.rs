@@ -8,6 +8,7 @@ use axum::routing::get;
 use hyper::server::conn::http1;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::TaskTracker;
 use towline_hosted::Host;
@@ -20,6 +21,9 @@ const CONNECTIONS_MAX: usize = 8_192;
 
 /// How long a connection may take to send a request's head, which is also how long it may idle between two.
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(120);
+
+/// What the kernel may hold unsent, and so what a small answer waits behind while bulk data streams.
+const UNSENT_BYTES_MAX: u32 = 256 << 10;
 
 /// After an accept fails, as it does when descriptors run out.
 const ACCEPT_RETRY_WAIT: Duration = Duration::from_millis(100);
@@ -75,6 +79,7 @@ impl Server {
     fn serve(&self, stream: TcpStream) {
         // It fails only on a connection that is gone already.
         stream.set_nodelay(true).ok();
+        SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES_MAX).ok();
         let (host, service) = (self.host.clone(), TowerToHyperService::new(self.router.clone()));
         self.connections.spawn(async move {
             let mut http = http1::Builder::new();

@@ -20,6 +20,7 @@ impl Shared {
         self.store.join(me, cluster.lease).await?;
         tracing::info!(replica = me.id, url = me.url, "joined the replicas");
         cluster.words.try_send(Word::Look).ok();
+        self.sweep_later();
         let shared = self.clone();
         // Not among the tasks that closing waits for: the lease is held until the last of those has ended.
         tokio::spawn(async move {
@@ -91,13 +92,13 @@ impl Shared {
         Ok(())
     }
 
-    /// Removes the sandboxes that an expelled replica has left on a shared engine.
+    /// Removes the sandboxes that dead replicas have left on a shared engine.
     fn sweep_later(self: &Arc<Self>) {
         let shared = self.clone();
         if self.fleet.runtime.is_shared() {
             tokio::spawn(async move {
                 if let Err(error) = crate::fleet::sweep(&shared.fleet.runtime, &shared.store).await {
-                    tracing::warn!("an expelled replica's sandboxes are left for the next sweep: {error}");
+                    tracing::warn!("dead replicas' sandboxes are left for the next sweep: {error}");
                 }
             });
         }

@@ -67,7 +67,10 @@ impl Host {
     pub fn info(&self, caller: &Caller) -> Result<ServerInfo> {
         let lent = self.0.fleet.lent(caller, &[]).map_err(unavailable)?.folders();
         let lent = lent.iter().map(|folder| folder.display().to_string()).collect();
-        Ok(ServerInfo { version: env!("CARGO_PKG_VERSION").into(), lent })
+        let mut info = ServerInfo::default();
+        (info.version, info.lent, info.engine) =
+            (env!("CARGO_PKG_VERSION").into(), lent, self.0.fleet.runtime.engine());
+        Ok(info)
     }
 
     pub fn set_variables(&self, _: IsOwner, given: Variables) -> Result<()> {

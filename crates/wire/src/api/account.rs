@@ -84,11 +84,15 @@ pub struct GithubToken {
     pub token: String,
 }
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[non_exhaustive]
 pub struct ServerInfo {
     pub version: String,
     /// The folders that this account's sandboxes are lent, read-only.
     pub lent: Vec<String>,
+    /// What runs the sandboxes, unless the server does so itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine: Option<String>,
 }
 
 /// Settings by the names of their variables. They stand in for the server's own environment until it exits.
