@@ -51,6 +51,7 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
     } else {
         start_log()?;
         raise_open_files()?;
+        keep_heap_warm();
         let runtime = tokio::runtime::Runtime::new()?;
         let served = runtime.block_on(serve(args, &folder));
         // All that must be kept has been. A clone that is still being packed is not waited for.
@@ -76,6 +77,15 @@ fn start_log() -> Result<()> {
         other => bail!("TOWLINE_LOG_FORMAT is {other:?}: make it text or json"),
     };
     Ok(tracing_subscriber::registry().with(log).with(wanted).try_init()?)
+}
+
+/// By default, each piece of a transfer would be mapped and faulted in afresh.
+fn keep_heap_warm() {
+    #[cfg(target_env = "gnu")]
+    for parameter in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: `mallopt` only sets a parameter, and no other thread exists yet.
+        unsafe { libc::mallopt(parameter, 4 << 20) };
+    }
 }
 
 fn raise_open_files() -> Result<()> {

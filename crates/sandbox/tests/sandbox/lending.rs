@@ -157,3 +157,19 @@ async fn cargo_test_works_offline_wherever_it_does_on_the_host() {
     let output = sh(&sandbox, &script).await;
     assert_eq!(output.contains("1 passed"), on_host, "{output}");
 }
+
+#[tokio::test]
+async fn a_lent_file_that_is_replaced_during_the_start_does_not_fail_it() {
+    let rig = Rig::new();
+    let (file, new, running) = (rig.path("lent"), rig.path("new"), rig.path("data/sandboxes").join("running"));
+    fs::write(&file, "old").unwrap();
+    fs::write(&new, "new").unwrap();
+    let (lent, show) = (lend(&rig, &[], std::slice::from_ref(&file), &[]), format!("cat {}", file.display()));
+    let replacer = std::thread::spawn(move || {
+        while fs::read_dir(&running).unwrap().next().is_none() {}
+        fs::rename(new, file).unwrap();
+    });
+    let sandbox = start(&rig, lent).await;
+    replacer.join().unwrap();
+    assert!(["old", "new"].contains(&&*sh(&sandbox, &show).await));
+}
