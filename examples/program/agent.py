@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, STDOUT
 from typing import Any
 
 Json = dict[str, Any]
@@ -79,7 +80,7 @@ class Agent:
     def run_tool(self, call: Json) -> Iterator[Json]:
         yield {"type": "assistant_tool_call", "id": call["id"], **call["function"]}
         command = ["sh", "-c", json.loads(call["function"]["arguments"])["command"]]
-        ran = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+        ran = subprocess.run(command, check=False, stdin=DEVNULL, stdout=PIPE, stderr=STDOUT)
         text = ran.stdout.decode(errors="replace")[-OUTPUT_CHARS_MAX:]
         self.remember({"role": "tool", "tool_call_id": call["id"], "content": f"{text}[exit code {ran.returncode}]"})
         content, facts = [{"type": "text", "text": text}], {"exitCode": ran.returncode}

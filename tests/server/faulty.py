@@ -36,7 +36,7 @@ class Handler(BaseHTTPRequestHandler):
             return arrived.release()
         way = prompt.split()[-1]
         if way == "refuse" and not os.path.exists("/tmp/refused"):
-            open("/tmp/refused", "w")
+            os.mkdir("/tmp/refused")
             return self.answer({"error": "not now"}, 500)
         self.send_response(200)
         self.send_header("Transfer-Encoding", "chunked")
