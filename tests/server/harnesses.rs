@@ -11,7 +11,7 @@ use crate::rig::{HOLD, Rig, assert_says, refusal};
 
 pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/program");
 
-/// `npm ci` in tests/agents fills it.
+/// `npm install` in tests/agents fills it.
 const AGENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/node_modules/.bin");
 
 pub fn example() -> Value {
@@ -177,7 +177,7 @@ macro_rules! suite {
 
 suite!(coder, json!({}));
 suite!(program, example(), "needs python3");
-suite!(codex, preset("codex", "openai/scripted"), "needs Node 22, and npm ci in tests/agents");
-suite!(claude, preset("claude", "anthropic/claude-opus-5-5"), "needs Node 22, and npm ci in tests/agents");
-suite!(opencode, preset("opencode", "openai/scripted"), "needs npm ci in tests/agents");
-suite!(opencode_on_anthropic, preset("opencode", "anthropic/scripted"), "needs npm ci in tests/agents");
+suite!(codex, preset("codex", "openai/scripted"), "needs Node 22, and npm install in tests/agents");
+suite!(claude, preset("claude", "anthropic/claude-opus-5-5"), "needs Node 22, and npm install in tests/agents");
+suite!(opencode, preset("opencode", "openai/scripted"), "needs npm install in tests/agents");
+suite!(opencode_on_anthropic, preset("opencode", "anthropic/scripted"), "needs npm install in tests/agents");
