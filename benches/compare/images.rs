@@ -7,7 +7,7 @@ use reqwest::header::CONTENT_TYPE;
 use reqwest::{Body, Method};
 use tokio::process::Command;
 use tokio_util::io::ReaderStream;
-use towline_client::wire::endpoint::{Image, Run};
+use towline_client::wire::endpoint::{Harness, Image, Run};
 
 use crate::lab::{self, DEBIAN, Lab};
 use crate::sampling::Rounds;
@@ -55,6 +55,7 @@ async fn import(towline: &Towline, name: &str, tar: &Path) -> Result<Run> {
     let response = request.header(CONTENT_TYPE, "application/x-tar").body(body).send().await?;
     ensure!(response.status().is_success(), "the import of {name} was refused: {}", response.text().await?);
     let mut run = shell_run();
+    run.harness = Some(Harness::Coder);
     run.image = Image::Server { name: name.into(), digest: String::new() };
     Ok(run)
 }

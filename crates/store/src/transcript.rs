@@ -54,6 +54,11 @@ macro_rules! rows_where {
     };
 }
 
+/// Asked for plainly, SQLite would find them by reading every part of the transcript.
+fn waiting() -> Query<'static, Any, AnyArguments> {
+    rows_where!("r.sequence IN (SELECT sequence FROM transcript_rows WHERE agent = $1 AND waiting = 1)", "r.sequence")
+}
+
 /// How much more a read may take.
 struct Room {
     rows: usize,
@@ -144,14 +149,14 @@ impl Store {
         let next = rows.last().filter(|_| room.overrun).map(|oldest| oldest.revision.to_string());
         rows.reverse();
         if before.is_none() {
-            let waiting = rows_where!("r.waiting = 1", "r.sequence").bind(&id);
+            let waiting = waiting().bind(&id);
             rows.extend(gather(waiting, &mut *snapshot, &mut Room::new(usize::MAX, usize::MAX)).await?);
         }
         Ok(Some(Tail { messages: rows.into_iter().map(|found| found.row).collect(), cursor: agent.cursor, next }))
     }
 
     pub async fn waiting_rows(&self, agent: AgentId) -> Result<Vec<StoredRow>> {
-        self.all(rows_where!("r.waiting = 1", "r.sequence").bind(agent.to_string())).await
+        self.all(waiting().bind(agent.to_string())).await
     }
 
     pub async fn row_at(&self, agent: AgentId, sequence: u64) -> Result<Option<StoredRow>> {
