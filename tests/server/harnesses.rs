@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use towline_client::wire::api::{AgentId, FailureReason, Fate, Status};
 use towline_testkit::{Heard, Reply, ScriptedModel, Sleeper, until};
 
-use crate::rig::{HOLD, Rig, assert_says, refusal};
+use crate::rig::{HOLD, Inside, Rig, assert_says, refusal};
 
 pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/program");
 
@@ -65,10 +65,13 @@ impl Subject {
 }
 
 async fn a_steer_joins_the_turn_a_queued_message_follows_and_a_withdrawn_one_never_comes(start: Value) {
-    let command = format!("{HOLD}; echo released; env; exit 3");
+    let command = format!("touch /tmp/begun; {HOLD}; echo released; env; exit 3");
     let subject = Subject::begin(start, &[&command], "5min").await;
     let Subject { rig, id } = &subject;
     rig.says(*id, "tool-bash").await;
+    // For a steer, Claude Code aborts a command that is still starting.
+    let files = rig.attach(id).await.unwrap();
+    until("the command to start", async || files.get("/tmp/begun").await.ok()).await;
     rig.queue(*id, "the-queued").await;
     rig.withdraw(*id, rig.queue(*id, "the-withdrawn").await).await.unwrap();
     rig.steer(*id, "the-steer").await;
