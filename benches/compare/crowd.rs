@@ -65,7 +65,7 @@ pub async fn parked_and_live(lab: &Lab) -> Result<Vec<Line>> {
     };
     let round = async || Ok([send(&crowded, among).await?, send(&lonely, alone).await?]);
     let [ours, theirs] = SEND_ROUNDS.samples(round).await?.map(p99);
-    let live = crowded.processes().len() - 1;
+    let live = crowded.sandbox_processes();
     ensure!(live >= LIVE_AGENTS, "only {live} sandboxes are live");
     let stored = crowded.client.rows(among).await?.iter().filter(|row| row.text() == "More.").count();
     ensure!(stored == SEND_ROUNDS.total(), "Towline stored {stored} of the messages");

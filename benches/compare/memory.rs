@@ -30,9 +30,9 @@ pub async fn idle(lab: &Lab) -> Result<Vec<Line>> {
             containers.push(container);
         }
         tokio::time::sleep(REST).await;
-        let pids = towline.processes();
-        ensure!(pids.len() > containers.len(), "{} processes for {} sandboxes", pids.len(), containers.len());
-        processes::total(&pids, "smaps_rollup", "Pss")
+        let live = towline.sandbox_processes();
+        ensure!(live >= containers.len(), "{live} processes for {} sandboxes", containers.len());
+        processes::total(&towline.processes(), "smaps_rollup", "Pss")
     };
     let (before, after) = (add(1).await?, add(IDLE_SANDBOXES).await?);
     let each = after.saturating_sub(before) / IDLE_SANDBOXES as u64;
@@ -47,7 +47,7 @@ pub async fn conversations(lab: &Lab) -> Result<Vec<Line>> {
         towline.check_commands(towline.scripted_agent().await?, 1).await?;
     }
     let pids = towline.processes();
-    ensure!(pids.len() > CONVERSATIONS, "only {} processes are left", pids.len());
+    ensure!(towline.sandbox_processes() >= CONVERSATIONS, "only {} processes are left", pids.len());
 
     let (home, older) = (Codex::home(lab, &model).await?, processes::all());
     model.script(codex::call_true(Reply::new()));

@@ -74,13 +74,17 @@ impl Towline {
         Ok(())
     }
 
-    /// Waits for the last sandbox to go. Gives the number of processes, besides the server, that stayed.
+    /// How many there are besides the server and the template of its launchers.
+    pub fn sandbox_processes(&self) -> usize {
+        self.processes().len().saturating_sub(2)
+    }
+
+    /// Waits for the last sandbox to go. Gives the number of their processes that stayed.
     pub async fn parked(&self) -> usize {
         const WAIT_MAX: Duration = Duration::from_secs(20);
-        let others = || self.processes().len().saturating_sub(1);
-        let gone = until("agents to park", async || (others() == 0).then_some(()));
+        let gone = until("agents to park", async || (self.sandbox_processes() == 0).then_some(()));
         let _ = tokio::time::timeout(WAIT_MAX, gone).await;
-        others()
+        self.sandbox_processes()
     }
 
     /// The command line, on this server's data folder.

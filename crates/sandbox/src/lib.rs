@@ -21,6 +21,7 @@ mod roots;
 mod runtime;
 mod spec;
 mod subordinate;
+mod template;
 mod trash;
 mod volumes;
 

@@ -15,26 +15,21 @@ use crate::error::{During, Error};
 /// How long a killed sandbox of an earlier server may take to go. Only a hung disk makes it slow.
 const ORPHAN_WAIT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };
 
-/// Dropping it kills the process, and blocks until it is reaped.
-pub(crate) struct Init {
+/// A child of this process. Dropping it kills it, and blocks until it is reaped.
+pub(crate) struct Process {
+    pid: Pid,
     pidfd: OwnedFd,
-    record: Option<PathBuf>,
 }
 
-impl Init {
-    /// Takes charge of a child, and notes it in `records` for the next server, in case this one is killed.
-    pub fn adopt(pid: i32, records: &Path) -> Result<Init, Error> {
-        let child = Pid::from_raw(pid).ok_or_else(|| Error::NotUp(format!("the launcher reported process {pid}")))?;
+impl Process {
+    pub fn adopt(pid: i32) -> Result<Process, Error> {
+        let pid = Pid::from_raw(pid).ok_or_else(|| Error::NotUp(format!("the launcher reported process {pid}")))?;
         // The id cannot have been reused, since only this process can reap the child.
-        let pidfd = pidfd_open(child, PidfdFlags::empty()).during("watch the sandbox's process").inspect_err(|_| {
-            let _ = rustix::process::kill_process(child, Signal::KILL);
-            let _ = retry_on_intr(|| waitid(WaitId::Pid(child), WaitIdOptions::EXITED));
+        let pidfd = pidfd_open(pid, PidfdFlags::empty()).during("watch the sandbox's process").inspect_err(|_| {
+            let _ = rustix::process::kill_process(pid, Signal::KILL);
+            let _ = retry_on_intr(|| waitid(WaitId::Pid(pid), WaitIdOptions::EXITED));
         })?;
-        let mut init = Init { pidfd, record: None };
-        let record = records.join(identity(child).during("identify the sandbox's process")?);
-        fs::File::create(&record).during_at("create", &record)?;
-        init.record = Some(record);
-        Ok(init)
+        Ok(Process { pid, pidfd })
     }
 
     pub fn kill(&self) {
@@ -49,13 +44,34 @@ impl Init {
     }
 }
 
-impl Drop for Init {
+impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
         let _ = retry_on_intr(|| waitid(WaitId::PidFd(self.pidfd.as_fd()), WaitIdOptions::EXITED));
-        if let Some(record) = &self.record {
-            let _ = fs::remove_file(record);
-        }
+    }
+}
+
+/// The fields are dropped in this order, so the record outlasts the process.
+pub(crate) struct Init {
+    pub process: Process,
+    _record: Record,
+}
+
+struct Record(PathBuf);
+
+impl Init {
+    /// Takes charge of a child, and notes it in `records` for the next server, in case this one is killed.
+    pub fn adopt(pid: i32, records: &Path) -> Result<Init, Error> {
+        let process = Process::adopt(pid)?;
+        let record = records.join(identity(process.pid).during("identify the sandbox's process")?);
+        fs::File::create(&record).during_at("create", &record)?;
+        Ok(Init { process, _record: Record(record) })
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
     }
 }
 

@@ -17,7 +17,8 @@ use crate::plan::Plan;
 use crate::process::{Init, end_orphans};
 use crate::roots::{Roots, private_folder};
 use crate::spec::check_name;
-use crate::{Files, Mount, Spec, executable, image};
+use crate::template::Template;
+use crate::{Files, Mount, Spec, image};
 
 /// The embedded runtime. Clones share it.
 #[derive(Clone)]
@@ -30,6 +31,7 @@ struct Shared {
     records: PathBuf,
     roots: Roots,
     cgroups: Cgroups,
+    template: Template,
     ids: Ids,
     lives: Lives,
 }
@@ -65,9 +67,10 @@ impl Runtime {
         let data = absolute.parent().unwrap_or(&absolute).to_owned();
         let records = private_folder(&canonical.join("running"))?;
         end_orphans(&records)?;
-        executable::path()?;
         let (roots, ids) = (Roots::open(&canonical)?, Ids::of_this_process()?);
-        Ok(Runtime(Arc::new(Shared { data, records, roots, cgroups: Cgroups::open(), ids, lives: Lives::default() })))
+        let cgroups = Cgroups::open();
+        let template = Template::start(roots.folder()).inspect_err(|_| cgroups.close())?;
+        Ok(Runtime(Arc::new(Shared { data, records, roots, cgroups, template, ids, lives: Lives::default() })))
     }
 
     /// Returns once the proxy answers. A sandbox that still runs under the same name is stopped first.
@@ -115,6 +118,7 @@ impl Runtime {
         self.0.lives.close().await;
         let shared = self.0.clone();
         let _ = blocking(move || {
+            shared.template.end();
             shared.cgroups.close();
             shared.roots.finish_removals();
         })
@@ -157,7 +161,7 @@ impl Tenancy {
     }
 
     fn set_up(&mut self, spec: Spec) -> Result<std::os::unix::net::UnixStream, Error> {
-        let Shared { data, records, roots, cgroups, ids, .. } = &*self.shared;
+        let Shared { data, records, roots, cgroups, template, ids, .. } = &*self.shared;
         let steps = image::steps(&spec, &[data, roots.folder().parent().unwrap_or(data)])?;
         roots.prepare(&spec, *ids)?;
         let group = self.group.insert(cgroups.create(&spec.name, spec.memory_bytes)?);
@@ -173,7 +177,7 @@ impl Tenancy {
             sample_memory: cgroups.memory().is_none(),
             root: spec.name,
         };
-        let (init, stream) = launch(&plan, roots.folder(), records)?;
+        let (init, stream) = launch(&plan, template, records)?;
         self.init = Some(init);
         Ok(stream)
     }
@@ -184,7 +188,7 @@ impl Tenancy {
         stream: std::os::unix::net::UnixStream,
         answer: &mut Option<oneshot::Sender<Result<Link, Error>>>,
     ) -> Result<(), Error> {
-        let Some(init) = &self.init else { return Ok(()) };
+        let Some(Init { process: init, .. }) = &self.init else { return Ok(()) };
         let (exit, ending) = (init.watch()?, &self.claim.life.ending);
         let stopped = || Error::NotUp("it was stopped while it started".into());
         let link = ending.run_until_cancelled(connect(stream)).await.ok_or_else(stopped)??;

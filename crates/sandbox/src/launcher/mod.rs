@@ -1,4 +1,4 @@
-//! The privileged set-up, in a fresh single-threaded process.
+//! The privileged set-up, in a single-threaded process that is forked from a template.
 //!
 //! The launcher clones PID 1 as its own sibling, maps its ids, and exits. PID 1 builds its root, gives up its
 //! privileges and becomes the proxy, all without an exec.
@@ -9,6 +9,7 @@ mod namespaces;
 mod overlay;
 mod privileges;
 mod seccomp;
+mod template;
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -18,7 +19,9 @@ use std::os::unix::net::UnixStream;
 use rustix::stdio;
 
 use self::mounts::HostTrees;
+use self::namespaces::CachedThreadId;
 use self::overlay::Layers;
+use self::template::Returned;
 use crate::cgroup;
 use crate::chore::{CHORE, Chore};
 use crate::error::{During, Error};
@@ -54,9 +57,11 @@ pub fn enter_if_launcher() {
     unsafe { libc::_exit(status) }
 }
 
-/// Returns twice: with nothing in the launcher, and with the proxy's arguments in PID 1.
+/// Returns with the proxy's arguments in each PID 1, and with nothing in each launcher and at last in the template.
 fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
     shed_inheritance()?;
+    let thread_id = CachedThreadId::find();
+    let Returned::InLauncher = template::serve().during("fork a launcher")? else { return Ok(None) };
     let plan = read_plan().during("read the plan")?;
     for folder in &plan.cgroups.v1 {
         // Moving just the calling thread skips the lock that every fork on the host takes.
@@ -76,6 +81,7 @@ fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
         tell_mapped.write_all(&[0]).during("release the sandbox")?;
         return Ok(None);
     }
+    thread_id.set(1);
     drop(tell_mapped);
     if mapped.read_exact(&mut [0]).is_err() {
         // The launcher has failed, and a report from here could overtake the one that says why.

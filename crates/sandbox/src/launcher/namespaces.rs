@@ -4,6 +4,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
+use std::ptr::NonNull;
 
 use rustix::net::{AddressFamily, SocketType};
 
@@ -24,8 +25,6 @@ const CLONE_INTO_CGROUP: u64 = 1 << 33;
 /// Forks into new namespaces, as a child of the server. Returns the child's id in the parent.
 pub(super) fn clone_init(cgroup_v2: Option<&Path>) -> Result<Option<i32>, Error> {
     let flags = (ALL_NAMESPACES | libc::CLONE_PARENT) as u64;
-    let launcher = rustix::process::getpid().as_raw_nonzero().get();
-    let cached_id = cached_thread_id();
     let pid = match cgroup_v2 {
         // Being born into a cgroup skips the host-wide lock that a move takes.
         Some(folder) => {
@@ -41,25 +40,28 @@ pub(super) fn clone_init(cgroup_v2: Option<&Path>) -> Result<Option<i32>, Error>
         // SAFETY: as above.
         None => checked(unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) }),
     };
-    match pid.during("create the sandbox's namespaces").map_err(Error::or_forbidden)? {
-        0 => {
-            // SAFETY: the pointer is into this thread's control block, which the fork copied.
-            if let Some(id) = unsafe { cached_id.as_mut() }.filter(|id| **id == launcher) {
-                *id = 1;
-            }
-            Ok(None)
-        }
-        pid => Ok(Some(pid as i32)),
-    }
+    let pid = pid.during("create the sandbox's namespaces").map_err(Error::or_forbidden)?;
+    Ok((pid != 0).then_some(pid as i32))
 }
 
-/// Where glibc keeps this thread's id, or null. Its own `fork` updates it and a bare clone does not; a stale one could
-/// equal the id of a later thread, and the two would then share the ownership of locks.
-fn cached_thread_id() -> *mut i32 {
-    let mut address = std::ptr::null_mut::<i32>();
-    // SAFETY: the kernel writes one pointer to `address`, or fails and leaves it.
-    unsafe { libc::prctl(libc::PR_GET_TID_ADDRESS, &raw mut address) };
-    address
+/// Where glibc keeps this thread's id. Its own `fork` updates it and a bare clone does not; a stale one could equal the
+/// id of a later thread, and the two would then share the ownership of locks.
+pub(super) struct CachedThreadId(Option<NonNull<i32>>);
+
+impl CachedThreadId {
+    /// Only before any bare clone, after which the kernel no longer knows the place.
+    pub fn find() -> Self {
+        let mut address = std::ptr::null_mut::<i32>();
+        // SAFETY: the kernel writes one pointer to `address`, or fails and leaves it.
+        unsafe { libc::prctl(libc::PR_GET_TID_ADDRESS, &raw mut address) };
+        // SAFETY: the pointer is into this thread's control block.
+        Self(NonNull::new(address).filter(|id| unsafe { id.read() } == std::process::id() as i32))
+    }
+
+    pub fn set(self, id: i32) {
+        // SAFETY: each fork has copied the control block, and the process has one thread.
+        self.0.inspect(|place| unsafe { place.write(id) });
+    }
 }
 
 pub(super) fn furnish() -> Result<(), Error> {
