@@ -13,10 +13,11 @@ type Past = fn(usize) -> Value;
 #[tokio::test]
 async fn of_a_start() {
     let rig = Rig::new().await;
-    let cases: [(Past, &str); 3] = [
+    let cases: [(Past, &str); 4] = [
         (|past| json!({"memory": (16 << 20) - past}), "16 MiB"),
         (|past| json!({"agent": {"context_tokens": 4_000 - past}}), "4000"),
         (|past| json!({"agent": {"instructions": "é".repeat(64 << 10) + &"x".repeat(past)}}), "131072"),
+        (|past| json!({"env": {"A": "x".repeat((128 << 10) - "A=\0".len() + past)}}), "128 KiB"),
     ];
     for (start, limit) in cases {
         let [at, past] = [0, 1].map(start).map(|mut start| {

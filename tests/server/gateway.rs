@@ -84,6 +84,17 @@ async fn nothing_else_reaches_the_provider_and_its_errors_lose_the_key() {
 }
 
 #[tokio::test]
+async fn a_request_is_relayed_up_to_32_mib() {
+    let rig = Rig::new().await;
+    let (guest, body) = (guest(&rig).await, asking("m").to_string());
+    for (bytes, words) in [(32 << 20, "200 OK"), ((32 << 20) + 1, "at most 32 MiB")] {
+        let padded = body.clone() + &" ".repeat(bytes - body.len());
+        assert_says(call(&guest, "POST /openai/v1/chat/completions", padded).await, &[words]);
+    }
+    assert_eq!(rig.model.answered(), 1);
+}
+
+#[tokio::test]
 async fn an_error_inside_a_stream_fails_the_turn_of_an_agent_that_ends_it_as_usual() {
     let rig = Rig::new().await;
     let failed =

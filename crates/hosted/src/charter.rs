@@ -15,6 +15,10 @@ use crate::{Caller, Result};
 /// Where programs in a sandbox find the caller's database. The caller does the real login.
 pub(crate) const DATABASE_URL: &str = "postgres://towline@127.0.0.1:81/towline?sslmode=disable";
 
+/// For all the variables that are asked for, but not those that Towline adds. The kernel refuses to run a program with
+/// a single longer one.
+const ENV_BYTES_MAX: usize = 128 << 10;
+
 /// A hosted agent's. It is stored, so a change of shape needs a migration.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Charter {
@@ -86,6 +90,11 @@ impl Container {
         }
         if !container.mounts.is_empty() {
             caller.require_owner("mount the server's folders")?;
+        }
+        if container.env.iter().map(|(name, value)| name.len() + value.len() + "=\0".len()).sum::<usize>()
+            > ENV_BYTES_MAX
+        {
+            return Err(invalid(format!("the variables take more than {} KiB", ENV_BYTES_MAX >> 10)));
         }
         container.reach()?;
         container.spec("unstarted".into(), Files::Fresh)?.check().map_err(invalid)?;

@@ -6,8 +6,6 @@ use crate::{Error, ImageRoot, Lent, Mount};
 
 /// Less than this does not hold the proxy and a shell.
 const MEMORY_BYTES_MIN: u64 = 16 << 20;
-/// For all of a spec's variables together. The kernel refuses to run a program with a single longer one.
-const ENV_BYTES_MAX: usize = 128 << 10;
 /// A name is part of a file's name and of a cgroup's.
 const NAME_BYTES_MAX: usize = 128;
 const MOUNTS_MAX: usize = 64;
@@ -58,9 +56,6 @@ impl Spec {
             if value.contains('\0') {
                 return Err(Error::Invalid(format!("the value of the variable {name} holds NUL")));
             }
-        }
-        if self.env.iter().map(|(name, value)| name.len() + value.len() + "=\0".len()).sum::<usize>() > ENV_BYTES_MAX {
-            return Err(Error::Invalid(format!("the variables take more than {} KiB", ENV_BYTES_MAX >> 10)));
         }
         if self.mounts.len() > MOUNTS_MAX {
             return Err(Error::Invalid(format!("a sandbox may have up to {MOUNTS_MAX} mounts")));

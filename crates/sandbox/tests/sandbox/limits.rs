@@ -46,7 +46,7 @@ async fn a_bad_spec_is_refused_before_anything_is_made() {
     let spec = || rig.spec(Files::Fresh);
     let env = |name: &str, value: &str| Spec { env: vec![(name.into(), value.into())], ..spec() };
     let named = |name: &str| Spec { name: name.into(), ..spec() };
-    let bad = [env("", "x"), env("A=B", "x"), env("A", "x\0"), env("A", &"x".repeat(1 << 20))];
+    let bad = [env("", "x"), env("A=B", "x"), env("A", "x\0")];
     for spec in bad.into_iter().chain([named(""), named(".."), named("a/b"), Spec { memory_bytes: 4096, ..spec() }]) {
         assert!(matches!(rig.runtime.start(spec).await, Err(Error::Invalid(_))));
     }
