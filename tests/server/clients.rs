@@ -98,6 +98,25 @@ async fn a_client_that_asks_and_never_reads_is_soon_not_read_either() {
 }
 
 #[tokio::test]
+async fn a_thousand_reads_at_once_hold_little_memory_and_all_end() {
+    const READS: u32 = 1_000;
+    let rig = Rig::new().await;
+    let mut wire = Wire::new(&rig).await;
+    rig.attach(wire.run(1, json!({})).await).await.unwrap().sh("head -c 1M /dev/zero >/tmp/a").await;
+    let before = rig.server.peak_memory_bytes();
+    for channel in 0..READS {
+        wire.send(4, 1, channel, [b"\x02", json!({"path": ["tmp", "a"]}).to_string().as_bytes()].concat()).await;
+    }
+    let mut bytes = 0;
+    while bytes < READS as usize * MIB {
+        let (_, answer) = wire.skip_to(5, 1).await;
+        assert_eq!(answer[0], 0);
+        bytes += answer.len() - 1;
+    }
+    assert_grew_less(&rig, before, 192);
+}
+
+#[tokio::test]
 #[ignore = "takes ten seconds"]
 async fn many_stalled_channels_together_hold_little_memory_and_lose_nothing() {
     let rig = Rig::new().await;

@@ -35,6 +35,11 @@ impl Frame {
     }
 
     pub fn encode(&self) -> Bytes {
+        self.encode_with(&[])
+    }
+
+    /// As if the payload went on with `rest`, which spares bulk content one copy.
+    pub fn encode_with(&self, rest: &[u8]) -> Bytes {
         let (kind, scope, channel, payload): (u8, u32, u32, &[u8]) = match self {
             Self::Authorization { payload } => (0, 0, 0, payload),
             Self::Request { scope, payload } => (1, *scope, 0, payload),
@@ -44,11 +49,12 @@ impl Frame {
             Self::ChannelResponse { scope, channel, payload } => (5, *scope, *channel, payload),
             Self::ChannelFinish { scope, channel } => (6, *scope, *channel, &[]),
         };
-        let mut bytes = Vec::with_capacity(HEADER_BYTES + payload.len());
+        let mut bytes = Vec::with_capacity(HEADER_BYTES + payload.len() + rest.len());
         bytes.put_u8(kind);
         bytes.put_u32(scope);
         bytes.put_u32(channel);
         bytes.put_slice(payload);
+        bytes.put_slice(rest);
         bytes.into()
     }
 

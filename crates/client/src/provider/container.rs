@@ -14,7 +14,7 @@ use towline_wire::endpoint::Joined;
 use towline_wire::{Answer, Chunk, ContainerPath, Done, tree};
 
 use super::inbox::Inbox;
-use super::outbox::{PIECE_BYTES, Responder};
+use super::outbox::{PIECE_BYTES, Responder, SUCCESS_TAG};
 use super::routes::OpenedScope;
 use super::{Connection, Input, Tunnel};
 use crate::{Error, Result, Streamed};
@@ -154,8 +154,7 @@ async fn send_content(mut responder: Responder, content: impl Stream<Item = io::
     while let Some(mut bytes) = content.try_next().await? {
         while !bytes.is_empty() {
             let piece = bytes.split_to(bytes.len().min(PIECE_BYTES));
-            let payload = || Answer(Ok(piece.clone())).encode();
-            if !poll_fn(|context| responder.poll_send(context, piece.len(), payload)).await {
+            if !poll_fn(|context| responder.poll_send(context, SUCCESS_TAG, &piece)).await {
                 // The write's own channel says why the socket closed.
                 return Ok(());
             }

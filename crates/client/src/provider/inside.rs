@@ -8,12 +8,9 @@ use tokio::sync::oneshot;
 use towline_wire::channel::{ClientChannel, Control, Exec, ExecOutput};
 
 use super::container::body;
-use super::outbox::Responder;
+use super::outbox::{Responder, SUCCESS_TAG};
 use super::{Connection, Container, Input, Tunnel};
 use crate::{Error, Result, Streamed};
-
-/// Marks a piece of input as bytes, and not as an `ERR`.
-const BYTES_TAG: &[u8] = &[0];
 
 /// A program in the container. It runs until it exits or the scope ends, whichever of these parts are dropped.
 #[non_exhaustive]
@@ -44,7 +41,7 @@ impl Container {
             output => Ok(output),
         };
         let (write_id, responder, output) = self.open_both_ways(request, decode).await?;
-        let input = Input::new(responder.map(Responder::finishing), BYTES_TAG, self.ended.clone());
+        let input = Input::new(responder.map(Responder::finishing), SUCCESS_TAG, self.ended.clone());
         let control = Controller { connection: self.connection.clone(), scope: self.scope, write_id };
         Ok(Process { input, output, control })
     }
@@ -53,7 +50,7 @@ impl Container {
     pub async fn connect(&self, port: u16) -> Result<Tunnel> {
         let request = |write_id| ClientChannel::Connect { write_id, port };
         let (_, responder, received) = self.open_both_ways(request, body).await?;
-        Ok(Tunnel::new(received, Input::new(responder, BYTES_TAG, self.ended.clone())))
+        Ok(Tunnel::new(received, Input::new(responder, SUCCESS_TAG, self.ended.clone())))
     }
 
     /// The first response says only that it worked. The server then asks for the input, before it sends more.

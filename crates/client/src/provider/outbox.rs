@@ -10,11 +10,14 @@ use towline_wire::{Answer, Failure, Frame};
 
 /// Content goes in pieces of at most this: few frames, and yet other channels get their turns.
 pub const PIECE_BYTES: usize = 256 << 10;
+/// What precedes a piece on a channel whose responses may also be errors.
+pub const SUCCESS_TAG: &[u8] = &[0];
 /// Content that may wait for the socket. It is also the most that a request waits behind.
 const UNSENT_BYTES_MAX: usize = 1 << 20;
 
 pub struct Outgoing {
-    pub frame: Frame,
+    /// Encoded.
+    pub frame: Bytes,
     /// Held until the socket has taken the frame.
     pub room: Option<OwnedSemaphorePermit>,
 }
@@ -41,7 +44,7 @@ impl Outbox {
     /// Never waits, so that requests keep the order of the calls and a destructor can make one.
     pub fn send(&self, frame: Frame) {
         // Whoever waits for an answer hears of a closed socket from its inbox.
-        let _ = self.frames.send(Outgoing { frame, room: None });
+        let _ = self.frames.send(Outgoing { frame: frame.encode(), room: None });
     }
 
     pub fn downgrade(&self) -> WeakOutbox {
@@ -82,16 +85,11 @@ impl Responder {
         self
     }
 
-    /// Sends `payload()` once `bytes` more may wait. False when the socket has closed.
-    pub fn poll_send(
-        &mut self,
-        context: &mut Context<'_>,
-        bytes: usize,
-        payload: impl FnOnce() -> Bytes,
-    ) -> Poll<bool> {
-        let room = ready!(self.room.poll_acquire_many(context, bytes.min(PIECE_BYTES) as u32));
-        let frame = Frame::ChannelResponse { scope: self.scope, channel: self.channel, payload: payload() };
-        Poll::Ready(self.outbox.frames.send(Outgoing { frame, room }).is_ok())
+    /// Sends `tag` and `piece` as one response, once that much more may wait. False when the socket has closed.
+    pub fn poll_send(&mut self, context: &mut Context<'_>, tag: &'static [u8], piece: &[u8]) -> Poll<bool> {
+        let room = ready!(self.room.poll_acquire_many(context, piece.len().min(PIECE_BYTES) as u32));
+        let frame = Frame::ChannelResponse { scope: self.scope, channel: self.channel, payload: tag.into() };
+        Poll::Ready(self.outbox.frames.send(Outgoing { frame: frame.encode_with(piece), room }).is_ok())
     }
 }
 

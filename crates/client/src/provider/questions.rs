@@ -108,5 +108,5 @@ fn too_large() -> Bytes {
 }
 
 async fn respond(responder: &mut Responder, response: Bytes) {
-    poll_fn(|context| responder.poll_send(context, response.len(), || response.clone())).await;
+    poll_fn(|context| responder.poll_send(context, &[], &response)).await;
 }

@@ -81,7 +81,7 @@ async fn write(
         tokio::select! {
             next = outgoing.recv() => {
                 let Some(Outgoing { frame, room }) = next else { return sink.close().await };
-                sink.feed(Message::Binary(frame.encode())).await?;
+                sink.feed(Message::Binary(frame)).await?;
                 drop(room);
             }
             // The server's pings lie unread behind the pause, and it hangs up on a client that shows no life.

@@ -72,7 +72,7 @@ impl AsyncWrite for Input {
         let (tag, piece, ended) = (self.tag, &bytes[..bytes.len().min(PIECE_BYTES)], self.scope_ended.is_cancelled());
         let sent = match &mut self.responder {
             Some(responder) if !ended => {
-                ready!(responder.poll_send(context, piece.len(), || [tag, piece].concat().into()))
+                ready!(responder.poll_send(context, tag, piece))
             }
             _ => false,
         };

@@ -85,7 +85,7 @@ async fn relay(socket: Socket, outbox: &Outbox, mut unsent: mpsc::Receiver<Bytes
         while let Some(frame) = next_frame(&mut messages).await
             && !matches!(Frame::decode(frame.clone()), Ok(Frame::Finish { .. }))
         {
-            let room = outbox.room_for(&frame).await;
+            let room = outbox.room_for(frame.len()).await;
             outbox.push(frame, room);
         }
     };

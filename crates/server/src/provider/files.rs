@@ -18,6 +18,7 @@ pub(super) async fn tree(channel: Channel, link: Link) {
 }
 
 pub(super) async fn read(channel: Channel, link: Link, path: ContainerPath) {
+    let _room = channel.scope.outbox.room_to_read().await;
     channel.relay(pieces(link.read(&path).await)).await;
 }
 

@@ -24,6 +24,9 @@ const QUEUED_SMALL_FRAMES_MAX: usize = 4_096;
 const BATCH_FRAMES_MAX: usize = 64;
 const PING_INTERVAL: Duration = Duration::from_secs(20);
 
+/// Files that are being read at once. Each holds over a megabyte while the client is behind, so further ones wait.
+const READS_MAX: usize = 64;
+
 /// A client that neither sends nor takes anything for this long has gone.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
@@ -36,6 +39,7 @@ pub(super) struct Outbox {
     queue: mpsc::UnboundedSender<(Option<Message>, Room)>,
     bulk: Arc<Semaphore>,
     small: Arc<Semaphore>,
+    reads: Arc<Semaphore>,
     last_sign_of_life: Arc<Mutex<Instant>>,
 }
 
@@ -55,17 +59,22 @@ impl Outbox {
             queue: sender,
             bulk: Semaphore::new(QUEUED_BYTES_MAX).into(),
             small: Semaphore::new(QUEUED_SMALL_FRAMES_MAX).into(),
+            reads: Semaphore::new(READS_MAX).into(),
             last_sign_of_life: Arc::new(Instant::now().into()),
         };
         (outbox.clone(), Writer { queue, outbox })
     }
 
-    pub async fn room_for(&self, payload: &Bytes) -> Room {
-        room(&self.bulk, QUEUED_BYTES_MAX.min(payload.len() + FRAME_OVERHEAD_BYTES)).await
+    pub async fn room_for(&self, payload_bytes: usize) -> Room {
+        room(&self.bulk, QUEUED_BYTES_MAX.min(payload_bytes + FRAME_OVERHEAD_BYTES)).await
     }
 
     pub async fn small_room(&self) -> Room {
         room(&self.small, 1).await
+    }
+
+    pub async fn room_to_read(&self) -> Room {
+        room(&self.reads, 1).await
     }
 
     /// Once the socket has closed the frame is dropped, which frees its room.

@@ -16,7 +16,7 @@ use super::spool::{Disk, Spool};
 
 pub(super) struct Scope {
     number: u32,
-    outbox: Outbox,
+    pub outbox: Outbox,
     disk: Disk,
     /// The client has sent stop, or its connection has ended.
     pub stop: CancellationToken,
@@ -62,8 +62,7 @@ impl Scope {
     }
 
     /// `change` and the frame's place in the queue are one step, so a number is free exactly when its finish is sent.
-    fn send(&self, frame: &Frame, room: Room, change: impl FnOnce(&mut Numbers)) {
-        let frame = frame.encode();
+    fn send(&self, frame: Bytes, room: Room, change: impl FnOnce(&mut Numbers)) {
         let mut numbers = self.numbers();
         if !numbers.finished {
             numbers.busy = true;
@@ -74,13 +73,13 @@ impl Scope {
 
     pub async fn respond(&self, payload: Bytes) {
         let room = self.outbox.small_room().await;
-        self.send(&Frame::Response { scope: self.number, payload }, room, |_| {});
+        self.send(Frame::Response { scope: self.number, payload }.encode(), room, |_| {});
     }
 
     /// `freed` runs before the client can learn that the number is free.
     pub async fn finish(&self, freed: impl FnOnce()) {
         let room = self.outbox.small_room().await;
-        self.send(&Frame::Finish { scope: self.number }, room, |numbers| {
+        self.send(Frame::Finish { scope: self.number }.encode(), room, |numbers| {
             numbers.finished = true;
             freed();
         });
@@ -105,7 +104,7 @@ impl Scope {
             numbers.last_asked
         };
         self.send(
-            &Frame::ChannelRequest { scope: self.number, channel: number, payload: request.encode() },
+            Frame::ChannelRequest { scope: self.number, channel: number, payload: request.encode() }.encode(),
             room,
             |_| {},
         );
@@ -173,16 +172,17 @@ pub(super) struct Channel {
 
 impl Channel {
     pub async fn respond(&self, payload: Bytes) {
-        let room = self.scope.outbox.room_for(&payload).await;
-        self.respond_in(room, payload);
+        self.respond_with(payload, &[]).await;
     }
 
-    fn respond_in(&self, room: Room, payload: Bytes) {
-        self.scope.send(
-            &Frame::ChannelResponse { scope: self.scope.number, channel: self.number, payload },
-            room,
-            |_| {},
-        );
+    async fn respond_with(&self, payload: Bytes, rest: &[u8]) {
+        let room = self.scope.outbox.room_for(payload.len() + rest.len()).await;
+        self.respond_in(room, payload, rest);
+    }
+
+    fn respond_in(&self, room: Room, payload: Bytes, rest: &[u8]) {
+        let frame = Frame::ChannelResponse { scope: self.scope.number, channel: self.number, payload };
+        self.scope.send(frame.encode_with(rest), room, |_| {});
     }
 
     /// The channel's one response.
@@ -194,12 +194,11 @@ impl Channel {
     /// An error is the last response.
     pub async fn relay(self, responses: impl Stream<Item = Result<Bytes, Failure>>) {
         let mut responses = std::pin::pin!(responses);
+        let success = Answer(Ok(Bytes::new())).encode();
         while let Some(response) = responses.next().await {
-            let failed = response.is_err();
-            let payload = Answer(response).encode();
-            self.respond(payload).await;
-            if failed {
-                break;
+            match response {
+                Ok(piece) => self.respond_with(success.clone(), &piece).await,
+                failed => return self.answer(Answer(failed).encode()).await,
             }
         }
         self.finish().await;
@@ -208,7 +207,7 @@ impl Channel {
     /// Does not wait on other channels' data, so the connection's reader may call it.
     pub async fn refuse(self, payload: Option<Bytes>) {
         if let Some(payload) = payload {
-            self.respond_in(self.scope.outbox.small_room().await, payload);
+            self.respond_in(self.scope.outbox.small_room().await, payload, &[]);
         }
         self.finish().await;
     }
@@ -216,7 +215,7 @@ impl Channel {
     pub async fn finish(self) {
         let Self { scope, number, share } = self;
         let room = scope.outbox.small_room().await;
-        scope.send(&Frame::ChannelFinish { scope: scope.number, channel: number }, room, |numbers| {
+        scope.send(Frame::ChannelFinish { scope: scope.number, channel: number }.encode(), room, |numbers| {
             numbers.open.remove(&number);
             drop(share);
         });
