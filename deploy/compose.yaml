@@ -36,7 +36,7 @@ services:
       - ${DOCKER_SOCKET:-/var/run/docker.sock}:/var/run/docker.sock
 
   postgres:
-    image: docker.io/library/postgres:17
+    image: docker.io/library/postgres:15
     restart: unless-stopped
     environment:
       POSTGRES_USER: towline

@@ -14,8 +14,8 @@ use crate::lookup::{Prefix, short};
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone};
 
-/// Carried at once. The next one waits.
-const CONNECTIONS_MAX: usize = 256;
+/// Carried at once, which is all that a sandbox takes. The next one waits.
+const CONNECTIONS_MAX: usize = 240;
 /// Of the buffer in each direction.
 const PIECE_BYTES: usize = 128 << 10;
 

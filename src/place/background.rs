@@ -56,6 +56,10 @@ fn spawn(folder: &DataFolder) -> Result<(tokio::process::Child, u64)> {
     command.args(["serve", "--background", "--data"]).arg(folder.path()).current_dir("/");
     // Each command sends its own shell's default model, which must not become that of every later shell.
     command.env_remove("TOWLINE_MODEL").stdin(Stdio::null()).stdout(Stdio::null()).stderr(log);
+    // A folder that has its owner's token keeps it. This shell's may be an account's, which must not become the owner's.
+    if folder.kept_token()?.is_some() {
+        command.env_remove("TOWLINE_TOKEN");
+    }
     // SAFETY: setsid is a bare system call, which may be made between fork and exec.
     unsafe { command.pre_exec(|| Ok(rustix::process::setsid().map(drop)?)) };
     Ok((tokio::process::Command::from(command).spawn().context("could not start a server")?, log_start))

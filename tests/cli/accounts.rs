@@ -12,6 +12,8 @@ async fn an_account_has_its_own_agents_and_grants_until_it_is_revoked() {
     assert_eq!(as_ada(&["ls", "--quiet"]).await.ok().out, "");
     as_ada(&["run", "--model", "shell", "cat a.txt"]).await.ok().prints(&["  one"]);
     as_ada(&["run", "--model", "openai/scripted", "go"]).await.exits(1);
+    // Not even on a server that the account's own command has started.
+    world.run(&["serve", "--stop"]).await.ok();
     as_ada(&["account", "ls"]).await.exits(1).notes(&["owner"]);
     assert_eq!(world.model.answered(), 0);
 

@@ -43,3 +43,13 @@ async fn bad_settings_for_replicas_stop_the_start_and_keep_the_password_to_thems
         assert!(!output.status.success() && said.contains(words) && !said.contains("secret"), "{said}");
     }
 }
+
+#[tokio::test]
+async fn broken_settings_are_refused_by_their_line_however_the_file_begins() {
+    let mut rig = Rig::new().await;
+    rig.server.stop();
+    std::fs::write(rig.server.data().join("settings.toml"), "\u{feff}\r\n\r\nmodel = \r\n").unwrap();
+    let output = rig.server.command().args(["serve", "--listen", "127.0.0.1:0"]).output().unwrap();
+    let said = String::from_utf8(output.stderr).unwrap();
+    assert!(said.contains("settings.toml, line 3"), "{said}");
+}

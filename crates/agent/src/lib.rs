@@ -13,7 +13,7 @@ mod transient;
 mod waiting;
 
 use acp::Acp;
-pub use acp::{AcpLaunch, AcpSettings, DUMMY_KEY, Preset};
+pub use acp::{AcpLaunch, AcpSettings, DUMMY_KEY};
 pub use coder::{Coder, CoderSettings, Spent, TurnError};
 pub use guest::{Deed, GuestLaunch, Order};
 pub use harness::{Chunks, Harness, PendingFate, busy};

@@ -68,12 +68,15 @@ impl DataFolder {
         write().map_err(at(&path))
     }
 
-    /// The file's text, trimmed.
-    pub fn read(&self, name: &str) -> Result<Option<String>, OpenError> {
+    fn read_word(&self, name: &str) -> Result<Option<String>, OpenError> {
+        Ok(self.read(name)?.map(|text| text.trim().to_owned()))
+    }
+
+    pub(crate) fn read(&self, name: &str) -> Result<Option<String>, OpenError> {
         let path = self.0.join(name);
         match fs::read_to_string(&path) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-            text => Ok(Some(text.map_err(at(&path))?.trim_start_matches('\u{feff}').trim().to_owned())),
+            text => Ok(Some(text.map_err(at(&path))?.trim_start_matches('\u{feff}').to_owned())),
         }
     }
 
@@ -81,14 +84,18 @@ impl DataFolder {
     pub fn owner_token(&self) -> Result<Option<String>, OpenError> {
         let given = std::env::var("TOWLINE_TOKEN").ok().map(|token| token.trim().to_owned());
         match given.filter(|token| !token.is_empty()) {
-            None => Ok(self.read("token")?.filter(|token| !token.is_empty())),
+            None => self.kept_token(),
             given => Ok(given),
         }
     }
 
+    pub fn kept_token(&self) -> Result<Option<String>, OpenError> {
+        Ok(self.read_word("token")?.filter(|token| !token.is_empty()))
+    }
+
     /// Tells this folder from every other.
     pub(crate) fn id(&self) -> Result<String, OpenError> {
-        if let Some(id) = self.read("id")? {
+        if let Some(id) = self.read_word("id")? {
             return Ok(id);
         }
         let id = uuid::Uuid::new_v4().simple().to_string();
@@ -114,7 +121,7 @@ impl DataFolder {
                 Err(TryLockError::WouldBlock) => std::thread::sleep(LOCK_WAIT_MAX / 50),
             }
         }
-        match self.read("format")? {
+        match self.read_word("format")? {
             None => self.write("format", &format!("{FORMAT}\n"))?,
             Some(format) if format == FORMAT.to_string() => {}
             Some(other) => return Err(OpenError::Format(self.0.clone(), other)),

@@ -1,5 +1,5 @@
 //! Everything that a server does, short of speaking to clients: accounts, live sandboxes, and durable agents with their
-//! inboxes, turns, transcripts, recovery and repositories. [`Host`] is the way in. Knows no HTTP route and no frame.
+//! inboxes, turns, transcripts, recovery and repositories. [`Host`] is the way in. Knows no route under `/api`, and no frame.
 
 mod account;
 mod charter;
@@ -24,6 +24,7 @@ pub use feed::Event;
 pub use fleet::Question;
 pub use folder::{DataFolder, OpenError};
 pub use host::{Host, Joined};
+pub use origin::branch;
 pub use settings::{LiveSettings, SHARED_VARIABLES, Settings};
 use towline_wire::api::{Refusal, Slug};
 

@@ -23,7 +23,8 @@ const PUSH_TIME_MAX: Duration = Duration::from_secs(600);
 const TITLE_CHARS_MAX: usize = 256;
 const BODY_CHARS_MAX: usize = 65_536;
 
-pub(crate) fn branch(id: AgentId) -> String {
+/// The one that the agent works on, and the only one that it may push.
+pub fn branch(id: AgentId) -> String {
     format!("towline/{:.8}", id.to_string())
 }
 

@@ -1,7 +1,6 @@
 //! The session with one MCP server.
 
 use std::collections::HashSet;
-use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -126,8 +125,7 @@ fn http(url: Url, headers: &HeaderMap) -> Result<StreamableHttpClientTransport<r
         let stays = attempt.url().origin() == origin && attempt.previous().len() <= REDIRECTS_MAX;
         if stays { attempt.follow() } else { attempt.stop() }
     }));
-    let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
-    if host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback()) {
+    if towline_model::is_loopback(&url) {
         client = client.no_proxy();
     }
     let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();

@@ -52,7 +52,7 @@ impl Models {
     }
 
     pub(crate) async fn client(&self, endpoint: &Endpoint) -> reqwest::Result<&Client> {
-        let (https, loopback) = (endpoint.url.scheme() == "https", endpoint.is_loopback());
+        let (https, loopback) = (endpoint.url.scheme() == "https", crate::is_loopback(&endpoint.url));
         let build = async || {
             let builder = http_client()
                 // A redirect would carry `x-api-key` to wherever it points.

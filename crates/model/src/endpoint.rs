@@ -8,6 +8,16 @@ use crate::{ChoiceError, ModelId};
 /// A shorter key is a placeholder such as `none`, and hiding it would garble ordinary words.
 const SECRET_BYTES_MIN: usize = 8;
 
+/// Whether the URL leads to this machine, which no proxy can reach for it.
+pub fn is_loopback(url: &Url) -> bool {
+    match url.host() {
+        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
+        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        None => false,
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
     Anthropic,
@@ -101,15 +111,6 @@ impl Endpoint {
         let mut value = HeaderValue::try_from(value).expect("the key was checked to be printable");
         value.set_sensitive(true);
         HeaderMap::from_iter([(name, value)])
-    }
-
-    pub fn is_loopback(&self) -> bool {
-        match self.url.host() {
-            Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-            Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-            Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
-            None => false,
-        }
     }
 
     /// The address without its password and query, which may be secret.

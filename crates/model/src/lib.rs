@@ -25,7 +25,7 @@ pub use backoff::Backoff;
 pub use call::Call;
 pub use clients::{Models, http_client};
 pub use conversation::{Effort, Event, Message, Part, Reply, Request, ToolCall, ToolSpec, Usage};
-pub use endpoint::Api;
+pub use endpoint::{Api, is_loopback};
 pub use error::{ChoiceError, ModelError};
 pub use id::ModelId;
 pub use providers::Providers;

@@ -15,7 +15,7 @@ export function unreachable() {
 }
 
 /** Whether the same request may succeed later. @param {unknown} error */
-export function passes(error) {
+function passes(error) {
   return error instanceof Refusal && ["unreachable", "unavailable", "agent-not-ready"].includes(error.slug);
 }
 

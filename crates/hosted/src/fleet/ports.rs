@@ -25,9 +25,6 @@ use crate::charter::Container;
 use crate::origin::{ORIGIN_PATH, Origin};
 use crate::{LiveSettings, Settings};
 
-/// On each port. The proxy keeps to this too, but is not trusted to.
-const CONNECTIONS_MAX: usize = 256;
-
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(120);
 
 /// A server channel to open on a scope. Dropping it with no response says "not served".
@@ -150,12 +147,13 @@ impl Ports {
     }
 }
 
+/// The link bounds how many are open at once.
 async fn accept<F: Future<Output = ()> + Send + 'static>(link: &Link, port: Port, serve: impl Fn(Connection) -> F) {
     let mut served = JoinSet::new();
     loop {
         tokio::select! {
             Some(_) = served.join_next() => {}
-            connection = link.next_connection(port), if served.len() < CONNECTIONS_MAX => match connection {
+            connection = link.next_connection(port) => match connection {
                 Some(connection) => drop(served.spawn(serve(connection))),
                 None => return,
             },
