@@ -1,30 +1,65 @@
-//! The copy of this program that launchers run.
+//! This program, in a form that no sandbox can change. A command can make PID 1's child run `/proc/self/exe`, and so
+//! get a descriptor of whatever PID 1 was started from.
 
-use std::fs::File;
+use std::ffi::CString;
+use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::OnceLock;
 
-use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
-use rustix::io::Errno;
+use rustix::fs::{CWD, MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
+use rustix::io::{Errno, retry_on_intr};
+use rustix::mount::{MountAttrFlags, OpenTreeFlags, open_tree};
+use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::error::{During, Error};
+use crate::launcher::restrict;
 use crate::plan::PROCESS_NAME;
 
 const OWN: &str = "/proc/self/exe";
 
-/// A path, good in this process and in a child until it execs, to a copy that nothing can change.
+/// A path that is good in this process, and in a child until it execs.
 pub(crate) fn path() -> Result<PathBuf, Error> {
-    static COPY: OnceLock<File> = OnceLock::new();
-    let copy = match COPY.get() {
-        Some(copy) => copy,
+    static GUARDED: OnceLock<File> = OnceLock::new();
+    let guarded = match GUARDED.get() {
+        Some(guarded) => guarded,
         None => {
-            let copy = sealed_copy().during_at("copy", OWN)?;
-            COPY.get_or_init(|| copy)
+            let guarded = read_only_mount().map_or_else(sealed_copy, Ok).during_at("copy", OWN)?;
+            GUARDED.get_or_init(|| guarded)
         }
     };
-    Ok(format!("/proc/self/fd/{}", copy.as_raw_fd()).into())
+    Ok(path_of(guarded))
+}
+
+fn path_of(file: &File) -> PathBuf {
+    format!("/proc/self/fd/{}", file.as_raw_fd()).into()
+}
+
+/// Takes none of a copy's time and memory. `None` if the program has been replaced, or a user namespace cannot reach it.
+fn read_only_mount() -> Option<File> {
+    let path = CString::new(fs::read_link(OWN).ok()?.as_os_str().as_bytes()).ok()?;
+    let mount = || {
+        let tree = open_tree(CWD, &*path, OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC).ok()?;
+        restrict(tree.as_fd(), MountAttrFlags::MOUNT_ATTR_RDONLY, 0).ok()?;
+        u8::try_from(tree.as_raw_fd()).ok().map(|_| tree.into_raw_fd())
+    };
+    // Only a child can have the namespaces that this takes. It shares the descriptors, and exits with the new one's number.
+    let flags = (libc::CLONE_NEWUSER | libc::CLONE_NEWNS | libc::CLONE_FILES | libc::SIGCHLD) as u64;
+    // SAFETY: with no stack and no shared memory this is a fork, whose child neither allocates nor locks.
+    let child = match unsafe { libc::syscall(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize) } {
+        // SAFETY: `_exit` has no preconditions.
+        0 => unsafe { libc::_exit(mount().unwrap_or(0)) },
+        ..0 => return None,
+        pid => Pid::from_raw(pid as i32)?,
+    };
+    let (_, ended) = retry_on_intr(|| waitpid(Some(child), WaitOptions::empty())).ok()??;
+    // SAFETY: the child opened it and gave it up.
+    let mounted = unsafe { File::from_raw_fd(ended.exit_status().filter(|number| *number > 0)?) };
+    let identity = |file: fs::Metadata| (file.dev(), file.ino());
+    (identity(mounted.metadata().ok()?) == identity(fs::metadata(OWN).ok()?)).then_some(mounted)
 }
 
 fn sealed_copy() -> io::Result<File> {
@@ -40,5 +75,22 @@ fn sealed_copy() -> io::Result<File> {
     io::copy(&mut original, &mut copy)?;
     fcntl_add_seals(&copy, SealFlags::WRITE | SealFlags::GROW | SealFlags::SHRINK | SealFlags::SEAL)?;
     // Some kernels refuse to run a file that is open for writing.
-    File::open(format!("/proc/self/fd/{}", copy.as_raw_fd()))
+    File::open(path_of(&copy))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn neither_form_can_be_changed() {
+        let (mounted, copy) = (read_only_mount().unwrap(), sealed_copy().unwrap());
+        let same = mounted.metadata().unwrap().permissions();
+        assert_eq!(fs::set_permissions(path_of(&mounted), same).unwrap_err().kind(), io::ErrorKind::ReadOnlyFilesystem);
+        let written = File::options().write(true).open(path_of(&copy)).and_then(|mut copy| copy.write_all(b"\x7f"));
+        assert_eq!(written.unwrap_err().kind(), io::ErrorKind::PermissionDenied);
+        assert_eq!(copy.metadata().unwrap().len(), mounted.metadata().unwrap().len());
+    }
 }

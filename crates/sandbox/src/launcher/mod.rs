@@ -19,6 +19,7 @@ use std::os::unix::net::UnixStream;
 use rustix::stdio;
 
 use self::mounts::HostTrees;
+pub(crate) use self::mounts::restrict;
 use self::namespaces::CachedThreadId;
 use self::overlay::Layers;
 use self::template::Returned;

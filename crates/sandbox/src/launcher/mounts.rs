@@ -198,7 +198,7 @@ fn copy_tree(from: BorrowedFd, path: &Path, flags: MountAttrFlags) -> io::Result
 }
 
 /// Also makes the mount private: a copy made on the host's side would pass later mounts back to the host.
-fn restrict(mount: BorrowedFd, flags: MountAttrFlags, reach: libc::c_int) -> io::Result<()> {
+pub(crate) fn restrict(mount: BorrowedFd, flags: MountAttrFlags, reach: libc::c_int) -> io::Result<()> {
     let propagation = MountPropagationFlags::PRIVATE.bits().into();
     let change = libc::mount_attr { attr_set: flags.bits().into(), attr_clr: 0, propagation, userns_fd: 0 };
     set_attributes(mount, &change, reach)
