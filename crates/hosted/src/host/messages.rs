@@ -15,6 +15,15 @@ fn message_id(text: &str) -> Result<RowId> {
 }
 
 impl Host {
+    /// The agent, for [`Self::send`] alone. One that has an owner is known without a read of the store, and its status
+    /// may then be old, but not `Starting`.
+    pub async fn addressee(&self, caller: &Caller, id: &str) -> Result<Agent> {
+        match id.parse().ok().and_then(|id| self.0.mailboxes.started(caller.id, id)) {
+            Some(agent) => Ok(agent),
+            None => self.agent(caller, id).await,
+        }
+    }
+
     /// The checks come in the order that the API promises.
     pub async fn send(&self, caller: &Caller, agent: &Agent, message: Message) -> Result<Sent> {
         let Message { text, delivery, client_key, .. } = message;

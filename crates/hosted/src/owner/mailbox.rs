@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use towline_store::Envelope;
-use towline_wire::api::{Agent, AgentId, Edit, RowId};
+use towline_wire::api::{AccountId, Agent, AgentId, Edit, RowId, Status};
 
 use super::listeners::{ChunkSender, FateSender};
 use crate::host::Shared;
@@ -66,7 +66,13 @@ impl Request {
 
 /// The queues need no bound of their own: each request in one has a client's connection waiting on it.
 #[derive(Default)]
-pub(crate) struct Mailboxes(Mutex<HashMap<AgentId, mpsc::UnboundedSender<Request>>>);
+pub(crate) struct Mailboxes(Mutex<HashMap<AgentId, Address>>);
+
+struct Address {
+    requests: mpsc::UnboundedSender<Request>,
+    /// Whose the agent is, and how it once stood after its start.
+    started: Option<(AccountId, Agent)>,
+}
 
 pub(super) type Mailbox = mpsc::UnboundedReceiver<Request>;
 
@@ -75,6 +81,15 @@ impl Mailboxes {
     pub(super) fn give_up(&self, id: AgentId, mailbox: &Mailbox) -> bool {
         let mut mailboxes = lock(&self.0);
         mailbox.is_empty() && mailboxes.remove(&id).is_some()
+    }
+
+    pub(super) fn note_start(&self, account: AccountId, agent: Agent) {
+        let (id, started) = (agent.id, (agent.status != Status::Starting).then_some((account, agent)));
+        lock(&self.0).entry(id).and_modify(|address| address.started = started);
+    }
+
+    pub fn started(&self, account: AccountId, id: AgentId) -> Option<Agent> {
+        lock(&self.0).get(&id)?.started.clone().filter(|(whose, _)| *whose == account).map(|(_, agent)| agent)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -95,12 +110,12 @@ impl Shared {
     pub(crate) fn ask(self: &Arc<Self>, id: AgentId, ask: Ask) -> impl Future<Output = Result<Answer>> + use<> {
         let (decided, (answer, mut answered)) = (Arc::new(AtomicBool::new(false)), oneshot::channel());
         let mut mailboxes = lock(&self.mailboxes.0);
-        if mailboxes.get(&id).is_none_or(|mailbox| mailbox.is_closed()) {
-            let (sender, mailbox) = mpsc::unbounded_channel();
-            mailboxes.insert(id, sender);
+        if mailboxes.get(&id).is_none_or(|address| address.requests.is_closed()) {
+            let (requests, mailbox) = mpsc::unbounded_channel();
+            mailboxes.insert(id, Address { requests, started: None });
             self.tasks.spawn(super::run(self.clone(), id, mailbox));
         }
-        mailboxes[&id].send(Request { ask, answer, decided: decided.clone() }).ok();
+        mailboxes[&id].requests.send(Request { ask, answer, decided: decided.clone() }).ok();
         async move {
             let answer = match tokio::time::timeout(HAND_OVER_WAIT_MAX, &mut answered).await {
                 Ok(answer) => answer,

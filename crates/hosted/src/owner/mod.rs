@@ -18,7 +18,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use towline_agent::{Deed, Record};
 use towline_store::Error;
-use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason};
+use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Status};
 
 use self::listeners::Listeners;
 pub(crate) use self::listeners::UNSENT_CHUNKS_MAX;
@@ -89,6 +89,7 @@ async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
 impl Owner {
     /// Returns when there is nothing left to do, or the server is closing.
     async fn serve(&mut self, mut request: Option<Request>, mailbox: &mut Mailbox) -> Result<(), Error> {
+        let mut was_starting = None;
         loop {
             if let Some(Request { ask, answer, .. }) = request.take().filter(Request::claim) {
                 if matches!(ask, Ask::Leave) {
@@ -108,6 +109,10 @@ impl Owner {
                 self.halt().await;
                 self.commit().await?;
                 return self.shared.hand_over(self.id).await;
+            }
+            let is_starting = self.ledger.standing().status == Status::Starting;
+            if was_starting.replace(is_starting) != Some(is_starting) {
+                self.shared.mailboxes.note_start(self.account, self.ledger.standing().show(self.id, &self.label));
             }
             self.match_worker_to_work().await;
             let (idle, draining) = (self.worker.is_none(), draining.filter(|draining| !draining.is_cancelled()));

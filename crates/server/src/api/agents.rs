@@ -64,7 +64,7 @@ pub(super) async fn erase(asking: Asking) -> Answer<StatusCode> {
 pub(super) async fn send(asking: Asking, body: Body) -> Answer<(StatusCode, Json<Sent>)> {
     // The body is read first, so that the agent's status is fresh, and judged second.
     let message = json(body, BODY_BYTES_MAX).await;
-    let agent = asking.agent().await?;
+    let agent = asking.host.addressee(&asking.caller, asking.path("id")).await?;
     Ok((StatusCode::ACCEPTED, Json(asking.host.send(&asking.caller, &agent, message?).await?)))
 }
 
