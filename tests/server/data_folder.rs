@@ -1,4 +1,4 @@
-//! A data folder that is in use, is from a newer Towline, or is full.
+//! A data folder that is in use, is from a newer Towline or another store, or is full.
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
@@ -36,6 +36,25 @@ async fn a_folder_from_a_newer_towline_is_refused_and_left_as_it_is() {
     std::fs::write(&path, format).unwrap();
     rig.restart().await;
     assert_eq!(rig.sh(id, "cat here").await, "kept\n");
+}
+
+#[tokio::test]
+async fn another_store_is_refused_while_the_folder_has_an_agents_files() {
+    let mut rig = Rig::new().await;
+    let id = rig.shell("echo kept > here").await;
+    assert!(rig.server.stop());
+    let [store, aside] = ["store.sqlite", "aside"].map(|name| rig.server.data().join(name));
+    std::fs::rename(&store, &aside).unwrap();
+    assert_says(refused_start(&rig).await, &["another store's agents", "--data"]);
+    std::fs::rename(&aside, &store).unwrap();
+    rig.restart().await;
+    assert_eq!(rig.sh(id, "cat here").await, "kept\n");
+
+    rig.erase(id).await.unwrap();
+    assert!(rig.server.stop());
+    std::fs::remove_file(store).unwrap();
+    rig.restart().await;
+    assert!(refusal(rig.agent(id).await).contains("not-found"));
 }
 
 #[tokio::test]

@@ -9,6 +9,9 @@ use std::time::{Duration, Instant};
 /// Raised, with a migration, when the layout changes.
 const FORMAT: u32 = 1;
 
+/// Names the store whose agents' files are in the folder.
+const DEPLOYMENT: &str = "deployment";
+
 /// A command that asks whether a server runs holds the lock for a moment.
 const LOCK_WAIT_MAX: Duration = Duration::from_millis(300);
 
@@ -18,6 +21,12 @@ pub enum OpenError {
     InUse(PathBuf),
     #[error("{} has format {:?} and this Towline knows only {FORMAT}: upgrade Towline to open it", .0.display(), .1)]
     Format(PathBuf, String),
+    #[error(
+        "{} holds the files of another store's agents: set TOWLINE_DATABASE_URL as it was then, or give another --data. \
+         To give those files up, remove `{DEPLOYMENT}` from that folder",
+        .0.display()
+    )]
+    OtherStore(PathBuf),
     #[error("could not use {}: {}", .0.display(), .1)]
     Io(PathBuf, io::Error),
     #[error("{0}")]
@@ -100,6 +109,19 @@ impl DataFolder {
         }
         let id = uuid::Uuid::new_v4().simple().to_string();
         self.write("id", &format!("{id}\n")).map(|()| id)
+    }
+
+    pub(crate) fn sandboxes(&self) -> PathBuf {
+        self.0.join("sandboxes")
+    }
+
+    /// A server removes the files of agents that its store does not have, so no other store's may be here.
+    pub(crate) fn bind_to(&self, deployment: &str) -> Result<(), OpenError> {
+        match self.read_word(DEPLOYMENT)? {
+            Some(bound) if bound == deployment => Ok(()),
+            Some(_) if towline_sandbox::keeps_files(&self.sandboxes())? => Err(OpenError::OtherStore(self.0.clone())),
+            _ => self.write(DEPLOYMENT, &format!("{deployment}\n")),
+        }
     }
 
     pub fn is_in_use(&self) -> bool {

@@ -33,7 +33,7 @@ pub use lives::{Claim, Life, Lives};
 pub use mount::Mount;
 pub use ownership::{Attributes, Ownership, open_in_root};
 pub use plan::{HOSTNAME, TASKS_MAX};
-pub use roots::private_folder;
+pub use roots::{keeps_files, private_folder};
 pub use runtime::{Runtime, Sandbox};
 pub use spec::{Files, Spec};
 pub use trash::Trash;

@@ -11,6 +11,16 @@ use crate::plan::UPPER;
 use crate::trash::Trash;
 use crate::{Files, Spec};
 
+const ROOTS: &str = "roots";
+
+/// Whether the folder, which [`Runtime::open`](crate::Runtime::open) takes, has the files of any sandbox.
+pub fn keeps_files(sandboxes: &Path) -> Result<bool, Error> {
+    match fs::read_dir(sandboxes.join(ROOTS)) {
+        Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
+        roots => Ok(roots.during_at("list", sandboxes.join(ROOTS))?.next().is_some()),
+    }
+}
+
 pub(crate) struct Roots {
     folder: PathBuf,
     trash: Trash,
@@ -19,7 +29,7 @@ pub(crate) struct Roots {
 impl Roots {
     pub fn open(sandboxes: &Path) -> Result<Roots, Error> {
         let trash = Trash::open(&sandboxes.join("trash"))?;
-        Ok(Roots { folder: private_folder(&sandboxes.join("roots"))?, trash })
+        Ok(Roots { folder: private_folder(&sandboxes.join(ROOTS))?, trash })
     }
 
     pub fn folder(&self) -> &Path {
@@ -52,6 +62,7 @@ impl Roots {
         for entry in fs::read_dir(&self.folder).during_at("list", &self.folder)? {
             let entry = entry.during_at("list", &self.folder)?;
             if !entry.file_name().to_str().is_some_and(&keep) {
+                tracing::info!(sandbox = ?entry.file_name(), "removing files that no agent has");
                 self.trash.put(&entry.path())?;
             }
         }

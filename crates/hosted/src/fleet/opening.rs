@@ -11,7 +11,7 @@ pub(crate) async fn open_runtime(
     store: &Store,
     identity: Identity,
 ) -> Result<Runtime, OpenError> {
-    let runtime = Runtime::open(&settings.runtime, identity, &folder.path().join("sandboxes")).await?;
+    let runtime = Runtime::open(&settings.runtime, identity, &folder.sandboxes()).await?;
     // A replica sweeps a shared engine once it has joined, and beside its work: a dead node can hold a sweep up.
     if !(runtime.is_shared() && store.is_shared()) {
         sweep(&runtime, store).await?;

@@ -91,7 +91,12 @@ impl Host {
             }
         }
         let incarnation = Uuid::new_v4().simple().to_string();
-        let identity = Identity { deployment: store.deployment(&id).await?, incarnation: incarnation.clone() };
+        let deployment = store.deployment(&Uuid::new_v4().simple().to_string()).await?;
+        if let Err(refusal) = folder.bind_to(&deployment) {
+            store.close().await;
+            return Err(refusal);
+        }
+        let identity = Identity { deployment, incarnation: incarnation.clone() };
         let runtime = open_runtime(folder, &now, &store, identity).await?;
         let place = if runtime.is_shared() { String::new() } else { id.clone() };
         let me = Replica { id: incarnation, folder: id, place, url: String::new(), secret: new_token() };
