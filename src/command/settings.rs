@@ -23,19 +23,32 @@ enum Kind {
     Acp,
 }
 
+impl Kind {
+    fn can_use(self, model: &str) -> bool {
+        let is_from = |provider| model.split('/').next().is_some_and(|its| its.trim().eq_ignore_ascii_case(provider));
+        match self {
+            Self::Coder => true,
+            Self::Codex => is_from("openai"),
+            Self::Claude => is_from("anthropic"),
+            Self::Opencode => is_from("openai") || is_from("anthropic"),
+            Self::Program | Self::Acp => false,
+        }
+    }
+}
+
 #[derive(clap::Args)]
 pub struct Settings {
     /// What the agent is to do, or - to read that from standard input
     #[arg(required = true)]
     pub task: Vec<String>,
-    /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key [default for coder: $TOWLINE_MODEL]
+    /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key [default: $TOWLINE_MODEL, if the agent can use it]
     #[arg(short, long)]
     model: Option<String>,
     /// Who does the work: the built-in coder, another agent by name, the image's own program, or any ACP agent
     #[arg(long, value_name = "NAME", default_value = "coder", ignore_case = true)]
     agent: Kind,
-    /// What --agent acp or --agent program runs, split into words as a shell would
-    #[arg(long, value_name = "WORDS", value_parser = words, required_if_eq("agent", "acp"))]
+    /// What --agent acp or --agent program runs, split into words as a shell would [default: the image's entrypoint]
+    #[arg(long, value_name = "WORDS", value_parser = words)]
     command: Option<Words>,
     /// The name in `towline ls` [default: the start of the task]
     #[arg(long)]
@@ -107,8 +120,7 @@ impl Settings {
         start.upload = self.uploads().then_some(true);
         start.postgres = expected.postgres.then_some(true);
         (start.harness, start.command) = (harness, self.command.clone().map(|words| words.0));
-        // Another agent may not speak to the provider of the built-in one's model.
-        let usual = || given(env::var("TOWLINE_MODEL").ok()).filter(|_| harness.is_none());
+        let usual = || given(env::var("TOWLINE_MODEL").ok()).filter(|model| self.agent.can_use(model));
         start.model = given(self.model.as_ref()).or_else(usual);
         start.title = given(self.title.as_ref());
         start.repository = self.repository.clone();
@@ -190,4 +202,13 @@ mod tests {
             assert!(request(wrong, false).await.unwrap_err().to_string().contains("--command"), "{wrong:?}");
         }
     }
+}
+
+#[test]
+fn the_shells_default_model_goes_to_the_agents_that_can_use_it() {
+    let takers =
+        |model| [Kind::Coder, Kind::Codex, Kind::Claude, Kind::Opencode, Kind::Acp].map(|kind| kind.can_use(model));
+    assert_eq!(takers("OpenAI/qwen3-coder"), [true, true, false, true, false]);
+    assert_eq!(takers("anthropic/a"), [true, false, true, true, false]);
+    assert_eq!(takers("shell"), [true, false, false, false, false]);
 }
