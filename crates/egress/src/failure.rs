@@ -14,7 +14,9 @@ pub(crate) enum Failure {
     NoNetwork(Target),
     #[error("refused {0}: it is not in this agent's list of hosts; the user can start one with it in --network")]
     NotListed(Target),
-    #[error("refused {0}: it is not a public address; the operator can admit it in TOWLINE_EGRESS_ALLOW")]
+    #[error(
+        "refused {0}: it is not a public address; the operator can admit it in the server's TOWLINE_EGRESS_ALLOW, or egress_allow in its settings.toml"
+    )]
     NotPublic(Target),
     #[error("could not look up {0}: {1}")]
     Unresolved(Target, String),

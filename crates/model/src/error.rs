@@ -12,11 +12,13 @@ pub enum ChoiceError {
     #[error("TOWLINE_MODEL is {0:?}, which is not a model id: use {CHOICES}")]
     BadDefault(String),
     #[error(
-        "no model is chosen: set ANTHROPIC_API_KEY or OPENAI_API_KEY, or name one ({CHOICES}) in the request or in \
-         TOWLINE_MODEL"
+        "no model is chosen: set ANTHROPIC_API_KEY or OPENAI_API_KEY for the server, or name one ({CHOICES}) in the \
+         request or in TOWLINE_MODEL"
     )]
     NoModel,
-    #[error("this model needs a key: set {key_setting}, or set {url_setting} to a server that needs none")]
+    #[error(
+        "this model needs a key: for the server, set {key_setting}, or set {url_setting} to a server that needs none"
+    )]
     NoKey { key_setting: &'static str, url_setting: &'static str },
     #[error("{setting} holds characters that no key has: set it to the key alone")]
     BadKey { setting: &'static str },

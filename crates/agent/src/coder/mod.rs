@@ -165,7 +165,7 @@ impl Turn<'_> {
     fn check_budgets(&self) -> Result<(), TurnFailure> {
         let (steps, tokens) = (self.coder.settings.steps_max(), self.coder.settings.tokens_max());
         let spent = if self.spent.steps >= steps {
-            format!("{steps} steps (max_steps)")
+            format!("{steps} step{} (max_steps)", if steps == 1 { "" } else { "s" })
         } else if self.spent.tokens >= tokens {
             format!("{tokens} tokens (max_tokens)")
         } else {

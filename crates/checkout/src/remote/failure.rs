@@ -54,7 +54,7 @@ pub fn explain(location: &str, stderr: &str, secrets: &[String]) -> RemoteError 
             denied(&format!("refused with HTTP {status}; check the address, and that the token may read it"))
         }
         None if says(&PROXY_REFUSED) => denied(
-            "is not at a public address, or a proxy refuses it; the operator can admit it in TOWLINE_EGRESS_ALLOW",
+            "is not at a public address, or a proxy refuses it; the operator can admit it in the server's TOWLINE_EGRESS_ALLOW, or egress_allow in its settings.toml",
         ),
         None if says(&NO_SUCH_REF) => RemoteError::NoSuchRef(quote),
         None if says(&WANTS_CREDENTIALS) => denied("is private or does not exist; give a valid token that may read it"),

@@ -65,6 +65,7 @@ impl Host {
 
     /// Brings the gauges in the process's registry up to date.
     pub fn take_census(&self) {
+        std::sync::LazyLock::force(&metrics::EXPULSIONS);
         metrics::LIVE_SANDBOXES.set(self.0.fleet.count() as i64);
         metrics::BUSY_AGENTS.set(self.0.mailboxes.count() as i64);
         metrics::REPLICAS.set(1 + self.0.cluster.as_ref().map_or(0, |cluster| cluster.peer_count()) as i64);
