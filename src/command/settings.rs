@@ -198,17 +198,18 @@ mod tests {
             json!({"task": "go", "harness": "acp", "command": ["my-agent", "--name", "a b", "$HOME"], "agent": {"mcp": true}})
         );
         assert_eq!(request(&["--agent", "program"], true).await.unwrap(), json!({"task": "go", "harness": "program"}));
-        for wrong in [&["--agent", "ACP"][..], &["--command", "x"], &["--agent", "acp", "--command", "'x"]] {
+        assert_eq!(request(&["--agent", "ACP"], false).await.unwrap(), json!({"task": "go", "harness": "acp"}));
+        for wrong in [&["--command", "x"][..], &["--agent", "acp", "--command", "'x"]] {
             assert!(request(wrong, false).await.unwrap_err().to_string().contains("--command"), "{wrong:?}");
         }
     }
-}
 
-#[test]
-fn the_shells_default_model_goes_to_the_agents_that_can_use_it() {
-    let takers =
-        |model| [Kind::Coder, Kind::Codex, Kind::Claude, Kind::Opencode, Kind::Acp].map(|kind| kind.can_use(model));
-    assert_eq!(takers("OpenAI/qwen3-coder"), [true, true, false, true, false]);
-    assert_eq!(takers("anthropic/a"), [true, false, true, true, false]);
-    assert_eq!(takers("shell"), [true, false, false, false, false]);
+    #[test]
+    fn the_shells_default_model_goes_to_the_agents_that_can_use_it() {
+        let takers =
+            |model| [Kind::Coder, Kind::Codex, Kind::Claude, Kind::Opencode, Kind::Acp].map(|kind| kind.can_use(model));
+        assert_eq!(takers("OpenAI/qwen3-coder"), [true, true, false, true, false]);
+        assert_eq!(takers("anthropic/a"), [true, false, true, true, false]);
+        assert_eq!(takers("shell"), [true, false, false, false, false]);
+    }
 }
