@@ -94,7 +94,10 @@ impl Server {
 
     fn signal(&mut self, signal: Signal) -> bool {
         self.process.take().is_some_and(|mut process| {
-            kill_process(Pid::from_child(&process), signal).expect("the server is our child");
+            // A test may have failed while the server was frozen.
+            for signal in [signal, Signal::CONT] {
+                kill_process(Pid::from_child(&process), signal).expect("the server is our child");
+            }
             process.wait().expect("the server is our child").success()
         })
     }

@@ -52,9 +52,16 @@ fn status(fault: &Fault) -> Option<u16> {
     }
 }
 
+/// Podman answers 500, and not 404, when a container or a volume goes while a request is using it.
+fn vanished(fault: &Fault, kind: &str) -> bool {
+    matches!(fault, Fault::DockerResponseServerError { status_code: 500, message }
+        if message.trim_end().ends_with(&format!("no such {kind}")))
+}
+
 fn found<T>(answer: std::result::Result<T, Fault>, step: &str) -> Result<Option<T>> {
     match answer {
         Err(fault) if status(&fault) == Some(404) => Ok(None),
+        Err(fault) if vanished(&fault, "container") || vanished(&fault, "volume") => Ok(None),
         answer => answer.map(Some).map_err(failed(step)),
     }
 }
@@ -124,7 +131,7 @@ impl Docker {
     /// False while a container uses it.
     async fn remove_volume(&self, name: &str) -> Result<bool> {
         match self.api.remove_volume(name, None::<RemoveVolumeOptions>).await {
-            Err(fault) if status(&fault) == Some(409) => Ok(false),
+            Err(fault) if status(&fault) == Some(409) || vanished(&fault, "container") => Ok(false),
             answer => found(answer, "remove a volume").map(|_| true),
         }
     }
@@ -228,5 +235,21 @@ impl Engine for Docker {
 
     async fn remove_kit(&self, incarnation: &str) -> Result<()> {
         self.uninstall_kit(incarnation).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Fault, found};
+
+    #[test]
+    fn what_goes_during_a_request_is_absent_and_other_faults_stay_faults() {
+        let answer = |status_code, message: &str| {
+            found::<()>(Err(Fault::DockerResponseServerError { status_code, message: message.into() }), "inspect")
+        };
+        assert!(matches!(answer(404, "No such container: b203"), Ok(None)));
+        assert!(matches!(answer(500, "container b203 does not exist in database: no such container"), Ok(None)));
+        assert!(matches!(answer(500, "volume with name b203 not found: no such volume"), Ok(None)));
+        assert!(answer(500, "open /var/lib/containers: no such file or directory").is_err());
     }
 }
