@@ -6,7 +6,9 @@ mod console;
 mod forward;
 mod health;
 mod listener;
+mod peer;
 mod provider;
 
 pub use api::openapi;
 pub use listener::Server;
+pub use peer::peer_uid;
