@@ -1,5 +1,6 @@
 //! The command line, and the wiring.
 
+mod arguments;
 mod cli;
 mod command;
 mod doctor;
@@ -19,7 +20,7 @@ use clap::Parser;
 fn main() -> ExitCode {
     towline_sandbox::enter_if_launcher();
     towline_engine::enter_if_proxy();
-    match cli::Cli::parse().run() {
+    match cli::Cli::parse_from(arguments::take()).run() {
         Ok(code) => code,
         Err(error) if error.is::<print::Closed>() => ExitCode::SUCCESS,
         Err(error) => {

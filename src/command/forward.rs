@@ -1,10 +1,15 @@
 //! `forward`.
 
+mod host;
+
 use std::io;
 use std::net::Ipv4Addr;
 use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use tokio::io::{AsyncWriteExt, BufReader, copy_buf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinSet;
 use towline_client::wire::endpoint::Attach;
@@ -18,6 +23,8 @@ use crate::print::{self, Line, Progress, Tone};
 const CONNECTIONS_MAX: usize = 240;
 /// Of the buffer in each direction.
 const PIECE_BYTES: usize = 128 << 10;
+/// How long a refused request is read on, so that its sender gets to see the answer.
+const LINGER_MAX: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -26,6 +33,9 @@ pub struct Args {
     /// The port in the sandbox, and before it the one to use here [default: the same, or else any that is free]
     #[arg(value_name = "[LOCAL:]PORT")]
     ports: Ports,
+    /// Also serve HTTP requests for this host name, besides localhost and 127.0.0.1
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allow_host: Vec<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -46,7 +56,8 @@ impl FromStr for Ports {
     }
 }
 
-pub async fn forward(Args { id, ports }: Args, place: &Place) -> Result<()> {
+pub async fn forward(Args { id, ports, allow_host }: Args, place: &Place) -> Result<()> {
+    let allowed: Arc<[String]> = allow_host.iter().map(|name| host::name(name)).collect();
     let listener = listen(ports).await?;
     let link = Link::to_look(place).await?;
     let attach = Attach::new(id.id(&link.client()).await?);
@@ -60,7 +71,7 @@ pub async fn forward(Args { id, ports }: Args, place: &Place) -> Result<()> {
         tokio::select! {
             accepted = listener.accept(), if carried.len() < CONNECTIONS_MAX => {
                 let (socket, _) = accepted.context("cannot take a connection")?;
-                carried.spawn(carry(socket, link.clone(), attach.clone(), ports.inside));
+                carried.spawn(carry(socket, link.clone(), attach.clone(), ports.inside, allowed.clone()));
             }
             Some(ended) = carried.join_next() => {
                 // A browser tries many times over.
@@ -90,19 +101,66 @@ async fn listen(Ports { local, inside }: Ports) -> Result<TcpListener> {
     bound.with_context(|| format!("cannot listen on port {port} (0:{inside} takes any that is free)"))
 }
 
-/// Gives the reason if the port refused. An error is for an agent that cannot be joined.
+/// Gives the reason if the connection was refused, here or inside. An error is for an agent that cannot be joined.
 ///
 /// Each has a WebSocket of its own, so a paused download holds up nothing else, and a restart costs only those that are open.
-async fn carry(mut socket: TcpStream, link: Link, attach: Attach, port: u16) -> Result<Option<String>> {
+async fn carry(
+    mut socket: TcpStream,
+    link: Link,
+    attach: Attach,
+    port: u16,
+    allowed: Arc<[String]>,
+) -> Result<Option<String>> {
+    if let Err(refusal) = check_user(&socket).await {
+        return Ok(Some(format!("{refusal:#}")));
+    }
     let container = link.attach(&attach).await?;
-    let mut tunnel = match container.connect(port).await {
+    let tunnel = match container.connect(port).await {
         Ok(tunnel) => tunnel,
         Err(error) => return Ok(Some(error.to_string())),
     };
-    // Either end may hang up as it likes.
     let _ = socket.set_nodelay(true);
-    let _ = tokio::io::copy_bidirectional_with_sizes(&mut socket, &mut tunnel, PIECE_BYTES, PIECE_BYTES).await;
-    Ok(None)
+    let (mut from_client, mut to_client) = socket.split();
+    let (from_inside, mut to_inside) = tokio::io::split(tunnel);
+    // The two directions run side by side from the start, since in some protocols the server speaks first.
+    let mut refusal = None;
+    let inward = async {
+        refusal = host::screen(&mut from_client, &mut to_inside, &allowed).await?;
+        if refusal.is_some() {
+            return Err(io::ErrorKind::PermissionDenied.into());
+        }
+        copy_buf(&mut BufReader::with_capacity(PIECE_BYTES, &mut from_client), &mut to_inside).await?;
+        to_inside.shutdown().await
+    };
+    let outward = async {
+        copy_buf(&mut BufReader::with_capacity(PIECE_BYTES, from_inside), &mut to_client).await?;
+        to_client.shutdown().await
+    };
+    // Either end may hang up as it likes.
+    let _ = tokio::try_join!(inward, outward);
+    if let Some(reason) = &refusal {
+        let _ = tokio::time::timeout(LINGER_MAX, forbid(&mut socket, reason)).await;
+    }
+    Ok(refusal)
+}
+
+/// A port on loopback is open to every user of the machine.
+async fn check_user(socket: &TcpStream) -> Result<()> {
+    let local = socket.local_addr()?;
+    let peer = socket.peer_addr()?;
+    let user = tokio::task::spawn_blocking(move || towline_server::peer_uid(local, peer)).await?;
+    let user = user.context("cannot tell whose it is")?.context("it was closed before its owner could be checked")?;
+    ensure!(user == rustix::process::geteuid().as_raw(), "it came from another user of this machine (uid {user})");
+    Ok(())
+}
+
+async fn forbid(socket: &mut TcpStream, reason: &str) -> io::Result<u64> {
+    let body = format!("towline forward: {reason}\n");
+    let head =
+        "HTTP/1.1 403 Forbidden\r\nContent-Type: text/plain\r\nX-Content-Type-Options: nosniff\r\nConnection: close";
+    socket.write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes()).await?;
+    socket.shutdown().await?;
+    tokio::io::copy(socket, &mut tokio::io::sink()).await
 }
 
 #[test]

@@ -15,15 +15,16 @@ use towline_mcp::Servers;
 
 use crate::link::Link;
 use crate::print::{self, Progress, units};
+use crate::typed;
 
 /// Between two attaches, so that a sandbox that keeps dying is not hammered. A request waits 10 s for one.
 const ATTACH_PAUSE: Duration = Duration::from_millis(500);
 
 #[derive(clap::Args)]
 pub struct Flags {
-    /// Let programs in the sandbox reach this database, at DATABASE_URL. The password stays here
+    /// Let programs in the sandbox reach a database, at DATABASE_URL. Give the name of a variable that holds its URL, or the URL. The password stays here
     // A string, since clap would repeat a bad value with its password.
-    #[arg(long, value_name = "URL")]
+    #[arg(long, value_name = "VARIABLE|URL")]
     postgres: Option<String>,
     /// Run the MCP servers of this mcpServers file here, and give the agent their tools
     #[arg(long, value_name = "FILE")]
@@ -50,8 +51,8 @@ impl Flags {
     /// Returns once a login to the database has worked, and every server has listed its tools.
     pub async fn prepare(&self) -> Result<Lending> {
         let mut lending = Lending { database: None, servers: None };
-        if let Some(url) = &self.postgres {
-            let database: Database = url.trim().parse().context("--postgres")?;
+        if let Some(given) = &self.postgres {
+            let database: Database = database_url(given)?.parse().context("--postgres")?;
             Progress::new("logging in to the database", None).during(database.check()).await.context("--postgres")?;
             lending.database = Some(database);
         }
@@ -64,6 +65,16 @@ impl Flags {
         }
         Ok(lending)
     }
+}
+
+/// What --postgres was given, or the value of the variable that it names.
+pub fn database_url(given: &str) -> Result<String> {
+    let given = given.trim_start_matches('\u{feff}').trim();
+    if given.is_empty() || !given.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') {
+        return Ok(given.into());
+    }
+    let url = typed::given(std::env::var(given).ok());
+    url.with_context(|| format!("--postgres: this shell has no variable {given}: export it, with the database's URL"))
 }
 
 impl Lending {

@@ -9,7 +9,7 @@ use towline_checkout::Checkout;
 use super::attach::{Viewing, exit_code, farewell};
 use super::handback::Handback;
 use super::launch::{current_checkout, launch, say_what_is_lent};
-use super::lending::Expected;
+use super::lending::{Expected, database_url};
 use super::settings::Settings;
 use crate::link::Link;
 use crate::place::Place;
@@ -33,7 +33,7 @@ pub struct RunArgs {
 
 #[derive(clap::Args)]
 pub struct StartArgs {
-    /// Set DATABASE_URL in the sandbox, for `towline attach --postgres URL` to serve
+    /// Set DATABASE_URL in the sandbox, for `towline attach --postgres VARIABLE` to serve
     #[arg(long)]
     postgres: bool,
     /// Give the agent the MCP tools that `towline attach --mcp FILE` serves
@@ -71,10 +71,10 @@ pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Res
     let files = files(&args.settings)?;
     // On `run` these two take a value. Here it would be read as the task, and a password would go to the model.
     let words = &args.settings.task;
-    let is_url = |word: &String| word.trim().starts_with("postgres") && word.contains("://");
+    let is_url = |word: &String| database_url(word).is_ok_and(|url| url.starts_with("postgres") && url.contains("://"));
     ensure!(
         !(args.postgres && words.iter().any(is_url)),
-        "--postgres takes no URL here: give that to `towline attach`"
+        "--postgres takes no URL or variable here: give that to `towline attach`"
     );
     let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
     ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");

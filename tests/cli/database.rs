@@ -7,10 +7,11 @@ use crate::world::World;
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn programs_in_the_sandbox_reach_the_database_and_never_see_its_password() {
-    let (world, postgres) = (World::new().await, Postgres::start());
+    let (mut world, postgres) = (World::new().await, Postgres::start());
+    world.variables = vec![("SHOP_URL".into(), postgres.url())];
     let [psql, pgbench] = ["psql", "pgbench"].map(|name| postgres.program(name).display().to_string());
     let script = format!(r#"env; {pgbench} -q -i "$DATABASE_URL" && {pgbench} -c 16 -t 20 "$DATABASE_URL""#);
-    let ran = world.run(&["run", "--empty", "--model", "shell", "--postgres", &postgres.url(), &script]).await;
+    let ran = world.run(&["run", "--empty", "--model", "shell", "--postgres", "SHOP_URL", &script]).await;
     assert!(!ran.ok().prints(&["DATABASE_URL=", "320/320"]).out.contains("w/o:rd"));
     assert_eq!(postgres.sql("select count(*) from pgbench_history").trim(), "320");
 
@@ -21,9 +22,11 @@ async fn programs_in_the_sandbox_reach_the_database_and_never_see_its_password()
     world.run(&["send", "--queue", &id, &query]).await.ok();
     let mut view = world.spawn(&["attach", &id, "--postgres", &postgres.url()]);
     view.until("$ sleep 600").await;
+    assert!(view.arguments().contains("--postgres postgres://***") && !view.arguments().contains("keeper"));
     world.run(&["serve", "--stop"]).await.ok();
     view.end().await.ok().prints(&["  in shop"]);
 
     let wrong = postgres.url().replace("keeper:", "keeper:x");
     world.run(&["attach", &id, "--postgres", &wrong]).await.exits(1).notes(&["refused the login"]);
+    world.run(&["start", "--postgres", "SHOP_URL", "go"]).await.exits(1).notes(&["towline attach"]);
 }

@@ -8,9 +8,9 @@ use tokio::net::{TcpListener, TcpStream};
 use towline_testkit::Sleeper;
 
 use crate::pty::Pty;
-use crate::world::World;
+use crate::world::{Running, World};
 
-/// Sends each connection its own bytes back, and `bye` after their end.
+/// Sends each connection its own bytes back, and `bye` after their end. With a second argument, it greets first.
 const ECHO_SERVER: &str = r#"
 #include <arpa/inet.h>
 #include <stdlib.h>
@@ -22,6 +22,7 @@ int main(int count, char **words) {
     if (bind(server, (void *)&address, sizeof address) || listen(server, 64)) return 1;
     write(1, "listening\n", 10);
     while ((peer = accept(server, 0, 0)) >= 0 && fork()) close(peer);
+    if (count > 2) write(peer, "hi", 2);
     while ((length = read(peer, bytes, sizeof bytes)) > 0) write(peer, bytes, length);
     return write(peer, "bye", 3) != 3;
 }"#;
@@ -108,4 +109,57 @@ async fn forward_carries_connections_side_by_side_once_the_port_listens() {
     futures_util::future::join_all((0..4).map(echo)).await;
     forward.signal(Signal::INT);
     forward.end().await.exits(130).notes(&["not free", "A connection failed", &port]);
+}
+
+/// Forwards to a server that greets first and then echoes. The last value is its address here.
+async fn forward_to_greeter(world: &World) -> ([Running; 2], String) {
+    world.write("echo.c", ECHO_SERVER);
+    let id = world.agent_after("cc -w -o echo echo.c").await;
+    let mut server = world.spawn(&["exec", &id, "./echo", "3000", "greet"]);
+    server.until("listening").await;
+    let mut forward = world.spawn(&["forward", &id, "0:3000", "--allow-host", "Shop.test"]);
+    let address = forward.until("http://127.0.0.1:").await.trim().replace("http://", "");
+    ([server, forward], address)
+}
+
+#[tokio::test]
+async fn forward_refuses_a_foreign_host_and_passes_all_else() {
+    let world = World::new().await;
+    let (_running, address) = forward_to_greeter(&world).await;
+    let greeted = async || {
+        let mut socket = TcpStream::connect(&address).await.unwrap();
+        assert_eq!(socket.read_u16().await.unwrap().to_be_bytes(), *b"hi");
+        socket
+    };
+    let upgrade = |host: &str| format!("GET /ws HTTP/1.1\r\nHost: {host}\r\nUpgrade: websocket\r\n\r\n");
+    for opening in [upgrade(&address), upgrade("shop.test:80"), "PING".into()] {
+        let mut socket = greeted().await;
+        for sent in [opening.as_bytes(), b"\x81\x01x"] {
+            socket.write_all(sent).await.unwrap();
+            let mut heard = vec![0; sent.len()];
+            socket.read_exact(&mut heard).await.unwrap();
+            assert_eq!(heard, sent);
+        }
+    }
+    let mut socket = greeted().await;
+    socket.write_all(upgrade("evil.example").as_bytes()).await.unwrap();
+    let mut heard = String::new();
+    socket.read_to_string(&mut heard).await.unwrap();
+    assert!(heard.starts_with("HTTP/1.1 403") && heard.contains("--allow-host") && !heard.contains("/ws"), "{heard}");
+}
+
+#[tokio::test]
+#[ignore = "needs root, to connect as another user"]
+async fn forward_serves_no_other_user() {
+    let world = World::new().await;
+    let ([_server, forward], address) = forward_to_greeter(&world).await;
+    let script = format!("head -c 2 < /dev/tcp/{}", address.replace(':', "/"));
+    let heard_by = async |uid| {
+        let mut bash = tokio::process::Command::new("bash");
+        bash.args(["-c", &script]).current_dir("/").uid(uid).output().await.unwrap().stdout
+    };
+    assert_eq!(heard_by(65534).await, b"");
+    assert_eq!(heard_by(0).await, b"hi");
+    forward.signal(Signal::INT);
+    forward.end().await.exits(130).notes(&["another user", "65534"]);
 }

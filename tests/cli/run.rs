@@ -127,6 +127,15 @@ async fn the_flags_reach_the_sandbox_and_the_model() {
 }
 
 #[tokio::test]
+async fn a_secret_in_a_flag_is_used_and_cannot_be_read_from_the_list_of_processes() {
+    let world = World::new().await;
+    let script = "echo got $KEY\nsleep 600";
+    let mut running = world.spawn(&["run", "--empty", "--model", "shell", "-e", "KEY=hunter2", script]);
+    running.until("got hunter2").await;
+    assert!(running.arguments().contains("-e KEY=******* echo got"), "{}", running.arguments());
+}
+
+#[tokio::test]
 async fn bad_input_names_the_remedy_and_leaves_no_agent() {
     let world = World::new().await;
     world.run(&["run"]).await.exits(2);
@@ -136,6 +145,7 @@ async fn bad_input_names_the_remedy_and_leaves_no_agent() {
     world.run(&["run", "--patch", "no/such.patch", "go"]).await.exits(1).notes(&["make the folder"]);
     let ran = world.run(&["run", "--postgres", "mysql://me:hunter2@localhost/db", "go"]).await.exits(1);
     assert!(!ran.notes(&["--postgres"]).err.contains("hunter2"));
+    world.run(&["run", "--postgres", "NO_SUCH_URL", "go"]).await.exits(1).notes(&["no variable NO_SUCH_URL"]);
     let elsewhere = Running::new(world.command(&["run", "go"]).current_dir(world.outside("home")));
     elsewhere.end().await.exits(1).notes(&["not in a git repository", "--empty"]);
     world.write(".git/index", "damaged");

@@ -149,6 +149,11 @@ impl Running {
         self.out[start..].into()
     }
 
+    /// As every user of the machine can read them.
+    pub fn arguments(&self) -> String {
+        fs::read_to_string(format!("/proc/{}/cmdline", self.child.id().unwrap())).unwrap().replace('\0', " ")
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill_process(Pid::from_raw(self.child.id().unwrap() as i32).unwrap(), signal).unwrap();
     }
