@@ -7,7 +7,8 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    account, attach, console, copy, exec, forward, image, list, log, message, patch, pull_request, run, turn, watch,
+    account, apply, attach, console, copy, erase, exec, forward, image, list, log, message, patch, pull_request, run,
+    turn, watch,
 };
 use crate::place::Place;
 use crate::signals::Signals;
@@ -51,7 +52,7 @@ enum Command {
     Send(message::SendArgs),
     /// Take back a message that still waits
     Withdraw(message::WithdrawArgs),
-    /// Stop an agent's turn
+    /// Stop an agent's turn, or end the processes that an idle agent has left running
     Stop(turn::One),
     /// Send the messages that a stopped or failed turn missed, or carry that turn on
     Resume(turn::One),
@@ -59,8 +60,8 @@ enum Command {
     Log(log::Args),
     /// Print an agent's changes as a patch
     Diff(turn::One),
-    /// Apply an agent's changes to this working tree, all or nothing
-    Apply(turn::One),
+    /// Merge an agent's changes into this working tree, all or nothing
+    Apply(apply::Args),
     /// Push an agent's branch and open a pull request, or update the open one, and print its URL
     Pr(pull_request::Args),
     /// Run a program in an agent's sandbox
@@ -74,7 +75,7 @@ enum Command {
     /// List the files in an agent's sandbox, then each change to them
     Watch(watch::Args),
     /// Erase agents, with their files and conversations
-    Rm(turn::Many),
+    Rm(erase::Args),
     /// Manage the images that sandboxes start from
     #[command(subcommand)]
     Image(image::Command),
@@ -109,12 +110,12 @@ impl Cli {
             Command::Resume(args) => until_signal(turn::resume(args, place)),
             Command::Log(args) => until_signal(log::log(args, place)),
             Command::Diff(args) => until_signal(patch::diff(&args.id, place)),
-            Command::Apply(args) => until_signal(patch::apply(&args.id, place)),
+            Command::Apply(args) => until_signal(apply::apply(args, place)),
             Command::Pr(args) => until_signal(pull_request::pull_request(args, place)),
             Command::Forward(args) => until_signal(forward::forward(args, place)),
             Command::Cp(args) => until_signal(copy::copy(args, place)),
             Command::Watch(args) => until_signal(watch::watch(args, place)),
-            Command::Rm(args) => until_signal(turn::erase(args, place)),
+            Command::Rm(args) => until_signal(erase::erase(args, place)),
             Command::Image(command) => until_signal(image::run(command, place)),
             Command::Account(command) => until_signal(account::run(command, place)),
             Command::Serve(args) => serve::run(args, place),

@@ -1,9 +1,11 @@
 //! One module for each command or family of commands, and the steps that several of them share.
 
 pub mod account;
+pub mod apply;
 pub mod attach;
 pub mod console;
 pub mod copy;
+pub mod erase;
 pub mod exec;
 pub mod forward;
 pub mod image;
@@ -17,7 +19,6 @@ pub mod turn;
 pub mod watch;
 
 mod download;
-mod git;
 mod handback;
 mod launch;
 mod lending;

@@ -5,8 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use towline_checkout::Checkout;
+use towline_checkout::apply::Options;
 use towline_client::wire::api::{Agent, Status, Usage};
 
+use super::apply;
 use super::attach::suggest;
 use super::download::Replacement;
 use super::launch::current_checkout;
@@ -42,7 +44,11 @@ impl Handback {
                 suggest("resume", agent.id, "carry the turn on");
                 return Ok(());
             }
-            fetched => fetched?,
+            Err(error) => {
+                suggest("apply", agent.id, "merge the changes, or with PATH… a part of them");
+                return Err(error);
+            }
+            Ok(patch) => patch,
         };
         if let Some(path) = &self.save_to {
             // Also when it is empty, or an older patch there would pass for this one.
@@ -60,13 +66,18 @@ impl Handback {
             patch.file.disable_cleanup(self.save_to.is_none());
             let path = self.save_to.as_deref().unwrap_or(patch.file.path());
             print::note(&Line::of(Tone::Dim, "Saved as ").and(Tone::Plain, path.to_string_lossy()));
+            print::hint(
+                "Use `towline apply` rather than `git apply`, which can misplace a change in a file edited since.",
+            );
             match &self.apply_to {
-                Some(checkout) if agent.status == Status::Completed => _ = patch.apply(checkout.root())?,
+                Some(checkout) if agent.status == Status::Completed => {
+                    apply::merge(link, agent.id, checkout, &Options::default()).await?
+                }
                 unapplied => {
                     if unapplied.is_some() {
                         print::note(&Line::of(Tone::Warning, "Not applied, since the turn did not complete."));
                     }
-                    suggest("apply", agent.id, "put the changes in your working tree");
+                    suggest("apply", agent.id, "merge the changes into your working tree");
                 }
             }
             // A path or a URL has no pull requests.

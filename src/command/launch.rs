@@ -22,6 +22,8 @@ use crate::signals::Signals;
 const UPLOAD_PIECE_BYTES: usize = 256 << 10;
 /// For a half-made agent to be erased.
 const ERASE_WAIT_MAX: Duration = Duration::from_secs(10);
+/// The server erases the agent if its upload has not begun by then, as when this process is killed.
+const UPLOAD_WITHIN_SECONDS: u64 = 10;
 /// How many of the paths that were left out are named.
 const SKIPPED_SHOWN_MAX: usize = 5;
 
@@ -44,15 +46,16 @@ pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, sig
         announce(&agent, agent.repository.as_deref().unwrap_or("an empty workspace"));
         return Ok(agent);
     };
-    // A signal waits for the id, without which the agent could not be erased.
-    let agent = create(client, start).await?;
+    let mut start = start.clone();
+    start.upload_within = Some(UPLOAD_WITHIN_SECONDS);
+    // A signal waits for the id, so that the agent is erased at once.
+    let agent = create(client, &start).await?;
     let name = checkout.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
     let packed = match signals.unless(upload(client, agent.id, checkout)).await {
         Ok(packed) => packed,
         Err(error) => {
-            if !matches!(tokio::time::timeout(ERASE_WAIT_MAX, client.erase(agent.id)).await, Ok(Ok(()))) {
-                print::hint(format!("A half-made agent may be left: towline rm {}", short(agent.id)));
-            }
+            // If this fails, the server erases it a little later.
+            let _ = tokio::time::timeout(ERASE_WAIT_MAX, client.erase(agent.id)).await;
             return Err(error);
         }
     };

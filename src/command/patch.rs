@@ -1,14 +1,13 @@
-//! `diff` and `apply`, and an agent's patch as a local file.
+//! `diff`, and an agent's patch as a local file.
 
-use std::path::Path;
+use std::process::Command;
 
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use tempfile::NamedTempFile;
 use towline_client::wire::api::AgentId;
 
-use super::git::{self, Applied};
-use super::{download, launch};
+use super::download;
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
@@ -30,26 +29,7 @@ pub async fn diff(id: &Prefix, place: &Place) -> Result<()> {
     .await
 }
 
-pub async fn apply(id: &Prefix, place: &Place) -> Result<()> {
-    let checkout = launch::current_checkout("run this in the one that is to get the changes")?;
-    let link = Link::to_look(place).await?;
-    let agent = id.agent(&link.client()).await?;
-    let patch = Patch::fetch(&link, agent.id).await?;
-    if patch.is_empty() {
-        print::hint("The agent has changed nothing, so there is nothing to apply.");
-        return Ok(());
-    }
-    if patch.apply(checkout.root())? == Applied::Now {
-        patch.summarise();
-    }
-    if agent.status.is_active() {
-        print::hint("The agent is still at work: apply again for what it changes later.");
-    }
-    Ok(())
-}
-
 pub struct Patch {
-    id: AgentId,
     bytes: u64,
     pub file: NamedTempFile,
 }
@@ -64,27 +44,22 @@ impl Patch {
             let patch = link.client().diff(id).await?;
             download::to_file(patch.inspect_ok(counter), file.as_file_mut()).await
         });
-        Ok(Self { id, bytes: fetched.await.context("cannot get the agent's changes")?, file })
+        Ok(Self { bytes: fetched.await.context("cannot get the agent's changes")?, file })
     }
 
     pub fn is_empty(&self) -> bool {
         self.bytes == 0
     }
 
-    pub fn apply(&self, root: &Path) -> Result<Applied> {
-        let applied = git::apply(root, self.id, self.file.path())?;
-        print::note(&match applied {
-            Applied::Now => Line::of(Tone::Good, "Applied").and(Tone::Plain, format!(" to {}", root.display())),
-            Applied::Already => Line::plain("The changes are already applied."),
-        });
-        Ok(applied)
-    }
-
     /// A diffstat on stderr.
     pub fn summarise(&self) {
-        let Ok(stat) = git::stat(self.file.path()) else {
+        // Inside a repository, git would leave out the files that are not under the current folder.
+        let mut git = Command::new("git");
+        git.current_dir("/").args(["-c", "core.quotePath=false", "apply", "--stat", "--whitespace=nowarn"]);
+        let Some(output) = git.arg(self.file.path()).output().ok().filter(|output| output.status.success()) else {
             return print::note(&Line::plain(format!(" {} of changes", units::size(self.bytes))));
         };
+        let stat = String::from_utf8_lossy(&output.stdout);
         let mut files: Vec<_> = stat.lines().collect();
         let totals = files.pop().unwrap_or_default();
         for file in files.iter().take(FILES_SHOWN_MAX) {

@@ -1,4 +1,4 @@
-//! `stop`, `resume` and `rm`.
+//! `stop` and `resume`.
 
 use anyhow::Result;
 
@@ -12,13 +12,6 @@ pub struct One {
     pub id: Prefix,
 }
 
-#[derive(clap::Args)]
-pub struct Many {
-    /// The agents
-    #[arg(required = true, value_name = "ID")]
-    ids: Vec<Prefix>,
-}
-
 pub async fn stop(args: One, place: &Place) -> Result<()> {
     let client = place.connect().await?;
     let agent = args.id.agent(&client).await?;
@@ -26,7 +19,7 @@ pub async fn stop(args: One, place: &Place) -> Result<()> {
     let id = short(agent.id);
     print::hint(match agent.status.is_active() {
         true => format!("Stopped {id}. `towline resume {id}` carries on."),
-        false => format!("{id} was not at work."),
+        false => format!("{id} was not at work. Any processes that it had left running are ended."),
     });
     Ok(())
 }
@@ -42,19 +35,5 @@ pub async fn resume(args: One, place: &Place) -> Result<()> {
     } else {
         format!("Resumed {id}. `towline attach {id}` shows it.")
     });
-    Ok(())
-}
-
-pub async fn erase(args: Many, place: &Place) -> Result<()> {
-    let client = place.connect().await?;
-    // A slip in one id erases none.
-    let mut ids = std::collections::BTreeSet::new();
-    for prefix in &args.ids {
-        ids.insert(prefix.id(&client).await?);
-    }
-    for id in ids {
-        client.erase(id).await?;
-        print::hint(format!("Erased {}.", short(id)));
-    }
     Ok(())
 }

@@ -1,36 +1,8 @@
-//! `apply`, `cp` and `watch`.
+//! `cp` and `watch`.
 
 use std::fs;
 
-use crate::world::{Running, World};
-
-#[tokio::test]
-async fn apply_is_all_or_nothing_and_can_be_repeated_as_the_work_goes_on() {
-    let world = World::new().await;
-    world.git(&["config", "apply.whitespace", "fix"]);
-    let id = world.agent_after(r"echo 'two  ' >> a.txt; printf '\0\1' > new.bin").await;
-
-    world.write("a.txt", "mine\n");
-    world.run(&["apply", &id]).await.exits(1).notes(&["nothing was applied", "a.txt", "--3way"]);
-    assert!(!world.path("new.bin").exists());
-
-    world.write("a.txt", "one\n");
-    fs::create_dir(world.path("sub")).unwrap();
-    Running::new(world.command(&["apply", &id]).current_dir(world.path("sub"))).end().await.ok();
-    assert_eq!([world.read("a.txt"), world.read("new.bin")], ["one\ntwo  \n", "\0\u{1}"]);
-    world.run(&["apply", &id]).await.ok().notes(&["already applied"]);
-
-    world.pipe("echo three >> a.txt; echo theirs > b.txt", &["attach", &id]).await.ok();
-    world.write("b.txt", "mine\n");
-    world.run(&["apply", &id]).await.exits(1).notes(&["b.txt"]);
-    assert_eq!(world.read("a.txt"), "one\ntwo  \n");
-    fs::remove_file(world.path("b.txt")).unwrap();
-    world.run(&["apply", &id]).await.ok();
-    assert_eq!(world.read("a.txt"), "one\ntwo  \nthree\n");
-
-    let idle = world.agent_after("true").await;
-    world.run(&["apply", &idle]).await.ok().notes(&["nothing to apply"]);
-}
+use crate::world::World;
 
 #[tokio::test]
 async fn files_are_copied_both_ways() {

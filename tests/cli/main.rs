@@ -1,7 +1,9 @@
 //! The real binary, as a user runs it: each test has its own repository, server, sandboxes and scripted model.
 
 mod accounts;
+mod apply;
 mod database;
+mod erase;
 mod files;
 mod images;
 mod inside;

@@ -130,3 +130,38 @@ async fn an_agent_waits_for_its_upload_also_after_a_bad_one_and_a_restart() {
     assert_says(refusal(rig.upload(id, archive(&tar)).await), &["invalid-request", "has its files"]);
     assert_eq!(rig.attach(id).await.unwrap().get("/workspace/README").await.unwrap(), "hello\n");
 }
+
+#[tokio::test]
+async fn an_agent_whose_upload_never_begins_or_breaks_off_is_erased() {
+    let (rig, folder) = (Rig::new().await, repository());
+    let tar = in_folder(folder.path(), "git archive --format=tar HEAD");
+    let start = json!({"task": "true", "model": "shell", "upload": true, "uploadWithin": 2});
+    let erased = async |id| {
+        while rig.agent(id).await.is_ok() {
+            tokio::time::sleep(std::time::Duration::from_millis(100)).await;
+        }
+    };
+    // These two uploads are under way, and silent, until the time of a later agent has run out.
+    let begin_slowly = async || {
+        let id = rig.begin(start.clone()).await;
+        let (end, ended) = tokio::sync::oneshot::channel::<std::io::Result<bytes::Bytes>>();
+        let pieces = stream::iter([Ok(tar[..600].to_vec().into())]);
+        let pieces = futures_util::StreamExt::chain(pieces, stream::once(async { ended.await.unwrap() }));
+        let client = towline_client::Client::clone(&rig);
+        (id, end, tokio::spawn(async move { client.upload(id, pieces).await }))
+    };
+    let (slow, end_slow, slow_upload) = begin_slowly().await;
+    let (cut, end_cut, _) = begin_slowly().await;
+    crate::rig::soon(erased(rig.begin(start.clone()).await)).await;
+
+    end_slow.send(Ok(tar[600..].to_vec().into())).unwrap();
+    slow_upload.await.unwrap().unwrap();
+    assert_eq!(rig.agent(cut).await.unwrap().status, Status::Starting);
+    end_cut.send(Err(std::io::ErrorKind::BrokenPipe.into())).unwrap();
+    crate::rig::soon(erased(cut)).await;
+    rig.completes(slow).await;
+
+    for bad in [json!({"task": "x", "uploadWithin": 5}), json!({"task": "x", "upload": true, "uploadWithin": 601})] {
+        assert_says(rig.refused("POST /api/agents", bad).await, &["uploadWithin"]);
+    }
+}

@@ -17,6 +17,8 @@ pub enum Error {
     Folder { path: PathBuf, cause: io::Error },
     #[error("cannot read {}: {cause}; make it readable, or list it in .gitignore", path.display())]
     Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{} is a sparse file, and its holes would be sent as {} MiB of zeros; remove it, or list it in .gitignore", path.display(), holes >> 20)]
+    Sparse { path: PathBuf, holes: u64 },
     #[error("cannot use temporary files in {}: {cause}; check that it is writable and has room", path.display())]
     Scratch { path: PathBuf, cause: io::Error },
     #[error("cannot send the checkout: {0}")]

@@ -1,7 +1,8 @@
-//! Packs a git working tree as the archive that a sandbox unpacks.
+//! Packs a git working tree as the archive that a sandbox unpacks, and merges the work that comes back into it.
 //!
 //! [`Checkout::find`] takes a tree on this disk, and [`Remote::fetch`] clones one first. Both run the `git` program.
 
+pub mod apply;
 mod archive;
 mod checkout;
 mod error;

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, SeekFrom, Stat};
 use rustix::io::Errno;
 
 use crate::archive::{Archive, Attributes};
@@ -16,11 +16,14 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOL
 /// A FIFO that takes a file's place at the last moment must not block the open.
 const FILE: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
+/// The holes of all the sparse files together, which an archive holds as zeros.
+const HOLE_BYTES_MAX: u64 = 256 << 20;
+
 /// Adds those of `paths` that exist, with their folders. They are sorted, and one that ends in `/` is a bare folder.
 pub fn append(root: &Path, paths: &[Vec<u8>], archive: &mut Archive<impl Write>) -> Result<Packed, Error> {
     let top = fs::open(root, FOLDER, Mode::empty());
     let top = top.map_err(|cause| Error::Folder { path: root.into(), cause: cause.into() })?;
-    let mut walk = Walk { root, top, folders: Vec::new(), archive, packed: Packed::default() };
+    let mut walk = Walk { root, top, folders: Vec::new(), archive, packed: Packed::default(), hole_bytes: 0 };
     for path in paths {
         if let Some(name) = walk.descend(path)? {
             walk.add(path, name)?;
@@ -36,6 +39,7 @@ struct Walk<'a, W: Write> {
     folders: Vec<(&'a [u8], OwnedFd)>,
     archive: &'a mut Archive<W>,
     packed: Packed,
+    hole_bytes: u64,
 }
 
 impl<'a, W: Write> Walk<'a, W> {
@@ -85,6 +89,12 @@ impl<'a, W: Write> Walk<'a, W> {
             self.packed.skipped.push(as_path(path).into());
             return Ok(());
         }
+        let holes =
+            hole_bytes(&file, &stat).map_err(|cause| Error::unreadable(self.root.join(as_path(path)), cause))?;
+        self.hole_bytes = self.hole_bytes.saturating_add(holes);
+        if self.hole_bytes > HOLE_BYTES_MAX {
+            return Err(Error::Sparse { path: self.root.join(as_path(path)), holes });
+        }
         let executable = Mode::from_raw_mode(stat.st_mode).contains(Mode::XUSR);
         let attributes = Attributes { executable, modified: modified(&stat) };
         self.packed.bytes += self.archive.file(self.root, path, file.into(), stat.st_size as u64, attributes)?;
@@ -100,6 +110,29 @@ impl<'a, W: Write> Walk<'a, W> {
             Err(cause) => Err(Error::unreadable(self.root.join(as_path(path)), cause)),
         }
     }
+}
+
+/// Few blocks do not prove holes, since a file system may compress. Leaves the file at its start.
+fn hole_bytes(file: &OwnedFd, stat: &Stat) -> Result<u64, Errno> {
+    let size = stat.st_size as u64;
+    if (stat.st_blocks as u64).saturating_mul(512) >= size {
+        return Ok(0);
+    }
+    let mut data_bytes = 0;
+    let mut position = 0;
+    loop {
+        let start = match fs::seek(file, SeekFrom::Data(position)) {
+            Ok(start) => start,
+            Err(Errno::NXIO) => break,
+            // The file system cannot tell.
+            Err(_) if position == 0 => return Ok(0),
+            Err(cause) => return Err(cause),
+        };
+        position = fs::seek(file, SeekFrom::Hole(start))?.max(start + 1);
+        data_bytes += position - start;
+    }
+    fs::seek(file, SeekFrom::Start(0))?;
+    Ok(size.saturating_sub(data_bytes))
 }
 
 fn with_stat(opened: OwnedFd) -> Result<(Stat, OwnedFd), Errno> {

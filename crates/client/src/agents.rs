@@ -7,8 +7,8 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use towline_wire::api::{
-    Agent, AgentAnswer, AgentId, AgentList, Cursor, Edit, Message, NewPullRequest, Page, PullRequest,
-    PullRequestAnswer, Row, RowId, Sent, Start,
+    Agent, AgentAnswer, AgentId, AgentList, Applied, Cursor, Edit, Message, NewPullRequest, Page, PullRequest,
+    PullRequestAnswer, Row, RowId, Sent, Start, Unsaved,
 };
 
 use crate::client::ANSWER_WAIT_MAX;
@@ -113,6 +113,21 @@ impl Client {
     /// All of the agent's work, as a patch for `git apply`.
     pub async fn diff(&self, id: AgentId) -> Result<Streamed<Bytes>> {
         Ok(self.open(self.about(Method::GET, id, "/diff")).await?.bytes_stream().map_err(Error::lost).boxed())
+    }
+
+    /// The starting and the present version of each changed file, in the format that the HTTP manual describes.
+    pub async fn versions(&self, id: AgentId) -> Result<Streamed<Bytes>> {
+        Ok(self.open(self.about(Method::GET, id, "/versions")).await?.bytes_stream().map_err(Error::lost).boxed())
+    }
+
+    /// Says that all the versions that ended in `digest` have been applied to a working tree.
+    pub async fn mark_applied(&self, id: AgentId, digest: &str) -> Result<()> {
+        self.perform(self.about(Method::PUT, id, "/applied").json(&Applied { digest: digest.into() })).await
+    }
+
+    /// Whether [`Self::erase`] may lose work that was neither applied nor pushed. Wakes a parked sandbox.
+    pub async fn unsaved(&self, id: AgentId) -> Result<Unsaved> {
+        self.fetch(self.about(Method::GET, id, "/unsaved")).await
     }
 
     /// Sends a plain tar as the files of an agent that was started with `upload`.

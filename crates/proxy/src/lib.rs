@@ -10,6 +10,6 @@ pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pie
 #[cfg(fuzzing)]
 pub use init::EventParser;
 pub use init::{Config, Volume, serve, serve_halves};
-pub use protocol::{End, Fate, LinkError, Outcome, Port};
+pub use protocol::{End, Fate, LinkError, Outcome, Port, Summary};
 
 pub type Result<T> = std::result::Result<T, LinkError>;

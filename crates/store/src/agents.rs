@@ -111,6 +111,12 @@ impl Store {
         found.fetch_all(&self.reads).await?.into_iter().map(record).collect()
     }
 
+    /// Those that have not had their files yet. This reads every agent's state.
+    pub async fn agents_awaiting_upload(&self) -> Result<Vec<AgentRecord>> {
+        let found = agents_where!(r#"standing LIKE '%"phase":"awaiting_upload"%'"#);
+        found.fetch_all(&self.reads).await?.into_iter().map(record).collect()
+    }
+
     /// Every agent's id, and whether it has work to go on with.
     pub async fn agent_ids(&self) -> Result<Vec<(AgentId, bool)>> {
         let rows = query("SELECT id, active FROM agents ORDER BY number").fetch_all(&self.reads).await?;

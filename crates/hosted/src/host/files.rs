@@ -1,22 +1,22 @@
-//! A hosted agent's files going in as an archive, and its work coming out as a patch.
+//! A hosted agent's files going in as an archive.
 
 use std::pin::pin;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::{Stream, StreamExt};
 use tokio::time::timeout;
 use towline_proxy::LinkError;
 use towline_sandbox::{Error, Files};
 use towline_wire::api::{Agent, AgentId, Refusal, Slug};
 
-use super::{Host, Shared, standing};
+use super::{Host, standing};
 use crate::charter::invalid;
 use crate::errand::Errand;
 use crate::fleet::{Lease, Use};
 use crate::ledger::Phase;
 use crate::owner::Ask;
-use crate::{Caller, Result, lock, unavailable};
+use crate::{Caller, Result, unavailable};
 
 /// How long a request waits for a place among the live sandboxes.
 pub(super) const ROOM_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -46,15 +46,6 @@ impl Host {
     }
 }
 
-/// An agent takes one upload at a time.
-struct Uploading<'a>(&'a Shared, AgentId);
-
-impl Drop for Uploading<'_> {
-    fn drop(&mut self) {
-        lock(&self.0.uploading).remove(&self.1);
-    }
-}
-
 impl Host {
     pub(super) async fn lease(&self, caller: &Caller, id: AgentId, files: Files, kind: Use) -> Result<Lease> {
         self.leased(&id.to_string(), Errand::new(self.0.clone(), id, caller.id).await?.lease(files, kind)).await
@@ -67,10 +58,8 @@ impl Host {
         agent: &Agent,
         archive: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
-        if !lock(&self.0.uploading).insert(agent.id) {
-            return Err(invalid("another upload to this agent is under way"));
-        }
-        let _uploading = Uploading(&self.0, agent.id);
+        let mut uploading =
+            self.begin_upload(agent.id).ok_or_else(|| invalid("another upload to this agent is under way"))?;
         // Through the owner, so that an earlier upload whose client has gone is counted.
         self.0.ask(agent.id, Ask::Wake).await?;
         let standing = standing(&self.find(caller, &agent.id.to_string()).await?)?;
@@ -78,34 +67,44 @@ impl Host {
         if standing.phase != Phase::AwaitingUpload {
             return Err(invalid("this agent takes no upload: it has its files, or was not started with `upload`"));
         }
-        let refused = |error| match error {
-            LinkError::Refused(failure) => invalid(failure),
-            LinkError::Lost(_) => unavailable(error),
-        };
-        let lease = self.lease(caller, agent.id, Files::Fresh, Use::Work).await?;
-        let (mut upload, mut archive) = (lease.link().unpack().await.map_err(refused)?, pin!(archive));
-        while let Some(piece) =
-            timeout(UPLOAD_SILENCE_MAX, archive.next()).await.map_err(|_| invalid("the upload stalled"))?
-        {
-            upload.send(piece?).await.map_err(refused)?;
+        uploading.accept();
+        match self.unpack(caller, agent.id, archive).await {
+            Ok(()) => {
+                self.0.ask(agent.id, Ask::Filled).await?;
+                uploading.finish();
+                Ok(())
+            }
+            Err(UploadError::Refused(refusal)) => {
+                uploading.refuse();
+                Err(refusal)
+            }
+            Err(UploadError::BrokenOff(refusal)) => Err(refusal),
         }
-        upload.finish().await.map_err(refused)?;
-        self.0.ask(agent.id, Ask::Filled).await.map(drop)
     }
 
-    /// Wakes a parked sandbox. A failure part-way ends the stream with an error.
-    pub async fn diff(&self, caller: &Caller, agent: &Agent) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let standing = standing(&self.find(caller, &agent.id.to_string()).await?)?;
-        let failed = |error: LinkError| -> Refusal { Slug::Unavailable.because(error) };
-        // An agent that never came to its first turn has done no work.
-        if standing.phase != Phase::Ready {
-            return Ok(stream::empty().left_stream());
+    async fn unpack(
+        &self,
+        caller: &Caller,
+        id: AgentId,
+        archive: impl Stream<Item = Result<Bytes>>,
+    ) -> std::result::Result<(), UploadError> {
+        let refused = |error| match error {
+            LinkError::Refused(failure) => UploadError::Refused(invalid(failure)),
+            LinkError::Lost(_) => UploadError::Refused(unavailable(error)),
+        };
+        let stalled = |_| UploadError::BrokenOff(invalid("the upload stalled"));
+        let lease = self.lease(caller, id, Files::Fresh, Use::Work).await.map_err(UploadError::Refused)?;
+        let mut upload = lease.link().unpack().await.map_err(refused)?;
+        let mut archive = pin!(archive);
+        while let Some(piece) = timeout(UPLOAD_SILENCE_MAX, archive.next()).await.map_err(stalled)? {
+            upload.send(piece.map_err(UploadError::BrokenOff)?).await.map_err(refused)?;
         }
-        let lease = self.lease(caller, agent.id, Files::Kept, Use::Work).await?;
-        let pieces = lease.link().diff().await.map_err(failed)?;
-        let patch = stream::unfold((pieces, lease), move |(mut pieces, lease)| async move {
-            Some((pieces.next().await?.map_err(failed), (pieces, lease)))
-        });
-        Ok(patch.right_stream())
+        upload.finish().await.map_err(refused)
     }
+}
+
+enum UploadError {
+    Refused(Refusal),
+    /// The client has gone, or is silent.
+    BrokenOff(Refusal),
 }

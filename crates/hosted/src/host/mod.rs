@@ -10,12 +10,13 @@ mod messages;
 mod pull_request;
 mod replicas;
 mod start;
+mod uploads;
 mod volumes;
+mod work;
 
-use std::collections::HashSet;
 use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -61,7 +62,7 @@ pub(crate) struct Shared {
     pub closed: CancellationToken,
     /// `None` on SQLite.
     pub cluster: Option<Cluster>,
-    uploading: Mutex<HashSet<AgentId>>,
+    uploads: uploads::Uploads,
     scratch: PathBuf,
     _claim: File,
 }
@@ -114,7 +115,7 @@ impl Host {
             closing: CancellationToken::new(),
             closed: CancellationToken::new(),
             cluster: store.is_shared().then(|| Cluster::new(me, now.lease)),
-            uploading: Mutex::default(),
+            uploads: uploads::Uploads::default(),
             store,
             settings,
             scratch,
@@ -124,6 +125,7 @@ impl Host {
 
     /// Lets every interrupted agent go on. `url` is where other replicas reach this one.
     pub async fn recover(&self, url: String) -> std::result::Result<(), OpenError> {
+        self.recover_uploads().await?;
         if self.is_replica() {
             return Ok(self.0.join_cluster(url).await?);
         }

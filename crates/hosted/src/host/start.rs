@@ -47,6 +47,7 @@ impl Host {
             return Ok((earlier, false));
         }
         let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
+        let upload_wait = super::uploads::upload_wait(&start)?;
         let mut charter = self.charter(caller, start, title.clone())?;
         if !charter.container.mounts.is_empty() {
             self.0
@@ -77,10 +78,12 @@ impl Host {
             owner: self.0.cluster.as_ref().map(|cluster| cluster.me().clone()),
         };
         let shared = self.0.clone();
+        let host = self.clone();
         let made = self.unsplit(async move {
             let made = shared.store.create_agent(&new, &first).await.map_err(unavailable)?;
             if made {
                 drop(shared.ask(id, Ask::Wake));
+                upload_wait.into_iter().for_each(|wait| host.await_upload(id, wait, wait));
             }
             Ok(made)
         });

@@ -168,3 +168,20 @@ async fn an_archive_that_is_cut_short_or_leads_outside_is_refused() {
         assert_eq!(sh(&rig, "ls -A; cat /tmp/outside/f").await, "kept");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_sparse_file_in_an_archive_is_named_before_it_is_recorded() {
+    let rig = Rig::new().await;
+    sh(&rig, "truncate -s 300M /tmp/holes; tar -C /tmp -Scf /tmp/a.tar --format=gnu holes").await;
+    assert_says(refusal(unpack(&rig, &contents(&rig, "/tmp/a.tar").await).await), "holes is sparse");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_large_file_that_was_only_touched_is_no_change() {
+    let rig = Rig::new().await;
+    unpack(&rig, &archive(&files(&[("large", &"0123456789\n".repeat(800_000))]))).await.unwrap();
+    sh(&rig, "touch large").await;
+    assert_eq!(rig.summary().await.unwrap().changed_files, 0);
+    sh(&rig, "printf x | dd of=large bs=1 seek=8700000 conv=notrunc status=none").await;
+    assert_eq!(rig.summary().await.unwrap().changed_files, 1);
+}

@@ -10,7 +10,9 @@ use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use towline_hosted::Event;
-use towline_wire::api::{Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail};
+use towline_wire::api::{
+    Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail, Unsaved,
+};
 
 use super::Answer;
 use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, Upload, json, query};
@@ -127,6 +129,21 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
 pub(super) async fn diff(asking: Asking) -> Answer<impl IntoResponse> {
     let patch = asking.host.diff(&asking.caller, &asking.agent().await?).await?;
     Ok(([(header::CONTENT_TYPE, "text/x-patch")], Body::from_stream(patch)))
+}
+
+pub(super) async fn versions(asking: Asking) -> Answer<impl IntoResponse> {
+    let versions = asking.host.versions(&asking.caller, &asking.agent().await?).await?;
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(versions)))
+}
+
+pub(super) async fn mark_applied(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let agent = asking.agent().await?;
+    asking.host.mark_applied(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn unsaved(asking: Asking) -> Answer<Json<Unsaved>> {
+    Ok(Json(asking.host.unsaved(&asking.caller, &asking.agent().await?).await))
 }
 
 pub(super) async fn upload(asking: Asking, body: Body) -> Answer<StatusCode> {

@@ -10,8 +10,8 @@ use towline_wire::api::Slug::{
     NotFound, RepositoryNotReachable, TooMany,
 };
 use towline_wire::api::{
-    AccountList, AgentAnswer, AgentList, CreatedAccount, Edit, GithubToken, ImageAnswer, ImageList, Message,
-    NewAccount, NewPullRequest, Page, Pull, PullRequestAnswer, Sent, ServerInfo, Start, Tail, Variables,
+    AccountList, AgentAnswer, AgentList, Applied, CreatedAccount, Edit, GithubToken, ImageAnswer, ImageList, Message,
+    NewAccount, NewPullRequest, Page, Pull, PullRequestAnswer, Sent, ServerInfo, Start, Tail, Unsaved, Variables,
 };
 
 use super::{accounts, agents, images};
@@ -179,7 +179,21 @@ pub(super) fn all() -> Vec<Operation> {
             .served(Served::ByOwner)
             .about("All its work, as a patch for git apply.")
             .gives(&[200], Content::Other("text/x-patch"))
+            .refuses(&[InvalidRequest, TooMany]),
+        Operation::new("getVersions", "GET /api/agents/{id}/versions", agents::versions)
+            .served(Served::ByOwner)
+            .about("The starting and the present version of each changed file, for a three-way merge.")
+            .gives(&[200], Content::Other("application/octet-stream"))
             .refuses(&[TooMany]),
+        Operation::new("markApplied", "PUT /api/agents/{id}/applied", agents::mark_applied)
+            .served(Served::ByOwner)
+            .about("Say that all of these versions have been applied to a working tree.")
+            .takes(json::<Applied>())
+            .refuses(&[TooMany]),
+        Operation::new("getUnsaved", "GET /api/agents/{id}/unsaved", agents::unsaved)
+            .served(Served::ByOwner)
+            .about("Whether erasing it may lose work that was neither applied nor pushed.")
+            .gives(&[200], json::<Unsaved>()),
         Operation::new("uploadWorkspace", "PUT /api/agents/{id}/workspace", agents::upload)
             .served(Served::ByOwner)
             .about("Give an agent that was started with `upload` its files.")

@@ -61,6 +61,9 @@ pub struct Start {
     /// The files come by `PUT /api/agents/{id}/workspace`, and the agent is `starting` until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<bool>,
+    /// The agent is erased unless its upload begins within this many seconds, from 1 to 600. Left out: 600.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub upload_within: Option<u64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -8,6 +8,7 @@ mod message;
 mod pull_request;
 mod refusal;
 mod transcript;
+mod work;
 
 pub use account::{Account, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables};
 pub use agent::{Agent, AgentAnswer, AgentList, FailureReason, Mount, Start, Status, TurnFailure, Usage};
@@ -19,3 +20,4 @@ pub use refusal::{Refusal, Slug};
 pub use transcript::{
     Cursor, Delta, Fate, Metadata, Notice, Page, Part, Role, Row, Tail, TextState, ToolOutput, ToolPart, ToolState,
 };
+pub use work::{Applied, Unsaved};

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use flate2::Compression;
 use flate2::write::ZlibEncoder;
 
-use super::patch::Content;
+use super::content::Content;
 
 /// What one line of the format holds.
 const LINE_BYTES: usize = 52;

@@ -1,113 +1,13 @@
 //! One file's part of a patch, in git's format.
 
-use std::fs::File;
 use std::io::{self, Write};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustix::fs::FileType;
-use serde::{Deserialize, Serialize};
-
+use super::content::{Content, Mode, Version};
 use super::{binary, hunks};
-use crate::init::files::Status;
-use crate::protocol::PIECE_BYTES;
 
-/// A larger file is never held in memory, and goes as binary.
-const TEXT_BYTES_MAX: u64 = 8 << 20;
-/// A file of more lines goes as binary too, since comparing takes memory for each.
-const TEXT_LINES_MAX: usize = 250_000;
 const NO_OBJECT: &str = "0000000000000000000000000000000000000000";
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Mode {
-    Plain,
-    Executable,
-    Symlink,
-}
-
-impl Mode {
-    pub fn of(status: &Status) -> Option<Self> {
-        match status.kind {
-            FileType::RegularFile if status.permissions & 0o100 == 0 => Some(Self::Plain),
-            FileType::RegularFile => Some(Self::Executable),
-            FileType::Symlink => Some(Self::Symlink),
-            _ => None,
-        }
-    }
-
-    fn octal(self) -> &'static str {
-        match self {
-            Self::Plain => "100644",
-            Self::Executable => "100755",
-            Self::Symlink => "120000",
-        }
-    }
-}
-
-pub struct Version {
-    pub mode: Mode,
-    pub content: Content,
-}
-
-pub enum Content {
-    Held(Vec<u8>),
-    InFile { file: File, offset: u64, size: u64 },
-}
-
-impl Content {
-    pub fn load(file: &File, offset: u64, size: u64) -> io::Result<Self> {
-        if size > TEXT_BYTES_MAX {
-            return Ok(Self::InFile { file: file.try_clone()?, offset, size });
-        }
-        let mut bytes = vec![0; size as usize];
-        read_at(file, &mut bytes, offset)?;
-        Ok(Self::Held(bytes))
-    }
-
-    pub fn size(&self) -> u64 {
-        match self {
-            Self::Held(bytes) => bytes.len() as u64,
-            Self::InFile { size, .. } => *size,
-        }
-    }
-
-    pub fn each_piece(&self, mut take: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
-        match self {
-            Self::Held(bytes) => take(bytes),
-            Self::InFile { file, offset, size } => {
-                let mut buffer = vec![0; PIECE_BYTES];
-                (0..*size).step_by(PIECE_BYTES).try_for_each(|done| {
-                    let piece = &mut buffer[..(size - done).min(PIECE_BYTES as u64) as usize];
-                    read_at(file, piece, offset.saturating_add(done))?;
-                    take(piece)
-                })
-            }
-        }
-    }
-
-    fn text(&self) -> Option<&[u8]> {
-        let Self::Held(bytes) = self else { return None };
-        let is_text = memchr::memchr(0, bytes).is_none() && memchr::memchr_iter(b'\n', bytes).count() <= TEXT_LINES_MAX;
-        is_text.then_some(bytes)
-    }
-
-    fn object_id(&self) -> io::Result<String> {
-        let mut hash = sha1_smol::Sha1::from(format!("blob {}\0", self.size()));
-        self.each_piece(|piece| {
-            hash.update(piece);
-            Ok(())
-        })?;
-        Ok(hash.digest().to_string())
-    }
-}
-
-fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<()> {
-    file.read_exact_at(buffer, offset).map_err(|error| match error.kind() {
-        io::ErrorKind::UnexpectedEof => io::Error::other("it shrank while it was read, so ask again"),
-        _ => error,
-    })
-}
 
 /// Writes nothing if the two are the same.
 pub fn write(out: &mut impl Write, path: &Path, old: Option<&Version>, new: Option<&Version>) -> io::Result<()> {

@@ -10,15 +10,17 @@ use std::path::Path;
 
 use rustix::fs::{FileType, OFlags};
 use serde::{Deserialize, Serialize};
+use tokio_util::sync::CancellationToken;
 use towline_wire::Failure;
 
-use super::patch::Mode;
+use super::content::{Mode, check};
+use super::history;
 use crate::init::WORKSPACE;
 use crate::init::files::{Staged, Status, Step, Time, Walk, cannot, is_git, open_regular};
 use crate::init::limits::Disk;
 use crate::protocol::PIECE_BYTES;
 
-const FOLDER: &str = "/.towline";
+pub const FOLDER: &str = "/.towline";
 pub const PATH: &str = "/.towline/start";
 /// The index is held in memory. This is some millions of files.
 const INDEX_BYTES_MAX: u64 = 256 << 20;
@@ -92,15 +94,16 @@ fn damaged() -> io::Error {
 }
 
 pub fn forget() -> io::Result<()> {
-    match fs::remove_file(PATH) {
+    [PATH, history::PATH].into_iter().try_for_each(|path| match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
         removed => removed,
-    }
+    })
 }
 
-pub fn record(disk: &Disk) -> Result<(), Failure> {
+pub fn record(disk: &Disk, cancel: &CancellationToken) -> Result<(), Failure> {
     let failed = cannot("write", Path::new(PATH));
     let staged = fs::create_dir_all(FOLDER).and_then(|()| Staged::create(Path::new(PATH))).map_err(&failed)?;
+    history::record().map_err(cannot("write", Path::new(history::PATH)))?;
     let now = Status::of(&staged.file).map_err(&failed)?.changed;
     let mut walk = Walk::open(Path::new(WORKSPACE)).map_err(cannot("list", Path::new(WORKSPACE)))?;
     let (mut index, mut offset) = (Vec::new(), 0u64);
@@ -114,7 +117,8 @@ pub fn record(disk: &Disk) -> Result<(), Failure> {
             walk.descend().map_err(|error| cannot("list", walk.path())(error))?;
         }
         let Some(mode) = Mode::of(&status) else { continue };
-        disk.admit(&staged.file, status.size)?;
+        check(cancel).map_err(&failed)?;
+        disk.admit(&staged.file, status.size).map_err(|full| naming(walk.path(), &full))?;
         let size = copy(&walk, &status, &mut record).map_err(cannot("record", walk.path()))?;
         let stamp = (status.changed < now).then(|| Stamp::of(&status));
         let entry = Entry { path: walk.path().as_os_str().as_bytes(), mode, offset, size, stamp };
@@ -128,6 +132,11 @@ pub fn record(disk: &Disk) -> Result<(), Failure> {
     record.write_all(&index).and_then(|()| record.flush()).map_err(&failed)?;
     drop(record);
     staged.commit().map_err(&failed)
+}
+
+/// A refusal for lack of room, with the file that did not fit.
+pub fn naming(path: &Path, full: &Failure) -> Failure {
+    Failure::new(full.kind().as_deref().unwrap_or("limit"), format!("cannot write {}: {full}", path.display()))
 }
 
 fn copy(walk: &Walk, status: &Status, record: &mut impl Write) -> io::Result<u64> {

@@ -1,0 +1,136 @@
+//! Merges an agent's work into a working tree, three ways and all or nothing.
+//!
+//! [`Versions`] holds what the agent started from and what it has now, wherever those came from. They are not trusted.
+
+mod blobs;
+mod legacy;
+mod merge;
+mod plan;
+mod record;
+mod stream;
+mod tree;
+mod versions;
+mod write;
+
+use std::fs::{self, File};
+use std::io::{self, Seek, Write};
+use std::path::{Path, PathBuf};
+
+pub use self::blobs::Mode;
+pub use self::plan::{Action, Conflict};
+use self::record::Record;
+use self::tree::Tree;
+pub use self::versions::Versions;
+use crate::Checkout;
+use crate::git::{self, Config};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(
+        "this repository shares no history with the agent's, so nothing was applied: run this in the one that the \
+         agent was started from, or fetch the commit that it started at"
+    )]
+    Unrelated,
+    #[error("the agent has changed nothing at {}, so nothing was applied", .0.display())]
+    NoChangeAt(PathBuf),
+    #[error("the changes conflict with this working tree, so nothing was applied")]
+    Conflicts(Vec<Conflict>),
+    #[error("cannot {verb} {}, so nothing was applied: {cause}", path.display())]
+    File { verb: &'static str, path: PathBuf, cause: io::Error },
+    #[error("a write failed ({cause}), and {} could not be put back: its old content is in {}", path.display(), kept.display())]
+    NotUndone { cause: io::Error, path: PathBuf, kept: PathBuf },
+    #[error(transparent)]
+    Git(#[from] crate::Error),
+}
+
+fn cannot<'a, E: Into<io::Error>>(verb: &'static str, path: &'a Path) -> impl Fn(E) -> Error + 'a {
+    move |cause| Error::File { verb, path: path.into(), cause: cause.into() }
+}
+
+#[derive(Debug, Default)]
+pub struct Options {
+    /// The files and folders to take, from the root of the tree. None means all.
+    pub paths: Vec<PathBuf>,
+    /// Write conflicts into the tree, instead of writing nothing.
+    pub conflicts: bool,
+}
+
+#[derive(Debug)]
+pub struct Applied {
+    /// The files that were changed with no conflict.
+    pub written: Vec<(PathBuf, Action)>,
+    pub conflicts: Vec<Conflict>,
+    /// Whether all of the agent's work has now been applied here, by this call or by earlier ones.
+    pub is_complete: bool,
+    /// Files that Towline 0.1 applied and the agent has since put back, whose starting content is not known here.
+    pub not_restored: Vec<PathBuf>,
+}
+
+impl Checkout {
+    /// Merges `versions` into the working files. What was applied is recorded in the git folder, under the agent's id.
+    ///
+    /// After an error the working files are as they were. If the process is killed, each is old or new, and the same
+    /// call completes the rest.
+    pub fn apply(&self, agent: &str, versions: &Versions, options: &Options) -> Result<Applied, Error> {
+        let root = self.root();
+        if !shares_history(root, versions.history())? {
+            return Err(Error::Unrelated);
+        }
+        let git_dir = git_folder(root, "--git-dir")?;
+        let tree = Tree::open(root, &[&git_dir, &git_folder(root, "--git-common-dir")?])?;
+        let records = git_dir.join("towline");
+        let _lock = lock(&records).map_err(cannot("write in", &records))?;
+        let staging = write::Staging::new(root, &records)?;
+
+        let mut record = Record::load(&records.join(agent))?;
+        let old_patch = records.join(format!("{agent}.patch"));
+        let not_restored = legacy::import(&old_patch, &tree, versions, &mut record)?;
+        let steps = plan::plan(&tree, versions, &record, &options.paths)?;
+        let conflicts: Vec<_> = steps.iter().filter_map(|step| step.conflict.clone()).collect();
+        if !conflicts.is_empty() && !options.conflicts {
+            return Err(Error::Conflicts(conflicts));
+        }
+
+        // Recorded first, so that the run after a crash can tell which files were written.
+        steps.iter().for_each(|step| record.expect(step));
+        record.save(versions.blobs())?;
+        let _ = fs::remove_file(old_patch);
+        staging.write(&tree, versions.blobs(), &steps)?;
+        steps.iter().for_each(|step| record.confirm(step));
+        // The first save is enough for the next run, unless the user edits the files before it.
+        let is_saved = record.save(versions.blobs()).is_ok();
+
+        let written = steps.iter().filter_map(|step| Some((step.path.clone(), step.action()?))).collect();
+        Ok(Applied { written, conflicts, is_complete: is_saved && record.holds(versions), not_restored })
+    }
+}
+
+fn git_folder(root: &Path, flag: &str) -> Result<PathBuf, Error> {
+    let path = root.join(git::as_path(&git::read(Config::Users.git(root, "rev-parse").arg(flag))?));
+    path.canonicalize().map_err(cannot("find", &path))
+}
+
+/// One apply at a time in a working tree.
+fn lock(records: &Path) -> io::Result<File> {
+    fs::create_dir_all(records)?;
+    let file = File::create(records.join("lock"))?;
+    file.lock()?;
+    Ok(file)
+}
+
+/// An agent that started with no commits fits any repository.
+fn shares_history(root: &Path, history: &[String]) -> Result<bool, Error> {
+    let Some((newest, older)) = history.split_first() else { return Ok(true) };
+    Ok(has_commit(root, std::slice::from_ref(newest))? || has_commit(root, older)?)
+}
+
+fn has_commit(root: &Path, ids: &[String]) -> Result<bool, Error> {
+    let list = tempfile::tempfile().and_then(|mut file| {
+        file.write_all(ids.join("\n").as_bytes())?;
+        file.rewind()?;
+        Ok(file)
+    });
+    let list = list.map_err(crate::Error::scratch(&std::env::temp_dir()))?;
+    let kinds = git::read(Config::Users.git(root, "cat-file").arg("--batch-check=%(objecttype)").stdin(list))?;
+    Ok(kinds.split(|&byte| byte == b'\n').any(|kind| kind == b"commit"))
+}

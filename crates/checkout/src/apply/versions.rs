@@ -1,0 +1,58 @@
+//! The two versions of each file that an agent has changed.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use tempfile::TempDir;
+
+use super::blobs::{Blobs, Mode, Version};
+
+/// The contents are in a temporary folder, which goes when this does.
+pub struct Versions {
+    history: Vec<String>,
+    pub(super) changes: BTreeMap<PathBuf, Change>,
+    /// Changed files whose contents were too large to be sent.
+    pub(super) too_large: BTreeSet<PathBuf>,
+    blobs: Blobs,
+    _folder: TempDir,
+}
+
+/// `None` is no file.
+#[derive(Default)]
+pub(super) struct Change {
+    pub start: Option<Version>,
+    pub now: Option<Version>,
+}
+
+impl Versions {
+    /// `history` has ids of git objects, among them the commits that the agent started with, newest first.
+    pub fn new(history: Vec<String>) -> io::Result<Self> {
+        let folder = tempfile::Builder::new().prefix("towline-").tempdir()?;
+        let blobs = Blobs(folder.path().into());
+        Ok(Self { history, changes: BTreeMap::new(), too_large: BTreeSet::new(), blobs, _folder: folder })
+    }
+
+    /// A file as the agent found it. With no [`Self::add_current`], the agent has deleted it.
+    pub fn add_starting(&mut self, path: &Path, mode: Mode, content: impl Read) -> io::Result<()> {
+        self.changes.entry(path.into()).or_default().start = Some(self.blobs.add(mode, content)?);
+        Ok(())
+    }
+
+    pub fn add_current(&mut self, path: &Path, mode: Mode, content: impl Read) -> io::Result<()> {
+        self.changes.entry(path.into()).or_default().now = Some(self.blobs.add(mode, content)?);
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.changes.is_empty() && self.too_large.is_empty()
+    }
+
+    pub(super) fn history(&self) -> &[String] {
+        &self.history
+    }
+
+    pub(super) fn blobs(&self) -> &Blobs {
+        &self.blobs
+    }
+}

@@ -1,0 +1,144 @@
+//! `apply`, which `run --apply` shares.
+
+use std::io::{self, BufReader};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use futures_util::TryStreamExt;
+use tokio_util::io::{StreamReader, SyncIoBridge};
+use towline_checkout::Checkout;
+use towline_checkout::apply::{Action, Applied, Conflict, Error, Options, Versions};
+use towline_client::wire::api::AgentId;
+
+use super::launch::current_checkout;
+use crate::link::Link;
+use crate::lookup::{Prefix, short};
+use crate::place::Place;
+use crate::print::{self, Line, Progress, Tone, units};
+
+/// How many of the files that were written are listed. Conflicts are all listed.
+const FILES_SHOWN_MAX: usize = 20;
+const READ_BUFFER_BYTES: usize = 256 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agent
+    id: Prefix,
+    /// Take only these files and folders [default: all]
+    #[arg(value_name = "PATH")]
+    paths: Vec<PathBuf>,
+    /// Write conflicts into the files with git's markers, instead of writing nothing
+    #[arg(long)]
+    conflicts: bool,
+}
+
+pub async fn apply(args: Args, place: &Place) -> Result<()> {
+    let checkout = current_checkout("run this in the one that is to get the changes")?;
+    let paths = args.paths.iter().map(|path| from_root(checkout.root(), path)).collect::<Result<_>>()?;
+    let link = Link::to_look(place).await?;
+    let agent = args.id.agent(&link.client()).await?;
+    merge(&link, agent.id, &checkout, &Options { paths, conflicts: args.conflicts }).await?;
+    if agent.status.is_active() {
+        print::hint("The agent is still at work: apply again for what it changes later.");
+    }
+    Ok(())
+}
+
+/// Says what it did. A conflict is an error, also when it has been written.
+pub async fn merge(link: &Link, id: AgentId, checkout: &Checkout, options: &Options) -> Result<()> {
+    let (versions, digest) = fetch(link, id).await.context("cannot get the agent's changes")?;
+    // With no await in it, a signal cannot stop this half-way.
+    let applied = match checkout.apply(&id.to_string(), &versions, options) {
+        Err(Error::Conflicts(conflicts)) => bail!("{}", refusal(id, &conflicts)),
+        applied => applied?,
+    };
+    report(&applied, checkout.root(), versions.is_empty());
+    if applied.is_complete && !versions.is_empty() {
+        // Without the mark, `rm` only asks once too often.
+        let _ = link.client().mark_applied(id, &digest).await;
+    }
+    if !applied.conflicts.is_empty() {
+        let list = applied.conflicts.iter().map(|conflict| match &conflict.beside {
+            Some(beside) => format!("{}; the agent's is {}", entry(conflict), shown(beside)),
+            None if conflict.is_left_out => format!("{}; left out", entry(conflict)),
+            None => entry(conflict),
+        });
+        bail!("resolve {} by hand:{}", units::count(applied.conflicts.len(), "conflict"), list.collect::<String>());
+    }
+    Ok(())
+}
+
+async fn fetch(link: &Link, id: AgentId) -> Result<(Versions, String)> {
+    let progress = Progress::new("collecting the changes", None);
+    let counter = progress.counter();
+    let fetched = progress.during(async {
+        let pieces = link.client().versions(id).await?.inspect_ok(counter).map_err(io::Error::other);
+        let input = BufReader::with_capacity(READ_BUFFER_BYTES, SyncIoBridge::new(StreamReader::new(pieces)));
+        Ok(tokio::task::spawn_blocking(move || Versions::read(input)).await??)
+    });
+    fetched.await
+}
+
+/// `path` is from the current folder, and need not exist.
+fn from_root(root: &Path, path: &Path) -> Result<PathBuf> {
+    let mut whole = PathBuf::new();
+    for part in std::path::absolute(path)?.components() {
+        match part {
+            Component::ParentDir => _ = whole.pop(),
+            part => whole.push(part),
+        }
+    }
+    // The root may be named through a symlink.
+    let named_root = whole.ancestors().filter(|folder| folder.canonicalize().is_ok_and(|real| real == root)).last();
+    let inside = named_root.and_then(|root| whole.strip_prefix(root).ok());
+    inside.map(Path::to_owned).with_context(|| format!("{} is outside this working tree", path.display()))
+}
+
+/// On one line, whatever its name holds.
+fn shown(path: &Path) -> String {
+    path.to_string_lossy().replace('\n', "\\n")
+}
+
+fn entry(conflict: &Conflict) -> String {
+    format!("\n  {}: {}", shown(&conflict.path), conflict.reason.replace('\n', "\\n"))
+}
+
+fn refusal(id: AgentId, conflicts: &[Conflict]) -> String {
+    let id = short(id);
+    let mut text = format!(
+        "the agent's changes conflict with this working tree, so nothing was applied{}\n\
+         To apply the rest and mark the conflicts: towline apply {id} --conflicts\n\
+         To take only some files or folders:       towline apply {id} PATH…",
+        conflicts.iter().map(entry).collect::<String>()
+    );
+    if conflicts.iter().any(|conflict| conflict.is_left_out) {
+        text += &format!("\nTo copy one file out as it is:            towline cp {id}:PATH FILE");
+    }
+    text
+}
+
+fn report(applied: &Applied, root: &Path, is_unchanged: bool) {
+    for (path, action) in applied.written.iter().take(FILES_SHOWN_MAX) {
+        let verb = match action {
+            Action::Added => "added",
+            Action::Replaced => "changed",
+            Action::Merged => "merged",
+            Action::Deleted => "deleted",
+        };
+        print::note(&Line::of(Tone::Dim, format!(" {verb:8}")).and(Tone::Plain, shown(path)));
+    }
+    if applied.written.len() > FILES_SHOWN_MAX {
+        print::hint(format!(" … and {} more", applied.written.len() - FILES_SHOWN_MAX));
+    }
+    for path in &applied.not_restored {
+        let text = format!("The agent has taken back its change to {}: undo that here by hand.", shown(path));
+        print::note(&Line::of(Tone::Warning, text));
+    }
+    if !applied.written.is_empty() {
+        print::note(&Line::of(Tone::Good, "Applied").and(Tone::Plain, format!(" to {}", root.display())));
+    } else if is_unchanged {
+        print::hint("The agent has changed nothing, so there is nothing to apply.");
+    } else if applied.conflicts.is_empty() {
+        print::note(&Line::plain("The changes are already applied."));
+    }
+}

@@ -1,0 +1,109 @@
+//! `apply`, and the limits on what comes back. The merge's own cases are in the checkout crate.
+
+use std::fs;
+
+use crate::world::{Running, World};
+
+fn commit(world: &World, message: &str) {
+    world.git(&["add", "-A"]);
+    world.git(&["-c", "user.name=Ada", "-c", "user.email=ada@example.com", "commit", "-qm", message]);
+}
+
+#[tokio::test]
+async fn a_change_lands_in_its_own_block_and_beside_uncommitted_ones() {
+    let world = World::new().await;
+    let block = "  a: 1\n  b: 2\n  c: 3\n  debug: false\n  d: 4\n  e: 5\n  f: 6\n  g: 7\n";
+    let settings = format!("staging:\n{block}production:\n{block}");
+    let numbers: String = (1..=20).map(|number| format!("{number}\n")).collect();
+    world.write("settings.yaml", &settings);
+    world.write("numbers", &numbers);
+    commit(&world, "More");
+    world.write("numbers", numbers.replace("\n2\n", "\nuncommitted\n"));
+    let id = world.agent_after("sed -i 14s/false/true/ settings.yaml; sed -i s/^10$/ten/ numbers").await;
+
+    let comments = "# a comment\n".repeat(7);
+    world.write("settings.yaml", format!("{comments}{settings}"));
+    world.write("numbers", world.read("numbers").replace("12", "twelve"));
+    world.run(&["apply", &id]).await.ok().notes(&["merged", "numbers", "merged", "settings.yaml", "Applied"]);
+    let production = block.replace("false", "true");
+    assert_eq!(world.read("settings.yaml"), format!("{comments}staging:\n{block}production:\n{production}"));
+    assert_eq!(
+        world.read("numbers"),
+        numbers.replace("\n2\n", "\nuncommitted\n").replace("10", "ten").replace("12", "twelve")
+    );
+}
+
+#[tokio::test]
+async fn a_follow_up_keeps_the_users_touch_up_and_the_advice_on_a_conflict_works() {
+    let world = World::new().await;
+    let id = world.agent_after(r"echo 'two  ' >> a.txt; printf '\0\1' > new.bin").await;
+    world.run(&["apply", &id]).await.ok();
+    assert_eq!([world.read("a.txt"), world.read("new.bin")], ["one\ntwo  \n", "\0\u{1}"]);
+    world.run(&["apply", &id]).await.ok().notes(&["already applied"]);
+
+    world.write("a.txt", "one\nmine\n");
+    world.pipe("echo new > b.txt", &["attach", &id]).await.ok();
+    world.run(&["apply", &id]).await.ok();
+    assert_eq!([world.read("a.txt"), world.read("b.txt")], ["one\nmine\n", "new\n"]);
+
+    world.pipe("sed -i s/two/three/ a.txt; mkdir sub; echo c > sub/c; rm b.txt", &["attach", &id]).await.ok();
+    let refused = world.run(&["apply", &id]).await.exits(1);
+    refused.notes(&["nothing was applied", "a.txt: changed here", "--conflicts", "PATH"]);
+    assert!(world.path("b.txt").exists() && !world.path("sub").exists());
+
+    fs::create_dir(world.path("sub")).unwrap();
+    let in_sub =
+        async |path| Running::new(world.command(&["apply", &id, path]).current_dir(world.path("sub"))).end().await;
+    in_sub("../../home").await.exits(1).notes(&["outside this working tree"]);
+    in_sub("a.txt").await.exits(1).notes(&["changed nothing at ./sub/a.txt"]);
+    in_sub(".").await.ok();
+    assert!(world.path("b.txt").exists() && world.read("sub/c") == "c\n");
+
+    world.run(&["apply", &id, "--conflicts"]).await.exits(1).notes(&["deleted", "b.txt", "1 conflict", "a.txt"]);
+    assert_eq!(world.read("a.txt"), "one\n<<<<<<< yours\nmine\n=======\nthree  \n>>>>>>> agent\n");
+
+    let idle = world.agent_after("true").await;
+    world.run(&["apply", &idle]).await.ok().notes(&["nothing to apply"]);
+}
+
+#[tokio::test]
+async fn only_a_repository_that_shares_the_agents_history_takes_its_work() {
+    let world = World::new().await;
+    world.git(&["clone", "-q", "--no-local", ".", "../behind"]);
+    world.write("b.txt", "b\n");
+    commit(&world, "Newer");
+    let id = world.agent_after("echo two >> a.txt; rm -rf .git; git init -q").await;
+    let apply_in =
+        async |name| Running::new(world.command(&["apply", &id]).current_dir(world.outside(name))).end().await;
+    apply_in("behind").await.ok();
+    assert_eq!(world.read("../behind/a.txt"), "one\ntwo\n");
+
+    fs::remove_dir_all(world.path(".git")).unwrap();
+    world.git(&["init", "-q"]);
+    let unborn = world.agent_after("echo c > c.txt").await;
+    world.run(&["apply", &unborn]).await.ok();
+    commit(&world, "Another project");
+    apply_in("repo").await.exits(1).notes(&["shares no history"]);
+    assert_eq!([world.read("a.txt"), world.read("c.txt")], ["one\n", "c\n"]);
+}
+
+#[tokio::test]
+async fn files_that_are_too_large_are_named_and_the_rest_can_be_had() {
+    let world = World::new().await;
+    let ran = world.run(&["run", "--model", "shell", "echo two >> a.txt; truncate -s 1T huge"]).await;
+    ran.exits(1).notes(&["huge (1048576 MiB)", ".gitignore"]);
+    let id = world.only_agent().await["id"].as_str().unwrap().to_owned();
+    assert_eq!(world.run(&["diff", &id]).await.exits(1).notes(&["huge"]).out, "");
+    world.run(&["apply", &id]).await.exits(1).notes(&["nothing was applied", "huge: too large"]);
+    world.run(&["apply", &id, "a.txt"]).await.ok();
+    assert_eq!(world.read("a.txt"), "one\ntwo\n");
+
+    world.run(&["exec", &id, "--", "sh", "-c", "rm huge; seq -f part%02g 50 | xargs truncate -s 600M"]).await.ok();
+    world.run(&["diff", &id]).await.exits(1).notes(&["part50 (600 MiB)", "and 44 more"]);
+    world.run(&["exec", &id, "--", "sh", "-c", "echo 'part*' > .gitignore"]).await.ok();
+    world.run(&["diff", &id]).await.ok().prints(&["+two"]);
+
+    fs::File::create(world.path("disk.img")).unwrap().set_len(1 << 40).unwrap();
+    world.run(&["start", "go"]).await.exits(1).notes(&["disk.img is a sparse file"]);
+    assert_eq!(world.only_agent().await["id"], *id);
+}
