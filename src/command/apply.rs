@@ -10,7 +10,7 @@ use towline_checkout::Checkout;
 use towline_checkout::apply::{Action, Applied, Conflict, Error, Options, Versions};
 use towline_client::wire::api::AgentId;
 
-use super::launch::current_checkout;
+use super::launch::{OLDER_SERVER, current_checkout};
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
@@ -72,7 +72,13 @@ async fn fetch(link: &Link, id: AgentId) -> Result<(Versions, String)> {
     let progress = Progress::new("collecting the changes", None);
     let counter = progress.counter();
     let fetched = progress.during(async {
-        let pieces = link.client().versions(id).await?.inspect_ok(counter).map_err(io::Error::other);
+        let pieces = match link.client().versions(id).await {
+            Err(towline_client::Error::Refused(refusal)) if refusal.message.contains("no such route") => {
+                bail!(OLDER_SERVER)
+            }
+            pieces => pieces?,
+        };
+        let pieces = pieces.inspect_ok(counter).map_err(io::Error::other);
         let input = BufReader::with_capacity(READ_BUFFER_BYTES, SyncIoBridge::new(StreamReader::new(pieces)));
         Ok(tokio::task::spawn_blocking(move || Versions::read(input)).await??)
     });

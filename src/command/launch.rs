@@ -27,6 +27,10 @@ const UPLOAD_WITHIN_SECONDS: u64 = 10;
 /// How many of the paths that were left out are named.
 const SKIPPED_SHOWN_MAX: usize = 5;
 
+/// A server that was started in the background outlives an upgrade of the command.
+pub const OLDER_SERVER: &str =
+    "the server is older than this command: run `towline serve --stop` and try again, or upgrade a remote one";
+
 /// The working tree that the command is run in. `remedy` is for when there is none.
 pub fn current_checkout(remedy: &str) -> Result<Checkout> {
     let here = std::env::current_dir().context("cannot find the current folder: change to one that exists")?;
@@ -78,6 +82,7 @@ async fn create(client: &Client, start: &Start) -> Result<Agent> {
         Err(Error::Refused(refusal)) if start.model.is_none() && refusal.message.contains("TOWLINE_MODEL") => {
             bail!("{refusal}\nTo try it with no key: towline run --model shell 'git log -3; ls'")
         }
+        Err(Error::Refused(refusal)) if refusal.message.contains("unknown field `uploadWithin`") => bail!(OLDER_SERVER),
         started => Ok(started?),
     }
 }

@@ -1,8 +1,11 @@
 //! `apply`, and the limits on what comes back. The merge's own cases are in the checkout crate.
 
 use std::fs;
+use std::time::Duration;
 
-use crate::world::{Running, World};
+use rustix::process::Signal;
+
+use crate::world::{PATIENCE, Running, World};
 
 fn commit(world: &World, message: &str) {
     world.git(&["add", "-A"]);
@@ -64,6 +67,30 @@ async fn a_follow_up_keeps_the_users_touch_up_and_the_advice_on_a_conflict_works
 
     let idle = world.agent_after("true").await;
     world.run(&["apply", &idle]).await.ok().notes(&["nothing to apply"]);
+}
+
+#[tokio::test]
+async fn a_killed_apply_leaves_each_file_old_or_new_and_can_be_run_again() {
+    let world = World::new().await;
+    let names: Vec<_> = (100..600).map(|number| format!("file{number}")).collect();
+    names.iter().for_each(|name| world.write(name, "1\n2\n3\n"));
+    let id = world.agent_after("sed -i s/1/one/ file*").await;
+    world.write("file100", "1\n2\nmine\n");
+    let apply = world.spawn(&["apply", &id]);
+    let first_written = async {
+        while !world.read("file100").contains("one") {
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, first_written).await.unwrap();
+    apply.signal(Signal::KILL);
+    apply.end().await;
+    assert!(names[1..].iter().all(|name| ["1\n2\n3\n", "one\n2\n3\n"].contains(&&*world.read(name))));
+
+    world.run(&["exec", &id, "--", "sh", "-c", "sed -i s/one/uno/ file*"]).await.ok();
+    world.run(&["apply", &id]).await.ok();
+    assert_eq!(world.read("file100"), "uno\n2\nmine\n");
+    assert!(names[1..].iter().all(|name| world.read(name) == "uno\n2\n3\n"));
 }
 
 #[tokio::test]
