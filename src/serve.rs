@@ -52,6 +52,9 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
         start_log()?;
         raise_open_files()?;
         keep_heap_warm();
+        if args.background {
+            towline_sandbox::outlive_logout();
+        }
         let runtime = tokio::runtime::Runtime::new()?;
         let served = runtime.block_on(serve(args, &folder));
         // All that must be kept has been. A clone that is still being packed is not waited for.

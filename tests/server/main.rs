@@ -23,6 +23,7 @@ mod neighbours;
 mod network;
 mod openapi;
 mod operations;
+mod packages;
 mod parking;
 mod programs;
 mod real_work;

@@ -4,8 +4,9 @@ use futures_util::TryStreamExt;
 use serde_json::{Value, json};
 use towline_client::Container;
 use towline_client::wire::api::AgentId;
+use towline_client::wire::channel::Exec;
 use towline_client::wire::tree::{Event, Node};
-use towline_testkit::until;
+use towline_testkit::{Sleeper, until};
 
 use crate::rig::{Inside, Rig, assert_says, soon};
 use crate::soak::size;
@@ -56,6 +57,56 @@ async fn too_many_processes() {
     assert_says(street.sh("sh -c 'while sleep 600 & do :; done'").await, &["fork"]);
     assert_eq!(street.sh("kill -9 -1; echo alive").await, "alive\n");
     street.erase().await;
+}
+
+/// An idle agent whose leftover process takes every task that comes free.
+async fn agent_at_its_process_limit(rig: &Rig, sleeper: &Sleeper) -> AgentId {
+    let hog = "#include <pthread.h>\\n#include <unistd.h>\\nvoid *idle(void *_) { for (;;) pause(); } \
+        int main() { pthread_t thread; pthread_attr_t small; pthread_attr_init(&small); \
+        pthread_attr_setstacksize(&small, 1 << 17); for (;;) if (pthread_create(&thread, &small, idle, 0)) usleep(1000); }";
+    let id = rig
+        .shell(&format!("printf '{hog}' | cc -pthread -o /tmp/hog -x c -; echo work >file; {} &", sleeper.command()))
+        .await;
+    sleeper.started().await;
+    rig.sh(id, "/tmp/hog &").await;
+    id
+}
+
+/// Why a program that a person runs could not be started, if it could not.
+async fn exec_refusal(rig: &Rig, id: AgentId) -> Option<String> {
+    let container = rig.attach(id).await.unwrap();
+    let mut exec = Exec::default();
+    exec.command.push("true".into());
+    let ran = async { container.exec(&exec).await?.output.try_collect::<Vec<_>>().await };
+    soon(ran).await.err().map(|error| error.to_string())
+}
+
+#[tokio::test]
+#[ignore = "needs room for 4,096 processes"]
+async fn at_the_process_limit_diff_works_and_exec_advises_the_stop_that_cures_it() {
+    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let id = agent_at_its_process_limit(&rig, &sleeper).await;
+    let refusal = until("a refusal", async || exec_refusal(&rig, id).await).await;
+    assert_says(refusal, &["limit of processes", "towline stop"]);
+    assert_says(rig.patch(id).await, &["+work"]);
+    rig.stop(id).await.unwrap();
+    assert!(!sleeper.is_running());
+    assert_eq!(exec_refusal(&rig, id).await, None);
+    assert_eq!(rig.sh(id, "cat file").await, "work\n");
+}
+
+#[tokio::test]
+#[ignore = "needs room for 4,096 processes"]
+async fn refusals_at_the_process_limit_do_not_put_parking_off() {
+    let (rig, sleeper) = (Rig::with([("TOWLINE_IDLE_PARK", "3s")]).await, Sleeper::unique());
+    let id = agent_at_its_process_limit(&rig, &sleeper).await;
+    until("the sandbox to be parked", async || {
+        exec_refusal(&rig, id).await;
+        // An attach that is still open at the moment of the check delays parking until the next.
+        tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+        (!sleeper.is_running()).then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -106,7 +106,7 @@ async fn trial(runtime: &Runtime, lent: &Lent) -> Vec<Finding> {
     findings
 }
 
-fn limits(cgroups: &Cgroups) -> [Finding; 3] {
+fn limits(cgroups: &Cgroups) -> [Finding; 4] {
     let memory = match cgroups.memory() {
         Some(version) => Finding::new("memory", Verdict::Good, format!("a hard limit, by {version}")),
         None => Finding::new("memory", Verdict::Weaker, format!("sampled: {}", cgroups.obstacle())).remedy(
@@ -115,10 +115,16 @@ fn limits(cgroups: &Cgroups) -> [Finding; 3] {
              On cgroup v1 only root can limit memory.",
         ),
     };
+    let processor = match cgroups.cpu() {
+        Some(version) => Finding::new("cpu", Verdict::Good, format!("equal shares, below the server, by {version}")),
+        None => Finding::new("cpu", Verdict::Weaker, "sampled: busy processes and sessions are made nicer")
+            .remedy("give the server a cgroup of its own with the cpu controller, as for memory"),
+    };
     let means = cgroups.pids().map_or("rlimit".into(), |version| version.to_string());
     [
         memory,
         Finding::new("processes", Verdict::Good, format!("a hard limit of {TASKS_MAX}, by {means}")),
+        processor,
         Finding::new("disk", Verdict::Good, "sampled: an overrun ends the command and keeps the files"),
     ]
 }

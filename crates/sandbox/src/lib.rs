@@ -25,6 +25,7 @@ mod template;
 mod trash;
 mod volumes;
 
+pub use cgroup::outlive_logout;
 pub use doctor::{Finding, Verdict, diagnose};
 pub use error::Error;
 pub use image::{GITCONFIG, HOME, ImageRoot, Lent, variables_over};

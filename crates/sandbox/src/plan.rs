@@ -35,6 +35,8 @@ pub(crate) struct Plan {
     pub memory_bytes: u64,
     pub disk_bytes: u64,
     pub sample_memory: bool,
+    /// Whether one of its cgroups has the cpu controller.
+    pub weighs_processor: bool,
 }
 
 /// The folders of the cgroups to be born into.
@@ -75,12 +77,11 @@ pub(crate) enum Action {
         source: PathBuf,
         hidden: Vec<PathBuf>,
     },
-    /// Mounts a folder of the host so that what is written goes to `scratch` in the root, as do its `folders`. Where
-    /// that cannot be done, the sandbox has a plain folder of its own there.
+    /// Mounts a folder of the host so that what is written goes to `scratch` in the root. Where that cannot be done,
+    /// the sandbox has a plain folder of its own there.
     Cache {
         source: PathBuf,
         scratch: PathBuf,
-        folders: Vec<String>,
     },
     /// Mounts the folder `inside` of a volume, writable.
     Volume {

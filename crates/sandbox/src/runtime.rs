@@ -113,16 +113,24 @@ impl Runtime {
         self.0.roots.retain(|name| keep(name) || self.0.lives.is_held(name))
     }
 
-    /// Stops every sandbox, finishes the removals, and removes the runtime's cgroups. Nothing can be started after it.
-    pub async fn close(&self) {
+    /// Stops every sandbox, and removes the runtime's cgroups. Nothing can be started after it.
+    ///
+    /// It does not wait for removed files to be deleted, which can take minutes. The next runtime finishes that.
+    pub async fn shut_down(&self) {
         self.0.lives.close().await;
         let shared = self.0.clone();
         let _ = blocking(move || {
             shared.template.end();
             shared.cgroups.close();
-            shared.roots.finish_removals();
         })
         .await;
+    }
+
+    /// Shuts down, and deletes what has been removed. It is for a folder that no runtime will open again.
+    pub async fn close(&self) {
+        self.shut_down().await;
+        let shared = self.0.clone();
+        let _ = blocking(move || shared.roots.finish_removals()).await;
     }
 
     pub(crate) fn ids(&self) -> Ids {
@@ -175,6 +183,7 @@ impl Tenancy {
             memory_bytes: spec.memory_bytes,
             disk_bytes: spec.disk_bytes,
             sample_memory: cgroups.memory().is_none(),
+            weighs_processor: cgroups.cpu().is_some(),
             root: spec.name,
         };
         let (init, stream) = launch(&plan, template, records)?;

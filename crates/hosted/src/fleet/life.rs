@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use towline_agent::{Harness, Surroundings, Workbench};
 use towline_proxy::Link;
-use towline_sandbox::{Error, Spec};
+use towline_sandbox::{Error, Lent, Spec};
 use towline_wire::api::AccountId;
 use uuid::Uuid;
 
@@ -45,6 +45,7 @@ pub(crate) struct Life {
     /// Cancelled to end the sandbox, and when it has died.
     pub ending: CancellationToken,
     pub gone: CancellationToken,
+    pub(super) lent: OnceLock<Arc<Lent>>,
     pub(super) workbench: OnceLock<Arc<Workbench>>,
     users: Mutex<Users>,
 }
@@ -65,6 +66,7 @@ impl Life {
             harness: OnceLock::new(),
             ending,
             gone: CancellationToken::new(),
+            lent: OnceLock::new(),
             workbench: OnceLock::new(),
             users: Mutex::new(Users { working: 0, attached: 0, last_used: Instant::now() }),
         })
@@ -76,8 +78,11 @@ impl Life {
         self.gone.cancelled().await;
     }
 
+    /// Puts parking off, unless the sandbox is refusing commands for lack of processes, which parking would cure.
     pub fn touch(&self) {
-        lock(&self.users).last_used = Instant::now();
+        if !self.workbench.get().is_some_and(|workbench| workbench.link().is_at_process_limit()) {
+            lock(&self.users).last_used = Instant::now();
+        }
     }
 
     /// With no work in it: whether a job or an attach puts its parking off, and since when it has been idle.
@@ -115,6 +120,12 @@ impl Lease {
 
     pub fn is_usable(&self) -> bool {
         self.life.is_usable()
+    }
+
+    /// See [`Lent::copy_locked_packages`].
+    pub async fn lend_locked_packages(&self, disk_bytes: u64) -> Result<(), Error> {
+        let lent = self.life.lent.get().expect("it is set before the sandbox starts");
+        lent.copy_locked_packages(self.link(), disk_bytes).await
     }
 
     pub async fn release(self) {

@@ -1,5 +1,6 @@
 //! The live sandboxes: finding or waking one, and keeping their number within its limits.
 
+mod go_proxy;
 mod image;
 mod inference;
 mod life;
@@ -10,6 +11,7 @@ mod takers;
 use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
@@ -27,6 +29,9 @@ pub use self::ports::Question;
 use crate::charter::{Container, invalid};
 use crate::origin::Origin;
 use crate::{Caller, LiveSettings, lock};
+
+/// A sandbox that takes longer to count its processes is taken to have some.
+const COUNT_WAIT_MAX: Duration = Duration::from_secs(2);
 
 pub(crate) struct Fleet {
     pub runtime: Runtime,
@@ -106,7 +111,9 @@ impl Fleet {
             Some(Image::OnEngine(_)) => {}
             None => spec.lent = self.lent(caller, lend.unwrap_or_default())?,
         }
-        let defaults = ports::proxy_variables(&settings);
+        let lent = life.lent.get_or_init(|| spec.lent.clone().into()).clone();
+        let mut defaults = ports::proxy_variables(&settings);
+        defaults.extend(lent.go_variables(&(ports::services_url(&settings) + go_proxy::PATH), spec.online));
         spec.env.extend(defaults.into_iter().filter(|(name, _)| !container.env.contains_key(name)));
         // Whoever sets a provider's address or key means to use their own.
         let providers =
@@ -114,7 +121,7 @@ impl Fleet {
         let providers = providers.filter(|pair| pair.iter().all(|(name, _)| !container.env.contains_key(*name)));
         spec.env.extend(providers.flatten().map(|(name, value)| (name.into(), value)));
         let (ports, around) =
-            Ports::new(self.settings.clone(), container, image.as_ref(), life.caller.clone(), origin, inference);
+            Ports::new(self.settings.clone(), container, image.as_ref(), life.caller.clone(), origin, inference, lent);
         Ok(Launch { spec, image, ports, around })
     }
 
@@ -181,6 +188,15 @@ impl Fleet {
     pub async fn end(&self, name: &str) {
         let life = lock(&self.lives).get(name).cloned();
         if let Some(life) = life {
+            life.end().await;
+        }
+    }
+
+    /// Parks the sandbox if anything runs in it, and returns when nothing does.
+    pub async fn end_processes(&self, name: &str) {
+        let Some(life) = lock(&self.lives).get(name).cloned() else { return };
+        let Some(workbench) = life.workbench.get() else { return };
+        if !matches!(tokio::time::timeout(COUNT_WAIT_MAX, workbench.link().process_count()).await, Ok(Ok(0))) {
             life.end().await;
         }
     }

@@ -16,10 +16,13 @@ use towline_agent::{Publisher, RefusedHosts, Surroundings};
 use towline_egress::{Gateway, Reach};
 use towline_proxy::{Connection, Link, Port};
 use towline_relay::Relay;
+use towline_sandbox::Lent;
 use towline_wire::channel::ServerChannel;
+use towline_wire::endpoint::Network;
 
 use super::Image;
 use super::Inference;
+use super::go_proxy;
 use super::takers::Takers;
 use crate::charter::Container;
 use crate::origin::{ORIGIN_PATH, Origin};
@@ -46,6 +49,8 @@ pub(super) struct Ports {
     gateway: Gateway,
     origin: Option<Arc<Origin>>,
     inference: Option<Arc<Inference>>,
+    lent: Arc<Lent>,
+    online: bool,
 }
 
 /// A loopback name that the operator has admitted means the server's machine. These others still mean the sandbox.
@@ -91,6 +96,7 @@ impl Ports {
         caller: Arc<CallerSide>,
         origin: Option<Arc<Origin>>,
         inference: Option<Arc<Inference>>,
+        lent: Arc<Lent>,
     ) -> (Self, Surroundings) {
         let asked = caller.clone();
         let relay = Relay::new(move |request| {
@@ -114,7 +120,8 @@ impl Ports {
         };
         let (refused, reach) = (around.refused.clone(), container.reach().unwrap_or(Reach::None));
         let gateway = Gateway::new(move || settings.current().egress.clone(), reach, move |host| refused.add(host));
-        (Self { caller, relay, gateway, origin, inference }, around)
+        let online = container.network != Network::None;
+        (Self { caller, relay, gateway, origin, inference, lent, online }, around)
     }
 
     /// Returns when the link closes. Dropping it ends every connection.
@@ -141,6 +148,7 @@ impl Ports {
 
     fn services(&self) -> axum::Router {
         let router = self.relay.router().merge(self.inference.as_ref().map(Inference::router).unwrap_or_default());
+        let router = router.merge(go_proxy::router(self.lent.clone(), self.online));
         let Some(origin) = self.origin.clone() else { return router };
         let git = any(async move |request: Request| origin.git(request).await);
         router.route(&format!("{ORIGIN_PATH}/{{*rest}}"), git)

@@ -48,6 +48,8 @@ pub(super) async fn first_start(mut errand: Errand, phase: Phase) -> Result<(), 
     if let Some(checkout) = checkout {
         fill(lease.link(), checkout, origin::branch(errand.id)).await?;
     }
+    // Only here are the lock files still as the user gave them.
+    lease.lend_locked_packages(errand.charter.container.disk).await.map_err(sandbox_failed)?;
     let Some(setup) = &errand.charter.setup else { return Ok(()) };
     let command = lease.link().exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
     let Outcome { end, output } = command.wait().await.map_err(sandbox_failed)?;

@@ -75,6 +75,7 @@ impl Owner {
                 self.fetch(message).await?;
                 self.ledger.withdraw(message)?;
             }
+            Ask::Stop if !status.is_active() => self.shared.fleet.end_processes(&self.id.to_string()).await,
             Ask::Stop => {
                 let running = self.halt().await;
                 self.ledger.stop(running);

@@ -31,8 +31,18 @@ impl Link {
         let (sender, answers) = self.call(&Request::Exec { command: command.into(), timeout })?;
         let (asks, asked) = mpsc::channel(ASKS_MAX);
         let (announce, outcome) = watch::channel(None);
-        tokio::spawn(async move { announce.send_replace(follow(sender, answers, asked).await.transpose()) });
+        let process_limit = self.0.process_limit.clone();
+        tokio::spawn(async move {
+            let ended = follow(sender, answers, asked).await;
+            process_limit.note(&ended);
+            announce.send_replace(ended.transpose())
+        });
         Ok(Command { asks, outcome })
+    }
+
+    /// Whether the last command or program was refused because the sandbox can have no more processes.
+    pub fn is_at_process_limit(&self) -> bool {
+        self.0.process_limit.is_reached()
     }
 
     /// Live processes other than the proxy.

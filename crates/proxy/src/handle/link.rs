@@ -14,6 +14,7 @@ use towline_wire::Failure;
 
 use super::answers::Answers;
 use super::ports::Ports;
+use super::process_limit::ProcessLimit;
 use crate::Result;
 use crate::protocol::{
     self, CALLS_MAX, LINK_WINDOW_BYTES, LinkError, PIECE_BYTES, REQUEST_BYTES_MAX, Request, STREAM_WINDOW_BYTES, Sender,
@@ -33,6 +34,7 @@ pub(super) struct Shared {
     pub closed: CancellationToken,
     calls: Arc<Semaphore>,
     pub ports: Ports,
+    pub process_limit: ProcessLimit,
 }
 
 impl Drop for Shared {
@@ -75,7 +77,13 @@ impl Link {
             stop.run_until_cancelled(connection).await;
         });
         let calls = Arc::new(Semaphore::new(CALLS_MAX));
-        let link = Link(Arc::new(Shared { requests, closed, calls, ports: Ports::new() }));
+        let link = Link(Arc::new(Shared {
+            requests,
+            closed,
+            calls,
+            ports: Ports::new(),
+            process_limit: ProcessLimit::default(),
+        }));
         link.ask::<()>(Request::Ready).await?;
         Ok(link)
     }

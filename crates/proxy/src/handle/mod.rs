@@ -8,6 +8,7 @@ mod link;
 mod pipe;
 mod ports;
 mod process;
+mod process_limit;
 mod stream;
 mod transfer;
 
@@ -17,5 +18,6 @@ pub use link::Link;
 pub use pipe::Pipe;
 pub use ports::Connection;
 pub use process::{Controller, Output, Process};
+pub(crate) use process_limit::AT_PROCESS_LIMIT;
 pub use stream::Stream;
 pub use transfer::{Pieces, Upload};

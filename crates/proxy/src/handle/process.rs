@@ -45,7 +45,9 @@ impl Link {
         // The two streams share a slot, since their bulk goes opposite ways.
         let slot = self.slot()?;
         let (controls, mut answers) = self.call_in(slot.clone(), &Request::Spawn(Cow::Borrowed(exec)))?;
-        let (input, _input) = self.pipe_in(slot, &Request::Input { id: answers.value().await? })?;
+        let id = answers.value().await;
+        self.0.process_limit.note(&id);
+        let (input, _input) = self.pipe_in(slot, &Request::Input { id: id? })?;
         let _controls = Arc::new(Mutex::new(controls));
         let control = Controller(Arc::downgrade(&_controls));
         Ok(Process { input, output: Output(Some(Running { answers, _controls, _input })), control })

@@ -16,6 +16,7 @@ mod tree;
 
 use std::fs::File;
 use std::io;
+use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
@@ -53,10 +54,17 @@ pub struct Config {
     pub oom_score_adj: Option<File>,
 }
 
+/// What the proxy knows of the cgroups that it runs in.
+struct Cgroup {
+    oom_counters: Vec<File>,
+    weighs_processor: bool,
+}
+
 /// What the calls share.
 struct Sandbox {
     processes: process::Processes,
     disk: limits::Disk,
+    oom: limits::OomCounters,
     program: program::Program,
     program_folder: Option<PathBuf>,
     ports: ports::Listeners,
@@ -70,26 +78,49 @@ struct Sandbox {
 /// Serves `link` until it closes, then exits, which ends every process in the sandbox.
 ///
 /// The caller is PID 1 of the sandbox, single-threaded and inside its root, with `/proc` mounted and loopback up.
-pub fn serve(link: UnixStream, config: Config) -> ! {
+///
+/// `oom_counters` are the files of its memory cgroup that count kills, if it has one. Unless a cgroup
+/// `weighs_processor`, the proxy keeps the sandbox's share down itself.
+pub fn serve(link: UnixStream, config: Config, oom_counters: Vec<File>, weighs_processor: bool) -> ! {
     protocol::widen_socket(&link);
-    let link = || link.set_nonblocking(true).and_then(|()| tokio::net::UnixStream::from_std(link));
-    serve_on(link, config)
+    exit_with(block_on(async {
+        link.set_nonblocking(true)?;
+        run(tokio::net::UnixStream::from_std(link)?, config, Cgroup { oom_counters, weighs_processor }).await
+    }))
 }
 
-/// As [`serve`], on a link whose two directions are pipes or sockets of their own.
+/// As [`Config::serve_until`], but it exits when the link closes.
 pub fn serve_halves(input: OwnedFd, output: OwnedFd, config: Config) -> ! {
-    let link = || {
-        rustix::io::ioctl_fionbio(&input, true)?;
-        rustix::io::ioctl_fionbio(&output, true)?;
-        let input = pipe::Receiver::from_owned_fd_unchecked(input)?;
-        Ok(tokio::io::join(input, pipe::Sender::from_owned_fd_unchecked(output)?))
-    };
-    serve_on(link, config)
+    exit_with(config.serve_until(input, output, std::future::pending()))
 }
 
-/// `link` is called inside the runtime.
-fn serve_on<S: AsyncRead + AsyncWrite + Unpin>(link: impl FnOnce() -> io::Result<S>, config: Config) -> ! {
-    let served = prepare().and_then(|runtime| runtime.block_on(async { run(link()?, config).await }));
+impl Config {
+    /// As [`serve`], in an engine's container, on a link whose two directions are pipes or sockets of their own.
+    ///
+    /// It returns when the link closes or `stop` completes. The sandbox's processes still run then, and the caller must
+    /// exit.
+    pub fn serve_until(self, input: OwnedFd, output: OwnedFd, stop: impl Future<Output = ()>) -> io::Result<()> {
+        let cgroup = Cgroup { oom_counters: limits::container_counters(), weighs_processor: true };
+        block_on(async {
+            rustix::io::ioctl_fionbio(&input, true)?;
+            rustix::io::ioctl_fionbio(&output, true)?;
+            let input = pipe::Receiver::from_owned_fd_unchecked(input)?;
+            let link = tokio::io::join(input, pipe::Sender::from_owned_fd_unchecked(output)?);
+            tokio::select! {
+                biased;
+                () = stop => Ok(()),
+                served = run(link, self, cgroup) => served,
+            }
+        })
+    }
+}
+
+fn block_on(serving: impl Future<Output = io::Result<()>>) -> io::Result<()> {
+    // Dropping the runtime would wait for its jobs.
+    ManuallyDrop::new(prepare()?).block_on(serving)
+}
+
+fn exit_with(served: io::Result<()>) -> ! {
     if let Err(error) = &served {
         let _ = io::Write::write_all(&mut io::stderr(), format!("the sandbox's proxy failed: {error}\n").as_bytes());
     }
@@ -106,12 +137,13 @@ fn prepare() -> io::Result<tokio::runtime::Runtime> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()
 }
 
-async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config) -> io::Result<()> {
+async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config, cgroup: Cgroup) -> io::Result<()> {
     tree::OWN_MOUNTS.get_or_init(|| config.mounts.iter().flat_map(files::Status::of).map(|it| it.mount).collect());
     let sandbox = Arc::new(Sandbox {
         processes: process::Processes::new(config.env, config.oom_score_adj),
         disk: limits::Disk::new(config.disk_bytes, config.written, config.mounts, config.volumes)
             .map_err(during("inspect its root"))?,
+        oom: limits::OomCounters::new(cgroup.oom_counters, config.memory_bytes),
         program: program::Program::default(),
         program_folder: config.program_folder,
         ports: ports::Listeners::new().map_err(during("listen on ports 80 to 82 of its loopback"))?,
@@ -125,6 +157,9 @@ async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config) -> io::R
     tokio::spawn(heap::trim_after_calls(sandbox.clone()));
     if config.sample_memory {
         tokio::spawn(limits::watch_memory(sandbox.clone(), config.memory_bytes));
+    }
+    if !cgroup.weighs_processor {
+        tokio::spawn(limits::watch_processor(sandbox.clone()));
     }
 
     let handshake = h2::server::Builder::new()
@@ -141,7 +176,7 @@ async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config) -> io::R
             tokio::spawn(routes::answer(sandbox.clone(), request, respond));
         }
     }
-    exit(0)
+    Ok(())
 }
 
 fn exit(status: i32) -> ! {

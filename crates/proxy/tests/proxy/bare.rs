@@ -91,5 +91,5 @@ pub fn enter_if_launcher() {
         sample_memory: true,
         oom_score_adj: None,
     };
-    towline_proxy::serve(link, config)
+    towline_proxy::serve(link, config, Vec::new(), false)
 }

@@ -3,7 +3,7 @@ use std::time::Duration;
 use towline_proxy::{End, LinkError};
 
 use crate::bare::{self, Bare};
-use crate::rig::{PATIENCE, Rig, assert_says, compile, contents, patiently, put, refusal, run, sh, upload};
+use crate::rig::{PATIENCE, Rig, assert_says, collect, compile, contents, patiently, put, refusal, run, sh, upload};
 
 /// Slow enough that a broken limit could not fill the host's disk within a test's patience.
 const WRITER: &str = "while :; do head -c 1M /dev/zero; sleep 0.01; done";
@@ -46,7 +46,9 @@ async fn the_proxys_own_writes_respect_the_disk_limit() {
 #[tokio::test(flavor = "multi_thread")]
 async fn writers_are_stopped_at_the_hosts_reserve_whatever_their_limit() {
     let bare = Bare::new().await;
-    assert_eq!(run(&bare.link, &format!("{WRITER} >big")).await.end, End::OutOfDisk);
+    let stopped = run(&bare.link, &format!("{WRITER} >big")).await;
+    assert_eq!(stopped.end, End::Killed);
+    assert_says(stopped.output, "the host's disk is nearly full; the sandbox is within its limit");
     assert_says(refusal(bare.link.write_file("f", "x").await), "nearly full");
     sh(&bare.link, "rm big").await;
     bare.link.write_file("f", "x").await.unwrap();
@@ -67,7 +69,7 @@ async fn sampling_kills_the_largest_process_and_counts_shared_pages_once() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn at_the_process_limit_files_and_kills_still_work() {
+async fn at_the_process_limit_files_diffs_and_kills_still_work() {
     let rig = Rig::new().await;
     let source = "#include <pthread.h>\n#include <unistd.h>\nvoid *idle(void *_) { for (;;) pause(); }
         int main() {
@@ -91,7 +93,23 @@ async fn at_the_process_limit_files_and_kills_still_work() {
     assert_says(refused, "limit of processes");
     put(&rig, "/workspace/f", b"text").await;
     assert_eq!(rig.grep("text", None, None, false).await.unwrap(), "f:1:text\n");
-    assert_says(refusal(rig.diff().await), "limit of processes");
+    assert_says(String::from_utf8(collect(rig.diff().await.unwrap()).await).unwrap(), "+text");
+    assert!(rig.is_at_process_limit());
     assert_eq!(hog.kill().await.unwrap().end, End::Killed);
     assert_eq!(sh(&rig, "echo alive").await, "alive");
+    assert!(!rig.is_at_process_limit());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn without_a_cgroup_more_busy_processes_and_sessions_each_weigh_less() {
+    let bare = Bare::new().await;
+    // Each of six sessions spins until it has been made nicer, and then keeps on until all have been.
+    let spin = r#"autogroup=12
+        until read -ra stat </proc/self/stat; [ -e /proc/self/autogroup ] && read -r _ _ autogroup </proc/self/autogroup
+            (( stat[18] >= 12 && autogroup >= 12 )); do :; done
+        echo "${stat[18]} $autogroup"; : >done-$1
+        until all=(done-*); (( ${#all[@]} == 6 )); do :; done"#;
+    bare.link.write_file("spin", spin).await.unwrap();
+    let said = sh(&bare.link, "for i in {1..6}; do setsid -w bash spin $i & done; wait").await;
+    assert_eq!(said.lines().count(), 6, "{said}");
 }

@@ -141,7 +141,9 @@ async fn a_terminal_ends_its_input_mid_line_and_loses_no_output() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_limits_count_a_program() {
     let bare = Bare::new().await;
-    for (greedy, limit) in [("exec tail /dev/zero", "memory limit"), ("cat /dev/zero >big; sleep 1000", "disk limit")] {
+    for (greedy, limit) in
+        [("exec tail /dev/zero", "memory limit"), ("cat /dev/zero >big; sleep 1000", "host's disk is nearly full")]
+    {
         let ExecOutput::Failed(failure) = finish(script(&bare.link, greedy).await.output).await.2 else { panic!() };
         assert_says(failure, limit);
     }

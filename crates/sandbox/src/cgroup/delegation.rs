@@ -6,19 +6,14 @@
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
-use std::process::{Command, Stdio};
 use std::sync::{Mutex, PoisonError};
-use std::time::{Duration, Instant};
 
 use super::hierarchy::{self, Hierarchy, Version};
-use super::set;
+use super::systemd::{self, Systemd};
+use super::{logout, set};
 use crate::error::{During, Error};
 
 const LEAF: &str = "server";
-/// How long systemd may take to answer, and then to move the server.
-const SYSTEMD_WAIT: Duration = Duration::from_secs(3);
-/// The move cannot be waited on without a connection to the bus.
-const SYSTEMD_POLL: Duration = Duration::from_millis(5);
 
 pub(super) fn obtain(own: Hierarchy) -> Result<Hierarchy, Error> {
     // The move changes what this process's own cgroup is, so a second runtime must not look again.
@@ -29,7 +24,7 @@ pub(super) fn obtain(own: Hierarchy) -> Result<Hierarchy, Error> {
     }
     let hierarchy = match take_over(own.clone()) {
         // Leaving the cgroup that the server was started in is worth it only for memory: an rlimit caps processes.
-        Err(_) if own.memory && Path::new("/run/systemd/system").exists() => take_over(ask_systemd()?)?,
+        Err(_) if own.memory && systemd::is_running() => take_over(ask_systemd()?)?,
         other => other?,
     };
     Ok(obtained.insert(hierarchy).clone())
@@ -42,10 +37,17 @@ fn take_over(mut own: Hierarchy) -> Result<Hierarchy, Error> {
 
     let controllers = read("cgroup.controllers")?;
     let has = |wanted| controllers.split_whitespace().any(|controller| controller == wanted);
-    if !has(if own.memory { "memory" } else { "pids" }) {
+    if !has(if own.memory {
+        "memory"
+    } else if own.pids {
+        "pids"
+    } else {
+        "cpu"
+    }) {
         return refuse("its parent does not pass it the controller");
     }
     own.pids &= has("pids");
+    own.cpu &= has("cpu");
 
     // Of all cgroups, only the root lacks this file.
     if !folder.join("cgroup.type").exists() {
@@ -73,33 +75,15 @@ pub(super) fn enable_controllers(folder: &Path, hierarchy: &Hierarchy) -> Result
     set(folder, "cgroup.subtree_control", wanted.into_iter().flatten().collect::<Vec<_>>().join(" "))
 }
 
-/// Has systemd move this process into a new scope with `Delegate=true`, as `systemd-run --scope` does.
+/// Moves this process into a delegated scope, unless a logout would end it there and not where it is.
 fn ask_systemd() -> Result<Hierarchy, Error> {
     const STEP: &str = "get a delegated scope from systemd";
-    let pid = std::process::id().to_string();
-    let scope = format!("towline-{pid}.scope");
-    let output = Command::new("busctl")
-        .arg(if rustix::process::geteuid().is_root() { "--system" } else { "--user" })
-        .arg(format!("--timeout={}", SYSTEMD_WAIT.as_secs()))
-        .args(["call", "org.freedesktop.systemd1", "/org/freedesktop/systemd1", "org.freedesktop.systemd1.Manager"])
-        .args(["StartTransientUnit", "ssa(sv)a(sa(sv))", &scope, "fail", "3"])
-        .args(["PIDs", "au", "1", &pid])
-        .args(["Delegate", "b", "true"])
-        .args(["CollectMode", "s", "inactive-or-failed"])
-        .arg("0")
-        .stdin(Stdio::null())
-        .output()
-        .during("run busctl to ask systemd for a delegated scope")?;
-    if !output.status.success() {
-        return Err(io::Error::other(String::from_utf8_lossy(&output.stderr).trim().to_owned())).during(STEP);
+    let systemd = Systemd::of_this_process();
+    if !logout::may_move(&systemd) {
+        let reason = "it would end at your last logout, unless you run `loginctl enable-linger`";
+        return Err(io::Error::other(reason)).during(STEP);
     }
-    let deadline = Instant::now() + SYSTEMD_WAIT;
-    while Instant::now() < deadline {
-        let mut own = hierarchy::of_this_process().into_iter();
-        if let Some(moved) = own.find(|own| own.version == Version::V2 && own.folder.ends_with(&scope)) {
-            return Ok(moved);
-        }
-        std::thread::sleep(SYSTEMD_POLL);
-    }
-    Err(io::Error::from(ErrorKind::TimedOut)).during(STEP)
+    systemd.enter_scope().during(STEP)?;
+    let moved = hierarchy::of_this_process().into_iter().find(|own| own.version == Version::V2);
+    moved.ok_or(ErrorKind::NotFound).map_err(io::Error::from).during(STEP)
 }

@@ -22,6 +22,7 @@ pub(super) struct Hierarchy {
     pub folder: PathBuf,
     pub memory: bool,
     pub pids: bool,
+    pub cpu: bool,
 }
 
 pub(super) fn of_this_process() -> Vec<Hierarchy> {
@@ -34,16 +35,15 @@ fn parse(cgroups: &str, mounts: &str) -> Vec<Hierarchy> {
     let lines = cgroups.lines().filter_map(|line| line.split_once(':')?.1.split_once(':'));
     let on_v1 = |controller| lines.clone().any(|(controllers, _)| lists(controllers, controller));
     let hierarchy = |(controllers, path): (&str, &str)| {
-        let (version, memory, pids) = match controllers {
-            "" => (Version::V2, !on_v1("memory"), !on_v1("pids")),
-            _ => (Version::V1, lists(controllers, "memory"), lists(controllers, "pids")),
-        };
-        if !memory && !pids {
+        let version = if controllers.is_empty() { Version::V2 } else { Version::V1 };
+        let has = |controller| if version == Version::V2 { !on_v1(controller) } else { lists(controllers, controller) };
+        let [memory, pids, cpu] = ["memory", "pids", "cpu"].map(has);
+        if !memory && !pids && !cpu {
             return None;
         }
         // The last mount is the one on top.
         let folder = mounts.lines().rev().find_map(|mount| locate(mount, controllers, Path::new(path)))?;
-        Some(Hierarchy { version, folder, memory, pids })
+        Some(Hierarchy { version, folder, memory, pids, cpu })
     };
     let mut found: Vec<_> = lines.clone().filter_map(hierarchy).collect();
     found.sort_by_key(|hierarchy| !hierarchy.memory);
@@ -78,7 +78,7 @@ mod tests {
     use super::*;
 
     fn hierarchy(version: Version, folder: &str, memory: bool, pids: bool) -> Hierarchy {
-        Hierarchy { version, folder: folder.into(), memory, pids }
+        Hierarchy { version, folder: folder.into(), memory, pids, cpu: pids }
     }
 
     #[test]

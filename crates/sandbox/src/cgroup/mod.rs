@@ -1,10 +1,12 @@
-//! Hard limits on memory and processes.
+//! Hard limits on memory and processes, and shares of the processors.
 //!
 //! In each hierarchy the server makes `towline-PID-N` beneath its own cgroup, and in that one group per sandbox.
 
 mod delegation;
 mod hierarchy;
+mod logout;
 mod nest;
+mod systemd;
 
 use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
@@ -12,9 +14,15 @@ use std::path::{Path, PathBuf};
 
 use self::hierarchy::Hierarchy;
 pub(crate) use self::hierarchy::Version;
+pub use self::logout::outlive_logout;
 use self::nest::Nest;
 use crate::error::{During, Error};
 use crate::plan::{Membership, TASKS_MAX};
+
+/// What all of a server's sandboxes weigh together, on v1 and on v2: half of what the server does. Each sandbox has
+/// the default weight beneath that, so they divide it equally, however many processes each runs.
+const NEST_CPU_SHARES: u64 = 512;
+const NEST_CPU_WEIGHT: u64 = 50;
 
 /// The hierarchies that the server can write to. There may be none.
 pub(crate) struct Cgroups {
@@ -46,6 +54,11 @@ impl Cgroups {
     /// What limits processes, if anything does.
     pub fn pids(&self) -> Option<Version> {
         self.nests.iter().find(|(hierarchy, _)| hierarchy.pids).map(|(hierarchy, _)| hierarchy.version)
+    }
+
+    /// What weighs sandboxes against each other and the server, if anything does.
+    pub fn cpu(&self) -> Option<Version> {
+        self.nests.iter().find(|(hierarchy, _)| hierarchy.cpu).map(|(hierarchy, _)| hierarchy.version)
     }
 
     /// Why memory is not limited.
@@ -84,7 +97,18 @@ fn settle(mut hierarchy: Hierarchy) -> Result<(Hierarchy, Nest), Error> {
     if hierarchy.version == Version::V2 {
         delegation::enable_controllers(nest.folder(), &hierarchy)?;
     }
+    // It is not worth losing the hard limits for. v2 refuses it while real-time threads are in the wrong cgroups.
+    hierarchy.cpu = hierarchy.cpu && weigh(&hierarchy, nest.folder()).is_ok();
     Ok((hierarchy, nest))
+}
+
+fn weigh(parent: &Hierarchy, nest: &Path) -> Result<(), Error> {
+    if parent.version == Version::V1 {
+        return set(nest, "cpu.shares", NEST_CPU_SHARES);
+    }
+    set(&parent.folder, "cgroup.subtree_control", "+cpu")?;
+    set(nest, "cpu.weight", NEST_CPU_WEIGHT)?;
+    set(nest, "cgroup.subtree_control", "+cpu")
 }
 
 fn limit_memory(folder: &Path, version: Version, bytes: u64) -> Result<(), Error> {

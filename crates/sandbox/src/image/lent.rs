@@ -5,7 +5,10 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use super::toolchains::{self, Loan};
+use towline_proxy::Link;
+
+use super::packages::Caches;
+use super::toolchains::{self, Loan, lies_in};
 use super::view::View;
 use super::{HOME, PROXY_STATE, SYSTEM_PATH, WORKSPACE, credentials, system};
 use crate::error::{During, Error};
@@ -19,10 +22,16 @@ const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/etc"];
 /// Covered if a loan holds them.
 const PRIVATE_KEYS: [&str; 2] = ["/etc/ssl/private", "/etc/pki/tls/private"];
 
+/// Where Go looks by default.
+const GO_PROXIES: &str = "https://proxy.golang.org,direct";
+/// The packages that lock files name may take this fraction of a sandbox's disk limit.
+const LOCKED_DISK_DIVISOR: u64 = 2;
+
 /// Folders of the host that a sandbox sees read-only, and the variables that make them work. The default is none.
 #[derive(Clone, Debug, Default)]
 pub struct Lent {
     loans: Vec<Loan>,
+    caches: Caches,
     withheld: Vec<PathBuf>,
     /// The user's `PATH`, less what the sandbox cannot see.
     path: Vec<String>,
@@ -56,13 +65,15 @@ impl Lent {
         }
 
         let withheld = |path: &Path| remove.iter().any(|removed| lies_in(path, removed));
-        let mut lent = Lent { withheld: remove.to_vec(), ..Lent::default() };
+        found.caches.go.take_if(|modules| withheld(&modules.folder));
+        let mut lent = Lent { withheld: remove.to_vec(), caches: found.caches, ..Lent::default() };
         for loan in found.loans {
             if loan.source.exists() && !withheld(&loan.source) && !lent.loans.contains(&loan) {
                 lent.loans.push(loan);
             }
         }
-        lent.path = (entries.iter().filter(|entry| !withheld(entry) && lent.shows_programs_in(entry)))
+        lent.path = (entries.iter().filter_map(|entry| lent.place_on_path(entry)))
+            .filter(|entry| !withheld(entry))
             .filter_map(|entry| entry.to_str().map(str::to_owned))
             .collect();
         lent.withheld.extend(found.secrets);
@@ -71,16 +82,59 @@ impl Lent {
 
     /// What is lent, by its paths on the host. A toolchain that is one program is listed as that file.
     pub fn folders(&self) -> Vec<PathBuf> {
-        self.loans.iter().map(|loan| loan.source.clone()).collect()
+        let modules = self.caches.go.iter().map(|modules| modules.folder.clone());
+        self.loans.iter().map(|loan| loan.source.clone()).chain(modules).collect()
+    }
+
+    /// Copies into a sandbox the cached packages that are not known to be public, but that the lock files in its
+    /// workspace name. Call it before any agent has run there, since an agent could name others.
+    pub async fn copy_locked_packages(&self, link: &Link, disk_bytes: u64) -> Result<(), Error> {
+        let lent = self.clone();
+        self.caches.copy_locked(link, disk_bytes / LOCKED_DISK_DIVISOR, move |path| lent.is_withheld(path)).await
+    }
+
+    /// The variables that lead Go to a module proxy at `url`, which [`Self::go_module_file`] answers for.
+    pub fn go_variables(&self, url: &str, online: bool) -> Vec<(String, String)> {
+        let variables = match (&self.caches.go, online) {
+            (None, _) => Vec::new(),
+            (Some(_), true) => vec![("GOPROXY", format!("{url},{GO_PROXIES}"))],
+            (Some(_), false) => vec![("GOPROXY", url.into()), ("GOSUMDB", "off".into())],
+        };
+        variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
+    }
+
+    /// The file that answers a module proxy's request for `path`, if that is of a module known to be public.
+    pub fn go_module_file(&self, path: &str) -> Option<PathBuf> {
+        self.caches.go.as_ref()?.public_file(path).filter(|file| !self.is_withheld(file))
+    }
+
+    /// Likewise, the answer to its request for a module's versions.
+    pub fn go_module_versions(&self, path: &str) -> Option<String> {
+        self.caches.go.as_ref()?.public_versions(path)
+    }
+
+    fn is_withheld(&self, path: &Path) -> bool {
+        self.withheld.iter().any(|withheld| lies_in(path, withheld))
+    }
+
+    /// What a sandbox's `PATH` has for an entry of the user's. On NixOS each is a link into the store.
+    fn place_on_path(&self, entry: &Path) -> Option<PathBuf> {
+        let resolved = || fs::canonicalize(entry).ok().filter(|path| is_plain(path) && self.shows_programs_in(path));
+        let mut links = self.loans.iter().filter_map(|loan| loan.linked_from.as_ref());
+        let linked = || links.find(|(from, _)| from == entry).map(|(_, folder)| folder.clone());
+        self.shows_programs_in(entry).then(|| entry.to_owned()).or_else(resolved).or_else(linked)
     }
 
     fn shows_programs_in(&self, folder: &Path) -> bool {
         let shows = |source: &Path| folder.starts_with(source) || (source.parent() == Some(folder) && source.is_file());
-        system::holds(folder) || self.loans.iter().any(|loan| loan.in_home.is_none() && shows(&loan.source))
+        let sources = || self.loans.iter().filter(|loan| loan.in_home.is_none()).map(|loan| &loan.source);
+        system::holds(folder)
+            || sources().any(|source| shows(source))
+            || sources().flat_map(fs::canonicalize).any(|canonical| folder.starts_with(canonical))
     }
 
     pub(super) fn show(&self, view: &mut View, online: bool) {
-        for Loan { source, in_home, .. } in &self.loans {
+        for Loan { source, in_home, parts, levels, .. } in &self.loans {
             if let Some(place) = in_home {
                 let show = if online { View::show_cache } else { View::show };
                 show(view, source, &Path::new(HOME).join(place));
@@ -90,9 +144,13 @@ impl Lent {
             let Some(canonical) = fs::canonicalize(source).ok().filter(|path| is_plain(path) && fits(path)) else {
                 continue;
             };
-            view.show(source, source);
-            view.show(source, &canonical);
-            credentials::hide(view, &canonical);
+            for place in [source, &canonical] {
+                match parts {
+                    None => view.show(source, place),
+                    Some(parts) => parts.iter().for_each(|part| view.show(&source.join(part), &place.join(part))),
+                }
+            }
+            credentials::hide_below(view, &canonical, *levels);
         }
         self.withheld.iter().map(PathBuf::as_path).chain(PRIVATE_KEYS.map(Path::new)).for_each(|path| view.hide(path));
     }
@@ -107,9 +165,9 @@ impl Lent {
         }
         let variables = self.loans.iter().flat_map(|loan| &loan.variables);
         let variables = variables.map(|(name, value)| (name.to_string(), value.clone()));
-        let mut variables = variables.chain([("PATH".to_owned(), path.join(":"))]).collect();
-        if online {
-            toolchains::let_online(&mut variables);
+        let mut variables: BTreeMap<_, _> = variables.chain([("PATH".to_owned(), path.join(":"))]).collect();
+        if !online && self.caches.cargo.is_some() {
+            variables.insert("CARGO_NET_OFFLINE".into(), "true".into());
         }
         variables
     }
@@ -122,9 +180,4 @@ fn is_plain(path: &Path) -> bool {
 fn fits(path: &Path) -> bool {
     let covers = |own: &&str| Path::new(own).starts_with(path);
     !RESERVED.iter().chain(&SHARED).any(covers) && !RESERVED.iter().any(|own| path.starts_with(own))
-}
-
-fn lies_in(path: &Path, folder: &Path) -> bool {
-    let resolved = || Some(fs::canonicalize(path).ok()?.starts_with(fs::canonicalize(folder).ok()?));
-    path.starts_with(folder) || resolved().unwrap_or(false)
 }

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use super::credentials;
 use super::view::View;
 
 const FOLDERS: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/libx32", "/nix/store"];
@@ -15,6 +16,8 @@ const ETC: &[&str] = &[
     "ld.so.conf",
     "ld.so.conf.d",
     "ssl/certs",
+    // On NixOS the certificates are links through this.
+    "static/ssl/certs",
     "ssl/cert.pem",
     "ssl/openssl.cnf",
     "ca-certificates/extracted",
@@ -38,9 +41,11 @@ const ETC: &[&str] = &[
 ];
 /// These carry a version in their names, and `/usr` links into them.
 const ETC_PREFIXES: [&str; 3] = ["java", "python3.", "ld-musl-"];
-/// Secrets that can lie among the system's files.
-const HIDDEN: [&str; 5] =
-    ["/usr/etc/npmrc", "/usr/local/etc/npmrc", "/usr/pip.conf", "/usr/local/pip.conf", "/usr/local/ssl/private"];
+/// Prefixes that tools are installed in, and whose settings may hold secrets.
+const PREFIXES: [&str; 2] = ["/usr", "/usr/local"];
+/// Administrators often keep a server's key in one file with its certificate.
+const CERTIFICATES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
+const PRIVATE_KEYS: [&str; 2] = ["/usr/local/ssl/private", "/usr/local/etc/ssl/private"];
 
 /// Whether every sandbox has `path`.
 pub(super) fn holds(path: &Path) -> bool {
@@ -56,7 +61,12 @@ pub(super) fn show(view: &mut View) {
     let versioned = fs::read_dir(etc).into_iter().flatten().flatten().filter(|entry| {
         entry.file_name().to_str().is_some_and(|name| ETC_PREFIXES.iter().any(|prefix| name.starts_with(prefix)))
     });
-    let in_etc = ETC.iter().map(|name| etc.join(name)).chain(versioned.map(|entry| entry.path()));
+    let versioned: Vec<_> = versioned.map(|entry| entry.path()).collect();
+    for folder in versioned.iter().cloned().chain([etc.join("R")]).chain(PREFIXES.map(Into::into)) {
+        credentials::hide(view, &folder);
+    }
+    CERTIFICATES.iter().for_each(|folder| credentials::hide_private_keys(view, Path::new(folder)));
+    let in_etc = ETC.iter().map(|name| etc.join(name)).chain(versioned);
     for path in FOLDERS.into_iter().map(Into::into).chain(in_etc) {
         match fs::canonicalize(&path) {
             // A link is cheaper than a mount, and programs read the time zone's name from it.
@@ -65,5 +75,5 @@ pub(super) fn show(view: &mut View) {
             Err(_) => {}
         }
     }
-    HIDDEN.iter().for_each(|path| view.hide(Path::new(path)));
+    PRIVATE_KEYS.iter().for_each(|path| view.hide(Path::new(path)));
 }

@@ -2,33 +2,43 @@
 //!
 //! An entry that is not recognised is not lent: `~/bin` may hold scripts with secrets in them.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
+use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::WORKSPACE;
+use super::packages::{Caches, CargoHome, GoModules};
+use super::{WORKSPACE, credentials};
 
-/// Where Go looks by default.
-const GO_PROXIES: &str = "https://proxy.golang.org,direct";
-
-/// Undoes what keeps the lent toolchains from trying the network.
-pub(super) fn let_online(variables: &mut BTreeMap<String, String>) {
-    variables.retain(|name, _| !matches!(name.as_str(), "CARGO_NET_OFFLINE" | "GOSUMDB"));
-    variables.entry("GOPROXY".into()).and_modify(|lent| *lent = format!("{lent},{GO_PROXIES}"));
-}
+/// What pyenv and rbenv need of their roots. Users keep other things there too, such as rbenv's `vars`.
+const VERSION_MANAGER_PARTS: &[&str] =
+    &["bin", "libexec", "shims", "versions", "version", "plugins", "pyenv.d", "rbenv.d"];
 
 /// One file or folder to lend. It need not exist.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Loan {
     pub source: PathBuf,
     /// Its place in the sandbox's home, if it is a cache that does not keep its own path.
-    pub in_home: Option<&'static str>,
+    pub in_home: Option<PathBuf>,
+    /// The entries of it that are lent, if not all.
+    pub parts: Option<&'static [&'static str]>,
+    /// How many levels beneath it the installations lie, whose settings may hold secrets.
+    pub levels: u32,
+    /// An entry of `PATH` that has a link to its program, and the folder to take that entry's place.
+    pub linked_from: Option<(PathBuf, PathBuf)>,
     pub variables: Vec<(&'static str, String)>,
 }
 
 impl Loan {
     pub fn of(source: impl Into<PathBuf>) -> Loan {
-        Loan { source: source.into(), in_home: None, variables: Vec::new() }
+        Loan { source: source.into(), ..Loan::default() }
+    }
+
+    pub fn in_home(self, place: PathBuf) -> Loan {
+        Loan { in_home: Some(place), ..self }
+    }
+
+    fn of_version_manager(root: PathBuf) -> Loan {
+        Loan { parts: Some(VERSION_MANAGER_PARTS), ..Loan::of(root) }
     }
 
     fn with(mut self, name: &'static str, value: impl AsRef<Path>) -> Loan {
@@ -44,6 +54,7 @@ impl Loan {
 
 pub(super) struct Found {
     pub loans: Vec<Loan>,
+    pub caches: Caches,
     /// To be covered, should a loan or a system folder hold them.
     pub secrets: Vec<PathBuf>,
 }
@@ -62,7 +73,21 @@ pub(super) fn find(var: &dyn Fn(&str) -> Option<OsString>, path: &[PathBuf]) -> 
     let cargo = host.folder("CARGO_HOME", ".cargo");
     let in_cargo = |name| Some(cargo.as_ref()?.join(name));
     let secrets = ["config", "config.toml", "credentials", "credentials.toml"];
-    Found { loans, secrets: secrets.into_iter().filter_map(in_cargo).collect() }
+    let mut secrets: Vec<_> = secrets.into_iter().filter_map(in_cargo).collect();
+    secrets.extend(credentials::of_user(|name| host.given(name)));
+
+    let cargo = host.program("cargo").and_then(|_| CargoHome::open(&cargo?));
+    loans.extend(cargo.iter().flat_map(CargoHome::loans));
+    Found { loans, caches: Caches { cargo, go: go_modules(&host) }, secrets }
+}
+
+/// By its name, or once the links in both are resolved.
+pub(super) fn lies_in(path: &Path, folder: &Path) -> bool {
+    let resolved = || {
+        let folder = fs::canonicalize(folder).ok()?;
+        Some(fs::canonicalize(path).ok()?.starts_with(folder))
+    };
+    path.starts_with(folder) || resolved().unwrap_or(false)
 }
 
 impl Host<'_> {
@@ -79,7 +104,7 @@ impl Host<'_> {
     }
 
     fn uses(&self, folder: &Path) -> bool {
-        self.path.iter().any(|entry| entry.starts_with(folder))
+        self.path.iter().any(|entry| lies_in(entry, folder))
     }
 
     fn program(&self, name: &str) -> Option<PathBuf> {
@@ -87,50 +112,52 @@ impl Host<'_> {
     }
 }
 
-/// Cargo's own home stays the sandbox's, so that it can be written. The crates that the user has downloaded appear in
-/// it, and cargo unpacks the ones it needs beside them.
+/// Cargo's own home stays the sandbox's, so that it can be written.
 fn rust(host: &Host) -> Option<Vec<Loan>> {
     host.program("cargo")?;
-    let (cargo, rustup) = (host.folder("CARGO_HOME", ".cargo")?, host.folder("RUSTUP_HOME", ".rustup")?);
-    let registry = |part, place| Loan { in_home: Some(place), ..Loan::of(cargo.join("registry").join(part)) };
-    let mut loans = Vec::from_iter(host.uses(&cargo.join("bin")).then(|| Loan::of(cargo.join("bin"))));
-    loans.extend([
-        Loan::of(rustup).named_by("RUSTUP_HOME").with("RUSTUP_AUTO_INSTALL", "0"),
-        registry("index", ".cargo/registry/index").with("CARGO_NET_OFFLINE", "true"),
-        registry("cache", ".cargo/registry/cache"),
-    ]);
+    let programs = host.folder("CARGO_HOME", ".cargo")?.join("bin");
+    let mut loans = Vec::from_iter(host.uses(&programs).then(|| Loan::of(programs)));
+    let rustup = host.folder("RUSTUP_HOME", ".rustup")?;
+    loans.push(Loan::of(rustup).named_by("RUSTUP_HOME").with("RUSTUP_AUTO_INSTALL", "0"));
     Some(loans)
 }
 
 fn pyenv(host: &Host) -> Option<Vec<Loan>> {
     let root = host.folder("PYENV_ROOT", ".pyenv").filter(|root| host.uses(root))?;
-    Some(vec![Loan::of(root).named_by("PYENV_ROOT")])
+    Some(vec![Loan::of_version_manager(root).named_by("PYENV_ROOT")])
 }
 
 fn rbenv(host: &Host) -> Option<Vec<Loan>> {
     let root = host.folder("RBENV_ROOT", ".rbenv").filter(|root| host.uses(root))?;
-    Some(vec![Loan::of(root).named_by("RBENV_ROOT")])
+    Some(vec![Loan::of_version_manager(root).named_by("RBENV_ROOT")])
 }
 
 /// Only the version in use: `PATH` names its `bin`.
 fn nvm(host: &Host) -> Option<Vec<Loan>> {
     let root = host.folder("NVM_DIR", ".nvm")?;
-    let versions = host.path.iter().filter_map(|entry| entry.parent()).filter(|version| version.starts_with(&root));
+    let versions = host.path.iter().filter_map(|entry| entry.parent()).filter(|version| lies_in(version, &root));
     Some(versions.map(Loan::of).collect())
 }
 
-/// A module cache has the layout of a module proxy, so Go fills the sandbox's own cache from it.
 fn go(host: &Host) -> Option<Vec<Loan>> {
-    let program = host.program("go")?;
+    let on_path = host.program("go")?;
+    let program = fs::canonicalize(&on_path).ok()?;
     let root = program.ancestors().nth(2).filter(|root| root.join("pkg/tool").is_dir());
-    let mut loans = Vec::from_iter(root.map(Loan::of));
-    let workspace = host.folder("GOPATH", "go")?;
-    let workspace = std::env::split_paths(&workspace).next()?;
-    loans.extend(host.uses(&workspace.join("bin")).then(|| Loan::of(workspace.join("bin"))));
-    let modules = host.given("GOMODCACHE").unwrap_or(workspace.join("pkg/mod")).join("cache/download");
-    let proxy = format!("file://{}", modules.display());
-    loans.push(Loan::of(modules).with("GOPROXY", proxy).with("GOSUMDB", "off"));
+    let linked_from = on_path.parent().zip(program.parent()).map(|(entry, real)| (entry.into(), real.into()));
+    let mut loans = Vec::from_iter(root.map(|root| Loan { linked_from, ..Loan::of(root) }));
+    let programs = go_workspace(host).map(|workspace| workspace.join("bin"));
+    loans.extend(programs.filter(|programs| host.uses(programs)).map(Loan::of));
     Some(loans)
+}
+
+fn go_workspace(host: &Host) -> Option<PathBuf> {
+    std::env::split_paths(&host.folder("GOPATH", "go")?).next()
+}
+
+fn go_modules(host: &Host) -> Option<GoModules> {
+    host.program("go")?;
+    let cache = host.given("GOMODCACHE").or_else(|| Some(go_workspace(host)?.join("pkg/mod")))?;
+    Some(GoModules { folder: cache.join("cache/download") }).filter(|modules| modules.folder.is_dir())
 }
 
 /// The programs alone, since they share `~/.local/bin` with others. Its credentials lie beside its Pythons.
@@ -138,14 +165,14 @@ fn uv(host: &Host) -> Option<Vec<Loan>> {
     let program = host.program("uv")?;
     let pythons = host.data_folder("UV_PYTHON_INSTALL_DIR", "uv/python");
     let mut loans = vec![Loan::of(&program), Loan::of(program.with_file_name("uvx"))];
-    loans.extend(pythons.map(|pythons| Loan::of(pythons).named_by("UV_PYTHON_INSTALL_DIR")));
+    loans.extend(pythons.map(|pythons| Loan { levels: 1, ..Loan::of(pythons) }.named_by("UV_PYTHON_INSTALL_DIR")));
     Some(loans)
 }
 
 /// Never the user's configuration, whose `[env]` holds secrets. So shims follow the project's own `mise.toml`.
 fn mise(host: &Host) -> Option<Vec<Loan>> {
     let data = host.data_folder("MISE_DATA_DIR", "mise").filter(|data| host.uses(data))?;
-    let mut loans = vec![Loan::of(data.join("installs"))];
+    let mut loans = vec![Loan { levels: 2, ..Loan::of(data.join("installs")) }];
     if host.uses(&data.join("shims")) {
         let shims = Loan::of(data.join("shims")).with("MISE_DATA_DIR", &data);
         loans.push(shims.with("MISE_TRUSTED_CONFIG_PATHS", WORKSPACE));

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::PROXY_STATE;
+use super::{HOME, PROXY_STATE};
 use crate::plan::{Action, Step};
 
 /// Paths that do not exist on the host are passed over. Both collections sort a folder just before its contents.
@@ -81,8 +81,6 @@ impl View {
 }
 
 fn cache(source: PathBuf, at: &Path) -> Step {
-    let entries = fs::read_dir(&source).into_iter().flatten().flatten().filter(|entry| entry.path().is_dir());
-    let folders = entries.filter_map(|entry| entry.file_name().into_string().ok()).collect();
-    let scratch = Path::new(PROXY_STATE).join("caches").join(at.file_name().unwrap_or_default());
-    Action::Cache { source, scratch, folders }.at(at)
+    let scratch = Path::new(PROXY_STATE).join("caches").join(at.strip_prefix(HOME).unwrap_or(at));
+    Action::Cache { source, scratch }.at(at)
 }

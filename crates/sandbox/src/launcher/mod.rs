@@ -29,6 +29,17 @@ use crate::error::{During, Error};
 use crate::ids::Ids;
 use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
 
+/// The files of a memory cgroup that tell of kills, on v2 and on v1.
+const OOM_COUNTERS: [&str; 3] = ["memory.events", "memory.oom_control", "memory.max_usage_in_bytes"];
+
+/// The arguments of [`towline_proxy::serve`].
+struct Proxy {
+    link: UnixStream,
+    config: towline_proxy::Config,
+    oom_counters: Vec<File>,
+    weighs_processor: bool,
+}
+
 /// If this process was started as a launcher, becomes a sandbox and never returns.
 ///
 /// Call it first in `main`, before any thread starts. A test binary calls it from a constructor:
@@ -43,7 +54,9 @@ use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
 pub fn enter_if_launcher() {
     let Some(role) = std::env::var_os(LAUNCHER_VARIABLE) else { return };
     let status = match if role == CHORE { Chore::serve().map(|()| None) } else { launch() } {
-        Ok(Some((link, config))) => towline_proxy::serve(link, config),
+        Ok(Some(Proxy { link, config, oom_counters, weighs_processor })) => {
+            towline_proxy::serve(link, config, oom_counters, weighs_processor)
+        }
         Ok(None) => 0,
         Err(error) if role == CHORE => {
             let _ = writeln!(io::stderr(), "{error}");
@@ -59,7 +72,7 @@ pub fn enter_if_launcher() {
 }
 
 /// Returns with the proxy's arguments in each PID 1, and with nothing in each launcher and at last in the template.
-fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
+fn launch() -> Result<Option<Proxy>, Error> {
     shed_inheritance()?;
     let thread_id = CachedThreadId::find();
     let Returned::InLauncher = template::serve().during("fork a launcher")? else { return Ok(None) };
@@ -92,9 +105,12 @@ fn launch() -> Result<Option<(UnixStream, towline_proxy::Config)>, Error> {
     become_sandbox(plan, trees).map(Some)
 }
 
-fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<(UnixStream, towline_proxy::Config), Error> {
+fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<Proxy, Error> {
     // Still under the server's ids, which the data folder and the toolchains may require.
     let oom_score_adj = File::options().write(true).open("/proc/self/oom_score_adj").ok();
+    let cgroups = plan.cgroups.v1.iter().chain(&plan.cgroups.v2);
+    let oom_counters =
+        cgroups.flat_map(|folder| OOM_COUNTERS.map(|name| folder.join(name))).flat_map(File::open).collect();
     mounts::stop_propagation().map_err(Error::or_forbidden)?;
     let trees = trees.map_or_else(|| HostTrees::copy(&plan.steps), Ok)?;
     let (root, written) = if plan.layers.is_empty() {
@@ -116,10 +132,12 @@ fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<(UnixStream, t
     seccomp::install()?;
 
     let link = take_link().during("take over the link")?;
-    let Plan { env, program_folder, disk_bytes, memory_bytes, sample_memory, .. } = plan;
-    Ok((
-        link.into(),
-        towline_proxy::Config {
+    let Plan { env, program_folder, disk_bytes, memory_bytes, sample_memory, weighs_processor, .. } = plan;
+    Ok(Proxy {
+        link: link.into(),
+        oom_counters,
+        weighs_processor,
+        config: towline_proxy::Config {
             env,
             disk_bytes,
             written,
@@ -130,7 +148,7 @@ fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<(UnixStream, t
             sample_memory,
             oom_score_adj,
         },
-    ))
+    })
 }
 
 /// Drops what an exec keeps of the server, and of whatever started the server.

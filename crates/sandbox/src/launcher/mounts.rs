@@ -128,10 +128,10 @@ fn apply(
             mount(&tree)?;
             hidden.iter().try_for_each(|below| hide(root, tree.as_fd(), below))
         }
-        Action::Cache { scratch, folders, .. } => {
+        Action::Cache { scratch, .. } => {
             let cache = trees.next()?;
             mount(&cache)?;
-            overlay::cover(root, &cache, scratch, folders).or_else(|_| detach(&cache))
+            overlay::cover(root, &cache, scratch).or_else(|_| detach(&cache))
         }
         Action::Volume { inside, bytes, .. } => {
             let (mut part, mut whole) = (trees.next()?, None);

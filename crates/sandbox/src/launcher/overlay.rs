@@ -45,11 +45,7 @@ impl Layers {
 }
 
 /// Makes the `cache` that is mounted at a path writable, by way of the sandbox's own `scratch` folder.
-pub(super) fn cover(root: BorrowedFd, cache: &OwnedFd, scratch: &Path, folders: &[String]) -> io::Result<()> {
-    for name in folders {
-        // The host's own folder may belong to an id that the sandbox lacks, and then it could not be copied up.
-        mount_point::folder(root, &scratch.join(UPPER).join(name), PLAIN_FOLDER)?;
-    }
+pub(super) fn cover(root: BorrowedFd, cache: &OwnedFd, scratch: &Path) -> io::Result<()> {
     lay(std::slice::from_ref(cache), mount_point::folder(root, scratch, PLAIN_FOLDER)?.as_fd(), cache)
 }
 

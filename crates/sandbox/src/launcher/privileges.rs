@@ -32,6 +32,8 @@ pub(super) fn become_root(ids: Ids) -> Result<(), Error> {
 pub(super) fn limit_resources() -> Result<(), Error> {
     // Since Linux 5.14 processes are counted for each user namespace apart, so this is the sandbox's own limit.
     cap(Resource::Nproc, TASKS_MAX).during("limit the number of processes")?;
+    // A desktop's user is often allowed both, and a command could then take back the priority that it was made to give up.
+    cap(Resource::Nice, 0).and_then(|()| cap(Resource::Rtprio, 0)).during("forbid higher priorities")?;
     cap(Resource::Core, CORE_BYTES_MAX).during("turn off core dumps")
 }
 

@@ -2,12 +2,15 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
 use towline_sandbox::{Error, Files, Lent, Sandbox, Spec};
 
 use crate::rig::{Rig, names, sh};
+
+const CRATES_IO: &str = "index.crates.io-1949cf8c6b5b557f";
 
 /// Lends from a user whose home is `home` in the rig, with these folders of it on their `PATH`.
 fn lend(rig: &Rig, path: &[&str], add: &[PathBuf], remove: &[PathBuf]) -> Lent {
@@ -36,12 +39,16 @@ async fn toolchains_on_the_path_are_lent_without_their_secrets() {
     let programs = [
         ".cargo/bin/cargo",
         ".pyenv/shims/python",
+        ".rbenv/shims/ruby",
         ".nvm/versions/node/v22/bin/node",
         "sdk/go/bin/go",
         ".local/bin/uv",
         ".local/share/mise/installs/zig/1/bin/zig",
     ];
-    let parts = [".rustup/settings.toml", ".cargo/registry/cache/a.crate", "sdk/go/pkg/tool/compile"];
+    let parts = [".rustup/settings.toml", "sdk/go/pkg/tool/compile"];
+    for file in [format!("index/{CRATES_IO}/config.json"), format!("cache/{CRATES_IO}/a.crate")] {
+        rig.write(&format!("home/.cargo/registry/{file}"), "echo lent\n");
+    }
     for file in programs.iter().chain(&parts) {
         rig.write(&format!("home/{file}"), "echo lent\n");
     }
@@ -55,45 +62,79 @@ async fn toolchains_on_the_path_are_lent_without_their_secrets() {
         ".local/share/uv/credentials/credentials.toml",
         ".config/mise/config.toml",
         "bin/deploy",
+        ".cargo/registry/index/corp.example-0123456789abcdef/.cache/3/k/key",
+        ".cargo/registry/cache/corp.example-0123456789abcdef/key-1.0.0.crate",
+        ".cargo/registry/cache/github.com-0123456789abcdef/key-1.0.0.crate",
+        "go/pkg/mod/cache/download/corp.example/key/@v/v1.0.0.mod",
+        ".rbenv/vars",
+        ".rbenv/notes",
+        ".rbenv/versions/3.3/etc/gemrc",
+        ".rbenv/plugins/ruby-build/.git/config",
+        ".pyenv/.git/config",
+        ".pyenv/versions/miniconda3/.condarc",
+        ".pyenv/versions/miniconda3/envs/work/.condarc",
+        ".pyenv/versions/miniconda3/envs/work/conda-meta/state",
+        ".local/share/uv/python/cpython-3.13/pip.conf",
+        ".local/share/mise/installs/ruby/3.3/etc/gemrc",
+        ".pyenv/versions/3.13/behind-a-link",
+        ".pyenv/versions/3.13/behind-a-link-at-home",
     ] {
         rig.write(&format!("home/{secret}"), "secret\n");
     }
+    rig.write("home/.nvm/versions/node/v22/lib/node_modules/npm/npmrc", "//corp.example/:_authToken=secret\n");
+    rig.write("home/sdk/go/go.env", "GOPROXY=https://me:secret@corp.example\n");
+    symlink("behind-a-link", rig.path("home/.pyenv/versions/3.13/.pypirc")).unwrap();
+    symlink(".pyenv/versions/3.13/behind-a-link-at-home", rig.path("home/.netrc")).unwrap();
     let path = programs.map(|program| program.rsplit_once('/').unwrap().0);
     let sandbox = start(&rig, lend(&rig, &[&["bin"], &path[..]].concat(), &[], &[])).await;
 
-    assert_eq!(sh(&sandbox, "cargo; python; node; go; uv; zig").await, ["lent"; 6].join("\n"));
+    assert_eq!(sh(&sandbox, "cargo; python; ruby; node; go; uv; zig").await, ["lent"; 7].join("\n"));
     assert_eq!(all_text(&rig, &sandbox).await, "echo lent");
     let in_order = path.map(|entry| rig.path("home").join(entry).display().to_string()).join(":");
     assert!(sh(&sandbox, "echo $PATH").await.starts_with(&in_order));
     assert!(sh(&sandbox, "chmod 777 $RUSTUP_HOME/settings.toml").await.contains("Read-only"));
-    assert_eq!(sh(&sandbox, "mkdir ~/.cargo/registry/src && ls ~/.cargo/registry/cache").await, "a.crate");
+    assert_eq!(sh(&sandbox, "mkdir ~/.cargo/registry/src && ls ~/.cargo/registry/cache/*").await, "a.crate");
 }
 
 #[tokio::test]
 async fn online_a_lent_cache_takes_downloads_and_the_hosts_stays_as_it_is() {
     let rig = Rig::new();
-    for file in [".cargo/bin/cargo", ".cargo/registry/index/main/config.json", ".cargo/registry/cache/main/old.crate"] {
-        rig.write(&format!("home/{file}"), "lent\n");
+    for file in ["bin/cargo", "registry/index/MAIN/config.json", "registry/cache/MAIN/old.crate"] {
+        rig.write(&format!("home/.cargo/{}", file.replace("MAIN", CRATES_IO)), "lent\n");
     }
     let lent = lend(&rig, &[".cargo/bin"], &[], &[]);
     let start =
         async |files, online| rig.runtime.start(Spec { lent: lent.clone(), online, ..rig.spec(files) }).await.unwrap();
-    let download = "cd ~/.cargo/registry && mkdir -p index/other && echo new >index/main/config.json && echo new >cache/main/new.crate";
-    let show = "echo ${CARGO_NET_OFFLINE-unset}; cat ~/.cargo/registry/cache/main/*";
+    let download = &format!(
+        "cd ~/.cargo/registry && mkdir -p index/other && cd cache/{CRATES_IO} && echo new >new.crate && \
+         echo new >../../index/{CRATES_IO}/config.json"
+    );
+    let show = "echo ${CARGO_NET_OFFLINE-unset}; cat ~/.cargo/registry/cache/*/*";
 
     let sandbox = start(Files::Fresh, true).await;
     assert_eq!(sh(&sandbox, download).await, "");
     let sandbox = start(Files::Kept, true).await;
     assert_eq!(sh(&sandbox, show).await, "unset\nnew\nlent");
-    assert_eq!(names(&rig.path("home/.cargo/registry/cache/main")), ["old.crate"]);
+    assert_eq!(names(&rig.path("home/.cargo/registry/cache").join(CRATES_IO)), ["old.crate"]);
 
-    sh(&sandbox, "cd /.towline/caches/cache/work && mkdir -p work/incompat/trap/full").await;
+    sh(&sandbox, "cd /.towline/caches/.cargo/registry/cache/*/work && mkdir -p work/incompat/trap/full").await;
     let sandbox = start(Files::Kept, true).await;
-    assert_eq!(sh(&sandbox, "touch ~/.cargo/registry/cache/writable").await, "");
+    assert_eq!(sh(&sandbox, "cd ~/.cargo/registry/cache/*/ && touch writable").await, "");
 
     let sandbox = start(Files::Fresh, false).await;
     assert!(sh(&sandbox, download).await.contains("Read-only"));
     assert_eq!(sh(&sandbox, show).await, "true\nlent");
+}
+
+#[tokio::test]
+async fn an_entry_of_the_path_that_is_a_link_to_what_is_shown_stays_on_it() {
+    let rig = Rig::new();
+    rig.write("home/store/profile/bin/tool", "echo lent\n");
+    rig.write("home/elsewhere/bin/deploy", "echo secret\n");
+    symlink("store/profile", rig.path("home/.nix-profile")).unwrap();
+    symlink("elsewhere", rig.path("home/other")).unwrap();
+    let sandbox = start(&rig, lend(&rig, &[".nix-profile/bin", "other/bin"], &[rig.path("home/store")], &[])).await;
+    assert_eq!(sh(&sandbox, "tool; deploy 2>/dev/null").await, "lent");
 }
 
 #[tokio::test]
@@ -120,7 +161,7 @@ async fn the_data_folder_stays_hidden_under_any_lent_folder() {
     rig.write("beside", "lent\n");
     let elsewhere = tempfile::tempdir().unwrap();
     let alias = elsewhere.path().join("alias");
-    std::os::unix::fs::symlink(rig.host.path(), &alias).unwrap();
+    symlink(rig.host.path(), &alias).unwrap();
 
     let sandbox = start(&rig, lend(&rig, &[], &[alias.clone(), rig.path("data/store")], &[])).await;
     assert_eq!(all_text(&rig, &sandbox).await, "lent");

@@ -1,8 +1,12 @@
 //! Memory and processes, whether a cgroup enforces them or not.
 
+use std::fs;
+use std::path::PathBuf;
+
+use towline_proxy::End;
 use towline_sandbox::{Error, Files, Lent, Spec, Verdict, diagnose};
 
-use crate::rig::{Rig, cgroups_of, names, run_c, sh};
+use crate::rig::{PATIENCE, Rig, cgroups_of, names, run_c, sh};
 
 #[tokio::test]
 async fn a_command_past_the_memory_limit_dies_alone() {
@@ -10,6 +14,42 @@ async fn a_command_past_the_memory_limit_dies_alone() {
     let sandbox = rig.runtime.start(Spec { memory_bytes: 64 << 20, ..rig.spec(Files::Fresh) }).await.unwrap();
     sh(&sandbox, "head -c 2G /dev/zero | tail >/dev/null && touch survived").await;
     assert_eq!(sh(&sandbox, "ls; echo $((6*7))").await, "42");
+}
+
+#[tokio::test]
+async fn a_kill_for_memory_is_called_that_and_no_other_kill_is() {
+    let rig = Rig::new();
+    let sandbox = rig.runtime.start(Spec { memory_bytes: 64 << 20, ..rig.spec(Files::Fresh) }).await.unwrap();
+    let run = async |command| sandbox.link().exec(command, PATIENCE).await.unwrap().wait().await.unwrap();
+    assert_eq!(run("tail /dev/zero").await.end, End::OutOfMemory);
+    let outlived = run("tail /dev/zero; exit 101").await;
+    assert!(outlived.end == End::OutOfMemory || outlived.output.contains("sandbox's memory limit"), "{outlived:?}");
+    let other = run("sh -c 'kill -9 $$'").await;
+    assert!(other.end == End::Exited(137) && !other.output.contains("memory"), "{other:?}");
+}
+
+fn cpu_cgroup(rig: &Rig) -> Option<PathBuf> {
+    let is_weighed = |folder: &PathBuf| folder.join("cpu.shares").exists() || folder.join("cpu.weight").exists();
+    cgroups_of(rig.init()).into_iter().find(is_weighed)
+}
+
+#[tokio::test]
+async fn commands_rank_below_the_proxy_and_sandboxes_below_the_server_for_good() {
+    let rig = Rig::new();
+    let sandbox = rig.start(Files::Fresh).await;
+    let ranks =
+        sh(&sandbox, "renice -n 0 $$ &>/dev/null; chrt -f -p 1 $$ &>/dev/null; cut -d' ' -f19,41 /proc/$$/stat").await;
+    let (nice, policy) = ranks.split_once(' ').unwrap();
+    assert!(nice.parse::<i32>().unwrap() >= 10 && policy != libc::SCHED_FIFO.to_string(), "{ranks}");
+
+    // An ordinary user may have no cgroup. The proxy's own tests cover that.
+    if let Some(own) = cpu_cgroup(&rig) {
+        let weight = |folder: &std::path::Path| -> u32 {
+            let text = fs::read_to_string(folder.join("cpu.weight")).or(fs::read_to_string(folder.join("cpu.shares")));
+            text.unwrap().trim().parse().unwrap()
+        };
+        assert_eq!(weight(own.parent().unwrap()) * 2, weight(&own));
+    }
 }
 
 #[tokio::test]
@@ -65,19 +105,20 @@ async fn the_largest_limits_are_accepted() {
 async fn the_doctor_tells_hard_limits_from_sampled_ones() {
     let rig = Rig::new();
     let _sandbox = rig.start(Files::Fresh).await;
-    let limits = |folder: &std::path::PathBuf| names(folder).iter().any(|file| file.starts_with("memory.max"));
+    let limits = |folder: &PathBuf| names(folder).iter().any(|file| file.starts_with("memory.max"));
     let hard = cgroups_of(rig.init()).iter().any(limits);
 
     let findings = diagnose(rig.host.path(), &Lent::default()).await;
     let verdicts: Vec<_> = findings.iter().map(|finding| (finding.topic, finding.verdict)).collect();
     let (good, memory) = (Verdict::Good, if hard { Verdict::Good } else { Verdict::Weaker });
     // What an ordinary user gets depends on the host's `/etc/subuid`.
-    let owners = if rustix::process::geteuid().is_root() { good } else { findings[5].verdict };
+    let owners = if rustix::process::geteuid().is_root() { good } else { findings[6].verdict };
     let expected = [
         ("namespaces", good),
         ("seccomp", good),
         ("memory", memory),
         ("processes", good),
+        ("cpu", if cpu_cgroup(&rig).is_some() { good } else { Verdict::Weaker }),
         ("disk", good),
         ("owners", owners),
         ("lent", good),

@@ -45,7 +45,9 @@ pub(super) struct Arrivals {
 /// Returns when the scope is stopped or its container has ended.
 pub(super) async fn serve(scope: &Arc<Scope>, joined: &Joined, mut arrivals: Arrivals) {
     let (mut tasks, mut pairs, mut programs) = (JoinSet::new(), Pairs::default(), Programs::default());
-    let ((verbs, in_order), mut reports) = (mpsc::unbounded_channel(), tokio::time::interval(USE_REPORT_INTERVAL));
+    let (verbs, in_order) = mpsc::unbounded_channel();
+    // Not at once: the scope's first request may yet be refused.
+    let mut reports = tokio::time::interval_at(tokio::time::Instant::now() + USE_REPORT_INTERVAL, USE_REPORT_INTERVAL);
     tasks.spawn(verbs::serve(joined.harness.clone(), in_order));
     loop {
         let (channel, request) = tokio::select! {

@@ -7,7 +7,7 @@ use std::os::fd::AsFd;
 use towline_wire::Failure;
 
 use super::quota::Quota;
-use super::usage;
+use super::{Breach, usage};
 use crate::init::files::Status;
 
 /// A writable mount with a size of its own.
@@ -61,9 +61,9 @@ impl Disk {
         self.quotas().map(Quota::headroom_bytes).min().unwrap_or(u64::MAX)
     }
 
-    /// Walks, and says whether anything is past its limit and has grown.
-    pub(super) fn is_overrun(&self) -> bool {
-        self.quotas().any(Quota::is_overrun)
+    /// Walks, and gives the limit that something has grown past.
+    pub(super) fn overrun(&self) -> Option<Breach> {
+        self.quotas().find_map(Quota::overrun)
     }
 
     /// Walks, and accepts what the stopped writers have left.

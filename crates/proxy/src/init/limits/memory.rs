@@ -6,10 +6,9 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use super::{REST_FACTOR, pause_for};
+use super::{Breach, REST_FACTOR, pause_for};
 use crate::init::process::{self, Process};
 use crate::init::{Sandbox, lock};
-use crate::protocol::End;
 
 pub async fn watch_memory(sandbox: Arc<Sandbox>, limit_bytes: u64) {
     let mut exist = sandbox.processes.exist.subscribe();
@@ -38,7 +37,7 @@ fn enforce(sandbox: &Sandbox, limit_bytes: u64) -> u64 {
     {
         for (&shell, limit) in lock(&sandbox.processes.commands).iter_mut() {
             if process::family(&table, shell).iter().any(|member| member.pid == largest) {
-                *limit = Some(End::OutOfMemory);
+                *limit = Some(Breach::Memory);
             }
         }
         process::signal(largest, Signal::KILL);

@@ -1,16 +1,22 @@
 //! The limits that are enforced by sampling. Nothing here wakes while the sandbox has no processes.
 
+mod breach;
 mod disk;
 mod memory;
+mod oom;
 mod overrun;
+mod processor;
 mod quota;
 mod usage;
 
 use std::time::Duration;
 
+pub use breach::Breach;
 pub use disk::{Disk, Volume};
 pub use memory::watch_memory;
+pub use oom::{OomCounters, container_counters};
 pub use overrun::{check_disk, watch_disk};
+pub use processor::{COMMAND_NICE, watch_processor};
 
 /// The pace at which a process is assumed able to fill memory or disk.
 const GROWTH_BYTES_PER_SECOND: f64 = (4u64 << 30) as f64;

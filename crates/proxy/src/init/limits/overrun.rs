@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use super::{REST_FACTOR, pause_for};
 use crate::init::process::{self, Process};
 use crate::init::{Sandbox, lock, threads};
-use crate::protocol::End;
 
 /// A walk is made this often whatever the free space says, since others may free as much as this sandbox writes.
 const WALK_PERIOD: Duration = Duration::from_secs(15);
@@ -47,16 +46,16 @@ pub async fn check_disk(sandbox: &Arc<Sandbox>) {
 async fn enforce(sandbox: Arc<Sandbox>) {
     let mut unexplained = sandbox.disk.enforcing.lock().await;
     let (before, after) = (sandbox.clone(), sandbox.clone());
-    if threads::run(move || before.disk.is_overrun()).await != Ok(true) {
+    let Ok(Some(breach)) = threads::run(move || before.disk.overrun()).await else {
         if sandbox.disk.is_within_limits() {
             *unexplained = 0;
         }
         return;
-    }
+    };
 
     let mut leaders = HashSet::new();
     for (&shell, limit) in lock(&sandbox.processes.commands).iter_mut() {
-        *limit = Some(End::OutOfDisk);
+        *limit = Some(breach);
         leaders.insert(shell);
     }
     let program = sandbox.program.pid();

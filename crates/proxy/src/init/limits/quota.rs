@@ -10,6 +10,7 @@ use std::sync::Mutex;
 
 use towline_wire::Failure;
 
+use super::Breach;
 use super::usage::{self, FILE_BYTES_MIN, Usage};
 use crate::init::files::{Status, Time};
 use crate::init::lock;
@@ -148,9 +149,10 @@ impl Quota {
         within_limit.min(ledger.free.bytes.saturating_sub(RESERVE_BYTES))
     }
 
-    pub fn is_overrun(&self) -> bool {
+    pub fn overrun(&self) -> Option<Breach> {
         let used = self.measure();
-        self.overruns(&lock(&self.ledger), used)
+        let breach = if used > self.limit_bytes { Breach::Disk } else { Breach::HostDisk };
+        self.overruns(&lock(&self.ledger), used).then_some(breach)
     }
 
     pub fn settle(&self) {

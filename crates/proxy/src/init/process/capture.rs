@@ -46,6 +46,13 @@ impl Capture {
         }
     }
 
+    /// Adds a line of the proxy's own, in brackets.
+    pub fn remark(&mut self, remark: &str) {
+        let last = self.tail.last().or(self.head.last());
+        let separator = if last.is_none_or(|&byte| byte == b'\n') { "" } else { "\n" };
+        self.push(format!("{separator}[{remark}]\n").as_bytes());
+    }
+
     pub fn is_over_limit(&self) -> bool {
         self.printed > PRINTED_BYTES_MAX
     }

@@ -15,7 +15,8 @@ use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
 use super::output::Output;
-use crate::init::{Sandbox, WORKSPACE, lock};
+use crate::init::limits::{Breach, COMMAND_NICE};
+use crate::init::{Sandbox, WORKSPACE, lock, threads};
 use crate::protocol::End;
 
 /// Makes a process the kernel's first choice when memory runs out.
@@ -48,7 +49,7 @@ pub struct Processes {
     oom_score: Option<(File, Vec<u8>)>,
     exits: Mutex<HashMap<i32, watch::Sender<Option<End>>>>,
     /// The shells of commands that have no outcome yet, each with the limit that it ran into.
-    pub commands: Mutex<HashMap<i32, Option<End>>>,
+    pub commands: Mutex<HashMap<i32, Option<Breach>>>,
     /// Whether any process but the proxy exists. The limits sleep while none does.
     pub exist: watch::Sender<bool>,
 }
@@ -93,6 +94,8 @@ impl Sandbox {
             if unsafe { libc::setsid() } < 0 {
                 return Err(io::Error::last_os_error());
             }
+            // It fails only where the server itself is nicer than this.
+            let _ = rustix::process::setpriority_process(None, COMMAND_NICE);
             if role == Role::Shell {
                 // Orphans then stay beneath the shell, where a kill finds them. Older gVisor cannot do this, and there
                 // a kill misses an orphan that has left the session.
@@ -112,6 +115,7 @@ impl Sandbox {
         let processes = &self.processes;
         if !*processes.exist.borrow() {
             self.disk.resume();
+            threads::start_standby();
         }
         // The child inherits the score. It cannot set its own, being non-dumpable until it execs.
         if let Some((file, _)) = &processes.oom_score {

@@ -13,6 +13,7 @@ use towline_wire::Failure;
 use super::capture::{self, Capture};
 use super::{Child, Role, kill_family};
 use crate::Result;
+use crate::handle::AT_PROCESS_LIMIT;
 use crate::init::routes::Call;
 use crate::init::{Sandbox, limits, lock};
 use crate::protocol::{self, Control, End, Outcome, Report, Shape};
@@ -30,12 +31,13 @@ pub async fn exec(sandbox: &Arc<Sandbox>, call: &mut Call, command: &str, timeou
         let error = "a command cannot hold a NUL character: have printf '\\0' make it";
         return Err(Failure::new("command", error).into());
     }
+    let oom_count = sandbox.oom.read();
     let (mut child, _script) = start(sandbox, command).map_err(|error| {
-        let remedy = match error.kind() {
-            io::ErrorKind::WouldBlock => "; the sandbox is at its limit of processes, so end a running command first",
-            _ => "",
+        let cause = match error.kind() {
+            io::ErrorKind::WouldBlock => AT_PROCESS_LIMIT.into(),
+            _ => error.to_string(),
         };
-        Failure::new("command", format!("the shell could not be started: {error}{remedy}"))
+        Failure::new("command", format!("the shell could not be started: {cause}"))
     })?;
     lock(&sandbox.processes.commands).insert(child.pid, None);
 
@@ -49,8 +51,12 @@ pub async fn exec(sandbox: &Arc<Sandbox>, call: &mut Call, command: &str, timeou
 
     // A quick command can overrun between two samples. Found later, that would end the next command instead.
     limits::check_disk(sandbox).await;
-    let limit = lock(&sandbox.processes.commands).remove(&child.pid).flatten();
-    let end = if end == End::Killed { end } else { limit.unwrap_or(end) };
+    let breach = lock(&sandbox.processes.commands).remove(&child.pid).flatten();
+    let breach = breach.or_else(|| sandbox.oom.breach_since(oom_count)).filter(|_| end != End::Killed);
+    let (end, remark) = breach.map_or((end, None), |breach| breach.explain(end));
+    if let Some(remark) = remark {
+        capture.remark(remark);
+    }
     call.reply(&Report::Ended(Outcome { end, output: capture.text() }))
 }
 

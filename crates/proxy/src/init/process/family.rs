@@ -19,28 +19,49 @@ pub struct Process {
     pub session: i32,
     pub live: bool,
     pub resident_bytes: u64,
+    /// Of its first thread.
+    runnable: bool,
+    threads: u32,
+}
+
+impl Process {
+    /// The ids of its threads that run, or wait for a processor.
+    pub fn runnable_threads(&self) -> Vec<i32> {
+        if self.threads <= 1 {
+            return Vec::from_iter(self.runnable.then_some(self.pid));
+        }
+        let folder = format!("/proc/{}/task", self.pid);
+        let threads = ids_in(&folder).filter_map(|thread| inspect(&folder, thread));
+        threads.filter(|thread| thread.runnable).map(|thread| thread.pid).collect()
+    }
 }
 
 /// Every process but the proxy, zombies included.
 pub fn table() -> Vec<Process> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    let pids = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
-    pids.filter(|&pid| pid != 1).filter_map(inspect).collect()
+    ids_in("/proc").filter(|&pid| pid != 1).filter_map(|pid| inspect("/proc", pid)).collect()
 }
 
-fn inspect(pid: i32) -> Option<Process> {
-    let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
+fn ids_in(folder: &str) -> impl Iterator<Item = i32> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok())
+}
+
+fn inspect(folder: &str, pid: i32) -> Option<Process> {
+    let stat = fs::read(format!("{folder}/{pid}/stat")).ok()?;
     // The name before this may hold any bytes, brackets too.
     let after_name = str::from_utf8(&stat[memchr::memrchr(b')', &stat)? + 1..]).ok()?;
     let fields: Vec<&str> = after_name.split_ascii_whitespace().collect();
     // Numbered as in proc_pid_stat(5).
     let field = |number: usize| fields.get(number - 3).copied();
+    let threads = field(20)?.parse().ok()?;
     Some(Process {
         pid,
         parent: field(4)?.parse().ok()?,
         session: field(6)?.parse().ok()?,
         // A process whose first thread has ended shows as a zombie while its others run.
-        live: !matches!(field(3)?, "Z" | "X") || field(20)?.parse::<u32>().ok()? > 1,
+        live: !matches!(field(3)?, "Z" | "X") || threads > 1,
+        runnable: field(3)? == "R",
+        threads,
         resident_bytes: field(24)?.parse::<u64>().ok()? * rustix::param::page_size() as u64,
     })
 }

@@ -17,6 +17,8 @@ use super::input::Input;
 use super::stdio::{Descriptor, Streams, Terminal};
 use super::{Exit, Role, family, kill_family, signal, table};
 use crate::Result;
+use crate::handle::AT_PROCESS_LIMIT;
+use crate::init::limits::Breach;
 use crate::init::routes::Call;
 use crate::init::{Sandbox, limits, lock};
 use crate::protocol::{End, Receiver, Sender, Shape};
@@ -34,6 +36,7 @@ const TERM: &str = "xterm-256color";
 type Wrap = fn(Bytes) -> ExecOutput;
 
 pub async fn spawn(sandbox: &Arc<Sandbox>, call: &mut Call, exec: &Exec) -> Result<()> {
+    let oom_count = sandbox.oom.read();
     let (pid, input, streams) = start(sandbox, exec).map_err(|error| not_started(exec, &error))?;
     let exit = input.exit.clone();
     let id = sandbox.inputs.offer(input);
@@ -54,8 +57,9 @@ pub async fn spawn(sandbox: &Arc<Sandbox>, call: &mut Call, exec: &Exec) -> Resu
 
     // A quick program can overrun between two samples. Found later, that would end the next command instead.
     limits::check_disk(sandbox).await;
-    let limit = lock(&sandbox.processes.commands).remove(&pid).flatten();
-    end.map_or(Ok(()), |end| call.output.queue(last_output(end, limit).encode()))
+    let breach = lock(&sandbox.processes.commands).remove(&pid).flatten();
+    let breach = breach.or_else(|| sandbox.oom.breach_since(oom_count));
+    end.map_or(Ok(()), |end| call.output.queue(last_output(end, breach).encode()))
 }
 
 fn start(sandbox: &Sandbox, exec: &Exec) -> io::Result<(i32, Input, Streams)> {
@@ -77,7 +81,7 @@ fn not_started(exec: &Exec, error: &io::Error) -> Failure {
     let program = exec.command.first().map_or("the shell".into(), |program| format!("{program:?}"));
     let cause = match error.kind() {
         io::ErrorKind::NotFound => "it was not found in the container".into(),
-        io::ErrorKind::WouldBlock => "the sandbox is at its limit of processes, so end a running command first".into(),
+        io::ErrorKind::WouldBlock => AT_PROCESS_LIMIT.into(),
         _ => error.to_string(),
     };
     Failure::new("command", format!("{program} could not be started: {cause}"))
@@ -142,18 +146,15 @@ async fn hang_up(leader: i32) {
     sessions.into_iter().map(kill_family).collect::<JoinSet<()>>().join_all().await;
 }
 
-fn last_output(end: End, limit: Option<End>) -> ExecOutput {
+fn last_output(end: End, breach: Option<Breach>) -> ExecOutput {
     const KILLED: i32 = 128 + libc::SIGKILL;
     let code = match end {
         End::Exited(code) => code,
         End::Signalled(number) => 128 + number,
         _ => KILLED,
     };
-    let passed = |what| ExecOutput::Failed(Failure::new("limit", format!("the program passed the sandbox's {what}")));
-    match limit {
-        Some(End::OutOfDisk) => passed("disk limit: delete some files"),
-        // A shell outlives a child that was killed for memory, and then its own status counts.
-        Some(End::OutOfMemory) if code == KILLED => passed("memory limit, and was killed"),
-        _ => ExecOutput::Exited(code.unsigned_abs()),
+    match breach.filter(|breach| breach.is_cause_of(end)) {
+        Some(breach) => ExecOutput::Failed(Failure::new("limit", breach.cause())),
+        None => ExecOutput::Exited(code.unsigned_abs()),
     }
 }
