@@ -139,7 +139,9 @@ pub(super) fn of_user(given: impl Fn(&str) -> Option<PathBuf>) -> Vec<PathBuf> {
 fn hide_within(view: &mut View, folder: &Path, nesting: u32) {
     for (name, path) in entries(folder) {
         let name = name.as_str();
-        if is_secret(name) || (SETTINGS.contains(&name) && holds_secret(&path)) {
+        // Deep in a mounted project, a folder of this name is code.
+        let is_code = name == "credentials" && nesting < NESTING_MAX && path.is_dir();
+        if (is_secret(name) && !is_code) || (SETTINGS.contains(&name) && holds_secret(&path)) {
             view.hide(&path);
         }
         for (_, places) in NESTED.iter().filter(|(entry, _)| *entry == name) {

@@ -1,6 +1,6 @@
 //! What a sandbox borrows from the server's user.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
@@ -72,10 +72,11 @@ impl Lent {
                 lent.loans.push(loan);
             }
         }
-        lent.path = (entries.iter().filter_map(|entry| lent.place_on_path(entry)))
-            .filter(|entry| !withheld(entry))
-            .filter_map(|entry| entry.to_str().map(str::to_owned))
-            .collect();
+        let sources = lent.loans.iter().filter(|loan| loan.in_home.is_none()).map(|loan| &loan.source);
+        let shown: Vec<_> = sources.clone().cloned().chain(sources.flat_map(fs::canonicalize)).collect();
+        let places = entries.iter().filter_map(|entry| lent.place_on_path(entry, &shown));
+        lent.path =
+            places.filter(|place| !withheld(place)).filter_map(|place| place.to_str().map(str::to_owned)).collect();
         lent.withheld.extend(found.secrets);
         Ok(lent)
     }
@@ -118,19 +119,16 @@ impl Lent {
     }
 
     /// What a sandbox's `PATH` has for an entry of the user's. On NixOS each is a link into the store.
-    fn place_on_path(&self, entry: &Path) -> Option<PathBuf> {
-        let resolved = || fs::canonicalize(entry).ok().filter(|path| is_plain(path) && self.shows_programs_in(path));
+    fn place_on_path(&self, entry: &Path, shown: &[PathBuf]) -> Option<PathBuf> {
+        let is_shown = |folder: &Path| {
+            let shows =
+                |source: &PathBuf| folder.starts_with(source) || (source.parent() == Some(folder) && source.is_file());
+            system::holds(folder) || shown.iter().any(shows)
+        };
+        let resolved = || fs::canonicalize(entry).ok().filter(|path| is_plain(path) && is_shown(path));
         let mut links = self.loans.iter().filter_map(|loan| loan.linked_from.as_ref());
         let linked = || links.find(|(from, _)| from == entry).map(|(_, folder)| folder.clone());
-        self.shows_programs_in(entry).then(|| entry.to_owned()).or_else(resolved).or_else(linked)
-    }
-
-    fn shows_programs_in(&self, folder: &Path) -> bool {
-        let shows = |source: &Path| folder.starts_with(source) || (source.parent() == Some(folder) && source.is_file());
-        let sources = || self.loans.iter().filter(|loan| loan.in_home.is_none()).map(|loan| &loan.source);
-        system::holds(folder)
-            || sources().any(|source| shows(source))
-            || sources().flat_map(fs::canonicalize).any(|canonical| folder.starts_with(canonical))
+        is_shown(entry).then(|| entry.to_owned()).or_else(resolved).or_else(linked)
     }
 
     pub(super) fn show(&self, view: &mut View, online: bool) {
@@ -144,7 +142,7 @@ impl Lent {
             let Some(canonical) = fs::canonicalize(source).ok().filter(|path| is_plain(path) && fits(path)) else {
                 continue;
             };
-            for place in [source, &canonical] {
+            for place in BTreeSet::from([source, &canonical]) {
                 match parts {
                     None => view.show(source, place),
                     Some(parts) => parts.iter().for_each(|part| view.show(&source.join(part), &place.join(part))),

@@ -62,10 +62,12 @@ pub(super) struct Found {
 struct Host<'a> {
     var: &'a dyn Fn(&str) -> Option<OsString>,
     path: &'a [PathBuf],
+    /// Those entries of `path` that exist, with their links resolved.
+    resolved: Vec<PathBuf>,
 }
 
 pub(super) fn find(var: &dyn Fn(&str) -> Option<OsString>, path: &[PathBuf]) -> Found {
-    let host = Host { var, path };
+    let host = Host { var, path, resolved: path.iter().flat_map(fs::canonicalize).collect() };
     let finders = [rust, pyenv, rbenv, nvm, go, uv, mise];
     let mut loans: Vec<_> = finders.iter().filter_map(|finder| finder(&host)).flatten().collect();
     // A variable such as `PYENV_ROOT=$HOME` must not lend the user's files.
@@ -104,7 +106,8 @@ impl Host<'_> {
     }
 
     fn uses(&self, folder: &Path) -> bool {
-        self.path.iter().any(|entry| lies_in(entry, folder))
+        let resolves_into = |folder: PathBuf| self.resolved.iter().any(|entry| entry.starts_with(&folder));
+        self.path.iter().any(|entry| entry.starts_with(folder)) || fs::canonicalize(folder).is_ok_and(resolves_into)
     }
 
     fn program(&self, name: &str) -> Option<PathBuf> {
@@ -134,7 +137,7 @@ fn rbenv(host: &Host) -> Option<Vec<Loan>> {
 
 /// Only the version in use: `PATH` names its `bin`.
 fn nvm(host: &Host) -> Option<Vec<Loan>> {
-    let root = host.folder("NVM_DIR", ".nvm")?;
+    let root = host.folder("NVM_DIR", ".nvm").filter(|root| host.uses(root))?;
     let versions = host.path.iter().filter_map(|entry| entry.parent()).filter(|version| lies_in(version, &root));
     Some(versions.map(Loan::of).collect())
 }

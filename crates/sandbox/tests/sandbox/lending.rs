@@ -143,7 +143,9 @@ async fn settings_add_and_withhold_folders() {
     rig.write("home/.pyenv/shims/python", "secret\n");
     rig.write("home/tools/private/key", "secret\n");
     rig.write("home/tools/.netrc", "secret\n");
-    rig.write("home/tools/bin/tool", "echo lent\n");
+    rig.write("home/tools/plugins/login/credentials/tool", "echo lent\n");
+    fs::create_dir(rig.path("home/tools/bin")).unwrap();
+    symlink("../plugins/login/credentials/tool", rig.path("home/tools/bin/tool")).unwrap();
     let (add, remove) = ([rig.path("home/tools")], [rig.path("home/.pyenv"), rig.path("home/tools/private")]);
     let lent = lend(&rig, &[".pyenv/shims", "tools/bin"], &add, &remove);
     assert_eq!(lent.folders(), add);
