@@ -1,5 +1,7 @@
 //! An agent's `origin` and its pull request, with a personal token and with an App.
 
+mod tokens;
+
 use std::time::Duration;
 
 use serde_json::json;

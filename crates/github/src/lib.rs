@@ -7,6 +7,7 @@ mod clients;
 mod git;
 mod pulls;
 mod rest;
+mod site;
 mod tokens;
 
 pub use app::App;
@@ -14,19 +15,13 @@ pub use app::App;
 pub use git::passed_push;
 pub use git::{Origin, git_refusal};
 pub use rest::Repository;
+pub use site::Site;
 
 /// Holds connections and App tokens. Wherever it takes a `repository`, that is an `owner/name` that is safe in a URL.
 #[derive(Default)]
 pub struct GitHub {
     clients: clients::Clients,
     tokens: tokens::Tokens,
-}
-
-/// GitHub's two addresses, with no slash at the end.
-#[derive(Debug, Clone)]
-pub struct Site {
-    pub url: String,
-    pub api_url: String,
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]

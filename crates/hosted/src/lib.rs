@@ -8,6 +8,7 @@ mod errand;
 mod feed;
 mod fleet;
 mod folder;
+mod github_token;
 mod host;
 mod installed;
 mod ledger;
@@ -16,6 +17,7 @@ mod origin;
 mod owner;
 mod plan;
 mod repository;
+mod sealer;
 mod settings;
 
 pub use account::{Caller, IsOwner};

@@ -7,11 +7,11 @@ use serde::{Deserialize, Serialize};
 use towline_checkout::{Checkout, Remote, RemoteError};
 use towline_egress::LocalProxy;
 use towline_github::GitHub;
-use towline_store::Store;
 use towline_wire::api::{Refusal, Slug};
 use url::Url;
 
 use crate::charter::invalid;
+use crate::github_token::GitHubTokens;
 use crate::{Caller, LiveSettings, Result, Settings, unavailable};
 
 const LOCATION_BYTES_MAX: usize = 2048;
@@ -93,13 +93,13 @@ pub(crate) fn github_refusal(error: towline_github::Error) -> Refusal {
 pub(crate) struct Repositories {
     pub github: GitHub,
     pub settings: Arc<LiveSettings>,
-    store: Store,
+    pub tokens: GitHubTokens,
     scratch: PathBuf,
 }
 
 impl Repositories {
-    pub fn new(store: Store, settings: Arc<LiveSettings>, scratch: &Path) -> Arc<Self> {
-        Arc::new(Self { github: GitHub::default(), store, settings, scratch: scratch.into() })
+    pub fn new(tokens: GitHubTokens, settings: Arc<LiveSettings>, scratch: &Path) -> Arc<Self> {
+        Arc::new(Self { github: GitHub::default(), tokens, settings, scratch: scratch.into() })
     }
 
     pub async fn check(&self, caller: &Caller, repository: &Repository) -> Result<()> {
@@ -129,7 +129,8 @@ impl Repositories {
 
     /// The account's own token, or else the App's. It is looked up at each use, so that a renewed one serves the next.
     pub async fn token(&self, caller: &Caller, name: &str) -> Result<Option<String>> {
-        let (own, settings) = (self.store.github_token(caller.id).await.map_err(unavailable)?, self.settings.current());
+        let settings = self.settings.current();
+        let own = self.tokens.get(caller.id, &settings.github).await?;
         let Some(app) = settings.github_app.as_ref().filter(|_| own.is_none() && caller.may_use_app_for(name)) else {
             return Ok(own);
         };

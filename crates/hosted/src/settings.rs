@@ -172,15 +172,10 @@ impl Settings {
             database_url: variables.get("TOWLINE_DATABASE_URL").or(file.database_url),
             lease: variables.parse("TOWLINE_LEASE", file.lease, "10s", lease)?,
             shutdown_grace: variables.parse("TOWLINE_SHUTDOWN_GRACE", file.shutdown_grace, "20s", duration)?,
-            github: Site {
-                url: variables.parse("TOWLINE_GITHUB_URL", file.github_url, "https://github.com", base_url)?,
-                api_url: variables.parse(
-                    "TOWLINE_GITHUB_API_URL",
-                    file.github_api_url,
-                    "https://api.github.com",
-                    base_url,
-                )?,
-            },
+            github: Site::new(
+                variables.get("TOWLINE_GITHUB_URL").or(file.github_url).as_deref(),
+                variables.get("TOWLINE_GITHUB_API_URL").or(file.github_api_url).as_deref(),
+            )?,
             github_app: github_app(folder, app_id, variables.get("TOWLINE_GITHUB_APP_KEY").or(file.github_app_key))?,
             ready_wait: variables.parse("TOWLINE_READY_WAIT", file.ready_wait, "20s", duration)?,
             idle_park: variables.parse("TOWLINE_IDLE_PARK", file.idle_park, "5min", duration)?,

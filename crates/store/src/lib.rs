@@ -7,6 +7,7 @@ mod agents;
 mod commit;
 mod open;
 mod replicas;
+mod secrets;
 mod transcript;
 
 use std::sync::Arc;
@@ -16,6 +17,7 @@ pub use accounts::{AccountRecord, OWNER};
 pub use agents::{AgentRecord, NewAgent};
 pub use commit::{Commit, HistoryChange, RowChange};
 pub use replicas::Replica;
+pub use secrets::Keyring;
 pub use transcript::{Changes, Envelope, PAGE_ROWS_MAX, StoredRow};
 
 /// How long a read that a turn depends on waits for PostgreSQL to come back, and how often it tries.

@@ -11,7 +11,10 @@ use url::Url;
 use crate::{Error, Result, Store, commit};
 
 /// In order. A released one is never edited: its checksum is in every store.
-const MIGRATIONS: [(&str, &str); 1] = [("agents", include_str!("../migrations/0001_agents.sql"))];
+const MIGRATIONS: [(&str, &str); 2] = [
+    ("agents", include_str!("../migrations/0001_agents.sql")),
+    ("secrets", include_str!("../migrations/0002_secrets.sql")),
+];
 
 /// The one thing that the two databases cannot be told in the same words.
 const SQLITE_COUNTER: &str = "INTEGER PRIMARY KEY AUTOINCREMENT";

@@ -68,7 +68,7 @@ impl GitHub {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free loopback port");
         let address = listener.local_addr().expect("a bound listener has an address");
         let shared = Arc::new(Shared { address, folder, script: Mutex::default() });
-        let routes = Router::new().route("/api/{*path}", any(rest::answer)).fallback(any(repository::answer));
+        let routes = Router::new().route("/api/v3/{*path}", any(rest::answer)).fallback(any(repository::answer));
         let routes = routes.layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         let server = tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") });
         Self { shared, server }
@@ -86,7 +86,7 @@ impl GitHub {
     /// The variables that point Towline here.
     pub fn env(&self) -> Vec<(String, String)> {
         vec![
-            ("TOWLINE_GITHUB_API_URL".into(), self.shared.url("/api")),
+            ("TOWLINE_GITHUB_API_URL".into(), self.shared.url("/api/v3")),
             ("TOWLINE_GITHUB_URL".into(), self.shared.url("")),
         ]
     }

@@ -30,7 +30,7 @@ impl Rig {
         let (stand_in, github) = (StandIn::start().await, Arc::new(GitHub::default()));
         stand_in.require_token(Some(TOKEN));
         let url = format!("http://{}", stand_in.address());
-        let site = Site { api_url: format!("{url}/api"), url };
+        let site = Site::new(Some(&url), None).unwrap();
         let token = Arc::new(Mutex::new(Some(TOKEN.to_owned())));
         let shared = (github.clone(), site.clone(), token.clone());
         let gateway = Router::new().fallback(async move |request: Request| {

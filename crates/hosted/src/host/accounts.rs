@@ -57,11 +57,8 @@ impl Host {
         if token.len() > GITHUB_TOKEN_BYTES_MAX || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
             return Err(invalid("that is not a GitHub token: give the token alone, with no spaces"));
         }
-        self.0
-            .store
-            .set_github_token(caller.id, Some(token).filter(|token| !token.is_empty()))
-            .await
-            .map_err(unavailable)
+        let token = Some(token).filter(|token| !token.is_empty());
+        self.0.repositories.tokens.set(caller.id, &self.settings().github, token).await
     }
 
     pub fn info(&self, caller: &Caller) -> Result<ServerInfo> {

@@ -35,10 +35,12 @@ use crate::charter::Charter;
 use crate::cluster::Cluster;
 use crate::feed::Feeds;
 use crate::fleet::{Fleet, Inference, open_runtime};
+use crate::github_token::GitHubTokens;
 use crate::ledger::Standing;
 use crate::owner::{Ask, Mailboxes};
 use crate::plan::Plan;
 use crate::repository::Repositories;
+use crate::sealer::Sealer;
 use crate::{Caller, DataFolder, LiveSettings, OpenError, Result, Settings, no_such_agent, unavailable};
 
 #[derive(Clone)]
@@ -97,6 +99,8 @@ impl Host {
             store.close().await;
             return Err(refusal);
         }
+        let sealer = Arc::new(Sealer::load(folder, &store, &deployment, &owner_token).await?);
+        let github_tokens = GitHubTokens::open(store.clone(), sealer.clone(), &now.github).await?;
         let identity = Identity { deployment, incarnation: incarnation.clone() };
         let runtime = open_runtime(folder, &now, &store, identity).await?;
         let place = if runtime.is_shared() { String::new() } else { id.clone() };
@@ -104,7 +108,7 @@ impl Host {
         let scratch = folder.fresh_scratch()?;
         Ok(Self(Arc::new(Shared {
             accounts: Accounts::new(store.clone(), &owner_token),
-            repositories: Repositories::new(store.clone(), settings.clone(), &scratch),
+            repositories: Repositories::new(github_tokens, settings.clone(), &scratch),
             images: Images::open(&folder.path().join("images"))?,
             volumes: Volumes::open(&folder.path().join("volumes"))?,
             models: Models::default(),

@@ -16,7 +16,7 @@ use super::{Access, Level, Shared, pulls, refusal, token};
 pub(super) async fn answer(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> Response {
     // GitHub's names are the same in any case.
     let path = request.uri.path().to_lowercase();
-    let path: Vec<&str> = path.split('/').skip(2).collect();
+    let path: Vec<&str> = path.split('/').skip(3).collect();
     let permission = if path.get(3) == Some(&"pulls") { "pull_requests" } else { "metadata" };
     let level = if request.method.is_safe() { Level::Read } else { Level::Write };
     let access = shared.admit(&request.headers, permission, level);
@@ -38,7 +38,7 @@ pub(super) async fn answer(State(shared): State<Arc<Shared>>, request: Parts, bo
         (_, _, Access::NoToken) => refusal(404),
         // The repository's former name.
         ("GET", ["repos", "acme", "store"], _) => {
-            ([(LOCATION, shared.url("/api/repositories/1"))], refusal(301)).into_response()
+            ([(LOCATION, shared.url("/api/v3/repositories/1"))], refusal(301)).into_response()
         }
         ("GET", ["repos", "acme", "shop"] | ["repositories", "1"], _) => Json(repository(&shared)).into_response(),
         ("GET", ["repos", "acme", "shop", "pulls"], _) => pulls::list(&shared, &request.uri),
