@@ -1,5 +1,6 @@
 //! An agent's `origin` and its pull request, with a personal token and with an App.
 
+mod limits;
 mod tokens;
 
 use std::time::Duration;
@@ -158,4 +159,25 @@ async fn a_revoked_token_of_the_app_is_replaced_and_nobody_is_told_to_sign_in() 
     let (id, _) = agent(&rig, None).await;
     github.revoke_app_tokens();
     assert_eq!(rig.sh(id, "git fetch -q origin && echo fetched").await, "fetched\n");
+}
+
+#[tokio::test]
+async fn a_reviewers_commit_outlives_forced_pushes_and_restarts() {
+    let (github, mut rig) = private().await;
+    rig.set_github_token(TOKEN).await.unwrap();
+    let (id, branch) = agent(&rig, None).await;
+    let new = NewPullRequest::default();
+    rig.open_pull_request(id, &new).await.unwrap();
+    github.push_as_reviewer(&branch, "REVIEW").await;
+    rig.sh(id, "echo more > MORE").await;
+    let refused = refusal(rig.open_pull_request(id, &new).await);
+    assert_says(rig.sh(id, "git push -f").await, &["rejected", "someone else pushed"]);
+    rig.sh(id, refused.split_once("try again: ").expect(&refused).1).await;
+    rig.open_pull_request(id, &new).await.unwrap();
+
+    rig.server.kill();
+    rig.restart().await;
+    assert_says(rig.sh(id, "git commit -q --amend -m merged && git push -f").await, &["forced update"]);
+    assert_says(rig.sh(id, "git reset -q --hard HEAD~ && git push -f").await, &["rejected", "someone else pushed"]);
+    assert_eq!(github.git(&["show", &format!("{branch}:REVIEW"), &format!("{branch}:MORE")]).await, "review\nmore");
 }

@@ -63,9 +63,8 @@ async fn each_send_checks_the_repository_and_a_stop_an_edit_or_a_withdrawal_neve
         (401, vec![], "github-sign-in-required"),
         (403, vec![], "repository-not-reachable"),
         (404, vec![], "repository-not-reachable"),
-        (403, vec![("x-ratelimit-remaining", "0")], "unavailable"),
-        (429, vec![], "unavailable"),
         (502, vec![], "unavailable"),
+        (429, vec![], "unavailable"),
     ] {
         github.answer_api_with(Some((status, headers)));
         assert_says(refusal(rig.send(id, &message).await), &[&format!("{slug}: ")]);
@@ -78,6 +77,8 @@ async fn each_send_checks_the_repository_and_a_stop_an_edit_or_a_withdrawal_neve
 
     github.answer_api_with(None);
     github.require_token(Some("ghp_renewed"));
+    // The first token is still under the rate limit.
+    rig.set_github_token("ghp_lapsed").await.unwrap();
     assert_says(refusal(rig.send(id, &message).await), &["github-sign-in-required"]);
     rig.set_github_token("ghp_renewed").await.unwrap();
     rig.send(id, &message).await.unwrap();

@@ -7,6 +7,7 @@ mod transport;
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::Path;
+use std::process::Command;
 use std::time::Duration;
 
 use crate::git::Config;
@@ -42,10 +43,15 @@ pub struct Remote {
 impl Remote {
     /// Whether the repository is there and may be read.
     pub async fn check(&self) -> Result<(), RemoteError> {
-        within(CHECK_TIME_MAX, async { list(&Transport::to(self).await?, "HEAD").await.map(drop) }).await
+        within(CHECK_TIME_MAX, async {
+            let transport = Transport::to(self).await?;
+            transport.run(list(&transport, "HEAD")).await.map(drop)
+        })
+        .await
     }
 
-    /// Clones at `reference` (a branch, a tag or a commit), or else at the default branch.
+    /// Clones at `reference` (a branch, a tag or a commit), or else at the default branch. A failure that may pass
+    /// is tried again a few times.
     ///
     /// The clone is in a new folder under `scratch`, which is removed when the checkout or this future is dropped.
     /// Dropping the future kills git and its children, and so does the death of this process.
@@ -80,7 +86,8 @@ impl Cloning<'_> {
     async fn at_default_branch(&self) -> Result<(), RemoteError> {
         self.clone_with(&["--single-branch"]).await?;
         // Git makes an empty clone when HEAD names a branch that was never pushed, even if there are others.
-        if self.commit("HEAD").await.is_none() && !list(self.transport, "refs/heads/*").await?.is_empty() {
+        let branches = || list(self.transport, "refs/heads/*");
+        if self.commit("HEAD").await.is_none() && !self.transport.run_with_retries(branches).await?.is_empty() {
             let location = &self.transport.location;
             return Err(RemoteError::NoSuchRef(format!("{location} has no default branch; name one of its branches")));
         }
@@ -108,9 +115,12 @@ impl Cloning<'_> {
         self.clone_with(&["--no-checkout"]).await?;
         let mut commit = if is_id { self.commit(reference).await } else { None };
         if commit.is_none() {
-            let mut fetch = self.transport.git(self.root, "fetch");
-            fetch.args(["--quiet", "--no-auto-gc", "--no-recurse-submodules", "--", "origin", reference]);
-            self.transport.run(fetch).await?;
+            let fetch = || {
+                let mut fetch = self.transport.git(self.root, "fetch");
+                fetch.args(["--quiet", "--no-auto-gc", "--no-recurse-submodules", "--", "origin", reference]);
+                fetch
+            };
+            self.transport.run_with_retries(fetch).await?;
             commit = self.commit("FETCH_HEAD").await;
         }
         let commit = commit.ok_or_else(|| RemoteError::NoSuchRef(reference.into()))?;
@@ -120,11 +130,14 @@ impl Cloning<'_> {
     }
 
     async fn clone_with(&self, options: &[&str]) -> Result<(), RemoteError> {
-        let mut clone = self.transport.git(Path::new("/"), "clone");
-        // Without `--no-local`, git would link to every object of a source on this disk, reachable or not.
-        clone.args(["--quiet", "--no-local", "--template="]).args(options);
-        clone.arg("--").arg(&self.transport.location).arg(self.root);
-        self.transport.run(clone).await.map(drop)
+        let clone = || {
+            let mut clone = self.transport.git(Path::new("/"), "clone");
+            // Without `--no-local`, git would link to every object of a source on this disk, reachable or not.
+            clone.args(["--quiet", "--no-local", "--template="]).args(options);
+            clone.arg("--").arg(&self.transport.location).arg(self.root);
+            clone
+        };
+        self.transport.run_with_retries(clone).await.map(drop)
     }
 
     async fn commit(&self, name: &str) -> Option<String> {
@@ -134,10 +147,10 @@ impl Cloning<'_> {
     }
 }
 
-async fn list(transport: &Transport, pattern: &str) -> Result<String, RemoteError> {
+fn list(transport: &Transport, pattern: &str) -> Command {
     let mut list = transport.git(Path::new("/"), "ls-remote");
     list.args(["--", &transport.location, pattern]);
-    transport.run(list).await
+    list
 }
 
 /// Whether git would take `reference` as one name, and not as an option, a refspec or an expression.

@@ -41,9 +41,12 @@ pub enum Error {
 
 impl Error {
     /// Whether the same request may succeed in a moment. Repeat a start or a send only under its key.
+    ///
+    /// A refusal that names a wait in [`Refusal::retry_after`] is not transient.
     pub fn is_transient(&self) -> bool {
         match self {
             Self::Unreachable { .. } | Self::Disconnected(_) => true,
+            Self::Refused(Refusal { retry_after: Some(_), .. }) => false,
             Self::Refused(refusal) => matches!(refusal.error, Slug::AgentNotReady | Slug::Unavailable),
             Self::Failed(failure) => matches!(failure.kind().as_deref(), Some("agent-not-ready" | "unavailable")),
             _ => false,

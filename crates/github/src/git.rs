@@ -2,6 +2,9 @@
 //! no path or header of the sandbox's choosing goes out, and no redirect, cookie or challenge comes back.
 
 mod body;
+mod guard;
+mod pack;
+mod packet;
 mod push;
 
 use axum::body::Body;
@@ -11,9 +14,13 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use reqwest::RequestBuilder;
 
 use crate::clients::{Kind, quote, read};
+use crate::limits::Key;
 use crate::{Error, GitHub, Site};
+use body::Pieces;
+pub use guard::{PushLog, Tip};
 use push::Verdict;
 
 const FETCH: &str = "git-upload-pack";
@@ -25,6 +32,9 @@ const USER: &str = "x-access-token";
 /// A longer explanation from GitHub is left out.
 const EXPLANATION_BYTES_MAX: usize = 4 << 10;
 
+/// How much of GitHub's answer to a push is searched for its outcome.
+const REPORT_BYTES_MAX: usize = 1 << 20;
+
 /// What a sandbox's `origin` leads to.
 #[derive(Clone, Copy)]
 pub struct Origin<'a> {
@@ -34,6 +44,7 @@ pub struct Origin<'a> {
     pub token: Option<&'a str>,
     /// The one branch that may be pushed.
     pub branch: &'a str,
+    pub pushes: &'a dyn PushLog,
 }
 
 /// A response that git prints as `remote: Towline: MESSAGE`. After a 401 it would ask for a password.
@@ -46,7 +57,7 @@ impl GitHub {
     pub async fn git(&self, origin: Origin<'_>, asked: &str, request: Request) -> Response {
         self.pass_on(origin, asked, request).await.unwrap_or_else(|error| {
             let mut response = git_refusal(&error.to_string());
-            if matches!(error, Error::Unavailable(_)) {
+            if matches!(error, Error::Unavailable(_) | Error::Paused { .. }) {
                 *response.status_mut() = StatusCode::BAD_GATEWAY;
             }
             response
@@ -55,42 +66,94 @@ impl GitHub {
 
     async fn pass_on(&self, origin: Origin<'_>, asked: &str, request: Request) -> Result<Response, Error> {
         let (head, sent) = request.into_parts();
-        let (service, answer) = match head.method {
-            Method::GET => (asked.strip_prefix("/info/refs?service="), "advertisement"),
-            Method::POST => (asked.strip_prefix('/'), "result"),
-            _ => (None, ""),
+        let service = match head.method {
+            Method::GET => asked.strip_prefix("/info/refs?service="),
+            Method::POST => asked.strip_prefix('/'),
+            _ => None,
         };
         let Some(service @ (FETCH | PUSH)) = service else {
             return Err(Error::Invalid("origin serves only git's fetch and push, and not Git LFS".into()));
         };
-        let url = format!("{}/{}.git{asked}", origin.site.url, origin.repository);
-        let mut onward = self.clients.request(Kind::Git, head.method.clone(), &url)?;
-        onward = onward.header(USER_AGENT, concat!("git/towline-", env!("CARGO_PKG_VERSION")));
-        match origin.token {
-            Some(token) => onward = onward.basic_auth(USER, Some(token)),
-            None if service == PUSH => return Err(Error::sign_in("a push needs a sign-in")),
-            None => {}
-        }
+        let mut onward = self.onward(origin, head.method.clone(), service)?;
         if let Some(protocol) = head.headers.get("git-protocol") {
             onward = onward.header("git-protocol", protocol);
         }
+        let answer_type = answer_type(&head.method, service);
         if head.method == Method::POST {
-            let mut sent = body::plain(sent, head.headers.get(CONTENT_ENCODING))?;
+            let sent = body::plain(sent, head.headers.get(CONTENT_ENCODING))?;
             if service == PUSH {
-                sent = match push::judge(sent, origin.branch).await? {
-                    Verdict::Pass(whole) => whole,
-                    Verdict::Refuse(report) => return Ok(respond(&content_type(PUSH, answer), report.into())),
-                };
+                return Ok(respond(&answer_type, self.push(origin, onward, sent).await?));
             }
-            onward = onward.header(CONTENT_TYPE, content_type(service, "request"));
             onward = onward.body(reqwest::Body::wrap_stream(sent));
         }
+        let response = self.exchange(origin, onward, head.method, service).await?;
+        Ok(respond(&answer_type, Body::new(reqwest::Body::from(response))))
+    }
+
+    /// Gives the report: GitHub's, or that of a refusal.
+    async fn push(&self, origin: Origin<'_>, onward: RequestBuilder, sent: Pieces) -> Result<Body, Error> {
+        let branch = origin.branch;
+        let mut push = match push::judge(sent, branch).await? {
+            Verdict::Pass(push) => push,
+            Verdict::Refuse(report) => return Ok(report.into()),
+        };
+        let update = push.update();
+        let mut protected = None;
+        if let Some(update) = &update {
+            protected = self.protected(origin, update).await?;
+            if let Some(protected) = &protected
+                && !self.keeps(origin, &mut push, update, protected).await?
+            {
+                let reason = format!(
+                    "Towline will not erase {protected:.8}, which someone else pushed. Merge it, then push: \
+                     git pull --no-rebase --no-edit origin {branch} && git push origin HEAD:refs/heads/{branch}"
+                );
+                return Ok(push.refuse(reason).await?.into());
+            }
+        }
+        let onward = onward.body(reqwest::Body::wrap_stream(push.whole()));
+        let answer = body::answer(self.exchange(origin, onward, Method::POST, PUSH).await?);
+        let (report, answer) = body::peek(answer, REPORT_BYTES_MAX).await.map_err(|error| Error::unanswered(&error))?;
+        // Only now: a push that failed must not make a commit the agent's own.
+        if let Some(update) = update.filter(|update| update.is_done(&report)) {
+            origin.pushes.record(&update.new, protected.as_deref()).await;
+        }
+        Ok(Body::from_stream(answer))
+    }
+
+    /// A GET asks for the refs, and a POST does the work.
+    fn onward(&self, origin: Origin<'_>, method: Method, service: &str) -> Result<RequestBuilder, Error> {
+        let url = format!("{}/{}.git", origin.site.url, origin.repository);
+        let onward = if method == Method::GET {
+            self.clients.request(Kind::Git, method, &format!("{url}/info/refs?service={service}"))?
+        } else {
+            let request_type = format!("application/x-{service}-request");
+            self.clients.request(Kind::Git, method, &format!("{url}/{service}"))?.header(CONTENT_TYPE, request_type)
+        };
+        let onward = onward.header(USER_AGENT, concat!("git/towline-", env!("CARGO_PKG_VERSION")));
+        match origin.token {
+            Some(token) => Ok(onward.basic_auth(USER, Some(token))),
+            None if service == PUSH => Err(Error::sign_in("a push needs a sign-in")),
+            None => Ok(onward),
+        }
+    }
+
+    /// Sends a request, and fails unless the answer is git's.
+    async fn exchange(
+        &self,
+        origin: Origin<'_>,
+        onward: RequestBuilder,
+        method: Method,
+        service: &str,
+    ) -> Result<reqwest::Response, Error> {
+        let limit = Key::new(&origin.site.url, origin.token);
+        self.limits.check(limit)?;
         let response = onward.send().await.map_err(|error| Error::unanswered(&error))?;
-        let expected = content_type(service, answer);
-        if response.status() != StatusCode::OK || !has_type(&response, &expected) {
+        self.limits.note(limit, response.status(), response.headers(), false)?;
+        if response.status() != StatusCode::OK || !has_type(&response, &answer_type(&method, service)) {
             return Err(self.failure(origin, response).await);
         }
-        Ok(respond(&expected, Body::new(reqwest::Body::from(response))))
+        Ok(response)
     }
 
     async fn failure(&self, Origin { repository, token, .. }: Origin<'_>, response: reqwest::Response) -> Error {
@@ -120,8 +183,8 @@ async fn explanation(response: reqwest::Response, token: Option<&str>) -> Option
     (!token.is_some_and(is_quoted)).then(|| quote(&words)).filter(|words| !words.is_empty())
 }
 
-fn content_type(service: &str, part: &str) -> String {
-    format!("application/x-{service}-{part}")
+fn answer_type(method: &Method, service: &str) -> String {
+    format!("application/x-{service}-{}", if method == Method::GET { "advertisement" } else { "result" })
 }
 
 fn has_type(response: &reqwest::Response, expected: &str) -> bool {
@@ -135,6 +198,6 @@ fn respond(content_type: &str, body: Body) -> Response {
 #[cfg(fuzzing)]
 pub async fn passed_push(pieces: Vec<bytes::Bytes>, branch: &str) -> Option<Vec<u8>> {
     use futures_util::{StreamExt, TryStreamExt, stream};
-    let Ok(Verdict::Pass(whole)) = push::judge(stream::iter(pieces).map(Ok).boxed(), branch).await else { return None };
-    Some(whole.try_collect::<Vec<_>>().await.ok()?.concat())
+    let Ok(Verdict::Pass(push)) = push::judge(stream::iter(pieces).map(Ok).boxed(), branch).await else { return None };
+    Some(push.whole().try_collect::<Vec<_>>().await.ok()?.concat())
 }

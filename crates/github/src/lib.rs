@@ -4,7 +4,9 @@
 
 mod app;
 mod clients;
+mod etags;
 mod git;
+mod limits;
 mod pulls;
 mod rest;
 mod site;
@@ -13,7 +15,7 @@ mod tokens;
 pub use app::App;
 #[cfg(fuzzing)]
 pub use git::passed_push;
-pub use git::{Origin, git_refusal};
+pub use git::{Origin, PushLog, Tip, git_refusal};
 pub use rest::Repository;
 pub use site::Site;
 
@@ -22,6 +24,8 @@ pub use site::Site;
 pub struct GitHub {
     clients: clients::Clients,
     tokens: tokens::Tokens,
+    limits: limits::RateLimits,
+    etags: etags::Etags,
 }
 
 #[derive(Debug, Clone, PartialEq, thiserror::Error)]
@@ -36,6 +40,9 @@ pub enum Error {
     /// Trying again later may work.
     #[error("{0}")]
     Unavailable(String),
+    /// GitHub has asked for a pause, until whose end nothing is sent to it.
+    #[error("{cause}: try again in {}", humantime::format_duration(*wait))]
+    Paused { cause: &'static str, wait: std::time::Duration },
 }
 
 impl Error {

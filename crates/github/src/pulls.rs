@@ -60,7 +60,7 @@ impl GitHub {
         repository: &str,
         branch: &str,
     ) -> Result<Option<PullRequest>, Error> {
-        Ok(Rest { github: self, site, token, repository }.newest(branch, "all").await?.map(Into::into))
+        Ok(Rest::new(self, site, token, repository).newest(branch, "all").await?.map(Into::into))
     }
 
     /// Opens one with `base` and `title`, and says `true`. If one is open, it changes only in the title, body and base
@@ -76,7 +76,7 @@ impl GitHub {
         title: &str,
         new: &NewPullRequest,
     ) -> Result<(PullRequest, bool), Error> {
-        let rest = Rest { github: self, site, token: Some(token), repository };
+        let rest = Rest::new(self, site, Some(token), repository);
         let (pulls, body) = (format!("/repos/{repository}/pulls"), new.body.as_deref());
         let open = match rest.newest(branch, "open").await? {
             Some(open) => open,

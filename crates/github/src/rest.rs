@@ -1,11 +1,13 @@
 //! One call to the REST API, and what its refusals mean.
 
-use reqwest::header::{ACCEPT, RETRY_AFTER};
+use reqwest::header::{ACCEPT, ETAG, IF_NONE_MATCH};
 use reqwest::{Method, StatusCode};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::clients::{Kind, quote, read};
+use crate::etags::Tagged;
+use crate::limits::Key;
 use crate::{Error, GitHub, Site};
 
 /// A page of pull requests, each with the longest body, is about a third of this.
@@ -22,49 +24,70 @@ pub(crate) struct Rest<'a> {
     pub site: &'a Site,
     pub token: Option<&'a str>,
     pub repository: &'a str,
+    /// Whose rate limit the calls count against.
+    limit: Key,
 }
 
 impl GitHub {
     /// Fails unless `token` reaches the repository.
     pub async fn repository(&self, site: &Site, token: &str, repository: &str) -> Result<Repository, Error> {
-        let rest = Rest { github: self, site, token: Some(token), repository };
+        let rest = Rest::new(self, site, Some(token), repository);
         let found: Value = rest.call(Method::GET, &format!("/repos/{repository}"), None).await?;
         Ok(Repository { default_branch: found["default_branch"].as_str().unwrap_or_default().into() })
     }
 }
 
-impl Rest<'_> {
+impl<'a> Rest<'a> {
+    pub fn new(github: &'a GitHub, site: &'a Site, token: Option<&'a str>, repository: &'a str) -> Self {
+        Self { github, site, token, repository, limit: Key::new(&site.api_url, token) }
+    }
+
+    /// An App signs a new JWT each time, and they all share its limit.
+    pub fn for_app(self, id: &str) -> Self {
+        Self { limit: Key::new(&self.site.api_url, Some(id)), ..self }
+    }
+
     pub async fn call<T: DeserializeOwned>(&self, method: Method, path: &str, body: Option<Value>) -> Result<T, Error> {
-        let mut request = self.github.clients.request(Kind::Rest, method, &format!("{}{path}", self.site.api_url))?;
+        let GitHub { clients, limits, etags, .. } = self.github;
+        limits.check(self.limit)?;
+        let url = format!("{}{path}", self.site.api_url);
+        let etag_key = (method == Method::GET).then(|| Key::new(&url, self.token));
+        let earlier = etag_key.and_then(|key| etags.get(key));
+        let mut request = clients.request(Kind::Rest, method, &url)?;
         if let Some(token) = self.token {
             request = request.bearer_auth(token);
         }
         if let Some(body) = body {
             request = request.json(&body);
         }
+        if let Some(earlier) = &earlier {
+            request = request.header(IF_NONE_MATCH, &earlier.etag);
+        }
         let response = request.header(ACCEPT, "application/vnd.github+json").send().await;
         let response = response.map_err(|error| Error::unanswered(&error))?;
-        let (status, headers) = (response.status(), response.headers());
-        let is_limited =
-            headers.contains_key(RETRY_AFTER) || headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
+        let status = response.status();
+        let headers = response.headers().clone();
         let text = read(response, ANSWER_BYTES_MAX).await?;
-        let answer: Value = serde_json::from_slice(&text).unwrap_or_default();
-        if status.is_success() {
-            return serde_json::from_value(answer).map_err(|_| {
-                Error::Unavailable("the answer is not GitHub's; the operator can check TOWLINE_GITHUB_API_URL".into())
-            });
+        limits.note(self.limit, status, &headers, String::from_utf8_lossy(&text).contains("rate limit"))?;
+        let (etag, body) = match earlier {
+            Some(Tagged { etag, body }) if status == StatusCode::NOT_MODIFIED => (Some(etag), body),
+            _ if status.is_success() => (headers.get(ETAG).cloned(), text),
+            _ => return Err(self.refusal(status, &serde_json::from_slice(&text).unwrap_or_default())),
+        };
+        let answer = serde_json::from_value(serde_json::from_slice(&body).unwrap_or_default()).map_err(|_| {
+            Error::Unavailable("the answer is not GitHub's; the operator can check TOWLINE_GITHUB_API_URL".into())
+        })?;
+        if let Some((key, etag)) = etag_key.zip(etag) {
+            etags.keep(key, Tagged { etag, body });
         }
-        // A secondary rate limit may show only in the text.
-        let is_limited = is_limited || String::from_utf8_lossy(&text).contains("rate limit");
-        Err(self.refusal(status, is_limited, &answer))
+        Ok(answer)
     }
 
-    fn refusal(&self, status: StatusCode, is_limited: bool, answer: &Value) -> Error {
+    fn refusal(&self, status: StatusCode, answer: &Value) -> Error {
         let Self { repository, token, .. } = *self;
         let words = explanation(answer).unwrap_or_else(|| status.to_string());
         let words = quote(&token.map(|token| words.replace(token, "***")).unwrap_or(words));
         match status.as_u16() {
-            403 | 429 if is_limited => Error::Unavailable("GitHub's rate limit is reached".into()),
             401 | 404 if token.is_none() => Error::sign_in(&format!("{repository} is private, or does not exist")),
             401 => {
                 self.github.tokens.forget(token);

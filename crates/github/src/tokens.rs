@@ -79,7 +79,7 @@ impl GitHub {
 
     async fn issue(&self, site: &Site, app: &App, repository: &str) -> Result<Token, Error> {
         let jwt = app.jwt()?;
-        let rest = Rest { github: self, site, token: Some(&jwt), repository };
+        let rest = Rest::new(self, site, Some(&jwt), repository).for_app(&app.id);
         let Installation { id, mut permissions } =
             rest.call(Method::GET, &format!("/repos/{repository}/installation"), None).await?;
         // Asking for more than the installation has would fail, and a read-only App can still clone.

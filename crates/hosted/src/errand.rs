@@ -64,6 +64,7 @@ impl Shared {
             caller: caller.clone(),
             name: name.clone(),
             branch: origin::branch(id),
+            pushes: origin::Pushes::new(self.store.clone(), id),
             base: charter.base.clone(),
             title: charter.title.clone(),
         }))

@@ -1,5 +1,7 @@
 //! An agent's repository on GitHub as its sandbox has it: the remote `origin`, and the way to a pull request.
 
+mod pushes;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,6 +12,7 @@ use towline_agent::Publisher;
 use towline_proxy::{End, Link};
 use towline_wire::api::{AgentId, NewPullRequest, PullRequest, Refusal, Slug};
 
+pub(crate) use self::pushes::Pushes;
 use crate::charter::invalid;
 use crate::repository::{Repositories, github_refusal, sign_in};
 use crate::{Caller, Result, unavailable};
@@ -34,6 +37,7 @@ pub(crate) struct Origin {
     /// `owner/name`.
     pub name: String,
     pub branch: String,
+    pub pushes: Pushes,
     /// Left out: the repository's default branch.
     pub base: Option<String>,
     pub title: String,
@@ -50,10 +54,16 @@ impl Origin {
             Err(refusal) => return towline_github::git_refusal(&refusal.message),
         };
         let site = &self.repositories.settings.current().github;
-        let origin =
-            towline_github::Origin { site, repository: &self.name, token: token.as_deref(), branch: &self.branch };
+        let origin = towline_github::Origin {
+            site,
+            repository: &self.name,
+            token: token.as_deref(),
+            branch: &self.branch,
+            pushes: &self.pushes,
+        };
         let asked = request.uri().path_and_query().and_then(|asked| asked.as_str().strip_prefix(ORIGIN_PATH));
         let asked = asked.unwrap_or_default().to_owned();
+        let _turn = if asked == "/git-receive-pack" { Some(self.pushes.turn.lock().await) } else { None };
         self.repositories.github.git(origin, &asked, request).await
     }
 
@@ -66,6 +76,10 @@ impl Origin {
 
     /// Git runs in the sandbox, like all that touches the agent's files.
     async fn push(&self, link: &Link, message: &str) -> Result<()> {
+        // `git add` would read all of such a file.
+        if let Some(too_large) = link.summary().await.map_err(unavailable)?.too_large {
+            return Err(invalid(too_large));
+        }
         let script = format!(
             "command -v git >/dev/null || {{ echo 'the image has no git'; exit 1; }}
              git add -A && {{ git diff --cached --quiet || git commit -q -m {}; }} && git push -q origin HEAD:refs/heads/{}",
@@ -76,6 +90,12 @@ impl Origin {
             link.exec(&script, PUSH_TIME_MAX).await.map_err(unavailable)?.wait().await.map_err(unavailable)?;
         match outcome.end {
             End::Exited(0) => Ok(()),
+            // This push is never forced, so git itself refuses to replace a commit.
+            End::Exited(_) if outcome.output.contains("[rejected]") => Err(invalid(format!(
+                "{0} on GitHub has commits that the agent lacks. Have the agent merge them, then try again: \
+                 git pull --no-rebase --no-edit origin {0}",
+                self.branch
+            ))),
             End::Exited(_) => Err(invalid(format!("could not push {}: {}", self.branch, outcome.output.trim()))),
             _ => Err(unavailable(format!("the push of {} did not finish", self.branch))),
         }

@@ -1,7 +1,9 @@
 //! Where an agent's files come from, and whether its account still reaches them.
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use towline_checkout::{Checkout, Remote, RemoteError};
@@ -12,9 +14,12 @@ use url::Url;
 
 use crate::charter::invalid;
 use crate::github_token::GitHubTokens;
-use crate::{Caller, LiveSettings, Result, Settings, unavailable};
+use crate::{Caller, LiveSettings, Result, Settings, lock, unavailable};
 
 const LOCATION_BYTES_MAX: usize = 2048;
+
+/// How long a remote is left alone after it has answered git with 429. Git does not pass `Retry-After` on.
+const RATE_LIMIT_PAUSE: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -73,8 +78,19 @@ impl Repository {
             RemoteError::Denied(cause) => self.not_reachable(cause),
             RemoteError::NoSuchRef(_) => invalid(error),
             RemoteError::Unavailable(_) => unavailable(error),
+            RemoteError::RateLimited(_) => rate_limited(self, RATE_LIMIT_PAUSE),
         }
     }
+}
+
+fn paused(message: impl std::fmt::Display, wait: Duration) -> Refusal {
+    Refusal { retry_after: Some(wait.as_secs()), ..Slug::Unavailable.because(message) }
+}
+
+fn rate_limited(repository: &Repository, left: Duration) -> Refusal {
+    let seconds = left.as_secs_f64().ceil() as u64;
+    let message = format!("the rate limit of {}'s host is reached: try again in {seconds}s", repository.as_str());
+    paused(message, Duration::from_secs(seconds))
 }
 
 pub(crate) fn sign_in(cause: &str) -> Refusal {
@@ -87,6 +103,7 @@ pub(crate) fn github_refusal(error: towline_github::Error) -> Refusal {
         towline_github::Error::NotReachable(cause) => Slug::RepositoryNotReachable.because(cause),
         towline_github::Error::Invalid(cause) => invalid(cause),
         towline_github::Error::Unavailable(cause) => unavailable(cause),
+        towline_github::Error::Paused { wait, .. } => paused(error, wait),
     }
 }
 
@@ -95,19 +112,41 @@ pub(crate) struct Repositories {
     pub settings: Arc<LiveSettings>,
     pub tokens: GitHubTokens,
     scratch: PathBuf,
+    /// The end of each pause, by the remote's location.
+    pauses: Mutex<HashMap<String, Instant>>,
 }
 
 impl Repositories {
     pub fn new(tokens: GitHubTokens, settings: Arc<LiveSettings>, scratch: &Path) -> Arc<Self> {
-        Arc::new(Self { github: GitHub::default(), tokens, settings, scratch: scratch.into() })
+        Arc::new(Self {
+            github: GitHub::default(),
+            tokens,
+            settings,
+            scratch: scratch.into(),
+            pauses: Mutex::default(),
+        })
     }
 
     pub async fn check(&self, caller: &Caller, repository: &Repository) -> Result<()> {
         let (remote, _gateway) = self.remote(caller, repository).await?;
-        match remote.token {
-            Some(token) => self.look_up(caller, repository.as_str(), token).await.map(drop),
-            None => remote.check().await.map_err(|error| repository.refusal(&remote, error)),
+        if let Some(token) = remote.token {
+            return self.look_up(caller, repository.as_str(), token).await.map(drop);
         }
+        if let Some(left) = self.pause_left(&remote.location) {
+            return Err(rate_limited(repository, left));
+        }
+        let checked = remote.check().await;
+        if matches!(checked, Err(RemoteError::RateLimited(_))) {
+            lock(&self.pauses).insert(remote.location.clone(), Instant::now() + RATE_LIMIT_PAUSE);
+        }
+        checked.map_err(|error| repository.refusal(&remote, error))
+    }
+
+    fn pause_left(&self, location: &str) -> Option<Duration> {
+        let now = Instant::now();
+        let mut pauses = lock(&self.pauses);
+        pauses.retain(|_, end| *end > now);
+        pauses.get(location).map(|end| *end - now)
     }
 
     /// GitHub may have revoked a token of the App early. It is then forgotten, and a new one gets a try.

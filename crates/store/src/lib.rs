@@ -6,6 +6,7 @@ mod accounts;
 mod agents;
 mod commit;
 mod open;
+mod pushes;
 mod replicas;
 mod secrets;
 mod transcript;

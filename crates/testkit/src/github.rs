@@ -1,10 +1,12 @@
 //! A GitHub on loopback, with one repository: its REST API, and git's smart HTTP through `git http-backend`.
 
 mod app;
+mod limit;
 mod pulls;
 mod repository;
 mod rest;
 
+use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -42,10 +44,19 @@ struct Script {
     token: Option<String>,
     api_answer: Option<(u16, Vec<(String, String)>)>,
     git_answer: Option<(u16, Vec<(String, String)>)>,
+    git_faults: VecDeque<GitFault>,
+    limit: limit::Limit,
     gate: Option<Gate>,
     tokens_seen: Vec<String>,
     app: app::App,
     pulls: Vec<Value>,
+}
+
+#[derive(Clone, Copy)]
+pub enum GitFault {
+    Status(u16),
+    /// The connection ends in the middle of the next pack.
+    CutPack,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -68,7 +79,7 @@ impl GitHub {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free loopback port");
         let address = listener.local_addr().expect("a bound listener has an address");
         let shared = Arc::new(Shared { address, folder, script: Mutex::default() });
-        let routes = Router::new().route("/api/v3/{*path}", any(rest::answer)).fallback(any(repository::answer));
+        let routes = Router::new().route("/api/v3/{*path}", any(limit::answer)).fallback(any(repository::answer));
         let routes = routes.layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         let server = tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") });
         Self { shared, server }
@@ -104,6 +115,11 @@ impl GitHub {
     /// Does the same for git's requests.
     pub fn answer_git_with(&self, answer: Option<(u16, Vec<(&str, &str)>)>) {
         self.shared.script().git_answer = answer.map(owned);
+    }
+
+    /// Makes git's next requests fail, once in each of these ways.
+    pub fn fail_git(&self, faults: &[GitFault]) {
+        self.shared.script().git_faults.extend(faults);
     }
 
     /// Makes git's requests wait at `gate`, those of `ls-remote` too.

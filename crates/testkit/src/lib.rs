@@ -11,7 +11,7 @@ mod server;
 mod watch;
 
 pub use engine::Engine;
-pub use github::GitHub;
+pub use github::{GitFault, GitHub};
 pub use mcp::{real_mcp_server, small_mcp_server};
 pub use model::{Gate, Heard, Reply, ScriptedModel};
 pub use postgres::Postgres;

@@ -26,7 +26,10 @@ pub enum RemoteError {
     Denied(String),
     #[error("{0}")]
     NoSuchRef(String),
-    /// No answer in time, a rate limit, or a fault of the host or of this machine. It may work later.
+    /// The host answered 429.
+    #[error("{0}")]
+    RateLimited(String),
+    /// No answer in time, or a fault of the host or of this machine. It may work later.
     #[error("{0}")]
     Unavailable(String),
 }
@@ -50,7 +53,8 @@ pub fn explain(location: &str, stderr: &str, secrets: &[String]) -> RemoteError 
     let denied = |reason: &str| RemoteError::Denied(format!("{location} {reason}"));
     match status {
         Some(300..400) => denied("redirects elsewhere; give the address that it has moved to"),
-        Some(status @ 400..500) if !matches!(status, 408 | 429) => {
+        Some(429) => RemoteError::RateLimited(format!("the rate limit of {location} is reached; try again later")),
+        Some(status @ 400..500) if status != 408 => {
             denied(&format!("refused with HTTP {status}; check the address, and that the token may read it"))
         }
         None if says(&PROXY_REFUSED) => denied(

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -13,6 +14,9 @@ use crate::git::{self, Config};
 
 /// A transfer that makes no progress for this long is given up.
 const STALL_SECONDS_MAX: u32 = 120;
+
+/// One for each try after the first.
+const RETRY_PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 
 const PROXY_VARIABLES: [&str; 8] =
     ["http_proxy", "https_proxy", "all_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY", "NO_PROXY"];
@@ -105,6 +109,18 @@ impl Transport {
             git.env(format!("GIT_CONFIG_KEY_{index}"), key).env(format!("GIT_CONFIG_VALUE_{index}"), value);
         }
         git
+    }
+
+    /// Runs what `git` makes, and again after an outage, a rate limit or a cut connection. A clone that fails removes
+    /// its own folder.
+    pub async fn run_with_retries(&self, git: impl Fn() -> Command) -> Result<String, RemoteError> {
+        for pause in if self.local { &[] } else { &RETRY_PAUSES[..] } {
+            match self.run(git()).await {
+                Err(RemoteError::Unavailable(_) | RemoteError::RateLimited(_)) => tokio::time::sleep(*pause).await,
+                settled => return settled,
+            }
+        }
+        self.run(git()).await
     }
 
     /// Runs `git` to its end, and returns the beginning of its output.

@@ -5,7 +5,7 @@ use std::process::Stdio;
 
 use towline_checkout::{Remote, RemoteError};
 use towline_egress::{Gateway, Policy, Reach};
-use towline_testkit::{Gate, GitHub};
+use towline_testkit::{Gate, GitFault, GitHub};
 
 use crate::folder::{Folder, assert_passes, is_rerun, rerun, unpack};
 
@@ -78,11 +78,33 @@ async fn refusals_are_told_from_outages() {
     let github = GitHub::start().await;
     let elsewhere = remote(github.clone_url().replace("shop", "other"));
     assert!(matches!(elsewhere.check().await, Err(RemoteError::Denied(_))));
-    for (status, denied) in [(401, true), (403, true), (404, true), (429, false), (500, false), (503, false)] {
+    for status in [401, 403, 404, 429, 500, 503] {
         github.answer_git_with(Some((status, Vec::new())));
-        let error = fetch(&remote(github.clone_url()), None).await.err().unwrap();
-        assert!(matches!((&error, denied), (RemoteError::Denied(_), true) | (RemoteError::Unavailable(_), false)));
+        let error = remote(github.clone_url()).check().await.unwrap_err();
+        assert!(matches!(
+            (status, error),
+            (401..=404, RemoteError::Denied(_))
+                | (429, RemoteError::RateLimited(_))
+                | (500.., RemoteError::Unavailable(_))
+        ));
     }
+}
+
+#[tokio::test]
+async fn a_clone_is_tried_four_times_unless_it_is_refused() {
+    let clone_after = async |faults: &[GitFault]| {
+        let github = GitHub::start().await;
+        github.fail_git(faults);
+        fetch(&remote(github.clone_url()), None).await.map(|copy| copy.log())
+    };
+    let (recovered, given_up, refused) = tokio::join!(
+        clone_after(&[GitFault::Status(502), GitFault::Status(429), GitFault::CutPack]),
+        clone_after(&[GitFault::Status(503); 4]),
+        clone_after(&[GitFault::Status(403)]),
+    );
+    assert_eq!(recovered.unwrap(), "first");
+    assert!(matches!(given_up, Err(RemoteError::Unavailable(words)) if words.contains("503")));
+    assert!(matches!(refused, Err(RemoteError::Denied(_))));
 }
 
 #[tokio::test]

@@ -3,10 +3,12 @@
 const RETRY_MILLISECONDS_MAX = 5000;
 
 export class Refusal extends Error {
-  /** @param {string} slug the API's, or `unreachable` @param {string} message */
-  constructor(slug, message) {
+  /** @param {string} slug the API's, or `unreachable` @param {string} message
+   * @param {number} [retryAfter] for how many seconds the same request will be refused */
+  constructor(slug, message, retryAfter) {
     super(message);
     this.slug = slug;
+    this.retryAfter = retryAfter;
   }
 }
 
@@ -14,9 +16,10 @@ export function unreachable() {
   return new Refusal("unreachable", "the server cannot be reached");
 }
 
-/** Whether the same request may succeed later. @param {unknown} error */
+/** Whether the same request may succeed in a moment. @param {unknown} error */
 function passes(error) {
-  return error instanceof Refusal && ["unreachable", "unavailable", "agent-not-ready"].includes(error.slug);
+  if (!(error instanceof Refusal) || error.retryAfter) return false;
+  return ["unreachable", "unavailable", "agent-not-ready"].includes(error.slug);
 }
 
 export function token() {
@@ -39,8 +42,8 @@ export async function request(method, path, { body, signal, bearer } = {}) {
   if (response.ok) return response;
   if (response.status === 401 && bearer === undefined) signOut();
   // A reverse proxy answers in its own way for a server that is restarting.
-  const { error, message } = await response.json().catch(() => ({}));
-  if (error) throw new Refusal(error, message);
+  const { error, message, retryAfter } = await response.json().catch(() => ({}));
+  if (error) throw new Refusal(error, message, retryAfter);
   throw response.status > 500 ? unreachable() : new Refusal("other", `the server answered ${response.status}`);
 }
 

@@ -36,6 +36,22 @@ pub(super) fn plain(body: Body, encoding: Option<&HeaderValue>) -> Result<Pieces
     Ok(counted.fuse().boxed())
 }
 
+pub(super) fn answer(response: reqwest::Response) -> Pieces {
+    response.bytes_stream().map_err(io::Error::other).fuse().boxed()
+}
+
+/// The first pieces, until they reach `bytes_max` or the end, and then the whole stream again.
+pub(super) async fn peek(mut pieces: Pieces, bytes_max: usize) -> io::Result<(Bytes, Pieces)> {
+    let mut head = Vec::new();
+    while head.len() < bytes_max
+        && let Some(piece) = pieces.try_next().await?
+    {
+        head.extend_from_slice(&piece);
+    }
+    let head = Bytes::from(head);
+    Ok((head.clone(), stream::iter([Ok(head)]).chain(pieces).boxed()))
+}
+
 /// One `write` takes only as much as fills the decoder's own buffer, however well the input was compressed.
 fn inflated(sent: Pieces) -> Pieces {
     let pieces = stream::try_unfold(Some((sent, Bytes::new(), GzDecoder::new(Vec::new()))), |state| async {

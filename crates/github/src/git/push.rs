@@ -1,12 +1,14 @@
-//! Reads the commands that open a push, and lets it by only if all of them are for one branch.
+//! Reads the commands that open a push, and lets it by only if it is for one branch alone.
 //!
 //! The grammar is in gitprotocol-pack(5). Whatever falls outside it is refused, as GitHub might read it otherwise.
 
-use futures_util::{StreamExt, stream};
-use tokio::io::{AsyncRead, AsyncReadExt, copy_buf, sink};
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
-use super::body::Pieces;
+use super::body::{self, Pieces};
+use super::packet::{self, FLUSH, LENGTH_BYTES, packet};
 use crate::Error;
 
 /// Enough for about nine thousand refs, or twenty thousand ends of a shallow history.
@@ -15,45 +17,87 @@ const COMMANDS_BYTES_MAX: usize = 1 << 20;
 /// One command, with its ref's name and the client's capabilities.
 const LINE_BYTES_MAX: usize = 8 << 10;
 
-const LENGTH_BYTES: usize = 4;
-const FLUSH: &[u8] = b"0000";
-
 /// The most that one packet of a side band carries.
 const BAND_BYTES_MAX: usize = 65_515;
 
 pub(super) enum Verdict {
-    /// The whole request, of which only the commands have been read.
-    Pass(Pieces),
+    Pass(Push),
     /// A report, which git shows beside each ref.
     Refuse(Vec<u8>),
+}
+
+/// A request of which only the commands have been read.
+pub(super) struct Push {
+    commands: Commands,
+    pack: Pieces,
+}
+
+/// One command. An id of zeros stands for a ref that is not there.
+#[derive(Clone)]
+pub(super) struct Update {
+    pub old: String,
+    pub new: String,
+    name: Vec<u8>,
 }
 
 #[derive(Default)]
 struct Commands {
     /// As they were sent, with the flush that ends them.
     bytes: Vec<u8>,
-    refs: Vec<Vec<u8>>,
+    updates: Vec<Update>,
     capabilities: Vec<u8>,
 }
 
 pub(super) async fn judge(sent: Pieces, branch: &str) -> Result<Verdict, Error> {
     let mut reader = StreamReader::new(sent);
     let commands = Commands::read(&mut reader).await?;
+    let (rest, begun) = reader.into_inner_with_chunk();
+    let push = Push { commands, pack: stream::iter(begun.map(Ok)).chain(rest).boxed() };
     let own = format!("refs/heads/{branch}");
-    if commands.refs.iter().all(|name| name == own.as_bytes()) {
-        let (rest, begun) = reader.into_inner_with_chunk();
-        let head = stream::iter([commands.bytes.into()].into_iter().chain(begun).map(Ok));
-        // With no command, this is git's probe before a large push, and nothing may follow.
-        return Ok(Verdict::Pass(if commands.refs.is_empty() {
-            head.take(1).boxed()
-        } else {
-            head.chain(rest).boxed()
-        }));
+    match &push.commands.updates[..] {
+        // This is git's probe before a large push, and nothing may follow.
+        [] => Ok(Verdict::Pass(Push { pack: stream::empty().boxed(), ..push })),
+        [update] if update.name == own.as_bytes() => Ok(Verdict::Pass(push)),
+        _ => {
+            let reason = format!("Towline lets this agent push only {branch}: git push origin HEAD:{own}");
+            push.refuse(reason).await.map(Verdict::Refuse)
+        }
     }
-    // Git reads no answer until it has sent its pack.
-    copy_buf(&mut reader, &mut sink()).await.map_err(malformed)?;
-    let reason = format!("Towline lets this agent push only {branch}: git push origin HEAD:{own}");
-    commands.report(&reason).map(Verdict::Refuse).ok_or(Error::Invalid(reason))
+}
+
+impl Push {
+    /// `None` for a probe.
+    pub fn update(&self) -> Option<Update> {
+        self.commands.updates.first().cloned()
+    }
+
+    /// The beginning of the pack.
+    pub async fn peek(&mut self, bytes_max: usize) -> Result<Bytes, Error> {
+        let pack = std::mem::replace(&mut self.pack, stream::empty().boxed());
+        let (head, pack) = body::peek(pack, bytes_max).await.map_err(malformed)?;
+        self.pack = pack;
+        Ok(head)
+    }
+
+    pub fn whole(self) -> Pieces {
+        stream::iter([Ok(self.commands.bytes.into())]).chain(self.pack).boxed()
+    }
+
+    /// The report that fails every ref.
+    pub async fn refuse(mut self, reason: String) -> Result<Vec<u8>, Error> {
+        // Git reads no answer until it has sent its pack.
+        while self.pack.try_next().await.map_err(malformed)?.is_some() {}
+        self.commands.report(&reason).ok_or(Error::Invalid(reason))
+    }
+}
+
+impl Update {
+    /// Whether GitHub's `report` says that the ref has been set. The report may be inside the first side band.
+    pub fn is_done(&self, report: &[u8]) -> bool {
+        let band = packet::all(report).filter_map(|packet| packet.strip_prefix(b"\x01")).collect::<Vec<_>>().concat();
+        let done = [b"ok ", &self.name[..]].concat();
+        packet::all(report).chain(packet::all(&band)).any(|line| line.trim_ascii_end() == done)
+    }
 }
 
 fn malformed(cause: impl std::fmt::Display) -> Error {
@@ -87,7 +131,10 @@ impl Commands {
         let is_id = |word: &[u8]| matches!(word.len(), 40 | 64) && word.iter().all(u8::is_ascii_hexdigit);
         match halves.next()?.split(|byte| *byte == b' ').collect::<Vec<_>>()[..] {
             [b"shallow", id] if is_id(id) => {}
-            [old, new, name] if is_id(old) && is_id(new) => self.refs.push(name.into()),
+            [old, new, name] if is_id(old) && is_id(new) => {
+                let [old, new] = [old, new].map(|id| String::from_utf8_lossy(id).to_lowercase());
+                self.updates.push(Update { old, new, name: name.into() });
+            }
             _ => return None,
         }
         self.capabilities.extend(halves.flat_map(|list| list.iter().chain(b" ")));
@@ -101,7 +148,9 @@ impl Commands {
             return None;
         }
         let mut report = packet(&[b"unpack ok\n"]);
-        report.extend(self.refs.iter().flat_map(|name| packet(&[b"ng ", name, b" ", reason.as_bytes(), b"\n"])));
+        report.extend(
+            self.updates.iter().flat_map(|update| packet(&[b"ng ", &update.name, b" ", reason.as_bytes(), b"\n"])),
+        );
         report.extend(FLUSH);
         if has(b"side-band-64k") {
             report = report.chunks(BAND_BYTES_MAX).flat_map(|part| packet(&[b"\x01", part])).collect();
@@ -111,16 +160,8 @@ impl Commands {
     }
 }
 
-fn packet(parts: &[&[u8]]) -> Vec<u8> {
-    let content = parts.concat();
-    [format!("{:04x}", LENGTH_BYTES + content.len()).into_bytes(), content].concat()
-}
-
 #[cfg(test)]
 mod tests {
-    use bytes::Bytes;
-    use futures_util::TryStreamExt;
-
     use super::*;
 
     fn push(lines: &[&str]) -> Vec<u8> {
@@ -130,8 +171,8 @@ mod tests {
 
     async fn passed(sent: &[u8], piece_bytes: usize) -> Option<Vec<u8>> {
         let pieces: Vec<_> = sent.chunks(piece_bytes).map(|piece| Ok(Bytes::copy_from_slice(piece))).collect();
-        let Ok(Verdict::Pass(whole)) = judge(stream::iter(pieces).boxed(), "own").await else { return None };
-        Some(whole.try_collect::<Vec<_>>().await.unwrap().concat())
+        let Ok(Verdict::Pass(push)) = judge(stream::iter(pieces).boxed(), "own").await else { return None };
+        Some(push.whole().try_collect::<Vec<_>>().await.unwrap().concat())
     }
 
     #[tokio::test]
@@ -150,7 +191,7 @@ mod tests {
             ["heads/main", "heads/own2", "heads/own/x", "heads/OWN", "tags/own", "heads/own\n\n", "heads/own x"];
         let mut pushes = Vec::from(names.map(|name| push(&[own, &format!("ID ID refs/{name}")])));
         pushes.extend([push(&["push-cert\0", own]), push(&["ID ID refs/heads/main\0refs/heads/own"]), push(&[""])]);
-        pushes.extend([push(&[own; 11_000]), push(&[own])[..50].into(), Vec::new()]);
+        pushes.extend([push(&[own; 2]), push(&[own; 11_000]), push(&[own])[..50].into(), Vec::new()]);
         pushes.extend(["0001", "0002", "+000", "ffff"].map(|length| [length.as_bytes(), &push(&[own])].concat()));
         for sent in pushes {
             assert_eq!(passed(&sent, 4096).await, None, "{:.300}", String::from_utf8_lossy(&sent));

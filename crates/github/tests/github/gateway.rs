@@ -14,11 +14,11 @@ use towline_testkit::GitHub as StandIn;
 use crate::rig::{BRANCH, Rig, SHOP, TOKEN};
 
 /// A pack with no object in it.
-const EMPTY_PACK: &[u8] =
+pub const EMPTY_PACK: &[u8] =
     b"PACK\0\0\0\x02\0\0\0\0\x02\x9d\x08\x82\x3b\xd8\xa8\xea\xb5\x10\xad\x6a\xc7\x5c\x82\x3c\xfd\x3e\xd3\x1e";
 
 async fn ask(rig: &Rig, site: &Site, request: Request) -> Response {
-    let origin = Origin { site, repository: SHOP, token: Some(TOKEN), branch: BRANCH };
+    let origin = Origin { site, repository: SHOP, token: Some(TOKEN), branch: BRANCH, pushes: &*rig.pushes };
     rig.github.git(origin, &request.uri().to_string(), request).await
 }
 

@@ -2,5 +2,6 @@
 
 mod app;
 mod gateway;
+mod guard;
 mod pulls;
 mod rig;

@@ -38,10 +38,16 @@ async fn the_check_tells_refusals_from_outages() {
         rig.stand_in.answer_api_with(Some((status, vec![("x-ratelimit-remaining", "9")])));
         assert!(matches!(check(TOKEN, SHOP).await, Err(Error::NotReachable(_))), "{status}");
     }
+    rig.stand_in.answer_api_with(Some((500, Vec::new())));
+    assert!(matches!(check(TOKEN, SHOP).await, Err(Error::Unavailable(_))));
     let (spent, wait) = (vec![("x-ratelimit-remaining", "0")], vec![("retry-after", "60")]);
-    for answer in [(403, spent), (403, wait), (429, vec![]), (500, vec![])] {
+    for (token, answer) in [("a", (403, spent)), ("b", (403, wait)), ("c", (429, vec![]))] {
         rig.stand_in.answer_api_with(Some(answer.clone()));
-        assert!(matches!(check(TOKEN, SHOP).await, Err(Error::Unavailable(_))), "{answer:?}");
+        rig.stand_in.take_api_statuses();
+        for _ in 0..2 {
+            assert!(matches!(check(token, SHOP).await, Err(Error::Paused { .. })), "{answer:?}");
+        }
+        assert_eq!(rig.stand_in.take_api_statuses(), [answer.0]);
     }
 }
 

@@ -40,7 +40,8 @@ impl IntoResponse for Refused {
     fn into_response(self) -> Response {
         let status = StatusCode::from_u16(self.0.error.status()).expect("every slug has a valid status");
         let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (status, challenge, Json(self.0)).into_response()
+        let wait = self.0.retry_after.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
+        (status, challenge, wait, Json(self.0)).into_response()
     }
 }
 

@@ -5,16 +5,18 @@ use std::path::Path;
 use std::process::Stdio;
 use std::sync::Arc;
 
+use axum::body::{Body, to_bytes};
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::http::header::WWW_AUTHENTICATE;
+use axum::http::header::{CONTENT_LENGTH, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
 use axum::response::{AppendHeaders, IntoResponse, Response};
 use bytes::Bytes;
+use futures_util::stream;
 use tokio::io::AsyncWriteExt;
 use tokio::process::Command;
 
-use super::{Access, GitHub, Level, Shared, refusal};
+use super::{Access, GitFault, GitHub, Level, Shared, refusal};
 
 const MAKE_REPOSITORY: &str = "
     git init -q -b main work && cd work
@@ -35,6 +37,15 @@ impl GitHub {
             fs::write(path, content).expect("room for the file");
         }
         run(&work, ADD_TO_MAIN).await;
+    }
+
+    /// Pushes a commit that adds `file` to `branch`, as a reviewer would. Its subject is the file's name.
+    pub async fn push_as_reviewer(&self, branch: &str, file: &str) {
+        let script = format!(
+            "git fetch -q ../acme/shop.git {branch}; git checkout -q FETCH_HEAD; echo review > {file}; git add -A
+             git commit -qm {file}; git push -q ../acme/shop.git HEAD:{branch}; git checkout -q main"
+        );
+        run(&self.shared.folder.path().join("work"), &script).await;
     }
 
     /// The repository's branches, in order of name.
@@ -73,6 +84,14 @@ pub(super) async fn answer(State(shared): State<Arc<Shared>>, request: Parts, bo
     if let Some(gate) = gate {
         gate.hold().await;
     }
+    let is_due =
+        |fault: &mut GitFault| matches!(fault, GitFault::Status(_)) || body.windows(5).any(|word| word == b"want ");
+    let fault = shared.script().git_faults.pop_front_if(is_due);
+    match fault {
+        Some(GitFault::Status(status)) => return refusal(status),
+        Some(GitFault::CutPack) => return cut(backend(shared.folder.path(), &request, &body).await).await,
+        None => {}
+    }
     let answer = shared.script().git_answer.clone();
     match (answer, access) {
         (Some((status, headers)), _) => (AppendHeaders(headers), refusal(status)).into_response(),
@@ -80,6 +99,14 @@ pub(super) async fn answer(State(shared): State<Arc<Shared>>, request: Parts, bo
         (_, Access::NotPermitted) => (StatusCode::FORBIDDEN, "Write access to repository not granted.").into_response(),
         _ => (StatusCode::UNAUTHORIZED, [(WWW_AUTHENTICATE, "Basic realm=\"GitHub\"")]).into_response(),
     }
+}
+
+/// Sends half of the body. As that is less than it has announced, the connection is closed.
+async fn cut(response: Response) -> Response {
+    let (head, body) = response.into_parts();
+    let whole = to_bytes(body, usize::MAX).await.expect("the body is in memory");
+    let half = stream::iter([std::io::Result::Ok(whole.slice(..whole.len() / 2))]);
+    (head, [(CONTENT_LENGTH, whole.len())], Body::from_stream(half)).into_response()
 }
 
 /// Runs `git http-backend` as a CGI program.

@@ -1,9 +1,6 @@
 //! The REST API's routes, and who may use them.
 
-use std::sync::Arc;
-
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::{LOCATION, USER_AGENT};
 use axum::http::request::Parts;
@@ -13,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::{Access, Level, Shared, pulls, refusal, token};
 
-pub(super) async fn answer(State(shared): State<Arc<Shared>>, request: Parts, body: Bytes) -> Response {
+pub(super) async fn answer(shared: &Shared, request: &Parts, body: Bytes) -> Response {
     // GitHub's names are the same in any case.
     let path = request.uri.path().to_lowercase();
     let path: Vec<&str> = path.split('/').skip(3).collect();
@@ -40,10 +37,10 @@ pub(super) async fn answer(State(shared): State<Arc<Shared>>, request: Parts, bo
         ("GET", ["repos", "acme", "store"], _) => {
             ([(LOCATION, shared.url("/api/v3/repositories/1"))], refusal(301)).into_response()
         }
-        ("GET", ["repos", "acme", "shop"] | ["repositories", "1"], _) => Json(repository(&shared)).into_response(),
-        ("GET", ["repos", "acme", "shop", "pulls"], _) => pulls::list(&shared, &request.uri),
-        ("POST", ["repos", "acme", "shop", "pulls"], _) => pulls::create(&shared, &body).await,
-        ("PATCH", ["repos", "acme", "shop", "pulls", number], _) => pulls::update(&shared, number, &body).await,
+        ("GET", ["repos", "acme", "shop"] | ["repositories", "1"], _) => Json(repository(shared)).into_response(),
+        ("GET", ["repos", "acme", "shop", "pulls"], _) => pulls::list(shared, &request.uri),
+        ("POST", ["repos", "acme", "shop", "pulls"], _) => pulls::create(shared, &body).await,
+        ("PATCH", ["repos", "acme", "shop", "pulls", number], _) => pulls::update(shared, number, &body).await,
         _ => refusal(404),
     }
 }

@@ -14,6 +14,9 @@ pub struct Refusal {
     pub error: Slug,
     /// What to do about it.
     pub message: String,
+    /// In seconds, when it is known that the same request will be refused until then, as under GitHub's rate limit.
+    #[serde(default, rename = "retryAfter", skip_serializing_if = "Option::is_none")]
+    pub retry_after: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -56,7 +59,7 @@ impl Slug {
     }
 
     pub fn because(self, message: impl fmt::Display) -> Refusal {
-        Refusal { error: self, message: message.to_string() }
+        Refusal { error: self, message: message.to_string(), retry_after: None }
     }
 }
 
