@@ -1,5 +1,7 @@
 //! `towline serve`: the server's process, from its start to its exit.
 
+mod port;
+
 use std::io::IsTerminal;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::process::ExitCode;
@@ -18,9 +20,6 @@ use crate::place::{Announcement, Place};
 use crate::print;
 
 const DEFAULT_ADDRESS: &str = "127.0.0.1:7477";
-
-/// Commands find a background server through the data folder, so any port will do.
-const BACKGROUND_ADDRESS: &str = "127.0.0.1:0";
 
 /// A background server exits when it is found idle twice, this far apart.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(120);
@@ -125,11 +124,14 @@ async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
 }
 
 async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()> {
-    let default = if args.background { BACKGROUND_ADDRESS } else { DEFAULT_ADDRESS };
-    let asked = args.listen.clone().or(server.host().settings().listen.clone()).unwrap_or_else(|| default.into());
-    let listener = TcpListener::bind(asked.trim()).await;
-    let listener =
-        listener.with_context(|| format!("could not listen on {asked} (give a free HOST:PORT with --listen)"))?;
+    let listener = match args.listen.clone().or(server.host().settings().listen.clone()) {
+        None if args.background => port::listen_as_before(folder).await?,
+        asked => {
+            let asked = asked.as_deref().unwrap_or(DEFAULT_ADDRESS).trim();
+            let listener = TcpListener::bind(asked).await;
+            listener.with_context(|| format!("could not listen on {asked} (give a free HOST:PORT with --listen)"))?
+        }
+    };
     let address = listener.local_addr()?;
     let url = format!("http://{}", from_this_machine(address));
     let replica_url = server.host().settings().replica_url.clone();
@@ -147,8 +149,12 @@ async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()>
         tracing::warn!("tokens and code cross the network unencrypted: put a proxy with TLS in front");
     }
     // A log is read by more people than a terminal is.
-    match folder.owner_token()?.filter(|_| std::io::stderr().is_terminal()) {
-        Some(token) => tracing::info!("open the console: {url}{}", server.sign_in_path(&token)),
+    let path = match folder.owner_token()?.filter(|_| std::io::stderr().is_terminal()) {
+        Some(token) => server.sign_in_path(&token).await.ok(),
+        None => None,
+    };
+    match path {
+        Some(path) => tracing::info!("open the console: {url}{path}"),
         None => tracing::info!("the console is at {url}: `towline console` signs you in"),
     }
     server.accept(listener).await;

@@ -1,7 +1,8 @@
-//! `towline console`: a fresh sign-in link, printed and opened.
+//! `towline console`: a fresh sign-in link, printed and opened; or the end of every browser's session.
+
+mod browser;
 
 use std::io::IsTerminal;
-use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -17,6 +18,9 @@ pub struct Args {
     /// Only print the link
     #[arg(long)]
     no_open: bool,
+    /// Sign all of this account's browsers out
+    #[arg(long, conflicts_with = "no_open")]
+    sign_out: bool,
 }
 
 #[derive(Deserialize)]
@@ -25,6 +29,11 @@ struct Link {
 }
 
 pub async fn open(args: Args, place: &Place) -> Result<()> {
+    if args.sign_out {
+        place.connect().await?.end_sessions().await?;
+        print::hint("Every browser of this account is signed out.");
+        return Ok(());
+    }
     let client = place.connect_to_work().await?;
     // Tells of a bad address or token in the words that every command uses.
     client.server().await?;
@@ -33,11 +42,11 @@ pub async fn open(args: Args, place: &Place) -> Result<()> {
     let link = format!("{}/{}", client.url(), path.trim_start_matches('/'));
     print::line(&Line::of(Tone::Plain, &link))?;
     print::hint("The link signs one browser in, within 15 minutes.");
-    if !args.no_open && std::io::stdout().is_terminal() {
-        let mut browser = Command::new("xdg-open");
-        if browser.arg(&link).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().is_err() {
-            print::hint("There is no xdg-open here, so open it yourself.");
-        }
+    if !args.no_open
+        && std::io::stdout().is_terminal()
+        && let Err(error) = browser::open(&link).await
+    {
+        print::hint(format!("Open it yourself, as {error}."));
     }
     Ok(())
 }

@@ -2,5 +2,6 @@
 
 mod browser;
 mod routes;
+mod sessions;
 
 const TOWLINE: &str = env!("CARGO_BIN_EXE_towline");

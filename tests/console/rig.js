@@ -11,7 +11,7 @@ import { promisify } from "node:util";
 import { chromium } from "playwright-core";
 import { startModel } from "./model.js";
 
-const TOKEN = "token-of-the-owner";
+export const TOKEN = "token-of-the-owner";
 const TEST_MILLISECONDS_MAX = 180_000;
 const { TOWLINE_BIN = "", TOWLINE_GITHUB_URL, TOWLINE_GITHUB_API_URL, PATH = "", SCREENSHOTS } = process.env;
 assert(TOWLINE_BIN, "run these by `cargo test --test console -- --ignored`");

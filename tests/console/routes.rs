@@ -8,23 +8,21 @@ use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
 use serde_json::{Value, json};
 use towline_client::Client;
 use towline_client::wire::api::{Delivery, Message, Row, Start, Tail};
-use towline_testkit::{Gate, Reply, ScriptedModel, Server, until};
+use towline_testkit::{Browser, Gate, Reply, ScriptedModel, Server, until};
 
 use crate::TOWLINE;
 
-async fn ask(url: &str, method: Method, path: &str, token: &str, body: Value) -> Response {
+pub async fn ask(url: &str, method: Method, path: &str, token: &str, body: Value) -> Response {
     // This installs the TLS provider that reqwest insists on.
     Client::new(url, token).unwrap();
-    let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().unwrap();
+    let http = reqwest::Client::builder()
+        .no_proxy()
+        .redirect(reqwest::redirect::Policy::none())
+        .tls_certs_only([])
+        .build()
+        .unwrap();
     let request = http.request(method, format!("{url}{path}")).bearer_auth(token);
     if body.is_null() { request } else { request.json(&body) }.send().await.unwrap()
-}
-
-/// The token that a link gives.
-async fn follow(link: &str) -> Value {
-    let (url, code) = link.trim().split_once("/#sign-in=").expect(link);
-    let answer = ask(url, Method::POST, "/console/sign-in", "", json!({ "code": code })).await;
-    answer.json::<Value>().await.unwrap()["token"].take()
 }
 
 #[tokio::test]
@@ -70,7 +68,7 @@ async fn the_command_gives_a_link_that_works_once_and_the_log_has_none() {
     let server = Server::start(TOWLINE, Vec::new()).await;
     let link = String::from_utf8(server.command().arg("console").output().unwrap().stdout).unwrap();
     assert!(!link.contains(Server::TOKEN));
-    assert_eq!([follow(&link).await, follow(&link).await], [json!(Server::TOKEN), Value::Null]);
+    assert!(Browser::follow(&link).await.is_some() && Browser::follow(&link).await.is_none());
     let log = server.log();
     assert!(log.contains("`towline console`") && !log.contains("#sign-in") && !log.contains(Server::TOKEN), "{log}");
 }
@@ -87,7 +85,7 @@ async fn a_server_on_a_terminal_prints_a_link() {
     let _serving = serve.kill_on_drop(true).spawn().unwrap();
     drop(serve);
     let line = BufReader::new(&terminal).lines().map(Result::unwrap).find(|line| line.contains("console")).unwrap();
-    assert_eq!(follow(line.split_whitespace().last().unwrap()).await, Server::TOKEN);
+    assert!(Browser::follow(line.split_whitespace().last().unwrap()).await.is_some());
 }
 
 #[tokio::test]

@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 use towline_client::Event;
 use towline_client::wire::api::{Cursor, Delivery, Edit, Message, Status};
-use towline_testkit::{Gate, Reply, Server, Sleeper};
+use towline_testkit::{Gate, Reply, Sleeper};
 
 use crate::Pair;
 use crate::rig::{Inside, User, assert_says, failure, refusal, soon};
@@ -71,11 +71,17 @@ async fn accounts_and_sign_in_links_hold_on_every_replica() {
     assert_says(refusal(forged.agent(id).await), &["invalid-token"]);
 
     let (_, link) = pair.user(0).http("POST /console/links", "").await;
-    let code = json!({"code": link["path"].as_str().unwrap().split_once('=').unwrap().1});
-    assert_says(
-        there.request("POST /console/sign-in").json(&code).send().await.unwrap().text().await.unwrap(),
-        &[Server::TOKEN],
-    );
+    let code = link["path"].as_str().unwrap().split_once('=').unwrap().1;
+    let browser = towline_testkit::Browser::sign_in("https://towline.test", there.url(), code).await.unwrap();
+    let page = User::new(here.url(), &browser.ticket(there.url()).await.unwrap());
+    let events = page.request(&format!("GET /api/agents/{}/events", pair.user(1).shell("true").await));
+    let events = events.send().await.unwrap().error_for_status().unwrap();
+    pair.user(1).end_sessions().await.unwrap();
+    soon(events.text()).await.unwrap();
+    assert!(browser.ticket(here.url()).await.is_none());
+
+    let keys = [0, 1].map(|replica| std::fs::read(pair.servers[replica].data().join("keys")).unwrap());
+    assert_eq!(keys[0], keys[1]);
 
     let socket = here.attach(id).await.unwrap();
     assert_eq!(

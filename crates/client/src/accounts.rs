@@ -28,6 +28,11 @@ impl Client {
         self.perform(self.request(Method::PUT, "/api/account/github").json(&GithubToken { token: token.into() })).await
     }
 
+    /// Signs every browser of this account out of the console, and voids its unused sign-in links.
+    pub async fn end_sessions(&self) -> Result<()> {
+        self.perform(self.request(Method::DELETE, "/api/account/sessions")).await
+    }
+
     pub async fn server(&self) -> Result<ServerInfo> {
         self.fetch(self.request(Method::GET, "/api/server")).await
     }

@@ -5,8 +5,8 @@ import { List } from "./frame/list.js";
 import { followLink, signInPage } from "./frame/sign-in.js";
 import { startPage } from "./frame/start.js";
 import { fill, h } from "./page/dom.js";
-import { token } from "./server/api.js";
 import { resumeSending } from "./server/outbox.js";
+import { SESSION_KEY, forgetTicket, hasSession, leave } from "./server/session.js";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("console"));
 
@@ -25,6 +25,10 @@ function run() {
     if (!matchMedia("(pointer: coarse)").matches) root.querySelector("textarea")?.focus();
   };
   addEventListener("hashchange", route);
+  addEventListener("signed-out", () => {
+    removeEventListener("hashchange", route);
+    view.abort();
+  });
   addEventListener("keydown", (event) => {
     const typing = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
     if (event.key !== "/" || typing || event.ctrlKey || event.metaKey) return;
@@ -38,8 +42,21 @@ function run() {
 // A link that is pasted into an open tab changes only the fragment.
 addEventListener("hashchange", () => location.hash.startsWith("#sign-in=") && location.reload());
 // Another tab has signed in or out.
-addEventListener("storage", ({ key }) => (key === "token" || key === null) && location.reload());
+addEventListener("storage", ({ key }) => {
+  if (key !== SESSION_KEY && key !== null) return;
+  if (hasSession()) location.reload();
+  else leave();
+});
+addEventListener("signed-out", (event) => {
+  forgetTicket();
+  // Each request that is halted tells of it, and a token may be half typed by then.
+  if (root.querySelector(".sign-in")) return;
+  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+  document.title = "Towline";
+  root.className = "";
+  fill(root, h("main", { class: "centred" }, signInPage(/** @type {CustomEvent} */ (event).detail)));
+});
 
 const fault = await followLink();
-if (token()) run();
-else fill(root, h("main", { class: "centred" }, signInPage(fault)));
+if (hasSession()) run();
+else leave(fault);

@@ -30,6 +30,7 @@ pub const ASSETS: &[Asset] = assets! {
     "style/base.css" "style/frame.css" "style/talk.css" "style/work.css"
     "page/dialog.js" "page/dom.js" "page/words.js"
     "server/api.js" "server/feed.js" "server/outbox.js" "server/provider.js" "server/render.js" "server/tree.js"
+    "server/hmac.js" "server/session.js"
     "frame/agent.js" "frame/header.js" "frame/list.js" "frame/sign-in.js" "frame/start.js"
     "talk/composer.js" "talk/row.js" "talk/standing.js" "talk/tool.js" "talk/transcript.js" "talk/waiting.js"
     "work/changes.js" "work/files.js" "work/folder.js" "work/pull-request.js" "work/viewer.js"
@@ -47,6 +48,6 @@ pub const HEADERS: &[(&str, &str)] = &[
     ("cross-origin-resource-policy", "same-origin"),
     ("referrer-policy", "no-referrer"),
     ("x-content-type-options", "nosniff"),
-    // The files change with the executable, and one answer holds a token.
+    // The files change with the executable, and one answer holds a secret.
     ("cache-control", "no-store"),
 ];

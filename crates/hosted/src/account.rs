@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use sha2::{Digest, Sha256};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use towline_agent::Sponsor;
 use towline_model::{ModelId, Providers};
@@ -81,14 +82,24 @@ pub(crate) fn new_token() -> String {
 
 pub(crate) struct Accounts {
     store: Store,
-    owner_hash: [u8; 32],
+    pub owner_hash: [u8; 32],
+    /// A random name for this start of the server. A replica goes by its own id instead.
+    pub run_id: String,
+    /// Tells the streams of browsers' sessions to look whether those have ended.
+    pub sessions_changed: watch::Sender<()>,
     /// A cancelled one stays, for a caller that read its account just before the revocation.
     revocations: Mutex<HashMap<AccountId, CancellationToken>>,
 }
 
 impl Accounts {
     pub fn new(store: Store, owner_token: &str) -> Self {
-        Self { store, owner_hash: token_hash(owner_token), revocations: Mutex::default() }
+        Self {
+            store,
+            owner_hash: token_hash(owner_token),
+            run_id: Uuid::new_v4().simple().to_string(),
+            sessions_changed: watch::Sender::new(()),
+            revocations: Mutex::default(),
+        }
     }
 
     pub async fn by_token(&self, token: &str) -> Result<Caller> {
@@ -112,8 +123,9 @@ impl Accounts {
         Ok(Caller { id, grants: Some(grants.into()), forwarded: false, revoked: self.revocation(id) })
     }
 
-    /// Those that have asked something of this server, and that the store no longer has.
+    /// Those that have asked something of this server, and that the store no longer has. Sessions are looked at too.
     pub async fn revoked_elsewhere(&self) -> Result<Vec<AccountId>> {
+        self.sessions_changed.send_replace(());
         let in_use = |(id, revoked): (&AccountId, &CancellationToken)| (!revoked.is_cancelled()).then_some(*id);
         let mut accounts: Vec<_> = lock(&self.revocations).iter().filter_map(in_use).collect();
         if !accounts.is_empty() {

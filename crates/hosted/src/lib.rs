@@ -25,7 +25,7 @@ pub use cluster::Peer;
 pub use feed::Event;
 pub use fleet::Question;
 pub use folder::{DataFolder, OpenError};
-pub use host::{Host, Joined};
+pub use host::{Host, Joined, Session};
 pub use origin::branch;
 pub use settings::{LiveSettings, SHARED_VARIABLES, Settings};
 use towline_wire::api::{Refusal, Slug};

@@ -1,32 +1,30 @@
 //! The console's routes: its files, its sign-in, and the rendering of Markdown and code.
 //!
-//! No cookie is set. A page proves itself by a token that only its own origin can read, so another site, another port
+//! No cookie is set. A page proves itself by a secret that only its own origin can read, so another site, another port
 //! of this host and a name that has been pointed at this address all arrive as strangers.
 
-mod links;
+mod binding;
+mod session;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use axum::extract::{DefaultBodyLimit, FromRequest, FromRequestParts, Request, State};
 use axum::http::request::Parts;
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
-use futures_util::TryFutureExt;
-use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use towline_console::{ASSETS, HEADERS, Piece, Rendered};
-use towline_hosted::Host;
+use towline_hosted::{Caller, Host};
 use towline_wire::api::{Refusal, Slug};
+use uuid::Uuid;
 
-pub(crate) use self::links::Links;
-use crate::forward::HTTP;
+pub(crate) use self::binding::{Arrival, Ends};
+pub(crate) use self::session::{authenticate, link_path, needs_token};
 
-const PEER_WAIT_MAX: Duration = Duration::from_secs(2);
 const SIGN_IN_BYTES_MAX: usize = 1 << 10;
 const RENDER_BYTES_MAX: usize = 4 << 20;
 
@@ -36,17 +34,18 @@ const RENDERS_AT_ONCE_MAX: usize = 2;
 #[derive(Clone)]
 struct Console {
     host: Host,
-    links: Arc<Links>,
     renders: Arc<Semaphore>,
 }
 
-pub(crate) fn router(host: Host, links: Arc<Links>) -> Router {
+pub(crate) fn router(host: Host) -> Router {
     let files = ASSETS.iter().fold(Router::new(), |router, asset| {
         router.route(asset.path, get(([(header::CONTENT_TYPE, asset.content_type())], asset.text)))
     });
     files
-        .route("/console/links", post(link))
-        .route("/console/sign-in", post(sign_in).layer(DefaultBodyLimit::max(SIGN_IN_BYTES_MAX)))
+        .route("/console/links", post(session::link))
+        .route("/console/sign-in", post(session::sign_in).layer(DefaultBodyLimit::max(SIGN_IN_BYTES_MAX)))
+        .route("/console/resume", post(session::resume).layer(DefaultBodyLimit::max(SIGN_IN_BYTES_MAX)))
+        .route("/console/sign-out", post(session::sign_out))
         .route("/console/render", post(render).layer(DefaultBodyLimit::max(RENDER_BYTES_MAX)))
         .route_layer(middleware::map_response(async |mut response: Response| {
             for (name, value) in HEADERS {
@@ -54,10 +53,30 @@ pub(crate) fn router(host: Host, links: Arc<Links>) -> Router {
             }
             response
         }))
-        .with_state(Console { host, links, renders: Semaphore::new(RENDERS_AT_ONCE_MAX).into() })
+        .with_state(Console { host, renders: Semaphore::new(RENDERS_AT_ONCE_MAX).into() })
+}
+
+/// The console has no service worker, so a browser that asks for one's update got it from an earlier holder of the port.
+/// A plain 404 would leave it installed, where it could answer in the console's place.
+pub(crate) async fn evict_service_worker(request: Request, next: Next) -> Response {
+    if request.headers().contains_key("service-worker") {
+        return (StatusCode::NOT_FOUND, [("clear-site-data", r#""cache", "storage""#)]).into_response();
+    }
+    next.run(request).await
+}
+
+pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
 struct Refused(Refusal);
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
 
 impl IntoResponse for Refused {
     fn into_response(self) -> Response {
@@ -66,17 +85,20 @@ impl IntoResponse for Refused {
     }
 }
 
-/// The token of an account.
-struct Token(String);
+/// One who has an account's token, or a session.
+struct Visitor {
+    caller: Caller,
+    session: Option<Uuid>,
+}
 
-impl FromRequestParts<Console> for Token {
+impl FromRequestParts<Console> for Visitor {
     type Rejection = Refused;
 
     async fn from_request_parts(parts: &mut Parts, console: &Console) -> Result<Self, Refused> {
-        let given = parts.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let token = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map_or("", |(_, it)| it.trim());
-        console.host.authenticate(token).await.map_err(Refused)?;
-        Ok(Self(token.into()))
+        let arrival = Arrival::of(&parts.extensions, &parts.headers);
+        let (caller, session) =
+            authenticate(&console.host, bearer(&parts.headers).unwrap_or_default(), &arrival).await?;
+        Ok(Self { caller, session })
     }
 }
 
@@ -85,36 +107,7 @@ async fn body<T: DeserializeOwned>(request: Request) -> Result<T, Refused> {
     read.map(|Json(body)| body).map_err(|error| Refused(Slug::InvalidRequest.because(error.body_text())))
 }
 
-async fn link(State(console): State<Console>, Token(token): Token) -> Json<Value> {
-    Json(json!({ "path": console.links.issue(&token) }))
-}
-
-#[derive(Deserialize)]
-struct SignIn {
-    code: String,
-    /// Set by a replica that asks the others.
-    #[serde(default)]
-    here: bool,
-}
-
-/// A link is known only to the replica that made it.
-async fn sign_in(State(console): State<Console>, request: Request) -> Result<Json<Value>, Refused> {
-    let SignIn { code, here } = body(request).await?;
-    if let Some(token) = console.links.redeem(&code) {
-        return Ok(Json(json!({ "token": token })));
-    }
-    for url in console.host.peer_urls().iter().filter(|_| !here) {
-        let asked = HTTP.post(format!("{url}/console/sign-in")).json(&json!({ "code": code, "here": true }));
-        if let Ok(answer) =
-            asked.timeout(PEER_WAIT_MAX).send().and_then(async |answer| answer.error_for_status()?.json().await).await
-        {
-            return Ok(Json(answer));
-        }
-    }
-    Err(Refused(Slug::InvalidToken.because("this link has been used or is too old: get a new one")))
-}
-
-async fn render(State(console): State<Console>, _: Token, request: Request) -> Result<Json<Vec<Rendered>>, Refused> {
+async fn render(State(console): State<Console>, _: Visitor, request: Request) -> Result<Json<Vec<Rendered>>, Refused> {
     let pieces: Vec<Piece> = body(request).await?;
     let permit = console.renders.acquire_owned().await;
     let rendered = tokio::task::spawn_blocking(move || {

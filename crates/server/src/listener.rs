@@ -3,17 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::routing::get;
+use axum::{Router, middleware};
 use hyper::server::conn::http1;
+use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::task::TaskTracker;
 use towline_hosted::Host;
+use towline_wire::api::Refusal;
 
-use crate::console::{self, Links};
+use crate::console::{self, Ends};
 use crate::{api, provider};
 
 /// HTTP connections and WebSockets together. One more is closed at once.
@@ -34,7 +36,6 @@ const CLOSING_WAIT_MAX: Duration = Duration::from_secs(2);
 pub struct Server {
     host: Host,
     router: Router,
-    links: Arc<Links>,
     connections: TaskTracker,
 }
 
@@ -43,14 +44,14 @@ impl Server {
         let connections = TaskTracker::new();
         let sockets = Arc::new(provider::Sockets::new(host.clone(), connections.clone()));
         let router = api::router(host.clone()).route("/provider", get(provider::upgrade).with_state(sockets));
-        let links = Arc::new(Links::default());
-        let router = router.merge(console::router(host.clone(), links.clone()));
-        Self { host, router, links, connections }
+        let router =
+            router.merge(console::router(host.clone())).layer(middleware::from_fn(console::evict_service_worker));
+        Self { host, router, connections }
     }
 
     /// What to put after the server's URL for a link that signs a browser in with `token`, once.
-    pub fn sign_in_path(&self, token: &str) -> String {
-        self.links.issue(token)
+    pub async fn sign_in_path(&self, token: &str) -> Result<String, Refusal> {
+        console::link_path(&self.host, &self.host.authenticate(token).await?).await
     }
 
     pub fn host(&self) -> &Host {
@@ -80,7 +81,14 @@ impl Server {
         // It fails only on a connection that is gone already.
         stream.set_nodelay(true).ok();
         SockRef::from(&stream).set_tcp_notsent_lowat(UNSENT_BYTES_MAX).ok();
-        let (host, service) = (self.host.clone(), TowerToHyperService::new(self.router.clone()));
+        let (Ok(local), Ok(peer)) = (stream.local_addr(), stream.peer_addr()) else { return };
+        let ends = Ends::new(local, peer);
+        let router = TowerToHyperService::new(self.router.clone());
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            request.extensions_mut().insert(ends.clone());
+            router.call(request)
+        });
+        let host = self.host.clone();
         self.connections.spawn(async move {
             let mut http = http1::Builder::new();
             http.timer(TokioTimer::new()).header_read_timeout(HEAD_WAIT_MAX);

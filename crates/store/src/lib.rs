@@ -9,6 +9,7 @@ mod open;
 mod pushes;
 mod replicas;
 mod secrets;
+mod sessions;
 mod transcript;
 
 use std::sync::Arc;
@@ -19,6 +20,7 @@ pub use agents::{AgentRecord, NewAgent};
 pub use commit::{Commit, HistoryChange, RowChange};
 pub use replicas::Replica;
 pub use secrets::Keyring;
+pub use sessions::SessionRecord;
 pub use transcript::{Changes, Envelope, PAGE_ROWS_MAX, StoredRow};
 
 /// How long a read that a turn depends on waits for PostgreSQL to come back, and how often it tries.

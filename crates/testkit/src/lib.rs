@@ -1,5 +1,6 @@
 //! Stand-ins and fixtures for Towline's tests.
 
+mod browser;
 mod engine;
 mod github;
 mod mcp;
@@ -10,6 +11,7 @@ mod rootfs;
 mod server;
 mod watch;
 
+pub use browser::Browser;
 pub use engine::Engine;
 pub use github::{GitFault, GitHub};
 pub use mcp::{real_mcp_server, small_mcp_server};

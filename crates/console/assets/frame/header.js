@@ -2,7 +2,7 @@
 
 import { ask } from "../page/dialog.js";
 import { button, fill, h, icon } from "../page/dom.js";
-import { count } from "../page/words.js";
+import { count, isActive } from "../page/words.js";
 import { call } from "../server/api.js";
 import { pullRequestButton } from "../work/pull-request.js";
 import { badge } from "./list.js";
@@ -13,19 +13,35 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 export function header(id, tabs, onErased) {
   const path = `api/agents/${id}`;
   const [title, facts] = [h("h1", { class: "clipped" }), h("small", { class: "facts" })];
-  /** @param {string} verb @param {string} consequence @param {() => unknown} action */
-  const grave = (verb, consequence, action) =>
-    button(`${verb}…`, () => {
-      menu.hidePopover();
-      return ask({ title: `${verb} this agent?`, verb, danger: true, action }, h("p", {}, consequence));
-    });
-  const retire = grave("Retire", "It stops for good. Its transcript and its changes can still be read.", () =>
-    call("POST", `${path}/retire`),
-  );
-  const erase = grave("Erase", "Its transcript and its files are removed. This cannot be undone.", () =>
-    call("DELETE", path).then(onErased),
-  );
-  const menu = h("div", { id: "menu", popover: true }, retire, erase);
+  /** @param {string} verb @param {() => unknown} action @param {Child[]} consequences */
+  const confirm = (verb, action, ...consequences) => {
+    menu.hidePopover();
+    return ask({ title: `${verb} this agent?`, verb, danger: true, action }, ...consequences);
+  };
+  const retire = button("Retire…", () => {
+    const consequence = h("p", {}, "It stops for good. Its transcript and its changes can still be read.");
+    return confirm("Retire", () => call("POST", `${path}/retire`), consequence);
+  });
+  const erase = button("Erase…", () => {
+    const warning = h("p", { role: "alert" }, "Looking for work that was not applied or pushed…");
+    const consequence = h("p", {}, "Its transcript and its files are removed. This cannot be undone.");
+    const closed = confirm("Erase", () => call("DELETE", path).then(onErased), warning, consequence);
+    const agree = /** @type {HTMLButtonElement} */ (warning.closest("form")?.querySelector("button.danger"));
+    agree.disabled = true;
+    call("GET", `${path}/unsaved`)
+      .catch(() => ({ unsaved: true, reason: "It may have work that was not applied or pushed." }))
+      .then(({ unsaved, reason }) => {
+        if (unsaved) warning.textContent = reason;
+        else warning.remove();
+        agree.disabled = false;
+      });
+    return closed;
+  });
+  const endProcesses = button("End its processes", () => {
+    menu.hidePopover();
+    return call("POST", `${path}/stop`);
+  });
+  const menu = h("div", { id: "menu", popover: true }, endProcesses, retire, erase);
   const more = h(
     "button",
     { class: "bare", popovertarget: "menu", title: "More" },
@@ -46,6 +62,7 @@ export function header(id, tabs, onErased) {
     title.textContent = title.title = agent.title;
     fill(facts, badge(agent), ...named, usage);
     retire.hidden = agent.retired;
+    endProcesses.hidden = agent.retired || isActive(agent);
     if (!pullRequest && /^[\w.-]+\/[\w.-]+$/.test(agent.repository ?? "")) {
       more.before((pullRequest = pullRequestButton(agent)));
     }

@@ -3,7 +3,8 @@
 import { ask, field } from "../page/dialog.js";
 import { button, fill, h, icon } from "../page/dom.js";
 import { age, state } from "../page/words.js";
-import { call, pause, signOut } from "../server/api.js";
+import { call, pause } from "../server/api.js";
+import { signOut } from "../server/session.js";
 import { brand } from "./sign-in.js";
 
 /** The API has no stream for the list. The open agent's own status does not wait for this. */

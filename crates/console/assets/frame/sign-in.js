@@ -1,16 +1,19 @@
-// Getting the token: for a link's code, or as it is pasted.
+// Getting a session: for a link's code, or for a token that is pasted.
 
 import { field, form } from "../page/dialog.js";
 import { cause, h } from "../page/dom.js";
-import { call } from "../server/api.js";
+import { signIn } from "../server/session.js";
 
-/** Gives the reason if the address had a link's code and that was no good. */
+/** Signs in by the link in the address, or by a token that an earlier release has stored. Gives the reason if that was
+ * no good. */
 export async function followLink() {
   const code = location.hash.match(/^#sign-in=(\w*)/)?.[1];
-  if (code === undefined) return;
-  history.replaceState(null, "", "#/");
+  const token = localStorage.getItem("token") ?? undefined;
+  localStorage.removeItem("token");
+  if (code !== undefined) history.replaceState(null, "", "#/");
   try {
-    localStorage.setItem("token", (await call("POST", "console/sign-in", { body: { code }, bearer: "" })).token);
+    if (code !== undefined) await signIn({ code });
+    else if (token) await signIn({ token });
   } catch (error) {
     return cause(error);
   }
@@ -23,11 +26,10 @@ export function brand() {
 /** @param {string} [fault] */
 export function signInPage(fault) {
   const input = h("input", { type: "password", required: true, autocomplete: "off", placeholder: "tl_…" });
-  const signIn = async () => {
-    const bearer = input.value.trim();
-    if (/[^ -~]/.test(bearer)) throw new Error("that is not a token: copy it again");
-    await call("GET", "api/server", { bearer });
-    localStorage.setItem("token", bearer);
+  const submit = async () => {
+    const token = input.value.trim();
+    if (/[^ -~]/.test(token)) throw new Error("that is not a token: copy it again");
+    await signIn({ token });
     location.reload();
   };
   return h(
@@ -38,6 +40,6 @@ export function signInPage(fault) {
     fault && h("p", { class: "fault", role: "alert" }, fault),
     h("p", {}, "Run this in a terminal, and follow the link that it gives:"),
     h("pre", {}, "towline console"),
-    form(signIn, [field("Or paste your token", input)], [h("button", { class: "primary" }, "Sign in")]),
+    form(submit, [field("Or paste your token", input)], [h("button", { class: "primary" }, "Sign in")]),
   );
 }

@@ -1,5 +1,7 @@
 // Requests to the server. Paths are relative, so that a reverse proxy may put it under any.
 
+import { forgetTicket, ticket } from "./session.js";
+
 const RETRY_MILLISECONDS_MAX = 5000;
 
 export class Refusal extends Error {
@@ -22,28 +24,30 @@ function passes(error) {
   return ["unreachable", "unavailable", "agent-not-ready"].includes(error.slug);
 }
 
-export function token() {
-  return localStorage.getItem("token");
-}
-
-export function signOut() {
-  localStorage.removeItem("token");
-  location.reload();
-}
-
 /** @typedef {{body?: unknown, signal?: AbortSignal, bearer?: string}} Options */
 
 /** @param {string} method @param {string} path @param {Options} options */
 export async function request(method, path, { body, signal, bearer } = {}) {
-  const headers = new Headers({ authorization: `Bearer ${bearer ?? token()}`, "content-type": "application/json" });
   // The server refuses half of a surrogate pair.
   const text = JSON.stringify(body, (_, value) => (typeof value === "string" ? value.toWellFormed() : value));
-  const response = await arrived(fetch(path, { method, headers, body: text, signal, cache: "no-store" }), signal);
+  const send = async () => {
+    const headers = { authorization: `Bearer ${bearer ?? (await ticket())}`, "content-type": "application/json" };
+    // Under the page's own policy, some browsers would send the origin as `null`.
+    const sent = fetch(path, { method, headers, body: text, signal, cache: "no-store", referrerPolicy: "same-origin" });
+    return arrived(sent, signal);
+  };
+  let response = await send();
+  // The server has restarted, or the session has ended. Getting a new ticket tells which.
+  if (response.status === 401 && bearer === undefined) {
+    forgetTicket();
+    response = await send();
+    if (response.status === 401) throw unreachable();
+  }
   if (response.ok) return response;
-  if (response.status === 401 && bearer === undefined) signOut();
   // A reverse proxy answers in its own way for a server that is restarting.
   const { error, message, retryAfter } = await response.json().catch(() => ({}));
   if (error) throw new Refusal(error, message, retryAfter);
+  forgetTicket();
   throw response.status > 500 ? unreachable() : new Refusal("other", `the server answered ${response.status}`);
 }
 
@@ -55,7 +59,11 @@ export async function call(method, path, options = {}) {
 
 /** @template T @param {Promise<T>} coming @param {AbortSignal} [signal] */
 export function arrived(coming, signal) {
-  return coming.catch(() => Promise.reject(signal?.aborted ? signal.reason : unreachable()));
+  return coming.catch(() => {
+    if (signal?.aborted) throw signal.reason;
+    forgetTicket();
+    throw unreachable();
+  });
 }
 
 /** @param {number} milliseconds */

@@ -1,6 +1,7 @@
 // Attaches to an agent's sandbox by the channel protocol, for its filetree, read and write channels.
 
-import { Refusal, pause, token, unreachable } from "./api.js";
+import { Refusal, pause, unreachable } from "./api.js";
+import { forgetTicket, ticket } from "./session.js";
 
 const FRAME = { authorization: 0, request: 1, response: 2, finish: 3, open: 4, answer: 5, close: 6 };
 const TAG = { attach: 128, filetree: 1, read: 2, write: 3, ok: 0, error: 1 };
@@ -35,11 +36,15 @@ export class Sandbox {
     this.#socket.binaryType = "arraybuffer";
     this.#socket.onmessage = ({ data }) => this.#receive(data);
     this.#connected = new Promise((resolve) => {
-      this.#socket.onclose = () => resolve(this.#end(unreachable()));
-      this.#socket.onopen = () => {
-        this.#send(FRAME.authorization, 0, TAG.ok, new TextEncoder().encode(token() ?? ""));
-        resolve(this.#send(FRAME.request, 0, TAG.attach, json({ id })));
+      this.#socket.onclose = () => {
+        if (!this.#ended) forgetTicket();
+        resolve(this.#end(unreachable()));
       };
+      const attach = (/** @type {string} */ token) => {
+        this.#send(FRAME.authorization, 0, TAG.ok, new TextEncoder().encode(token));
+        this.#send(FRAME.request, 0, TAG.attach, json({ id }));
+      };
+      this.#socket.onopen = () => resolve(ticket().then(attach, (error) => this.#end(error)));
     });
     signal.addEventListener("abort", () => this.#end(signal.reason));
   }

@@ -9,6 +9,7 @@ mod join;
 mod messages;
 mod pull_request;
 mod replicas;
+mod sessions;
 mod start;
 mod uploads;
 mod volumes;
@@ -30,6 +31,7 @@ use towline_wire::api::{Agent, AgentId};
 use uuid::Uuid;
 
 pub use self::join::Joined;
+pub use self::sessions::Session;
 use crate::account::{Accounts, Allowance, new_token};
 use crate::charter::Charter;
 use crate::cluster::Cluster;
@@ -50,6 +52,7 @@ pub(crate) struct Shared {
     pub store: Store,
     pub settings: Arc<LiveSettings>,
     pub accounts: Accounts,
+    pub sealer: Arc<Sealer>,
     pub repositories: Arc<Repositories>,
     images: Images,
     volumes: Volumes,
@@ -120,6 +123,7 @@ impl Host {
             closed: CancellationToken::new(),
             cluster: store.is_shared().then(|| Cluster::new(me, now.lease)),
             uploads: uploads::Uploads::default(),
+            sealer,
             store,
             settings,
             scratch,

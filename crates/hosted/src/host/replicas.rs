@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use towline_store::OWNER;
-
 use super::Host;
 use crate::{Caller, Peer, Result, metrics, unavailable};
 
@@ -32,10 +30,6 @@ impl Host {
             Err(_) if caller.forwarded || self.0.fleet.has_place(id) => Ok(Vec::new()),
             Err(_) => Ok(cluster.peers(caller.id)),
         }
-    }
-
-    pub fn peer_urls(&self) -> Vec<String> {
-        self.0.cluster.iter().flat_map(|cluster| cluster.peers(OWNER)).map(|peer| peer.url).collect()
     }
 
     /// Whether it should be sent requests.

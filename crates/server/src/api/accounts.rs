@@ -30,6 +30,11 @@ pub(super) async fn set_github_token(asking: Asking, body: Body) -> Answer<Statu
     Ok(StatusCode::NO_CONTENT)
 }
 
+pub(super) async fn end_sessions(asking: Asking) -> Answer<StatusCode> {
+    asking.host.end_sessions(&asking.caller).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
 pub(super) async fn server(asking: Asking) -> Answer<Json<ServerInfo>> {
     Ok(Json(asking.host.info(&asking.caller)?))
 }

@@ -18,11 +18,13 @@ use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
+use futures_util::StreamExt;
 use towline_hosted::{Caller, Host};
 use towline_wire::api::{Refusal, Slug};
 
 pub use self::document::openapi;
 use self::operations::{Operation, Served};
+use crate::console::{self, Arrival};
 use crate::forward::forward;
 use crate::health;
 
@@ -67,16 +69,26 @@ pub(crate) fn router(host: Host) -> Router {
 
 /// Guards by the path and not by the route, so that no route under `/api` can be left open.
 async fn authenticate(State(host): State<Host>, mut request: Request, next: Next) -> Answer<Response> {
+    let mut session = None;
     if request.uri().path().split('/').nth(1) == Some("api") {
-        let token = request.headers().get(header::AUTHORIZATION).and_then(|value| {
-            let (scheme, token) = value.to_str().ok()?.split_once(' ')?;
-            scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
-        });
+        let token = console::bearer(request.headers());
         let token = token.ok_or_else(|| Slug::InvalidToken.because("send the header `Authorization: Bearer TOKEN`"))?;
-        let caller = host.authenticate(token).await?;
+        let arrival = Arrival::of(request.extensions(), request.headers());
+        let caller;
+        (caller, session) = console::authenticate(&host, token, &arrival).await?;
+        if session.is_some() && request.uri().path().split('/').nth(2) == Some("accounts") {
+            return Err(console::needs_token().into());
+        }
         request.extensions_mut().insert(caller);
     }
     let mut response = next.run(request).await;
+    // Here, and not where the events are made, as that may be on another replica.
+    if let Some(session) = session
+        && response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream")
+    {
+        response =
+            response.map(|body| Body::from_stream(body.into_data_stream().take_until(host.session_ended(session))));
+    }
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)
 }

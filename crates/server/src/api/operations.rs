@@ -241,6 +241,8 @@ pub(super) fn all() -> Vec<Operation> {
         Operation::new("setGithubToken", "PUT /api/account/github", accounts::set_github_token)
             .about("Set this account's GitHub token.")
             .takes(json::<GithubToken>()),
+        Operation::new("endSessions", "DELETE /api/account/sessions", accounts::end_sessions)
+            .about("Sign this account's browsers out of the console, and void its unused sign-in links."),
         Operation::new("getServer", "GET /api/server", accounts::server)
             .about("The server's version, and what it lends this account's sandboxes.")
             .gives(&[200], json::<ServerInfo>()),

@@ -18,8 +18,10 @@ use std::time::Duration;
 
 use axum::extract::ws::{Message, WebSocket};
 use axum::extract::{State, WebSocketUpgrade};
+use axum::http::{Extensions, HeaderMap};
 use axum::response::Response;
 use futures_util::StreamExt;
+use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use towline_hosted::Host;
@@ -27,6 +29,7 @@ use towline_wire::{Frame, PIECE_BYTES_MAX};
 
 use self::connection::Connection;
 use self::outbox::Outbox;
+use crate::console::{self, Arrival};
 
 /// A larger message closes the socket.
 const MESSAGE_BYTES_MAX: usize = 2 * PIECE_BYTES_MAX;
@@ -64,18 +67,24 @@ impl Sockets {
     }
 }
 
-pub(crate) async fn upgrade(State(sockets): State<Arc<Sockets>>, upgrade: WebSocketUpgrade) -> Response {
+pub(crate) async fn upgrade(
+    State(sockets): State<Arc<Sockets>>,
+    extensions: Extensions,
+    headers: HeaderMap,
+    upgrade: WebSocketUpgrade,
+) -> Response {
+    let arrival = Arrival::of(&extensions, &headers);
     let upgrade = upgrade.max_message_size(MESSAGE_BYTES_MAX).max_frame_size(MESSAGE_BYTES_MAX);
     upgrade.on_upgrade(move |socket| {
-        sockets.connections.track_future(serve(sockets.host.clone(), sockets.admit_stranger(), socket))
+        sockets.connections.track_future(serve(sockets.host.clone(), sockets.admit_stranger(), arrival, socket))
     })
 }
 
-async fn serve(host: Host, stay: CancellationToken, mut socket: WebSocket) {
+async fn serve(host: Host, stay: CancellationToken, arrival: Arrival, mut socket: WebSocket) {
     let first = tokio::time::timeout(AUTHORIZATION_WAIT_MAX, stay.run_until_cancelled(token(&mut socket))).await;
     stay.cancel();
     let Ok(Some(Some(token))) = first else { return };
-    let Ok(caller) = host.authenticate(&token).await else { return };
+    let Ok((caller, session)) = console::authenticate(&host, &token, &arrival).await else { return };
     drop(token);
     let (sink, messages) = socket.split();
     let (outbox, writer) = Outbox::new();
@@ -85,6 +94,7 @@ async fn serve(host: Host, stay: CancellationToken, mut socket: WebSocket) {
         () = writer.write(sink) => {}
         () = outbox.until_silent() => {}
         () = caller.revoked() => {}
+        Some(()) = OptionFuture::from(session.map(|session| host.clone().session_ended(session))) => {}
         () = host.closing() => {}
     }
     connection.end();
