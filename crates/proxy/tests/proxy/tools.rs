@@ -4,9 +4,11 @@ use crate::rig::{Rig, assert_says, contents, put, refusal, sh};
 async fn reading_numbers_lines_and_says_how_to_go_on() {
     let rig = Rig::new().await;
     put(&rig, "/workspace/f", b"\xef\xbb\xbfone\r\ntwo\xff\nthree").await;
-    assert_eq!(rig.read_file("f", None, None).await.unwrap(), "     1\tone\n     2\ttwo\u{fffd}\n     3\tthree\n");
+    let remark = "[Bytes that are not UTF-8 are shown as \u{fffd}. edit_file keeps them.]\n";
+    let whole = rig.read_file("f", None, None).await.unwrap();
+    assert_eq!(whole, format!("     1\tone\n     2\ttwo\u{fffd}\n     3\tthree\n{remark}"));
     let middle = rig.read_file("/workspace/f", Some(2), Some(1)).await.unwrap();
-    assert_eq!(middle, "     2\ttwo\u{fffd}\n[The file goes on. Read the rest with offset 3.]\n");
+    assert_eq!(middle, format!("     2\ttwo\u{fffd}\n{remark}[The file goes on. Read the rest with offset 3.]\n"));
     assert_says(refusal(rig.read_file("f", Some(u64::MAX), Some(u64::MAX)).await), "ends at line 3");
 
     sh(&rig, "touch empty; printf 'a\\0' >binary; yes $(printf '€%.0s' {1..5000}) | head -n 100 >wide").await;
@@ -49,6 +51,78 @@ async fn an_edit_changes_no_byte_outside_it() {
     check(b"\xef\xbb\xbfa \xff\r\n", "a", "b\n", b"\xef\xbb\xbfb\r\n \xff\r\n").await;
     check(b"x\r\nx\nx", "x", "y\nz", b"y\r\nz\r\ny\nz\ny\nz").await;
     check("é".as_bytes(), "é", "è", "è".as_bytes()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_tool_reads_a_file_in_its_own_encoding_and_keeps_that() {
+    type Encode = fn(&str) -> Vec<u8>;
+    fn utf16(text: &str, bytes: fn(u16) -> [u8; 2]) -> Vec<u8> {
+        text.encode_utf16().flat_map(bytes).collect()
+    }
+    let encodings: [Encode; 6] = [
+        |text| format!("\u{feff}{text}").into(),
+        |text| text.chars().map(|letter| letter as u8).collect(),
+        |text| utf16(&format!("\u{feff}{text}"), u16::to_le_bytes),
+        |text| utf16(&format!("\u{feff}{text}"), u16::to_be_bytes),
+        |text| utf16(text, u16::to_le_bytes),
+        |text| utf16(text, u16::to_be_bytes),
+    ];
+    let rig = Rig::new().await;
+    for encode in encodings {
+        put(&rig, "/workspace/f", &encode("café\r\nx = 1\r\n")).await;
+        assert!(rig.read_file("f", None, None).await.unwrap().starts_with("     1\tcafé\n     2\tx = 1\n"));
+        assert_eq!(rig.grep("^café$", None, None, false).await.unwrap(), "f:1:café\n");
+        assert_eq!(rig.read_text("f", 5).await.unwrap().unwrap(), "café");
+        rig.edit_file("f", "1", "22\nü", false).await.unwrap();
+        assert_eq!(contents(&rig, "/workspace/f").await, encode("café\r\nx = 22\r\nü\r\n"));
+        rig.write_file("f", "café\nthé\n").await.unwrap();
+        assert_eq!(contents(&rig, "/workspace/f").await, encode("café\r\nthé\r\n"));
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_keeps_each_lines_own_end() {
+    let rig = Rig::new().await;
+    for (before, written, after) in [
+        ("a\r\nb\nc\r\nd\n", "a\nb\nc\nd\n", "a\r\nb\nc\r\nd\n"),
+        ("a\r\nb\nc\r\nd\n", "0\na\nb\nC\nC\nd\ne", "0\r\na\r\nb\nC\r\nC\r\nd\ne"),
+        ("a\r\n", "a\r\nb\n", "a\r\nb\r\n"),
+        ("a\n", "a\r\nb\n", "a\r\nb\n"),
+    ] {
+        put(&rig, "/workspace/f", before.as_bytes()).await;
+        rig.write_file("f", written).await.unwrap();
+        assert_eq!(String::from_utf8_lossy(&contents(&rig, "/workspace/f").await), after);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_change_that_would_damage_a_file_is_refused() {
+    let rig = Rig::new().await;
+    // In Shift JIS, with a second byte that is an `e`.
+    let japanese = b"x \x83\x65\x83\x58\n";
+    for (before, new, words) in [
+        (&b"x caf\xe9\n"[..], "\u{fffd}", "Windows-1252"),
+        (b"x \xcf\xf0\xe8\xe2\xe5\xf2\n", "é", "unknown encoding"),
+        (japanese, "日", "unknown encoding"),
+        (b"\xff\xfe\0\0x\0\0\0", "y", "binary"),
+        (b"\xff\xfex\0\0\xd8", "y", "damaged UTF-16"),
+    ] {
+        put(&rig, "/workspace/f", before).await;
+        assert_says(refusal(rig.edit_file("f", "x", new, false).await), words);
+        assert_says(refusal(rig.write_file("f", new).await), words);
+        assert_eq!(contents(&rig, "/workspace/f").await, before);
+    }
+    put(&rig, "/workspace/f", japanese).await;
+    refusal(rig.edit_file("f", "e", "f", false).await);
+    rig.edit_file("f", "x", "y", false).await.unwrap();
+    assert_eq!(contents(&rig, "/workspace/f").await, b"y \x83\x65\x83\x58\n");
+
+    put(&rig, "/workspace/f", b"\xc3\xa9 \xff").await;
+    assert_says(refusal(rig.write_file("f", "é \u{fffd}").await), "not UTF-8");
+    put(&rig, "/workspace/f", &[b'x'; 3000]).await;
+    assert_says(refusal(rig.write_file("f", "x… [line cut]\n").await), "shown cut");
+    sh(&rig, "rm f").await;
+    rig.write_file("f", "日").await.unwrap();
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,17 +1,16 @@
-//! Replacing text in a file. The model sees neither line ends nor a byte order mark, so they play no part in a match,
-//! and they stay as they are.
-
-use std::io::Read;
+//! Replacing text in a file. The model sees neither its encoding, its line ends nor a byte order mark, so they play no
+//! part in a match, and they stay as they are.
 
 use memchr::memmem;
 use towline_wire::Failure;
 
-use super::{BYTE_ORDER_MARK, refusal, resolve, shown, write};
+use super::encoding::{Charset, JUDGED_BYTES_MAX, read_start};
+use super::{refusal, resolve, shown, write};
 use crate::init::files::{cannot, open_regular};
 use crate::init::limits::Disk;
 
 /// The file is held in memory, before and after the edit.
-const FILE_BYTES_MAX: usize = 16 << 20;
+const FILE_BYTES_MAX: usize = JUDGED_BYTES_MAX;
 /// Matches whose lines an answer names.
 const LINES_NAMED_MAX: usize = 10;
 
@@ -27,11 +26,13 @@ pub fn edit_file(disk: &Disk, path: &str, old: &str, new: &str, all: bool) -> Re
         return Err(refusal("`old` and `new` are the same apart from line ends, which this tool keeps"));
     }
     let too_large = || refusal(format!("{name} is or would be over {} MiB: edit it in bash", FILE_BYTES_MAX >> 20));
-    let mut raw = Vec::new();
-    let read = open_regular(&path).and_then(|(file, _)| file.take(FILE_BYTES_MAX as u64 + 1).read_to_end(&mut raw));
-    if read.map_err(cannot("read", &path))? > FILE_BYTES_MAX {
+    let read = open_regular(&path).and_then(|(mut file, _)| read_start(&mut file));
+    let (encoding, stored) = read.map_err(cannot("read", &path))?;
+    if stored.len() > FILE_BYTES_MAX {
         return Err(too_large());
     }
+    let damaging = |why| refusal(format!("{name} {why}, so nothing was changed: edit or convert it in bash"));
+    let raw = encoding.decode(stored).map_err(damaging)?;
 
     let text = Text::new(&raw);
     let matches = || memmem::find_iter(&text.plain, &old);
@@ -47,14 +48,19 @@ pub fn edit_file(disk: &Disk, path: &str, old: &str, new: &str, all: bool) -> Re
     if raw.len().saturating_add(count.saturating_mul(new.len().saturating_sub(old.len()))) > FILE_BYTES_MAX {
         return Err(too_large());
     }
-    write::replace(disk, &path, &text.replace(matches(), old.as_bytes(), new.as_bytes()))?;
+    // In Shift JIS and its like, a character's second byte may be that of an ASCII one.
+    let splits_character = || matches().any(|start| start > 0 && !text.plain[start - 1].is_ascii());
+    if encoding.charset == Charset::Unknown && (!old.is_ascii() || !new.is_ascii() || splits_character()) {
+        return Err(damaging("is in an unknown encoding, of which only plain ASCII stretches can be edited".into()));
+    }
+    let edited = text.replace(matches(), old.as_bytes(), new.as_bytes());
+    write::replace(disk, &path, &encoding.encode(edited).map_err(damaging)?)?;
     Ok(format!("Replaced {count} {} in {name}, at {lines}.", if count == 1 { "match" } else { "matches" }))
 }
 
 struct Text<'a> {
     raw: &'a [u8],
-    mark_bytes: usize,
-    /// With no mark, and LF for CRLF.
+    /// With LF for CRLF.
     plain: Vec<u8>,
     /// The offsets in `plain` of the line ends that were CRLF.
     crlfs: Vec<usize>,
@@ -62,15 +68,14 @@ struct Text<'a> {
 
 impl<'a> Text<'a> {
     fn new(raw: &'a [u8]) -> Self {
-        let body = raw.strip_prefix(BYTE_ORDER_MARK).unwrap_or(raw);
-        let (mut plain, mut crlfs, mut copied) = (Vec::with_capacity(body.len()), Vec::new(), 0);
-        for carriage_return in memmem::find_iter(body, b"\r\n") {
-            plain.extend_from_slice(&body[copied..carriage_return]);
+        let (mut plain, mut crlfs, mut copied) = (Vec::with_capacity(raw.len()), Vec::new(), 0);
+        for carriage_return in memmem::find_iter(raw, b"\r\n") {
+            plain.extend_from_slice(&raw[copied..carriage_return]);
             crlfs.push(plain.len());
             copied = carriage_return + 1;
         }
-        plain.extend_from_slice(&body[copied..]);
-        Self { raw, mark_bytes: raw.len() - body.len(), plain, crlfs }
+        plain.extend_from_slice(&raw[copied..]);
+        Self { raw, plain, crlfs }
     }
 
     fn replace(&self, matches: impl Iterator<Item = usize>, old: &[u8], new: &[u8]) -> Vec<u8> {
@@ -103,7 +108,7 @@ impl<'a> Text<'a> {
     }
 
     fn raw_offset(&self, plain_offset: usize) -> usize {
-        self.mark_bytes + plain_offset + self.crlfs.partition_point(|&at| at < plain_offset)
+        plain_offset + self.crlfs.partition_point(|&at| at < plain_offset)
     }
 
     fn lines_of(&self, mut offsets: impl Iterator<Item = usize>) -> String {

@@ -1,6 +1,8 @@
 //! The model's file tools. They need no program in the image, and every answer is bounded.
 
 mod edit;
+mod encoding;
+mod line_ends;
 mod read;
 mod search;
 mod write;
@@ -18,7 +20,8 @@ use super::WORKSPACE;
 
 /// An answer takes no further line once it is this long.
 const ANSWER_BYTES_MAX: usize = 60 << 10;
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+/// Stands for the rest of a long line.
+const LINE_CUT: &str = "… [line cut]";
 
 fn resolve(path: &str) -> PathBuf {
     Path::new(WORKSPACE).join(path).components().collect()
@@ -38,7 +41,7 @@ fn line_text(line: &[u8], bytes_max: usize) -> String {
     let mut text = String::from_utf8_lossy(&line[..line.len().min(bytes_max + 3)]).replace('\0', "\u{fffd}");
     if text.len() > bytes_max {
         text.truncate(text.floor_char_boundary(bytes_max));
-        text += "… [line cut]";
+        text += LINE_CUT;
     }
     text
 }

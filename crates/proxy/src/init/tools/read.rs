@@ -4,15 +4,14 @@ use std::io::{self, BufRead, BufReader, Read};
 
 use towline_wire::Failure;
 
-use super::{ANSWER_BYTES_MAX, BYTE_ORDER_MARK, line_text, refusal, resolve, shown};
+use super::encoding::{Charset, open_text};
+use super::{ANSWER_BYTES_MAX, line_text, refusal, resolve, shown};
 use crate::init::files::{cannot, open_regular};
 
 /// Lines in an answer, unless the model asks for another number.
 const LINES_DEFAULT: u64 = 2000;
 /// What is shown of one line.
-const LINE_BYTES_MAX: usize = 2000;
-/// A NUL within this much of its start makes a file binary, as for git.
-const SNIFF_BYTES: usize = 8000;
+pub const LINE_BYTES_MAX: usize = 2000;
 /// Finding a line means reading all before it.
 const FILE_BYTES_MAX: u64 = 1 << 30;
 /// The most that [`read_text`] gives, whatever is asked for.
@@ -26,14 +25,11 @@ pub fn read_file(path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<
     if size > FILE_BYTES_MAX {
         return Err(refusal(format!("{name} has {size} bytes, too many for this tool: use head, tail or sed in bash")));
     }
-    let mut reader = BufReader::with_capacity(SNIFF_BYTES, file.take(size));
-    let start = reader.fill_buf().map_err(&failed)?;
-    if start.contains(&0) {
-        return Err(refusal(format!("{name} is binary, or UTF-16 ({size} bytes): use od, file or iconv in bash")));
+    let (charset, text) = open_text(file.take(size)).map_err(&failed)?;
+    if charset == Charset::Binary {
+        return Err(refusal(format!("{name} is binary ({size} bytes): use od, file or iconv in bash")));
     }
-    if start.starts_with(BYTE_ORDER_MARK) {
-        reader.consume(BYTE_ORDER_MARK.len());
-    }
+    let mut reader = BufReader::new(text);
 
     let first = offset.unwrap_or(1).max(1);
     let mut passed = 0;
@@ -42,17 +38,18 @@ pub fn read_file(path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<
     }
     let last = passed.saturating_add(limit.filter(|&limit| limit > 0).unwrap_or(LINES_DEFAULT));
     let mut answer = String::new();
+    let remark = charset.remark().map(|remark| format!("[{remark}]\n")).unwrap_or_default();
     while let Some(line) = next_line(&mut reader).map_err(&failed)? {
         passed += 1;
         if passed > last || answer.len() >= ANSWER_BYTES_MAX {
-            return Ok(answer + &format!("[The file goes on. Read the rest with offset {passed}.]\n"));
+            return Ok(answer + &remark + &format!("[The file goes on. Read the rest with offset {passed}.]\n"));
         }
         answer += &format!("{passed:>6}\t{line}\n");
     }
     match passed {
         0 => Ok(format!("[{name} is empty.]\n")),
         _ if answer.is_empty() => Err(refusal(format!("{name} ends at line {passed}, so it has no line {first}"))),
-        _ => Ok(answer),
+        _ => Ok(answer + &remark),
     }
 }
 
@@ -75,9 +72,9 @@ pub fn read_text(path: &str, bytes_max: usize) -> Result<Option<String>, Failure
         opened => opened.map_err(cannot("read", &path))?.0,
     };
     let mut bytes = Vec::new();
-    // Room for the mark, and for the rest of a character at the limit.
-    let wanted = BYTE_ORDER_MARK.len() + bytes_max + 3;
-    file.take(wanted as u64).read_to_end(&mut bytes).map_err(cannot("read", &path))?;
-    let text = String::from_utf8_lossy(bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&bytes)).replace('\0', "\u{fffd}");
+    // Room for the rest of a character at the limit.
+    let read = open_text(file).and_then(|(_, text)| text.take(bytes_max as u64 + 3).read_to_end(&mut bytes));
+    read.map_err(cannot("read", &path))?;
+    let text = String::from_utf8_lossy(&bytes).replace('\0', "\u{fffd}");
     Ok(Some(text[..text.floor_char_boundary(bytes_max)].into()))
 }

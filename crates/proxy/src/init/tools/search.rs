@@ -11,6 +11,7 @@ use grep_searcher::{BinaryDetection, SearcherBuilder, sinks};
 use rustix::fs::FileType;
 use towline_wire::Failure;
 
+use super::encoding::{Charset, open_text};
 use super::{ANSWER_BYTES_MAX, line_text, refusal, resolve, shown};
 use crate::init::files::{Ignored, Step, Walk, cannot, is_git, open_regular, open_regular_in};
 
@@ -43,19 +44,22 @@ pub fn grep(pattern: &str, path: Option<&str>, glob: Option<&str>, ignore_case: 
         let sink = sinks::Bytes(|number, line| {
             Ok(found.push(format!("{}:{number}:{}", path_text(path), line_text(line, LINE_BYTES_MAX))))
         });
-        // One unreadable file should not hide the matches in the rest.
-        let _ = searcher.search_file(&matcher, &file, sink);
+        match open_text(file)? {
+            (Charset::Binary, _) => Err(io::Error::other("it is binary, so use grep -a in bash")),
+            (_, text) => searcher.search_reader(&matcher, text, sink),
+        }
     };
 
     let start = resolve(path.unwrap_or_default());
     let filter = glob.filter(|glob| !glob.is_empty()).map(Filter::new).transpose()?;
     let mut found = Found::new(MATCHES_MAX);
     match open_regular(&start) {
-        Ok((file, _)) => search(file, &start, &mut found),
+        Ok((file, _)) => search(file, &start, &mut found).map_err(cannot("search", &start))?,
         Err(error) if error.kind() == io::ErrorKind::IsADirectory => {
             each_file(&start, filter.as_ref(), &mut found, |walk, path, found| {
                 if let Ok((file, _)) = walk.folder().and_then(|folder| open_regular_in(folder, walk.name())) {
-                    search(file, path, found);
+                    // One unreadable file should not hide the matches in the rest.
+                    let _ = search(file, path, found);
                 }
             })?;
         }

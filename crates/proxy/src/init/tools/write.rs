@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use towline_wire::Failure;
 
-use super::{refusal, resolve, shown};
-use crate::init::files::{Staged, cannot};
+use super::encoding::{Charset, Encoding, read_start};
+use super::{LINE_CUT, line_ends, read, refusal, resolve, shown};
+use crate::init::files::{Staged, cannot, open_regular};
 use crate::init::limits::Disk;
 
 /// Symlinks that are followed in a row, as by the kernel.
@@ -18,8 +19,36 @@ pub fn write_file(disk: &Disk, path: &str, content: &str) -> Result<String, Fail
         return Err(refusal(format!("{path} names a directory: give the path of a file")));
     }
     let path = resolve(path);
-    replace(disk, &path, content.as_bytes())?;
-    Ok(format!("Wrote {} bytes to {}.", content.len(), shown(&path)))
+    let name = shown(&path);
+    // If there is no file to read, there is nothing to keep, and the write says what else is wrong.
+    let (encoding, old) = match open_regular(&path) {
+        Ok((mut file, _)) => read_start(&mut file).map_err(cannot("read", &path))?,
+        Err(_) => (Encoding::PLAIN, Vec::new()),
+    };
+    let bytes = in_the_way_of(encoding, old, content).map_err(|why| {
+        refusal(format!("{name} {why}, so nothing was written: use edit_file, or convert or remove it in bash first"))
+    })?;
+    replace(disk, &path, &bytes)?;
+    let kept = if bytes == content.as_bytes() { "" } else { ", keeping its encoding and line ends" };
+    Ok(format!("Wrote {} bytes to {name}{kept}.", bytes.len()))
+}
+
+/// `content` with the encoding, the byte order mark and the line ends of `old`, none of which the model has seen.
+fn in_the_way_of(encoding: Encoding, old: Vec<u8>, content: &str) -> Result<Vec<u8>, String> {
+    match encoding.charset {
+        Charset::Unknown => return Err("is in an unknown encoding".into()),
+        Charset::StrayBytes if content.contains('\u{fffd}') => {
+            return Err("has bytes that are not UTF-8, which \u{fffd} only stands for".into());
+        }
+        _ => {}
+    }
+    let old = encoding.decode(old)?;
+    let has_long_line = || old.split(|byte| *byte == b'\n').any(|line| line.len() > read::LINE_BYTES_MAX);
+    if content.lines().any(|line| line.ends_with(LINE_CUT)) && has_long_line() {
+        return Err("has lines that were shown cut".into());
+    }
+    let content = if encoding.has_mark() { content.trim_start_matches('\u{feff}') } else { content }.as_bytes();
+    encoding.encode(line_ends::restore(&old, content).unwrap_or_else(|| content.into()))
 }
 
 pub fn replace(disk: &Disk, path: &Path, content: &[u8]) -> Result<(), Failure> {
