@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use towline_client::wire::Chunk;
 use towline_client::wire::api::{FailureReason, Fate};
 use towline_client::wire::channel;
+use towline_testkit::until;
 
 use crate::rig::{Inside, Rig, assert_says, failure, soon};
 
@@ -126,6 +127,80 @@ async fn an_agent_that_dies_fails_the_turn_and_is_told_all_that_it_forgot() {
     rig.resume(id).await.unwrap();
     rig.completes(id).await;
     assert_says(rig.patch(id).await.lines().last().unwrap(), &["the-task", "first-answer", "</towline>", "the-next"]);
+}
+
+#[tokio::test]
+async fn an_agent_that_stops_short_is_asked_to_go_on_and_fails_the_turn_if_it_cannot() {
+    let rig = Rig::new().await;
+    let stop = |reason| format!(r#"say half; answer '{{"stopReason":"{reason}"}}'"#);
+    let once = format!("case $line in *'Go on'*) say whole; finish ;; *) {} ;; esac", stop("max_tokens"));
+    assert_says(rig.conversation(rig.finish(agent(&once)).await).await.concat(), &["half", "whole"]);
+    for (reason, failure, words, prompts) in [
+        ("max_tokens", FailureReason::Model, "output limit", 4),
+        ("max_turn_requests", FailureReason::Budget, "limit of steps", 1),
+    ] {
+        let id = rig.begin(agent(&stop(reason))).await;
+        assert_says(rig.fails(id, failure).await, &[words]);
+        assert_eq!(rig.patch(id).await.matches("session/prompt").count(), prompts);
+    }
+}
+
+#[tokio::test]
+async fn a_refused_prompt_fails_the_turn_and_is_not_sent_again() {
+    let rig = Rig::new().await;
+    let script = r#"case $line in *the-poison*) answer '{"stopReason":"refusal"}' ;; *) say fine; finish ;; esac"#;
+    let id = rig.finish(agent(script)).await;
+    rig.steer(id, "the-poison").await;
+    assert_says(rig.fails(id, FailureReason::Model).await, &["refused", "other words"]);
+    rig.steer(id, "the-next").await;
+    rig.completes(id).await;
+    assert_says(rig.patch(id).await.lines().last().unwrap(), &["the-task", "was refused", "the-next"]);
+}
+
+/// Leaves a call open, and ends that and says more once it is released.
+const LATE: &str = r#"case $line in
+    *the-task*)
+        update '{"sessionUpdate":"tool_call","toolCallId":"c","name":"build","status":"in_progress"}'
+        finish; say trailing
+        until [ -e /tmp/released ]; do sleep 0.05; done
+        update '{"sessionUpdate":"tool_call_update","toolCallId":"c","status":"completed","rawOutput":"built"}'
+        say belated; touch /tmp/said ;;
+    *) say next; finish ;;
+esac"#;
+
+#[tokio::test]
+async fn what_an_agent_says_after_its_prompt_has_returned_is_kept() {
+    let rig = Rig::new().await;
+    let id = rig.finish(agent(LATE)).await;
+    rig.says(id, "trailing").await;
+    rig.release(&id).await;
+    rig.says(id, "belated").await;
+    assert_says(json!(rig.rows(id).await.unwrap()), &["trailing", "built", "belated"]);
+    rig.steer(id, "the-next").await;
+    rig.completes(id).await;
+    assert_eq!(rig.conversation(id).await.concat().matches("belated").count(), 1);
+
+    let container = rig.container(agent(LATE)).await.unwrap();
+    container.chunks("the-task").await.unwrap();
+    container.put("/tmp/released", "").await.unwrap();
+    until("the late words", async || container.get("/tmp/said").await.ok()).await;
+    assert_says(json!(container.chunks("the-next").await.unwrap()), &["built", "belated", "next"]);
+}
+
+#[tokio::test]
+async fn a_task_that_the_agent_has_summarised_away_is_not_sent_again() {
+    let rig = Rig::new().await;
+    let step = r#"update '{"sessionUpdate":"tool_call","toolCallId":"c","status":"completed"}'"#;
+    let mut start = agent(&format!("case $line in *the-task*) {step}; {step}; {step}; exit 1 ;; esac; finish"));
+    // It loads its session, and replays nothing.
+    let script = start["command"][2].as_str().unwrap().replace("*session/new*", "*session/new*|*session/load*");
+    let loads = r#""protocolVersion":1,"agentCapabilities":{"loadSession":true}"#;
+    start["command"][2] = script.replace(r#""protocolVersion":1"#, loads).into();
+    let id = rig.begin(start).await;
+    rig.fails(id, FailureReason::Other).await;
+    rig.resume(id).await.unwrap();
+    rig.completes(id).await;
+    assert_eq!(rig.patch(id).await.matches("the-task").count(), 1);
 }
 
 #[tokio::test]

@@ -9,7 +9,7 @@ use towline_client::wire::channel::Fate;
 use towline_client::wire::endpoint::Attach;
 use towline_client::wire::tree::{Event, Node};
 use towline_client::wire::{Chunk, ContainerPath};
-use towline_testkit::Reply;
+use towline_testkit::{Gate, Reply};
 
 use crate::rig::{HOLD, Inside, MODEL, Rig, assert_says, failure, soon};
 
@@ -131,7 +131,8 @@ async fn loops_stream_their_chunks_and_continue_one_conversation() {
 async fn an_enqueued_message_is_missed_dequeued_or_delivered_and_cuts_nothing_short() {
     on_both(MODEL, async |rig, container| {
         assert_eq!(soon(container.enqueue("too early")).await.unwrap(), Fate::Missed);
-        let gate = rig.stall_after(Reply::new());
+        let gate = Gate::new();
+        rig.model.script(Reply::new().pause(&gate).text("first"));
         let chunks = container.run_loop("go");
         gate.reached().await;
         let calls = rig.model.answered();
@@ -148,8 +149,11 @@ async fn an_enqueued_message_is_missed_dequeued_or_delivered_and_cuts_nothing_sh
             assert_eq!(soon(futures_util::future::try_join_all(fates)).await.unwrap(), [expected; 2]);
         }
         let user = |prompt: &str| Chunk::User { prompt: prompt.into() };
-        assert_eq!(soon(chunks.try_collect::<Vec<_>>()).await.unwrap(), [user("one"), user("two"), text("ok")]);
-        assert_says(rig.model.request(calls).await.user_text(), &["go\n\none\n\ntwo"]);
+        assert_eq!(
+            soon(chunks.try_collect::<Vec<_>>()).await.unwrap(),
+            [text("first"), user("one"), user("two"), text("ok")]
+        );
+        assert_says(rig.model.request(calls).await.user_text(), &["go\none\n\ntwo"]);
     })
     .await;
 }

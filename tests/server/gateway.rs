@@ -6,7 +6,7 @@ use towline_client::wire::api::FailureReason;
 use towline_testkit::{Gate, Reply, ScriptedModel, until};
 
 use crate::harnesses::{as_asked, example};
-use crate::rig::{Inside, Rig, User, assert_says};
+use crate::rig::{Inside, Rig, User, assert_says, failure};
 
 /// An ACP agent that runs `/tmp/request` at each prompt, as it is, and leaves the answer in `/tmp/answer`.
 const CALLER: &str = r#"while read -r line; do
@@ -27,7 +27,8 @@ async fn call(guest: &Container, route: &str, body: impl ToString) -> String {
         .put("/tmp/request", format!("{route} HTTP/1.1\r\n{headers}\r\ncontent-length: {}\r\n\r\n{body}", body.len()))
         .await
         .unwrap();
-    guest.chunks("go").await.unwrap();
+    // A call that is refused fails the loop.
+    guest.chunks("go").await.ok();
     answer(guest).await
 }
 
@@ -107,6 +108,57 @@ async fn an_error_inside_a_stream_fails_the_turn_of_an_agent_that_ends_it_as_usu
     );
     let id = rig.begin(json!({"task": "t", "harness": "acp", "command": ["bash", "-c", CALLER], "setup": setup})).await;
     assert_says(rig.fails(id, FailureReason::Model).await, &["overloaded"]);
+}
+
+#[tokio::test]
+async fn a_step_whose_tools_are_in_its_input_fails_the_loop_and_a_title_does_not() {
+    let rig = Rig::new().await;
+    rig.model.otherwise(|_| Reply::status(403));
+    let guest = guest(&rig).await;
+    let mut body = json!({"model": "m", "input": [{"type": "additional_tools", "tools": [{"type": "function"}]}]});
+    call(&guest, "POST /openai/v1/responses", &body).await;
+    assert_says(failure(guest.chunks("go").await), &["model", "403"]);
+    body["text"] = json!({"format": {"type": "json_schema", "schema": {}}});
+    call(&guest, "POST /openai/v1/responses", &body).await;
+    guest.chunks("go").await.unwrap();
+}
+
+#[tokio::test]
+async fn the_provider_reaches_the_network_only_for_a_sandbox_that_may() {
+    let rig = Rig::new().await;
+    let mut searching = asking("m");
+    searching["tools"] = json!([{"type": "web_search"}]);
+    for network in [json!("none"), json!(["example.com"])] {
+        let start = json!({"harness": "acp", "command": ["bash", "-c", CALLER], "agent": {}, "network": network});
+        let guest = rig.container(start).await.unwrap();
+        for path in [
+            "anthropic/v1/messages",
+            "anthropic/v1/messages/count_tokens",
+            "openai/v1/chat/completions",
+            "openai/v1/responses",
+            "openai/v1/responses/compact",
+        ] {
+            assert_says(call(&guest, &format!("POST /{path}"), &searching).await, &["400", "web_search", "`public`"]);
+        }
+        assert_says(call(&guest, "POST /anthropic/v1/messages", asking("m")).await, &["200 OK"]);
+    }
+    assert_eq!(rig.model.answered(), 2);
+    assert_says(call(&guest(&rig).await, "POST /openai/v1/responses", &searching).await, &["200 OK"]);
+}
+
+#[tokio::test]
+async fn a_call_that_reports_no_usage_counts_against_the_account() {
+    let rig = Rig::new().await;
+    rig.model.otherwise(|_| Reply::new().text("x".repeat(4_000)).usage(0, 0));
+    let guest = guest(&rig.account("guest", json!({"host": true, "tokensPerDay": 1000})).await).await;
+    let route = "POST /openai/v1/chat/completions";
+    assert_says(call(&guest, route, asking("scripted")).await, &["200 OK"]);
+    // It is free, so asking again and again cannot itself spend the day's tokens.
+    rig.model.otherwise(|_| Reply::status(400));
+    until("the day's tokens to be spent", async || {
+        call(&guest, route, asking("scripted")).await.contains("for today").then_some(())
+    })
+    .await;
 }
 
 #[tokio::test]

@@ -153,14 +153,48 @@ async fn a_model_that_refuses_fails_the_turn_and_loses_nothing(start: Value) {
     subject.assert_heard(&["the-task", "the-next"]);
 }
 
+async fn a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn(start: Value) {
+    let subject = Subject::begin(start, &[], "5min").await;
+    let Subject { rig, id } = &subject;
+    rig.completes(*id).await;
+    rig.model.otherwise(|heard| as_asked(heard, Reply::new().text("half").truncated()));
+    rig.steer(*id, "the-long").await;
+    assert_says(rig.fails(*id, FailureReason::Model).await, &["output limit"]);
+    rig.model.otherwise(|heard| as_asked(heard, Reply::new()));
+    rig.resume(*id).await.unwrap();
+    assert_says(rig.fails(*id, FailureReason::Model).await, &["empty"]);
+
+    rig.model.otherwise(|heard| {
+        let reply = Reply::new().text("ok");
+        as_asked(heard, if heard.body.to_string().contains("the-poison") { reply.filtered() } else { reply })
+    });
+    rig.resume(*id).await.unwrap();
+    rig.completes(*id).await;
+    rig.steer(*id, "the-poison").await;
+    assert_says(rig.fails(*id, FailureReason::Model).await, &["refused or filtered"]);
+    rig.steer(*id, "the-next").await;
+    rig.completes(*id).await;
+    subject.assert_heard(&["the-task", "the-long", "the-next"]);
+}
+
+async fn a_turn_completes_with_no_network(mut start: Value) {
+    start["network"] = "none".into();
+    let subject = Subject::begin(start, &["echo made > note"], "5min").await;
+    subject.rig.completes(subject.id).await;
+    assert_says(subject.rig.patch(subject.id).await, &["+made"]);
+    assert!(!subject.last_step().body.to_string().contains("WebSearch"));
+}
+
 macro_rules! suite {
-    ($harness:ident, $start:expr $(, $needs:literal)?) => {
+    ($harness:ident, $start:expr $(, $needs:literal)? $(; $more:ident)*) => {
         suite!(@ $harness, $start, [$(#[ignore = $needs])?],
             a_steer_joins_the_turn_a_queued_message_follows_and_a_withdrawn_one_never_comes,
             a_stop_ends_the_command_and_a_resume_delivers_what_was_missed,
             a_parked_agent_wakes_with_its_conversation_and_its_files,
             a_steer_and_a_queued_message_arrive_once_across_a_kill_of_the_server,
-            a_model_that_refuses_fails_the_turn_and_loses_nothing
+            a_model_that_refuses_fails_the_turn_and_loses_nothing,
+            a_turn_completes_with_no_network
+            $(, $more)*
         );
     };
     (@ $harness:ident, $start:expr, $tier:tt, $($test:ident),+) => {
@@ -178,9 +212,15 @@ macro_rules! suite {
     };
 }
 
-suite!(coder, json!({}));
+suite!(coder, json!({}); a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
 suite!(program, example(), "needs python3");
-suite!(codex, preset("codex", "openai/scripted"), "needs Node 22, and npm install in tests/agents");
-suite!(claude, preset("claude", "anthropic/claude-opus-5-5"), "needs Node 22, and npm install in tests/agents");
-suite!(opencode, preset("opencode", "openai/scripted"), "needs npm install in tests/agents");
+suite!(codex, preset("codex", "openai/scripted"), "needs Node 22, and npm install in tests/agents";
+    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
+suite!(claude, preset("claude", "anthropic/claude-opus-5-5"), "needs Node 22, and npm install in tests/agents";
+    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
+suite!(opencode, preset("opencode", "openai/scripted"), "needs npm install in tests/agents";
+    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
 suite!(opencode_on_anthropic, preset("opencode", "anthropic/scripted"), "needs npm install in tests/agents");
+// From GPT-5.6 on, Codex sends its tools in an input item, and offers them in its call for a title too.
+suite!(@ codex_on_gpt_5_6, preset("codex", "openai/gpt-5.6-sol"), [#[ignore = "needs Node 22, and npm install in tests/agents"]],
+    a_model_that_refuses_fails_the_turn_and_loses_nothing, a_turn_completes_with_no_network);

@@ -102,11 +102,20 @@ async fn a_call_that_goes_wrong_is_a_result_for_the_model_and_not_a_failed_turn(
         .tool("bash", json!({"cmd": "true"}))
         .tool("bash", json!({"command": sleeper.command(), "timeout_seconds": 0.05}))
         .bash("exit 3")
+        .tool("bash", json!({"command": "touch elsewhere", "cwd": "/tmp"}))
+        .tool("bash", json!(r#"{"command":"true","command":"touch twice"}"#))
         .tool("bash", json!(r#"{"command":"touch cut"#));
     rig.model.script(reply.truncated());
     let id = rig.finish(json!({"task": "task"})).await;
-    let expected: [&[&str]; 5] =
-        [&["teleport", "bash"], &["command"], &["timed out"], &["exit code 3"], &["nothing was run", "output limit"]];
+    let expected: [&[&str]; 7] = [
+        &["teleport", "bash"],
+        &["command"],
+        &["timed out"],
+        &["exit code 3"],
+        &["nothing was run", "cwd", "timeout_seconds"],
+        &["nothing was run", "duplicate"],
+        &["nothing was run", "output limit"],
+    ];
     let results = rig.model.request(1).await.tool_results();
     assert_eq!(results.len(), expected.len());
     results.iter().zip(expected).for_each(|(result, words)| assert_says(result, words));

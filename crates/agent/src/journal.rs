@@ -12,7 +12,7 @@ use towline_model::{Part, Providers, Usage};
 use towline_wire::api::TurnFailure;
 use towline_wire::{Chunk, Content};
 
-use crate::{Deed, Entry, ToolResult, TurnError, Workbench, history};
+use crate::{Deed, Entry, PromptCount, Shortfall, ToolResult, TurnError, Workbench, history};
 
 /// The keeper wants no more of this loop, and has not recorded what it was last given.
 #[derive(Debug, Clone, Copy)]
@@ -64,7 +64,20 @@ pub enum Record {
     Reply {
         parts: Vec<Part>,
         usage: Option<Usage>,
+        /// `None` unless the count in `usage` is of the whole request.
+        prompt: Option<PromptCount>,
+        /// What this call and the dropped ones before it have cost, beyond the usage that has been recorded.
+        estimated_tokens: u64,
     },
+    /// A reply with no tool call that does not finish the work. The note that asks the model to go on is part of the
+    /// same record, so that no crash can leave the reply standing as the turn's answer.
+    Unfinished {
+        parts: Vec<Part>,
+        usage: Option<Usage>,
+        shortfall: Shortfall,
+    },
+    /// Towline's own addition to the history.
+    Appended(Entry),
     Result {
         id: String,
         result: ToolResult,
@@ -79,29 +92,42 @@ pub enum Record {
 
 impl Record {
     /// What this adds to the history.
-    pub fn entry(&self) -> Option<Entry> {
+    pub fn entries(&self) -> Vec<Entry> {
         match self {
-            Self::Reply { parts, usage } => Some(Entry::Reply {
-                parts: parts.clone(),
-                context_tokens: usage.map(|usage| usage.prompt_tokens.saturating_add(usage.completion_tokens)),
-            }),
-            Self::Result { id, result } => {
-                Some(Entry::Result { id: id.clone(), text: result.for_model(), is_error: result.is_error })
+            Self::Reply { parts, usage, prompt, .. } => {
+                let counted = usage.filter(|_| prompt.is_some());
+                let context_tokens = counted.map(|usage| usage.prompt_tokens.saturating_add(usage.completion_tokens));
+                vec![Entry::Reply { parts: parts.clone(), context_tokens, prompt: *prompt }]
             }
-            Self::Fragment(..) | Self::Retry { .. } | Self::Shortened { .. } | Self::Guest(_) => None,
+            Self::Unfinished { shortfall: shortfall @ (Shortfall::Refused | Shortfall::Empty), .. } => {
+                vec![Entry::note(&shortfall.note())]
+            }
+            Self::Unfinished { parts, shortfall, .. } => {
+                vec![Entry::reply(parts.clone()), Entry::note(&shortfall.note())]
+            }
+            Self::Appended(entry) => vec![entry.clone()],
+            Self::Result { id, result } => {
+                vec![Entry::Result { id: id.clone(), text: result.for_model(), is_error: result.is_error }]
+            }
+            Self::Fragment(..) | Self::Retry { .. } | Self::Shortened { .. } | Self::Guest(_) => Vec::new(),
         }
     }
 
+    /// As the provider has reported it.
     pub fn usage(&self) -> Option<Usage> {
         match self {
-            Self::Reply { usage, .. } | Self::Shortened { usage, .. } => *usage,
+            Self::Reply { usage, .. } | Self::Unfinished { usage, .. } | Self::Shortened { usage, .. } => *usage,
             Self::Guest(Deed::Usage(usage)) => Some(*usage),
-            Self::Fragment(..) | Self::Retry { .. } | Self::Result { .. } | Self::Guest(_) => None,
+            Self::Fragment(..) | Self::Retry { .. } | Self::Appended(_) | Self::Result { .. } | Self::Guest(_) => None,
         }
     }
 
     pub fn budget_tokens(&self) -> u64 {
-        self.usage().unwrap_or_default().budget_tokens()
+        let estimated = match self {
+            Self::Reply { estimated_tokens: tokens, .. } | Self::Guest(Deed::Estimated(tokens)) => *tokens,
+            _ => 0,
+        };
+        self.usage().unwrap_or_default().budget_tokens().saturating_add(estimated)
     }
 
     /// How a run-loop channel tells of this.
@@ -127,7 +153,10 @@ impl Record {
             }],
             Self::Shortened { usage: Some(_), .. } => vec![notification(json!({ "kind": "summary" }))],
             Self::Guest(Deed::Notice(text)) => vec![notification(json!(text))],
-            Self::Shortened { usage: None, .. } | Self::Guest(_) => Vec::new(),
+            Self::Unfinished { shortfall, .. } => {
+                vec![notification(json!({ "kind": "retry", "discard": false, "error": shortfall.notice() }))]
+            }
+            Self::Shortened { usage: None, .. } | Self::Appended(_) | Self::Guest(_) => Vec::new(),
         };
         chunks.extend(self.usage().map(usage_chunk));
         chunks

@@ -8,6 +8,8 @@ use towline_model::{Cost, Usage};
 use towline_wire::api::{FailureReason, TurnFailure};
 use towline_wire::{Chunk, Failure};
 
+use crate::Shortfall;
+
 /// The token budget of a turn whose agent value sets none.
 pub(crate) const DEFAULT_TOKENS_MAX: u64 = 20_000_000;
 
@@ -19,8 +21,16 @@ struct Reading {
     spent: u64,
     /// What has not been told of in a loop yet. `None` while no provider has reported anything in this turn.
     untold: Option<Usage>,
-    /// Why the last step's call failed.
-    fault: Option<TurnFailure>,
+    /// The same for estimates.
+    untold_estimate: u64,
+    fault: Option<Fault>,
+}
+
+/// What was wrong with the last step's call.
+#[derive(Clone)]
+pub enum Fault {
+    Failed(TurnFailure),
+    Unfinished(Shortfall),
 }
 
 /// What comes from a guest's loop.
@@ -29,6 +39,7 @@ pub(crate) enum Heard {
     Begun,
     Chunk(Chunk),
     Usage(Usage),
+    Estimated(u64),
 }
 
 pub(crate) type Hearing = BoxStream<'static, Result<Heard, Failure>>;
@@ -47,8 +58,8 @@ impl Meter {
     /// Calls that are made between two turns count against the first, and show in the second.
     pub(crate) fn begin_turn(&self, budget: u64, spent: u64) {
         let mut reading = self.reading();
-        *reading =
-            Reading { budget, spent, untold: reading.untold.filter(|untold| *untold != Usage::default()), fault: None };
+        let untold = reading.untold.filter(|untold| *untold != Usage::default());
+        *reading = Reading { budget, spent, untold, ..Reading::default() };
     }
 
     pub fn allow_call(&self) -> Result<(), TurnFailure> {
@@ -61,7 +72,10 @@ impl Meter {
     pub fn spend(&self, cost: Cost) -> u64 {
         let mut reading = self.reading();
         let tokens = match cost {
-            Cost::Estimated(tokens) => tokens,
+            Cost::Estimated(tokens) => {
+                reading.untold_estimate = reading.untold_estimate.saturating_add(tokens);
+                tokens
+            }
             Cost::Reported(usage) => {
                 let untold = reading.untold.get_or_insert_default();
                 untold.prompt_tokens = untold.prompt_tokens.saturating_add(usage.prompt_tokens);
@@ -74,16 +88,20 @@ impl Meter {
         tokens
     }
 
-    pub fn set_fault(&self, fault: Option<TurnFailure>) {
+    pub fn set_fault(&self, fault: Option<Fault>) {
         self.reading().fault = fault;
     }
 
-    pub(crate) fn fault(&self) -> Option<TurnFailure> {
+    pub(crate) fn fault(&self) -> Option<Fault> {
         self.reading().fault.clone()
     }
 
+    pub(crate) fn failure(&self) -> Option<TurnFailure> {
+        if let Fault::Failed(failure) = self.fault()? { Some(failure) } else { None }
+    }
+
     /// What stands for `heard`, or for the loop's end. The gateway's count takes the place of the guest's own.
-    fn with_usage(&self, heard: Option<Result<Heard, Failure>>) -> [Option<Result<Heard, Failure>>; 2] {
+    fn with_usage(&self, heard: Option<Result<Heard, Failure>>) -> [Option<Result<Heard, Failure>>; 3] {
         let mut reading = self.reading();
         let heard = match heard {
             Some(Ok(Heard::Chunk(Chunk::Usage { prompt_tokens, completion_tokens, .. }))) => {
@@ -93,7 +111,8 @@ impl Meter {
             other => other,
         };
         let untold = reading.untold.as_mut().map(std::mem::take).filter(|untold| *untold != Usage::default());
-        [untold.map(|usage| Ok(Heard::Usage(usage))), heard]
+        let estimate = std::mem::take(&mut reading.untold_estimate);
+        [untold.map(|usage| Ok(Heard::Usage(usage))), (estimate > 0).then_some(Ok(Heard::Estimated(estimate))), heard]
     }
 
     pub(crate) fn add_usage(

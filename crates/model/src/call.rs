@@ -1,5 +1,7 @@
 //! One HTTP exchange with a model, and its time limits.
 
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
 use futures_util::stream::{self, BoxStream};
@@ -26,6 +28,7 @@ const ERROR_BODY_BYTES_MAX: usize = 64 << 10;
 /// One attempt to get a reply. Dropping it cuts the HTTP call.
 pub struct Call {
     events: BoxStream<'static, Result<Event, ModelError>>,
+    tokens: Arc<AtomicU64>,
 }
 
 impl Call {
@@ -34,8 +37,13 @@ impl Call {
         self.events.next().await.unwrap_or_else(|| Err(ModelError::Fatal("the model call has already ended".into())))
     }
 
+    /// What the call has cost so far, as budgets count: what the provider has reported, and an estimate of the rest.
+    pub fn budget_tokens(&self) -> u64 {
+        self.tokens.load(Ordering::Relaxed)
+    }
+
     pub(crate) fn failed(error: ModelError) -> Self {
-        Self { events: stream::iter([Err(error)]).boxed() }
+        Self { events: stream::iter([Err(error)]).boxed(), tokens: Arc::default() }
     }
 
     pub(crate) fn new(
@@ -46,14 +54,24 @@ impl Call {
         history: &[Message<'_>],
     ) -> Self {
         let decoder = Decoder::new(endpoint.api, history);
+        let request_bytes = body.len();
+        let shared = Arc::<AtomicU64>::default();
+        let tokens = shared.clone();
         let events = async move {
+            tokens.store(decoder.traffic(request_bytes).budget_tokens(), Ordering::Relaxed);
             let sent = timeout(SILENCE_MAX, send(&models, &endpoint, headers, body)).await;
-            let response = sent.unwrap_or(Err(Failure::Stalled(SILENCE_MAX))).map_err(|why| why.explain(&endpoint))?;
+            let response = sent.unwrap_or(Err(Failure::Stalled(SILENCE_MAX))).map_err(|why| {
+                if !why.may_be_billed() {
+                    tokens.store(0, Ordering::Relaxed);
+                }
+                why.explain(&endpoint)
+            })?;
             let deadline = Instant::now() + STREAM_TIME_MAX;
-            let answer = Answer { endpoint, response, decoder, deadline, stopped: None, end: None };
+            let answer =
+                Answer { endpoint, response, decoder, request_bytes, tokens, deadline, stopped: None, end: None };
             Ok(stream::unfold(Some(answer), async |answer| Some(answer?.advance().await)))
         };
-        Self { events: events.try_flatten_stream().fuse().boxed() }
+        Self { events: events.try_flatten_stream().fuse().boxed(), tokens: shared }
     }
 }
 
@@ -92,6 +110,9 @@ struct Answer {
     endpoint: Endpoint,
     response: Response,
     decoder: Decoder,
+    request_bytes: usize,
+    /// For [`Call::budget_tokens`].
+    tokens: Arc<AtomicU64>,
     deadline: Instant,
     /// When the reply last grew, once it has a finish reason. Some servers give one with every chunk.
     stopped: Option<Instant>,
@@ -109,6 +130,7 @@ impl Answer {
                 break end;
             }
             self.end = self.read().await;
+            self.tokens.store(self.decoder.traffic(self.request_bytes).budget_tokens(), Ordering::Relaxed);
         };
         let reply = end.map(|()| self.decoder.into_reply());
         if reply.is_ok() {

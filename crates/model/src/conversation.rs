@@ -7,6 +7,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::Finish;
+
 /// How hard the model thinks before it answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -107,8 +109,7 @@ impl Usage {
 pub struct Reply {
     pub parts: Vec<Part>,
     pub usage: Option<Usage>,
-    /// The model hit its output limit.
-    pub truncated: bool,
+    pub finish: Finish,
 }
 
 /// What a call yields. Fragments are never empty.

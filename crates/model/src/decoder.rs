@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 use sse_core::{SseDecoder, SseEvent};
 
 use crate::endpoint::Api;
-use crate::failure::Failure;
+use crate::estimate::Traffic;
+use crate::failure::{Failure, has_error};
 use crate::progress::{Progress, within};
 use crate::{Event, Message, Reply, anthropic, openai};
 
@@ -99,6 +100,16 @@ impl Decoder {
         self.progress.bytes()
     }
 
+    pub fn traffic(&self, request_bytes: usize) -> Traffic {
+        let reported = self.progress.usage.unwrap_or_default();
+        Traffic {
+            request_bytes,
+            reply_bytes: self.reply_bytes(),
+            reported,
+            is_final: self.has_stopped() || self.is_over(),
+        }
+    }
+
     pub fn into_reply(mut self) -> Reply {
         let parts = match self.format {
             Format::Anthropic(parser) => parser.into_parts(&mut self.progress),
@@ -127,12 +138,7 @@ impl Decoder {
     }
 
     fn value(&mut self, name: &str, value: Value) -> Result<(), Failure> {
-        let has_error = match &value["error"] {
-            Value::String(message) => !message.is_empty(),
-            Value::Object(members) => !members.is_empty(),
-            _ => false,
-        };
-        if has_error || value["type"] == "error" || value["object"] == "error" {
+        if has_error(&value) {
             return Err(Failure::Reported(value));
         }
         match &mut self.format {

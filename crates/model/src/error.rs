@@ -35,6 +35,9 @@ pub enum ModelError {
     /// A shorter history may work.
     #[error("{0}")]
     ContextOverflow(String),
+    /// A content filter has blocked the request or its reply.
+    #[error("{0}")]
+    Refused(String),
     /// Someone has to change a setting or the request.
     #[error("{0}")]
     Fatal(String),

@@ -46,6 +46,16 @@ const SPEND_LIMIT_PHRASES: &[&str] = &[
 /// How they refuse the list of tools, which only MCP servers can have made unfit. OpenAI takes 128.
 const TOOLS_PHRASES: &[&str] = &["invalid 'tools': array too long", "invalid_function_parameters", ".input_schema"];
 
+/// How they say that a content filter has blocked the request or its reply.
+const FILTER_PHRASES: &[&str] = &[
+    "content filtering policy", // Anthropic
+    "content_policy_violation", // OpenAI
+    "our usage policy",         // OpenAI
+    "cyber_policy",             // OpenAI
+    "\"content_filter\"",       // Azure
+    "requires moderation",      // OpenRouter
+];
+
 /// The status that an error inside a 200 stands for, by its type or code. Any other is retried.
 const STATUS_BY_KIND: &[(&str, u16)] = &[
     ("authentication_error", 401),
@@ -81,6 +91,15 @@ pub(crate) enum Failure {
 }
 
 impl Failure {
+    /// Whether a request that failed so may have been worked on, and billed.
+    pub fn may_be_billed(&self) -> bool {
+        match self {
+            Self::NoClient(_) | Self::Status { .. } => false,
+            Self::Transport(error) => !error.is_connect(),
+            _ => true,
+        }
+    }
+
     pub fn explain(self, endpoint: &Endpoint) -> ModelError {
         let (at, setting) = (endpoint.shown(), endpoint.api.url_setting());
         let transient = |message| ModelError::Transient { message, retry_after: None };
@@ -111,6 +130,16 @@ impl Failure {
     }
 }
 
+/// Whether an event or a body tells of an error, in any server's way.
+pub(crate) fn has_error(value: &Value) -> bool {
+    let described = match &value["error"] {
+        Value::String(message) => !message.is_empty(),
+        Value::Object(members) => !members.is_empty(),
+        _ => false,
+    };
+    described || value["type"] == "error" || value["object"] == "error"
+}
+
 /// `status` is `None` for an error inside a 200.
 fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Duration>, body: &Value) -> ModelError {
     let (api, model) = (endpoint.api, &endpoint.model);
@@ -137,6 +166,7 @@ fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Durat
         _ if status == Some(413) || (status != Some(429) && mentions(OVERFLOW_PHRASES)) => {
             return ModelError::ContextOverflow(message);
         }
+        None | Some(400 | 403) if mentions(FILTER_PHRASES) => return ModelError::Refused(message),
         None | Some(408 | 409 | 429 | 500..) => return ModelError::Transient { message, retry_after },
         Some(300..=399) => format!("redirects are not followed, so set {} to the final address", api.url_setting()),
         Some(400) if mentions(TOOLS_PHRASES) => {

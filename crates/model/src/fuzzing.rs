@@ -4,7 +4,7 @@ use std::sync::mpsc;
 
 use crate::decoder::Decoder;
 use crate::failure::Failure;
-use crate::tally::Tally;
+use crate::relay::Tally;
 use crate::{Api, Cost, Event};
 
 /// The last event is `Done`, unless the answer is a failure.

@@ -11,7 +11,9 @@ mod conversation;
 mod decoder;
 mod endpoint;
 mod error;
+mod estimate;
 mod failure;
+mod finish;
 #[cfg(fuzzing)]
 pub mod fuzzing;
 mod id;
@@ -19,7 +21,6 @@ mod openai;
 mod progress;
 mod providers;
 mod relay;
-mod tally;
 
 pub use backoff::Backoff;
 pub use call::Call;
@@ -27,7 +28,7 @@ pub use clients::{Models, http_client};
 pub use conversation::{Effort, Event, Message, Part, Reply, Request, ToolCall, ToolSpec, Usage};
 pub use endpoint::{Api, is_loopback};
 pub use error::{ChoiceError, ModelError};
+pub use finish::Finish;
 pub use id::ModelId;
 pub use providers::Providers;
-pub use relay::{Relayed, RelayedBody};
-pub use tally::Cost;
+pub use relay::{Cost, Relayed, RelayedBody};

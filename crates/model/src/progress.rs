@@ -7,7 +7,7 @@ use std::iter;
 use serde_json::Value;
 
 use crate::failure::Failure;
-use crate::{Event, Message, Part, Reply, ToolCall, Usage};
+use crate::{Event, Finish, Message, Part, Reply, ToolCall, Usage};
 
 /// All that is kept of one reply. The longest that a model writes today is about 1 MiB.
 const REPLY_BYTES_MAX: usize = 16 << 20;
@@ -18,19 +18,12 @@ const ID_BYTES_MAX: usize = 64;
 /// The length of an id made here: the only one that Mistral's chat templates accept.
 const MADE_ID_CHARS: usize = 9;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Stop {
-    Finished,
-    OutputLimit,
-    Refused,
-}
-
 #[derive(Default)]
 pub(crate) struct Progress {
     pub events: VecDeque<Event>,
     pub usage: Option<Usage>,
     /// The finish reason. Usage may still follow it.
-    pub stop: Option<Stop>,
+    pub stop: Option<Finish>,
     /// The stream has said that nothing follows.
     pub over: bool,
     bytes: usize,
@@ -88,12 +81,22 @@ impl Progress {
     }
 
     pub fn into_reply(self, mut parts: Vec<Part>) -> Reply {
-        let truncated = self.stop == Some(Stop::OutputLimit);
-        if self.stop == Some(Stop::Refused) {
+        let is_answer = |part: &Part| match part {
+            Part::Text { text } => !text.trim().is_empty(),
+            Part::ToolCall(_) => true,
+            Part::Reasoning { .. } | Part::Refusal { .. } => false,
+        };
+        let finish = match self.stop.unwrap_or(Finish::Complete) {
+            _ if parts.iter().any(|part| matches!(part, Part::Refusal { .. })) => Finish::Refused,
+            Finish::Complete if !parts.iter().any(is_answer) => Finish::Empty,
+            finish => finish,
+        };
+        if finish == Finish::Refused {
             parts.retain(|part| !matches!(part, Part::ToolCall(_)));
         }
         // A call that was cut before its arguments began must not look like a whole call that has none.
-        let whole = parts.len().saturating_sub(usize::from(truncated));
+        let whole =
+            parts.len().saturating_sub(usize::from(matches!(finish, Finish::OutputLimit | Finish::Interrupted)));
         for part in &mut parts[..whole] {
             if let Part::ToolCall(call) = part
                 && call.arguments.trim().is_empty()
@@ -101,7 +104,7 @@ impl Progress {
                 call.arguments = "{}".into();
             }
         }
-        Reply { parts, usage: self.usage, truncated }
+        Reply { parts, usage: self.usage.filter(|usage| *usage != Usage::default()), finish }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The task that owns an ACP agent's session: it runs one loop at a time, and gets steers into it.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
@@ -10,17 +11,26 @@ use tokio::time::{Instant, sleep_until};
 use towline_wire::channel::Fate;
 use towline_wire::{Chunk, Failure};
 
+use super::ending::{self, Ending};
+use super::late::Late;
 use super::opening::Opened;
 use super::peer::{Incoming, failure};
 use super::updates::{Sign, Updates};
 use crate::guest::join_messages;
+use crate::shortfall::Shortfalls;
 use crate::waiting::{Waiting, check_room};
+use crate::{Entry, Fault, Meter};
 
 /// A call whose arguments have not changed for this long is told of, though its agent does not say that it runs.
 const ARGUMENTS_QUIET: Duration = Duration::from_millis(500);
 
 /// An agent that has shown nothing of a prompt is not cancelled before this, or it might not have kept the prompt.
 const PROMPT_SETTLES: Duration = Duration::from_secs(2);
+
+/// Agents send their last updates just after a prompt's answer. The loop waits this long for more, and longer for a
+/// call that is still open.
+const TRAILER_WAIT: Duration = Duration::from_millis(50);
+const OPEN_CALL_WAIT: Duration = Duration::from_secs(1);
 
 pub(super) type ChunkSender = mpsc::Sender<Result<Chunk, Failure>>;
 
@@ -35,6 +45,7 @@ pub(super) enum Ask {
     },
     Dequeue(oneshot::Sender<bool>),
     Cancel,
+    TakeLate(oneshot::Sender<Vec<Chunk>>),
 }
 
 struct Loop {
@@ -49,6 +60,7 @@ struct Loop {
     /// What the agent holds, and will put before the model at its next step.
     injected: Vec<Waiting>,
     stopping: bool,
+    shortfalls: Shortfalls,
 }
 
 struct Prompt {
@@ -58,12 +70,19 @@ struct Prompt {
     /// Whether the agent takes steering requests during this prompt.
     steers: bool,
     cancelled: bool,
-    over: bool,
+    answer: Option<Answer>,
+}
+
+struct Answer {
+    result: Result<Value, String>,
+    came_at: Instant,
 }
 
 pub(super) struct Conversation {
     agent: Opened,
+    meter: Arc<Meter>,
     running: Option<Loop>,
+    late: Late,
 }
 
 fn blocks(text: &str) -> Value {
@@ -72,13 +91,13 @@ fn blocks(text: &str) -> Value {
 
 impl Conversation {
     /// Returns when the agent has broken down, or nobody is left to ask.
-    pub async fn serve(agent: Opened, mut asks: mpsc::UnboundedReceiver<Ask>) {
-        let mut conversation = Self { agent, running: None };
+    pub async fn serve(agent: Opened, meter: Arc<Meter>, mut asks: mpsc::UnboundedReceiver<Ask>) {
+        let mut conversation = Self { agent, meter, running: None, late: Late::default() };
         let cause = loop {
-            let due = conversation.running.as_ref().and_then(Loop::due);
+            let due = conversation.running.as_ref().map_or_else(|| conversation.late.due(), Loop::due);
             let heard = tokio::select! {
                 ask = asks.recv() => match ask {
-                    Some(ask) => conversation.apply(ask),
+                    Some(ask) => conversation.apply(ask).await,
                     None => return,
                 },
                 incoming = conversation.agent.peer.next() => match incoming {
@@ -98,28 +117,43 @@ impl Conversation {
                 chunks.try_send(Err(cause.clone())).ok();
             }
         }
-        if let Some(running) = conversation.running {
-            running.chunks.send(Err(cause)).await.ok();
+        match conversation.running {
+            // It may exit as soon as it has answered.
+            Some(mut running) if running.prompt.answer.is_some() => {
+                let failure = match running.end_prompt(&conversation.meter).await {
+                    Ending::Done => return,
+                    Ending::Unfinished(_) => cause,
+                    Ending::Failed(failure) => failure,
+                };
+                running.chunks.send(Err(failure)).await.ok();
+            }
+            Some(running) => drop(running.chunks.send(Err(cause)).await),
+            None => {
+                let unfinished = conversation.late.updates.end();
+                conversation.late.keep(unfinished);
+                conversation.late.hand_over();
+            }
         }
     }
 
-    fn apply(&mut self, ask: Ask) -> Result<(), Failure> {
+    async fn apply(&mut self, ask: Ask) -> Result<(), Failure> {
         match (ask, &mut self.running) {
             (Ask::IsIdle(idle), running) => drop(idle.send(running.is_none())),
             (Ask::Run(_, chunks), Some(_)) => drop(chunks.try_send(Err(crate::busy()))),
             (Ask::Run(text, chunks), None) => {
                 let prompt = self.agent.prompt(&text).inspect_err(|cause| drop(chunks.try_send(Err(cause.clone()))))?;
-                let (updates, waiting, injected) = (Updates::default(), VecDeque::new(), Vec::new());
-                self.running = Some(Loop {
+                let running = self.running.insert(Loop {
                     chunks,
-                    updates,
+                    updates: std::mem::take(&mut self.late.updates),
                     prompt,
-                    waiting,
+                    waiting: VecDeque::new(),
                     urgent: false,
                     offered: None,
-                    injected,
+                    injected: Vec::new(),
                     stopping: false,
+                    shortfalls: Shortfalls::default(),
                 });
+                running.say(self.late.take()).await;
             }
             (Ask::Steer { message, cuts, taken }, Some(running)) => {
                 let room = check_room(running.waiting.iter().chain(&running.injected), &message);
@@ -142,41 +176,29 @@ impl Conversation {
                 self.agent.cancel()?;
             }
             (Ask::Cancel, None) => {}
+            (Ask::TakeLate(taker), _) => self.late.taker = Some(taker),
         }
         Ok(())
     }
 
     async fn hear(&mut self, incoming: Incoming) -> Result<(), Failure> {
-        let Some(running) = &mut self.running else { return Ok(()) };
+        let updates = self.running.as_mut().map_or(&mut self.late.updates, |running| &mut running.updates);
         let (chunks, sign) = match incoming {
-            Incoming::Update(params) if params["sessionId"] == self.agent.session => {
-                running.updates.hear(&params["update"])
-            }
+            Incoming::Update(params) if params["sessionId"] == self.agent.session => updates.hear(&params["update"]),
             Incoming::Granted(params) if params["sessionId"] == self.agent.session => {
-                running.updates.granted(&params["toolCall"])
-            }
-            Incoming::Answer { id, result } if id == running.prompt.id => {
-                if let Err(cause) = running.end_prompt(result).await {
-                    // Taken first, so that a loop that is asked for on hearing this is not refused.
-                    let chunks = self.running.take().map(|running| running.chunks);
-                    OptionFuture::from(chunks.as_ref().map(|chunks| chunks.send(Err(cause)))).await;
-                }
-                return Ok(());
+                updates.granted(&params["toolCall"])
             }
             Incoming::Answer { id, result } => {
-                match running.offered.take_if(|(asked, _)| *asked == id) {
-                    Some((_, message)) if result.is_ok_and(|result| result["outcome"] == "injected") => {
-                        running.injected.push(message)
-                    }
-                    Some((_, message)) => {
-                        running.waiting.push_front(message);
-                        running.prompt.steers = false;
-                    }
-                    None => {}
+                if let Some(running) = &mut self.running {
+                    running.answered(id, result);
                 }
                 return Ok(());
             }
             _ => return Ok(()),
+        };
+        let Some(running) = &mut self.running else {
+            self.late.keep(chunks);
+            return Ok(());
         };
         if sign == Sign::Speaks {
             running.land().await;
@@ -194,7 +216,12 @@ impl Conversation {
 
     /// Does whatever has become due.
     async fn advance(&mut self) -> Result<(), Failure> {
-        let (agent, Some(running)) = (&mut self.agent, &mut self.running) else { return Ok(()) };
+        let (agent, Some(running)) = (&mut self.agent, &mut self.running) else {
+            if self.late.due().is_some_and(|due| due <= Instant::now()) {
+                self.late.hand_over();
+            }
+            return Ok(());
+        };
         if running.prompt.calls_due.take_if(|due| *due <= Instant::now()).is_some() {
             let calls = running.updates.tell_calls();
             running.say(calls).await;
@@ -202,13 +229,28 @@ impl Conversation {
         if running.offered.is_some() {
             return Ok(());
         }
-        if running.prompt.over {
-            running.land().await;
-            if running.waiting.is_empty() || running.stopping {
-                self.running = None;
+        if let Some(due) = running.end_due() {
+            if due > Instant::now() {
                 return Ok(());
             }
-            running.prompt = agent.prompt(&join_messages(running.waiting.iter().map(|message| &*message.text)))?;
+            let note = match running.end_prompt(&self.meter).await {
+                Ending::Done if !running.waiting.is_empty() && !running.stopping => None,
+                Ending::Unfinished(shortfall) => {
+                    running.say([Chunk::Notification { is_fatal: false, message: shortfall.notice().into() }]).await;
+                    Some(Entry::note_text(&shortfall.note()))
+                }
+                ending => {
+                    // Taken first, so that a loop that is asked for on hearing of the failure is not refused.
+                    let Loop { chunks, updates, .. } = self.running.take().expect("a loop was running");
+                    self.late.updates = updates;
+                    if let Ending::Failed(cause) = ending {
+                        chunks.send(Err(cause)).await.ok();
+                    }
+                    return Ok(());
+                }
+            };
+            let messages = running.waiting.iter().map(|message| &*message.text);
+            running.prompt = agent.prompt(&join_messages(note.as_deref().into_iter().chain(messages)))?;
             (running.injected, running.urgent) = (running.waiting.drain(..).collect(), false);
             running.land().await;
         } else if running.prompt.steers {
@@ -231,7 +273,7 @@ impl Opened {
         let id = self.peer.request("session/prompt", json!({ "sessionId": self.session, "prompt": blocks(text) }))?;
         let settled_at = Instant::now() + PROMPT_SETTLES;
         self.peer.cancelling = false;
-        Ok(Prompt { id, settled_at, calls_due: None, steers: self.steers, cancelled: false, over: false })
+        Ok(Prompt { id, settled_at, calls_due: None, steers: self.steers, cancelled: false, answer: None })
     }
 
     fn cancel(&mut self) -> Result<(), Failure> {
@@ -243,12 +285,40 @@ impl Opened {
 impl Loop {
     /// A cancel would drop what the agent holds and has not used.
     fn wants_cancel(&self) -> bool {
-        let Prompt { steers, cancelled, over, .. } = self.prompt;
-        self.urgent && !(steers || cancelled || over) && self.injected.is_empty() && !self.updates.has_open_call()
+        let Prompt { steers, cancelled, answer, .. } = &self.prompt;
+        self.urgent
+            && !(*steers || *cancelled || answer.is_some())
+            && self.injected.is_empty()
+            && !self.updates.has_open_call()
     }
 
     fn due(&self) -> Option<Instant> {
-        self.prompt.calls_due.or(self.wants_cancel().then_some(self.prompt.settled_at))
+        let end = self.end_due().filter(|_| self.offered.is_none());
+        let cancel = self.wants_cancel().then_some(self.prompt.settled_at);
+        [end, self.prompt.calls_due, cancel].into_iter().flatten().min()
+    }
+
+    /// When the prompt is over, once it has its answer.
+    fn end_due(&self) -> Option<Instant> {
+        let came_at = self.prompt.answer.as_ref()?.came_at;
+        Some(match self.updates.has_open_call() {
+            _ if self.prompt.cancelled => came_at,
+            true => came_at + OPEN_CALL_WAIT,
+            false => came_at + TRAILER_WAIT,
+        })
+    }
+
+    fn answered(&mut self, id: u64, result: Result<Value, String>) {
+        if id == self.prompt.id {
+            self.prompt.answer.get_or_insert(Answer { result, came_at: Instant::now() });
+        } else if let Some((_, message)) = self.offered.take_if(|(asked, _)| *asked == id) {
+            if result.is_ok_and(|result| result["outcome"] == "injected") {
+                self.injected.push(message);
+            } else {
+                self.waiting.push_front(message);
+                self.prompt.steers = false;
+            }
+        }
     }
 
     /// A reader that has left does not end the loop.
@@ -266,26 +336,29 @@ impl Loop {
         }
     }
 
-    async fn end_prompt(&mut self, result: Result<Value, String>) -> Result<(), Failure> {
+    async fn end_prompt(&mut self, meter: &Meter) -> Ending {
+        let result = self.prompt.answer.take().expect("only a prompt with an answer is ended").result;
         let mut chunks = self.updates.end();
-        (self.prompt.over, self.prompt.calls_due) = (true, None);
         let count = |name: &str| result.as_ref().ok()?["usage"][name].as_u64();
         if let Some((prompt_tokens, completion_tokens)) = count("inputTokens").zip(count("outputTokens")) {
             let total_tokens = prompt_tokens.saturating_add(completion_tokens);
             chunks.push(Chunk::Usage { prompt_tokens, completion_tokens, total_tokens });
         }
-        let early = match result.as_ref().ok().and_then(|result| result["stopReason"].as_str()) {
-            Some("max_tokens") => Some("The agent stopped at its limit of tokens."),
-            Some("max_turn_requests") => Some("The agent stopped at its limit of steps."),
-            Some("refusal") => Some("The model refused to go on."),
-            _ => None,
-        };
-        chunks.extend(early.map(|message| Chunk::Notification { is_fatal: false, message: message.into() }));
         self.say(chunks).await;
-        match result {
+        let fault = meter.fault();
+        let ending = match (result, fault) {
             // Some agents answer a cancel with an error.
-            Err(cause) if !self.prompt.cancelled => Err(failure(format!("failed: {cause}"))),
-            _ => Ok(()),
+            _ if self.prompt.cancelled => Ending::Done,
+            (Ok(result), fault) => {
+                ending::judge(result["stopReason"].as_str().unwrap_or_default(), fault, &mut self.shortfalls)
+            }
+            (Err(_), fault @ Some(Fault::Unfinished(_))) => ending::judge("", fault, &mut self.shortfalls),
+            (Err(cause), _) => return Ending::Failed(failure(format!("failed: {cause}"))),
+        };
+        if let Ending::Unfinished(_) = ending {
+            meter.set_fault(None);
         }
+        self.land().await;
+        ending
     }
 }

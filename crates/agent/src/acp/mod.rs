@@ -1,6 +1,8 @@
 //! The `acp` harness: any agent that speaks version 1 of the Agent Client Protocol on its standard streams.
 
 mod conversation;
+mod ending;
+mod late;
 mod opening;
 mod peer;
 mod preset;
@@ -15,10 +17,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
-use towline_wire::Failure;
 use towline_wire::channel::Exec;
+use towline_wire::{Chunk, Failure};
 
 use self::conversation::{Ask, Conversation};
+pub(crate) use self::ending::{REFUSED, reason_of};
+pub(crate) use self::opening::forget_session;
 pub use self::preset::{DUMMY_KEY, Preset};
 use crate::guest::Memory;
 use crate::harness::{UNSENT_CHUNKS_MAX, not_blank};
@@ -91,8 +95,9 @@ impl Acp {
     pub async fn start(workbench: &Workbench, launch: &AcpLaunch, replay: bool) -> Result<(Self, Memory), Failure> {
         let (link, (asks, asked)) = (workbench.link().clone(), mpsc::unbounded_channel());
         let (agent, memory) = opening::open(workbench, launch, replay).await?;
+        let meter = workbench.around.meter.clone();
         tokio::spawn(async move {
-            Conversation::serve(agent, asked).await;
+            Conversation::serve(agent, meter, asked).await;
             link.close();
         });
         Ok((Self { asks, meter: workbench.around.meter.clone(), tokens_max: launch.settings.tokens_max() }, memory))
@@ -111,6 +116,13 @@ impl Acp {
         (async { room.await.map_err(ended)? }, fate)
     }
 
+    /// The next of what the agent does while no loop runs. `None` once it has ended.
+    pub async fn late_chunks(&self) -> Option<Vec<Chunk>> {
+        let (taker, chunks) = oneshot::channel();
+        self.asks.send(Ask::TakeLate(taker)).ok()?;
+        chunks.await.ok()
+    }
+
     pub fn cancel(&self) {
         self.asks.send(Ask::Cancel).ok();
     }
@@ -127,7 +139,7 @@ impl Harness for Acp {
         self.meter.begin_turn(self.tokens_max, 0);
         let chunks = self.prompt(prompt)?.try_filter_map(async |heard| {
             Ok(match heard {
-                Heard::Begun => None,
+                Heard::Begun | Heard::Estimated(_) => None,
                 Heard::Chunk(chunk) => Some(chunk.encode()),
                 Heard::Usage(usage) => Some(usage_chunk(usage).encode()),
             })
@@ -152,7 +164,7 @@ impl Harness for Acp {
 }
 
 #[cfg(fuzzing)]
-pub fn chunks_of_updates(all: impl Iterator<Item = serde_json::Value>) -> Vec<towline_wire::Chunk> {
+pub fn chunks_of_updates(all: impl Iterator<Item = serde_json::Value>) -> Vec<Chunk> {
     let mut updates = updates::Updates::default();
     let chunks: Vec<_> = all.flat_map(|update| updates.hear(&update).0).collect();
     [chunks, updates.end()].concat()

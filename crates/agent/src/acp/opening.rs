@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 use towline_wire::Failure;
+use towline_wire::endpoint::Network;
 
 use super::peer::{Peer, failure};
 use super::{AcpLaunch, Memory, Preset};
@@ -63,7 +64,14 @@ async fn introduce(
         let url = format!("{}/mcp", workbench.around.services);
         place["mcpServers"] = json!([{ "type": "http", "name": "caller", "url": url, "headers": [] }]);
     }
+    if let Some(preset) = launch.settings.preset
+        && workbench.around.network != Network::Public
+        && let Some(meta) = preset.session_without_web_tools()
+    {
+        place["_meta"] = meta;
+    }
     let earlier = workbench.link().read_text(SESSION_FILE, SESSION_BYTES_MAX).await?;
+    let earlier = earlier.filter(|session| !session.is_empty());
     let taken_up = match &earlier {
         Some(session) => take_up(peer, can, place.clone(), session, replay).await?,
         None => None,
@@ -83,6 +91,12 @@ async fn introduce(
         peer.ask("session/set_mode", json!({ "sessionId": session, "modeId": mode }), |_| {}).await?.ok();
     }
     Ok((session, agent["_meta"]["steering"]["supported"] == true, memory))
+}
+
+/// The agent's next start opens a new session.
+pub(crate) async fn forget_session(workbench: &Workbench) -> Result<(), Failure> {
+    workbench.link().write_file(SESSION_FILE, "").await?;
+    Ok(())
 }
 
 async fn required(peer: &mut Peer, method: &str, params: Value) -> Result<Value, Failure> {

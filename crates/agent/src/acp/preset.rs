@@ -2,7 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::json;
+use serde_json::{Value, json};
 use towline_model::{Api, ModelId};
 
 /// What an agent gets in place of a key.
@@ -55,7 +55,12 @@ impl Preset {
         (self == Self::Claude).then_some("bypassPermissions")
     }
 
-    /// Their own sandboxes, updates and searches on the provider's side are turned off.
+    /// The `_meta` of a session that leaves out the tools that run at the provider. Only Claude Code has one by default.
+    pub(super) fn session_without_web_tools(self) -> Option<Value> {
+        (self == Self::Claude).then(|| json!({ "claudeCode": { "options": { "disallowedTools": ["WebSearch"] } } }))
+    }
+
+    /// Their own sandboxes and updates are turned off, and so are Codex's and opencode's searches.
     pub(super) fn variables(self, model: &ModelId, services: &str) -> Vec<(&'static str, String)> {
         let Some((api, name)) = Api::of(model) else { return Vec::new() };
         let (maker, package) =

@@ -1,10 +1,15 @@
 //! Turns an agent's `session/update`s into chunks. No I/O and no clock.
 
+use std::collections::VecDeque;
+
 use serde_json::{Map, Value, json};
 use towline_wire::{Chunk, Content};
 
 /// The oldest open call is given up to make room.
 const OPEN_CALLS_MAX: usize = 128;
+
+/// Of the calls that outlast their prompt, how many are still followed.
+const LEFT_OPEN_CALLS_MAX: usize = 16;
 
 /// Of what a call has printed, and of each member of its description.
 const OUTPUT_BYTES_MAX: usize = 64 << 10;
@@ -16,11 +21,13 @@ const MEMBERS: [&str; 6] = ["name", "title", "kind", "rawInput", "rawOutput", "c
 #[derive(Default)]
 pub(super) struct Updates {
     calls: Vec<Call>,
+    /// The newest of the calls that were still open when their prompt ended.
+    left_open: VecDeque<Call>,
     /// Whether the last update was a part of a message, and of which.
     speaking: Option<Value>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Call {
     id: String,
     members: Value,
@@ -79,7 +86,10 @@ impl Updates {
         let (mut chunks, id) = (Vec::new(), update["toolCallId"].as_str().unwrap_or_default());
         let known = self.calls.iter().position(|call| call.id == id);
         if known.is_none() {
-            if !may_open || id.is_empty() || id.len() > OUTPUT_BYTES_MAX {
+            if !may_open {
+                return (self.follow_left_open(id, update).into_iter().collect(), Sign::None);
+            }
+            if id.is_empty() || id.len() > OUTPUT_BYTES_MAX {
                 return (chunks, Sign::None);
             }
             if self.calls.len() == OPEN_CALLS_MAX {
@@ -106,7 +116,20 @@ impl Updates {
     /// Gives each call that is still open its one result.
     pub fn end(&mut self) -> Vec<Chunk> {
         self.speaking = None;
+        self.left_open.extend(self.calls.iter().cloned());
+        self.left_open.drain(..self.left_open.len().saturating_sub(LEFT_OPEN_CALLS_MAX));
         self.calls.drain(..).flat_map(Call::unfinished).collect()
+    }
+
+    /// Such a call has had its one result, so its real end becomes a notice.
+    fn follow_left_open(&mut self, id: &str, update: &Value) -> Option<Chunk> {
+        let place = self.left_open.iter().position(|call| call.id == id)?;
+        self.left_open[place].amend(update);
+        let status = update["status"].as_str().filter(|status| matches!(*status, "completed" | "failed"))?;
+        let call = self.left_open.remove(place)?;
+        let (name, arguments) = call.described();
+        let message = format!("An earlier call has {status}: {name} {:.200}\n{}", arguments.to_string(), call.output());
+        Some(Chunk::Notification { is_fatal: false, message: message.into() })
     }
 }
 

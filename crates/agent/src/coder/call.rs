@@ -1,6 +1,6 @@
 //! One attempt at a model call: streaming it, and cutting it for a steer.
 
-use towline_model::{Backoff, Call, Event, ModelError, Reply};
+use towline_model::{Backoff, Call, Event, Finish, ModelError, Part, Reply};
 use towline_wire::api::FailureReason;
 
 use super::TurnError;
@@ -21,18 +21,22 @@ pub(super) enum Purpose {
     Summary,
 }
 
-pub(super) async fn attempt(
-    mut call: Call,
-    purpose: Purpose,
-    journal: &dyn Journal,
-    backoff: &mut Backoff,
-) -> Result<Attempt, TurnError> {
+/// How a call's stream ended.
+pub(super) struct Streamed {
+    /// `None` if a steer cut it.
+    ending: Option<Result<Reply, ModelError>>,
+    /// Whether fragments have been recorded.
+    was_shown: bool,
+}
+
+pub(super) async fn stream(call: &mut Call, purpose: Purpose, journal: &dyn Journal) -> Result<Streamed, Halted> {
     let mut steered = journal.steered();
-    let (mut streamed, mut answering) = (false, false);
-    let error = loop {
+    let mut was_shown = false;
+    let mut answering = false;
+    let ending = loop {
         let event = tokio::select! {
             biased;
-            () = journal.halt().cancelled() => return Err(Halted.into()),
+            () = journal.halt().cancelled() => return Err(Halted),
             _ = steer_waits(&mut steered), if purpose == Purpose::Step && !answering => break None,
             event = call.next() => event,
         };
@@ -44,35 +48,48 @@ pub(super) async fn attempt(
                 answering = true;
                 continue;
             }
-            Ok(Event::Done(reply)) => {
-                *backoff = Backoff::default();
-                return Ok(Attempt::Replied(reply));
-            }
-            Err(error) => break Some(error),
+            Ok(Event::Done(reply)) => break Some(Ok(reply)),
+            Err(error) => break Some(Err(error)),
         };
         if purpose == Purpose::Step {
-            (streamed, answering) = (true, answering || kind != Fragment::Reasoning);
+            was_shown = true;
+            answering |= kind != Fragment::Reasoning;
             journal.record(Record::Fragment(kind, text)).await?;
         }
     };
-    drop(call);
-    let outcome = match error {
+    Ok(Streamed { ending, was_shown })
+}
+
+/// Takes back the fragments of a call that is to be made again, and waits if it has failed.
+pub(super) async fn conclude(
+    Streamed { ending, was_shown }: Streamed,
+    journal: &dyn Journal,
+    backoff: &mut Backoff,
+) -> Result<Attempt, TurnError> {
+    let outcome = match ending {
         None => Attempt::Again,
-        Some(ModelError::ContextOverflow(message)) => Attempt::Overflowed(message),
-        Some(ModelError::Fatal(message)) => return Err(FailureReason::Model.because(message).into()),
-        Some(ModelError::Transient { message, retry_after }) => {
+        Some(Ok(reply)) => {
+            *backoff = Backoff::default();
+            return Ok(Attempt::Replied(reply));
+        }
+        Some(Err(ModelError::Refused(text))) => {
+            Attempt::Replied(Reply { parts: vec![Part::Refusal { text }], usage: None, finish: Finish::Refused })
+        }
+        Some(Err(ModelError::ContextOverflow(message))) => Attempt::Overflowed(message),
+        Some(Err(ModelError::Fatal(message))) => return Err(FailureReason::Model.because(message).into()),
+        Some(Err(ModelError::Transient { message, retry_after })) => {
             let Some(wait) = backoff.next(retry_after) else {
                 let retries = backoff.attempts();
                 return Err(FailureReason::Model
                     .because(format!("{message} (given up after {retries} retries)"))
                     .into());
             };
-            journal.record(Record::Retry { cause: Some((message, wait)), discard: streamed }).await?;
+            journal.record(Record::Retry { cause: Some((message, wait)), discard: was_shown }).await?;
             journal.halt().run_until_cancelled(tokio::time::sleep(wait)).await.ok_or(Halted)?;
             return Ok(Attempt::Again);
         }
     };
-    if streamed {
+    if was_shown {
         journal.record(Record::Retry { cause: None, discard: true }).await?;
     }
     Ok(outcome)

@@ -1,34 +1,26 @@
 //! The built-in harness: a loop of model calls and tools. It runs in the server, and only its tools run in the sandbox.
 
 mod call;
+mod context;
 mod prompt;
+mod repeats;
 mod settings;
 mod shell;
 mod summary;
+mod truncation;
+mod turn;
 
 use std::sync::Arc;
 
 use futures_util::future::join;
 use serde::{Deserialize, Serialize};
-use towline_model::{Backoff, Message, ModelId, Models, Part, Reply, Request};
-use towline_wire::api::{FailureReason, TurnFailure};
+use towline_model::{ModelId, Models};
+use towline_wire::api::TurnFailure;
 
-use self::call::{Attempt, Purpose};
 pub use self::settings::CoderSettings;
-use crate::history::{self, BYTES_PER_TOKEN};
+use self::turn::Turn;
 use crate::tools::{Offer, TurnTools};
-use crate::{Entry, Halted, Journal, Record, Sponsor, ToolResult};
-
-/// Shares of the context: where a summary is made, how much is put to its writer, and how much stays as it is.
-const SUMMARISE_AT_PERCENT: u64 = 80;
-const SUMMARY_INPUT_PERCENT: u64 = 70;
-const KEEP_PERCENT: u64 = 20;
-
-/// How often one step is tried again after the provider says that it does not fit.
-const OVERFLOWS_MAX: u32 = 4;
-
-/// `shell` forgets its earlier turns once they have this many entries.
-const SHELL_OLD_ENTRIES_MAX: usize = 64;
+use crate::{Entry, Halted, Journal, Record, Sponsor, ToolResult, history};
 
 pub struct Coder {
     settings: CoderSettings,
@@ -47,7 +39,7 @@ pub struct Spent {
 
 impl Spent {
     pub fn add(&mut self, record: &Record) {
-        self.steps += u64::from(matches!(record, Record::Reply { .. }));
+        self.steps += u64::from(matches!(record, Record::Reply { .. } | Record::Unfinished { .. }));
         self.tokens = self.tokens.saturating_add(record.budget_tokens());
     }
 }
@@ -77,8 +69,10 @@ impl Coder {
         model: ModelId,
         models: Models,
         sponsor: Arc<dyn Sponsor>,
-        history: Vec<Entry>,
+        stored: Vec<Entry>,
     ) -> Self {
+        let mut history = Vec::with_capacity(stored.len());
+        history::append(&mut history, stored);
         Self { settings, model, models, sponsor, history }
     }
 
@@ -92,159 +86,12 @@ impl Coder {
             system +=
                 &format!("\nThe user's MCP tools cannot be reached in this turn ({cause}). Say so if you need them.\n");
         }
-        let mut turn =
-            Turn { coder: self, journal, system, offer: &offer, spent, backoff: Backoff::default(), overflows: 0 };
+        let mut turn = Turn::new(self, journal, system, &offer, spent);
         let mut tools = TurnTools::new(journal, &offer);
         let ending = turn.steps(&mut tools).await;
         if matches!(ending, Err(TurnError::Halted(_))) {
             tools.end_jobs().await;
         }
         ending
-    }
-}
-
-struct Turn<'a> {
-    coder: &'a mut Coder,
-    journal: &'a dyn Journal,
-    system: String,
-    offer: &'a Offer,
-    spent: Spent,
-    backoff: Backoff,
-    /// How often the provider has said that this step does not fit.
-    overflows: u32,
-}
-
-impl Turn<'_> {
-    async fn steps(&mut self, tools: &mut TurnTools<'_>) -> Result<(), TurnError> {
-        let (mut must_shorten, mut shortened) = (false, false);
-        loop {
-            let answered = self.coder.history.last().is_some_and(Entry::is_answer);
-            // Checked first where it can be, so that a waiting message is missed, and not taken and left unanswered.
-            if !answered {
-                self.check_budgets()?;
-            }
-            let Some(entries) = self.journal.next_step(answered).await? else { return Ok(()) };
-            self.coder.history.extend(entries);
-            self.check_budgets()?;
-            if must_shorten || (!shortened && self.is_long()) {
-                // Whatever arrived meanwhile joins the call that follows.
-                shortened = self.shorten().await?;
-                must_shorten &= !shortened;
-                continue;
-            }
-            let Reply { parts, usage, truncated } = match self.ask().await? {
-                Attempt::Replied(reply) => reply,
-                Attempt::Again => continue,
-                Attempt::Overflowed(message) => {
-                    self.overflowed(&message)?;
-                    must_shorten = true;
-                    continue;
-                }
-            };
-            (self.overflows, shortened) = (0, false);
-            let calls: Vec<_> = history::calls(&parts).cloned().collect();
-            self.record(Record::Reply { parts, usage }).await?;
-            tools.begin_step(truncated);
-            for call in calls {
-                let result = tools.run(&call).await?;
-                let record = Record::Result { id: call.id, result: result.clone() };
-                self.record(record).await.map_err(|Halted| TurnError::Halted(Some(result)))?;
-            }
-        }
-    }
-
-    async fn record(&mut self, record: Record) -> Result<(), Halted> {
-        self.spent.add(&record);
-        if record.usage().is_some() {
-            self.coder.sponsor.charge(record.budget_tokens()).await;
-        }
-        self.coder.history.extend(record.entry());
-        self.journal.record(record).await
-    }
-
-    fn check_budgets(&self) -> Result<(), TurnFailure> {
-        let (steps, tokens) = (self.coder.settings.steps_max(), self.coder.settings.tokens_max());
-        let spent = if self.spent.steps >= steps {
-            format!("{steps} step{} (max_steps)", if steps == 1 { "" } else { "s" })
-        } else if self.spent.tokens >= tokens {
-            format!("{tokens} tokens (max_tokens)")
-        } else {
-            return Ok(());
-        };
-        Err(FailureReason::Budget.because(format!("the turn has used its budget of {spent}: send a message to go on")))
-    }
-
-    async fn ask(&mut self) -> Result<Attempt, TurnError> {
-        let Coder { settings, model, models, sponsor, history } = &*self.coder;
-        if *model == ModelId::Shell {
-            return Ok(Attempt::Replied(Reply { parts: shell::reply(history), usage: None, truncated: false }));
-        }
-        let providers = sponsor.allow_call().await?;
-        let messages: Vec<_> = history.iter().map(Entry::as_message).collect();
-        let request =
-            Request { system: &self.system, messages: &messages, tools: &self.offer.specs, effort: settings.effort };
-        call::attempt(models.call(&providers, model, &request), Purpose::Step, self.journal, &mut self.backoff).await
-    }
-
-    /// A share of the context. Each overflow shows that the context is smaller than was thought, and halves it.
-    fn share(&self, percent: u64) -> u64 {
-        let context = self.coder.settings.context_tokens.unwrap_or_else(|| self.coder.model.context_tokens());
-        let context = match self.overflows {
-            0 => context,
-            overflows => context.min(self.context_tokens()) >> (overflows - 1),
-        };
-        context / 100 * percent
-    }
-
-    fn context_tokens(&self) -> u64 {
-        history::context_tokens(&self.coder.history, ((self.system.len() + self.offer.bytes) / BYTES_PER_TOKEN) as u64)
-    }
-
-    fn is_long(&self) -> bool {
-        match self.coder.model {
-            ModelId::Shell => shell::turn_start(&self.coder.history) > SHELL_OLD_ENTRIES_MAX,
-            _ => self.context_tokens() > self.share(SUMMARISE_AT_PERCENT) && summary::split(&self.coder.history, 0) > 0,
-        }
-    }
-
-    fn overflowed(&mut self, message: &str) -> Result<(), TurnFailure> {
-        self.overflows += 1;
-        if self.overflows > OVERFLOWS_MAX || summary::split(&self.coder.history, 0) == 0 {
-            return Err(FailureReason::Model.because(format!(
-                "the conversation cannot be made to fit: use a model with a larger context ({message})"
-            )));
-        }
-        Ok(())
-    }
-
-    /// Replaces old steps by a summary. False when the attempt is to be made again.
-    async fn shorten(&mut self) -> Result<bool, TurnError> {
-        let Coder { model, models, sponsor, history, .. } = &*self.coder;
-        let (history, usage) = if *model == ModelId::Shell {
-            (history[shell::turn_start(history)..].to_vec(), None)
-        } else {
-            let (old, kept) = history.split_at(summary::split(history, self.share(KEEP_PERCENT)));
-            let text = summary::render(old, self.share(SUMMARY_INPUT_PERCENT));
-            let providers = sponsor.allow_call().await?;
-            let request =
-                Request { system: summary::SYSTEM, messages: &[Message::User(&text)], tools: &[], effort: None };
-            let call = models.call(&providers, model, &request);
-            let reply = match call::attempt(call, Purpose::Summary, self.journal, &mut self.backoff).await? {
-                Attempt::Replied(reply) => reply,
-                Attempt::Again => return Ok(false),
-                Attempt::Overflowed(message) => return Ok(self.overflowed(&message).map(|()| false)?),
-            };
-            let texts =
-                reply.parts.iter().filter_map(|part| if let Part::Text { text } = part { Some(&**text) } else { None });
-            let summary: String = texts.collect();
-            if summary.trim().is_empty() {
-                let cause = "the model wrote no summary of the old steps: send a message to try again";
-                return Err(FailureReason::Model.because(cause).into());
-            }
-            (summary::shortened(&summary, kept), Some(reply.usage.unwrap_or_default()))
-        };
-        self.record(Record::Shortened { history: history.clone(), usage }).await?;
-        self.coder.history = history;
-        Ok(true)
     }
 }

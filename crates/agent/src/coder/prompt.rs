@@ -10,7 +10,13 @@ const AGENTS_FILE_BYTES_MAX: usize = 32 << 10;
 pub(super) async fn system(workbench: &Workbench, instructions: Option<&str>) -> String {
     let mut prompt = format!("{}\n# This sandbox\n\n{}\n", include_str!("system.md"), describe(&workbench.around));
     // A file that cannot be read gives no instructions, and a sandbox that has died shows at the first tool.
-    if let Ok(Some(text)) = workbench.link().read_text("AGENTS.md", AGENTS_FILE_BYTES_MAX).await {
+    if let Ok(Some(mut text)) =
+        workbench.link().read_text("AGENTS.md", AGENTS_FILE_BYTES_MAX + char::MAX.len_utf8()).await
+    {
+        if text.len() > AGENTS_FILE_BYTES_MAX {
+            text.truncate(text.floor_char_boundary(AGENTS_FILE_BYTES_MAX));
+            text += "\n[The file is cut here. Read the rest before you begin.]";
+        }
         prompt += &format!("\n# The project's instructions, from /workspace/AGENTS.md\n\n{}\n", text.trim());
     }
     if let Some(text) = instructions {

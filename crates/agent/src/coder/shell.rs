@@ -29,7 +29,7 @@ pub(super) fn reply(history: &[Entry]) -> Vec<Part> {
                     *begun = true;
                 }
             }
-            Entry::Note { .. } | Entry::Result { .. } => {}
+            Entry::Note { .. } | Entry::Result { .. } | Entry::Retraction | Entry::Absorbed => {}
         }
         left.retain(|(lines, _)| !lines.is_empty());
     }
@@ -51,7 +51,7 @@ mod tests {
     fn step(history: &mut Vec<Entry>) -> Option<String> {
         let parts = reply(history);
         let arguments = crate::history::calls(&parts).next().map(|call| call.arguments.clone());
-        history.push(Entry::Reply { parts, context_tokens: None });
+        history.push(Entry::reply(parts));
         Some(serde_json::from_str::<serde_json::Value>(&arguments?).ok()?["command"].as_str()?.to_owned())
     }
 

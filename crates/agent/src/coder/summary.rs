@@ -12,6 +12,9 @@ request and constraint of the user, in their own words where the wording matters
 of the files changed; what was learned about the project, such as how to build and test it; what was tried and \
 failed, and why; any background jobs; and what remains, beginning with the step in progress.";
 
+/// Added to the request after a summary that was cut or empty.
+pub(super) const BE_BRIEF: &str = " Keep it under 400 words.";
+
 /// No entry is clipped to less than this.
 const CLIPPED_BYTES_MIN: usize = 128;
 
@@ -52,6 +55,7 @@ fn render_entry(entry: &Entry, bytes: usize) -> String {
     match entry {
         Entry::Message { text, .. } => format!("[user]\n{text}\n"),
         Entry::Note { text } => format!("{text}\n"),
+        Entry::Retraction | Entry::Absorbed => String::new(),
         Entry::Result { text, .. } => format!("[result]\n{}\n", clip(text, bytes)),
         Entry::Reply { parts, .. } => parts
             .iter()
@@ -77,7 +81,7 @@ pub(super) fn shortened(summary: &str, kept: &[Entry]) -> Vec<Entry> {
         Entry::note(&format!("The conversation so far, summarised to make room. Carry on from it.\n\n{summary}"));
     // The provider's counts took in what is now gone.
     let uncounted = kept.iter().cloned().map(|entry| match entry {
-        Entry::Reply { parts, .. } => Entry::Reply { parts, context_tokens: None },
+        Entry::Reply { parts, .. } => Entry::reply(parts),
         other => other,
     });
     [note].into_iter().chain(uncounted).collect()
@@ -89,7 +93,7 @@ mod tests {
 
     fn history() -> Vec<Entry> {
         let message = |text: &str| Entry::Message { text: text.into(), opens_turn: false };
-        let reply = Entry::Reply { parts: Vec::new(), context_tokens: None };
+        let reply = Entry::reply(Vec::new());
         let result = Entry::Result { id: "c".into(), text: "é".repeat(1500), is_error: false };
         vec![message("task"), reply.clone(), result.clone(), reply, result.clone(), result, message("unseen")]
     }

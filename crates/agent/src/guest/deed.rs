@@ -28,6 +28,8 @@ pub enum Deed {
     /// All that [`Order::Recall`] could get back has been returned.
     Recalled,
     Usage(Usage),
+    /// The tokens of calls whose usage never came.
+    Estimated(u64),
     Notice(String),
     /// The turn is over, whatever waits.
     Ended {

@@ -66,7 +66,10 @@ fn recap(history: &[Entry]) -> Option<Entry> {
 
 /// `entered` has just been taken from the inbox, and follows `history`.
 pub(super) fn prompt(history: &[Entry], memory: &Memory, entered: &[Entry]) -> String {
-    let (sure, unsure) = history.split_at(acknowledged(history));
+    // A replay lacks what the guest has summarised away.
+    let absorbed = history.iter().rposition(|entry| *entry == Entry::Absorbed);
+    let absorbed = absorbed.filter(|_| matches!(memory, Memory::Replayed(_))).unwrap_or(0);
+    let (sure, unsure) = history.split_at(acknowledged(history).max(absorbed));
     let mut due: Vec<_> =
         messages(if matches!(memory, Memory::Whole) { &[] } else { unsure }).chain(messages(entered)).collect();
     if let Memory::Replayed(said) = memory {
@@ -80,7 +83,8 @@ pub(super) fn prompt(history: &[Entry], memory: &Memory, entered: &[Entry]) -> S
     let recap = matches!(memory, Memory::Blank).then(|| recap(sure)).flatten();
     let nudge = (due.is_empty() && entered.iter().all(|entry| !matches!(entry, Entry::Note { .. })))
         .then(|| Entry::note(CARRY_ON));
-    let notes = recap.iter().chain(entered).chain(&nudge);
+    let retracted = unsure.iter().rfind(|entry| entry.is_retraction_note());
+    let notes = recap.iter().chain(retracted).chain(entered).chain(&nudge);
     join_messages(
         notes.filter_map(|entry| if let Entry::Note { text } = entry { Some(&**text) } else { None }).chain(due),
     )
@@ -90,10 +94,11 @@ pub(super) fn prompt(history: &[Entry], memory: &Memory, entered: &[Entry]) -> S
 mod tests {
     use super::*;
 
-    /// `.` is an answer.
+    /// `.` is an answer, and `~` says that what came before is absorbed.
     fn entries(texts: &[&str]) -> Vec<Entry> {
         let entry = |text: &&str| match *text {
-            "." => Entry::Reply { parts: Vec::new(), context_tokens: None },
+            "." => Entry::reply(Vec::new()),
+            "~" => Entry::Absorbed,
             text => Entry::Message { text: text.into(), opens_turn: false },
         };
         texts.iter().map(entry).collect()
@@ -108,6 +113,12 @@ mod tests {
         assert_eq!(after_replay(&["task", "steer"], "\ntask", &["next"]), "steer\n\nnext");
         assert_eq!(after_replay(&["task"], "\ntask\nsteer", &["steer", "next"]), "next");
         assert!(after_replay(&["task"], "\ntask\nsteer", &["steer"]).contains(CARRY_ON));
+    }
+
+    #[test]
+    fn a_message_that_was_worked_on_and_summarised_away_is_not_said_again() {
+        assert_eq!(after_replay(&["task", "~", "steer"], "\na summary", &[]), "steer");
+        assert_eq!(prompt(&entries(&["task", "~"]), &Memory::Blank, &[]).lines().last(), Some("task"));
     }
 
     #[test]

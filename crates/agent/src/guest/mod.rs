@@ -2,6 +2,7 @@
 
 mod deed;
 mod handed;
+mod late;
 mod memory;
 mod scribe;
 
@@ -21,8 +22,10 @@ use towline_wire::{Chunk, Failure};
 
 pub use self::deed::{Deed, Order};
 use self::handed::Handed;
+pub use self::late::LateOutput;
 pub(crate) use self::memory::{Memory, join_messages};
 use self::scribe::Scribe;
+use crate::acp::{REFUSED, forget_session, reason_of};
 use crate::meter::{DEFAULT_TOKENS_MAX, Heard, Hearing};
 use crate::{
     Acp, AcpLaunch, Entry, Halted, Harness, Journal, Meter, PendingFate, Program, Record, Spent, TurnError, Workbench,
@@ -33,6 +36,9 @@ const FATE_WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// How long a stopped ACP agent has to put its session in order.
 const CANCEL_WAIT_MAX: Duration = Duration::from_secs(2);
+
+/// After this many steps, an ACP agent has surely saved the messages that came before them.
+const ABSORBED_AFTER_STEPS: u32 = 3;
 
 pub enum GuestLaunch {
     Program { command: Vec<String>, agent: Box<RawValue> },
@@ -85,7 +91,7 @@ impl GuestLaunch {
         let (mut earlier, mut memory) = (Vec::new(), Memory::Acknowledged);
         // A program that was started for its schema has had no turn in this life either.
         if !workbench.had_turn.swap(true, Ordering::Relaxed) {
-            earlier = history.await?;
+            crate::history::append(&mut earlier, history.await?);
         }
         let started = workbench.guest.get_or_try_init(async || {
             let (guest, has) = self.start(&workbench, memory::acknowledged(&earlier) < earlier.len()).await?;
@@ -155,7 +161,7 @@ impl Turn<'_> {
             let noted = tokio::select! {
                 heard = self.heard.next() => match heard {
                     Some(Ok(heard)) => self.hear(heard),
-                    Some(Err(cause)) => return Err(self.failure(cause)),
+                    Some(Err(cause)) => return self.fail(cause).await,
                     None => break,
                 },
                 (fate, returned) = self.handed.next_fate() => self.settle(fate, returned),
@@ -175,21 +181,45 @@ impl Turn<'_> {
         self.end().await
     }
 
+    async fn fail(&mut self, cause: Failure) -> Result<(), TurnError> {
+        // A program's own failure may be of any kind.
+        let Some(reason) = reason_of(&cause).filter(|_| matches!(self.guest, Guest::Acp(_))) else {
+            return Err(self.failure(cause));
+        };
+        self.write_the_rest().await?;
+        if cause.kind().as_deref() == Some(REFUSED) {
+            // Agents keep a refused prompt in their session, and every later one would be refused with it.
+            forget_session(&*self.journal.workbench().await?).await.map_err(failed)?;
+            self.journal.record(Record::Appended(Entry::Retraction)).await?;
+        }
+        Err(reason.because(cause).into())
+    }
+
     fn hear(&mut self, heard: Heard) -> Result<(), String> {
         match heard {
             Heard::Begun => self.scribe.add(0, Deed::Acknowledged),
             Heard::Usage(usage) => self.scribe.add(0, Deed::Usage(usage)),
+            Heard::Estimated(tokens) => self.scribe.add(0, Deed::Estimated(tokens)),
             Heard::Chunk(Chunk::User { prompt }) => {
                 let message = self.handed.receipt(&prompt);
                 self.receipt(message, prompt)
             }
-            Heard::Chunk(chunk) => self.scribe.hear(chunk),
+            Heard::Chunk(chunk) => {
+                let steps = self.scribe.steps;
+                self.scribe.hear(chunk)?;
+                let is_due = steps < ABSORBED_AFTER_STEPS && self.scribe.steps == ABSORBED_AFTER_STEPS;
+                if is_due && matches!(self.guest, Guest::Acp(_)) {
+                    self.scribe.records.push(Record::Appended(Entry::Absorbed));
+                }
+                Ok(())
+            }
         }
     }
 
     /// A program's receipt is its own word. That of an ACP agent is inferred.
     fn receipt(&mut self, message: Option<RowId>, text: String) -> Result<(), String> {
         self.scribe.flush()?;
+        self.scribe.steps = 0;
         self.scribe
             .add(text.len(), Deed::Receipt { message, text, acknowledged: matches!(self.guest, Guest::Program(_)) })
     }
@@ -223,17 +253,19 @@ impl Turn<'_> {
         }
     }
 
-    async fn end(&mut self) -> Result<(), TurnError> {
+    async fn write_the_rest(&mut self) -> Result<(), TurnError> {
         let mut noted = self.scribe.flush();
         while self.handed.is_undecided() && timeout(FATE_WAIT_MAX, self.handed.next_fate()).await.is_ok() {}
         for (message, text) in self.handed.take_delivered() {
             noted = noted.and(self.receipt(Some(message), text));
         }
-        self.write(noted).await?;
-        // Codex gives a model's error as its answer. A program is taken at its word, unless its budget is spent.
-        let is_fatal =
-            |fault: &TurnFailure| matches!(self.guest, Guest::Acp(_)) || fault.reason == FailureReason::Budget;
-        if let Some(fault) = self.meter.fault().filter(is_fatal) {
+        self.write(noted).await
+    }
+
+    async fn end(&mut self) -> Result<(), TurnError> {
+        self.write_the_rest().await?;
+        // A program is taken at its word, unless its budget is spent.
+        if let Some(fault) = self.meter.failure().filter(|fault| fault.reason == FailureReason::Budget) {
             return Err(fault.into());
         }
         let answer = std::mem::take(&mut self.scribe.answer);
@@ -253,7 +285,7 @@ impl Turn<'_> {
 
     /// If the last model call failed, that is the likelier cause.
     fn failure(&self, cause: impl std::fmt::Display) -> TurnError {
-        match self.meter.fault() {
+        match self.meter.failure() {
             Some(fault) if fault.reason == FailureReason::Budget => fault.into(),
             Some(fault) => {
                 fault.reason.because(format!("{cause} (its last model call: {fault})", fault = fault.message)).into()

@@ -37,6 +37,8 @@ pub(super) struct Scribe {
     open_calls: HashMap<String, Instant>,
     turn_bytes: usize,
     pub answer: String,
+    /// How often the last open call has had its result, since the guest last took a message.
+    pub steps: u32,
 }
 
 fn cut(text: &str, bytes_max: usize) -> String {
@@ -62,6 +64,7 @@ impl Scribe {
             Chunk::ToolResponse { id, content, structured_content, is_error } => {
                 self.flush()?;
                 let Some(began) = self.open_calls.remove(&id) else { return Ok(()) };
+                self.steps += u32::from(self.open_calls.is_empty());
                 let texts = content
                     .iter()
                     .filter_map(|block| if let Content::Text { text } = block { Some(&**text) } else { None });

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use towline_model::{ToolCall, ToolSpec};
 
 use super::Workbench;
@@ -23,6 +23,7 @@ pub(super) enum Tool {
 /// Runs a command in a new shell in /workspace, and gives its output and exit code. Long output is cut in the middle
 /// and kept whole in a file. Prefer the other tools for reading, searching and editing files.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Bash {
     pub command: String,
     /// When to end the command. Default: 600.
@@ -31,6 +32,7 @@ pub(super) struct Bash {
 
 /// Reads a text file, with a number before each line.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct ReadFile {
     /// Absolute, or relative to /workspace.
     pub path: String,
@@ -42,6 +44,7 @@ pub(super) struct ReadFile {
 
 /// Makes a file or replaces it whole, and makes its parent folders. To change part of a file, use edit_file.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct WriteFile {
     pub path: String,
     pub content: String,
@@ -49,6 +52,7 @@ pub(super) struct WriteFile {
 
 /// Replaces exact text in a file. Read the file first, and leave the line numbers out.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct EditFile {
     pub path: String,
     /// The text to replace, with its indentation, and enough around it that it occurs once.
@@ -60,6 +64,7 @@ pub(super) struct EditFile {
 
 /// Finds the lines that match a regular expression. Skips what .gitignore ignores.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Grep {
     pub pattern: String,
     /// The file or folder to search. Default: /workspace.
@@ -71,6 +76,7 @@ pub(super) struct Grep {
 
 /// Lists the files whose paths match a pattern, such as src/**/*.ts. Skips what .gitignore ignores.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Glob {
     pub pattern: String,
     /// The folder to look in. Default: /workspace.
@@ -79,6 +85,7 @@ pub(super) struct Glob {
 
 /// Waits for a background job, reads its output so far, or ends it.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct Job {
     pub action: JobAction,
     pub id: u64,
@@ -94,6 +101,7 @@ pub(super) enum JobAction {
 
 /// Commits whatever is uncommitted, pushes your branch, and opens a pull request from it, or updates the open one.
 #[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
 pub(super) struct PullRequest {
     pub title: String,
     /// What changed and why, and how you checked it, in Markdown.
@@ -144,9 +152,10 @@ impl Offer {
     /// The error is for the model.
     pub(super) fn parse(&self, call: &ToolCall) -> Result<Tool, String> {
         fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
-            let value: serde_json::Value = serde_json::from_str(&call.arguments)
+            serde_json::from_str::<IgnoredAny>(&call.arguments)
                 .map_err(|error| format!("The arguments are not whole JSON, so nothing was run: {error}."))?;
-            serde_path_to_error::deserialize(value)
+            // From the text, so that an argument which is given twice is noticed.
+            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&call.arguments))
                 .map_err(|error| format!("The arguments do not fit {}, so nothing was run: {error}.", call.name))
         }
         let names = || self.specs.iter().map(|spec| spec.name.as_str());
@@ -175,6 +184,7 @@ fn spec<T: JsonSchema>(name: &str) -> ToolSpec {
     });
     let mut schema = settings.into_generator().into_root_schema_for::<T>();
     schema.remove("title");
+    schema.remove("additionalProperties");
     let description = schema.remove("description").and_then(|text| Some(text.as_str()?.replace('\n', " ")));
     let mut parameters = schema.to_value();
     let properties = parameters["properties"].as_object_mut().into_iter().flat_map(|members| members.values_mut());

@@ -11,9 +11,6 @@ pub struct ToolResult {
     pub milliseconds: u64,
 }
 
-/// What a shell reports for a command that SIGKILL ended, which is how the kernel enforces a memory limit.
-const KILLED_EXIT_CODE: i32 = 137;
-
 impl ToolResult {
     pub(super) fn done(text: String) -> Self {
         Self { text, ..Self::default() }
@@ -39,9 +36,6 @@ impl ToolResult {
         match self.exit_code {
             None | Some(0) if self.text.is_empty() => "[no output]".into(),
             None | Some(0) => self.text.clone(),
-            Some(KILLED_EXIT_CODE) => {
-                with_remark(&self.text, "exit code 137: killed, perhaps for passing the memory limit")
-            }
             Some(code) => with_remark(&self.text, &format!("exit code {code}")),
         }
     }

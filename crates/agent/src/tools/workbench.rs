@@ -66,6 +66,7 @@ pub struct Workbench {
     /// That of a hosted agent, once it has been started in this life.
     pub(crate) guest: OnceCell<Guest>,
     pub(crate) had_turn: AtomicBool,
+    pub(crate) has_late_reader: AtomicBool,
     jobs: Mutex<BTreeMap<u64, Job>>,
 }
 
@@ -82,7 +83,14 @@ impl Drop for Job {
 
 impl Workbench {
     pub fn new(link: Link, around: Surroundings) -> Arc<Self> {
-        Arc::new(Self { link, around, guest: OnceCell::new(), had_turn: false.into(), jobs: Mutex::default() })
+        Arc::new(Self {
+            link,
+            around,
+            guest: OnceCell::new(),
+            had_turn: false.into(),
+            has_late_reader: false.into(),
+            jobs: Mutex::default(),
+        })
     }
 
     pub fn link(&self) -> &Link {

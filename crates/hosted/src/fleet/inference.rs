@@ -11,9 +11,10 @@ use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::sync::Semaphore;
-use towline_agent::{DUMMY_KEY, Meter, Sponsor};
+use towline_agent::{DUMMY_KEY, Fault, Meter, Shortfall, Sponsor};
 use towline_model::{ModelError, Models, Relayed, RelayedBody};
 use towline_wire::api::{FailureReason, TurnFailure};
+use towline_wire::endpoint::Network;
 
 use crate::Caller;
 
@@ -47,37 +48,45 @@ impl Inference {
         Arc::new(Self { meter: Arc::default(), models, sponsor, caller, calls: Semaphore::new(CALLS_MAX).into() })
     }
 
-    pub(super) fn router(self: &Arc<Self>) -> Router {
-        let gateway = self.clone();
-        let handler = post(async move |request: Request| gateway.call(request).await);
+    pub(super) fn router(self: Arc<Self>, network: &Network) -> Router {
+        let is_confined = *network != Network::Public;
+        let handler = post(async move |request: Request| self.call(request, is_confined).await);
         Relayed::paths().fold(Router::new(), |router, path| router.route(path, handler.clone()))
     }
 
-    async fn call(&self, request: Request) -> Response {
-        let (place, (head, body)) = (self.calls.clone().acquire_owned().await, request.into_parts());
+    /// With `is_confined`, the provider may not reach the network for the sandbox either.
+    async fn call(&self, request: Request, is_confined: bool) -> Response {
+        let place = self.calls.clone().acquire_owned().await;
+        let (head, body) = request.into_parts();
         let too_large = |_| format!("a request must come whole, and be at most {} MiB", REQUEST_BYTES_MAX >> 20);
         let body = to_bytes(body, REQUEST_BYTES_MAX).await.map_err(too_large);
-        let relayed = match body.and_then(|body| Relayed::new(head.uri.path(), &head.headers, body)) {
-            Ok(relayed) => relayed,
-            Err(cause) => return refusal(REFUSED, &cause),
-        };
-        let is_step = relayed.is_step;
-        let (response, fault) = match self.relay(relayed).await {
-            Ok((response, fault)) => {
-                (response.map(|pieces| Body::from_stream(pieces.inspect(move |_| _ = &place))), fault)
+        let relayed = body.and_then(|body| Relayed::new(head.uri.path(), &head.headers, body));
+        // A request that cannot be read may have been a step.
+        let is_step = relayed.as_ref().map_or(true, |relayed| relayed.is_step);
+        let answer = match relayed {
+            Ok(Relayed { network_use: Some(what), .. }) if is_confined => {
+                let cause = format!(
+                    "the request has {what}, by which the provider might reach the network, and this sandbox's network \
+                     is restricted: leave that out, or start the agent with the network `public`"
+                );
+                Err((REFUSED, FailureReason::Model.because(cause)))
             }
-            Err((status, fault)) => (refusal(status, &fault.message), Some(fault)),
+            Ok(relayed) => self.relay(relayed).await,
+            Err(cause) => Err((REFUSED, FailureReason::Model.because(cause))),
         };
-        if is_step || fault.as_ref().is_some_and(|fault| fault.reason == FailureReason::Budget) {
-            self.meter.set_fault(fault);
+        match answer {
+            Ok(response) => response.map(|pieces| Body::from_stream(pieces.inspect(move |_| _ = &place))),
+            Err((status, failure)) => {
+                let response = refusal(status, &failure.message);
+                if is_step || failure.reason == FailureReason::Budget {
+                    self.meter.set_fault(Some(Fault::Failed(failure)));
+                }
+                response
+            }
         }
-        response
     }
 
-    async fn relay(
-        &self,
-        relayed: Relayed,
-    ) -> Result<(Response<RelayedBody>, Option<TurnFailure>), (StatusCode, TurnFailure)> {
+    async fn relay(&self, relayed: Relayed) -> Result<Response<RelayedBody>, (StatusCode, TurnFailure)> {
         self.meter.allow_call().map_err(|fault| (REFUSED, fault))?;
         let providers = self.sponsor.allow_call().await.map_err(|fault| (REFUSED, fault))?;
         let granted = self.caller.require_model(&relayed.model, &providers);
@@ -89,13 +98,18 @@ impl Inference {
             tokio::spawn(async move { sponsor.charge(tokens).await });
         };
         let meter = relayed.is_step.then(|| self.meter.clone());
-        let fail = move |error| {
+        meter.iter().for_each(|meter| meter.set_fault(None));
+        let ended = move |ending| {
             if let Some(meter) = &meter {
-                meter.set_fault(Some(FailureReason::Model.because(error)));
+                meter.set_fault(match ending {
+                    Ok(finish) => Shortfall::of(finish).map(Fault::Unfinished),
+                    Err(ModelError::Refused(_)) => Some(Fault::Unfinished(Shortfall::Refused)),
+                    Err(error) => Some(Fault::Failed(FailureReason::Model.because(error))),
+                });
             }
         };
-        match self.models.relay(&providers, relayed, spend, fail).await {
-            Ok((response, fault)) => Ok((response, fault.map(|error| FailureReason::Model.because(error)))),
+        match self.models.relay(&providers, relayed, spend, ended).await {
+            Ok(response) => Ok(response),
             Err(error @ ModelError::Transient { .. }) => {
                 Err((StatusCode::BAD_GATEWAY, FailureReason::Model.because(error)))
             }

@@ -48,7 +48,7 @@ pub(super) struct Ports {
     relay: Relay,
     gateway: Gateway,
     origin: Option<Arc<Origin>>,
-    inference: Option<Arc<Inference>>,
+    inference: Option<axum::Router>,
     lent: Arc<Lent>,
     online: bool,
 }
@@ -120,6 +120,7 @@ impl Ports {
         };
         let (refused, reach) = (around.refused.clone(), container.reach().unwrap_or(Reach::None));
         let gateway = Gateway::new(move || settings.current().egress.clone(), reach, move |host| refused.add(host));
+        let inference = inference.map(|inference| inference.router(&container.network));
         let online = container.network != Network::None;
         (Self { caller, relay, gateway, origin, inference, lent, online }, around)
     }
@@ -147,7 +148,7 @@ impl Ports {
     }
 
     fn services(&self) -> axum::Router {
-        let router = self.relay.router().merge(self.inference.as_ref().map(Inference::router).unwrap_or_default());
+        let router = self.relay.router().merge(self.inference.clone().unwrap_or_default());
         let router = router.merge(go_proxy::router(self.lent.clone(), self.online));
         let Some(origin) = self.origin.clone() else { return router };
         let git = any(async move |request: Request| origin.git(request).await);

@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use towline_agent::{Deed, Entry, Order};
+use towline_agent::{Deed, Entry, Order, Record};
 use towline_model::Part;
 use towline_store::Envelope;
 use towline_wire::api::{RowId, Status};
 
+use super::standing::Turn;
 use super::{Ledger, RunningCall};
 
 /// Not stored: a guest does not outlive the server, and neither does what it holds.
@@ -69,12 +70,23 @@ impl Ledger {
                 self.standing.leftovers_in = None;
                 self.close_turn(Status::Completed, None);
             }
-            Deed::Recalled | Deed::Usage(_) => {}
+            Deed::Recalled | Deed::Usage(_) | Deed::Estimated(_) => {}
         }
+    }
+
+    /// Output that has come after its turn gets a row of its own in that turn, even if the next has opened meanwhile.
+    pub fn record_late(&mut self, records: &[Record]) {
+        let Some(id) = self.standing.last.as_ref().and_then(|last| last.turn) else { return };
+        let open = self.standing.turn.replace(Turn::new(id));
+        for record in records {
+            self.record(record);
+        }
+        self.answer_calls(RunningCall::Unknown, "the agent gave no result");
+        self.standing.turn = open;
     }
 
     fn acknowledge(&mut self, answer: &str) {
         let parts = Vec::from_iter((!answer.is_empty()).then(|| Part::Text { text: answer.into() }));
-        self.remember(&Entry::Reply { parts, context_tokens: None });
+        self.remember(&Entry::reply(parts));
     }
 }

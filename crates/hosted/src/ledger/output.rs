@@ -40,6 +40,11 @@ impl Ledger {
                 }
             }
             Record::Reply { parts, .. } => self.reply(parts),
+            Record::Unfinished { parts, shortfall, .. } => {
+                self.reply(parts);
+                self.notice("retry", shortfall.notice());
+            }
+            Record::Appended(_) => {}
             Record::Result { id, result } => self.show_result(id, result),
             Record::Guest(deed) => self.deed(deed),
             Record::Shortened { history, usage } => {
@@ -50,10 +55,10 @@ impl Ledger {
                 }
             }
         }
-        if let Some(entry) = record.entry() {
+        for entry in record.entries() {
             let turn = self.turn();
             turn.answered = entry.is_answer();
-            if matches!(record, Record::Reply { .. }) {
+            if matches!(record, Record::Reply { .. } | Record::Unfinished { .. }) {
                 turn.interruptions = 0;
             }
             self.remember(&entry);

@@ -38,6 +38,8 @@ pub(crate) enum Ask {
     Retire,
     /// The upload is in place.
     Filled,
+    /// What a guest has said or done since its turn ended.
+    LateOutput(Vec<towline_agent::Record>),
     /// Only that the owner be there, and go on with whatever is due.
     Wake,
     /// The agent has been erased.

@@ -92,6 +92,7 @@ impl Owner {
                 }
                 self.ledger.advance(Phase::Filled);
             }
+            Ask::LateOutput(records) => self.ledger.record_late(&records),
             Ask::Wake | Ask::Leave => {}
         }
         Ok(None)

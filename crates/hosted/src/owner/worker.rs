@@ -119,6 +119,15 @@ impl Working {
         };
         let ending = guest.as_ref().map_err(other)?.launch.turn(self, self.history(), orders, spent).await;
         let lease = lock(&self.held).lease.take();
+        if let Some(mut late) = lease.as_ref().and_then(|lease| lease.workbench().late_output()) {
+            let shared = shared.clone();
+            let id = self.errand.id;
+            tokio::spawn(async move {
+                while let Some(records) = late.next().await
+                    && shared.ask(id, super::Ask::LateOutput(records)).await.is_ok()
+                {}
+            });
+        }
         if let Some(lease) = lease.filter(|_| ending.is_err()) {
             lease.life.end().await;
         }

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
-use crate::progress::{Progress, Stop, text, within};
-use crate::{Event, Part, ToolCall, Usage};
+use crate::progress::{Progress, text, within};
+use crate::{Event, Finish, Part, ToolCall, Usage};
 
 /// Content blocks in one reply.
 const BLOCKS_MAX: usize = 1024;
@@ -146,17 +146,12 @@ impl Parser {
     }
 
     fn stop(&mut self, message: &Value, progress: &mut Progress) -> Result<(), Failure> {
-        progress.stop = Some(match text(&message["stop_reason"]) {
-            "" => return Ok(()),
-            "model_context_window_exceeded" => return Err(Failure::ContextFull),
-            "max_tokens" => Stop::OutputLimit,
-            "refusal" => {
-                let why = Some(text(&message["stop_details"]["explanation"])).filter(|why| !why.is_empty());
-                progress.say(&mut self.refusal, why.unwrap_or("The model declined to answer."), Event::Refusal)?;
-                Stop::Refused
-            }
-            _ => Stop::Finished,
-        });
+        let Some(finish) = Finish::from_reason(text(&message["stop_reason"]))? else { return Ok(()) };
+        if finish == Finish::Refused {
+            let why = Some(text(&message["stop_details"]["explanation"])).filter(|why| !why.is_empty());
+            progress.say(&mut self.refusal, why.unwrap_or("The model declined to answer."), Event::Refusal)?;
+        }
+        progress.stop = Some(finish);
         Ok(())
     }
 

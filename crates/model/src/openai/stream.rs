@@ -1,12 +1,12 @@
 //! Reads the chunks of a Chat Completions stream, or a whole completion.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::calls::Calls;
 use super::reasoning::Reasoning;
 use crate::failure::Failure;
-use crate::progress::{Progress, Stop, text};
-use crate::{Event, Part, Usage};
+use crate::progress::{Progress, text};
+use crate::{Event, Finish, Part, Usage};
 
 #[derive(Default)]
 pub(crate) struct Parser {
@@ -30,28 +30,16 @@ impl Parser {
             if progress.bytes() == 0 {
                 self.delta(&choice["message"], true, progress)?;
             }
-            progress.stop.get_or_insert(Stop::Finished);
+            progress.stop.get_or_insert(Finish::Complete);
         }
-        progress.stop = Some(match text(&choice["finish_reason"]).to_ascii_lowercase().as_str() {
-            "" | "null" => return Ok(()),
-            "length" | "max_tokens" => Stop::OutputLimit,
-            "model_length" | "model_context_window_exceeded" => return Err(Failure::ContextFull),
-            reason @ ("error" | "abort" | "network_error" | "insufficient_system_resource") => {
-                return Err(Failure::Reported(json!(format!("the reply finished with {reason:?}"))));
-            }
-            "content_filter" => {
-                if self.refusal.is_empty() {
-                    progress.say(
-                        &mut self.refusal,
-                        "The provider's content filter ended the reply.",
-                        Event::Refusal,
-                    )?;
-                }
-                Stop::Refused
-            }
-            // A closing chunk may say `stop` after the one that said why.
-            _ => progress.stop.unwrap_or(Stop::Finished),
-        });
+        let Some(finish) = Finish::from_reason(text(&choice["finish_reason"]))? else { return Ok(()) };
+        if finish == Finish::Refused && self.refusal.is_empty() {
+            progress.say(&mut self.refusal, "The provider's content filter ended the reply.", Event::Refusal)?;
+        }
+        // A closing chunk may say `stop` after the one that said why.
+        if finish != Finish::Complete || progress.stop.is_none() {
+            progress.stop = Some(finish);
+        }
         Ok(())
     }
 

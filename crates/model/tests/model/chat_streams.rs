@@ -33,7 +33,7 @@ async fn llama_cpps_recorded_stream_is_one_call() {
     let recording = Scripted::new().raw(include_bytes!("../fixtures/llama-cpp-chat-completions.sse"));
     let reply = Rig::start().await.answer(CHAT, recording).await.unwrap();
     assert_eq!(reply.parts, [bash("3lREyc5VyVR6dBztqJ3DfRuqmW4w5Ujq", r#"{"command": "ls /tmp"}"#)]);
-    assert_eq!((reply.usage, reply.truncated), (None, false));
+    assert_eq!((reply.usage, reply.finish), (None, towline_model::Finish::Complete));
 }
 
 #[tokio::test]

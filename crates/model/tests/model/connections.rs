@@ -76,7 +76,7 @@ async fn a_call_cut_by_the_output_limit_never_has_valid_arguments() {
         for arguments in ["", r#"{"command":"rm -r /tm"#] {
             let stream = Scripted::new().tool("job", json!("")).tool("bash", json!(arguments)).truncated();
             let reply = rig.answer(id, stream).await.unwrap();
-            assert!(reply.truncated);
+            assert_eq!(reply.finish, towline_model::Finish::OutputLimit);
             assert_eq!(calls(&reply.parts).iter().map(|call| &call.arguments).collect::<Vec<_>>(), ["{}", arguments]);
         }
     }

@@ -10,6 +10,14 @@ pub(super) const CHAT_PATH: &str = "/v1/chat/completions";
 pub(super) const RESPONSES_PATH: &str = "/v1/responses";
 pub(super) const MESSAGES_PATH: &str = "/v1/messages";
 
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) enum Stop {
+    #[default]
+    Normal,
+    OutputLimit,
+    Filtered,
+}
+
 #[derive(Default)]
 pub(super) struct Format {
     is_messages: bool,
@@ -79,14 +87,15 @@ impl Format {
         self.chunk(json!({"role": "assistant", "tool_calls": [call]}), None);
     }
 
-    pub fn finish(&mut self, truncated: bool, usage: Option<(u64, u64)>) {
+    pub fn finish(&mut self, stop: Stop, usage: Option<(u64, u64)>) {
         if let Some(responses) = &mut self.responses {
-            return responses.finish(usage, &mut self.out);
+            return responses.finish(stop, usage, &mut self.out);
         }
-        let (stop_reason, finish_reason) = match (truncated, self.calls) {
-            (true, _) => ("max_tokens", "length"),
-            (false, 0) => ("end_turn", "stop"),
-            (false, _) => ("tool_use", "tool_calls"),
+        let (stop_reason, finish_reason) = match (stop, self.calls) {
+            (Stop::OutputLimit, _) => ("max_tokens", "length"),
+            (Stop::Filtered, _) => ("refusal", "content_filter"),
+            (Stop::Normal, 0) => ("end_turn", "stop"),
+            (Stop::Normal, _) => ("tool_use", "tool_calls"),
         };
         if self.is_messages {
             self.end_block();

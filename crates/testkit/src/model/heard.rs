@@ -7,6 +7,7 @@ use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::Reply;
+use super::responses::SCRIPT_TOOL;
 
 #[derive(Clone, Debug)]
 pub struct Heard {
@@ -39,16 +40,27 @@ impl Heard {
         items(&self.body["messages"]).iter().flat_map(results).map(|(_, content)| texts(content).join("\n")).collect()
     }
 
+    /// Codex offers tools even when it asks for a title, in a set format. Those do not count.
     pub fn has_tools(&self) -> bool {
-        !items(&self.body["tools"]).is_empty()
+        self.tools().next().is_some() && self.body["text"]["format"].is_null()
+    }
+
+    /// With those in input items, and those in namespaces.
+    fn tools(&self) -> impl Iterator<Item = &Value> {
+        let lists = items(&self.body["input"]).iter().chain([&self.body]);
+        lists.flat_map(|holder| items(&holder["tools"])).flat_map(|tool| items(&tool["tools"]).iter().chain([tool]))
     }
 
     /// A call of whichever tool the asking agent runs commands with.
     pub fn command(&self, command: &str) -> Reply {
-        let names = items(&self.body["tools"]).iter().flat_map(|tool| [&tool["name"], &tool["function"]["name"]]);
-        let known = |name: &&str| ["bash", "Bash", "shell", "exec_command"].contains(name);
+        let names = self.tools().flat_map(|tool| [&tool["name"], &tool["function"]["name"]]);
+        let arguments = json!({"cmd": command, "yield_time_ms": 30_000});
+        let known = |name: &&str| ["bash", "Bash", "shell", "exec_command", SCRIPT_TOOL].contains(name);
         match names.filter_map(Value::as_str).find(known).expect("the agent has a tool for commands") {
-            name @ "exec_command" => Reply::new().tool(name, json!({"cmd": command, "yield_time_ms": 30_000})),
+            name @ "exec_command" => Reply::new().tool(name, arguments),
+            SCRIPT_TOOL => {
+                Reply::new().tool(SCRIPT_TOOL, format!("text(await tools.exec_command({arguments}))").into())
+            }
             name => Reply::new().tool(name, json!({"command": command})),
         }
     }

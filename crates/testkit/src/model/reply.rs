@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::Gate;
-use super::format::Format;
+use super::format::{Format, Stop};
 
 const DEFAULT_ERROR: &str = r#"{"type":"error","error":{"type":"scripted","message":"scripted refusal"}}"#;
 
@@ -23,7 +23,7 @@ pub struct Reply {
     body: Option<String>,
     steps: Vec<Step>,
     usage: Option<(u64, u64)>,
-    truncated: bool,
+    stop: Stop,
     cut: bool,
 }
 
@@ -115,7 +115,13 @@ impl Reply {
 
     /// Finishes as a model does at its output limit.
     pub fn truncated(mut self) -> Self {
-        self.truncated = true;
+        self.stop = Stop::OutputLimit;
+        self
+    }
+
+    /// Finishes as a reply does that a content filter has ended.
+    pub fn filtered(mut self) -> Self {
+        self.stop = Stop::Filtered;
         self
     }
 
@@ -156,7 +162,7 @@ impl Reply {
             }
         }
         if !self.cut && !ends_raw {
-            format.finish(self.truncated, self.usage);
+            format.finish(self.stop, self.usage);
         }
         if writes.is_empty() {
             return format.take().into();

@@ -2,6 +2,11 @@
 
 use serde_json::{Value, json};
 
+use super::format::Stop;
+
+/// Codex's tool for GPT-5.6 and later, which takes JavaScript in place of JSON.
+pub(super) const SCRIPT_TOOL: &str = "exec";
+
 pub(super) struct Responses {
     request: usize,
     items: usize,
@@ -45,15 +50,24 @@ impl Responses {
 
     pub fn tool(&mut self, id: &str, name: &str, arguments: &str, out: &mut Vec<u8>) {
         self.end_item(out);
-        let item = json!({"type": "function_call", "id": format!("fc_{id}"), "call_id": id, "name": name, "arguments": arguments});
+        let (kind, member) =
+            if name == SCRIPT_TOOL { ("custom_tool_call", "input") } else { ("function_call", "arguments") };
+        let item = json!({"type": kind, "id": format!("fc_{id}"), "call_id": id, "name": name, member: arguments});
         event("output_item.done", json!({"item": item}), out);
     }
 
-    pub fn finish(&mut self, usage: Option<(u64, u64)>, out: &mut Vec<u8>) {
+    pub fn finish(&mut self, stop: Stop, usage: Option<(u64, u64)>, out: &mut Vec<u8>) {
         self.end_item(out);
         let usage = usage.map(
             |(input, output)| json!({"input_tokens": input, "output_tokens": output, "total_tokens": input + output}),
         );
-        event("completed", json!({"response": {"id": format!("resp_{}", self.request), "usage": usage}}), out);
+        let (status, details) = match stop {
+            Stop::Normal => ("completed", Value::Null),
+            Stop::OutputLimit => ("incomplete", json!({"reason": "max_output_tokens"})),
+            Stop::Filtered => ("incomplete", json!({"reason": "content_filter"})),
+        };
+        let id = format!("resp_{}", self.request);
+        let response = json!({"id": id, "status": status, "incomplete_details": details, "usage": usage});
+        event(status, json!({"response": response}), out);
     }
 }

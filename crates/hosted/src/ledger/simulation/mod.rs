@@ -187,7 +187,7 @@ impl World {
             |id: &String| Part::ToolCall(ToolCall { id: id.clone(), name: "bash".into(), arguments: "{}".into() });
         let parts = [Part::Text { text: self.word() }].into_iter().chain(ids.iter().map(call)).collect();
         self.at = if ids.is_empty() { Loop::BetweenSteps } else { Loop::Running(ids) };
-        Record::Reply { parts, usage: None }
+        Record::Reply { parts, usage: None, prompt: None, estimated_tokens: 0 }
     }
 
     fn act(&mut self) {

@@ -1,0 +1,60 @@
+//! What an agent says and does while no prompt runs, as it does when a background task of its own ends.
+
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+use towline_wire::Chunk;
+
+use super::updates::Updates;
+
+/// Of what waits to be taken. More is left out, with a notice.
+const WAITING_BYTES_MAX: usize = 8 << 20;
+
+/// Chunks are handed over once the agent has been silent for this long, so that a message stays in one piece.
+const QUIET: Duration = Duration::from_millis(250);
+
+#[derive(Default)]
+pub(super) struct Late {
+    pub updates: Updates,
+    /// With none, the chunks wait for the next loop.
+    pub taker: Option<oneshot::Sender<Vec<Chunk>>>,
+    chunks: Vec<Chunk>,
+    bytes: usize,
+    last_heard: Option<Instant>,
+}
+
+impl Late {
+    pub fn keep(&mut self, chunks: Vec<Chunk>) {
+        for chunk in chunks {
+            if self.bytes > WAITING_BYTES_MAX {
+                return;
+            }
+            self.last_heard = Some(Instant::now());
+            self.bytes += chunk.encode().len();
+            self.chunks.push(chunk);
+            if self.bytes > WAITING_BYTES_MAX {
+                let message = format!("Output past {} MiB between turns is left out.", WAITING_BYTES_MAX >> 20);
+                self.chunks.push(Chunk::Notification { is_fatal: false, message: message.into() });
+            }
+        }
+    }
+
+    /// When to hand over. A call goes with its result.
+    pub fn due(&self) -> Option<Instant> {
+        let is_ready = self.taker.is_some() && !self.updates.has_open_call();
+        self.last_heard.filter(|_| is_ready).map(|last| last + QUIET)
+    }
+
+    pub fn hand_over(&mut self) {
+        if let Some(taker) = self.taker.take() {
+            taker.send(self.take()).ok();
+        }
+    }
+
+    pub fn take(&mut self) -> Vec<Chunk> {
+        self.bytes = 0;
+        self.last_heard = None;
+        std::mem::take(&mut self.chunks)
+    }
+}

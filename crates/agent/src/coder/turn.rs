@@ -1,0 +1,190 @@
+//! The steps of one turn.
+
+use towline_model::{Backoff, Call, Finish, ModelId, Part, Reply, Request, ToolCall};
+use towline_wire::api::{FailureReason, TurnFailure};
+
+use super::call::{self, Attempt, Purpose};
+use super::context::Fit;
+use super::repeats::Repeats;
+use super::{Coder, Spent, TurnError, shell};
+use crate::shortfall::Shortfalls;
+use crate::tools::{Offer, TurnTools};
+use crate::{Entry, Halted, Journal, PromptCount, Record, Shortfall, history};
+
+pub(super) struct Turn<'a> {
+    pub coder: &'a mut Coder,
+    pub journal: &'a dyn Journal,
+    system: String,
+    offer: &'a Offer,
+    spent: Spent,
+    /// What calls have cost that no record has told of yet. The next reply's does, which spares a commit.
+    unrecorded_tokens: u64,
+    backoff: Backoff,
+    pub fit: Fit,
+    pub shortfalls: Shortfalls,
+    repeats: Repeats,
+}
+
+impl<'a> Turn<'a> {
+    pub fn new(coder: &'a mut Coder, journal: &'a dyn Journal, system: String, offer: &'a Offer, spent: Spent) -> Self {
+        Self {
+            coder,
+            journal,
+            system,
+            offer,
+            spent,
+            unrecorded_tokens: 0,
+            backoff: Backoff::default(),
+            fit: Fit::default(),
+            shortfalls: Shortfalls::default(),
+            repeats: Repeats::default(),
+        }
+    }
+
+    pub async fn steps(&mut self, tools: &mut TurnTools<'_>) -> Result<(), TurnError> {
+        loop {
+            let answered = self.coder.history.last().is_some_and(Entry::is_answer);
+            // Checked first where it can be, so that a waiting message is missed, and not taken and left unanswered.
+            if !answered {
+                self.check_budgets()?;
+            }
+            let Some(entries) = self.journal.next_step(answered).await? else { return Ok(()) };
+            if entries.iter().any(|entry| matches!(entry, Entry::Message { .. })) {
+                self.repeats = Repeats::default();
+            }
+            self.coder.history.extend(entries);
+            self.check_budgets()?;
+            if self.must_shorten() {
+                // Whatever arrives meanwhile joins the call that follows.
+                self.shorten().await?;
+                continue;
+            }
+            match self.ask().await? {
+                Attempt::Replied(reply) => {
+                    if let Some(prompt) = self.check_count(&reply).await? {
+                        self.take_reply(reply, prompt, tools).await?;
+                    }
+                }
+                Attempt::Again => self.fit.detector.call_again(),
+                Attempt::Overflowed(message) => self.overflowed(&message)?,
+            }
+        }
+    }
+
+    async fn take_reply(
+        &mut self,
+        Reply { parts, usage, finish }: Reply,
+        prompt: Option<PromptCount>,
+        tools: &mut TurnTools<'_>,
+    ) -> Result<(), TurnError> {
+        let calls: Vec<_> = history::calls(&parts).cloned().collect();
+        let shortfall = Shortfall::of(finish);
+        if let Some(shortfall) = shortfall.filter(|_| calls.is_empty()) {
+            let detail = refusal_text(&parts);
+            self.record(Record::Unfinished { parts, usage, shortfall }).await?;
+            return self.fell_short(shortfall, &detail).await;
+        }
+        let estimated_tokens = self.unrecorded_tokens.saturating_sub(usage.unwrap_or_default().budget_tokens());
+        self.record(Record::Reply { parts, usage, prompt, estimated_tokens }).await?;
+        tools.begin_step(finish == Finish::OutputLimit);
+        let any_worked = self.run_calls(calls, tools).await?;
+        match shortfall {
+            Some(shortfall) if !any_worked => self.fell_short(shortfall, "").await?,
+            _ => self.shortfalls = Shortfalls::default(),
+        }
+        if let Some(warning) = self.repeats.end_step()? {
+            self.record(Record::Appended(Entry::note(&warning))).await?;
+        }
+        Ok(())
+    }
+
+    /// Says whether any of them gave no error.
+    async fn run_calls(&mut self, calls: Vec<ToolCall>, tools: &mut TurnTools<'_>) -> Result<bool, TurnError> {
+        let mut any_worked = false;
+        for call in calls {
+            let result = tools.run(&call).await?;
+            any_worked |= !result.is_error;
+            // The commands of `shell` are the user's own.
+            if self.coder.model != ModelId::Shell {
+                self.repeats.observe(&call, &result);
+            }
+            let record = Record::Result { id: call.id, result: result.clone() };
+            self.record(record).await.map_err(|Halted| TurnError::Halted(Some(result)))?;
+        }
+        Ok(any_worked)
+    }
+
+    /// Fails the turn once the model has been asked to go on often enough.
+    pub async fn fell_short(&mut self, shortfall: Shortfall, detail: &str) -> Result<(), TurnError> {
+        if self.shortfalls.may_continue() {
+            return Ok(());
+        }
+        if shortfall == Shortfall::Refused {
+            self.record(Record::Appended(Entry::Retraction)).await?;
+        }
+        Err(shortfall.failure(detail).into())
+    }
+
+    pub async fn record(&mut self, record: Record) -> Result<(), Halted> {
+        self.spent.add(&record);
+        self.unrecorded_tokens = self.unrecorded_tokens.saturating_sub(record.budget_tokens());
+        history::append(&mut self.coder.history, record.entries());
+        self.journal.record(record).await
+    }
+
+    fn check_budgets(&self) -> Result<(), TurnFailure> {
+        let steps = self.coder.settings.steps_max();
+        let tokens = self.coder.settings.tokens_max();
+        let spent = if self.spent.steps >= steps {
+            format!("{steps} step{} (max_steps)", if steps == 1 { "" } else { "s" })
+        } else if self.spent.tokens.saturating_add(self.unrecorded_tokens) >= tokens {
+            format!("{tokens} tokens (max_tokens)")
+        } else {
+            return Ok(());
+        };
+        Err(FailureReason::Budget.because(format!("the turn has used its budget of {spent}: send a message to go on")))
+    }
+
+    /// The size of the system prompt and the tools.
+    pub fn preamble_bytes(&self) -> u64 {
+        (self.system.len() + self.offer.bytes) as u64
+    }
+
+    async fn ask(&mut self) -> Result<Attempt, TurnError> {
+        let Coder { settings, model, models, sponsor, history } = &*self.coder;
+        if *model == ModelId::Shell {
+            return Ok(Attempt::Replied(Reply { parts: shell::reply(history), usage: None, finish: Finish::Complete }));
+        }
+        let providers = sponsor.allow_call().await?;
+        let messages: Vec<_> = history.iter().map(Entry::as_message).collect();
+        let request =
+            Request { system: &self.system, messages: &messages, tools: &self.offer.specs, effort: settings.effort };
+        let call = match &self.fit.detector.cache_breaker {
+            None => models.call(&providers, model, &request),
+            // Chat templates differ in which of the two they put first.
+            Some(breaker) => {
+                let system = format!("{breaker}{}", self.system);
+                let mut tools = self.offer.specs.clone();
+                tools[0].description.insert_str(0, breaker);
+                models.call(&providers, model, &Request { system: &system, tools: &tools, ..request })
+            }
+        };
+        self.attempt(call, Purpose::Step).await
+    }
+
+    /// The call is charged however it ends.
+    pub async fn attempt(&mut self, mut call: Call, purpose: Purpose) -> Result<Attempt, TurnError> {
+        let streamed = call::stream(&mut call, purpose, self.journal).await;
+        let tokens = call.budget_tokens();
+        drop(call);
+        if tokens > 0 {
+            self.unrecorded_tokens = self.unrecorded_tokens.saturating_add(tokens);
+            self.coder.sponsor.charge(tokens).await;
+        }
+        call::conclude(streamed?, self.journal, &mut self.backoff).await
+    }
+}
+
+pub(super) fn refusal_text(parts: &[Part]) -> String {
+    parts.iter().filter_map(|part| if let Part::Refusal { text } = part { Some(text.trim()) } else { None }).collect()
+}
