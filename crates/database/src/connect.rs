@@ -1,11 +1,9 @@
 //! Opens a connection to the database, with TLS if the settings and the database allow it.
 
 use std::io;
-use std::time::Duration;
 
 use bytes::BytesMut;
 use postgres_protocol::message::frontend;
-use rustix::net::sockopt;
 use rustls::pki_types::ServerName;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::{TcpStream, UnixStream};
@@ -13,9 +11,6 @@ use tokio_rustls::TlsConnector;
 
 use crate::settings::{Address, Settings, SslMode};
 use crate::{Error, certificate, tls};
-
-/// After this much silence the kernel probes the database, so that a NAT on the way does not forget an idle session.
-const KEEPALIVE_IDLE_TIME: Duration = Duration::from_secs(60);
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -45,14 +40,14 @@ impl Connector {
             Address::Socket(path) => return UnixStream::connect(path).await.map(plain).map_err(unreachable),
             Address::Tcp(host, port) => (host.as_str(), *port),
         };
-        let mut socket = dial(host, port).await.map_err(unreachable)?;
+        let mut socket = dial(&self.settings, host, port).await.map_err(unreachable)?;
         let Some(tls) = &self.tls else { return Ok(plain(socket)) };
         let optional = self.settings.ssl_mode == SslMode::Prefer;
         if !offers_tls(&mut socket).await? {
             return if optional { Ok(plain(socket)) } else { Err(Error::NoTls) };
         }
         match secure(tls, host, socket).await {
-            Err(_) if optional => dial(host, port).await.map(plain).map_err(unreachable),
+            Err(_) if optional => dial(&self.settings, host, port).await.map(plain).map_err(unreachable),
             outcome => outcome.map_err(Error::Tls),
         }
     }
@@ -62,11 +57,13 @@ fn plain(stream: impl Duplex + 'static) -> Connection {
     Connection { stream: Box::new(stream), end_point: None }
 }
 
-async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
-    let socket = TcpStream::connect((host, port)).await?;
+async fn dial(settings: &Settings, host: &str, port: u16) -> io::Result<TcpStream> {
+    let socket = match settings.ip {
+        Some(ip) => TcpStream::connect((ip, port)).await?,
+        None => TcpStream::connect((host, port)).await?,
+    };
     socket.set_nodelay(true)?;
-    sockopt::set_socket_keepalive(&socket, true)?;
-    sockopt::set_tcp_keepidle(&socket, KEEPALIVE_IDLE_TIME)?;
+    settings.keepalive.apply(&socket)?;
     Ok(socket)
 }
 

@@ -6,12 +6,15 @@
 mod certificate;
 mod connect;
 mod error;
+mod keepalive;
 mod login;
+mod loopback;
 mod relay;
 mod settings;
 mod startup;
 mod tls;
 mod url;
+mod watchdog;
 
 use std::fmt;
 use std::str::FromStr;
@@ -24,6 +27,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use connect::Connector;
 pub use error::Error;
 use login::Session;
+pub use loopback::LoopbackPort;
 use settings::Settings;
 use startup::{Opening, Parameters};
 

@@ -1,10 +1,12 @@
 //! Gives libpq's keywords their meaning.
 
 use std::fmt;
+use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::Error;
+use crate::keepalive::Keepalive;
 use crate::startup::Parameters;
 use crate::url::Keywords;
 
@@ -16,7 +18,7 @@ const PORT_DEFAULT: u16 = 5432;
 /// Where Linux distributions put the socket, and where PostgreSQL's own builds do.
 const SOCKET_FOLDERS: [&str; 2] = ["/var/run/postgresql", "/tmp"];
 
-const VARIABLES: [(&str, &str); 7] = [
+const VARIABLES: [(&str, &str); 13] = [
     ("host", "PGHOST"),
     ("port", "PGPORT"),
     ("user", "PGUSER"),
@@ -24,30 +26,31 @@ const VARIABLES: [(&str, &str); 7] = [
     ("dbname", "PGDATABASE"),
     ("sslmode", "PGSSLMODE"),
     ("sslrootcert", "PGSSLROOTCERT"),
+    ("sslcert", "PGSSLCERT"),
+    ("sslkey", "PGSSLKEY"),
+    ("hostaddr", "PGHOSTADDR"),
+    ("channel_binding", "PGCHANNELBINDING"),
+    ("application_name", "PGAPPNAME"),
+    ("options", "PGOPTIONS"),
 ];
 
-/// Found in the URLs that providers hand out. They tune a client's pool or socket, and do not change the session.
-const IGNORED: [&str; 9] = [
-    "connection_limit",
-    "keepalives",
-    "keepalives_count",
-    "keepalives_idle",
-    "keepalives_interval",
-    "pgbouncer",
-    "pool_timeout",
-    "sslcompression",
-    "supa",
-];
+/// Found in the URLs that providers hand out. They tune a client's pool, and do not change the session.
+const IGNORED: [&str; 5] = ["connection_limit", "pgbouncer", "pool_timeout", "sslcompression", "supa"];
 
 /// Not `Debug`, because of the password.
 pub struct Settings {
     pub address: Address,
+    /// Where to connect, in place of looking the host's name up.
+    pub ip: Option<IpAddr>,
+    pub keepalive: Keepalive,
     pub user: String,
     pub password: Option<String>,
     pub database: String,
     pub ssl_mode: SslMode,
     /// `None` for the system's, if the mode verifies.
     pub root_certificates: Option<PathBuf>,
+    /// The files of the client's certificate and of its key.
+    pub client_certificate: Option<(PathBuf, PathBuf)>,
     pub channel_binding: Binding,
     pub login_time: Duration,
     /// The session's settings, unless a program has its own.
@@ -90,12 +93,15 @@ impl Settings {
         let (ssl_mode, root_certificates) = tls(&mut words, variable("HOME"))?;
         let bindings = [("disable", Binding::Disable), ("prefer", Binding::Prefer), ("require", Binding::Require)];
         let settings = Self {
+            ip: ip(&mut words)?,
             address: address(&mut words)?,
+            keepalive: Keepalive::take(&mut words)?,
             password: words.remove("password"),
             database: words.remove("dbname").unwrap_or_else(|| user.clone()),
             user,
             ssl_mode,
             root_certificates,
+            client_certificate: client_certificate(&mut words)?,
             channel_binding: choose(&mut words, "channel_binding", &bindings)?.unwrap_or(Binding::Prefer),
             login_time: login_time(&mut words)?,
             parameters: parameters(&mut words),
@@ -109,6 +115,22 @@ impl Settings {
             }
             None => Ok(settings),
         }
+    }
+}
+
+/// It stands for the host too, if none is named.
+fn ip(words: &mut Keywords) -> Result<Option<IpAddr>, Error> {
+    let Some(text) = words.remove("hostaddr") else { return Ok(None) };
+    let ip = text.parse().map_err(|_| Error::Url("has a hostaddr that is not an IP address".into()))?;
+    words.entry("host".into()).or_insert(text);
+    Ok(Some(ip))
+}
+
+fn client_certificate(words: &mut Keywords) -> Result<Option<(PathBuf, PathBuf)>, Error> {
+    match (words.remove("sslcert"), words.remove("sslkey")) {
+        (Some(certificate), Some(key)) => Ok(Some((certificate.into(), key.into()))),
+        (None, None) => Ok(None),
+        _ => Err(Error::Url("has only one of sslcert and sslkey; give both".into())),
     }
 }
 

@@ -8,7 +8,7 @@ use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, Server
 use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
 use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio_rustls::TlsConnector;
@@ -32,7 +32,17 @@ pub fn connector(settings: &Settings) -> Result<TlsConnector, Error> {
     };
     let builder =
         ClientConfig::builder_with_provider(provider).with_safe_default_protocol_versions().map_err(failed)?;
-    let mut config = builder.dangerous().with_custom_certificate_verifier(verifier).with_no_client_auth();
+    let builder = builder.dangerous().with_custom_certificate_verifier(verifier);
+    let mut config = match &settings.client_certificate {
+        Some((certificate, key)) => {
+            let unreadable = |name, cause| Error::Url(format!("has an {name} that cannot be read as PEM: {cause}"));
+            let chain = CertificateDer::pem_file_iter(certificate).and_then(Iterator::collect);
+            let chain = chain.map_err(|cause| unreadable("sslcert", cause))?;
+            let key = PrivateKeyDer::from_pem_file(key).map_err(|cause| unreadable("sslkey", cause))?;
+            builder.with_client_auth_cert(chain, key).map_err(failed)?
+        }
+        None => builder.with_no_client_auth(),
+    };
     // PostgreSQL never resumes a session, and channel binding needs the certificate of this very handshake.
     config.resumption = rustls::client::Resumption::disabled();
     Ok(Arc::new(config).into())

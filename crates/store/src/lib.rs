@@ -33,8 +33,7 @@ pub struct Store {
     writes: sqlx::AnyPool,
     reads: sqlx::AnyPool,
     commits: Arc<[tokio::sync::mpsc::UnboundedSender<commit::Pending>]>,
-    /// Its URL.
-    postgres: Option<String>,
+    postgres: Option<Arc<open::Endpoint>>,
 }
 
 impl Store {

@@ -1,13 +1,17 @@
 //! Opening the store, and bringing its schema up to date.
 
+mod postgres;
+
 use std::path::Path;
 use std::time::Duration;
 
 use sqlx::any::{AnyConnectOptions, AnyPoolOptions};
 use sqlx::migrate::{MigrateError, Migration, MigrationType, Migrator};
-use sqlx::{AnyPool, AssertSqlSafe, Connection, SqlSafeStr, raw_sql};
+use sqlx::{AnyConnection, AnyPool, AssertSqlSafe, Connection, SqlSafeStr, raw_sql};
+use tokio::time::timeout;
 use url::Url;
 
+pub(crate) use self::postgres::Endpoint;
 use crate::{Error, Result, Store, commit};
 
 /// In order. A released one is never edited: its checksum is in every store.
@@ -28,6 +32,20 @@ const POSTGRES_WRITERS: usize = 4;
 
 /// A connection that has idled for longer is tried before it is used.
 const TRUSTED_IDLE_MAX: Duration = Duration::from_secs(1);
+
+/// How long that try may take, before the connection is replaced.
+const PING_WAIT_MAX: Duration = Duration::from_secs(1);
+
+/// A statement may take this many times as long as a frozen replica can hold a lock.
+const STALLS_PER_STATEMENT: u32 = 3;
+/// How much longer a connection may be silent, so that a live database reports the timeout itself.
+const SILENCE_MARGIN: Duration = Duration::from_secs(1);
+/// A migration may rewrite a large table, or wait for another replica that does.
+const MIGRATION_SILENCE_MAX: Duration = Duration::from_secs(3600);
+
+/// Fails on a standby, which a stale address may lead to after a failover.
+const REQUIRE_WRITABLE: &str = "DO $$ BEGIN IF current_setting('transaction_read_only')::boolean THEN
+    RAISE 'it is a standby, or read-only: name the primary in the URL'; END IF; END $$";
 
 /// How long a request waits for a connection, or for a lock that another program holds.
 const WAIT_MAX: Duration = Duration::from_secs(10);
@@ -67,40 +85,45 @@ impl Store {
     }
 
     /// A PostgreSQL database, which replicas share. A transaction of a replica that has frozen holds its locks for
-    /// `stall_max` at most.
+    /// `stall_max` at most, and a statement fails after a few times that, whether or not the database is still there.
     pub async fn connect(url: &str, stall_max: Duration) -> Result<Self> {
         if !cfg!(feature = "postgres") {
             return Err(Error::Address(
                 "this build cannot use PostgreSQL: install Towline with `--features postgres`".into(),
             ));
         }
-        let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "postgres" | "postgresql"));
-        let url = url.ok_or_else(|| {
-            Error::Address("the database's URL must be like postgres://USER:PASSWORD@HOST/NAME".into())
-        })?;
+        let database = postgres::parse(url)?;
+        // A pool would try again and again, and then say only that its time ran out.
+        let unreachable = |cause| Error::Address(format!("cannot connect to {database}: {cause}"));
+        database.check().await.map_err(unreachable)?;
         let setup = format!(
             "SET idle_in_transaction_session_timeout = {};
              SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'",
             stall_max.as_millis().max(1)
         );
-        let options: AnyConnectOptions = url.as_str().parse()?;
-        // A pool would try again and again, and then say only that its time ran out.
-        let pool = pool(POSTGRES_CONNECTIONS_MAX, setup);
-        let shown = format!(
-            "the database {} at {}",
-            url.path().trim_start_matches('/'),
-            url.host_str().unwrap_or("its socket")
-        );
-        let first = tokio::time::timeout(WAIT_MAX, sqlx::AnyConnection::connect_with(&options)).await;
-        let first = first.map_err(|late| late.to_string()).and_then(|first| first.map_err(|error| error.to_string()));
-        first.map_err(|cause| Error::Address(format!("cannot connect to {shown}: {cause}")))?.close().await?;
-        let pool = pool.before_acquire(|connection, idle| {
-            Box::pin(async move { Ok(idle.idle_for < TRUSTED_IDLE_MAX || connection.ping().await.is_ok()) })
+        let statement_max = stall_max * STALLS_PER_STATEMENT;
+        let endpoint = Endpoint::open(&database, statement_max + SILENCE_MARGIN).await?;
+        let migrations = pool(1, setup.clone());
+        let mut first = AnyConnection::connect_with(&endpoint.options).await?;
+        raw_sql(REQUIRE_WRITABLE).execute(&mut first).await?;
+        first.close().await?;
+
+        let patient = Endpoint::open(&database, MIGRATION_SILENCE_MAX).await?;
+        let migrations = migrations.connect_lazy_with(patient.options.clone());
+        migrate(&migrations, POSTGRES_COUNTER, database.to_string()).await?;
+        migrations.close().await;
+
+        let setup =
+            format!("{setup}; SET statement_timeout = {}; {REQUIRE_WRITABLE}", statement_max.as_millis().max(1));
+        let pool = pool(POSTGRES_CONNECTIONS_MAX, setup).before_acquire(|connection, idle| {
+            Box::pin(async move {
+                Ok(idle.idle_for < TRUSTED_IDLE_MAX
+                    || matches!(timeout(PING_WAIT_MAX, connection.ping()).await, Ok(Ok(()))))
+            })
         });
-        let pool = pool.connect_lazy_with(options);
-        migrate(&pool, POSTGRES_COUNTER, shown).await?;
+        let pool = pool.connect_lazy_with(endpoint.options.clone());
         let commits = (0..POSTGRES_WRITERS).map(|_| commit::spawn_writer(pool.clone())).collect();
-        Ok(Self { commits, writes: pool.clone(), reads: pool, postgres: Some(url.into()) })
+        Ok(Self { commits, writes: pool.clone(), reads: pool, postgres: Some(endpoint.into()) })
     }
 
     pub async fn ping(&self) -> Result<()> {

@@ -138,13 +138,22 @@ impl Store {
         Ok(query("SELECT pg_notify('towline', $1)::text").bind(words).execute(&self.reads).await.map(drop)?)
     }
 
-    /// Ends when its connection does.
+    /// Ends when its connection does, or stops answering.
     #[cfg(feature = "postgres")]
     pub async fn listen(&self) -> Result<BoxStream<'static, String>> {
-        let mut listener = sqlx::postgres::PgListener::connect(self.postgres.as_deref().unwrap_or_default()).await?;
+        let endpoint = self.postgres.clone().ok_or_else(|| crate::Error::Address("the store is not shared".into()))?;
+        let mut listener = sqlx::postgres::PgListener::connect(endpoint.options.database_url.as_str()).await?;
+        listener.eager_reconnect(false);
         listener.listen("towline").await?;
-        Ok(Box::pin(futures_util::stream::unfold(listener, async |mut listener| {
-            Some((listener.try_recv().await.ok()??.payload().to_owned(), listener))
+        let heartbeat = endpoint.silence_max;
+        Ok(Box::pin(futures_util::stream::unfold(listener, move |mut listener| async move {
+            loop {
+                match tokio::time::timeout(heartbeat, listener.try_recv()).await {
+                    Ok(notification) => return Some((notification.ok()??.payload().to_owned(), listener)),
+                    // Only a request can tell a quiet database from one that is gone.
+                    Err(_) => query("SELECT 1").execute(&mut listener).await.map(drop).ok()?,
+                }
+            }
         })))
     }
 

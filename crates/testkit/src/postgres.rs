@@ -22,6 +22,7 @@ const PASSWORD_IN_URL: &str = "p%40ss%20w%2Fo%3Ard%3F%23%25+%26'%C3%A9";
 
 const ACCESS_RULES: &str = "\
     local all all trust\n\
+    hostssl all by_certificate 127.0.0.1/32 cert\n\
     host all by_md5 127.0.0.1/32 md5\n\
     host all by_cleartext 127.0.0.1/32 password\n\
     host all all 127.0.0.1/32 scram-sha-256\n\
@@ -29,7 +30,8 @@ const ACCESS_RULES: &str = "\
 
 /// Has the superuser `keeper` and the database `shop`, and stops when it is dropped.
 ///
-/// Logins over TCP use SCRAM, except that roles which a test names `by_md5` and `by_cleartext` use those methods.
+/// Logins over TCP use SCRAM, except that roles which a test names `by_md5`, `by_cleartext` and `by_certificate` use
+/// those methods.
 pub struct Postgres {
     server: Child,
     port: u16,
@@ -85,7 +87,8 @@ impl Postgres {
         self.port
     }
 
-    /// Holds the Unix socket, and the self-signed `server.crt` for 127.0.0.1 with its `server.key`.
+    /// Holds the Unix socket, the self-signed `server.crt` for 127.0.0.1 with its `server.key`, and `client.crt` and
+    /// `client.key` for the role `by_certificate`.
     pub fn folder(&self) -> &Path {
         self.cluster.folder.path()
     }
@@ -128,9 +131,13 @@ impl Cluster {
         openssl.args(["req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-days", "2"]);
         openssl.args(["-subj", "/CN=test database", "-addext", "subjectAltName=IP:127.0.0.1"]);
         succeed(openssl.args(["-keyout", "server.key", "-out", "server.crt"]).current_dir(&folder));
+        let mut openssl = Command::new("openssl");
+        openssl.args(["req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-days", "2"]);
+        openssl.args(["-subj", "/CN=by_certificate", "-keyout", "client.key", "-out", "client.crt"]);
+        succeed(openssl.current_dir(&folder));
         fs::set_permissions(file("server.key"), Permissions::from_mode(0o600)).expect("openssl made the key");
         if as_root {
-            for name in ["", "password", "server.key", "server.crt"] {
+            for name in ["", "password", "server.key", "server.crt", "client.crt"] {
                 chown(file(name), Some(UNPRIVILEGED_ID), Some(UNPRIVILEGED_ID)).expect("root may give files away");
             }
         }
@@ -147,7 +154,7 @@ impl Cluster {
         let mut postgres = self.command("postgres");
         postgres.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string(), "-k"]).arg(self.folder.path());
         postgres.args([self.syncing, "--shared_buffers=16MB", "--ssl=on"]);
-        postgres.args(["--ssl_cert_file=../server.crt", "--ssl_key_file=../server.key"]);
+        postgres.args(["--ssl_ca_file=../client.crt", "--ssl_cert_file=../server.crt", "--ssl_key_file=../server.key"]);
         let mut server = postgres.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().expect("postgres runs");
         let mut words = BufReader::new(server.stderr.take().expect("it is piped"));
         while words.read_line(log).is_ok_and(|bytes| bytes > 0) {
