@@ -19,7 +19,7 @@ impl Digest {
         Digest::finish(Sha256::new_with_prefix(bytes))
     }
 
-    fn finish(hash: Sha256) -> Digest {
+    pub fn finish(hash: Sha256) -> Digest {
         Digest(hash.finalize().iter().fold(PREFIX.to_owned(), |text, byte| format!("{text}{byte:02x}")))
     }
 

@@ -65,7 +65,7 @@ impl Images {
         progress: impl Fn(Progress) + Send + Sync,
     ) -> Result<Image> {
         let name = Name::parse(reference)?;
-        let contents = pull::pull(&self.0.shelf, &name, access, &progress).await?;
+        let contents = pull::pull(&self.0.shelf, self.list(), &name, access, &progress).await?;
         self.add(&name, Some(name.repository()), contents).await
     }
 

@@ -2,6 +2,7 @@
 //!
 //! Registries and archives are hostile. Nothing here knows of accounts, or starts a sandbox.
 
+mod blob;
 mod budget;
 mod catalog;
 mod describe;
@@ -16,6 +17,8 @@ mod manifest;
 mod name;
 mod pull;
 mod registry;
+mod retry;
+mod session;
 mod stream;
 mod tap;
 mod unpack;

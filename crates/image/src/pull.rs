@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, future};
+use futures_util::{StreamExt, TryStreamExt, future, stream};
 use tokio::sync::Semaphore;
 use tokio_util::io::StreamReader;
 
@@ -15,7 +15,7 @@ use crate::manifest::{Configuration, Descriptor};
 use crate::name::Name;
 use crate::registry::Registry;
 use crate::stream::consume;
-use crate::{Error, Result};
+use crate::{Error, Image, Result};
 
 /// For one pull.
 const DOWNLOADS_MAX: usize = 3;
@@ -50,20 +50,39 @@ struct Pull<'a> {
     progress: &'a (dyn Fn(Progress) + Send + Sync),
 }
 
+/// `held` are the images that are here already.
 pub(crate) async fn pull(
     shelf: &Arc<Shelf>,
+    held: Vec<Image>,
     name: &Name,
     access: &Access,
     progress: &(dyn Fn(Progress) + Send + Sync),
 ) -> Result<Contents> {
     let registry = Registry::connect(name, access).await?;
+    let current = registry.current_digest().await?;
+    let repository = name.repository();
+    let is_current = |image: &Image| {
+        Some(&image.record.digest) == current.as_ref() && image.record.repository.as_ref() == Some(&repository)
+    };
+    let may_read =
+        |layer: &Arc<Layer>| access.stored_logins || shelf.find(&layer.facts.diff_id, Some(&repository)).is_some();
+    if let Some(image) = held.into_iter().find(|image| is_current(image) && image.layers.iter().all(may_read)) {
+        Budget::new(access.bytes_max).spend(image.bytes())?;
+        let Image { record, layers } = image;
+        return Ok(Contents {
+            digest: record.digest.clone(),
+            settings: record.settings.clone(),
+            layers: layers.to_vec(),
+        });
+    }
+
     let (digest, config, blobs) = registry.manifest().await?;
     let Configuration { config, rootfs, .. } = Configuration::parse(&registry.document(&config).await?, blobs.len())?;
     // Compression never adds much, so this refuses at once most images that would not fit.
     blobs.iter().try_fold(Budget::new(access.bytes_max), |sum, blob| sum.spend(blob.size / 2).map(|()| sum))?;
 
     let (budget, downloads) = (Budget::new(access.bytes_max).into(), Semaphore::new(DOWNLOADS_MAX));
-    let pull = Pull { shelf, registry, repository: name.repository(), access, budget, downloads, progress };
+    let pull = Pull { shelf, registry, repository, access, budget, downloads, progress };
     let layers: Vec<_> = blobs.iter().zip(&rootfs.diff_ids).map(|(blob, diff_id)| pull.layer(blob, diff_id)).collect();
     Ok(Contents { digest, settings: config.unwrap_or_default(), layers: future::try_join_all(layers).await? })
 }
@@ -85,20 +104,18 @@ impl Pull<'_> {
     async fn download(&self, blob: &Descriptor, diff_id: &Digest) -> Result<Layer> {
         let _permit = self.downloads.acquire().await;
         let mut done = 0;
-        let pieces = self.registry.blob(blob).await?.map(|piece| {
-            let (piece, before) = (piece?, done);
+        let pieces = stream::try_unfold(self.registry.download(blob), |mut download| async move {
+            Ok(download.next().await?.map(|piece| (piece, download)))
+        });
+        let pieces = pieces.map_err(io::Error::other::<Error>).inspect_ok(|piece| {
+            let before = done;
             done += piece.len() as u64;
-            if done > blob.size {
-                let error = Error::Invalid(format!("the layer {} is longer than its manifest says", blob.digest));
-                return Err(io::Error::other(error));
-            }
             if done / PROGRESS_STEP_BYTES > before / PROGRESS_STEP_BYTES && done < blob.size {
                 self.report(blob, done);
             }
-            Ok(piece)
         });
         let (shelf, diff_id, budget) = (self.shelf.clone(), diff_id.clone(), self.budget.clone());
-        consume(StreamReader::new(pieces), move |tar| shelf.unpack(tar, Some(&diff_id), &budget)).await
+        consume(StreamReader::new(pieces.fuse().boxed()), move |tar| shelf.unpack(tar, Some(&diff_id), &budget)).await
     }
 
     fn report(&self, blob: &Descriptor, done: u64) {

@@ -1,7 +1,5 @@
-//! A relay between the registry's client and the proxy, for two things that the client does not do.
-//!
-//! It reads manifests, tokens and error pages into memory whatever their size, so the tap bounds what may have arrived
-//! and not been passed on. And when a tunnel is refused it tells neither the host nor the reason, so the tap notes them.
+//! A relay between the registry's client and the proxy. When a tunnel is refused, the client tells neither the host nor
+//! the reason, so the tap notes them.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -14,30 +12,18 @@ use tokio_util::task::AbortOnDropHandle;
 use url::Url;
 
 use crate::error::quoted;
+use crate::retry::Failure;
 use crate::stream::BUFFER_BYTES;
 use crate::{Error, Result, lock};
-
-/// Room for the documents, and for what the sockets of several downloads hold.
-const HELD_BYTES_MAX: usize = 64 << 20;
-/// TLS and HTTP add less than this fraction to a blob.
-const OVERHEAD_DIVISOR: usize = 16;
 
 pub(crate) struct Tap {
     /// The proxy's URL, with the tap's address.
     pub url: String,
-    pub gauge: Gauge,
+    refusal: LastRefusal,
     _relay: AbortOnDropHandle<()>,
 }
 
-#[derive(Clone, Default)]
-pub(crate) struct Gauge(Arc<Mutex<Readings>>);
-
-#[derive(Default)]
-struct Readings {
-    held_bytes: usize,
-    /// Why a connection went no further.
-    failure: Option<Error>,
-}
+type LastRefusal = Arc<Mutex<Option<Failure>>>;
 
 impl Tap {
     pub async fn open(proxy: &str) -> Result<Tap> {
@@ -45,11 +31,12 @@ impl Tap {
         let odd = || failed(io::Error::other("its address is not an http URL"));
         let mut url = Url::parse(proxy).ok().filter(|url| url.scheme() == "http").ok_or_else(odd)?;
         let (host, port) = url.host_str().zip(url.port_or_known_default()).ok_or_else(odd)?;
-        let (proxy, gauge) = (format!("{host}:{port}"), Gauge::default());
+        let proxy = format!("{host}:{port}");
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.map_err(failed)?;
         let address = listener.local_addr().map_err(failed)?;
         url.set_ip_host(address.ip()).and_then(|()| url.set_port(Some(address.port()))).map_err(|()| odd())?;
-        let shared = gauge.clone();
+        let refusal = LastRefusal::default();
+        let shared = refusal.clone();
         let relay = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {
@@ -57,33 +44,15 @@ impl Tap {
                 connections.spawn(relay(client, proxy.clone(), shared.clone()));
             }
         });
-        Ok(Tap { url: url.into(), gauge, _relay: AbortOnDropHandle::new(relay) })
+        Ok(Tap { url: url.into(), refusal, _relay: AbortOnDropHandle::new(relay) })
+    }
+
+    pub fn take_refusal(&self) -> Option<Failure> {
+        lock(&self.refusal).take()
     }
 }
 
-impl Gauge {
-    /// Notes that so many bytes of a blob have left the client.
-    pub fn passed_on(&self, bytes: usize) {
-        let held = &mut lock(&self.0).held_bytes;
-        *held = held.saturating_sub(bytes + bytes / OVERHEAD_DIVISOR);
-    }
-
-    pub fn take_failure(&self) -> Option<Error> {
-        lock(&self.0).failure.take()
-    }
-
-    fn admits(&self, bytes: usize) -> bool {
-        let mut readings = lock(&self.0);
-        readings.held_bytes += bytes;
-        if readings.held_bytes > HELD_BYTES_MAX {
-            let text = format!("the registry sent over {HELD_BYTES_MAX} bytes that are no part of a layer");
-            readings.failure = Some(Error::Invalid(text));
-        }
-        readings.held_bytes <= HELD_BYTES_MAX
-    }
-}
-
-async fn relay(mut client: TcpStream, proxy: String, gauge: Gauge) -> io::Result<()> {
+async fn relay(mut client: TcpStream, proxy: String, last_refusal: LastRefusal) -> io::Result<()> {
     let mut proxy = TcpStream::connect(proxy).await?;
     client.set_nodelay(true).and_then(|()| proxy.set_nodelay(true))?;
     // Both ends write a head in one piece.
@@ -96,9 +65,9 @@ async fn relay(mut client: TcpStream, proxy: String, gauge: Gauge) -> io::Result
         loop {
             let count = answers.read(&mut buffer).await?;
             if let Some(refusal) = tunnel_to.take().and_then(|host| refusal(&host, &first_line(&buffer[..count]))) {
-                lock(&gauge.0).failure = Some(refusal);
+                *lock(&last_refusal) = Some(refusal);
             }
-            if count == 0 || !gauge.admits(count) {
+            if count == 0 {
                 return Ok(());
             }
             to_client.write_all(&buffer[..count]).await?;
@@ -114,8 +83,8 @@ fn first_line(head: &[u8]) -> String {
     quoted(String::from_utf8_lossy(head).lines().next().unwrap_or_default())
 }
 
-fn refusal(host: &str, status_line: &str) -> Option<Error> {
+fn refusal(host: &str, status_line: &str) -> Option<Failure> {
     let status = status_line.split_once(' ').map(|(_, status)| status).filter(|status| !status.starts_with('2'))?;
     let text = format!("cannot pull from {host}: {status}");
-    Some(if status.starts_with("403") { Error::Denied(text) } else { Error::Unavailable(text) })
+    Some(if status.starts_with("403") { Error::Denied(text).into() } else { Failure::transient(text) })
 }

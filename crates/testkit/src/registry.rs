@@ -1,15 +1,15 @@
 //! An image registry on loopback, with the pulling half of the OCI distribution API and Docker's token login.
 
-use std::collections::HashMap;
-use std::convert::Infallible;
+use std::collections::{HashMap, VecDeque};
+use std::io;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::StatusCode;
-use axum::http::header::{AUTHORIZATION, WWW_AUTHENTICATE};
+use axum::http::header::{AUTHORIZATION, CONTENT_RANGE, RANGE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::{Json, Router};
 use base64::Engine;
@@ -42,6 +42,16 @@ struct Contents {
     blobs_at: Option<String>,
     gates: HashMap<String, Gate>,
     fetched: Vec<String>,
+    /// Each is used up by the next request whose path holds its text.
+    faults: VecDeque<(String, Fault)>,
+    ignores_ranges: bool,
+    manifest_downloads: usize,
+    blob_bytes_served: usize,
+}
+
+enum Fault {
+    Refusal { status: StatusCode, retry_after: Option<String> },
+    Cut,
 }
 
 impl Registry {
@@ -114,6 +124,37 @@ impl Registry {
         lock(&self.contents).gates.entry(digest.into()).or_default().clone()
     }
 
+    /// Refuses the next request whose path holds `path`. Calls add up.
+    pub fn refuse_once(&self, path: &str, status: u16, retry_after: Option<&str>) {
+        let status = StatusCode::from_u16(status).expect("an HTTP status");
+        let fault = Fault::Refusal { status, retry_after: retry_after.map(str::to_owned) };
+        lock(&self.contents).faults.push_back((path.into(), fault));
+    }
+
+    /// Breaks the connection half-way through the next download of a blob. Calls add up.
+    pub fn cut_once(&self, digest: &str) {
+        lock(&self.contents).faults.push_back((digest.into(), Fault::Cut));
+    }
+
+    /// Serves whole blobs from now on, as the specification allows.
+    pub fn ignore_ranges(&self) {
+        lock(&self.contents).ignores_ranges = true;
+    }
+
+    /// How many refusals and cuts no request has met yet.
+    pub fn faults_left(&self) -> usize {
+        lock(&self.contents).faults.len()
+    }
+
+    /// The GETs of manifests, which Docker Hub counts against its limit.
+    pub fn manifest_downloads(&self) -> usize {
+        lock(&self.contents).manifest_downloads
+    }
+
+    pub fn blob_bytes_served(&self) -> usize {
+        lock(&self.contents).blob_bytes_served
+    }
+
     pub fn downloads_of(&self, digest: &str) -> usize {
         lock(&self.contents).fetched.iter().filter(|fetched| *fetched == digest).count()
     }
@@ -133,6 +174,14 @@ impl Drop for Registry {
 
 async fn answer(State(contents): State<Arc<Mutex<Contents>>>, request: Parts) -> Response {
     let (mut contents, path) = (lock(&contents), request.uri.path());
+    let fault = contents.faults.iter().position(|(text, _)| path.contains(text));
+    let is_cut = match fault.and_then(|place| contents.faults.remove(place)) {
+        Some((_, Fault::Refusal { status, retry_after })) => {
+            let code = if status == StatusCode::TOO_MANY_REQUESTS { "TOOMANYREQUESTS" } else { "UNAVAILABLE" };
+            return (retry_after.map(|wait| [(RETRY_AFTER, wait)]), refusal(status, code)).into_response();
+        }
+        other => other.is_some(),
+    };
     let presents = |wanted: &str| request.headers.get(AUTHORIZATION).is_some_and(|given| given == wanted);
     if let Some((login, realm)) = &contents.login {
         if path == "/token" && presents(login) {
@@ -144,6 +193,7 @@ async fn answer(State(contents): State<Arc<Mutex<Contents>>>, request: Parts) ->
         }
     }
     if let Some((name, tag)) = path.trim_start_matches("/v2/").split_once("/manifests/") {
+        contents.manifest_downloads += usize::from(request.method == Method::GET);
         let digest = contents.tags.get(&format!("{name}:{tag}")).map_or(tag, String::as_str);
         let Some(manifest) = contents.blobs.get(digest) else {
             return refusal(StatusCode::NOT_FOUND, "MANIFEST_UNKNOWN");
@@ -160,14 +210,32 @@ async fn answer(State(contents): State<Arc<Mutex<Contents>>>, request: Parts) ->
         return refusal(StatusCode::NOT_FOUND, "BLOB_UNKNOWN");
     };
     contents.fetched.push(digest.into());
-    let (second, gate) = (first.split_off(first.len() / 2), contents.gates.get(digest).cloned());
+    let length = first.len();
+    let range = request.headers.get(RANGE).filter(|_| !contents.ignores_ranges);
+    let start = range.and_then(|range| range.to_str().ok()?.strip_prefix("bytes=")?.strip_suffix('-')?.parse().ok());
+    if start.is_some_and(|start: usize| start >= length) {
+        return StatusCode::RANGE_NOT_SATISFIABLE.into_response();
+    }
+    first = first.slice(start.unwrap_or(0)..);
+    let second = first.split_off(first.len() / 2);
+    contents.blob_bytes_served += first.len() + if is_cut { 0 } else { second.len() };
+    let gate = contents.gates.get(digest).cloned();
     let second = stream::once(async move {
         if let Some(gate) = gate {
             gate.hold().await;
         }
-        second
+        // The server sends what it has while the body is pending.
+        tokio::task::yield_now().await;
+        if is_cut { Err(io::Error::other("cut")) } else { Ok(second) }
     });
-    Body::from_stream(stream::iter([first]).chain(second).map(Ok::<_, Infallible>)).into_response()
+    let body = Body::from_stream(stream::iter([Ok(first)]).chain(second));
+    match start {
+        Some(start) => {
+            let range = [(CONTENT_RANGE, format!("bytes {start}-{}/{length}", length - 1))];
+            (StatusCode::PARTIAL_CONTENT, range, body).into_response()
+        }
+        None => body.into_response(),
+    }
 }
 
 fn refusal(status: StatusCode, code: &str) -> Response {

@@ -69,8 +69,9 @@ async fn a_registry_may_send_much_only_as_layers() {
     let manifest = rig.registry.image(&[&Tar::default().file("a", "").finish()], padded, json!({}));
     let reference = rig.registry.tag("app:1", &manifest);
     rig.pull(&reference).await.unwrap();
+    rig.images.remove(&reference, &Default::default()).await.unwrap();
     rig.registry.replace_blob(&sha256(manifest.to_string().as_bytes()), vec![b' '; 80 << 20]);
-    assert_fails(rig.pull(&reference).await, "Invalid", "no part of a layer");
+    assert_fails(rig.pull(&reference).await, "Invalid", "manifest is over");
 }
 
 #[tokio::test(flavor = "multi_thread")]

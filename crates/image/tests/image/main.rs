@@ -5,6 +5,7 @@ mod hostile;
 mod layers;
 mod pulls;
 mod real;
+mod retries;
 mod rig;
 mod store;
 

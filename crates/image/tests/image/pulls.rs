@@ -18,6 +18,12 @@ fn blob(tar: &[u8]) -> String {
     sha256(&gzip(tar))
 }
 
+/// A blob that is too short would count as cut, and be tried again.
+fn same_length(mut bytes: Vec<u8>, length: usize) -> Vec<u8> {
+    bytes.resize(length, b' ');
+    bytes
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn an_index_gives_this_machines_image() {
     let rig = Rig::new().await;
@@ -64,10 +70,12 @@ async fn what_does_not_match_its_digest_is_refused_and_nothing_stays() {
     let digest = |descriptor: &Value| descriptor["digest"].as_str().unwrap().to_owned();
     let reference = rig.registry.tag("app:1", &manifest());
     for (digest, bytes) in [
-        (blob(&honest), gzip(&layer("forged"))),
-        (blob(&honest), gzip(&honest)[..40].to_vec()),
+        (blob(&honest), same_length(gzip(&layer("forged")), gzip(&honest).len())),
         (blob(&honest), [gzip(&honest), gzip(&[])].concat()),
-        (digest(&manifest()["config"]), b"{}".to_vec()),
+        (
+            digest(&manifest()["config"]),
+            same_length(b"{}".to_vec(), manifest()["config"]["size"].as_u64().unwrap() as usize),
+        ),
         (sha256(manifest().to_string().as_bytes()), rig.registry.image(&[&good], gzip, json!({})).to_string().into()),
     ] {
         rig.registry.tag("app:1", &manifest());
@@ -145,7 +153,7 @@ async fn stored_logins_and_what_they_fetched_are_for_the_servers_user_alone() {
     fs::remove_dir_all(docker).unwrap();
 
     let claimed = own.push("claimed:1", &[&secret], json!({}));
-    own.replace_blob(&blob(&secret), Vec::new());
+    own.replace_blob(&blob(&secret), vec![0; gzip(&secret).len()]);
     assert!(rig.images.pull(&claimed, &stranger, |_| {}).await.is_err());
     rig.images.pull(&own.push("proven:1", &[&secret], json!({})), &stranger, |_| {}).await.unwrap();
     rig.has_layers(1).await;
