@@ -46,7 +46,8 @@ subjects:
     name: towline
     namespace: towline
 ---
-# Nothing goes out, and only the server comes in. It takes a network plugin that enforces policies.
+# Nothing goes out, and only the server comes in. It takes a network plugin that enforces policies: a pod that
+# can still connect to the server is refused.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:

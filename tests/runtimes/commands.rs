@@ -94,7 +94,8 @@ pub async fn memory_and_disk_are_limited(on: On) {
 
     if let Some(Engine::Docker) = on {
         let id = Engine::Docker.containers(container.id()).await.concat();
-        assert_eq!(Engine::Docker.client(&format!("inspect -f {{{{.HostConfig.PidsLimit}}}} {id}")).await, ["4096"]);
+        let format = "{{.HostConfig.PidsLimit}},{{.HostConfig.CpuShares}},{{.Config.StopTimeout}}";
+        assert_eq!(Engine::Docker.client(&format!("inspect -f {format} {id}")).await, ["4096,256,100"]);
     }
 }
 

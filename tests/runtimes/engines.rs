@@ -60,6 +60,22 @@ pub async fn a_default_image_that_cannot_be_pulled_gives_its_cause(engine: Engin
     assert_eq!([engine.containers(id).await, engine.files(id).await], [[""; 0]; 2]);
 }
 
+pub async fn a_pull_that_fails_for_a_while_is_waited_out(engine: Engine) {
+    let registry = Registry::start().await;
+    let layer = shell_rootfs().file("edition", registry.host()).finish();
+    let reference = registry.push("flaky:1", &[&layer], json!({"Env": ["PATH=/bin"]}));
+    registry.refuse_once("/manifests/", 503, None);
+    // The server does not read the default image itself, so the refusal is the engine's to meet.
+    let rig = rig_on(Some(engine), &[("TOWLINE_DEFAULT_IMAGE", &reference)]).await;
+    assert_eq!(rig.results(rig.shell("cat /edition").await).await, [registry.host()]);
+    assert_eq!(registry.faults_left(), 0);
+}
+
+pub async fn a_pod_that_no_policy_confines_is_refused(engine: Engine) {
+    let rig = rig_on(Some(engine), &[("TOWLINE_RUNTIME_CLASS", "unconfined")]).await;
+    assert_says(failure(rig.container(json!({})).await), &["no network policy", "sandboxes.yaml"]);
+}
+
 pub async fn the_doctor_tries_a_sandbox(engine: Engine) {
     let rig = rig_on(Some(engine), &[]).await;
     let output = tokio::process::Command::from(rig.server.command()).arg("doctor").output().await.unwrap();

@@ -36,7 +36,7 @@ pub async fn a_higher_fence_takes_over_and_the_lower_one_can_do_no_harm(engine: 
     let (old, new) = tokio::join!(open(engine, &deployment, "old"), open(engine, &deployment, "new"));
     assert!(new.is_shared());
     let first = start(&old, &name, Files::Fresh, 1).await.unwrap();
-    sh(&first, "echo kept > here").await;
+    sh(&first, "echo kept | tee here /tmp/there").await;
     let earlier = engine.containers(&name).await;
 
     let second = start(&new, &name, Files::Kept, 2).await.unwrap();
@@ -48,7 +48,8 @@ pub async fn a_higher_fence_takes_over_and_the_lower_one_can_do_no_harm(engine: 
         assert!(matches!(start(&old, &name, files, 1).await, Err(Error::Superseded)));
     }
     old.close().await;
-    assert_eq!(sh(&second, "cat here").await, "kept\n");
+    assert_eq!(sh(&second, "cat here /tmp/there").await, "kept\nkept\n");
+    assert_eq!(second.last_loss(), None);
 
     // Files that the successor made are safe while it is parked, too.
     start(&new, &name, Files::Fresh, 3).await.unwrap().stop().await;

@@ -11,15 +11,14 @@ async fn until_no_container(engine: Engine, id: impl std::fmt::Display) {
     until("the container to go", async || engine.containers(&id).await.is_empty().then_some(())).await;
 }
 
-pub async fn a_park_keeps_the_workspace_and_the_home_and_an_erase_leaves_nothing(on: On) {
+pub async fn a_park_keeps_every_file_and_an_erase_leaves_nothing(on: On) {
     let rig = rig_on(on, &[("TOWLINE_IDLE_PARK", "1ms")]).await;
     let id = rig.shell("echo kept | tee here ~/home /elsewhere").await;
     if let Some(engine) = on {
         until_no_container(engine, id).await;
         assert!(!engine.files(id).await.is_empty());
     }
-    let expected = if on.is_some() { "kept\nkept\n" } else { "kept\nkept\nkept\n" };
-    assert_eq!(rig.sh(id, "cat here ~/home /elsewhere 2>&- | cat").await, expected);
+    assert_eq!(rig.sh(id, "cat here ~/home /elsewhere 2>&- | cat").await, "kept\nkept\nkept\n");
     assert_says(rig.patch(id).await, &["b/here", "+kept"]);
 
     let _live = rig.attach(id).await.unwrap();
@@ -35,7 +34,7 @@ pub async fn a_killed_server_leaves_no_process_and_the_next_one_removes_its_orph
     let neighbour = rig_on(on, &[]).await;
     let (orphan, foreign) = tokio::try_join!(rig.container(json!({})), neighbour.container(json!({}))).unwrap();
     orphan.put("/workspace/orphaned", "").await.unwrap();
-    let task = format!("echo kept > here; {}\ncat here", sleeper.command());
+    let task = format!("echo kept > /tmp/here; {}\ncat /tmp/here", sleeper.command());
     let id = rig.begin(json!({"task": task, "model": "shell"})).await;
     sleeper.started().await;
     rig.server.kill();

@@ -5,6 +5,7 @@ mod engines;
 mod fencing;
 mod lives;
 mod opening;
+mod parking;
 #[allow(dead_code, unused_imports, reason = "the server's own tests use the rest")]
 #[path = "../server"]
 mod server {
@@ -48,7 +49,7 @@ macro_rules! for_every_runtime {
             commands::files_the_tree_exec_and_a_port_are_served,
             commands::memory_and_disk_are_limited,
             commands::an_image_from_a_registry_runs_and_a_bad_one_gives_its_cause,
-            lives::a_park_keeps_the_workspace_and_the_home_and_an_erase_leaves_nothing,
+            lives::a_park_keeps_every_file_and_an_erase_leaves_nothing,
             lives::a_killed_server_leaves_no_process_and_the_next_one_removes_its_orphans,
             lives::files_that_are_gone_are_not_replaced,
         );
@@ -65,6 +66,9 @@ macro_rules! for_every_engine {
             engines::an_account_gets_no_image_that_it_could_not_pull_itself,
             engines::a_program_starts_from_its_images_entrypoint,
             engines::a_default_image_that_cannot_be_pulled_gives_its_cause,
+            engines::a_pull_that_fails_for_a_while_is_waited_out,
+            parking::what_set_up_installs_is_kept_exactly,
+            parking::the_model_is_told_once_of_changes_that_a_killed_container_lost,
             engines::the_doctor_tries_a_sandbox,
             fencing::a_higher_fence_takes_over_and_the_lower_one_can_do_no_harm,
             fencing::a_sweep_spares_the_living_the_kept_and_other_deployments,
@@ -87,5 +91,10 @@ mod kubernetes {
     use towline_testkit::Engine::Kubernetes;
 
     for_every_engine!(Kubernetes, ignore = "needs tests/lab/run kubernetes");
-    suite!(Kubernetes, ignore = "needs tests/lab/run kubernetes", engines::a_pod_that_cannot_be_placed_gives_its_cause);
+    suite!(
+        Kubernetes,
+        ignore = "needs tests/lab/run kubernetes",
+        engines::a_pod_that_cannot_be_placed_gives_its_cause,
+        engines::a_pod_that_no_policy_confines_is_refused
+    );
 }

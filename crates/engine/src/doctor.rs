@@ -34,16 +34,9 @@ pub async fn diagnose(settings: &Settings, scratch: &Path) -> Vec<Finding> {
             findings.push(finding("image", Verdict::Good, format!("commands run in {}", settings.default_image)));
             findings.push(match settings.kind == Kind::Kubernetes {
                 false => finding("network", Verdict::Good, "only loopback"),
-                true => Finding {
-                    remedy: Some(
-                        "apply deploy/kubernetes/sandboxes.yaml, on a network plugin that enforces its policy".into(),
-                    ),
-                    ..finding(
-                        "network",
-                        Verdict::Weaker,
-                        "only a network policy keeps sandboxes off the cluster's network",
-                    )
-                },
+                true => {
+                    finding("network", Verdict::Good, "a network policy kept the pod from connecting to this machine")
+                }
             });
         }
         Err(error) => findings.push(finding("sandbox", Verdict::Broken, error)),

@@ -22,8 +22,11 @@ pub(crate) const MEMORY_MARGIN_BYTES: u64 = 128 << 20;
 /// A limit above this is as good as none, and would overflow an engine's numbers.
 pub(crate) const BYTES_MAX: u64 = 1 << 50;
 
+/// How long a proxy that is told to stop has to save its root, before the engine kills it. Docker's client gives up on
+/// a request after 120 s.
+pub(crate) const STOP_GRACE_SECONDS: u32 = 100;
 /// For something that was told to go.
-const GONE_WAIT: Duration = Duration::from_secs(60);
+const GONE_WAIT: Duration = Duration::from_secs(STOP_GRACE_SECONDS as u64 + 60);
 /// Bounds on the pause between two looks at something that is changing.
 const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
@@ -71,7 +74,7 @@ pub(crate) trait Engine: Send + Sync {
     async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Result<Option<Thing>>;
     /// Starts it, and gives a stream to its proxy and to nobody else.
     async fn connect(&self, container: &Thing, key: &str) -> Result<Box<dyn Duplex>>;
-    /// Asks for this very container to go.
+    /// Asks for this very container to go, and gives its proxy time to save.
     async fn remove(&self, container: &Thing) -> Result<()>;
 
     async fn all_files(&self) -> Result<Vec<Thing>>;

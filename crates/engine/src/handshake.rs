@@ -8,18 +8,15 @@ use std::time::Duration;
 
 use rustix::net::sockopt;
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use towline_proxy::Link;
-use towline_sandbox::{Error, Spec};
+use towline_sandbox::{Error, Files, Spec};
 
 use crate::engine::{Duplex, Result};
 
 pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Where a proxy that has no stream of its engine's waits for the server.
 pub(crate) const PORT: u16 = 7478;
-/// Of a password, a countersign or a digest of one.
-pub(crate) const WORD_BYTES: usize = 64;
 const ANSWER_BYTES_MAX: u64 = 16 << 10;
 /// A peer that has vanished is noticed after four times this.
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(15);
@@ -31,15 +28,34 @@ pub(crate) struct Orders {
     pub env: Vec<(String, String)>,
     pub memory_bytes: u64,
     pub disk_bytes: u64,
+    /// Whether the sandbox has had a container before.
+    pub is_woken: bool,
 }
 
-/// Why the proxy cannot serve, if it cannot.
-pub(crate) type Answer = Option<String>;
+#[derive(Serialize, Deserialize)]
+pub(crate) enum Answer {
+    /// See [`Sandbox::last_loss`](crate::Sandbox::last_loss).
+    Ready {
+        last_loss: Option<u64>,
+    },
+    Failed(String),
+}
 
-pub(crate) async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Link> {
-    let Spec { env, memory_bytes, disk_bytes, .. } = spec;
-    let orders =
-        Orders { version: VERSION.into(), env: env.clone(), memory_bytes: *memory_bytes, disk_bytes: *disk_bytes };
+/// A proxy that has answered.
+#[derive(Clone)]
+pub(crate) struct Started {
+    pub link: Link,
+    pub last_loss: Option<u64>,
+}
+
+pub(crate) async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Started> {
+    let orders = Orders {
+        version: VERSION.into(),
+        env: spec.env.clone(),
+        memory_bytes: spec.memory_bytes,
+        disk_bytes: spec.disk_bytes,
+        is_woken: spec.files == Files::Kept,
+    };
     let (mut stream, mut line) = (BufReader::new(stream), String::new());
     let exchange = async {
         let sent = stream.write_all(format!("{}\n", serde_json::to_string(&orders)?).as_bytes()).await;
@@ -52,24 +68,13 @@ pub(crate) async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Link> 
         |cause: String| Error::Engine(format!("the sandbox's proxy did not come up: {}", cause.escape_debug()));
     exchange.await.map_err(|error: io::Error| failed(error.to_string()))?;
     match serde_json::from_str::<Answer>(&line) {
-        Ok(None) => Link::connect_over(stream).await.map_err(|error| failed(error.to_string())),
-        Ok(Some(cause)) => Err(failed(cause)),
+        Ok(Answer::Ready { last_loss }) => {
+            let link = Link::connect_over(stream).await.map_err(|error| failed(error.to_string()))?;
+            Ok(Started { link, last_loss })
+        }
+        Ok(Answer::Failed(cause)) => Err(failed(cause)),
         Err(_) => Err(failed(format!("it ended, saying: {}", line.trim()))),
     }
-}
-
-pub(crate) fn digest(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-/// What the server says first on a connection. The proxy knows only its digest.
-pub(crate) fn password(key: &str) -> String {
-    digest(format!("password {key}").as_bytes())
-}
-
-/// What the proxy answers, which tells it from a stranger who has been given its address.
-pub(crate) fn countersign(key: &str) -> String {
-    digest(format!("countersign {key}").as_bytes())
 }
 
 pub(crate) fn tune(socket: impl AsFd) -> io::Result<()> {

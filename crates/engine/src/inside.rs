@@ -1,34 +1,46 @@
 //! This program in a container of another engine's: it takes the link and its orders, and becomes the proxy.
 
+mod listen;
+mod stop;
+
+use std::collections::HashSet;
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
-use std::time::Duration;
+use std::path::{Path, PathBuf};
 
-use rustix::net::sockopt::{Timeout, set_socket_timeout};
-use rustix::process::{DumpableBehavior, Resource, Rlimit, set_dumpable_behavior, setrlimit};
+use rustix::io::Errno;
+use rustix::process::{DumpableBehavior, Resource, Rlimit, WaitOptions, set_dumpable_behavior, setrlimit};
 use rustix::stdio;
 use towline_proxy::Config;
 use towline_sandbox::{GITCONFIG, HOME, variables_over};
+use uuid::Uuid;
 
-use crate::handshake::{self, Answer, Orders, PORT, VERSION, WORD_BYTES};
+use crate::engine::KEPT;
+use crate::handshake::{Answer, Orders, VERSION};
+use crate::isolation::{self, POLICY_WAIT, Report};
 use crate::kit;
+use crate::rootfs::Rootfs;
+use crate::tls::KeyPair;
 
 /// An argument, since an image chooses the variables.
 pub(crate) const FLAG: &str = "--as-proxy";
 /// The link is the standard input and output.
 pub(crate) const ATTACHED: &str = "attached";
-/// The link is the first connection with the right password. The password's digest and the countersign follow.
+/// The link is the first TLS connection with the server's key, whose fingerprint follows.
 pub(crate) const LISTEN: &str = "listen";
-/// Copies the kit to its folder.
-pub(crate) const INSTALL: &str = "install";
+/// A pod's init container: it proves the pod's isolation, copies the kit to its folder, and makes the pod's key.
+pub(crate) const INIT_POD: &str = "init-pod";
+/// What a proxy of another version says.
+pub(crate) const UNKNOWN_ARGUMENTS: &str = "its arguments are not this version's";
 
-/// After this, the server that made the pod has died.
-const SERVER_WAIT: Duration = Duration::from_secs(300);
-const PASSWORD_WAIT: Duration = Duration::from_secs(2);
+/// In the kit's folder. The pod's key is made from it.
+const SECRET: &str = "secret";
+/// The kubelet copies it to the pod's status.
+const TERMINATION_MESSAGE: &str = "/dev/termination-log";
+/// Where the root's changes are saved. It is in one of the [`KEPT`] folders.
+const ROOTFS_FOLDER: &str = "/.towline/rootfs";
 /// Too small for a core file, and the one value at which the kernel does not pipe a dump to a program on the host.
 const CORE_BYTES_MAX: u64 = 1;
 /// Mounts of these kinds take nothing from a disk.
@@ -40,12 +52,13 @@ pub fn enter_if_proxy() {
         return;
     }
     let arguments: Vec<_> = std::env::args_os().skip(2).map(|word| word.to_string_lossy().into_owned()).collect();
+    stop::exit_on_request();
     let ended = match Vec::from_iter(arguments.iter().map(String::as_str))[..] {
-        [INSTALL] => install(),
+        [INIT_POD] => init_pod(),
         _ if std::process::id() != 1 => Err(io::Error::other("it runs only as PID 1 of a container")),
         [ATTACHED] => attached().and_then(serve),
-        [LISTEN, digest, countersign] => listen(digest, countersign).and_then(serve),
-        _ => Err(io::Error::other("its arguments are not this version's")),
+        [LISTEN, fingerprint] => listen(fingerprint).and_then(serve),
+        _ => Err(io::Error::other(UNKNOWN_ARGUMENTS)),
     };
     if let Err(error) = &ended {
         eprintln!("Towline's proxy failed: {error}");
@@ -53,7 +66,8 @@ pub fn enter_if_proxy() {
     std::process::exit(ended.is_err().into())
 }
 
-fn install() -> io::Result<()> {
+fn init_pod() -> io::Result<()> {
+    let unreachable = isolation::prove(listen::bind()?, POLICY_WAIT)?;
     for (name, path) in kit::files() {
         let target = Path::new(kit::FOLDER).join(name);
         io::copy(
@@ -61,46 +75,50 @@ fn install() -> io::Result<()> {
             &mut File::options().write(true).create(true).truncate(true).mode(0o755).open(target)?,
         )?;
     }
-    Ok(())
+    let secret = Uuid::new_v4().to_string();
+    fs::write(Path::new(kit::FOLDER).join(SECRET), &secret)?;
+    let report = Report { unreachable, fingerprint: KeyPair::from_secret(&secret).fingerprint() };
+    fs::write(TERMINATION_MESSAGE, serde_json::to_vec(&report)?)
 }
 
 fn attached() -> io::Result<(OwnedFd, OwnedFd)> {
     Ok((stdio::stdin().try_clone_to_owned()?, stdio::stdout().try_clone_to_owned()?))
 }
 
-/// The port closes before any command runs.
-fn listen(digest: &str, countersign: &str) -> io::Result<(OwnedFd, OwnedFd)> {
-    let everywhere = [SocketAddr::from((Ipv6Addr::UNSPECIFIED, PORT)), (Ipv4Addr::UNSPECIFIED, PORT).into()];
-    admit(TcpListener::bind(&everywhere[..])?, digest, countersign)
-}
-
-fn admit(listener: TcpListener, digest: &str, countersign: &str) -> io::Result<(OwnedFd, OwnedFd)> {
-    set_socket_timeout(&listener, Timeout::Recv, Some(SERVER_WAIT))?;
-    loop {
-        let (mut stream, _) =
-            listener.accept().map_err(|error| io::Error::other(format!("no server came: {error}")))?;
-        let mut password = [0; WORD_BYTES];
-        stream.set_read_timeout(Some(PASSWORD_WAIT))?;
-        if stream.read_exact(&mut password).is_ok() && handshake::digest(&password) == digest {
-            stream.set_read_timeout(Some(SERVER_WAIT))?;
-            handshake::tune(&stream)?;
-            stream.write_all(countersign.as_bytes())?;
-            return Ok((stream.as_fd().try_clone_to_owned()?, stream.into()));
-        }
-    }
+fn listen(fingerprint: &str) -> io::Result<(OwnedFd, OwnedFd)> {
+    let key = KeyPair::from_secret(&fs::read_to_string(Path::new(kit::FOLDER).join(SECRET))?);
+    let link = listen::accept_link(listen::bind()?, key.acceptor(fingerprint)?)?;
+    Ok((link.as_fd().try_clone_to_owned()?, link.into()))
 }
 
 fn serve((input, output): (OwnedFd, OwnedFd)) -> io::Result<()> {
-    let (input, mut output, mut line) = (File::from(input), File::from(output), String::new());
+    let input = File::from(input);
+    let mut output = File::from(output);
+    let mut line = String::new();
     // The server sends no more until it has the answer, so the buffer takes nothing of the link's.
     BufReader::new(&input).read_line(&mut line)?;
-    let config = prepare(serde_json::from_str(&line)?);
-    let answer: Answer = config.as_ref().err().map(ToString::to_string);
+    let prepared = prepare(serde_json::from_str(&line)?);
+    let answer = match &prepared {
+        Ok((_, rootfs)) => Answer::Ready { last_loss: rootfs.last_loss },
+        Err(error) => Answer::Failed(error.to_string()),
+    };
     output.write_all(format!("{}\n", serde_json::to_string(&answer)?).as_bytes())?;
-    towline_proxy::serve_halves(input.into(), output.into(), config?)
+    let (config, rootfs) = prepared?;
+
+    let stop = stop::requested()?;
+    rootfs.mark_unsaved();
+    let served = config.serve_until(input.into(), output.into(), stop);
+    end_all_processes();
+    rootfs.save().and(served)
 }
 
-fn prepare(Orders { version, env, memory_bytes, disk_bytes }: Orders) -> io::Result<Config> {
+fn end_all_processes() {
+    // SAFETY: `kill` has no preconditions. As PID 1 of a container, this process reaches only the container's.
+    unsafe { libc::kill(-1, libc::SIGKILL) };
+    while matches!(rustix::process::wait(WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
+}
+
+fn prepare(Orders { version, env, memory_bytes, disk_bytes, is_woken }: Orders) -> io::Result<(Config, Rootfs)> {
     if version != VERSION {
         let cause =
             format!("it is of version {VERSION}, and the server of {version}: set TOWLINE_PROXY_IMAGE to match");
@@ -115,17 +133,21 @@ fn prepare(Orders { version, env, memory_bytes, disk_bytes }: Orders) -> io::Res
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
     // An earlier life may have put anything in the way, which must not keep its files from being reached.
     seed_home().ok();
-    Ok(Config {
+    let mounts = mounts()?;
+    let rootfs = Rootfs::restore(Path::new("/"), outside_the_root(&mounts), Path::new(ROOTFS_FOLDER), is_woken)
+        .map_err(|error| io::Error::other(format!("cannot list the image's files: {error}")))?;
+    let config = Config {
         env: variables_over(image_variables(), env),
         disk_bytes,
         written: None,
-        mounts: writable_mounts()?,
+        mounts: writable_on_disk(&mounts),
         volumes: Vec::new(),
         program_folder: std::env::current_dir().ok().filter(|folder| folder.parent().is_some()),
         memory_bytes,
         sample_memory: true,
         oom_score_adj,
-    })
+    };
+    Ok((config, rootfs))
 }
 
 fn seed_home() -> io::Result<()> {
@@ -144,37 +166,37 @@ fn image_variables() -> Vec<(String, String)> {
     all.filter(|(name, _)| !is_added(name)).collect()
 }
 
-/// The kept folders, an image's own volumes, and files such as `/etc/hosts`.
-fn writable_mounts() -> io::Result<Vec<File>> {
+struct Mount {
+    path: PathBuf,
+    is_writable: bool,
+    is_on_disk: bool,
+}
+
+/// All but the root.
+fn mounts() -> io::Result<Vec<Mount>> {
     let table = fs::read("/proc/self/mounts")?;
     let table = String::from_utf8_lossy(&table);
     let mounts = table.lines().filter_map(|line| {
         let [_, path, kind, options, ..] = Vec::from_iter(line.split(' '))[..] else { return None };
-        let counts = path != "/" && !DISKLESS.contains(&kind) && options.split(',').any(|option| option == "rw");
-        File::open(counts.then(|| path.replace("\\040", " "))?).ok()
+        (path != "/").then(|| Mount {
+            path: path.replace("\\040", " ").into(),
+            is_writable: options.split(',').any(|option| option == "rw"),
+            is_on_disk: !DISKLESS.contains(&kind),
+        })
     });
-    let on_disk = |mount: &File| mount.metadata().is_ok_and(|status| status.is_dir() || status.is_file());
-    Ok(mounts.filter(on_disk).collect())
+    Ok(mounts.collect())
 }
 
-#[cfg(test)]
-mod tests {
-    use std::net::TcpStream;
+/// The kept folders, an image's own volumes, and files such as `/etc/hosts`.
+fn writable_on_disk(mounts: &[Mount]) -> Vec<File> {
+    let opened =
+        mounts.iter().filter(|mount| mount.is_writable && mount.is_on_disk).flat_map(|it| File::open(&it.path));
+    opened.filter(|mount| mount.metadata().is_ok_and(|status| status.is_dir() || status.is_file())).collect()
+}
 
-    use super::*;
-    use crate::handshake::{countersign, digest, password};
-
-    #[test]
-    fn only_the_password_gets_the_link() {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
-        let (address, known) = (listener.local_addr().unwrap(), digest(password("key").as_bytes()));
-        // All but the last can be read from a pod's spec, or belong to another pod.
-        let callers = [known.clone(), countersign("key"), password("other"), password("key")].map(|word| {
-            let mut stream = TcpStream::connect(address).unwrap();
-            stream.write_all(word.as_bytes()).unwrap();
-            stream
-        });
-        drop(admit(listener, &known, &countersign("key")).unwrap());
-        assert_eq!(callers.map(|stream| io::read_to_string(stream).unwrap()), ["", "", "", &countersign("key")]);
-    }
+/// What the engine keeps or supplies. An image's own volumes, and a `/tmp` in memory, are saved with the root.
+fn outside_the_root(mounts: &[Mount]) -> HashSet<PathBuf> {
+    let named = KEPT.map(|(_, path)| path).into_iter().chain(["/proc", "/sys", "/dev", "/run/secrets"]);
+    let supplied = mounts.iter().filter(|mount| !mount.is_writable || !mount.path.is_dir());
+    named.flat_map(fs::canonicalize).chain(supplied.map(|mount| mount.path.clone())).collect()
 }

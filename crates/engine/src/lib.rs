@@ -11,13 +11,17 @@ mod doctor;
 mod engine;
 mod handshake;
 mod inside;
+mod isolation;
 mod kit;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod labels;
+mod pull_failure;
+mod rootfs;
 mod runtime;
 mod settings;
 mod tenancy;
+mod tls;
 
 pub use doctor::diagnose;
 pub use engine::{Image, Progress};

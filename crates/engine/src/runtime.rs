@@ -11,6 +11,7 @@ use towline_proxy::Link;
 use towline_sandbox::{Error, Life, Lives, Spec};
 
 use crate::engine::{Engine, Image, Progress, Result, Thing};
+use crate::handshake::Started;
 use crate::labels::{Identity, check_value};
 use crate::tenancy::{Site, Tenancy};
 use crate::{Kind, Settings};
@@ -33,7 +34,7 @@ pub struct Sandbox(Running);
 
 enum Running {
     Embedded(towline_sandbox::Sandbox),
-    Engine { link: Link, life: Life, _end_on_drop: DropGuard },
+    Engine { link: Link, last_loss: Option<u64>, life: Life, _end_on_drop: DropGuard },
 }
 
 /// What a deployment had on its engine at one moment.
@@ -49,6 +50,15 @@ impl Sandbox {
         match &self.0 {
             Running::Embedded(sandbox) => sandbox.link(),
             Running::Engine { link, .. } => link,
+        }
+    }
+
+    /// When a start last found that changes outside the workspace and the home had been lost, in epoch milliseconds.
+    /// That takes a container that ended with no time to save them. It stays the same until the next loss.
+    pub fn last_loss(&self) -> Option<u64> {
+        match &self.0 {
+            Running::Embedded(_) => None,
+            Running::Engine { last_loss, .. } => *last_loss,
         }
     }
 
@@ -138,8 +148,8 @@ impl Runtime {
         let life = claim.life.clone();
         let (_end_on_drop, (answer, answered)) = (life.ending.clone().drop_guard(), oneshot::channel());
         tokio::spawn(Tenancy::new(site.clone(), claim, spec, image).run(answer));
-        let link = answered.await.map_err(|_| Error::Closed)??;
-        Ok(Sandbox(Running::Engine { link, life, _end_on_drop }))
+        let Started { link, last_loss } = answered.await.map_err(|_| Error::Closed)??;
+        Ok(Sandbox(Running::Engine { link, last_loss, life, _end_on_drop }))
     }
 
     /// Removes a sandbox's files for good, and first the sandbox, whichever server runs it.

@@ -1,20 +1,16 @@
 //! One life of a sandbox on an engine, from clearing its name to its removal.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use towline_proxy::Link;
 use towline_sandbox::{Claim, Error, Files, Lives, Spec};
 use uuid::Uuid;
 
 use crate::engine::{Engine, Image, Result, Thing, pause, until_gone};
+use crate::handshake::Started;
 use crate::labels::{Identity, Labels};
 use crate::{Settings, handshake};
-
-/// How long a proxy may take to answer, once its container runs.
-const GREETING_WAIT: Duration = Duration::from_secs(60);
 
 /// An engine, and what this server has on it.
 pub(crate) struct Site {
@@ -58,12 +54,13 @@ impl Tenancy {
     }
 
     /// A task of its own, so that a caller who gives up cannot interrupt a request that makes something.
-    pub async fn run(self, answer: oneshot::Sender<Result<Link>>) {
+    pub async fn run(self, answer: oneshot::Sender<Result<Started>>) {
         let (failure, was_taken) = match self.start().await {
-            Ok(link) => {
-                let was_taken = answer.send(Ok(link.clone())).is_ok();
+            Ok(started) => {
+                let link = started.link.clone();
+                let was_taken = answer.send(Ok(started)).is_ok();
                 self.claim.life.ending.run_until_cancelled(link.closed()).await;
-                // The proxy then exits by itself, even if the engine cannot be reached.
+                // The proxy then saves and exits by itself, even if the engine cannot be reached.
                 link.close();
                 (None, was_taken)
             }
@@ -78,7 +75,7 @@ impl Tenancy {
         }
     }
 
-    async fn start(&self) -> Result<Link> {
+    async fn start(&self) -> Result<Started> {
         let (engine, name, key) = (&self.site.engine, &self.spec.name, Uuid::new_v4().to_string());
         let began = Instant::now();
         let container = loop {
@@ -101,12 +98,7 @@ impl Tenancy {
         };
         // Docker makes an empty volume, with no labels, for one that has gone since the look above.
         engine.files(name).await?.ok_or(Error::FilesGone)?;
-        self.interruptible(async {
-            let greeting = handshake::greet(engine.connect(&container, &key).await?, &self.spec);
-            let silent = |_| Error::Engine(format!("the sandbox's proxy was silent for {GREETING_WAIT:?}"));
-            tokio::time::timeout(GREETING_WAIT, greeting).await.map_err(silent)?
-        })
-        .await
+        self.interruptible(async { handshake::greet(engine.connect(&container, &key).await?, &self.spec).await }).await
     }
 
     async fn clear_name(&self) -> Result<()> {

@@ -57,6 +57,21 @@ impl Engine {
         }
     }
 
+    /// Ends a sandbox's container with SIGKILL, as the loss of its machine would.
+    pub async fn kill(self, sandbox: impl std::fmt::Display) {
+        let container = self.containers(sandbox).await.concat();
+        match self {
+            Self::Docker => drop(self.client(&format!("kill {container}")).await),
+            Self::Kubernetes => {
+                let query = format!("get {container} -o jsonpath={{.status.containerStatuses[0].containerID}}");
+                let id = self.client(&query).await.concat().replace("containerd://", "");
+                let mut ctr = Command::new("ctr");
+                ctr.args(["--address", &lab("CONTAINERD_ADDRESS"), "-n", "k8s.io", "tasks", "kill", "-s", "KILL", &id]);
+                assert!(ctr.status().await.expect("ctr runs").success());
+            }
+        }
+    }
+
     /// Its volumes or its claim.
     pub async fn files(self, sandbox: impl std::fmt::Display) -> Vec<String> {
         match self {

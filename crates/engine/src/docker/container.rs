@@ -4,13 +4,15 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigL
 use towline_sandbox::{HOSTNAME, Spec, TASKS_MAX};
 
 use super::Docker;
-use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES};
+use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
 use crate::inside::ATTACHED;
 use crate::kit;
 use crate::labels::Labels;
 
 /// `/dev/shm` may take this fraction of the memory, as on the embedded runtime.
 const SHM_MEMORY_DIVISOR: i64 = 4;
+/// The weight on busy processors. Other containers, such as the server's, have 1024.
+const CPU_SHARES: i64 = 256;
 
 pub(super) fn body(docker: &Docker, spec: &Spec, image: &Image, labels: &Labels, kit: String) -> ContainerCreateBody {
     let memory = spec.memory_bytes.min(BYTES_MAX) as i64;
@@ -21,6 +23,7 @@ pub(super) fn body(docker: &Docker, spec: &Spec, image: &Image, labels: &Labels,
         memory: Some(memory + MEMORY_MARGIN_BYTES as i64),
         memory_swap: Some(memory + MEMORY_MARGIN_BYTES as i64),
         shm_size: Some(memory / SHM_MEMORY_DIVISOR),
+        cpu_shares: docker.weighs_processors.then_some(CPU_SHARES),
         pids_limit: Some(TASKS_MAX as i64),
         cap_drop: Some(vec!["ALL".into()]),
         cap_add: Some(CAPABILITIES.map(String::from).into()),
@@ -46,6 +49,8 @@ pub(super) fn body(docker: &Docker, spec: &Spec, image: &Image, labels: &Labels,
         open_stdin: Some(true),
         // The input closes when the server goes, and the proxy then exits.
         stdin_once: Some(true),
+        stop_signal: Some("SIGTERM".into()),
+        stop_timeout: Some(STOP_GRACE_SECONDS.into()),
         host_config: Some(host),
         ..Default::default()
     }

@@ -1,5 +1,7 @@
 //! The engine's images.
 
+use std::time::Duration;
+
 use bollard::auth::DockerCredentials;
 use bollard::query_parameters::CreateImageOptions;
 use docker_credential::DockerCredential;
@@ -8,11 +10,14 @@ use towline_sandbox::Error;
 
 use super::{failed, found, untyped};
 use crate::engine::{Image, Progress, Result};
+use crate::pull_failure::may_pass;
 
 /// Room for a repository of 255 bytes, a tag and a digest.
 const NAME_BYTES_MAX: usize = 512;
 /// The name under which Docker keeps the login for its own registry.
 const DOCKER_HUB: &str = "https://index.docker.io/v1/";
+/// The waits before each retry of a pull. The engine keeps the layers that it has, and does not pass on `Retry-After`.
+const RETRY_WAITS_SECONDS: [u64; 6] = [1, 2, 4, 8, 15, 30];
 
 /// A name becomes part of a request's path.
 fn is_name(name: &str) -> bool {
@@ -52,9 +57,27 @@ pub(super) async fn pull(api: &bollard::Docker, image: &Image, progress: Progres
         true => tokio::task::spawn_blocking(|| stored_login(registry)).await.ok().flatten(),
         false => None,
     };
+    let mut waits = RETRY_WAITS_SECONDS.map(Duration::from_secs).into_iter();
+    loop {
+        match (pull_once(api, reference, login.clone(), progress).await, waits.next()) {
+            (Err(error), Some(wait)) if may_pass(&error.to_string()) => {
+                tracing::info!("{error}; trying again in {wait:?}");
+                tokio::time::sleep(wait).await;
+            }
+            (outcome, _) => return outcome,
+        }
+    }
+}
+
+async fn pull_once(
+    api: &bollard::Docker,
+    reference: &str,
+    login: Option<DockerCredentials>,
+    progress: Progress<'_>,
+) -> Result<()> {
     // With no tag, the engine would pull them all.
     let is_bare = !reference.rsplit('/').next().unwrap_or_default().contains(':');
-    let (from_image, tag) = (Some(reference.clone()), is_bare.then(|| "latest".into()));
+    let (from_image, tag) = (Some(reference.to_owned()), is_bare.then(|| "latest".into()));
     let mut events = api.create_image(Some(CreateImageOptions { from_image, tag, ..Default::default() }), None, login);
     while let Some(event) = events.try_next().await.map_err(failed(&format!("pull {reference}")))? {
         if let (Some(layer), Some("Downloading"), Some(bytes)) =

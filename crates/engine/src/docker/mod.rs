@@ -31,6 +31,8 @@ pub(crate) struct Docker {
     description: String,
     identity: Identity,
     oci_runtime: Option<String>,
+    /// False for a rootless engine that lacks the cpu controller, where Podman would fail each start.
+    weighs_processors: bool,
     /// Whether this server's kit is whole.
     installed: tokio::sync::Mutex<bool>,
 }
@@ -100,8 +102,16 @@ impl Docker {
                 format!("{description} is not on linux/{ARCHITECTURE}: run the server on the engine's platform");
             return Err(Error::Engine(cause));
         }
-        let (identity, oci_runtime) = (identity.clone(), settings.oci_runtime.clone());
-        Ok(Self { api, description, identity, oci_runtime, installed: false.into() })
+        let info = untyped(api.info().await).map_err(unreachable)?;
+        let is_rootless = info["SecurityOptions"].as_array().is_some_and(|it| it.contains(&"name=rootless".into()));
+        Ok(Self {
+            api,
+            description,
+            identity: identity.clone(),
+            oci_runtime: settings.oci_runtime.clone(),
+            weighs_processors: !is_rootless || info["CPUShares"] == true,
+            installed: false.into(),
+        })
     }
 
     fn name(&self, sandbox: &str) -> String {
@@ -200,6 +210,10 @@ impl Engine for Docker {
     }
 
     async fn remove(&self, container: &Thing) -> Result<()> {
+        // It returns when the proxy has exited. It fails if the container is removing itself, or has never run.
+        if let Err(fault) = self.api.stop_container(&container.id, None).await {
+            tracing::debug!("stopping the container {}: {fault}", container.id);
+        }
         self.remove_container(&container.id).await
     }
 

@@ -7,17 +7,19 @@ use serde_json::{Value, json};
 use towline_sandbox::{HOSTNAME, Spec};
 
 use super::Cluster;
-use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES};
-use crate::handshake::{countersign, digest, password};
-use crate::inside::{FLAG, INSTALL, LISTEN};
+use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
+use crate::inside::{FLAG, INIT_POD, LISTEN};
 use crate::kit;
 use crate::labels::Labels;
+use crate::tls::KeyPair;
 
 /// What the scheduler sets aside, at most. Agents mostly wait for their model.
 const MEMORY_REQUEST_BYTES_MAX: u64 = 256 << 20;
+/// It also sets the weight on busy processors, so it stays well below the server's.
 const CPU_REQUEST: &str = "50m";
 /// The node's disk holds the copy of the proxy, beside what is written outside the claim.
 const KIT_BYTES_MAX: u64 = 512 << 20;
+pub(super) const INIT_CONTAINER: &str = "proxy";
 
 fn metadata(cluster: &Cluster, labels: &Labels) -> Value {
     json!({ "name": cluster.name(&labels.sandbox), "labels": labels.written::<BTreeMap<_, _>>() })
@@ -54,8 +56,7 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels
         "metadata": metadata(cluster, labels),
         "spec": {
             "restartPolicy": "Never",
-            // The proxy heeds no signal. With 0, a deletion would not wait for the node's word that the pod has ended.
-            "terminationGracePeriodSeconds": 1,
+            "terminationGracePeriodSeconds": STOP_GRACE_SECONDS,
             "automountServiceAccountToken": false,
             "enableServiceLinks": false,
             "hostname": HOSTNAME,
@@ -72,10 +73,10 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels
                 { "name": "proxy", "emptyDir": {} },
             ],
             "initContainers": [{
-                "name": "proxy",
+                "name": INIT_CONTAINER,
                 "image": cluster.proxy_image,
                 "imagePullPolicy": "IfNotPresent",
-                "args": [FLAG, INSTALL],
+                "args": [FLAG, INIT_POD],
                 "volumeMounts": [{ "name": "proxy", "mountPath": kit::FOLDER }],
                 "resources": resources,
                 "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -90,7 +91,7 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels
                 "image": image.reference,
                 "imagePullPolicy": "IfNotPresent",
                 "command": kit::command(&[]),
-                "args": [LISTEN, digest(password(key).as_bytes()), countersign(key)],
+                "args": [LISTEN, KeyPair::from_secret(key).fingerprint()],
                 "volumeMounts": mounts,
                 "resources": resources,
                 "terminationMessagePolicy": "FallbackToLogsOnError",

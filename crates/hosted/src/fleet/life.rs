@@ -42,6 +42,8 @@ pub(crate) struct Life {
     pub caller: Arc<CallerSide>,
     /// That of a container which a scope ran, for those who attach to it.
     pub harness: OnceLock<Arc<dyn Harness>>,
+    /// See [`towline_engine::Sandbox::last_loss`].
+    pub last_loss: OnceLock<u64>,
     /// Cancelled to end the sandbox, and when it has died.
     pub ending: CancellationToken,
     pub gone: CancellationToken,
@@ -64,6 +66,7 @@ impl Life {
             is_a_scopes,
             caller: Arc::default(),
             harness: OnceLock::new(),
+            last_loss: OnceLock::new(),
             ending,
             gone: CancellationToken::new(),
             lent: OnceLock::new(),
@@ -170,6 +173,9 @@ pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<
         life.ending.run_until_cancelled(fleet.runtime.start(spec, image.as_ref().and_then(Image::on_engine)));
     match starting.await.unwrap_or_else(|| Err(Error::Engine("the sandbox was stopped while it started".into()))) {
         Ok(sandbox) => {
+            if let Some(found_at) = sandbox.last_loss() {
+                life.last_loss.set(found_at).ok();
+            }
             life.workbench.get_or_init(|| Workbench::new(sandbox.link().clone(), around));
             fleet.changed.notify_waiters();
             started.send(Ok(first)).ok();

@@ -33,6 +33,16 @@ pub(crate) struct Standing {
     pub resumable: Vec<u64>,
     /// The life of the sandbox in which the agent may have left processes running.
     pub leftovers_in: Option<LifeId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_loss: Option<Loss>,
+}
+
+/// An engine's container ended before it could save what had changed outside the workspace and the home.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Loss {
+    /// When the next start found it, in epoch milliseconds.
+    pub found_at: u64,
+    pub model_knows: bool,
 }
 
 /// One run of a sandbox, from its start to its parking or death.
@@ -114,6 +124,7 @@ impl Standing {
             opener: None,
             resumable: Vec::new(),
             leftovers_in: None,
+            last_loss: None,
         }
     }
 

@@ -3,16 +3,19 @@
 use towline_agent::{Entry, ToolResult};
 use towline_wire::api::{FailureReason, Refusal, Status, TurnFailure, TurnId};
 
-use super::standing::{Ending, Turn};
+use super::standing::{Ending, Loss, Turn};
 use super::{Ledger, LifeId, Phase};
 
 /// A turn that is interrupted this often at one step fails, as it may be what brings the server down.
 const INTERRUPTIONS_MAX: u32 = 10;
 
-const RESTARTED: &str = "The server was restarted during this turn. Your files are as you left them. Carry on.";
+const RESTARTED: &str = "The server was restarted during this turn. Your workspace is as you left it. Carry on.";
 const RESUMED: &str = "This turn was stopped or failed, and the user has asked you to carry on with it.";
 const WOKEN: &str = "The sandbox has been restarted. Your files are kept, but the processes and jobs that you left \
 running have ended.";
+const CHANGES_LOST: &str = "The sandbox has been restarted, and its processes have ended. /workspace and your home are \
+kept, but changes elsewhere, such as installed packages and files in /tmp, may have been lost. Check before you rely on \
+them.";
 
 /// What is known of the first call that has no result, when a turn is cut short.
 #[derive(Debug, Clone)]
@@ -25,6 +28,13 @@ pub(crate) enum RunningCall {
 impl Ledger {
     pub fn advance(&mut self, phase: Phase) {
         self.standing.phase = phase;
+    }
+
+    /// Takes the sandbox's latest loss. The next step tells the model of it, once.
+    pub fn note_loss(&mut self, found_at: Option<u64>) {
+        if found_at != self.standing.last_loss.map(|loss| loss.found_at) {
+            self.standing.last_loss = found_at.map(|found_at| Loss { found_at, model_knows: false });
+        }
     }
 
     /// Opens a turn if none is open, and takes what enters it now. `None` ends the turn, or says that none is due.
@@ -45,7 +55,9 @@ impl Ledger {
         }
         let woken = self.standing.leftovers_in.replace(life).is_some_and(|earlier| earlier != life);
         let turn = self.standing.turn.as_mut()?;
-        let notes = [turn.note.take(), woken.then(|| WOKEN.to_owned())];
+        let lost = self.standing.last_loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.model_knows, true));
+        let restart = if lost { Some(CHANGES_LOST) } else { woken.then_some(WOKEN) };
+        let notes = [turn.note.take(), restart.map(str::to_owned)];
         let mut entries: Vec<_> = notes.iter().flatten().map(|note| Entry::note(note)).collect();
         entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
         entries.iter().for_each(|entry| self.remember(entry));

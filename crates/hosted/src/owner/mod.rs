@@ -167,7 +167,8 @@ impl Owner {
                 kept.map(|kept| kept.send(()));
                 return Ok(());
             }
-            Some(Report::Step { life, quiet, entries }) => {
+            Some(Report::Step { life, last_loss, quiet, entries }) => {
+                self.ledger.note_loss(last_loss);
                 let taken = self.ledger.next_step(life, quiet);
                 self.commit().await?;
                 self.worker.take_if(|_| taken.is_none());

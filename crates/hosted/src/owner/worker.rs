@@ -27,7 +27,7 @@ const HALT_WAIT_MAX: Duration = Duration::from_secs(5);
 
 pub(super) enum Report {
     Ready,
-    Step { life: LifeId, quiet: bool, entries: oneshot::Sender<Option<Vec<Entry>>> },
+    Step { life: LifeId, last_loss: Option<u64>, quiet: bool, entries: oneshot::Sender<Option<Vec<Entry>>> },
     Record { record: Record, kept: Option<oneshot::Sender<()>> },
     Failed { failure: TurnFailure, files_gone: bool },
 }
@@ -163,7 +163,8 @@ impl Journal for Working {
         let counted = self.halt.run_until_cancelled(lease.link().process_count());
         let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
         let (entries, taken) = oneshot::channel();
-        self.tell(Report::Step { life: lease.life.id, quiet, entries }).await?;
+        let last_loss = lease.life.last_loss.get().copied();
+        self.tell(Report::Step { life: lease.life.id, last_loss, quiet, entries }).await?;
         Ok(taken.await.map_err(|_| Halted)?)
     }
 
