@@ -205,7 +205,7 @@ impl Runtime {
     /// Stops this server's sandboxes. Nothing can be started after it.
     pub async fn close(&self) {
         match &self.0 {
-            Choice::Embedded(runtime) => runtime.close().await,
+            Choice::Embedded(runtime) => runtime.shut_down().await,
             Choice::Engine(site) => {
                 site.lives.close().await;
                 if let Err(error) = site.engine.remove_kit(&site.identity.incarnation).await {
