@@ -64,10 +64,18 @@ check("a send whose answer is lost is tried under the same key, even after a rel
   await say("echo once");
   await reads(".tool .output", ["once"]);
   await reads(".waiting li", []);
+  // The repeat is answered before the transcript has loaded.
+  const answered = page.waitForResponse("**/messages");
+  const loading = new Promise((resolve) => page.route("**/tail", resolve));
   await page.reload();
-  await page.unrouteAll({ behavior: "ignoreErrors" });
+  const tail = /** @type {import("playwright-core").Route} */ (await loading);
+  await page.unroute("**/messages");
+  await (await answered).finished();
+  await see("echo once", ".waiting");
+  await tail.continue();
   await say("echo last");
   await reads("article.user", ["true", "echo once", "echo last"]);
+  await reads(".waiting li", []);
   assert(keys.length > 2);
   assert.equal(new Set(keys).size, 2);
 });

@@ -18,6 +18,8 @@ export class Feed {
   rows = new Map();
   /** Set while there are earlier rows to read. @type {string | undefined} */
   next;
+  /** Rows that the page has made up from the answer to a send. @type {WeakSet<Row>} */
+  #standIns = new WeakSet();
   #cursor = "";
   #path;
   #signal;
@@ -35,12 +37,16 @@ export class Feed {
     const { messages, cursor, next } = await persist(() => call("GET", path, { signal: this.#signal }));
     this.#cursor ||= cursor;
     this.next = next;
-    return messages.filter((row) => this.adopt(row));
+    // What the stream has brought is newer, but a stand-in is only a guess.
+    return messages.filter((row) => {
+      const known = this.rows.get(row.id);
+      return (!known || this.#standIns.has(known)) && this.rows.set(row.id, row);
+    });
   }
 
-  /** Takes a row that did not come by the stream, unless it is known: the stream's word is the newer.
-   * @param {Row} row */
+  /** Takes a stand-in for a row, unless the row is known. @param {Row} row */
   adopt(row) {
+    this.#standIns.add(row);
     return !this.rows.has(row.id) && !!this.rows.set(row.id, row);
   }
 

@@ -13,7 +13,7 @@ const END_PIXELS = 24;
 
 export class Transcript {
   #feed;
-  #onUnplaced;
+  #onLoaded;
   /** By position. @type {RowView[]} */
   #views = [];
   /** The ids of the rows that have left the page, oldest first. @type {string[]} */
@@ -34,10 +34,10 @@ export class Transcript {
     button("Latest", () => this.#follow(true), { icon: "down", look: "latest" }),
   );
 
-  /** @param {import("../server/feed.js").Feed} feed @param {(row: Row) => void} onUnplaced */
-  constructor(feed, onUnplaced) {
+  /** @param {import("../server/feed.js").Feed} feed @param {(row: Row) => void} onLoaded */
+  constructor(feed, onLoaded) {
     this.#feed = feed;
-    this.#onUnplaced = onUnplaced;
+    this.#onLoaded = onLoaded;
     this.#earlier.hidden = true;
     const reach = { root: this.#scroller, rootMargin: "600px" };
     this.#nearTop = new IntersectionObserver((seen) => seen.at(-1)?.isIntersecting && this.#earlier.click(), reach);
@@ -98,7 +98,7 @@ export class Transcript {
   async #showEarlier() {
     const shelved = this.#shelved.splice(-RESTORED_ROWS).flatMap((id) => this.#feed.rows.get(id) ?? []);
     const rows = shelved.length ? shelved : await this.#feed.earlier();
-    rows.filter((row) => row.metadata.position === undefined).forEach(this.#onUnplaced);
+    rows.forEach(this.#onLoaded);
     const placed = rows.filter((row) => row.metadata.position !== undefined && !this.#find(row.id));
     // They are out of sight until they have their full height, so that the page moves once.
     const elements = placed.map((row) => Object.assign(this.#insert(row).show(row), { hidden: true }));
