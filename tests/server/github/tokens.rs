@@ -68,3 +68,29 @@ async fn either_address_is_enough_and_a_token_stays_with_its_github() {
     set(&rig, format!("github_api_url = 'http://{}/api/v3'", github.address()));
     agent(&rig, None).await;
 }
+
+#[cfg(feature = "postgres")]
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn replicas_with_a_new_owners_token_and_new_folders_get_the_key_from_the_previous_token() {
+    let github = GitHub::start().await;
+    github.require_token(Some(TOKEN));
+    let postgres = towline_testkit::Postgres::start();
+    let variables = [github.env(), vec![("TOWLINE_DATABASE_URL".into(), postgres.url().to_string())]].concat();
+    let folder = tempfile::tempdir().unwrap();
+    let mut earlier = std::process::Command::new("/bin/sh");
+    earlier.args(["-c", r#"echo "$1" | "$0" account github; "$0" serve --stop"#, env!("CARGO_BIN_EXE_towline"), TOKEN]);
+    earlier.env_clear().envs(variables.clone()).env("TOWLINE_DATA", folder.path()).env("TOWLINE_TOKEN", "earlier");
+    assert_says(String::from_utf8_lossy(&earlier.output().unwrap().stderr), &["Saved", "stopped"]);
+
+    let rig = Rig::with(variables.clone()).await;
+    assert_says(refused_start(&rig).await, &["403 github-sign-in-required", "TOWLINE_PREVIOUS_TOKEN"]);
+    assert_says(rig.server.log(), &["ERROR", "TOWLINE_PREVIOUS_TOKEN"]);
+    drop(rig);
+    drop(Rig::with(variables.iter().cloned().chain([("TOWLINE_PREVIOUS_TOKEN".into(), "earlier".into())])).await);
+
+    let rig = Rig::with(variables).await;
+    let (id, _) = agent(&rig, None).await;
+    let rewrite = "git add . && git commit -qm a && git push -q && git commit -q --amend -m b && git push -f";
+    assert_says(rig.sh(id, rewrite).await, &["forced update"]);
+}

@@ -1,0 +1,23 @@
+// What the menu of an agent does.
+
+import assert from "node:assert/strict";
+import { check } from "./rig.js";
+
+check("the menu ends an idle agent's processes, and Erase first tells of unsaved work", async (rig) => {
+  const { page, open, press, see } = rig;
+  const path = await open("echo work > NEW", { model: "shell" });
+  await see("Done");
+  await press("More");
+  const [stopped] = await Promise.all([page.waitForResponse(`**${path}/stop`), press("End its processes")]);
+  assert(stopped.ok());
+
+  const asked = new Promise((resolve) => page.route("**/unsaved", resolve));
+  await press("More");
+  await press("Erase…");
+  const request = /** @type {import("playwright-core").Route} */ (await asked);
+  assert(await page.locator("dialog button.danger").isDisabled());
+  await request.continue();
+  await see(/1 file/, "dialog");
+  await press("Erase");
+  await see("No agents yet", "nav");
+});
