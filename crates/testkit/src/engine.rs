@@ -64,7 +64,9 @@ impl Engine {
             Self::Docker => drop(self.client(&format!("kill {container}")).await),
             Self::Kubernetes => {
                 let query = format!("get {container} -o jsonpath={{.status.containerStatuses[0].containerID}}");
-                let id = self.client(&query).await.concat().replace("containerd://", "");
+                // The proxy answers before the pod's status names its container.
+                let id = crate::until("the container's id", async || self.client(&query).await.pop()).await;
+                let id = id.replace("containerd://", "");
                 let mut ctr = Command::new("ctr");
                 ctr.args(["--address", &lab("CONTAINERD_ADDRESS"), "-n", "k8s.io", "tasks", "kill", "-s", "KILL", &id]);
                 assert!(ctr.status().await.expect("ctr runs").success());
