@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    account, apply, attach, console, copy, erase, exec, forward, image, list, log, message, patch, pull_request, run,
-    turn, watch,
+    account, apply, attach, console, copy, erase, exec, forward, image, list, log, message, orphans, patch,
+    pull_request, run, turn, watch,
 };
 use crate::place::Place;
 use crate::signals::Signals;
@@ -55,7 +55,7 @@ enum Command {
     /// Stop an agent's turn, or end the processes that an idle agent has left running
     Stop(turn::One),
     /// Send the messages that a stopped or failed turn missed, or carry that turn on
-    Resume(turn::One),
+    Resume(turn::ResumeArgs),
     /// Print an agent's conversation
     Log(log::Args),
     /// Print an agent's changes as a patch
@@ -79,6 +79,9 @@ enum Command {
     /// Manage the images that sandboxes start from
     #[command(subcommand)]
     Image(image::Command),
+    /// Get back, or delete, workspaces whose agents the store does not have, as after a restore
+    #[command(subcommand)]
+    Orphans(orphans::Command),
     /// Manage accounts, and this account's GitHub token
     #[command(subcommand)]
     Account(account::Command),
@@ -117,6 +120,7 @@ impl Cli {
             Command::Watch(args) => until_signal(watch::watch(args, place)),
             Command::Rm(args) => until_signal(erase::erase(args, place)),
             Command::Image(command) => until_signal(image::run(command, place)),
+            Command::Orphans(command) => until_signal(orphans::run(command, place)),
             Command::Account(command) => until_signal(account::run(command, place)),
             Command::Serve(args) => serve::run(args, place),
             Command::Doctor => doctor::run(place),

@@ -12,6 +12,7 @@ pub mod image;
 pub mod list;
 pub mod log;
 pub mod message;
+pub mod orphans;
 pub mod patch;
 pub mod pull_request;
 pub mod run;

@@ -13,7 +13,7 @@ use crate::print::{self, Line, Tone};
 pub fn run(place: &Place) -> Result<ExitCode> {
     let folder = place.folder()?;
     folder.create()?;
-    let settings = LiveSettings::open(&folder).map_err(|error| anyhow!(error))?.current();
+    let settings = LiveSettings::open(&folder, false).map_err(|error| anyhow!(error))?.current();
     // On the data folder's disk, as that is where sandboxes will be.
     let scratch = tempfile::Builder::new().prefix("doctor-").tempdir_in(folder.path());
     let scratch = scratch.with_context(|| format!("could not write in {}", folder.path().display()))?;
@@ -57,6 +57,6 @@ fn git() -> Finding {
 }
 
 fn model(settings: &Settings) -> Finding {
-    let chosen = settings.providers.choose(None).map(|model| format!("the default is {model}"));
+    let chosen = settings.providers().choose(None).map(|model| format!("the default is {model}"));
     finding("model", chosen.map_err(|error| ("there is no default", error.to_string())))
 }

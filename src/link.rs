@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use towline_client::wire::api::{AgentId, Delivery, Message, Sent, Slug, checked_text};
+use towline_client::wire::api::{AgentId, Delivery, Message, Sent, Slug, Start, checked_text};
 use towline_client::wire::endpoint::Attach;
 use towline_client::{Client, Connection, Container, Error};
 
@@ -36,6 +36,13 @@ impl Link {
     /// For commands that may lead to a model call.
     pub async fn to_work(place: &Place) -> Result<Self> {
         Ok(Self::new(place, place.connect_to_work().await?, true))
+    }
+
+    /// Likewise, and has `start` carry this shell's variables to a server that takes them.
+    pub async fn to_start(place: &Place, start: &mut Start) -> Result<Self> {
+        let (client, shell) = place.connect_from_shell().await?;
+        start.server_variables = shell.map(|shell| shell.variables);
+        Ok(Self::new(place, client, true))
     }
 
     fn new(place: &Place, client: Client, to_work: bool) -> Self {

@@ -51,6 +51,9 @@ impl Prefix {
     pub async fn agent(&self, client: &Client) -> Result<Agent> {
         let mut agents = client.agents(&Listing::default().prefix(&self.0).limit(CANDIDATES_MAX)).await?.agents;
         match agents.len() {
+            0 if client.orphans().await.is_ok_and(|orphans| orphans.iter().any(|orphan| self.matches(orphan.id))) => {
+                bail!("the store does not have agent {self}, but its files are kept: `towline orphans adopt {self}`")
+            }
             0 => bail!("no agent has an id that starts with {self}: `towline ls` lists them"),
             1 => Ok(agents.remove(0)),
             _ => {

@@ -28,6 +28,13 @@ fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
+/// This shell's model keys and addresses, and its `PATH`. A provider of which it sets nothing is left out.
+pub fn shell_variables() -> Variables {
+    let set = SHARED_VARIABLES.iter().filter(|group| group.iter().any(|name| variable(name).is_some()));
+    let variables = set.copied().flatten().map(|name| (name.to_string(), variable(name).unwrap_or_default()));
+    Variables { variables: variables.collect() }
+}
+
 impl Place {
     pub fn folder(&self) -> Result<DataFolder> {
         let shared = || {
@@ -46,20 +53,23 @@ impl Place {
         Ok(self.find().await?.0)
     }
 
-    /// A server that was started in the background has the variables of whichever shell started it. This gives it
-    /// those of this shell, so that a key which was exported since takes effect.
     pub async fn connect_to_work(&self) -> Result<Client> {
+        Ok(self.connect_from_shell().await?.0)
+    }
+
+    /// Hands a background server this shell's variables, so that a key which was renewed here takes effect. If the
+    /// server took them, they are returned too, for an agent that is started from here.
+    pub async fn connect_from_shell(&self) -> Result<(Client, Option<Variables>)> {
         let (client, in_background) = self.find().await?;
-        if in_background {
-            let set = SHARED_VARIABLES.iter().filter(|group| group.iter().any(|name| variable(name).is_some()));
-            let variables = set.copied().flatten().map(|name| (name.to_string(), variable(name).unwrap_or_default()));
-            match client.set_variables(&Variables { variables: variables.collect() }).await {
-                // An account other than the owner works with the keys that the server has.
-                Err(towline_client::Error::Refused(refusal)) if refusal.error.status() == 403 => {}
-                handed => handed?,
-            }
+        if !in_background {
+            return Ok((client, None));
         }
-        Ok(client)
+        let variables = shell_variables();
+        match client.set_variables(&variables).await {
+            // An account other than the owner works with the keys that the server has.
+            Err(towline_client::Error::Refused(refusal)) if refusal.error.status() == 403 => Ok((client, None)),
+            handed => Ok(handed.map(|()| (client, Some(variables)))?),
+        }
     }
 
     async fn find(&self) -> Result<(Client, bool)> {

@@ -24,6 +24,8 @@ const DEFAULT_ADDRESS: &str = "127.0.0.1:7477";
 /// A background server exits when it is found idle twice, this far apart.
 const IDLE_CHECK_INTERVAL: Duration = Duration::from_secs(120);
 
+const HEAP_TRIM_INTERVAL: Duration = Duration::from_secs(5);
+
 const STOP_WAIT_MAX: Duration = Duration::from_secs(30);
 
 /// Sandboxes inherit the limit, and some programs take time in proportion to it.
@@ -90,6 +92,16 @@ fn keep_heap_warm() {
     }
 }
 
+/// The allocator returns only the top of its heaps by itself, so a burst would otherwise be held for good.
+async fn return_freed_memory() -> std::convert::Infallible {
+    loop {
+        tokio::time::sleep(HEAP_TRIM_INTERVAL).await;
+        #[cfg(target_env = "gnu")]
+        // SAFETY: `malloc_trim` takes the allocator's own locks, and touches no memory that is in use.
+        tokio::task::spawn_blocking(|| unsafe { libc::malloc_trim(0) }).await.ok();
+    }
+}
+
 fn raise_open_files() -> Result<()> {
     let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
     let wanted = maximum.map_or(OPEN_FILES_MAX, |maximum| maximum.min(OPEN_FILES_MAX));
@@ -99,7 +111,7 @@ fn raise_open_files() -> Result<()> {
 
 async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
     let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let server = Server::new(Host::open(folder).await?);
+    let server = Server::new(Host::open(folder, args.background).await?);
     let stopped = async {
         let mut signalled = async || {
             tokio::select! {
@@ -117,6 +129,7 @@ async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
     let served = tokio::select! {
         failed = listen(&args, folder, &server) => failed,
         () = stopped => Ok(()),
+        never = return_freed_memory() => match never {},
         () = until_unused(&server), if args.background => Ok(()),
     };
     server.close().await;
@@ -144,6 +157,7 @@ async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()>
     server.host().recover(replica_url.unwrap_or_else(|| url.clone())).await?;
     let _posted =
         Announcement { url: url.clone(), pid: std::process::id(), background: args.background }.post(folder)?;
+    server.host().refill_reserve();
     tracing::info!("listening on http://{address}, with its data in {}", folder.path().display());
     if !address.ip().is_loopback() {
         tracing::warn!("tokens and code cross the network unencrypted: put a proxy with TLS in front");

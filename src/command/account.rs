@@ -26,6 +26,16 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Change some of an account's grants, and print them all as JSON
+    Set {
+        /// Its name, or the start of its id
+        account: String,
+        /// Take the image `host` away
+        #[arg(long, conflicts_with = "host", help_heading = "Grants")]
+        no_host: bool,
+        #[command(flatten)]
+        grants: GrantFlags,
+    },
     /// Revoke an account
     Rm {
         /// Its name, or the start of its id
@@ -51,12 +61,18 @@ pub struct GrantFlags {
     /// Allow OWNER/NAME or OWNER/* through the server's GitHub App. Repeat it for more
     #[arg(long = "repository", value_name = "PATTERN", value_delimiter = ',')]
     repositories: Vec<String>,
-    /// Tokens for each UTC day
-    #[arg(long, value_name = "N", value_parser = typed::number, default_value_t = Grants::default().tokens_per_day)]
-    tokens_per_day: u64,
-    /// Sandboxes that may be live at once
-    #[arg(long, value_name = "N", default_value_t = Grants::default().sandboxes)]
-    sandboxes: u32,
+    /// Tokens for each UTC day [default: 5,000,000]
+    #[arg(long, value_name = "N", value_parser = typed::number)]
+    tokens_per_day: Option<u64>,
+    /// Sandboxes that may be live at once [default: 4]
+    #[arg(long, value_name = "N")]
+    sandboxes: Option<u32>,
+    /// Agents that it may keep, live or parked [default: 1000]
+    #[arg(long, value_name = "N")]
+    agents: Option<u32>,
+    /// Images that it may have pulled [default: 10]
+    #[arg(long, value_name = "N")]
+    images: Option<u32>,
     /// The most memory for one sandbox, such as 8GiB
     #[arg(long, value_name = "SIZE", value_parser = typed::size)]
     memory: Option<u64>,
@@ -65,15 +81,23 @@ pub struct GrantFlags {
     disk: Option<u64>,
 }
 
-impl From<GrantFlags> for Grants {
-    fn from(flags: GrantFlags) -> Self {
-        let mut grants = Self::default();
-        grants.host = flags.host;
-        grants.models = (!flags.models.is_empty()).then(|| flags.models.iter().map(|id| id.trim().into()).collect());
-        grants.repositories = flags.repositories.iter().map(|name| name.trim().trim_end_matches('/').into()).collect();
-        (grants.tokens_per_day, grants.sandboxes) = (flags.tokens_per_day, flags.sandboxes);
-        grants.memory = flags.memory.unwrap_or(grants.memory);
-        grants.disk = flags.disk.unwrap_or(grants.disk);
+impl GrantFlags {
+    /// `grants`, but for the flags that were given.
+    fn over(self, mut grants: Grants) -> Grants {
+        grants.host |= self.host;
+        if !self.models.is_empty() {
+            grants.models = Some(self.models.iter().map(|id| id.trim().into()).collect());
+        }
+        if !self.repositories.is_empty() {
+            grants.repositories =
+                self.repositories.iter().map(|name| name.trim().trim_end_matches('/').into()).collect();
+        }
+        grants.tokens_per_day = self.tokens_per_day.unwrap_or(grants.tokens_per_day);
+        grants.sandboxes = self.sandboxes.unwrap_or(grants.sandboxes);
+        grants.agents = self.agents.unwrap_or(grants.agents);
+        grants.images = self.images.unwrap_or(grants.images);
+        grants.memory = self.memory.unwrap_or(grants.memory);
+        grants.disk = self.disk.unwrap_or(grants.disk);
         grants
     }
 }
@@ -83,7 +107,7 @@ pub async fn run(command: Command, place: &Place) -> Result<()> {
     match command {
         Command::Add { name, json, grants } => {
             let host = grants.host;
-            let created = client.create_account(&NewAccount::new(name.trim(), grants.into())).await?;
+            let created = client.create_account(&NewAccount::new(name.trim(), grants.over(Grants::default()))).await?;
             let Account { id, name } = &created.account;
             print::hint(format!("Made {name} ({}). Its token, for TOWLINE_TOKEN, is shown only this once.", short(id)));
             if !host {
@@ -100,6 +124,13 @@ pub async fn run(command: Command, place: &Place) -> Result<()> {
             for Account { id, name } in accounts {
                 print::line(&Line::plain(format!("{}  {name}", short(id))))?;
             }
+        }
+        Command::Set { account, no_host, grants } => {
+            let id = choose(client.accounts().await?, account.trim())?.id;
+            let mut grants = grants.over(client.grants(id).await?);
+            grants.host &= !no_host;
+            client.set_grants(id, grants.clone()).await?;
+            print::json(&grants)?;
         }
         Command::Rm { account } => {
             let Account { id, name } = choose(client.accounts().await?, account.trim())?;

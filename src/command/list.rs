@@ -36,6 +36,7 @@ pub async fn list(args: Args, place: &Place) -> Result<()> {
         let Some(next) = page.next else { break };
         listing = Listing::default().after(next);
     }
+    super::orphans::warn(&client).await;
     if args.json {
         agents.iter().try_for_each(print::json)
     } else if args.quiet {

@@ -52,7 +52,7 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
     let handback = Handback::prepare(args.patch, args.apply)?;
     let mut start = signals.unless(args.settings.start(args.viewing.lent.expected())).await?;
     let lending = signals.unless(args.viewing.lent.prepare()).await?;
-    let link = signals.unless(Link::to_work(place)).await?;
+    let link = signals.unless(Link::to_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
 
     let id = launch(&link.client(), &start, files, signals).await?.id;
@@ -79,7 +79,7 @@ pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Res
     let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
     ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");
     let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp })).await?;
-    let link = signals.unless(Link::to_work(place)).await?;
+    let link = signals.unless(Link::to_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
     let agent = launch(&link.client(), &start, files, signals).await?;
     if args.json { print::json(&agent) } else { print::line(&Line::plain(agent.id.to_string())) }?;

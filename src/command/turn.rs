@@ -12,6 +12,15 @@ pub struct One {
     pub id: Prefix,
 }
 
+#[derive(clap::Args)]
+pub struct ResumeArgs {
+    /// The agent
+    id: Prefix,
+    /// First give it this shell's model addresses, keys and PATH, in place of those that it was started with
+    #[arg(long)]
+    this_shell: bool,
+}
+
 pub async fn stop(args: One, place: &Place) -> Result<()> {
     let client = place.connect().await?;
     let agent = args.id.agent(&client).await?;
@@ -24,9 +33,13 @@ pub async fn stop(args: One, place: &Place) -> Result<()> {
     Ok(())
 }
 
-pub async fn resume(args: One, place: &Place) -> Result<()> {
+pub async fn resume(args: ResumeArgs, place: &Place) -> Result<()> {
     let client = place.connect_to_work().await?;
     let before = args.id.agent(&client).await?;
+    if args.this_shell {
+        client.set_agent_variables(before.id, &crate::place::shell_variables()).await?;
+        print::hint(format!("{} now has this shell's addresses, keys and PATH.", short(before.id)));
+    }
     let (after, id) = (client.resume(before.id).await?, short(before.id));
     print::hint(if before.status.is_active() {
         format!("{id} is at work already.")

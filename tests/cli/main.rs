@@ -12,6 +12,7 @@ mod messages;
 mod pty;
 mod pull_request;
 mod run;
+mod shells;
 mod surroundings;
 mod terminal;
 mod world;

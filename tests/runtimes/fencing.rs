@@ -71,7 +71,7 @@ pub async fn a_sweep_spares_the_living_the_kept_and_other_deployments(engine: En
     let [.., (_, stored), (_, orphan)] = &names;
 
     let survey = sweeper.survey().await.unwrap();
-    sweeper.sweep(survey, &HashSet::from([stored.clone()]), &HashSet::from(["alive".into()])).await.unwrap();
+    sweeper.sweep(survey, |name| name != stored, &HashSet::from(["alive".into()])).await.unwrap();
     for sandbox in &sandboxes[..3] {
         assert_eq!(sh(sandbox, "echo spared").await, "spared\n");
     }

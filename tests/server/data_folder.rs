@@ -4,10 +4,11 @@ use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 use serde_json::json;
 use towline_client::wire::api::{Delivery, Message};
+use towline_testkit::until;
 
 use crate::rig::{Rig, assert_says, refusal, soon};
 
-async fn refused_start(rig: &Rig) -> String {
+pub async fn refused_start(rig: &Rig) -> String {
     let mut second = tokio::process::Command::from(rig.server.command());
     let output = soon(second.args(["serve", "--listen", "127.0.0.1:0"]).kill_on_drop(true).output()).await.unwrap();
     assert!(!output.status.success());
@@ -57,16 +58,52 @@ async fn another_store_is_refused_while_the_folder_has_an_agents_files() {
     assert!(refusal(rig.agent(id).await).contains("not-found"));
 }
 
-#[tokio::test]
-#[ignore = "needs root"]
-async fn a_full_disk_is_unavailable_and_loses_nothing_that_was_acknowledged() {
+/// A scratch folder whose `data` is a disk of its own, in a mount namespace of this thread's.
+fn on_a_small_disk(options: &std::ffi::CStr) -> (tempfile::TempDir, std::path::PathBuf) {
     // SAFETY: only the mount namespace is unshared, so this thread and the others keep one table of descriptors.
     unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }.expect("this test needs root");
     rustix::mount::mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC).unwrap();
     let folder = tempfile::tempdir().unwrap();
     let data = folder.path().join("data");
     std::fs::create_dir(&data).unwrap();
-    rustix::mount::mount("tmpfs", &data, "tmpfs", MountFlags::empty(), c"size=16m,mode=700").unwrap();
+    rustix::mount::mount("tmpfs", &data, "tmpfs", MountFlags::empty(), options).unwrap();
+    (folder, data)
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn on_a_full_disk_the_server_restarts_says_that_it_is_not_ready_and_gives_and_erases_work() {
+    let (folder, data) = on_a_small_disk(c"size=400m,mode=700");
+    let mut rig = Rig::within(folder, Vec::<(&str, &str)>::new()).await;
+    let kept = rig.shell("echo precious > work").await;
+    let large = rig.shell("head -c 50M /dev/zero > /tmp/large").await;
+    let fill = || {
+        let mut filler = std::fs::File::options().create(true).append(true).open(data.join("filler")).unwrap();
+        std::io::copy(&mut std::io::repeat(1), &mut filler).unwrap_err();
+    };
+    let readiness = async |rig: &Rig| rig.http("GET /readyz", "").await.0;
+    assert_eq!(readiness(&rig).await, 200);
+
+    for stop in [|rig: &mut Rig| assert!(rig.server.stop()), |rig: &mut Rig| rig.server.kill()] {
+        stop(&mut rig);
+        fill();
+        rig.restart().await;
+        fill();
+        assert_eq!(readiness(&rig).await, 503);
+        assert_says(rig.refused("POST /api/agents", json!({"task": "x"})).await, &["503 unavailable", "disk", "full"]);
+    }
+    assert_says(rig.patch(kept).await, &["+precious"]);
+    fill();
+    rig.erase(large).await.unwrap();
+    until("room", async || (readiness(&rig).await == 200).then_some(())).await;
+    rig.server.stop();
+    rustix::mount::unmount(&data, UnmountFlags::DETACH).unwrap();
+}
+
+#[tokio::test]
+#[ignore = "needs root"]
+async fn a_full_disk_is_unavailable_and_loses_nothing_that_was_acknowledged() {
+    let (folder, data) = on_a_small_disk(c"size=16m,mode=700");
     let mut rig = Rig::within(folder, Vec::<(&str, &str)>::new()).await;
     let (id, gate) = rig.busy_agent().await;
     let mut acknowledged = vec!["task".to_owned(), "before".into()];

@@ -6,7 +6,7 @@ use serde_json::json;
 use towline_client::wire::api::{Cursor, Delivery, Edit, FailureReason, Fate, Message, Status};
 use towline_testkit::{Gate, Reply, Sleeper, until};
 
-use crate::rig::{Rig, assert_says, failure, refusal, soon};
+use crate::rig::{Inside, Rig, assert_says, failure, refusal, soon};
 
 #[tokio::test]
 async fn a_waiting_message_can_be_edited_or_withdrawn_and_a_taken_one_cannot() {
@@ -154,11 +154,21 @@ async fn a_stop_cuts_the_set_up_short_and_the_next_message_begins_it_again() {
 }
 
 #[tokio::test]
-async fn a_set_up_that_fails_shows_its_output_and_retires_the_agent() {
-    let rig = Rig::new().await;
-    let id = rig.begin(json!({"task": "task", "setup": "echo no compiler; exit 4"})).await;
+async fn a_set_up_that_fails_shows_its_output_and_can_be_looked_into_mended_and_resumed() {
+    let mut rig = Rig::new().await;
+    let setup = "echo try >> tries; test -e compiler || { echo no compiler; exit 4; }";
+    let id = rig.begin(json!({"task": "task", "setup": setup})).await;
     assert_says(rig.fails(id, FailureReason::Sandbox).await, &["exited with 4", "no compiler"]);
-    assert_says(refusal(rig.resume(id).await), &["agent-retired"]);
+    rig.server.kill();
+    rig.restart().await;
+    let inside = rig.attach(id).await.unwrap();
+    assert_eq!(inside.get("/workspace/tries").await.unwrap(), "try\n");
+    inside.put("/workspace/compiler", "").await.unwrap();
+
+    assert!(!rig.resume(id).await.unwrap().retired);
+    rig.completes(id).await;
+    assert_eq!(rig.heard(), ["task"]);
+    assert_eq!(inside.get("/workspace/tries").await.unwrap(), "try\ntry\n");
 }
 
 #[tokio::test]

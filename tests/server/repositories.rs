@@ -97,7 +97,19 @@ async fn a_repository_that_cannot_be_had_is_explained() {
     assert_eq!(rig.agents(&Listing::default()).await.unwrap().agents, []);
     let id = rig.begin(json!({"task": "x", "repository": "acme/shop", "ref": "absent"})).await;
     assert_says(rig.fails(id, FailureReason::Repository).await, &["absent"]);
-    assert!(rig.agent(id).await.unwrap().retired);
+    assert_says(crate::rig::failure(rig.attach(id).await), &["invalid-request", "resume"]);
+}
+
+#[tokio::test]
+async fn a_clone_that_failed_is_made_again_by_a_resume() {
+    let (rig, folder) = (Rig::new().await, repository());
+    let id = rig.begin(json!({"task": "ls", "model": "shell", "repository": folder.path(), "ref": "later"})).await;
+    rig.fails(id, FailureReason::Repository).await;
+    let branched = std::process::Command::new("git").args(["branch", "later"]).current_dir(&folder).status();
+    assert!(branched.unwrap().success());
+    rig.resume(id).await.unwrap();
+    rig.completes(id).await;
+    assert_says(rig.results(id).await.concat(), &["README"]);
 }
 
 #[tokio::test]

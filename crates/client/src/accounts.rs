@@ -2,7 +2,8 @@
 
 use reqwest::Method;
 use towline_wire::api::{
-    Account, AccountId, AccountList, CreatedAccount, GithubToken, NewAccount, ServerInfo, Variables,
+    Account, AccountGrants, AccountId, AccountList, AgentId, CreatedAccount, GithubToken, Grants, NewAccount,
+    ServerInfo, Variables,
 };
 
 use crate::{Client, Result};
@@ -16,6 +17,18 @@ impl Client {
     /// For the owner only.
     pub async fn accounts(&self) -> Result<Vec<Account>> {
         self.fetch(self.request(Method::GET, "/api/accounts")).await.map(|list: AccountList| list.accounts)
+    }
+
+    /// For the owner only.
+    pub async fn grants(&self, id: AccountId) -> Result<Grants> {
+        let request = self.request(Method::GET, format!("/api/accounts/{id}/grants"));
+        self.fetch(request).await.map(|answer: AccountGrants| answer.grants)
+    }
+
+    /// Replaces all of the account's grants. For the owner only.
+    pub async fn set_grants(&self, id: AccountId, grants: Grants) -> Result<()> {
+        let request = self.request(Method::PUT, format!("/api/accounts/{id}/grants"));
+        self.perform(request.json(&AccountGrants { grants })).await
     }
 
     /// Revokes the account's token and closes its sockets. For the owner only.
@@ -37,7 +50,13 @@ impl Client {
         self.fetch(self.request(Method::GET, "/api/server")).await
     }
 
-    /// Changes settings until the server exits. For the owner only.
+    /// Replaces the `server_variables` of an agent that is not at work. For the owner only.
+    pub async fn set_agent_variables(&self, id: AgentId, variables: &Variables) -> Result<()> {
+        self.perform(self.request(Method::PUT, format!("/api/agents/{id}/variables")).json(variables)).await
+    }
+
+    /// Changes what new agents get, until the server exits. A key also serves the agents that are at its address. For
+    /// the owner only.
     pub async fn set_variables(&self, variables: &Variables) -> Result<()> {
         self.perform(self.request(Method::PUT, "/api/server/variables").json(variables)).await
     }

@@ -21,6 +21,7 @@ mod client;
 mod error;
 mod events;
 mod images;
+mod orphans;
 mod provider;
 mod transcript;
 

@@ -31,7 +31,7 @@ pub const ASSETS: &[Asset] = assets! {
     "page/dialog.js" "page/dom.js" "page/words.js"
     "server/api.js" "server/feed.js" "server/outbox.js" "server/provider.js" "server/render.js" "server/tree.js"
     "server/hmac.js" "server/session.js"
-    "frame/agent.js" "frame/header.js" "frame/list.js" "frame/sign-in.js" "frame/start.js"
+    "frame/agent.js" "frame/header.js" "frame/list.js" "frame/orphans.js" "frame/sign-in.js" "frame/start.js"
     "talk/composer.js" "talk/row.js" "talk/standing.js" "talk/tool.js" "talk/transcript.js" "talk/waiting.js"
     "work/changes.js" "work/files.js" "work/folder.js" "work/pull-request.js" "work/viewer.js"
 };

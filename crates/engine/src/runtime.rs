@@ -166,6 +166,29 @@ impl Runtime {
         site.remove_files(name).await
     }
 
+    /// The sandboxes that have files, live or not.
+    pub async fn names(&self) -> Result<Vec<String>> {
+        match &self.0 {
+            Choice::Embedded(runtime) => runtime.names(),
+            Choice::Engine(site) => {
+                Ok(site.engine.all_files().await?.into_iter().map(|files| files.labels.sandbox).collect())
+            }
+        }
+    }
+
+    /// Whether the files of this sandbox open only over an image, and not on the embedded runtime's `host`.
+    pub fn needs_image(&self, name: &str) -> bool {
+        matches!(&self.0, Choice::Embedded(runtime) if runtime.lies_over_image(name))
+    }
+
+    /// Returns once all that the sandbox behind `link` has written would survive a power cut.
+    pub async fn sync(&self, link: &Link) -> Result<()> {
+        match &self.0 {
+            Choice::Embedded(runtime) => runtime.sync().await,
+            Choice::Engine(_) => link.sync().await.map_err(|error| Error::Engine(error.to_string())),
+        }
+    }
+
     /// The first half of a sweep. Read what is to be kept after it, so that nothing newer than that can be swept.
     pub async fn survey(&self) -> Result<Survey> {
         let Some(Site { engine, .. }) = self.site() else { return Ok(Survey::default()) };
@@ -173,11 +196,16 @@ impl Runtime {
         Ok(Survey { containers, files, kits })
     }
 
-    /// Removes the sandboxes of servers that are not `alive`, and the files that such servers made unless they are
-    /// `kept`. This server counts as alive for what it holds now. What cannot be removed is logged.
-    pub async fn sweep(&self, survey: Survey, kept: &HashSet<String>, alive: &HashSet<String>) -> Result<()> {
+    /// Removes the sandboxes of servers that are not `alive`, and those of the files that such servers made which are
+    /// `disposable`. This server counts as alive for what it holds now. What cannot be removed is logged.
+    pub async fn sweep(
+        &self,
+        survey: Survey,
+        disposable: impl Fn(&str) -> bool,
+        alive: &HashSet<String>,
+    ) -> Result<()> {
         let site = match &self.0 {
-            Choice::Embedded(runtime) => return runtime.retain(|name| kept.contains(name)),
+            Choice::Embedded(runtime) => return runtime.retain(|name| !disposable(name)),
             Choice::Engine(site) => site,
         };
         let own = &site.identity.incarnation;
@@ -189,7 +217,7 @@ impl Runtime {
             |outcome: Result<()>| drop(outcome.inspect_err(|error| tracing::warn!("an orphan is left: {error}")));
         let Survey { mut containers, mut files, mut kits } = survey;
         containers.retain(is_orphan);
-        files.retain(|files| is_orphan(files) && !kept.contains(&files.labels.sandbox));
+        files.retain(|files| is_orphan(files) && disposable(&files.labels.sandbox));
         kits.retain(|maker| maker != own && !alive.contains(maker));
         stream::iter(containers)
             .for_each_concurrent(REMOVALS_MAX, |it| async move { complain(site.remove(&it).await) })

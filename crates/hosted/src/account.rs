@@ -13,6 +13,7 @@ use towline_store::{AccountRecord, OWNER, Store};
 use towline_wire::api::{AccountId, FailureReason, Grants, Slug, TurnFailure};
 use uuid::Uuid;
 
+use crate::settings::shells::AgentVariables;
 use crate::{LiveSettings, Result, lock, now_millis, unavailable};
 
 const DAY_MILLIS: u64 = 24 * 3600 * 1000;
@@ -144,6 +145,7 @@ impl Accounts {
 /// Lends the server's model keys to an account, as far as its tokens for the day go.
 pub(crate) struct Allowance {
     pub caller: Caller,
+    pub variables: AgentVariables,
     pub store: Store,
     pub settings: Arc<LiveSettings>,
 }
@@ -159,7 +161,7 @@ impl Sponsor for Allowance {
                 return Err(FailureReason::Budget.because(cause));
             }
         }
-        Ok(self.settings.current().providers.clone())
+        Ok(self.settings.current().shells.providers(&self.variables))
     }
 
     async fn charge(&self, tokens: u64) {

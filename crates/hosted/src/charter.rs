@@ -8,6 +8,7 @@ use towline_sandbox::{Files, Lent, Spec};
 use towline_wire::api::{Mount, Slug};
 use towline_wire::endpoint::{DEFAULT_DISK_BYTES, DEFAULT_MEMORY_BYTES, Image, Network};
 
+use crate::host::StoredVariables;
 use crate::plan::Plan;
 use crate::repository::Repository;
 use crate::{Caller, Result};
@@ -30,6 +31,9 @@ pub(crate) struct Charter {
     /// The branch that was cloned, once that is known.
     pub base: Option<String>,
     pub setup: Option<String>,
+    /// `None` for an agent that an earlier release stored, until its next turn.
+    #[serde(default)]
+    pub variables: Option<StoredVariables>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]

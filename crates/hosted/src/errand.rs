@@ -2,8 +2,9 @@
 
 use std::sync::Arc;
 
+use towline_model::Api;
 use towline_sandbox::{Error, Files};
-use towline_wire::api::{AccountId, AgentId};
+use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
 
 use crate::charter::Charter;
 use crate::fleet::{Image, Lease, Use, Wanted};
@@ -11,6 +12,7 @@ use crate::host::Shared;
 use crate::origin::{self, Origin};
 use crate::plan::Guest;
 use crate::repository::Repository;
+use crate::settings::shells::AgentVariables;
 use crate::{Caller, Result, unavailable};
 
 pub(crate) struct Errand {
@@ -18,6 +20,7 @@ pub(crate) struct Errand {
     pub id: AgentId,
     pub caller: Caller,
     pub charter: Charter,
+    pub variables: AgentVariables,
     pub guest: Option<Result<Guest>>,
     image: Option<Image>,
 }
@@ -28,13 +31,43 @@ impl Errand {
         let (caller, mut charter) = (shared.accounts.by_id(account).await?, shared.charter(id).await?);
         let pinned = charter.container.digest.is_some();
         let image = shared.image(&caller, &mut charter.container).await?;
+        let variables = shared.open_variables(id, &charter).await?;
         // An agent that has been uninstalled since fails its turns, but its files can still be had.
-        let guest = charter.plan.guest(&caller, &shared.settings.current(), image.as_ref()).transpose();
-        let errand = Self { shared, id, caller, charter, guest, image };
+        let guest = charter.plan.guest(&caller, &shared.settings.current(), &variables, image.as_ref()).transpose();
+        let errand = Self { shared, id, caller, charter, variables, guest, image };
         if errand.charter.container.digest.is_some() && !pinned {
             errand.store_charter().await?;
         }
         Ok(errand)
+    }
+
+    /// An agent that an earlier release stored keeps the variables of the first turn that they suffice for.
+    pub async fn keep_variables(&mut self) -> Result<()> {
+        let suffice = |model: String| {
+            self.shared.settings.current().shells.providers(&self.variables).choose(Some(&model)).is_ok()
+        };
+        if self.charter.variables.is_none() && self.charter.plan.model().is_none_or(suffice) {
+            self.shared.store_variables(self.id, &mut self.charter, &self.variables).await?;
+        }
+        Ok(())
+    }
+
+    /// A model's failure may be mended by another address, which this agent would not take from a shell unasked.
+    pub fn with_advice(&self, mut failure: TurnFailure) -> TurnFailure {
+        let model = self.charter.plan.model().and_then(|model| model.parse().ok());
+        let Some((api, _)) = model.as_ref().and_then(Api::of) else { return failure };
+        let shells = &self.shared.settings.current().shells;
+        let setting = api.url_setting();
+        let is_blamed = self.variables.own.contains_key(setting) && failure.message.contains(setting);
+        let differs = shells.address(api, &self.variables) != shells.address(api, &shells.for_new_agent(None));
+        if failure.reason == FailureReason::Model && self.caller.is_owner() && (is_blamed || differs) {
+            let id = &self.id.to_string()[..8];
+            failure.message += &format!(
+                "\nThis agent keeps the {setting} that it was started with. `towline resume --this-shell {id}` gives \
+                 it that of your shell."
+            );
+        }
+        failure
     }
 
     pub async fn store_charter(&self) -> Result<()> {
@@ -48,10 +81,24 @@ impl Errand {
         // Asked at the last moment, so that a replica which has been frozen starts nothing when it thaws.
         spec.fence = self.shared.fence(self.id).await.map_err(|refusal| Error::NotUp(refusal.message))?;
         let origin = self.shared.origin(&self.caller, self.id, &self.charter);
-        let guest = self.guest.iter().flatten().next().map(|guest| (self.shared.inference(&self.caller), &*guest.lend));
+        let guest = self
+            .guest
+            .iter()
+            .flatten()
+            .next()
+            .map(|guest| (self.shared.inference(&self.caller, &self.variables), &*guest.lend));
         self.shared
             .fleet
-            .lease(Wanted { spec, guest, caller: &self.caller, container, image: self.image.clone(), origin, kind })
+            .lease(Wanted {
+                spec,
+                guest,
+                caller: &self.caller,
+                variables: &self.variables,
+                container,
+                image: self.image.clone(),
+                origin,
+                kind,
+            })
             .await
     }
 }

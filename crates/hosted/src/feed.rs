@@ -4,7 +4,7 @@ use std::collections::{HashMap, VecDeque};
 use std::sync::{Arc, Mutex};
 
 use tokio::sync::broadcast;
-use towline_store::{Changes, Store};
+use towline_store::{Changes, PageSize, Store};
 use towline_wire::api::{Agent, AgentId, Cursor, Delta, Row};
 
 use crate::host::show;
@@ -13,9 +13,18 @@ use crate::{Result, lock, no_such_agent, unavailable};
 /// A reader that is further behind than this catches up from the store.
 const UNREAD_NEWS_MAX: usize = 256;
 
+/// News is kept until the slowest reader has had it. Once that one is this far behind, commits go without their rows,
+/// so that a reader which has stalled holds little memory.
+const UNREAD_ROWS_MAX: usize = 4;
+
+/// What a reader that catches up reads at a time, and so holds while it is slow.
+const CATCH_UP: PageSize = PageSize { rows: 32, bytes: 128 << 10 };
+
 pub(crate) enum News {
     /// `rows` is empty when all that changed in them has gone out as deltas.
     Commit { cursor: Cursor, rows: Vec<(Cursor, Row)>, agent: Agent },
+    /// A commit whose rows must be read from the store.
+    BareCommit,
     /// On top of the commit with this revision.
     Delta { revision: u64, delta: Delta },
     /// Look in the store.
@@ -38,7 +47,11 @@ impl Feeds {
     pub fn announce(&self, id: AgentId, news: impl FnOnce() -> News) {
         let readers = lock(&self.0).get(&id).cloned();
         if let Some(readers) = readers {
-            readers.send(news().into()).ok();
+            let news = match news() {
+                News::Commit { rows, .. } if !rows.is_empty() && readers.len() >= UNREAD_ROWS_MAX => News::BareCommit,
+                news => news,
+            };
+            readers.send(news.into()).ok();
         }
     }
 }
@@ -104,14 +117,14 @@ impl Follower {
                 return Ok(event);
             }
             if self.must_read {
-                let changes = self.store.changes(self.subscription.id, self.cursor).await.map_err(unavailable)?;
-                let Changes { agent, rows, cursor, has_more } = changes.ok_or_else(no_such_agent)?;
+                let Changes { agent, rows, cursor, has_more } = self.read().await?;
                 self.must_read = has_more;
                 self.advance(cursor, rows, (!has_more).then(|| show(&agent)).transpose()?);
                 continue;
             }
             match &*self.subscription.next().await {
                 News::Unsure => (self.must_read, self.in_step) = (true, false),
+                News::BareCommit => (self.must_read, self.in_step) = (true, true),
                 News::Commit { .. } if !self.in_step => (self.must_read, self.in_step) = (true, true),
                 News::Commit { cursor, rows, agent } if cursor.revision > self.cursor.revision => {
                     self.advance(*cursor, rows.clone(), Some(agent.clone()));
@@ -122,6 +135,17 @@ impl Follower {
                 News::Commit { .. } | News::Delta { .. } => {}
             }
         }
+    }
+
+    async fn read(&self) -> Result<Changes> {
+        // The events so far go out first, so that nothing is read ahead for a client that has stalled.
+        tokio::task::yield_now().await;
+        let store = self.store.clone();
+        let id = self.subscription.id;
+        let cursor = self.cursor;
+        // In a task of its own: a stream that is no longer polled must not hold one of the store's connections.
+        let read = tokio::spawn(async move { store.changes(id, cursor, CATCH_UP).await });
+        read.await.map_err(unavailable)?.map_err(unavailable)?.ok_or_else(no_such_agent)
     }
 
     fn advance(&mut self, cursor: Cursor, rows: Vec<(Cursor, Row)>, agent: Option<Agent>) {

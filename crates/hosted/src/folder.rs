@@ -22,8 +22,8 @@ pub enum OpenError {
     #[error("{} has format {:?} and this Towline knows only {FORMAT}: upgrade Towline to open it", .0.display(), .1)]
     Format(PathBuf, String),
     #[error(
-        "{} holds the files of another store's agents: set TOWLINE_DATABASE_URL as it was then, or give another --data. \
-         To give those files up, remove `{DEPLOYMENT}` from that folder",
+        "{} holds the files of another store's agents: put its `store.sqlite` back, set TOWLINE_DATABASE_URL as it was then, or give another --data. \
+         If that store is lost, remove `{DEPLOYMENT}` from the folder, and `towline orphans ls` then finds the files",
         .0.display()
     )]
     OtherStore(PathBuf),
@@ -115,7 +115,7 @@ impl DataFolder {
         self.0.join("sandboxes")
     }
 
-    /// A server removes the files of agents that its store does not have, so no other store's may be here.
+    /// Refuses a store that is empty or is another server's, which is more often a slip than meant.
     pub(crate) fn bind_to(&self, deployment: &str) -> Result<(), OpenError> {
         match self.read_word(DEPLOYMENT)? {
             Some(bound) if bound == deployment => Ok(()),

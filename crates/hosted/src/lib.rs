@@ -17,6 +17,7 @@ mod origin;
 mod owner;
 mod plan;
 mod repository;
+mod reserve;
 mod sealer;
 mod settings;
 
@@ -27,7 +28,8 @@ pub use fleet::Question;
 pub use folder::{DataFolder, OpenError};
 pub use host::{Host, Joined, Session};
 pub use origin::branch;
-pub use settings::{LiveSettings, SHARED_VARIABLES, Settings};
+pub use settings::shells::SHARED_VARIABLES;
+pub use settings::{LiveSettings, Settings};
 use towline_wire::api::{Refusal, Slug};
 
 type Result<T> = std::result::Result<T, Refusal>;

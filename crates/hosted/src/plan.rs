@@ -12,6 +12,7 @@ use towline_wire::endpoint::Harness;
 use crate::charter::invalid;
 use crate::fleet::Image;
 use crate::installed::Installed;
+use crate::settings::shells::AgentVariables;
 use crate::{Caller, Result, Settings};
 
 /// Part of a charter. A model is always set where there is one, so that a new default does not change a conversation.
@@ -102,6 +103,10 @@ impl Plan {
         }
     }
 
+    pub fn is_guest(&self) -> bool {
+        !matches!(self, Self::Coder(_))
+    }
+
     /// `None` for a program, which has its own.
     pub fn schema(&self) -> Option<Bytes> {
         match self {
@@ -112,7 +117,13 @@ impl Plan {
     }
 
     /// `None` for `coder`. With no `image`, the sandbox is on `host`.
-    pub fn guest(&self, caller: &Caller, server: &Settings, image: Option<&Image>) -> Result<Option<Guest>> {
+    pub fn guest(
+        &self,
+        caller: &Caller,
+        server: &Settings,
+        variables: &AgentVariables,
+        image: Option<&Image>,
+    ) -> Result<Option<Guest>> {
         let own = |command: &Option<Vec<String>>| {
             let command =
                 command.clone().or_else(|| image.map(Image::entrypoint)).filter(|command| !command.is_empty());
@@ -127,15 +138,14 @@ impl Plan {
                 let Installed { command, lend } = match settings.preset.filter(|_| command.is_none()) {
                     None => Installed { command: own(command)?, lend: Vec::new() },
                     Some(preset) if image.is_some() || !caller.is_owner() => Installed::in_sandbox(preset.command()),
-                    Some(preset) => {
-                        Installed::find(preset.command(), |name| server.variable(name)).ok_or_else(|| {
+                    Some(preset) => Installed::find(preset.command(), |name| server.variable(name, variables))
+                        .ok_or_else(|| {
                             invalid(format!(
                                 "{} is not on the server's PATH: {}",
                                 preset.command()[0],
                                 preset.how_to_install()
                             ))
-                        })?
-                    }
+                        })?,
                 };
                 (GuestLaunch::Acp(AcpLaunch { command, settings: settings.clone() }), lend)
             }

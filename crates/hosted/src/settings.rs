@@ -1,6 +1,7 @@
 //! Settings: one file in the data folder, which variables override. A changed file takes effect without a restart.
 
-use std::collections::BTreeMap;
+pub(crate) mod shells;
+
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
@@ -12,13 +13,10 @@ use towline_model::Providers;
 use towline_sandbox::Lent;
 use url::Url;
 
+use self::shells::{AgentVariables, Key, Shells, Values, check_names, is_toolchain, read_shared};
 use crate::{DataFolder, lock};
 
 const FILE: &str = "settings.toml";
-
-/// What the owner's shell may hand to a running server, in groups that only make sense together.
-pub const SHARED_VARIABLES: [&[&str]; 3] =
-    [&["ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"], &["OPENAI_API_KEY", "OPENAI_BASE_URL"], &["PATH"]];
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -48,7 +46,6 @@ struct File {
 
 pub struct Settings {
     pub listen: Option<String>,
-    pub providers: Providers,
     pub runtime: towline_engine::Settings,
     pub replica_url: Option<String>,
     pub(crate) database_url: Option<String>,
@@ -64,17 +61,15 @@ pub struct Settings {
     pub(crate) admitted_hosts: Vec<String>,
     lend: Vec<PathBuf>,
     withhold: Vec<PathBuf>,
-    variables: Variables,
+    pub(crate) shells: Shells,
 }
 
-/// The process's environment, under what has been handed over since.
-#[derive(Clone, Default)]
-struct Variables(BTreeMap<String, String>);
+/// The process's environment.
+struct Variables;
 
 impl Variables {
     fn get(&self, name: &str) -> Option<String> {
-        let value = self.0.get(name).cloned().or_else(|| std::env::var(name).ok())?;
-        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+        Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
     }
 
     fn list(&self, name: &str, separator: char, otherwise: Vec<String>) -> Vec<String> {
@@ -142,7 +137,9 @@ fn github_app(folder: &DataFolder, id: Option<String>, key: Option<String>) -> R
 }
 
 impl Settings {
-    fn read(folder: &DataFolder, variables: Variables) -> Result<Self, String> {
+    /// `shells` is given what the file says of models.
+    fn read(folder: &DataFolder, shells: impl FnOnce(Providers) -> Shells) -> Result<Self, String> {
+        let variables = Variables;
         let text = folder.read(FILE).map_err(|error| error.to_string())?.unwrap_or_default();
         // The parser's own display would quote the line, which may hold a key.
         let file: File = toml::from_str(&text).map_err(|error| {
@@ -155,13 +152,13 @@ impl Settings {
         let admitted = variables.list("TOWLINE_EGRESS_ALLOW", ',', file.egress_allow);
         Ok(Self {
             listen: variables.get("TOWLINE_LISTEN").or(file.listen),
-            providers: Providers {
+            shells: shells(Providers {
                 default_model: variables.get("TOWLINE_MODEL").or(file.model),
-                anthropic_api_key: variables.get("ANTHROPIC_API_KEY").or(file.anthropic_api_key),
-                anthropic_base_url: variables.get("ANTHROPIC_BASE_URL").or(file.anthropic_base_url),
-                openai_api_key: variables.get("OPENAI_API_KEY").or(file.openai_api_key),
-                openai_base_url: variables.get("OPENAI_BASE_URL").or(file.openai_base_url),
-            },
+                anthropic_api_key: file.anthropic_api_key,
+                anthropic_base_url: file.anthropic_base_url,
+                openai_api_key: file.openai_api_key,
+                openai_base_url: file.openai_base_url,
+            }),
             runtime: towline_engine::Settings::read(file.runtime, |name| variables.get(name))?,
             replica_url: variables
                 .get("TOWLINE_REPLICA_URL")
@@ -189,21 +186,27 @@ impl Settings {
                 .collect(),
             lend: variables.folders("TOWLINE_LEND", file.lend),
             withhold: variables.folders("TOWLINE_WITHHOLD", file.withhold),
-            variables,
         })
     }
 
-    /// What the owner's sandboxes are lent.
+    /// What an agent gets that is started now, from no shell.
+    pub fn providers(&self) -> Providers {
+        self.shells.providers(&self.shells.for_new_agent(None))
+    }
+
+    /// What such an agent of the owner's is lent.
     pub fn lent(&self) -> Result<Lent, towline_sandbox::Error> {
-        self.lent_with(&[])
+        self.lent_with(&self.shells.for_new_agent(None), &[])
     }
 
-    pub(crate) fn lent_with(&self, more: &[PathBuf]) -> Result<Lent, towline_sandbox::Error> {
-        Lent::toolchains(|name| self.variable(name).map(Into::into), &[&self.lend, more].concat(), &self.withhold)
+    pub(crate) fn lent_with(&self, agent: &AgentVariables, more: &[PathBuf]) -> Result<Lent, towline_sandbox::Error> {
+        let variable = |name: &str| self.variable(name, agent).map(Into::into);
+        Lent::toolchains(variable, &[&self.lend, more].concat(), &self.withhold)
     }
 
-    pub(crate) fn variable(&self, name: &str) -> Option<String> {
-        self.variables.get(name)
+    /// For finding programs on the server's machine.
+    pub(crate) fn variable(&self, name: &str, agent: &AgentVariables) -> Option<String> {
+        if is_toolchain(name) { self.shells.variable(name, agent).map(Into::into) } else { Variables.get(name) }
     }
 }
 
@@ -220,8 +223,10 @@ fn stamp(folder: &DataFolder) -> Option<Stamp> {
 }
 
 impl LiveSettings {
-    pub fn open(folder: &DataFolder) -> Result<Self, String> {
-        let loaded = (stamp(folder), Settings::read(folder, Variables::default())?.into());
+    /// `in_background` says that a command started this server, so that its environment is only some shell's.
+    pub fn open(folder: &DataFolder, in_background: bool) -> Result<Self, String> {
+        let shells = |file| Shells::new(file, read_shared(|name| Variables.get(name)), in_background);
+        let loaded = (stamp(folder), Settings::read(folder, shells)?.into());
         Ok(Self { folder: folder.clone(), loaded: loaded.into() })
     }
 
@@ -230,7 +235,7 @@ impl LiveSettings {
         let stamp = stamp(&self.folder);
         let (seen, settings) = &mut *lock(&self.loaded);
         if std::mem::replace(seen, stamp) != stamp {
-            match Settings::read(&self.folder, settings.variables.clone()) {
+            match Settings::read(&self.folder, |file| settings.shells.with_file(file)) {
                 Ok(new) => *settings = new.into(),
                 Err(error) => tracing::error!("the settings stay as they were: {error}"),
             }
@@ -244,15 +249,13 @@ impl LiveSettings {
         Gateway::new(move || policy.clone(), Reach::Public, |_| {}).listen().await.map_err(crate::unavailable)
     }
 
-    pub(crate) fn hand_over(&self, given: BTreeMap<String, String>) -> Result<(), String> {
-        let known = SHARED_VARIABLES.concat();
-        if let Some(name) = given.keys().find(|name| !known.contains(&name.as_str())) {
-            return Err(format!("{name:?} cannot be set on a running server; these can: {}", known.join(", ")));
-        }
+    /// Returns the keys that are new. It fails while the file is broken, so that the user hears of that.
+    pub(crate) fn hand_over(&self, values: Values) -> Result<Vec<Key>, String> {
+        check_names(&values)?;
         let settings = &mut lock(&self.loaded).1;
-        let mut variables = settings.variables.clone();
-        variables.0.extend(given);
-        *settings = Settings::read(&self.folder, variables)?.into();
-        Ok(())
+        let mut new = Settings::read(&self.folder, |file| settings.shells.with_file(file))?;
+        let renewed = new.shells.hand_over(values);
+        *settings = new.into();
+        Ok(renewed)
     }
 }

@@ -25,6 +25,20 @@ pub enum Api {
 }
 
 impl Api {
+    pub const ALL: [Self; 2] = [Self::Anthropic, Self::OpenAi];
+
+    /// Where calls go with this base URL, in one form however it was written. One that is not valid stays as it is.
+    pub fn address(self, base_url: Option<&str>) -> String {
+        let written = base_url.unwrap_or(self.default_url());
+        self.url(written).map_or_else(|| written.into(), String::from)
+    }
+
+    fn url(self, base_url: &str) -> Option<Url> {
+        let mut url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+        url.set_path(&[self.base(url.path()), self.route()].concat());
+        Some(url)
+    }
+
     /// The API that serves a model, and the model's name there.
     pub fn of(model: &ModelId) -> Option<(Self, &str)> {
         match model {
@@ -34,14 +48,14 @@ impl Api {
         }
     }
 
-    pub(crate) fn key_setting(self) -> &'static str {
+    pub fn key_setting(self) -> &'static str {
         match self {
             Self::Anthropic => "ANTHROPIC_API_KEY",
             Self::OpenAi => "OPENAI_API_KEY",
         }
     }
 
-    pub(crate) fn url_setting(self) -> &'static str {
+    pub fn url_setting(self) -> &'static str {
         match self {
             Self::Anthropic => "ANTHROPIC_BASE_URL",
             Self::OpenAi => "OPENAI_BASE_URL",
@@ -79,11 +93,8 @@ pub(crate) struct Endpoint {
 
 impl Endpoint {
     pub fn new(api: Api, model: &str, base_url: Option<&str>, key: Option<&str>) -> Result<Self, ChoiceError> {
-        let mut url = Url::parse(base_url.unwrap_or(api.default_url()))
-            .ok()
-            .filter(|url| matches!(url.scheme(), "http" | "https"))
-            .ok_or(ChoiceError::BadUrl { setting: api.url_setting(), example: api.default_url() })?;
-        url.set_path(&[api.base(url.path()), api.route()].concat());
+        let url = api.url(base_url.unwrap_or(api.default_url()));
+        let url = url.ok_or(ChoiceError::BadUrl { setting: api.url_setting(), example: api.default_url() })?;
         match key {
             None if Url::parse(api.default_url()).is_ok_and(|default| default.host() == url.host()) => {
                 Err(ChoiceError::NoKey { key_setting: api.key_setting(), url_setting: api.url_setting() })

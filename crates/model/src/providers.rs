@@ -46,12 +46,29 @@ impl Providers {
         })
     }
 
+    pub fn base_url(&self, api: Api) -> Option<&str> {
+        set(match api {
+            Api::Anthropic => &self.anthropic_base_url,
+            Api::OpenAi => &self.openai_base_url,
+        })
+    }
+
+    pub fn key(&self, api: Api) -> Option<&str> {
+        set(match api {
+            Api::Anthropic => &self.anthropic_api_key,
+            Api::OpenAi => &self.openai_api_key,
+        })
+    }
+
+    pub fn set(&mut self, api: Api, base_url: Option<String>, key: Option<String>) {
+        match api {
+            Api::Anthropic => (self.anthropic_base_url, self.anthropic_api_key) = (base_url, key),
+            Api::OpenAi => (self.openai_base_url, self.openai_api_key) = (base_url, key),
+        }
+    }
+
     pub(crate) fn endpoint(&self, api: Api, model: &str) -> Result<Endpoint, ChoiceError> {
-        let (base_url, key) = match api {
-            Api::Anthropic => (&self.anthropic_base_url, &self.anthropic_api_key),
-            Api::OpenAi => (&self.openai_base_url, &self.openai_api_key),
-        };
-        Endpoint::new(api, model, set(base_url), set(key))
+        Endpoint::new(api, model, self.base_url(api), self.key(api))
     }
 }
 

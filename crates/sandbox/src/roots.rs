@@ -58,15 +58,26 @@ impl Roots {
         self.trash.put(&self.folder.join(name))
     }
 
+    pub fn names(&self) -> Result<Vec<String>, Error> {
+        let entries = fs::read_dir(&self.folder).during_at("list", &self.folder)?;
+        let entries = entries.collect::<Result<Vec<_>, _>>().during_at("list", &self.folder)?;
+        Ok(entries.into_iter().filter_map(|entry| entry.file_name().into_string().ok()).collect())
+    }
+
     pub fn retain(&self, keep: impl Fn(&str) -> bool) -> Result<(), Error> {
-        for entry in fs::read_dir(&self.folder).during_at("list", &self.folder)? {
-            let entry = entry.during_at("list", &self.folder)?;
-            if !entry.file_name().to_str().is_some_and(&keep) {
-                tracing::info!(sandbox = ?entry.file_name(), "removing files that no agent has");
-                self.trash.put(&entry.path())?;
-            }
-        }
-        Ok(())
+        self.names()?.iter().filter(|name| !keep(name)).try_for_each(|name| self.remove(name))
+    }
+
+    /// A root over an image has only the overlay's folders. One on `host` has `/workspace` at its top.
+    pub fn lies_over_image(&self, name: &str) -> bool {
+        let has = |entry| self.folder.join(name).join(entry).symlink_metadata().is_ok();
+        has(UPPER) && !has("workspace")
+    }
+
+    /// Writes all that sandboxes have written to the disk. Their overlays are volatile, so they cannot do so themselves.
+    pub fn sync(&self) -> Result<(), Error> {
+        let folder = fs::File::open(&self.folder).during_at("open", &self.folder)?;
+        rustix::fs::syncfs(folder).during_at("sync the disk of", &self.folder)
     }
 
     pub fn finish_removals(&self) {

@@ -113,6 +113,22 @@ impl Runtime {
         self.0.roots.retain(|name| keep(name) || self.0.lives.is_held(name))
     }
 
+    /// The sandboxes that have files here.
+    pub fn names(&self) -> Result<Vec<String>, Error> {
+        self.0.roots.names()
+    }
+
+    /// Whether the files of this sandbox were made over an image, and so open only over one.
+    pub fn lies_over_image(&self, name: &str) -> bool {
+        self.0.roots.lies_over_image(name)
+    }
+
+    /// Returns once all that sandboxes have written would survive a power cut.
+    pub async fn sync(&self) -> Result<(), Error> {
+        let shared = self.0.clone();
+        blocking(move || shared.roots.sync()).await?
+    }
+
     /// Stops every sandbox, and removes the runtime's cgroups. Nothing can be started after it.
     ///
     /// It does not wait for removed files to be deleted, which can take minutes. The next runtime finishes that.

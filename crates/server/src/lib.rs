@@ -2,6 +2,7 @@
 //! SQL and no engine.
 
 mod api;
+mod backlog;
 mod console;
 mod forward;
 mod health;

@@ -9,12 +9,15 @@ use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
+use rustix::io::Errno;
 use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use towline_hosted::Host;
 use towline_wire::api::Refusal;
 
+use crate::backlog::Backlog;
 use crate::console::{self, Ends};
 use crate::{api, provider};
 
@@ -37,6 +40,7 @@ pub struct Server {
     host: Host,
     router: Router,
     connections: TaskTracker,
+    backlog: Arc<Backlog>,
 }
 
 impl Server {
@@ -46,7 +50,7 @@ impl Server {
         let router = api::router(host.clone()).route("/provider", get(provider::upgrade).with_state(sockets));
         let router =
             router.merge(console::router(host.clone())).layer(middleware::from_fn(console::evict_service_worker));
-        Self { host, router, connections }
+        Self { host, router, connections, backlog: Arc::default() }
     }
 
     /// What to put after the server's URL for a link that signs a browser in with `token`, once.
@@ -65,12 +69,19 @@ impl Server {
 
     /// Never returns. Drop it, then call [`Self::close`].
     pub async fn accept(&self, listener: TcpListener) {
+        tokio::join!(self.accept_each(listener), self.backlog.enforce());
+    }
+
+    async fn accept_each(&self, listener: TcpListener) {
         loop {
             match listener.accept().await {
                 Ok((stream, _)) if self.connections.len() < CONNECTIONS_MAX => self.serve(stream),
                 Ok(_) => {}
                 Err(error) => {
                     tracing::warn!("could not accept a connection: {error}");
+                    if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) {
+                        self.host.park_one();
+                    }
                     tokio::time::sleep(ACCEPT_RETRY_WAIT).await;
                 }
             }
@@ -88,6 +99,8 @@ impl Server {
             request.extensions_mut().insert(ends.clone());
             router.call(request)
         });
+        let evicted = CancellationToken::new();
+        let service = self.backlog.count(service, evicted.clone());
         let host = self.host.clone();
         self.connections.spawn(async move {
             let mut http = http1::Builder::new();
@@ -95,6 +108,7 @@ impl Server {
             let mut connection = std::pin::pin!(http.serve_connection(TokioIo::new(stream), service).with_upgrades());
             tokio::select! {
                 _ = connection.as_mut() => return,
+                () = evicted.cancelled() => return,
                 () = host.closing() => connection.as_mut().graceful_shutdown(),
             }
             connection.await.ok();

@@ -47,6 +47,13 @@ impl Store {
         rows.iter().map(|row| Ok(Account { id: parse_id(row.try_get("id")?)?, name: row.try_get("name")? })).collect()
     }
 
+    /// False if there is no such account.
+    pub async fn set_grants(&self, id: AccountId, grants: &Grants) -> Result<bool> {
+        let set = query("UPDATE accounts SET grants = $2 WHERE id = $1 AND token_hash IS NOT NULL");
+        let set = set.bind(id.to_string()).bind(serde_json::to_string(grants)?);
+        Ok(set.execute(&self.writes).await?.rows_affected() > 0)
+    }
+
     /// Forgets both of its tokens. False if there was no such account to revoke.
     pub async fn revoke_account(&self, id: AccountId) -> Result<bool> {
         let revoke = query(

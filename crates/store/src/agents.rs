@@ -5,7 +5,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyExecutor, Row, query, query_scalar};
 use towline_wire::api::{AccountId, AgentId, Cursor};
 
-use crate::{Commit, Error, Replica, Result, Store, commit, parse_id, signed, unsigned};
+use crate::{Commit, Error, ModelKey, Replica, Result, Store, commit, model_keys, parse_id, signed, unsigned};
 
 pub struct NewAgent {
     pub id: AgentId,
@@ -15,6 +15,7 @@ pub struct NewAgent {
     pub label: String,
     /// All that it was started with.
     pub charter: String,
+    pub model_keys: Vec<ModelKey>,
     pub owner: Option<Replica>,
 }
 
@@ -83,6 +84,7 @@ impl Store {
         }
         let charter = query("INSERT INTO charters (agent, charter) VALUES ($1, $2)").bind(&id).bind(&agent.charter);
         charter.execute(&mut *transaction).await?;
+        model_keys::insert(&mut transaction, &id, &agent.model_keys).await?;
         commit::write(&mut transaction, &id, first).await?;
         transaction.commit().await?;
         Ok(true)
@@ -149,8 +151,33 @@ impl Store {
         self.patiently(|| found().fetch_all(&self.reads)).await
     }
 
+    pub async fn agent_count(&self, account: AccountId) -> Result<u64> {
+        let count = query_scalar("SELECT count(*) FROM agents WHERE account = $1").bind(account.to_string());
+        Ok(unsigned(count.fetch_one(&self.reads).await?))
+    }
+
+    /// Also records that its files are to be deleted, until [`Self::finish_erasure`].
     pub async fn erase_agent(&self, id: AgentId) -> Result<()> {
-        query("DELETE FROM agents WHERE id = $1").bind(id.to_string()).execute(&self.writes).await?;
+        let id = id.to_string();
+        let mut transaction = self.writes.begin().await?;
+        query("INSERT INTO erasures (agent, place) SELECT id, place FROM agents WHERE id = $1 ON CONFLICT DO NOTHING")
+            .bind(&id)
+            .execute(&mut *transaction)
+            .await?;
+        query("DELETE FROM agents WHERE id = $1").bind(&id).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
+    /// The erased agents whose files may still exist at `place`.
+    pub async fn erasures(&self, place: &str) -> Result<Vec<AgentId>> {
+        let found = query_scalar("SELECT agent FROM erasures WHERE place = $1").bind(place);
+        found.fetch_all(&self.reads).await?.iter().map(|id: &String| parse_id(id)).collect()
+    }
+
+    /// Records that an erased agent has no files left at `place`. It does nothing if they are elsewhere.
+    pub async fn finish_erasure(&self, id: AgentId, place: &str) -> Result<()> {
+        let finish = query("DELETE FROM erasures WHERE agent = $1 AND place = $2").bind(id.to_string()).bind(place);
+        finish.execute(&self.writes).await?;
         Ok(())
     }
 }

@@ -5,6 +5,7 @@
 mod accounts;
 mod agents;
 mod commit;
+mod model_keys;
 mod open;
 mod pushes;
 mod replicas;
@@ -18,10 +19,11 @@ use std::time::Duration;
 pub use accounts::{AccountRecord, OWNER};
 pub use agents::{AgentRecord, NewAgent};
 pub use commit::{Commit, HistoryChange, RowChange};
+pub use model_keys::ModelKey;
 pub use replicas::Replica;
 pub use secrets::Keyring;
 pub use sessions::SessionRecord;
-pub use transcript::{Changes, Envelope, PAGE_ROWS_MAX, StoredRow};
+pub use transcript::{Changes, Envelope, PAGE_ROWS_MAX, PageSize, StoredRow};
 
 /// How long a read that a turn depends on waits for PostgreSQL to come back, and how often it tries.
 const OUTAGE_WAIT_MAX: Duration = Duration::from_secs(20);
@@ -70,14 +72,32 @@ pub enum Error {
     Fenced,
     #[error("the store failed: {0}")]
     Database(Arc<sqlx::Error>),
+    #[error(
+        "the store is damaged ({0}): stop the server and restore a backup. With no backup, move `store.sqlite*` and \
+         `deployment` out of the data folder, and `towline orphans ls` then finds the agents' files"
+    )]
+    Damaged(String),
     #[error("the store holds a record that cannot be read: {0}")]
     Unreadable(String),
 }
 
 impl From<sqlx::Error> for Error {
     fn from(error: sqlx::Error) -> Self {
-        Self::Database(error.into())
+        let cause = match &error {
+            sqlx::Error::Migrate(failed) => std::error::Error::source(failed).and_then(|cause| cause.downcast_ref()),
+            other => Some(other),
+        };
+        match cause.and_then(sqlx::Error::as_database_error).filter(|cause| is_damage(*cause)) {
+            Some(damage) => Self::Damaged(damage.message().into()),
+            None => Self::Database(error.into()),
+        }
     }
+}
+
+/// Whether SQLite says `SQLITE_CORRUPT` or `SQLITE_NOTADB`. These are the low byte of its extended result code.
+fn is_damage(error: &dyn sqlx::error::DatabaseError) -> bool {
+    let code = error.try_downcast_ref::<sqlx::sqlite::SqliteError>().and_then(|_| error.code()?.parse::<u32>().ok());
+    code.is_some_and(|code| matches!(code & 0xff, 11 | 26))
 }
 
 impl From<serde_json::Error> for Error {

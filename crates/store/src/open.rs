@@ -15,9 +15,10 @@ pub(crate) use self::postgres::Endpoint;
 use crate::{Error, Result, Store, commit};
 
 /// In order. A released one is never edited: its checksum is in every store.
-const MIGRATIONS: [(&str, &str); 2] = [
+const MIGRATIONS: [(&str, &str); 3] = [
     ("agents", include_str!("../migrations/0001_agents.sql")),
     ("secrets", include_str!("../migrations/0002_secrets.sql")),
+    ("erasures and keys", include_str!("../migrations/0003_erasures_and_keys.sql")),
 ];
 
 /// The one thing that the two databases cannot be told in the same words.
@@ -78,7 +79,13 @@ impl Store {
         let patient = format!("PRAGMA busy_timeout = {};", WAIT_MAX.as_millis());
         let durable =
             format!("{patient} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST");
+        sqlx::any::install_default_drivers();
+        // A pool would try a damaged file again and again, and then say only that its time ran out.
+        let mut first = sqlx::AnyConnection::connect_with(&options("rwc")?).await?;
+        raw_sql(AssertSqlSafe(durable.clone())).execute(&mut first).await?;
         let writes = pool(1, durable).idle_timeout(None).max_lifetime(None).connect_with(options("rwc")?).await?;
+        // Only now: the last connection to close would fold the log into the file, which takes room and time.
+        first.close().await?;
         migrate(&writes, SQLITE_COUNTER, path.display().to_string()).await?;
         let reads = pool(SQLITE_READERS_MAX, patient).connect_lazy_with(options("ro")?);
         Ok(Self { commits: [commit::spawn_writer(writes.clone())].into(), writes, reads, postgres: None })

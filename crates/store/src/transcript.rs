@@ -16,6 +16,18 @@ const TAIL_ROWS_MAX: usize = 50;
 /// A page ends early with the row that takes it past this.
 const PAGE_BYTES_MAX: usize = 8 << 20;
 
+/// How much one read of changes may give. It ends early with the row that takes it past `bytes`.
+#[derive(Debug, Clone, Copy)]
+pub struct PageSize {
+    pub rows: usize,
+    pub bytes: usize,
+}
+
+impl PageSize {
+    /// What the HTTP API promises.
+    pub const FULL: Self = Self { rows: PAGE_ROWS_MAX, bytes: PAGE_BYTES_MAX };
+}
+
 /// How a message was sent. It outlasts the row's `delivery`, so that a missed message can be put back as it was.
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
 pub struct Envelope {
@@ -105,12 +117,12 @@ async fn gather<'e>(
 impl Store {
     /// Changed rows come first, oldest change first, and new ones only once none is left. So the cursor never claims a
     /// revision while an older change is unread.
-    pub async fn changes(&self, id: AgentId, after: Cursor) -> Result<Option<Changes>> {
+    pub async fn changes(&self, id: AgentId, after: Cursor, size: PageSize) -> Result<Option<Changes>> {
         let id = id.to_string();
         let mut snapshot = self.snapshot().await?;
         let Some(agent) = agents::find(&mut *snapshot, &id).await? else { return Ok(None) };
         let (known, newest) = (after.sequence.min(agent.cursor.sequence), agent.cursor);
-        let (mut room, mut rows) = (Room::new(PAGE_ROWS_MAX, PAGE_BYTES_MAX), Vec::new());
+        let (mut room, mut rows) = (Room::new(size.rows, size.bytes), Vec::new());
         if known > 0 && after.revision < newest.revision {
             let changed = rows_where!(
                 "r.revision > $2 AND r.sequence <= $3 AND r.revision <= coalesce((SELECT revision FROM transcript_rows
@@ -118,13 +130,13 @@ impl Store {
                 "r.revision"
             );
             let changed = changed.bind(&id).bind(signed(after.revision)).bind(signed(known));
-            let changed = changed.bind(PAGE_ROWS_MAX as i64).bind(signed(newest.revision));
+            let changed = changed.bind(size.rows as i64).bind(signed(newest.revision));
             let changed = gather(changed, &mut *snapshot, &mut room).await?.into_iter();
             rows.extend(changed.map(|found| (Cursor { sequence: known, revision: found.revision }, found.row)));
         }
         if !room.overrun && known < newest.sequence {
             let new = rows_where!("r.sequence > $2 AND r.sequence <= $3", "r.sequence").bind(&id).bind(signed(known));
-            let new = new.bind(signed(known + PAGE_ROWS_MAX as u64 + 1));
+            let new = new.bind(signed(known + size.rows as u64 + 1));
             let new = gather(new, &mut *snapshot, &mut room).await?.into_iter();
             rows.extend(new.map(|found| (Cursor { sequence: found.sequence, revision: newest.revision }, found.row)));
         }

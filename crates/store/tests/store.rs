@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tempfile::TempDir;
-use towline_store::{Commit, Envelope, Error, NewAgent, OWNER, PAGE_ROWS_MAX, RowChange, Store};
+use towline_store::{Commit, Envelope, Error, NewAgent, OWNER, PAGE_ROWS_MAX, PageSize, RowChange, Store};
 use towline_testkit::Postgres;
 use towline_wire::api::{AgentId, Cursor, Metadata, Part, Role, Row, RowId};
 use uuid::Uuid;
@@ -49,6 +49,7 @@ impl Writer {
             idempotency_key: None,
             label: "{}".into(),
             charter: "{}".into(),
+            model_keys: Vec::new(),
             owner: None,
         };
         assert!(store.create_agent(&agent, &Commit::default()).await.unwrap());
@@ -103,7 +104,7 @@ async fn a_reader_that_stops_anywhere_while_rows_change_ends_with_what_a_fresh_r
             let changed: Vec<_> = (0..random.usize(..400)).map(|_| random.usize(..count)).collect();
             writer.write(changed.into_iter().chain(count..count + random.usize(..20)), "later").await;
         }
-        let changes = writer.store.changes(writer.id, cursor).await.unwrap().unwrap();
+        let changes = writer.store.changes(writer.id, cursor, PageSize::FULL).await.unwrap().unwrap();
         assert!(changes.rows.len() <= PAGE_ROWS_MAX);
         let taken = if round < 12 && random.bool() { random.usize(..=changes.rows.len()) } else { usize::MAX };
         for (after, row) in changes.rows.into_iter().take(taken) {
@@ -118,13 +119,13 @@ async fn a_reader_that_stops_anywhere_while_rows_change_ends_with_what_a_fresh_r
         }
     }
     assert_eq!(mirror, writer.rows);
-    assert!(writer.store.changes(writer.id, cursor).await.unwrap().unwrap().rows.is_empty());
+    assert!(writer.store.changes(writer.id, cursor, PageSize::FULL).await.unwrap().unwrap().rows.is_empty());
 }
 
 async fn a_page_of_large_rows_ends_early(place: Place) {
     let mut writer = Writer::new(&place).await;
     writer.write(0..3, &"x".repeat(5 << 20)).await;
-    let changes = writer.store.changes(writer.id, Cursor::default()).await.unwrap().unwrap();
+    let changes = writer.store.changes(writer.id, Cursor::default(), PageSize::FULL).await.unwrap().unwrap();
     assert_eq!((changes.rows.len(), changes.has_more, changes.cursor.sequence), (2, true, 2));
 }
 
@@ -135,7 +136,7 @@ async fn a_bad_commit_leaves_nothing_and_fails_alone(place: Place) {
     bad.rows[1].head.id = bad.rows[0].head.id;
     let (good, bad) = tokio::join!(writer.store.commit(writer.id, good), writer.store.commit(writer.id, bad));
     assert!(good.is_ok() && bad.is_err());
-    let changes = writer.store.changes(writer.id, Cursor::default()).await.unwrap().unwrap();
+    let changes = writer.store.changes(writer.id, Cursor::default(), PageSize::FULL).await.unwrap().unwrap();
     assert_eq!(changes.rows, [(Cursor { sequence: 1, revision: 1 }, writer.rows[0].clone())]);
 }
 
@@ -160,7 +161,7 @@ async fn a_commit_behind_the_fence_writes_nothing_and_fails_alone(place: Place) 
     let (late, good) = tokio::join!(stale.store.commit(stale.id, late), stale.store.commit(other.id, good));
     assert!(matches!((late, good), (Err(Error::Fenced), Ok(()))));
     assert!(matches!(stale.store.amend_charter(stale.id, 0, "late").await, Err(Error::Fenced)));
-    assert!(stale.store.changes(stale.id, Cursor::default()).await.unwrap().unwrap().rows.is_empty());
+    assert!(stale.store.changes(stale.id, Cursor::default(), PageSize::FULL).await.unwrap().unwrap().rows.is_empty());
 }
 
 async fn the_tail_pages_back_to_the_first_row(place: Place) {

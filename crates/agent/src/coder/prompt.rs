@@ -27,10 +27,6 @@ pub(super) async fn system(workbench: &Workbench, instructions: Option<&str>) ->
 
 fn describe(around: &Surroundings) -> String {
     let system = match around.system_is_writable {
-        true if !around.system_is_kept => {
-            "You are root, and may install system packages, but only /workspace and your home outlast a restart of \
-            the sandbox."
-        }
         true => "You are root, and may install system packages.",
         false => "System folders are read-only, so install what you need in the project or in your home.",
     };

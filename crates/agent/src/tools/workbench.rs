@@ -24,8 +24,6 @@ const REFUSED_HOSTS_MAX: usize = 16;
 pub struct Surroundings {
     pub network: Network,
     pub system_is_writable: bool,
-    /// Whether a park keeps what is written outside the workspace and the home.
-    pub system_is_kept: bool,
     pub refused: Arc<RefusedHosts>,
     /// Leads to the caller's MCP servers.
     pub relay: Relay,

@@ -5,6 +5,7 @@ import { button, fill, h, icon } from "../page/dom.js";
 import { age, state } from "../page/words.js";
 import { call, pause } from "../server/api.js";
 import { signOut } from "../server/session.js";
+import { Orphans } from "./orphans.js";
 import { brand } from "./sign-in.js";
 
 /** The API has no stream for the list. The open agent's own status does not wait for this. */
@@ -36,6 +37,7 @@ export class List {
     { class: "list" },
     h("header", {}, brand(), h("a", { class: "button", href: "#/new" }, icon("plus"), "New agent")),
     this.#links,
+    new Orphans().element,
     h(
       "footer",
       {},

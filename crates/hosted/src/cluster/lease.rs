@@ -97,7 +97,7 @@ impl Shared {
         let shared = self.clone();
         if self.fleet.runtime.is_shared() {
             tokio::spawn(async move {
-                if let Err(error) = crate::fleet::sweep(&shared.fleet.runtime, &shared.store).await {
+                if let Err(error) = shared.sweep().await {
                     tracing::warn!("dead replicas' sandboxes are left for the next sweep: {error}");
                 }
             });

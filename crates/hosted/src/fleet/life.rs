@@ -24,6 +24,9 @@ const PARKING_DELAY_MAX: Duration = Duration::from_secs(3600);
 const PARKING_CHECK_MIN: Duration = Duration::from_millis(20);
 const PARKING_CHECK_MAX: Duration = Duration::from_secs(60);
 
+/// Starts the name of the files of a container that a scope ran, so that the next server knows that it may delete them.
+pub(crate) const TRANSIENT_PREFIX: &str = "transient-";
+
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub(crate) enum Use {
     /// A turn, an upload or a diff. The sandbox is not parked meanwhile.
@@ -164,9 +167,13 @@ pub(super) struct Launch {
 
 /// Runs as a task of its own, so that a caller who goes away leaves nothing half-done.
 pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<Result<Lease, Error>>) {
-    let Launch { spec, image, ports, around } = launch;
+    let Launch { mut spec, image, ports, around } = launch;
     let (fleet, life, name, owned) =
         (first.fleet.clone(), first.life.clone(), spec.name.clone(), first.life.is_a_scopes);
+    if owned {
+        spec.name.insert_str(0, TRANSIENT_PREFIX);
+    }
+    let files = spec.name.clone();
     let mut failed = None;
     // An engine may take minutes to pull, which neither a stop nor a shutdown waits for.
     let starting =
@@ -190,7 +197,7 @@ pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<
         Err(error) => failed = Some((started, error)),
     }
     if owned {
-        fleet.remove_files(&name).await;
+        fleet.remove_files(&files).await;
     }
     lock(&fleet.lives).remove(&name);
     life.gone.cancel();

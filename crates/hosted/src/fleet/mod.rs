@@ -1,10 +1,10 @@
 //! The live sandboxes: finding or waking one, and keeping their number within its limits.
 
+mod descriptors;
 mod go_proxy;
 mod image;
 mod inference;
 mod life;
-mod opening;
 mod ports;
 mod takers;
 
@@ -22,12 +22,12 @@ use towline_wire::api::Slug;
 pub(crate) use self::image::Image;
 pub(crate) use self::inference::Inference;
 use self::life::{Launch, Life};
-pub(crate) use self::life::{Lease, Use};
-pub(crate) use self::opening::{open_runtime, sweep};
+pub(crate) use self::life::{Lease, TRANSIENT_PREFIX, Use};
 use self::ports::Ports;
 pub use self::ports::Question;
 use crate::charter::{Container, invalid};
 use crate::origin::Origin;
+use crate::settings::shells::AgentVariables;
 use crate::{Caller, LiveSettings, lock};
 
 /// A sandbox that takes longer to count its processes is taken to have some.
@@ -46,6 +46,7 @@ pub(crate) struct Fleet {
 pub(crate) struct Wanted<'a> {
     pub spec: Spec,
     pub caller: &'a Caller,
+    pub variables: &'a AgentVariables,
     pub container: &'a Container,
     pub image: Option<Image>,
     pub origin: Option<Arc<Origin>>,
@@ -58,8 +59,15 @@ enum Room {
     Free,
     /// Once this one has been parked.
     After(Arc<Life>),
-    /// The limit that is reached.
-    Full(usize),
+    /// Says which limit is reached.
+    Full(String),
+}
+
+/// A sandbox that is ending already, or else the longest idle one.
+fn next_to_park<'a>(lives: impl Iterator<Item = &'a Arc<Life>> + Clone) -> Option<Arc<Life>> {
+    let ending = lives.clone().find(|life| life.ending.is_cancelled());
+    let idle = lives.filter_map(|life| Some((life.idleness()?, life)));
+    ending.or_else(|| Some(idle.min_by_key(|(idleness, _)| *idleness)?.1)).cloned()
 }
 
 impl Fleet {
@@ -103,13 +111,13 @@ impl Fleet {
     }
 
     fn launch(&self, wanted: Wanted<'_>, life: &Life) -> Result<Launch, Error> {
-        let (Wanted { mut spec, caller, container, image, origin, guest, .. }, settings) =
+        let (Wanted { mut spec, caller, variables, container, image, origin, guest, .. }, settings) =
             (wanted, self.settings.current());
         let (inference, lend) = guest.unzip();
         match &image {
             Some(Image::Unpacked(image)) => spec.image = Some(image.root()),
             Some(Image::OnEngine(_)) => {}
-            None => spec.lent = self.lent(caller, lend.unwrap_or_default())?,
+            None => spec.lent = self.lent(caller, variables, lend.unwrap_or_default())?,
         }
         let lent = life.lent.get_or_init(|| spec.lent.clone().into()).clone();
         let mut defaults = ports::proxy_variables(&settings);
@@ -136,9 +144,9 @@ impl Fleet {
     pub fn admit(&self, caller: &Caller) -> crate::Result<()> {
         match self.room(&lock(&self.lives), caller) {
             Room::Free | Room::After(_) => Ok(()),
-            Room::Full(limit) => Err(Slug::TooMany.because(format!(
-                "the limit of {limit} live sandboxes is reached: wait for one to finish, or stop one"
-            ))),
+            Room::Full(limit) => {
+                Err(Slug::TooMany.because(format!("{limit} is reached: wait for a sandbox to finish, or stop one")))
+            }
         }
     }
 
@@ -147,12 +155,24 @@ impl Fleet {
         for (account, limit) in granted.into_iter().chain([(None, self.settings.current().max_sandboxes)]) {
             let counted = || lives.values().filter(|life| account.is_none_or(|account| life.account == account));
             if counted().count() >= limit {
-                let idle = || counted().filter_map(|life| Some((life.idleness()?, life))).min_by_key(|(idle, _)| *idle);
-                let spare = counted().find(|life| life.ending.is_cancelled()).or_else(|| Some(idle()?.1));
-                return spare.map_or(Room::Full(limit), |life| Room::After(life.clone()));
+                let full = || Room::Full(format!("the limit of {limit} live sandboxes"));
+                return next_to_park(counted()).map_or_else(full, Room::After);
             }
         }
-        Room::Free
+        // With no sandbox to wait for, the start goes ahead, and its failure names the cause.
+        match descriptors::limit_if_short(lives.len()).filter(|_| !lives.is_empty()) {
+            None => Room::Free,
+            Some(limit) => next_to_park(lives.values()).map_or_else(
+                || Room::Full(format!("the server's limit of {limit} open files (`ulimit -n`)")),
+                Room::After,
+            ),
+        }
+    }
+
+    pub fn park_one(&self) {
+        if let Some(life) = next_to_park(lock(&self.lives).values()) {
+            life.ending.cancel();
+        }
     }
 
     /// Whether the sandbox has its place, be it still starting.
@@ -167,9 +187,9 @@ impl Fleet {
     }
 
     /// Toolchains are the owner's alone.
-    pub fn lent(&self, caller: &Caller, more: &[PathBuf]) -> Result<Lent, Error> {
+    pub fn lent(&self, caller: &Caller, variables: &AgentVariables, more: &[PathBuf]) -> Result<Lent, Error> {
         if caller.is_owner() && self.runtime.engine().is_none() {
-            self.settings.current().lent_with(more)
+            self.settings.current().lent_with(variables, more)
         } else {
             Ok(Lent::default())
         }
@@ -202,7 +222,7 @@ impl Fleet {
     }
 
     /// What cannot be removed now is removed at the next start.
-    pub async fn remove_files(&self, name: &str) {
+    async fn remove_files(&self, name: &str) {
         if let Err(error) = self.runtime.remove_files(name).await {
             tracing::warn!("the files of sandbox {name} are left: {error}");
         }

@@ -111,7 +111,6 @@ impl Ports {
         let around = Surroundings {
             network: container.network.clone(),
             system_is_writable: image.is_some(),
-            system_is_kept: !matches!(image, Some(Image::OnEngine(_))),
             refused: Arc::new(RefusedHosts::default()),
             relay: relay.clone(),
             publisher: origin.clone().map(|origin| origin as Arc<dyn Publisher>),

@@ -1,8 +1,9 @@
 //! Requests about accounts, and about the server itself.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
-use towline_wire::api::{Account, AccountId, CreatedAccount, NewAccount, ServerInfo, Slug, Variables};
+use towline_wire::api::{Account, AccountId, CreatedAccount, Grants, NewAccount, Refusal, ServerInfo, Slug};
 use uuid::Uuid;
 
 use super::{Host, Shared, show};
@@ -13,6 +14,10 @@ use crate::{Caller, IsOwner, Result, unavailable};
 
 const NAME_CHARS_MAX: usize = 100;
 const GITHUB_TOKEN_BYTES_MAX: usize = 4096;
+
+fn no_such_account() -> Refusal {
+    Slug::NotFound.because("there is no such account")
+}
 
 impl Host {
     pub async fn authenticate(&self, token: &str) -> Result<Caller> {
@@ -38,13 +43,23 @@ impl Host {
         self.0.store.accounts().await.map_err(unavailable)
     }
 
+    pub async fn grants(&self, _: IsOwner, id: &str) -> Result<Grants> {
+        let id = id.parse().map_err(|_| no_such_account())?;
+        Ok(self.0.store.account(id).await.map_err(unavailable)?.ok_or_else(no_such_account)?.grants)
+    }
+
+    /// They bind the account's next request, and its agents' next turn.
+    pub async fn set_grants(&self, _: IsOwner, id: &str, grants: &Grants) -> Result<()> {
+        let id = id.parse().map_err(|_| no_such_account())?;
+        self.0.store.set_grants(id, grants).await.map_err(unavailable)?.then_some(()).ok_or_else(no_such_account)
+    }
+
     /// Revokes its token, closes its sockets and retires its agents that are at work.
     pub async fn delete_account(&self, _: IsOwner, id: &str) -> Result<()> {
-        let unknown = || Slug::NotFound.because("there is no such account");
-        let (host, id): (_, AccountId) = (self.clone(), id.parse().map_err(|_| unknown())?);
+        let (host, id): (_, AccountId) = (self.clone(), id.parse().map_err(|_| no_such_account())?);
         self.unsplit(async move {
             if !host.0.store.revoke_account(id).await.map_err(unavailable)? {
-                return Err(unknown());
+                return Err(no_such_account());
             }
             host.0.cluster.iter().for_each(|cluster| cluster.tell_revocation());
             host.0.dismiss(id).await
@@ -62,16 +77,16 @@ impl Host {
     }
 
     pub fn info(&self, caller: &Caller) -> Result<ServerInfo> {
-        let lent = self.0.fleet.lent(caller, &[]).map_err(unavailable)?.folders();
+        let lent =
+            self.0.fleet.lent(caller, &self.settings().shells.for_new_agent(None), &[]).map_err(unavailable)?.folders();
         let lent = lent.iter().map(|folder| folder.display().to_string()).collect();
         let mut info = ServerInfo::default();
         (info.version, info.lent, info.engine) =
             (env!("CARGO_PKG_VERSION").into(), lent, self.0.fleet.runtime.engine());
+        if caller.is_owner() {
+            info.orphans = Some(self.0.orphans.load(Ordering::Relaxed)).filter(|count| *count > 0);
+        }
         Ok(info)
-    }
-
-    pub fn set_variables(&self, _: IsOwner, given: Variables) -> Result<()> {
-        self.0.settings.hand_over(given.variables).map_err(invalid)
     }
 }
 

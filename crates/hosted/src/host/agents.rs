@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::{Stream, stream};
 use tokio::time::{Instant, sleep_until};
-use towline_store::Changes;
+use towline_store::{Changes, PageSize};
 use towline_wire::api::{Agent, AgentList, Cursor, Page, Tail};
 
 use super::{Host, show, standing};
@@ -47,7 +47,7 @@ impl Host {
         let mut commits = self.0.feeds.subscribe(agent.id);
         let (deadline, mut first_status) = (Instant::now() + READ_HOLD_MAX, None);
         loop {
-            let changes = self.0.store.changes(agent.id, after).await.map_err(unavailable)?;
+            let changes = self.0.store.changes(agent.id, after, PageSize::FULL).await.map_err(unavailable)?;
             let Changes { agent, rows, cursor, has_more } = changes.ok_or_else(no_such_agent)?;
             let status = standing(&agent)?.status;
             let page = Page { messages: rows.into_iter().map(|(_, row)| row).collect(), cursor, status, has_more };
@@ -73,6 +73,7 @@ impl Host {
     }
 
     pub async fn stop(&self, agent: &Agent) -> Result<Agent> {
+        let _room = self.0.reserve.borrow();
         Ok(self.0.ask(agent.id, Ask::Stop).await?.agent)
     }
 
@@ -90,17 +91,18 @@ impl Host {
         .await
     }
 
-    /// The record goes first: files that a crash leaves without one are removed at the next start.
+    /// The record goes first, and leaves a note by which the next start removes files that a crash has left.
     pub async fn erase(&self, agent: &Agent) -> Result<()> {
         let (shared, id) = (self.0.clone(), agent.id);
         self.unsplit(async move {
+            let _room = shared.reserve.borrow();
             shared.store.erase_agent(id).await.map_err(unavailable)?;
             shared.feeds.announce(id, || News::Unsure);
             shared.cluster.iter().for_each(|cluster| cluster.tell_commit(id));
             // The owner's only answer is to leave.
             shared.ask(id, Ask::Leave).await.ok();
             shared.fleet.end(&id.to_string()).await;
-            shared.fleet.remove_files(&id.to_string()).await;
+            shared.finish_erasure(id).await;
             Ok(())
         })
         .await

@@ -30,7 +30,11 @@ impl Shared {
                 Image { reference, entrypoint, stored_logins: caller.is_owner() }
             }
             (None, endpoint::Image::Server { name, digest }) => self.held_by_engine(caller, name, digest).await?,
-            (None, endpoint::Image::Registry { reference }) => pinned(caller, &self.describe(caller, reference).await?),
+            (None, endpoint::Image::Registry { reference }) => {
+                let image = pinned(caller, &self.describe(caller, reference).await?);
+                self.pull_counted(caller, &image, &|_, _, _| {}).await?;
+                image
+            }
             _ => return Err(from_the_client()),
         };
         (container.digest, container.entrypoint) = (Some(image.reference.clone()), image.entrypoint.clone());
@@ -53,9 +57,16 @@ impl Shared {
     ) -> Result<ImageInfo> {
         let description = self.describe(caller, reference).await?;
         let progress = |digest, done, total| progress(Progress { digest, done, total });
-        self.fleet.runtime.pull(&pinned(caller, &description), &progress).await.map_err(unavailable)?;
+        self.pull_counted(caller, &pinned(caller, &description), &progress).await?;
         let Description { digest, bytes, .. } = description;
         Ok(ImageInfo { name: reference.trim().into(), digest, bytes, created_at: now_millis() })
+    }
+
+    async fn pull_counted(&self, caller: &Caller, image: &Image, progress: towline_engine::Progress<'_>) -> Result<()> {
+        let _turn = self.image_quota.turn(caller).await;
+        let is_new = !self.holds_image(&image.reference).await?;
+        self.count_image(caller, &image.reference, is_new).await?;
+        self.fleet.runtime.pull(image, progress).await.map_err(unavailable)
     }
 
     async fn describe(&self, caller: &Caller, reference: &str) -> Result<Description> {

@@ -48,6 +48,8 @@ impl Host {
 
 impl Host {
     pub(super) async fn lease(&self, caller: &Caller, id: AgentId, files: Files, kind: Use) -> Result<Lease> {
+        // So that work can be fetched from a full disk before it is erased.
+        let _room = self.0.reserve.borrow();
         self.leased(&id.to_string(), Errand::new(self.0.clone(), id, caller.id).await?.lease(files, kind)).await
     }
 

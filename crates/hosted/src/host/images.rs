@@ -90,7 +90,25 @@ impl Shared {
         progress: impl Fn(Progress) + Send + Sync + 'static,
     ) -> Result<Image> {
         let (access, _gateway) = self.registry_access(caller).await?;
-        self.images.pull(reference, &access, progress).await.map_err(refusal)
+        let _turn = self.image_quota.turn(caller).await;
+        let before = self.images.list();
+        let image = self.images.pull(reference, &access, progress).await.map_err(refusal)?;
+        let is_new = before.iter().all(|held| held.digest() != image.digest());
+        if let Err(over_limit) = self.count_image(caller, image.digest(), is_new).await {
+            if is_new {
+                self.images.remove(image.digest(), &self.images_in_use().await?).await.map_err(refusal)?;
+            }
+            return Err(over_limit);
+        }
+        Ok(image)
+    }
+
+    /// What agents' containers are pinned to.
+    pub(super) async fn images_in_use(&self) -> Result<HashSet<String>> {
+        let digests = self.store.charters().map_err(unavailable).try_filter_map(async |charter| {
+            Ok(serde_json::from_str::<Charter>(&charter).map_err(unavailable)?.container.digest)
+        });
+        digests.try_collect().await
     }
 
     /// It is good while the gateway is held.
@@ -154,10 +172,8 @@ impl Host {
 
     pub async fn remove_image(&self, _: IsOwner, name: &str) -> Result<()> {
         self.require_own_images()?;
-        let digests = self.0.store.charters().map_err(unavailable).try_filter_map(async |charter| {
-            Ok(serde_json::from_str::<Charter>(&charter).map_err(unavailable)?.container.digest)
-        });
-        let in_use: HashSet<String> = digests.try_collect().await?;
+        let _room = self.0.reserve.borrow();
+        let in_use = self.0.images_in_use().await?;
         self.0.images.remove(name, &in_use).await.map_err(refusal)
     }
 }

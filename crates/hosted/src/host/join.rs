@@ -82,20 +82,31 @@ impl Host {
         }
         let default = if container.is_on_host() { endpoint::Harness::Coder } else { endpoint::Harness::Program };
         let (harness, settings) = (run.harness.unwrap_or(default), self.settings());
-        let plan = Plan::new(caller, &settings.providers, harness, run.command.clone(), &run.agent, None)?;
+        let variables = &settings.shells.for_new_agent(None);
+        let plan =
+            Plan::new(caller, &settings.shells.providers(variables), harness, run.command.clone(), &run.agent, None)?;
         self.0.fleet.admit(caller)?;
         let (id, image) = (Uuid::new_v4().to_string(), self.0.image(caller, &mut container).await?);
-        let guest = plan.guest(caller, &settings, image.as_ref())?;
+        let guest = plan.guest(caller, &settings, variables, image.as_ref())?;
         let mut spec = container.spec(id.clone(), Files::Fresh)?;
         for mount in run.volume_mounts.iter().flatten() {
             spec.mounts.push(self.mount_volume(caller, mount)?);
         }
-        let needs = guest.as_ref().map(|guest| (self.0.inference(caller), &*guest.lend));
-        let wanted = Wanted { spec, caller, container: &container, image, origin: None, guest: needs, kind: Use::Own };
+        let needs = guest.as_ref().map(|guest| (self.0.inference(caller, variables), &*guest.lend));
+        let wanted = Wanted {
+            spec,
+            caller,
+            variables,
+            container: &container,
+            image,
+            origin: None,
+            guest: needs,
+            kind: Use::Own,
+        };
         let lease = self.leased(&id, self.0.fleet.lease(wanted)).await?;
         let started = match guest {
             Some(guest) => guest.launch.harness(lease.workbench()).await,
-            None => self.0.coder(caller, &plan, Vec::new()).map_err(Failure::from).map(|coder| {
+            None => self.0.coder(caller, variables, &plan, Vec::new()).map_err(Failure::from).map(|coder| {
                 Arc::new(TransientCoder::new(coder, lease.workbench().clone(), lease.life.ending.clone())) as _
             }),
         };
@@ -127,10 +138,17 @@ impl Host {
     pub(super) async fn check_ready(&self, caller: &Caller, id: &str) -> Result<()> {
         let standing = standing(&self.find(caller, id).await?)?;
         standing.check_not_retired()?;
-        if standing.phase != Phase::Ready {
-            return Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"));
+        match standing.phase {
+            Phase::Ready => Ok(()),
+            _ if standing.status.is_active() => {
+                Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"))
+            }
+            // Its set-up failed or was stopped, and can be looked into.
+            Phase::Filled => Ok(()),
+            Phase::Empty | Phase::AwaitingUpload => {
+                Err(invalid("the agent's first start ended before it had any files: resume it to start again"))
+            }
         }
-        Ok(())
     }
 }
 

@@ -4,25 +4,30 @@ mod accounts;
 mod agents;
 mod engine_images;
 mod files;
+mod image_quota;
 mod images;
 mod join;
 mod messages;
+mod orphans;
 mod pull_request;
 mod replicas;
 mod sessions;
 mod start;
+mod sweep;
 mod uploads;
+mod variables;
 mod volumes;
 mod work;
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use towline_agent::{Coder, Entry, Sponsor};
-use towline_engine::Identity;
+use towline_engine::{Identity, Runtime};
 use towline_image::Images;
 use towline_model::Models;
 use towline_sandbox::Volumes;
@@ -30,19 +35,23 @@ use towline_store::{AgentRecord, Replica, Store};
 use towline_wire::api::{Agent, AgentId};
 use uuid::Uuid;
 
+use self::image_quota::ImageQuota;
 pub use self::join::Joined;
 pub use self::sessions::Session;
+pub(crate) use self::variables::StoredVariables;
 use crate::account::{Accounts, Allowance, new_token};
 use crate::charter::Charter;
 use crate::cluster::Cluster;
 use crate::feed::Feeds;
-use crate::fleet::{Fleet, Inference, open_runtime};
+use crate::fleet::{Fleet, Inference};
 use crate::github_token::GitHubTokens;
 use crate::ledger::Standing;
 use crate::owner::{Ask, Mailboxes};
 use crate::plan::Plan;
 use crate::repository::Repositories;
+use crate::reserve::Reserve;
 use crate::sealer::Sealer;
+use crate::settings::shells::AgentVariables;
 use crate::{Caller, DataFolder, LiveSettings, OpenError, Result, Settings, no_such_agent, unavailable};
 
 #[derive(Clone)]
@@ -55,6 +64,7 @@ pub(crate) struct Shared {
     pub sealer: Arc<Sealer>,
     pub repositories: Arc<Repositories>,
     images: Images,
+    image_quota: ImageQuota,
     volumes: Volumes,
     pub models: Models,
     pub fleet: Arc<Fleet>,
@@ -69,14 +79,21 @@ pub(crate) struct Shared {
     pub cluster: Option<Cluster>,
     uploads: uploads::Uploads,
     scratch: PathBuf,
+    reserve: Reserve,
+    /// How many orphaned workspaces there were at the last look.
+    orphans: AtomicUsize,
     _claim: File,
 }
 
 impl Host {
     /// Clears away what a killed server left. No agent goes on until [`Self::recover`].
-    pub async fn open(folder: &DataFolder) -> std::result::Result<Self, OpenError> {
+    /// `in_background` says that a command started this server, and not a person.
+    pub async fn open(folder: &DataFolder, in_background: bool) -> std::result::Result<Self, OpenError> {
         let claim = folder.claim()?;
-        let settings = Arc::new(LiveSettings::open(folder).map_err(OpenError::Settings)?);
+        // On a full disk a start needs the reserve. It is taken back by `Self::refill_reserve`.
+        let reserve = Reserve::new(folder.path());
+        reserve.release_if_short();
+        let settings = Arc::new(LiveSettings::open(folder, in_background).map_err(OpenError::Settings)?);
         let owner_token = match folder.owner_token()? {
             Some(token) => token,
             None => {
@@ -105,14 +122,15 @@ impl Host {
         let sealer = Arc::new(Sealer::load(folder, &store, &deployment, &owner_token).await?);
         let github_tokens = GitHubTokens::open(store.clone(), sealer.clone(), &now.github).await?;
         let identity = Identity { deployment, incarnation: incarnation.clone() };
-        let runtime = open_runtime(folder, &now, &store, identity).await?;
+        let runtime = Runtime::open(&now.runtime, identity, &folder.sandboxes()).await?;
         let place = if runtime.is_shared() { String::new() } else { id.clone() };
         let me = Replica { id: incarnation, folder: id, place, url: String::new(), secret: new_token() };
         let scratch = folder.fresh_scratch()?;
-        Ok(Self(Arc::new(Shared {
+        let host = Self(Arc::new(Shared {
             accounts: Accounts::new(store.clone(), &owner_token),
             repositories: Repositories::new(github_tokens, settings.clone(), &scratch),
             images: Images::open(&folder.path().join("images"))?,
+            image_quota: ImageQuota::open(folder)?,
             volumes: Volumes::open(&folder.path().join("volumes"))?,
             models: Models::default(),
             fleet: Fleet::new(runtime, settings.clone()),
@@ -127,8 +145,16 @@ impl Host {
             store,
             settings,
             scratch,
+            reserve,
+            orphans: AtomicUsize::default(),
             _claim: claim,
-        })))
+        }));
+        // A replica sweeps a shared engine once it has joined, and beside its work: a dead node can hold a sweep up.
+        if !(host.0.fleet.runtime.is_shared() && host.is_replica()) {
+            host.0.sweep().await?;
+        }
+        host.0.renew_keys(now.shells.keys().cloned().collect()).await;
+        Ok(host)
     }
 
     /// Lets every interrupted agent go on. `url` is where other replicas reach this one.
@@ -141,6 +167,16 @@ impl Host {
             drop(self.0.ask(id, Ask::Wake));
         }
         Ok(())
+    }
+
+    /// Sets disk space aside for stopping and erasing agents on a full disk. Call it once the start has written its files.
+    pub fn refill_reserve(&self) {
+        self.0.reserve.refill();
+    }
+
+    /// Parks the longest idle sandbox, if there is one, to get its descriptors back.
+    pub fn park_one(&self) {
+        self.0.fleet.park_one();
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -191,7 +227,13 @@ impl Shared {
         serde_json::from_str(&charter).map_err(unavailable)
     }
 
-    pub fn coder(&self, caller: &Caller, plan: &Plan, history: Vec<Entry>) -> Result<Coder> {
+    pub fn coder(
+        &self,
+        caller: &Caller,
+        variables: &AgentVariables,
+        plan: &Plan,
+        history: Vec<Entry>,
+    ) -> Result<Coder> {
         let (Plan::Coder(settings), Some(model)) = (plan, plan.model()) else {
             return Err(unavailable("the agent is not the built-in one"));
         };
@@ -199,17 +241,22 @@ impl Shared {
             settings.clone(),
             model.parse().map_err(unavailable)?,
             self.models.clone(),
-            self.sponsor(caller),
+            self.sponsor(caller, variables),
             history,
         ))
     }
 
-    pub fn inference(&self, caller: &Caller) -> Arc<Inference> {
-        Inference::new(self.models.clone(), self.sponsor(caller), caller.clone())
+    pub fn inference(&self, caller: &Caller, variables: &AgentVariables) -> Arc<Inference> {
+        Inference::new(self.models.clone(), self.sponsor(caller, variables), caller.clone())
     }
 
-    pub fn sponsor(&self, caller: &Caller) -> Arc<dyn Sponsor> {
-        Arc::new(Allowance { caller: caller.clone(), store: self.store.clone(), settings: self.settings.clone() })
+    pub fn sponsor(&self, caller: &Caller, variables: &AgentVariables) -> Arc<dyn Sponsor> {
+        Arc::new(Allowance {
+            caller: caller.clone(),
+            variables: variables.clone(),
+            store: self.store.clone(),
+            settings: self.settings.clone(),
+        })
     }
 }
 

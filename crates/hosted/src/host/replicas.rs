@@ -39,8 +39,16 @@ impl Host {
         {
             return Err(unavailable("the server is shutting down"));
         }
+        self.check_disk()?;
         let silent = |_| unavailable("the store does not answer");
         tokio::time::timeout(PING_WAIT_MAX, self.0.store.ping()).await.map_err(silent)?.map_err(unavailable)
+    }
+
+    pub(super) fn check_disk(&self) -> Result<()> {
+        match self.0.reserve.is_disk_full() {
+            true => Err(unavailable("the disk of the server's data folder is full; erase agents or make room")),
+            false => Ok(()),
+        }
     }
 
     /// A replica hands each agent over as soon as no command of its runs. Returns when all have gone, or at the end of

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 use towline_store::NewAgent;
-use towline_wire::api::{Agent, AgentId, Start, checked_text};
+use towline_wire::api::{Agent, AgentId, Slug, Start, checked_text};
 use towline_wire::endpoint::{Harness, Image};
 use uuid::Uuid;
 
@@ -12,6 +12,7 @@ use crate::ledger::{Label, Ledger, Phase};
 use crate::owner::Ask;
 use crate::plan::Plan;
 use crate::repository::Repository;
+use crate::settings::shells::AgentVariables;
 use crate::{Caller, Result, no_such_agent, now_millis, unavailable};
 
 const KEY_CHARS_MAX: usize = 128;
@@ -48,7 +49,8 @@ impl Host {
         }
         let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
         let upload_wait = super::uploads::upload_wait(&start)?;
-        let mut charter = self.charter(caller, start, title.clone())?;
+        let variables = self.0.new_variables(caller, start.server_variables.as_ref())?;
+        let mut charter = self.charter(caller, start, title, &variables)?;
         if !charter.container.mounts.is_empty() {
             self.0
                 .fleet
@@ -57,40 +59,76 @@ impl Host {
         // One that must be pulled is pulled while the agent is starting.
         if !matches!(charter.container.image, Image::Registry { .. }) {
             let image = self.0.image(caller, &mut charter.container).await?;
-            charter.plan.guest(caller, &self.settings(), image.as_ref())?;
+            charter.plan.guest(caller, &self.settings(), &variables, image.as_ref())?;
         }
         if let Some(repository) = &charter.repository {
             self.0.repositories.check(caller, repository).await?;
         }
+        self.check_agent_count(caller).await?;
+        self.check_disk()?;
         self.0.fleet.admit(caller)?;
 
+        let ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
         let id = AgentId(Uuid::new_v4());
-        let repository = charter.repository.as_ref().map(|repository| repository.as_str().to_owned());
-        let label = Label { title, repository, model: charter.plan.model(), created_at: now_millis() };
-        let mut ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
-        let first = ledger.seal().expect("the task is a change");
+        // Before the agent exists, so that it is watched even if this request goes away.
+        if let Some(wait) = upload_wait {
+            self.await_upload(id, wait, wait);
+        }
+        match self.create(caller, id, key.clone(), charter, &variables, ledger).await? {
+            Some(agent) => Ok((agent, true)),
+            None => Ok((self.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false)),
+        }
+    }
+
+    /// Stores a new agent and sets it going. `None`, and nothing is made, if the account has used the key.
+    pub(super) async fn create(
+        &self,
+        caller: &Caller,
+        id: AgentId,
+        idempotency_key: Option<String>,
+        mut charter: Charter,
+        variables: &AgentVariables,
+        mut ledger: Ledger,
+    ) -> Result<Option<Agent>> {
+        let label = Label {
+            title: charter.title.clone(),
+            repository: charter.repository.as_ref().map(|repository| repository.as_str().to_owned()),
+            model: charter.plan.model(),
+            created_at: now_millis(),
+        };
+        let (stored, model_keys) = self.0.seal_variables(variables);
+        charter.variables = Some(stored);
+        let first = ledger.seal().expect("a new agent has something to store");
         let new = NewAgent {
             id,
             account: caller.id,
-            idempotency_key: key.clone(),
+            idempotency_key,
             label: serde_json::to_string(&label).map_err(unavailable)?,
             charter: serde_json::to_string(&charter).map_err(unavailable)?,
+            model_keys,
             owner: self.0.cluster.as_ref().map(|cluster| cluster.me().clone()),
         };
         let shared = self.0.clone();
-        let host = self.clone();
         let made = self.unsplit(async move {
             let made = shared.store.create_agent(&new, &first).await.map_err(unavailable)?;
             if made {
                 drop(shared.ask(id, Ask::Wake));
-                upload_wait.into_iter().for_each(|wait| host.await_upload(id, wait, wait));
             }
             Ok(made)
         });
-        if made.await? {
-            return Ok((ledger.standing().show(id, &label), true));
+        Ok(made.await?.then(|| ledger.standing().show(id, &label)))
+    }
+
+    async fn check_agent_count(&self, caller: &Caller) -> Result<()> {
+        if let Some(grants) = &caller.grants
+            && self.0.store.agent_count(caller.id).await.map_err(unavailable)? >= grants.agents.into()
+        {
+            return Err(Slug::TooMany.because(format!(
+                "this account may keep {} agents: erase some, or ask the owner for more",
+                grants.agents
+            )));
         }
-        Ok((self.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false))
+        Ok(())
     }
 
     async fn started_with(&self, caller: &Caller, key: Option<&str>) -> Result<Option<Agent>> {
@@ -98,7 +136,13 @@ impl Host {
         self.0.store.agent_by_key(caller.id, key).await.map_err(unavailable)?.as_ref().map(show).transpose()
     }
 
-    fn charter(&self, caller: &Caller, start: Start, title: String) -> Result<Charter> {
+    pub(super) fn charter(
+        &self,
+        caller: &Caller,
+        start: Start,
+        title: String,
+        variables: &AgentVariables,
+    ) -> Result<Charter> {
         let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
         let (settings, reference) = (self.settings(), reference.map(|reference| reference.trim().to_owned()));
         check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
@@ -110,7 +154,7 @@ impl Host {
         }
         let agent = serde_json::value::to_raw_value(&agent.unwrap_or_else(|| json!({}))).map_err(invalid)?;
         let harness = start.harness.unwrap_or(Harness::Coder);
-        let plan = Plan::new(caller, &settings.providers, harness, start.command, &agent, model)?;
+        let plan = Plan::new(caller, &settings.shells.providers(variables), harness, start.command, &agent, model)?;
         if start.postgres == Some(true) {
             env.get_or_insert_default().insert("DATABASE_URL".into(), DATABASE_URL.into());
         }
@@ -123,6 +167,7 @@ impl Host {
             title,
             plan,
             base: None,
+            variables: None,
             reference,
             setup,
         })

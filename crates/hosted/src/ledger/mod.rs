@@ -44,6 +44,13 @@ impl Ledger {
         ledger
     }
 
+    /// For an agent that is given existing files, and has had no message yet.
+    pub fn adopted(seed: u64) -> Self {
+        let mut ledger = Self::restore(seed, Standing::new(Phase::Ready), Cursor::default(), Vec::new());
+        ledger.close_turn(Status::Completed, None);
+        ledger
+    }
+
     /// `rows` are those that wait, and those that [`Self::needed_rows`] names.
     pub fn restore(seed: u64, standing: Standing, cursor: Cursor, rows: Vec<StoredRow>) -> Self {
         let mut ledger = Self {

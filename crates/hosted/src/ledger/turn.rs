@@ -88,13 +88,13 @@ impl Ledger {
         self.standing.retired = true;
     }
 
-    /// An agent whose first start fails, or whose files are gone, cannot go on.
+    /// Only an agent whose files are gone cannot go on. A first start that fails is begun again by a resume.
     pub fn fail(&mut self, failure: TurnFailure, running: RunningCall, files_gone: bool) {
         self.answer_calls(running, "the turn failed");
         self.notice("failure", failure.message.clone());
         self.close_turn(Status::Failed, Some(failure));
         self.miss_waiting();
-        self.standing.retired |= files_gone || self.standing.phase != Phase::Ready;
+        self.standing.retired |= files_gone;
     }
 
     pub fn resume(&mut self) -> Result<(), Refusal> {

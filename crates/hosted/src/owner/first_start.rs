@@ -11,7 +11,7 @@ use towline_sandbox::Files;
 use towline_wire::api::{FailureReason, TurnFailure};
 
 use crate::errand::Errand;
-use crate::fleet::Use;
+use crate::fleet::{Lease, Use};
 use crate::ledger::Phase;
 use crate::origin::{self, ORIGIN_PATH};
 use crate::repository::Repository;
@@ -41,17 +41,31 @@ async fn fetch(errand: &mut Errand) -> crate::Result<Option<Checkout>> {
     Ok(Some(checkout))
 }
 
-pub(super) async fn first_start(mut errand: Errand, phase: Phase) -> Result<(), TurnFailure> {
-    let checkout = fetch(&mut errand).await.map_err(|refusal| FailureReason::Repository.because(refusal))?;
-    let files = if phase == Phase::Empty { Files::Fresh } else { Files::Kept };
-    let lease = errand.lease(files, Use::Work).await.map_err(sandbox_failed)?;
+/// The error also says how far the start came. Files that are in place are kept, so that the user can look into a
+/// failed set-up and mend its cause.
+pub(super) async fn first_start(mut errand: Errand, phase: Phase) -> Result<(), (TurnFailure, Phase)> {
+    let lease = open_workspace(&mut errand, phase).await.map_err(|failure| (failure, phase))?;
+    // No model has had a turn yet, so the lock files are still the project's own.
+    let lent = lease.lend_locked_packages(errand.charter.container.disk).await;
+    lent.map_err(|error| (sandbox_failed(error), Phase::Filled))?;
+    let Some(setup) = &errand.charter.setup else { return Ok(()) };
+    run_setup(lease.link(), setup).await.map_err(|failure| (failure, Phase::Filled))
+}
+
+async fn open_workspace(errand: &mut Errand, phase: Phase) -> Result<Lease, TurnFailure> {
+    if phase != Phase::Empty {
+        return errand.lease(Files::Kept, Use::Work).await.map_err(sandbox_failed);
+    }
+    let checkout = fetch(errand).await.map_err(|refusal| FailureReason::Repository.because(refusal))?;
+    let lease = errand.lease(Files::Fresh, Use::Work).await.map_err(sandbox_failed)?;
     if let Some(checkout) = checkout {
         fill(lease.link(), checkout, origin::branch(errand.id)).await?;
     }
-    // Only here are the lock files still as the user gave them.
-    lease.lend_locked_packages(errand.charter.container.disk).await.map_err(sandbox_failed)?;
-    let Some(setup) = &errand.charter.setup else { return Ok(()) };
-    let command = lease.link().exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
+    Ok(lease)
+}
+
+async fn run_setup(link: &Link, setup: &str) -> Result<(), TurnFailure> {
+    let command = link.exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
     let Outcome { end, output } = command.wait().await.map_err(sandbox_failed)?;
     let how = match end {
         End::Exited(0) => return Ok(()),

@@ -176,6 +176,10 @@ impl Owner {
                 return Ok(());
             }
             Some(Report::Ready) => self.ledger.advance(Phase::Ready),
+            Some(Report::StartFailed { failure, reached }) => {
+                self.ledger.advance(reached);
+                self.ledger.fail(failure, RunningCall::NeverStarted, false);
+            }
             Some(Report::Failed { failure, files_gone }) => {
                 self.ledger.fail(failure, RunningCall::NeverStarted, files_gone)
             }

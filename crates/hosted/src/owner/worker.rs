@@ -8,7 +8,7 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use towline_agent::{Entry, Halted, Journal, Order, Record, Spent, ToolResult, TurnError, Workbench};
+use towline_agent::{Deed, Entry, Halted, Journal, Order, Record, Spent, ToolResult, TurnError, Workbench};
 use towline_sandbox::{Error, Files};
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
 
@@ -27,6 +27,7 @@ const HALT_WAIT_MAX: Duration = Duration::from_secs(5);
 
 pub(super) enum Report {
     Ready,
+    StartFailed { failure: TurnFailure, reached: Phase },
     Step { life: LifeId, last_loss: Option<u64>, quiet: bool, entries: oneshot::Sender<Option<Vec<Entry>>> },
     Record { record: Record, kept: Option<oneshot::Sender<()>> },
     Failed { failure: TurnFailure, files_gone: bool },
@@ -51,20 +52,30 @@ impl Worker {
         let (phase, spent) = (standing.phase, standing.turn.as_ref().map(|turn| turn.spent).unwrap_or_default());
         let (halted, (orders, ordered)) = (halt.clone(), mpsc::unbounded_channel());
         let task = tokio::spawn(async move {
-            let (ending, files_gone) = match halted.run_until_cancelled(Errand::new(shared, id, account)).await {
+            let prepare = async {
+                let mut errand = Errand::new(shared, id, account).await?;
+                errand.keep_variables().await.map(|()| errand)
+            };
+            let (ending, files_gone) = match halted.run_until_cancelled(prepare).await {
                 None => return None,
                 Some(Err(refusal)) => (Err(FailureReason::Sandbox.because(refusal).into()), false),
                 Some(Ok(errand)) if phase != Phase::Ready => {
                     let started = halted.run_until_cancelled(first_start(errand, phase)).await?;
-                    if started.is_ok() {
-                        report.send(Report::Ready).await.ok();
-                    }
-                    (started.map_err(TurnError::from), false)
+                    let news = match started {
+                        Ok(()) => Report::Ready,
+                        Err((failure, reached)) => Report::StartFailed { failure, reached },
+                    };
+                    report.send(news).await.ok();
+                    return None;
                 }
                 Some(Ok(errand)) => {
                     let work =
                         Working { errand, report: report.clone(), steered, halt: halted, held: Mutex::default() };
-                    (work.turn(spent, ordered).await, lock(&work.held).files_gone)
+                    let ending = work.turn(spent, ordered).await.map_err(|error| match error {
+                        TurnError::Failed(failure) => work.errand.with_advice(failure).into(),
+                        halted => halted,
+                    });
+                    (ending, lock(&work.held).files_gone)
                 }
             };
             match ending {
@@ -113,9 +124,13 @@ fn other(cause: impl std::fmt::Display) -> TurnFailure {
 
 impl Working {
     async fn turn(&self, spent: Spent, orders: mpsc::UnboundedReceiver<Order>) -> Result<(), TurnError> {
-        let Errand { shared, caller, charter, guest, .. } = &self.errand;
+        let Errand { shared, caller, charter, variables, guest, .. } = &self.errand;
         let Some(guest) = guest else {
-            return shared.coder(caller, &charter.plan, self.history().await?).map_err(other)?.turn(self, spent).await;
+            return shared
+                .coder(caller, variables, &charter.plan, self.history().await?)
+                .map_err(other)?
+                .turn(self, spent)
+                .await;
         };
         let ending = guest.as_ref().map_err(other)?.launch.turn(self, self.history(), orders, spent).await;
         let lease = lock(&self.held).lease.take();
@@ -143,6 +158,15 @@ impl Working {
         self.report.send(report).await.map_err(|_| Halted)
     }
 
+    /// So that a turn which is recorded as completed has its files after a power cut too.
+    async fn sync_files(&self) -> Result<(), TurnFailure> {
+        let Some(lease) = lock(&self.held).lease.clone() else { return Ok(()) };
+        match self.halt.run_until_cancelled(self.errand.shared.fleet.runtime.sync(lease.link())).await {
+            Some(Err(error)) if lease.is_usable() => Err(FailureReason::Sandbox.because(error)),
+            _ => Ok(()),
+        }
+    }
+
     async fn lease(&self) -> Result<Arc<Lease>, TurnFailure> {
         if let Some(lease) = lock(&self.held).lease.clone().filter(|lease| lease.is_usable()) {
             return Ok(lease);
@@ -160,6 +184,9 @@ impl Working {
 impl Journal for Working {
     async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError> {
         let lease = self.lease().await?;
+        if answered {
+            self.sync_files().await?;
+        }
         let counted = self.halt.run_until_cancelled(lease.link().process_count());
         let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
         let (entries, taken) = oneshot::channel();
@@ -171,6 +198,12 @@ impl Journal for Working {
     async fn record(&self, record: Record) -> Result<(), Halted> {
         if matches!(record, Record::Fragment(..)) {
             return self.tell(Report::Record { record, kept: None }).await;
+        }
+        if matches!(record, Record::Guest(Deed::Ended { .. }))
+            && let Err(failure) = self.sync_files().await
+        {
+            self.tell(Report::Failed { failure, files_gone: false }).await?;
+            return Err(Halted);
         }
         let (kept, committed) = oneshot::channel();
         self.tell(Report::Record { record, kept: Some(kept) }).await?;

@@ -101,6 +101,11 @@ impl Link {
         self.0.closed.is_cancelled()
     }
 
+    /// Returns once all that the sandbox has written is on the disk, unless its root is a volatile overlay.
+    pub async fn sync(&self) -> Result<()> {
+        self.ask(Request::Sync).await
+    }
+
     /// A call with one answer.
     pub(super) async fn ask<T: DeserializeOwned>(&self, request: Request<'_>) -> Result<T> {
         self.call(&request)?.1.value().await

@@ -72,6 +72,7 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
             call.tool(move || tools::grep(&pattern, path.as_deref(), glob.as_deref(), ignore_case)).await
         }
         Request::Glob { pattern, path } => call.tool(move || tools::glob(&pattern, path.as_deref())).await,
+        Request::Sync => call.tool(files::sync).await,
         Request::Unpack => checkout::unpack(&sandbox, call).await,
         Request::Diff => checkout::diff(call).await,
         Request::Versions => checkout::versions(call).await,

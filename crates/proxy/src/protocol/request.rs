@@ -71,6 +71,8 @@ pub enum Request<'a> {
         pattern: String,
         path: Option<String>,
     },
+    /// Answered once all that the sandbox has written is on the disk.
+    Sync,
     Unpack,
     Diff,
     Versions,
@@ -112,6 +114,7 @@ impl Request<'_> {
             Self::EditFile { .. } => "/tools/edit",
             Self::Grep { .. } => "/tools/grep",
             Self::Glob { .. } => "/tools/glob",
+            Self::Sync => "/filesystem/sync",
             Self::Unpack => "/checkout/unpack",
             Self::Diff => "/checkout/diff",
             Self::Versions => "/checkout/versions",

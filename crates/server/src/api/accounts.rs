@@ -3,7 +3,7 @@
 use axum::Json;
 use axum::body::Body;
 use axum::http::StatusCode;
-use towline_wire::api::{AccountList, CreatedAccount, GithubToken, ServerInfo};
+use towline_wire::api::{AccountGrants, AccountList, CreatedAccount, GithubToken, ServerInfo};
 
 use super::Answer;
 use super::request::{Asking, BODY_BYTES_MAX, json};
@@ -16,6 +16,18 @@ pub(super) async fn create(asking: Asking, body: Body) -> Answer<(StatusCode, Js
 pub(super) async fn list(asking: Asking) -> Answer<Json<AccountList>> {
     let owner = asking.caller.require_owner("manage accounts")?;
     Ok(Json(AccountList { accounts: asking.host.accounts(owner).await? }))
+}
+
+pub(super) async fn grants(asking: Asking) -> Answer<Json<AccountGrants>> {
+    let owner = asking.caller.require_owner("manage accounts")?;
+    Ok(Json(AccountGrants { grants: asking.host.grants(owner, asking.path("id")).await? }))
+}
+
+pub(super) async fn set_grants(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let owner = asking.caller.require_owner("manage accounts")?;
+    let AccountGrants { grants } = json(body, BODY_BYTES_MAX).await?;
+    asking.host.set_grants(owner, asking.path("id"), &grants).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn delete(asking: Asking) -> Answer<StatusCode> {
@@ -41,6 +53,6 @@ pub(super) async fn server(asking: Asking) -> Answer<Json<ServerInfo>> {
 
 pub(super) async fn set_variables(asking: Asking, body: Body) -> Answer<StatusCode> {
     let owner = asking.caller.require_owner("set the server's variables")?;
-    asking.host.set_variables(owner, json(body, BODY_BYTES_MAX).await?)?;
+    asking.host.set_variables(owner, json(body, BODY_BYTES_MAX).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }

@@ -17,6 +17,8 @@ use towline_wire::api::{
 use super::Answer;
 use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, Upload, json, query};
 
+const EVENTS_PER_WRITE_MAX: usize = 256;
+
 type Shown = Answer<Json<AgentAnswer>>;
 
 fn shown(agent: Result<Agent, Refusal>) -> Shown {
@@ -56,6 +58,12 @@ pub(super) async fn resume(asking: Asking) -> Shown {
 
 pub(super) async fn retire(asking: Asking) -> Shown {
     shown(asking.host.retire(&asking.agent().await?).await)
+}
+
+pub(super) async fn set_variables(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let agent = asking.agent().await?;
+    asking.host.set_agent_variables(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn erase(asking: Asking) -> Answer<StatusCode> {
@@ -119,11 +127,14 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
         };
         Ok::<_, Infallible>(encoded.expect("events have string keys"))
     });
+    let stream = Sse::new(events.take_until(asking.until_cut_off())).keep_alive(KeepAlive::default());
+    // All that has been read from the store goes out as one piece, where the limit on unsent answers counts it.
+    let in_batches = |body: Body| {
+        let batches = body.into_data_stream().try_ready_chunks(EVENTS_PER_WRITE_MAX);
+        Body::from_stream(batches.map_ok(|events| events.concat()).map_err(|failed| failed.1))
+    };
     // Tells nginx and its like not to hold events back.
-    Ok((
-        [("x-accel-buffering", "no")],
-        Sse::new(events.take_until(asking.until_cut_off())).keep_alive(KeepAlive::default()),
-    ))
+    Ok(([("x-accel-buffering", "no")], stream.into_response().map(in_batches)))
 }
 
 pub(super) async fn diff(asking: Asking) -> Answer<impl IntoResponse> {

@@ -5,6 +5,7 @@ mod agents;
 mod document;
 mod images;
 mod operations;
+mod orphans;
 mod request;
 
 use std::collections::HashMap;

@@ -10,11 +10,12 @@ use towline_wire::api::Slug::{
     NotFound, RepositoryNotReachable, TooMany,
 };
 use towline_wire::api::{
-    AccountList, AgentAnswer, AgentList, Applied, CreatedAccount, Edit, GithubToken, ImageAnswer, ImageList, Message,
-    NewAccount, NewPullRequest, Page, Pull, PullRequestAnswer, Sent, ServerInfo, Start, Tail, Unsaved, Variables,
+    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, CreatedAccount, Edit, GithubToken,
+    ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page, Pull, PullRequestAnswer, Sent,
+    ServerInfo, Start, Tail, Unsaved, Variables,
 };
 
-use super::{accounts, agents, images};
+use super::{accounts, agents, images, orphans};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -171,6 +172,11 @@ pub(super) fn all() -> Vec<Operation> {
             .about("Put the missed messages back, or with none carry a stopped or failed turn on.")
             .gives(&[200], agent)
             .refuses(&[AgentRetired]),
+        Operation::new("setAgentVariables", "PUT /api/agents/{id}/variables", agents::set_variables)
+            .served(Served::ByOwner)
+            .about("Replace the `serverVariables` of an agent that is not at work. For the owner.")
+            .takes(json::<Variables>())
+            .refuses(&[Forbidden]),
         Operation::new("retireAgent", "POST /api/agents/{id}/retire", agents::retire)
             .served(Served::ByOwner)
             .about("Stop the agent for good. Its transcript and its diff stay.")
@@ -226,6 +232,18 @@ pub(super) fn all() -> Vec<Operation> {
             .about("Remove an image that no agent uses. For the owner.")
             .query(IMAGE_NAME)
             .refuses(&[Forbidden, NotFound]),
+        Operation::new("listOrphans", "GET /api/orphans", orphans::list)
+            .about("List the workspaces whose agents the store does not have. For the owner.")
+            .gives(&[200], json::<OrphanList>())
+            .refuses(&[Forbidden]),
+        Operation::new("adoptOrphan", "POST /api/orphans/{id}/adopt", orphans::adopt)
+            .about("Make an idle agent, with no network, that has this workspace. For the owner.")
+            .takes(json::<Adoption>())
+            .gives(&[201], agent)
+            .refuses(&[Forbidden]),
+        Operation::new("removeOrphan", "DELETE /api/orphans/{id}", orphans::remove)
+            .about("Delete such a workspace. For the owner.")
+            .refuses(&[Forbidden]),
         Operation::new("createAccount", "POST /api/accounts", accounts::create)
             .about("Make an account. For the owner.")
             .takes(json::<NewAccount>())
@@ -234,6 +252,14 @@ pub(super) fn all() -> Vec<Operation> {
         Operation::new("listAccounts", "GET /api/accounts", accounts::list)
             .about("List the accounts. For the owner.")
             .gives(&[200], json::<AccountList>())
+            .refuses(&[Forbidden]),
+        Operation::new("getGrants", "GET /api/accounts/{id}/grants", accounts::grants)
+            .about("What an account may use. For the owner.")
+            .gives(&[200], json::<AccountGrants>())
+            .refuses(&[Forbidden]),
+        Operation::new("setGrants", "PUT /api/accounts/{id}/grants", accounts::set_grants)
+            .about("Replace an account's grants. Those that are left out get their defaults. For the owner.")
+            .takes(json::<AccountGrants>())
             .refuses(&[Forbidden]),
         Operation::new("deleteAccount", "DELETE /api/accounts/{id}", accounts::delete)
             .about("Revoke an account, close its sockets and end its agents' work. For the owner.")
@@ -247,7 +273,7 @@ pub(super) fn all() -> Vec<Operation> {
             .about("The server's version, and what it lends this account's sandboxes.")
             .gives(&[200], json::<ServerInfo>()),
         Operation::new("setVariables", "PUT /api/server/variables", accounts::set_variables)
-            .about("Set the models' keys and addresses, or PATH, until the server exits. For the owner.")
+            .about("Set the models' keys and addresses, or PATH, for new agents until the server exits. A key also serves the agents at its address. For the owner.")
             .takes(json::<Variables>())
             .refuses(&[Forbidden]),
     ]

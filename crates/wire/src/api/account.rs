@@ -34,6 +34,10 @@ pub struct Grants {
     pub tokens_per_day: u64,
     /// How many sandboxes may be live at once.
     pub sandboxes: u32,
+    /// How many agents it may keep, live or parked.
+    pub agents: u32,
+    /// How many of the server's images may be there because it pulled them. Its oldest unused one makes way for a new one.
+    pub images: u32,
     /// The highest memory ceiling of one sandbox, in bytes.
     pub memory: u64,
     /// The most that one sandbox may write, in bytes.
@@ -51,12 +55,20 @@ impl Default for Grants {
             models: None,
             tokens_per_day: 5_000_000,
             sandboxes: 4,
+            agents: 1_000,
+            images: 10,
             memory: 2 << 30,
             disk: 10 << 30,
             host: false,
             repositories: Vec::new(),
         }
     }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct AccountGrants {
+    pub grants: Grants,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -93,6 +105,9 @@ pub struct ServerInfo {
     /// What runs the sandboxes, unless the server does so itself.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine: Option<String>,
+    /// For the owner: how many workspaces have no agent, if any do.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub orphans: Option<usize>,
 }
 
 /// Settings by the names of their variables. They stand in for the server's own environment until it exits.

@@ -61,6 +61,10 @@ pub struct Start {
     /// The files come by `PUT /api/agents/{id}/workspace`, and the agent is `starting` until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<bool>,
+    /// The models' keys and addresses and the `PATH` of the shell that starts it, by the names of their variables. The
+    /// server uses them for this agent, and none enters the sandbox. For the owner only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub server_variables: Option<BTreeMap<String, String>>,
     /// The agent is erased unless its upload begins within this many seconds, from 1 to 600. Left out: 600.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload_within: Option<u64>,

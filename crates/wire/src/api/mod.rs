@@ -5,16 +5,20 @@ mod agent;
 mod id;
 mod image;
 mod message;
+mod orphan;
 mod pull_request;
 mod refusal;
 mod transcript;
 mod work;
 
-pub use account::{Account, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables};
+pub use account::{
+    Account, AccountGrants, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables,
+};
 pub use agent::{Agent, AgentAnswer, AgentList, FailureReason, Mount, Start, Status, TurnFailure, Usage};
 pub use id::{AccountId, AgentId, RowId, TurnId};
 pub use image::{ImageAnswer, ImageInfo, ImageList, Pull, PullEvent};
 pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};
+pub use orphan::{Adoption, Orphan, OrphanList};
 pub use pull_request::{NewPullRequest, PullRequest, PullRequestAnswer};
 pub use refusal::{Refusal, Slug};
 pub use transcript::{

@@ -4,6 +4,7 @@ mod ignored;
 mod open;
 mod staged;
 mod status;
+mod sync;
 mod transfer;
 mod walk;
 
@@ -16,6 +17,7 @@ pub use ignored::{Ignored, is_git};
 pub use open::{descriptor_path, open_folder, open_regular, open_regular_in, open_unfollowed};
 pub use staged::{Staged, is_staged_name};
 pub use status::{Status, Time};
+pub use sync::sync;
 pub use transfer::{read, write};
 pub use walk::{Step, Walk};
 

@@ -1,0 +1,61 @@
+// Tells the owner of workspaces whose agents the store does not have, and adopts or deletes them.
+
+import { ask, field } from "../page/dialog.js";
+import { button, fill, h } from "../page/dom.js";
+import { count } from "../page/words.js";
+import { call } from "../server/api.js";
+
+/** @typedef {{id: string, needsImage: boolean}} Orphan */
+
+export class Orphans {
+  element = h("section", { class: "orphans", "aria-label": "Workspaces with no agent" });
+
+  constructor() {
+    // The list beside this one reports a server that cannot be reached.
+    this.#read().catch(() => {});
+  }
+
+  async #read() {
+    const server = await call("GET", "api/server");
+    /** @type {Orphan[]} */
+    const orphans = server.orphans ? (await call("GET", "api/orphans")).orphans : [];
+    const heading = h("p", {}, `Kept: ${count(orphans.length, "workspace")} whose agent the store does not have.`);
+    fill(this.element, orphans.length > 0 && heading, ...orphans.map((orphan) => this.#row(orphan)));
+  }
+
+  /** @param {Orphan} orphan */
+  #row(orphan) {
+    return h(
+      "div",
+      {},
+      h("code", {}, orphan.id.slice(0, 8)),
+      button("Adopt", () => this.#adopt(orphan), { look: "quiet" }),
+      button("Delete", () => this.#delete(orphan), { look: "quiet" }),
+    );
+  }
+
+  /** @param {Orphan} orphan */
+  #adopt({ id, needsImage }) {
+    const image = h("input", { required: "", autocomplete: "off" });
+    const action = async () => {
+      const body = needsImage ? { image: { server: { name: image.value.trim(), digest: "" } } } : {};
+      await call("POST", `api/orphans/${id}/adopt`, { body });
+      location.hash = `#/agents/${id}`;
+      await this.#read();
+    };
+    return ask(
+      { title: `Adopt ${id.slice(0, 8)}?`, verb: "Adopt", action },
+      h("p", {}, "It becomes an agent with these files, an empty conversation, no model and no network."),
+      needsImage && field("The image that it was made on, or any other that has a shell", image),
+    );
+  }
+
+  /** @param {Orphan} orphan */
+  #delete({ id }) {
+    const action = () => call("DELETE", `api/orphans/${id}`).then(() => this.#read());
+    return ask(
+      { title: `Delete ${id.slice(0, 8)}?`, verb: "Delete", danger: true, action },
+      h("p", {}, "Its files are deleted for good."),
+    );
+  }
+}
