@@ -11,7 +11,7 @@ use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use towline_wire::api::Refusal;
-use url::{Host, Url};
+use url::Url;
 
 use crate::error::root_cause;
 use crate::{Error, Result};
@@ -40,19 +40,11 @@ impl Client {
             .map_err(|_| Error::Settings("the token holds a control character: copy it again, as one line".into()))?;
         authorization.set_sensitive(true);
 
-        // This fails only when a provider is installed already.
-        #[allow(deprecated, reason = "ring has no post-quantum key exchange, but it builds with a C compiler alone")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
-        let mut http = reqwest::Client::builder()
-            .user_agent(concat!("towline/", env!("CARGO_PKG_VERSION")))
+        let mut http = towline_http::client_for(&url)
             .connect_timeout(CONNECT_WAIT_MAX)
             .redirect(redirect::Policy::none())
-            .tcp_nodelay(true)
             // The WebSocket upgrade needs it.
             .http1_only();
-        if is_loopback(&url) {
-            http = http.no_proxy();
-        }
         if url.scheme() == "http" {
             // Reading the CA store takes longer than most requests, and small images have none.
             http = http.tls_certs_only([]);
@@ -132,15 +124,6 @@ fn checked_url(text: &str) -> Result<Url> {
         return Err(Error::Settings("a server's address has no login, `?` or `#`: give the token by itself".into()));
     }
     Ok(url)
-}
-
-fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
-        None => false,
-    }
 }
 
 #[cfg(test)]

@@ -1,16 +1,16 @@
 //! An agent's event stream.
 
+use std::num::NonZeroUsize;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
-use std::{fmt, io, mem};
+use std::{fmt, io};
 
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
-use tokio_util::codec::{FramedRead, LinesCodec, LinesCodecError};
-use tokio_util::io::StreamReader;
+use sse_core::{SseDecoder, SseEvent};
 use towline_wire::api::{Agent, Cursor, Delta, Row};
 
 use crate::{Error, Result};
@@ -18,7 +18,7 @@ use crate::{Error, Result};
 /// The server sends a comment every 15 s, so a stream that is silent for this long is dead.
 const SILENCE_MAX: Duration = Duration::from_secs(50);
 /// One event, which is at most one row.
-const EVENT_BYTES_MAX: usize = 256 << 20;
+const EVENT_BYTES_MAX: NonZeroUsize = NonZeroUsize::new(256 << 20).unwrap();
 
 /// Serializes as `{"event": name, "data": …}`, with the names and the data of the stream itself.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -35,16 +35,11 @@ pub enum Event {
 
 /// Stays open while the agent is idle. After an error or its end, open another from [`cursor`](Self::cursor).
 pub struct Events {
-    lines: BoxStream<'static, Result<String, LinesCodecError>>,
-    fields: Fields,
+    body: BoxStream<'static, io::Result<Bytes>>,
+    /// What has come and is not decoded yet.
+    unread: Bytes,
+    decoder: SseDecoder,
     cursor: Cursor,
-}
-
-#[derive(Default)]
-struct Fields {
-    name: String,
-    data: String,
-    id: Option<Cursor>,
 }
 
 impl Events {
@@ -53,9 +48,7 @@ impl Events {
             let piece = tokio::time::timeout(SILENCE_MAX, body.next()).await?.transpose()?;
             io::Result::Ok(piece.map(|piece| (piece, body)))
         });
-        // The SSE crates scan a line again for each piece of it that arrives, and a row can be megabytes.
-        let lines = FramedRead::new(StreamReader::new(body), LinesCodec::new_with_max_length(EVENT_BYTES_MAX));
-        Self { lines: lines.boxed(), fields: Fields::default(), cursor }
+        Self { body: body.boxed(), unread: Bytes::new(), decoder: SseDecoder::with_limit(EVENT_BYTES_MAX), cursor }
     }
 
     /// Covers exactly the events that this stream has yielded.
@@ -63,32 +56,25 @@ impl Events {
         self.cursor
     }
 
-    fn take_line(&mut self, line: &str) -> Result<Option<Event>> {
-        if line.is_empty() {
-            return self.take_event();
-        }
-        let (field, value) = line.split_once(':').unwrap_or((line, ""));
-        match field {
-            "event" => self.fields.name = value.trim().into(),
-            "id" => self.fields.id = Some(value.trim().parse().map_err(Error::unexpected)?),
-            "data" if self.fields.data.len() > EVENT_BYTES_MAX => return Err(Error::unexpected("an endless event")),
-            "data" => self.fields.data.extend([value, "\n"]),
-            _ => {}
+    /// `None` when more bytes are needed. Events of unknown kinds are skipped.
+    fn decode(&mut self) -> Result<Option<Event>> {
+        while let Some(decoded) = self.decoder.next(&mut self.unread) {
+            let SseEvent::Message(message) = decoded.map_err(|_| Error::unexpected("an endless event"))? else {
+                continue;
+            };
+            let event = match &*message.event {
+                "row" => serde_json::from_str(&message.data).map(Event::Row),
+                "delta" => serde_json::from_str(&message.data).map(Event::Delta),
+                "status" => serde_json::from_str(&message.data).map(Event::Status),
+                _ => continue,
+            };
+            let event = event.map_err(Error::unexpected)?;
+            if let Some(id) = message.last_event_id {
+                self.cursor = id.parse().map_err(Error::unexpected)?;
+            }
+            return Ok(Some(event));
         }
         Ok(None)
-    }
-
-    fn take_event(&mut self) -> Result<Option<Event>> {
-        let Fields { name, data, id } = mem::take(&mut self.fields);
-        let event = match name.as_str() {
-            "row" => Some(serde_json::from_str(&data).map(Event::Row)),
-            "delta" => Some(serde_json::from_str(&data).map(Event::Delta)),
-            "status" => Some(serde_json::from_str(&data).map(Event::Status)),
-            _ => None,
-        };
-        let event = event.transpose().map_err(Error::unexpected)?;
-        self.cursor = id.unwrap_or(self.cursor);
-        Ok(event)
     }
 }
 
@@ -96,19 +82,22 @@ impl Stream for Events {
     type Item = Result<Event>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        while let Some(line) = ready!(self.lines.poll_next_unpin(context)) {
-            let line = line.map_err(|error| match error {
-                LinesCodecError::Io(error) => Error::lost(error),
-                LinesCodecError::MaxLineLengthExceeded => Error::unexpected("an endless event"),
-            });
-            if let Some(event) = line.and_then(|line| self.take_line(&line)).transpose() {
-                if event.is_err() {
-                    self.lines = stream::empty().boxed();
-                }
-                return Poll::Ready(Some(event));
+        let error = loop {
+            match self.decode() {
+                Ok(Some(event)) => return Poll::Ready(Some(Ok(event))),
+                Ok(None) => {}
+                Err(error) => break error,
             }
-        }
-        Poll::Ready(None)
+            match ready!(self.body.poll_next_unpin(context)) {
+                Some(Ok(piece)) => self.unread = piece,
+                Some(Err(error)) => break Error::lost(error),
+                None => return Poll::Ready(None),
+            }
+        };
+        // An error is the last item.
+        self.body = stream::empty().boxed();
+        self.unread.clear();
+        Poll::Ready(Some(Err(error)))
     }
 }
 

@@ -111,10 +111,3 @@ pub(crate) fn causes(error: &dyn std::error::Error) -> String {
     let sources = std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
     sources.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }
-
-pub(crate) fn install_tls() {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than aws-lc")]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only when a provider is installed already.
-    let _ = provider.install_default();
-}

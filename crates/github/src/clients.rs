@@ -7,7 +7,7 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Limited};
 use reqwest::redirect::{Action, Attempt, Policy};
 use reqwest::{Body, Client, Method, RequestBuilder, Response};
-use url::{Host, Url};
+use url::Url;
 
 use crate::Error;
 
@@ -30,26 +30,16 @@ pub(crate) struct Clients([[OnceLock<reqwest::Result<Client>>; 2]; 2]);
 impl Clients {
     pub fn request(&self, kind: Kind, method: Method, url: &str) -> Result<RequestBuilder, Error> {
         let url = Url::parse(url).map_err(|error| Error::Unavailable(format!("GitHub's address is wrong: {error}")))?;
-        let is_loopback = match url.host() {
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            host => host == Some(Host::Domain("localhost")),
-        };
-        match self.0[kind as usize][usize::from(is_loopback)].get_or_init(|| build(kind, is_loopback)) {
+        let is_loopback = towline_http::is_loopback(&url);
+        match self.0[kind as usize][usize::from(is_loopback)].get_or_init(|| build(kind, &url)) {
             Ok(client) => Ok(client.request(method, url)),
             Err(error) => Err(Error::unanswered(error)),
         }
     }
 }
 
-fn build(kind: Kind, is_loopback: bool) -> reqwest::Result<Client> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than aws-lc")]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only when a provider is installed already.
-    let _ = provider.install_default();
-    let builder = Client::builder().user_agent(concat!("towline/", env!("CARGO_PKG_VERSION"))).tcp_nodelay(true);
-    // To a proxy, loopback would mean the proxy's own machine.
-    let builder = if is_loopback { builder.no_proxy() } else { builder };
+fn build(kind: Kind, url: &Url) -> reqwest::Result<Client> {
+    let builder = towline_http::client_for(url);
     match kind {
         Kind::Rest => builder.timeout(WAIT_MAX).redirect(Policy::custom(within_origin)),
         // With a connection each, a sandbox that stops reading holds up nobody else.

@@ -171,12 +171,7 @@ impl Session {
 }
 
 fn client(tap: Option<&Tap>) -> reqwest::Result<Client> {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than aws-lc")]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only when a provider is installed already.
-    let _ = provider.install_default();
-    let client =
-        Client::builder().read_timeout(SILENCE_WAIT).user_agent(concat!("towline/", env!("CARGO_PKG_VERSION")));
+    let client = towline_http::client().read_timeout(SILENCE_WAIT);
     match tap {
         Some(tap) => client.proxy(Proxy::all(&tap.url)?).build(),
         None => client.build(),

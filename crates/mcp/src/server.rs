@@ -121,13 +121,10 @@ fn explain(error: &ClientInitializeError, is_program: bool) -> String {
 
 fn http(url: Url, headers: &HeaderMap) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
     let origin = url.origin();
-    let mut client = towline_model::http_client().redirect(redirect::Policy::custom(move |attempt| {
+    let client = towline_http::client_for(&url).redirect(redirect::Policy::custom(move |attempt| {
         let stays = attempt.url().origin() == origin && attempt.previous().len() <= REDIRECTS_MAX;
         if stays { attempt.follow() } else { attempt.stop() }
     }));
-    if towline_model::is_loopback(&url) {
-        client = client.no_proxy();
-    }
     let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
     let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
     Ok(StreamableHttpClientTransport::with_client(client.build().map_err(|error| error.to_string())?, config))

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::{Client, ClientBuilder, redirect};
+use reqwest::{Client, redirect};
 use tokio::sync::OnceCell;
 
 use crate::endpoint::{Api, Endpoint};
@@ -13,15 +13,6 @@ use crate::{Call, ModelError, ModelId, Providers, Request, anthropic, openai};
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(15);
 /// A dead HTTP/2 connection would otherwise stall every call that shares it.
 const HTTP2_PING_INTERVAL: Duration = Duration::from_secs(30);
-
-/// A reqwest builder with the TLS provider installed. Building it reads the system's CA store.
-pub fn http_client() -> ClientBuilder {
-    #[allow(deprecated, reason = "ring lacks post-quantum key exchange, but builds much faster than aws-lc")]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only when a provider is installed already.
-    let _ = provider.install_default();
-    Client::builder().user_agent(concat!("towline/", env!("CARGO_PKG_VERSION"))).tcp_nodelay(true)
-}
 
 /// Makes model calls. Clones share their connections.
 #[derive(Clone, Default)]
@@ -52,14 +43,13 @@ impl Models {
     }
 
     pub(crate) async fn client(&self, endpoint: &Endpoint) -> reqwest::Result<&Client> {
-        let (https, loopback) = (endpoint.url.scheme() == "https", crate::is_loopback(&endpoint.url));
+        let (https, loopback) = (endpoint.url.scheme() == "https", towline_http::is_loopback(&endpoint.url));
         let build = async || {
-            let builder = http_client()
+            let builder = towline_http::client_for(&endpoint.url)
                 // A redirect would carry `x-api-key` to wherever it points.
                 .redirect(redirect::Policy::none())
                 .connect_timeout(CONNECT_WAIT_MAX)
                 .http2_keep_alive_interval(HTTP2_PING_INTERVAL);
-            let builder = if loopback { builder.no_proxy() } else { builder };
             if !https {
                 return builder.tls_certs_only([]).build();
             }

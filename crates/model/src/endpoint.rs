@@ -1,22 +1,12 @@
 //! Where a call goes, and with which key.
 
 use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
-use url::{Host, Url};
+use url::Url;
 
 use crate::{ChoiceError, ModelId};
 
 /// A shorter key is a placeholder such as `none`, and hiding it would garble ordinary words.
 const SECRET_BYTES_MIN: usize = 8;
-
-/// Whether the URL leads to this machine, which no proxy can reach for it.
-pub fn is_loopback(url: &Url) -> bool {
-    match url.host() {
-        Some(Host::Domain(name)) => name == "localhost" || name.ends_with(".localhost"),
-        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_unspecified(),
-        Some(Host::Ipv6(address)) => address.to_canonical().is_loopback() || address.is_unspecified(),
-        None => false,
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {

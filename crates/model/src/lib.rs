@@ -24,9 +24,9 @@ mod relay;
 
 pub use backoff::Backoff;
 pub use call::Call;
-pub use clients::{Models, http_client};
+pub use clients::Models;
 pub use conversation::{Effort, Event, Message, Part, Reply, Request, ToolCall, ToolSpec, Usage};
-pub use endpoint::{Api, is_loopback};
+pub use endpoint::Api;
 pub use error::{ChoiceError, ModelError};
 pub use finish::Finish;
 pub use id::ModelId;

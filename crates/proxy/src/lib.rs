@@ -9,7 +9,7 @@ mod protocol;
 pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Stream, Upload};
 #[cfg(fuzzing)]
 pub use init::EventParser;
-pub use init::{Config, Volume, serve, serve_halves};
+pub use init::{Config, Volume, serve};
 pub use protocol::{End, Fate, LinkError, Outcome, Port, Summary};
 
 pub type Result<T> = std::result::Result<T, LinkError>;

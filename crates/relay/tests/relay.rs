@@ -27,7 +27,7 @@ impl Served {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         tokio::spawn(axum::serve(listener, relay.router()).into_future());
-        Self(url, towline_model::http_client().no_proxy().build().unwrap())
+        Self(url, towline_http::client().no_proxy().build().unwrap())
     }
 
     fn request(&self, method: Method, path: &str) -> RequestBuilder {

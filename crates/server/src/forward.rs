@@ -19,7 +19,7 @@ const IDLE_MAX: Duration = Duration::from_secs(60);
 
 /// Replicas speak plain HTTP, on a network of their own.
 pub(crate) static HTTP: LazyLock<reqwest::Client> = LazyLock::new(|| {
-    let http = towline_model::http_client().no_proxy().http1_only().tls_certs_only([]);
+    let http = towline_http::client().no_proxy().http1_only().tls_certs_only([]);
     let http = http.connect_timeout(CONNECT_WAIT_MAX).pool_idle_timeout(IDLE_MAX);
     http.redirect(reqwest::redirect::Policy::none()).build().expect("nothing is loaded that could fail")
 });

@@ -19,7 +19,7 @@ use serde_json::Value;
 use towline_sandbox::{Error, Spec};
 
 use crate::Settings;
-use crate::engine::{Duplex, Engine, Image, KEPT, Progress, Result, Thing, causes, install_tls};
+use crate::engine::{Duplex, Engine, Image, KEPT, Progress, Result, Thing, causes};
 use crate::labels::{DEPLOYMENT, Identity, Labels, engine_name};
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
@@ -83,7 +83,7 @@ fn thing(id: &Value, labels: &Value) -> Option<Thing> {
 
 impl Docker {
     pub async fn connect(settings: &Settings, identity: &Identity) -> Result<Self> {
-        install_tls();
+        towline_http::install_tls();
         let host = settings.docker_host.as_deref().unwrap_or(DEFAULT_HOST).trim_end_matches('/');
         let unreachable = |fault: Fault| {
             let remedy = "start it, or set DOCKER_HOST to its address, such as unix:///run/podman/podman.sock";

@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use towline_sandbox::{Error, Spec};
 
 use crate::Settings;
-use crate::engine::{Duplex, Engine, Image, Progress, Result, Thing, causes, install_tls};
+use crate::engine::{Duplex, Engine, Image, Progress, Result, Thing, causes};
 use crate::labels::{DEPLOYMENT, Identity, Labels, engine_name};
 
 /// For one request to the API server.
@@ -48,7 +48,7 @@ fn thing(object: &impl Resource) -> Option<Thing> {
 
 impl Cluster {
     pub async fn connect(settings: &Settings, identity: &Identity) -> Result<Self> {
-        install_tls();
+        towline_http::install_tls();
         let no_image = || Error::Invalid("set TOWLINE_PROXY_IMAGE to an image of this version of Towline".into());
         let proxy_image = settings.proxy_image.clone().ok_or_else(no_image)?;
         let mut config = Config::infer().await.map_err(|fault| {

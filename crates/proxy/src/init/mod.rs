@@ -89,11 +89,6 @@ pub fn serve(link: UnixStream, config: Config, oom_counters: Vec<File>, weighs_p
     }))
 }
 
-/// As [`Config::serve_until`], but it exits when the link closes.
-pub fn serve_halves(input: OwnedFd, output: OwnedFd, config: Config) -> ! {
-    exit_with(config.serve_until(input, output, std::future::pending()))
-}
-
 impl Config {
     /// As [`serve`], in an engine's container, on a link whose two directions are pipes or sockets of their own.
     ///
