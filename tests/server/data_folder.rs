@@ -3,6 +3,7 @@
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags};
 use rustix::thread::UnshareFlags;
 use serde_json::json;
+use towline_client::Listing;
 use towline_client::wire::api::{Delivery, Message};
 use towline_testkit::until;
 
@@ -133,4 +134,40 @@ async fn a_full_disk_is_unavailable_and_loses_nothing_that_was_acknowledged() {
     );
     rig.server.stop();
     rustix::mount::unmount(&data, UnmountFlags::DETACH).unwrap();
+}
+
+#[tokio::test]
+async fn a_record_that_cannot_be_read_fails_its_one_agent_and_is_not_tried_again_unasked() {
+    let mut rig = Rig::new().await;
+    let healthy = rig.shell("true").await;
+    let mut damaged = Vec::new();
+    for _ in 0..3 {
+        damaged.push(rig.busy_agent().await);
+    }
+    rig.server.kill();
+    let url = format!("sqlite://{}", rig.server.data().join("store.sqlite").display());
+    let mut store = <sqlx::SqliteConnection as sqlx::Connection>::connect(&url).await.unwrap();
+    let damages = [
+        "UPDATE agents SET standing = '{' WHERE id = $1",
+        "UPDATE agents SET label = '{' WHERE id = $1",
+        "UPDATE transcript_rows SET head = '{' WHERE agent = $1",
+    ];
+    for (damage, (id, _)) in damages.into_iter().zip(&damaged) {
+        sqlx::query(damage).bind(id.to_string()).execute(&mut store).await.unwrap();
+    }
+    sqlx::Connection::close(store).await.unwrap();
+    rig.restart().await;
+
+    let is_at_rest = async || {
+        let metrics = rig.request("GET /metrics").send().await.unwrap().text().await.unwrap();
+        metrics.contains("towline_busy_agents 0\n").then_some(())
+    };
+    until("the server to give up", is_at_rest).await;
+    assert_eq!(rig.agents(&Listing::default()).await.unwrap().agents.len(), 4);
+    for (id, _) in damaged {
+        assert_says(rig.agent(id).await.unwrap().failure.unwrap().message, &["cannot be read", "erase this agent"]);
+        assert_says(refusal(rig.resume(id).await), &["cannot be read"]);
+        rig.erase(id).await.unwrap();
+    }
+    assert_eq!(rig.sh(healthy, "echo fine").await, "fine\n");
 }

@@ -119,7 +119,7 @@ impl Follower {
             if self.must_read {
                 let Changes { agent, rows, cursor, has_more } = self.read().await?;
                 self.must_read = has_more;
-                self.advance(cursor, rows, (!has_more).then(|| show(&agent)).transpose()?);
+                self.advance(cursor, rows, (!has_more).then(|| show(&agent)));
                 continue;
             }
             match &*self.subscription.next().await {

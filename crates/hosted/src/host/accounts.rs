@@ -98,7 +98,7 @@ impl Shared {
         for record in self.store.agents(account, "", u64::MAX, u64::MAX).await.map_err(unavailable)? {
             let is_here =
                 me.is_none_or(|me| record.owner.as_ref().map_or(record.place == me.place, |owner| *owner == me.id));
-            if is_here && show(&record)?.status.is_active() {
+            if is_here && show(&record).status.is_active() {
                 self.ask(record.id, Ask::Retire).await?;
             }
             self.fleet.end(&record.id.to_string()).await;

@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 use towline_store::{Changes, PageSize};
 use towline_wire::api::{Agent, AgentList, Cursor, Page, Tail};
 
-use super::{Host, show, standing};
+use super::{Host, show};
 use crate::charter::invalid;
 use crate::feed::{Follower, News};
 use crate::owner::Ask;
@@ -21,7 +21,7 @@ const READ_HOLD_MAX: Duration = Duration::from_secs(20);
 
 impl Host {
     pub async fn agent(&self, caller: &Caller, id: &str) -> Result<Agent> {
-        show(&self.find(caller, id).await?)
+        Ok(show(&self.find(caller, id).await?))
     }
 
     pub async fn agents(
@@ -39,7 +39,7 @@ impl Host {
         let found = self.0.store.agents(caller.id, &prefix, before, limit + 1).await.map_err(unavailable)?;
         let (page, rest) = found.split_at(found.len().min(limit as usize));
         let next = page.last().filter(|_| !rest.is_empty()).map(|last| last.number.to_string());
-        Ok(AgentList { agents: page.iter().map(show).collect::<Result<_>>()?, next })
+        Ok(AgentList { agents: page.iter().map(show).collect(), next })
     }
 
     pub async fn page(&self, agent: &Agent, after: Cursor) -> Result<Page> {
@@ -49,7 +49,7 @@ impl Host {
         loop {
             let changes = self.0.store.changes(agent.id, after, PageSize::FULL).await.map_err(unavailable)?;
             let Changes { agent, rows, cursor, has_more } = changes.ok_or_else(no_such_agent)?;
-            let status = standing(&agent)?.status;
+            let status = show(&agent).status;
             let page = Page { messages: rows.into_iter().map(|(_, row)| row).collect(), cursor, status, has_more };
             if !page.messages.is_empty() || !status.is_active() || *first_status.get_or_insert(status) != status {
                 return Ok(page);

@@ -67,7 +67,7 @@ impl Host {
     }
 
     async fn status(&self, id: AgentId) -> Result<Status> {
-        Ok(show(&self.0.store.agent(id).await.map_err(unavailable)?.ok_or_else(no_such_agent)?)?.status)
+        Ok(show(&self.0.store.agent(id).await.map_err(unavailable)?.ok_or_else(no_such_agent)?).status)
     }
 
     pub async fn edit(&self, agent: &Agent, message: &str, mut edit: Edit) -> Result<Agent> {

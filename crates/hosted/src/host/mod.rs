@@ -32,7 +32,7 @@ use towline_image::Images;
 use towline_model::Models;
 use towline_sandbox::Volumes;
 use towline_store::{AgentRecord, Replica, Store};
-use towline_wire::api::{Agent, AgentId};
+use towline_wire::api::{Agent, AgentId, Refusal, Slug};
 use uuid::Uuid;
 
 use self::image_quota::ImageQuota;
@@ -45,7 +45,7 @@ use crate::cluster::Cluster;
 use crate::feed::Feeds;
 use crate::fleet::{Fleet, Inference};
 use crate::github_token::GitHubTokens;
-use crate::ledger::Standing;
+use crate::ledger::{Phase, Standing};
 use crate::owner::{Ask, Mailboxes};
 use crate::plan::Plan;
 use crate::repository::Repositories;
@@ -261,9 +261,23 @@ impl Shared {
 }
 
 fn standing(record: &AgentRecord) -> Result<Standing> {
-    serde_json::from_str(&record.standing).map_err(unavailable)
+    serde_json::from_str(&record.standing).map_err(|error| unreadable(error.into()))
 }
 
-pub(crate) fn show(record: &AgentRecord) -> Result<Agent> {
-    Ok(standing(record)?.show(record.id, &serde_json::from_str(&record.label).map_err(unavailable)?))
+/// For a record that no retry will mend.
+pub(crate) fn unreadable(error: towline_store::Error) -> Refusal {
+    Slug::Unavailable.because(format!("{error}: restore the store from a backup, or erase this agent"))
+}
+
+/// An agent whose record cannot be read is shown as failed, so that it can be seen and erased, and lists still work.
+pub(crate) fn show(record: &AgentRecord) -> Agent {
+    let label = serde_json::from_str(&record.label).map_err(|error| unreadable(error.into()));
+    let (mut standing, fault) = match (standing(record), &label) {
+        (Ok(standing), label) => (standing, label.as_ref().err().cloned()),
+        (Err(fault), _) => (Standing::new(Phase::Ready), Some(fault)),
+    };
+    if let Some(fault) = fault {
+        standing.show_as_failed(fault);
+    }
+    standing.show(record.id, &label.unwrap_or_default())
 }

@@ -133,7 +133,7 @@ impl Host {
 
     async fn started_with(&self, caller: &Caller, key: Option<&str>) -> Result<Option<Agent>> {
         let Some(key) = key else { return Ok(None) };
-        self.0.store.agent_by_key(caller.id, key).await.map_err(unavailable)?.as_ref().map(show).transpose()
+        Ok(self.0.store.agent_by_key(caller.id, key).await.map_err(unavailable)?.as_ref().map(show))
     }
 
     pub(super) fn charter(

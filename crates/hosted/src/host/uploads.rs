@@ -94,7 +94,7 @@ impl Host {
 
     /// Takes up the waits that an earlier run of the server began.
     pub(super) async fn recover_uploads(&self) -> std::result::Result<(), towline_store::Error> {
-        for agent in self.0.store.agents_awaiting_upload().await?.iter().filter_map(|record| show(record).ok()) {
+        for agent in self.0.store.agents_awaiting_upload().await?.iter().map(show) {
             let age = Duration::from_millis(now_millis().saturating_sub(agent.created_at));
             self.await_upload(agent.id, WAIT_MAX, WAIT_MAX.saturating_sub(age).max(RETRY_WAIT));
         }

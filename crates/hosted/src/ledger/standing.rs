@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use towline_agent::Spent;
-use towline_wire::api::{Agent, AgentId, Refusal, Slug, Status, TurnFailure, TurnId, Usage};
+use towline_wire::api::{Agent, AgentId, FailureReason, Refusal, Slug, Status, TurnFailure, TurnId, Usage};
 use uuid::Uuid;
 
 /// What a list shows of an agent that never changes.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Label {
     pub title: String,
     pub repository: Option<String>,
@@ -133,6 +133,13 @@ impl Standing {
             return Err(Slug::AgentRetired.because("this agent is retired: start a new one"));
         }
         Ok(())
+    }
+
+    /// Changes only what is shown. The open turn and the inbox stay, so the agent goes on once the cause is mended.
+    pub fn show_as_failed(&mut self, cause: impl std::fmt::Display) {
+        self.status = Status::Failed;
+        self.last =
+            Some(Ending { turn: None, status: Status::Failed, failure: Some(FailureReason::Other.because(cause)) });
     }
 
     pub fn show(&self, id: AgentId, label: &Label) -> Agent {

@@ -66,6 +66,7 @@ async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
                 owner.halt().await;
                 served.map(|()| None)
             }
+            Err(error @ Error::Unreadable(_)) => Owner::give_up_on(&shared, id, error).await.map(Some),
             restored => restored.map(Result::err),
         };
         has_failed = served.is_err();

@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use tokio::sync::watch;
-use towline_store::Error;
-use towline_wire::api::AgentId;
+use towline_store::{Commit, Error};
+use towline_wire::api::{AgentId, Cursor, Refusal};
 use uuid::Uuid;
 
 use super::{Listeners, Owner};
 use crate::cluster::changing_hands;
-use crate::host::Shared;
+use crate::feed::News;
+use crate::host::{Shared, unreadable};
 use crate::ledger::{Ledger, Standing};
 use crate::no_such_agent;
 
@@ -62,5 +63,22 @@ impl Owner {
         owner.ledger.recover();
         owner.commit().await?;
         Ok(Ok(owner))
+    }
+
+    /// Shows as failed an agent of which a record cannot be read. It is tried again only when a request comes for it.
+    pub(super) async fn give_up_on(shared: &Shared, id: AgentId, error: Error) -> Result<Refusal, Error> {
+        tracing::error!(agent = %id, "{error}");
+        let refusal = unreadable(error);
+        // A standing that cannot be read is shown as failed anyway, and is left as it is.
+        if let Some(record) = shared.store.agent(id).await?
+            && let Ok(mut standing) = serde_json::from_str::<Standing>(&record.standing)
+        {
+            standing.show_as_failed(&refusal);
+            let cursor = Cursor { revision: record.cursor.revision + 1, ..record.cursor };
+            let standing = serde_json::to_string(&standing)?;
+            shared.store.commit(id, Commit { fence: record.fence, standing, cursor, ..Commit::default() }).await?;
+            shared.feeds.announce(id, || News::Unsure);
+        }
+        Ok(refusal)
     }
 }
