@@ -59,7 +59,8 @@ impl Link {
     where
         F: Future<Output = Result<T, Error>>,
     {
-        let (mut pause, mut outage) = (PAUSE_MIN, None);
+        let mut pause = PAUSE_MIN;
+        let mut outage = None;
         loop {
             let error = match request(self.client()).await {
                 Err(error) if error.is_transient() => error,

@@ -110,7 +110,8 @@ fn raise_open_files() -> Result<()> {
 }
 
 async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
-    let (mut terminated, mut interrupted) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminated = signal(SignalKind::terminate())?;
+    let mut interrupted = signal(SignalKind::interrupt())?;
     let server = Server::new(Host::open(folder, args.background).await?);
     let stopped = async {
         let mut signalled = async || {

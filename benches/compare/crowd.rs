@@ -53,7 +53,8 @@ pub async fn parked_and_live(lab: &Lab) -> Result<Vec<Line>> {
         anyhow::Ok((left, processes::bytes(crowded.server.pid(), "smaps_rollup", "Anonymous")?))
     };
     park_after("50ms")?;
-    let ((_, before), (left, after)) = (park(FIRST_AGENTS).await?, park(PARKED_AGENTS - FIRST_AGENTS).await?);
+    let (_, before) = park(FIRST_AGENTS).await?;
+    let (left, after) = park(PARKED_AGENTS - FIRST_AGENTS).await?;
     let each = after.saturating_sub(before) / (PARKED_AGENTS - FIRST_AGENTS) as u64;
 
     park_after("1h")?;

@@ -19,7 +19,8 @@ const ROUNDS: Rounds = Rounds { warm: 0, kept: 5 };
 
 pub async fn selects(lab: &Lab) -> Result<Vec<Line>> {
     let postgres = Postgres::start();
-    let (pgbench, url) = (postgres.program("pgbench"), format!("{}?sslmode=disable", postgres.url()));
+    let pgbench = postgres.program("pgbench");
+    let url = format!("{}?sslmode=disable", postgres.url());
     lab::output(Command::new(&pgbench).args(["--initialize", "--quiet", &url])).await?;
     // One for the sandbox's proxy, one for the server and one for the command line.
     let origin = SocketAddr::from((Ipv4Addr::LOCALHOST, postgres.port()));
@@ -28,7 +29,8 @@ pub async fn selects(lab: &Lab) -> Result<Vec<Line>> {
     let (near, _near) = relay(middle).await?;
     let relayed = url.replace(&origin.to_string(), &near.to_string());
 
-    let (towline, mut lines) = (Towline::start(lab, None, &[]).await?, Vec::new());
+    let towline = Towline::start(lab, None, &[]).await?;
+    let mut lines = Vec::new();
     for (clients, measure) in [(1, "`pgbench -S` through the tunnel, 1 client"), (16, "the same, 16 clients")] {
         let script =
             format!(r#"{} -S -n -T 1 -c {clients} "$DATABASE_URL" | grep -E '^tps|failed'"#, pgbench.display());

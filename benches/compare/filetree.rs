@@ -54,7 +54,8 @@ pub async fn snapshot_and_change(lab: &Lab) -> Result<Vec<Line>> {
     let mut names = BufReader::new(watcher.stdout.take().context("stdout is a pipe")?).lines();
     let mut events = container.filetree();
     events.try_next().await?;
-    let (mut file, mut length) = (File::options().append(true).open(workspace.join("changing"))?, 0);
+    let mut file = File::options().append(true).open(workspace.join("changing"))?;
+    let mut length = 0;
     let round = async || {
         tokio::time::sleep(Duration::from_millis(2)).await;
         let began = Instant::now();

@@ -87,7 +87,8 @@ pub async fn relay(to: SocketAddr) -> Result<(SocketAddr, Child)> {
 async fn serve(socket: TcpStream) -> Result<()> {
     let mut lines = BufReader::new(socket).lines();
     while !lines.next_line().await?.context("no request came")?.is_empty() {}
-    let (mut socket, piece) = (lines.into_inner(), vec![b'x'; PIECE_BYTES]);
+    let mut socket = lines.into_inner();
+    let piece = vec![b'x'; PIECE_BYTES];
     let head = format!("HTTP/1.1 200 OK\r\ncontent-length: {BODY_BYTES}\r\nconnection: close\r\n\r\n");
     socket.write_all(head.as_bytes()).await?;
     for _ in 0..BODY_BYTES / PIECE_BYTES {

@@ -33,7 +33,8 @@ curl --disable --silent --show-error --fail --no-buffer --noproxy '*' "$OPENAI_B
 
 pub async fn codex(lab: &Lab) -> Result<Vec<Line>> {
     let walk = || Walk::for_codex(ROUNDS.total(), STRIDE);
-    let (mut our_walk, mut their_walk) = (walk().await, walk().await);
+    let mut our_walk = walk().await;
+    let mut their_walk = walk().await;
     let folder = |need| anyhow::Ok(lab.locate(need)?.with_file_name("").display().to_string());
     let path = format!("{}:{}:/usr/bin:/bin", folder(&ADAPTER)?, folder(&NODE)?);
     let towline = Towline::start(lab, Some(&our_walk.model), &[("PATH", &path)]).await?;
@@ -73,7 +74,8 @@ pub async fn codex(lab: &Lab) -> Result<Vec<Line>> {
 
 /// The median time from the model to a listener that prints as [`LISTEN`] does.
 async fn token_time(model: &ScriptedModel, listener: impl Future<Output = Result<String>>) -> Result<Duration> {
-    let (tokens, mut said) = (script_tokens(model), Vec::new());
+    let tokens = script_tokens(model);
+    let mut said = Vec::new();
     let say = async {
         for (gate, _) in &tokens {
             gate.reached().await;

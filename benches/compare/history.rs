@@ -33,11 +33,14 @@ pub async fn transcript(lab: &Lab) -> Result<Vec<Line>> {
     let model = ScriptedModel::start().await;
     model.forget_requests();
     let mut rig = Rig { towline: Towline::start(lab, Some(&model), &[]).await?, model };
-    let (long, short) = (rig.agent_with(LONG_ROWS).await?, rig.agent_with(SHORT_ROWS).await?);
+    let long = rig.agent_with(LONG_ROWS).await?;
+    let short = rig.agent_with(SHORT_ROWS).await?;
 
     let gates = [rig.hold_turn(long).await?, rig.hold_turn(short).await?];
-    let (long_end, short_end) = (rig.end(long).await?, rig.end(short).await?);
-    let (mut long_tail, mut short_tail) = (Vec::new(), Vec::new());
+    let long_end = rig.end(long).await?;
+    let short_end = rig.end(short).await?;
+    let mut long_tail = Vec::new();
+    let mut short_tail = Vec::new();
     let send = async || Ok([rig.time_send(long, &mut long_tail).await?, rig.time_send(short, &mut short_tail).await?]);
     let mid_turn = SEND_ROUNDS.medians(send).await?;
     let read = async || {
@@ -73,7 +76,8 @@ impl Rig {
         self.towline.completed(id).await?;
         let mut left = rows;
         while left > 0 {
-            let (gate, steers) = (self.hold_turn(id).await?, left.min(STEERS_A_TURN_MAX));
+            let gate = self.hold_turn(id).await?;
+            let steers = left.min(STEERS_A_TURN_MAX);
             let sends = stream::iter(0..steers).map(async |_| self.send(id).await.map(drop));
             sends.buffer_unordered(STEERS_AT_ONCE).try_collect::<()>().await?;
             gate.open();

@@ -28,7 +28,8 @@ pub async fn time_to_model<T>(
     cause: impl Future<Output = Result<T>>,
 ) -> Result<(Duration, T)> {
     settle().await;
-    let (number, began) = (model.answered(), Instant::now());
+    let number = model.answered();
+    let began = Instant::now();
     let value = cause.await?;
     let heard = model.request(number).await;
     ensure!(heard.last_user_text().contains(text), "the model did not hear {text:?}");
@@ -61,9 +62,11 @@ pub async fn cold_start(lab: &Lab) -> Result<Vec<Line>> {
 }
 
 pub async fn steer(lab: &Lab) -> Result<Vec<Line>> {
-    let (model, never) = (ScriptedModel::start().await, Gate::new());
+    let model = ScriptedModel::start().await;
+    let never = Gate::new();
     model.otherwise(move |_| Reply::new().pause(&never));
-    let (towline, home) = (Towline::start(lab, Some(&model), &[]).await?, Codex::home(lab, &model).await?);
+    let towline = Towline::start(lab, Some(&model), &[]).await?;
+    let home = Codex::home(lab, &model).await?;
     let id = time_to_model(&model, "Begin.", towline.scripted_agent()).await?.1;
     let mut codex = time_to_model(&model, "Begin.", Codex::prompted(lab, home.path())).await?.1;
     let round = async || {
@@ -77,7 +80,8 @@ pub async fn steer(lab: &Lab) -> Result<Vec<Line>> {
 
 pub async fn token(lab: &Lab) -> Result<Vec<Line>> {
     let model = ScriptedModel::start().await;
-    let (towline, home) = (Towline::start(lab, Some(&model), &[]).await?, Codex::home(lab, &model).await?);
+    let towline = Towline::start(lab, Some(&model), &[]).await?;
+    let home = Codex::home(lab, &model).await?;
     let our_tokens = script_tokens(&model);
     let id = time_to_model(&model, "Begin.", towline.scripted_agent()).await?.1;
     let mut events = towline.client.events(id, Cursor::default()).await?;
@@ -99,7 +103,8 @@ pub async fn token(lab: &Lab) -> Result<Vec<Line>> {
             Event::Row(row) => row.text().ends_with(text),
             _ => false,
         } {}
-        let (ours, began) = (began.elapsed(), say(their_gate).await);
+        let ours = began.elapsed();
+        let began = say(their_gate).await;
         Ok([ours, codex.token(text).await? - began])
     };
     let [ours, theirs] = TOKEN_ROUNDS.medians(round).await?;

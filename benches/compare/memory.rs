@@ -34,7 +34,8 @@ pub async fn idle(lab: &Lab) -> Result<Vec<Line>> {
         ensure!(live >= containers.len(), "{live} processes for {} sandboxes", containers.len());
         processes::total(&towline.processes(), "smaps_rollup", "Pss")
     };
-    let (before, after) = (add(1).await?, add(IDLE_SANDBOXES).await?);
+    let before = add(1).await?;
+    let after = add(IDLE_SANDBOXES).await?;
     let each = after.saturating_sub(before) / IDLE_SANDBOXES as u64;
     Ok(vec![Line::memory("one more idle sandbox (PSS)", each, IDLE_BYTES_MAX)])
 }
@@ -49,7 +50,8 @@ pub async fn conversations(lab: &Lab) -> Result<Vec<Line>> {
     let pids = towline.processes();
     ensure!(towline.sandbox_processes() >= CONVERSATIONS, "only {} processes are left", pids.len());
 
-    let (home, older) = (Codex::home(lab, &model).await?, processes::all());
+    let home = Codex::home(lab, &model).await?;
+    let older = processes::all();
     model.script(codex::call_true(Reply::new()));
     let mut codex = Codex::prompted(lab, home.path()).await?;
     codex.check_commands(1).await?;
@@ -60,6 +62,7 @@ pub async fn conversations(lab: &Lab) -> Result<Vec<Line>> {
     }
     tokio::time::sleep(REST).await;
     let size = |pids: &[u32]| processes::total(pids, "smaps_rollup", "Pss").map(Figure::Bytes);
-    let (ours, theirs) = (size(&pids)?, size(&Vec::from_iter(&processes::all() - &older))?);
+    let ours = size(&pids)?;
+    let theirs = size(&Vec::from_iter(&processes::all() - &older))?;
     Ok(vec![Line::ratio("PSS with 20 conversations and their sandboxes", ours, ("Codex", theirs), Target::OneIn(3))])
 }

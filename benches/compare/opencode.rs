@@ -75,7 +75,8 @@ impl Opencode {
 
 async fn answer(request: RequestBuilder) -> Result<String> {
     let response = request.send().await?;
-    let (status, body) = (response.status(), response.text().await?);
+    let status = response.status();
+    let body = response.text().await?;
     ensure!(status.is_success(), "opencode answered {status}: {body}");
     Ok(body)
 }

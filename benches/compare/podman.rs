@@ -61,7 +61,8 @@ impl Podman {
     }
 
     fn command(&self) -> Command {
-        let (storage, state) = (self.storage.path(), self.state.path());
+        let storage = self.storage.path();
+        let state = self.state.path();
         let mut command = lab::peer(&self.program, storage);
         command.env("TMPDIR", storage);
         command.arg("--root").arg(storage.join("root")).arg("--network-config-dir").arg(storage.join("networks"));

@@ -19,13 +19,16 @@ const STEER_ROUNDS: Rounds = Rounds { warm: 10, kept: 101 };
 const IDLE_AGENTS: usize = 200;
 
 async fn pair(lab: &Lab, model: &ScriptedModel, postgres: &Postgres, more: &[(&str, &str)]) -> Result<[Towline; 2]> {
-    let (url, lease) = (postgres.url(), format!("{LEASE:?}"));
+    let url = postgres.url();
+    let lease = format!("{LEASE:?}");
     let settings = [&[("TOWLINE_DATABASE_URL", &*url), ("TOWLINE_LEASE", &lease)], more].concat();
     Ok([Towline::start(lab, Some(model), &settings).await?, Towline::start(lab, Some(model), &settings).await?])
 }
 
 pub async fn takeover(lab: &Lab) -> Result<Vec<Line>> {
-    let (model, postgres, podman) = (ScriptedModel::start().await, Postgres::durable(), Podman::new(lab).await?);
+    let model = ScriptedModel::start().await;
+    let postgres = Postgres::durable();
+    let podman = Podman::new(lab).await?;
     let (host, _service) = podman.serve().await?;
     let engine = [("TOWLINE_RUNTIME", "docker"), ("DOCKER_HOST", &host), ("TOWLINE_DOCKER_SHARED", "true")];
     let mut replicas =
@@ -35,7 +38,8 @@ pub async fn takeover(lab: &Lab) -> Result<Vec<Line>> {
         model.script(speaking(&gate));
         let id = replicas[0].scripted_agent().await?;
         gate.reached().await;
-        let (next, killed) = (model.answered(), Instant::now());
+        let next = model.answered();
+        let killed = Instant::now();
         replicas[0].server.kill();
         let time = model.request(next).await.arrived - killed;
         replicas[1].completed(id).await?;
@@ -52,7 +56,9 @@ pub async fn takeover(lab: &Lab) -> Result<Vec<Line>> {
 }
 
 pub async fn steer_and_idle(lab: &Lab) -> Result<Vec<Line>> {
-    let (model, mut postgres, gate) = (ScriptedModel::start().await, Postgres::durable(), Gate::new());
+    let model = ScriptedModel::start().await;
+    let mut postgres = Postgres::durable();
+    let gate = Gate::new();
     postgres.sql("ALTER SYSTEM SET shared_preload_libraries = pg_stat_statements");
     postgres.crash();
     postgres.sql("CREATE EXTENSION pg_stat_statements");
@@ -65,7 +71,8 @@ pub async fn steer_and_idle(lab: &Lab) -> Result<Vec<Line>> {
         let calls: f64 = postgres.sql("SELECT sum(calls) FROM pg_stat_statements").parse()?;
         Ok::<_, anyhow::Error>(Figure::PerSecond(calls / (2 * LEASE).as_secs_f64()))
     };
-    let (with_none, mut start) = (statements().await?, Start::new("true"));
+    let with_none = statements().await?;
+    let mut start = Start::new("true");
     start.model = Some("shell".into());
     for _ in 0..IDLE_AGENTS {
         owner.check_commands(owner.client.start(&start).await?.id, 1).await?;
@@ -73,7 +80,8 @@ pub async fn steer_and_idle(lab: &Lab) -> Result<Vec<Line>> {
     let with_idle = statements().await?;
 
     model.script(speaking(&gate));
-    let (id, steer) = (owner.scripted_agent().await?, Message::new("Go on.", Delivery::Steer));
+    let id = owner.scripted_agent().await?;
+    let steer = Message::new("Go on.", Delivery::Steer);
     gate.reached().await;
     let round = async || {
         settle().await;

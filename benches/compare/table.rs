@@ -67,7 +67,8 @@ impl Line {
 
     /// Towline may take `most` longer than the baseline.
     pub fn added(measure: &str, ours: Duration, (baseline, theirs): (&str, Duration), most: Duration) -> Self {
-        let (baseline, target) = (format!("{theirs:.2?} ({baseline})"), format!("≤ {most:?} more"));
+        let baseline = format!("{theirs:.2?} ({baseline})");
+        let target = format!("≤ {most:?} more");
         let cells = [measure.into(), format!("{ours:.2?}"), baseline, String::new(), target];
         Self { cells, met: ours <= theirs + most }
     }

@@ -27,7 +27,9 @@ const INSIDE: &str = "/workspace/payload";
 
 /// 512 MiB that have no holes and do not compress.
 pub fn write_payload(path: &Path) -> io::Result<()> {
-    let (mut file, mut piece, mut random) = (File::create(path)?, vec![0; PIECE_BYTES], fastrand::Rng::new());
+    let mut file = File::create(path)?;
+    let mut piece = vec![0; PIECE_BYTES];
+    let mut random = fastrand::Rng::new();
     random.fill(&mut piece);
     for number in 0..PIECES {
         // So that pieces out of order do not compare equal.
@@ -40,7 +42,8 @@ pub fn write_payload(path: &Path) -> io::Result<()> {
 pub async fn both_ways(lab: &Lab) -> Result<Vec<Line>> {
     let scratch = lab.scratch()?;
     let folder = scratch.path().to_str().context("TOWLINE_BENCH is not UTF-8")?;
-    let (original, copy) = (format!("{folder}/original"), format!("{folder}/copy"));
+    let original = format!("{folder}/original");
+    let copy = format!("{folder}/copy");
     write_payload(original.as_ref())?;
 
     let podman = Podman::with_container(lab).await?;
@@ -90,7 +93,9 @@ pub async fn fairness(lab: &Lab) -> Result<Vec<Line>> {
         }
         bulk.await?.map(|()| p99(times))
     };
-    let (writer, reader, piece) = (container.clone(), container.clone(), Bytes::from(vec![b'x'; PIECE_BYTES]));
+    let writer = container.clone();
+    let reader = container.clone();
+    let piece = Bytes::from(vec![b'x'; PIECE_BYTES]);
     let idle = during(tokio::spawn(tokio::time::sleep(Duration::from_secs(1)).map(Ok))).await?;
     let inward = async move { Ok(writer.write(INSIDE, stream::repeat(piece).take(2 * PIECES).map(Ok)).await?) };
     let inward = during(tokio::spawn(inward)).await?;
@@ -124,7 +129,8 @@ async fn copy_in(container: &Container, from: &str) -> Result<()> {
 }
 
 async fn copy_out(container: &Container, to: &str) -> Result<()> {
-    let (mut file, mut pieces) = (File::create(to)?, container.read(INSIDE));
+    let mut file = File::create(to)?;
+    let mut pieces = container.read(INSIDE);
     while let Some(piece) = pieces.try_next().await? {
         file.write_all(&piece)?;
     }

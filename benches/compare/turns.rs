@@ -33,7 +33,9 @@ pub fn speaking(gate: &Gate) -> Reply {
 }
 
 pub async fn send(lab: &Lab) -> Result<Vec<Line>> {
-    let (model, our_gate, their_gate) = (ScriptedModel::start().await, Gate::new(), Gate::new());
+    let model = ScriptedModel::start().await;
+    let our_gate = Gate::new();
+    let their_gate = Gate::new();
     let mut towline = Towline::start(lab, Some(&model), &[]).await?;
     model.script(speaking(&our_gate));
     let id = towline.scripted_agent().await?;
@@ -57,7 +59,8 @@ pub async fn send(lab: &Lab) -> Result<Vec<Line>> {
     let [ours, theirs] = SEND_ROUNDS.medians(round).await?;
 
     towline.crash().await?;
-    let (rows, inbox) = (towline.client.rows(id).await?, opencode.inbox().await?);
+    let rows = towline.client.rows(id).await?;
+    let inbox = opencode.inbox().await?;
     for text in &texts {
         ensure!(rows.iter().any(|row| row.text() == *text), "Towline lost {text:?}");
         ensure!(inbox.contains(text), "opencode lost {text:?}");
@@ -67,7 +70,8 @@ pub async fn send(lab: &Lab) -> Result<Vec<Line>> {
 
 pub async fn step(lab: &Lab) -> Result<Vec<Line>> {
     let walk = || Walk::new(STEP_ROUNDS.total(), STEP_STRIDE);
-    let (mut our_walk, mut pi_walk) = (walk().await, walk().await);
+    let mut our_walk = walk().await;
+    let mut pi_walk = walk().await;
     let mut codex_walk = Walk::for_codex(STEP_ROUNDS.total(), STEP_STRIDE).await;
     let towline = Towline::start(lab, Some(&our_walk.model), &[]).await?;
     let id = towline.scripted_agent().await?;
@@ -120,8 +124,10 @@ pub async fn long_turn(lab: &Lab) -> Result<Vec<Line>> {
     let (early_time, early_bytes) = per_step(&strides[..END_STRIDES]);
     let (late_time, late_bytes) = per_step(&strides[LONG_STRIDES - END_STRIDES..]);
     ensure!(early_bytes > 0, "the kernel counted no writes: put TOWLINE_BENCH on a disk");
-    let (early, target) = ("steps 1 to 100", Target::AtMost(2.0));
-    let (late_bytes, early_bytes) = (Figure::Bytes(late_bytes), Figure::Bytes(early_bytes));
+    let early = "steps 1 to 100";
+    let target = Target::AtMost(2.0);
+    let late_bytes = Figure::Bytes(late_bytes);
+    let early_bytes = Figure::Bytes(early_bytes);
     Ok(vec![
         Line::ratio("written per step, in steps 901 to 1,000", late_bytes, (early, early_bytes), target),
         Line::times("time per step, in steps 901 to 1,000", late_time, (early, early_time), target),

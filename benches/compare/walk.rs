@@ -36,7 +36,8 @@ impl Walk {
     }
 
     async fn unscripted(strides: usize, stride: usize, call: fn(Reply) -> Reply) -> (Self, Vec<Reply>) {
-        let (model, mut replies) = (ScriptedModel::start().await, Vec::new());
+        let model = ScriptedModel::start().await;
+        let mut replies = Vec::new();
         model.forget_requests();
         let gates: Vec<_> = (0..=strides).map(|_| Gate::new()).collect();
         for gate in &gates[..strides] {

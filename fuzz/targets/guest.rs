@@ -10,7 +10,8 @@ use towline_proxy::EventParser;
 use towline_wire::Chunk;
 
 fn events(bytes: &[u8], piece_bytes: usize) -> Vec<Vec<u8>> {
-    let (mut parser, mut events) = (EventParser::default(), Vec::new());
+    let mut parser = EventParser::default();
+    let mut events = Vec::new();
     for mut piece in bytes.chunks(piece_bytes) {
         events.extend(std::iter::from_fn(|| parser.next(&mut piece).unwrap()));
     }

@@ -28,7 +28,8 @@ fn checked(mut events: Vec<Event>) -> Vec<Event> {
 }
 
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
-    let (whole, cut) = (bytes.len().max(1), 1 + bytes.len() % 13);
+    let whole = bytes.len().max(1);
+    let cut = 1 + bytes.len() % 13;
     for api in [Api::Anthropic, Api::OpenAi] {
         assert_eq!(checked(decode(api, bytes.chunks(whole))), checked(decode(api, bytes.chunks(cut))));
     }

@@ -54,7 +54,8 @@ impl Viewing {
         stay: Stay,
         signals: &mut Signals,
     ) -> Result<Agent> {
-        let ((complain, complaints), (activity, active)) = (mpsc::channel(COMPLAINTS_MAX), watch::channel(false));
+        let (complain, complaints) = mpsc::channel(COMPLAINTS_MAX);
+        let (activity, active) = watch::channel(false);
         let serving = lending.serve(link, id, active, complain);
         let shown = Session::open(link, id, self.format, stay, activity)?.run(signals, complaints).await;
         drop(serving);

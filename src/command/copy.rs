@@ -99,7 +99,8 @@ async fn put(from: &Path, id: &Prefix, to: &str, place: &Place) -> Result<()> {
     ensure!(!metadata.is_dir(), "{} is a folder: copy its files one by one, or a tar of it", from.display());
     let size = metadata.is_file().then_some(metadata.len());
     let open = async || tokio::fs::File::open(from).await.with_context(unreadable);
-    let (container, mut path) = (join(id, place).await?, sandbox_path(to));
+    let container = join(id, place).await?;
+    let mut path = sandbox_path(to);
     if !names_folder(to) {
         // The protocol has no stat: only the refusal tells that the path is a folder. A pipe cannot be read twice.
         match write(&container, path.clone(), open().await?, size).await {

@@ -78,7 +78,8 @@ pub async fn to_stdout(
         }
         return Ok(());
     }
-    let (mut reader, mut line) = (StreamReader::new(content.map_err(io::Error::other)), Vec::new());
+    let mut reader = StreamReader::new(content.map_err(io::Error::other));
+    let mut line = Vec::new();
     while (&mut reader).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await? > 0 {
         let text = String::from_utf8_lossy(&line);
         let text = text.lines().next().unwrap_or_default();

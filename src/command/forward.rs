@@ -66,7 +66,8 @@ pub async fn forward(Args { id, ports, allow_host }: Args, place: &Place) -> Res
     print::hint(format!("Forwarding to port {} of {}. Ctrl-C leaves.", ports.inside, short(&attach.id)));
     print::line(&Line::plain(format!("http://{}", listener.local_addr()?)))?;
 
-    let (mut carried, mut complaint) = (JoinSet::new(), None);
+    let mut carried = JoinSet::new();
+    let mut complaint = None;
     loop {
         tokio::select! {
             accepted = listener.accept(), if carried.len() < CONNECTIONS_MAX => {

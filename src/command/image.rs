@@ -84,7 +84,8 @@ pub async fn resolve(client: &Client, name: &str) -> Result<Image> {
 }
 
 async fn pull(client: &Client, reference: &str) -> Result<ImageInfo> {
-    let (progress, mut layers) = (Progress::new(format!("pulling {reference}"), None), HashMap::new());
+    let progress = Progress::new(format!("pulling {reference}"), None);
+    let mut layers = HashMap::new();
     let gauge = progress.gauge();
     let pulled = client.pull_image(reference, |digest, done, total| {
         layers.insert(digest.to_owned(), (done, total));

@@ -69,7 +69,8 @@ pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, sig
     );
     if !packed.skipped.is_empty() {
         let names: Vec<_> = packed.skipped.iter().take(SKIPPED_SHOWN_MAX).map(|path| path.to_string_lossy()).collect();
-        let (count, more) = (units::count(packed.skipped.len(), "path"), names.len() < packed.skipped.len());
+        let count = units::count(packed.skipped.len(), "path");
+        let more = names.len() < packed.skipped.len();
         let text = format!("Left out {count}: {}{}", names.join(", "), if more { ", …" } else { "" });
         print::note(&Line::of(Tone::Warning, text));
     }

@@ -86,8 +86,9 @@ impl Lending {
         mut active: watch::Receiver<bool>,
         complain: mpsc::Sender<String>,
     ) -> Option<AbortOnDropHandle<()>> {
-        let (link, database, answerer) =
-            (link.clone(), self.database.clone(), self.servers.as_ref().map(Servers::answerer));
+        let link = link.clone();
+        let database = self.database.clone();
+        let answerer = self.servers.as_ref().map(Servers::answerer);
         let what = match (&database, &answerer) {
             (None, None) => return None,
             (Some(_), None) => "the database",
@@ -125,7 +126,8 @@ async fn serve_database(container: &Container, database: &Database, complain: &m
     let mut relays = JoinSet::new();
     while let Some(connection) = container.next_database_connection().await {
         while relays.try_join_next().is_some() {}
-        let (database, complain) = (database.clone(), complain.clone());
+        let database = database.clone();
+        let complain = complain.clone();
         relays.spawn(async move {
             if let Err(error) = database.serve(connection).await {
                 let _ = complain.try_send(format!("A database connection failed: {:#}", anyhow::Error::new(error)));

@@ -29,7 +29,9 @@ pub struct Args {
 
 pub async fn list(args: Args, place: &Place) -> Result<()> {
     let client = place.connect().await?;
-    let (mut agents, mut listing, limit) = (Vec::new(), Listing::default(), args.limit.unwrap_or(usize::MAX));
+    let mut agents = Vec::new();
+    let mut listing = Listing::default();
+    let limit = args.limit.unwrap_or(usize::MAX);
     while agents.len() < limit {
         let page = client.agents(&listing.limit(PAGE_AGENTS.min(limit - agents.len()))).await?;
         agents.extend(page.agents);

@@ -24,7 +24,8 @@ pub struct Args {
 pub async fn log(args: Args, place: &Place) -> Result<()> {
     let link = Link::to_look(place).await?;
     let mut feed = feed(link.clone(), args.id.id(&link.client()).await?);
-    let (mut transcript, mut printer) = (Transcript::default(), Printer::new(args.format));
+    let mut transcript = Transcript::default();
+    let mut printer = Printer::new(args.format);
     while transcript.agent().is_none_or(|agent| args.follow && agent.status.is_active()) {
         match feed.try_next().await? {
             Some(Fed::Event(event)) => printer.print(&mut transcript, event)?,

@@ -39,7 +39,8 @@ fn mount(text: &str) -> Result<Mount, String> {
     }
     let text = text.strip_suffix(":ro").unwrap_or(text);
     let (source, target) = text.split_once(':').map_or((text, None), |(source, target)| (source, Some(target)));
-    let (source, target) = (Path::new(source.trim()), target.map(|target| Path::new(target.trim())));
+    let source = Path::new(source.trim());
+    let target = target.map(|target| Path::new(target.trim()));
     if target.is_some_and(Path::is_relative) {
         return Err("DST must be an absolute path, such as /data".into());
     }

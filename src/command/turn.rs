@@ -40,7 +40,8 @@ pub async fn resume(args: ResumeArgs, place: &Place) -> Result<()> {
         client.set_agent_variables(before.id, &crate::place::shell_variables()).await?;
         print::hint(format!("{} now has this shell's addresses, keys and PATH.", short(before.id)));
     }
-    let (after, id) = (client.resume(before.id).await?, short(before.id));
+    let after = client.resume(before.id).await?;
+    let id = short(before.id);
     print::hint(if before.status.is_active() {
         format!("{id} is at work already.")
     } else if after == before {

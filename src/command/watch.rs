@@ -26,8 +26,11 @@ pub struct Args {
 }
 
 pub async fn watch(args: Args, place: &Place) -> Result<()> {
-    let (container, root) = (join(&args.id, place).await?, sandbox_path(&args.path));
-    let (mut events, mut mirror, mut first) = (container.filetree(), Mirror::new(root.0.clone(), args.all), true);
+    let container = join(&args.id, place).await?;
+    let root = sandbox_path(&args.path);
+    let mut events = container.filetree();
+    let mut mirror = Mirror::new(root.0.clone(), args.all);
+    let mut first = true;
     while let Some(event) = events.next().await.filter(|event| !event.as_ref().is_err_and(is_end)) {
         for change in mirror.apply(event?) {
             if args.json { print::json(&change) } else { print::line(&line(&change)) }?;

@@ -20,7 +20,8 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 
 pub async fn start(folder: &DataFolder) -> Result<Announcement> {
     folder.create()?;
-    let (began, mut ours) = (Instant::now(), None::<(tokio::process::Child, u64)>);
+    let began = Instant::now();
+    let mut ours = None::<(tokio::process::Child, u64)>;
     loop {
         if let Some(server) = Announcement::read(folder) {
             return Ok(server);
@@ -34,7 +35,8 @@ pub async fn start(folder: &DataFolder) -> Result<Announcement> {
             None if !folder.is_in_use() => ours = Some(spawn(folder)?),
             Some((Ok(Some(_)), _)) if folder.is_in_use() => ours = None,
             Some((Ok(Some(_)), log_start)) => {
-                let (mut log, mut said) = (std::fs::File::open(folder.path().join(LOG))?, String::new());
+                let mut log = std::fs::File::open(folder.path().join(LOG))?;
+                let mut said = String::new();
                 log.seek(SeekFrom::Start(log_start))?;
                 log.read_to_string(&mut said)?;
                 bail!("could not start a server: {}", said.trim().trim_start_matches("error: "));

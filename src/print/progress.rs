@@ -42,7 +42,8 @@ impl Progress {
 
     /// Sets how many bytes are done, and of how many.
     pub fn gauge(&self) -> impl Fn(u64, u64) + Send + use<> {
-        let (done, total) = (self.done.clone(), self.total.clone());
+        let done = self.done.clone();
+        let total = self.total.clone();
         move |now, of| {
             done.store(now, Ordering::Relaxed);
             total.store(of, Ordering::Relaxed);
@@ -57,7 +58,8 @@ impl Progress {
     }
 
     async fn show(&mut self) -> std::convert::Infallible {
-        let (began, on_screen) = (Instant::now(), super::is_screen(io::stderr()));
+        let began = Instant::now();
+        let on_screen = super::is_screen(io::stderr());
         sleep(if on_screen { QUIET_START } else { LOG_INTERVAL }).await;
         loop {
             let text = self.text(began.elapsed());

@@ -91,9 +91,11 @@ impl Editor {
 
     fn target(&self, motion: Motion) -> usize {
         let (before, after) = self.text.split_at(self.cursor);
-        let (is_word, is_gap) = (|c: char| !c.is_whitespace(), char::is_whitespace);
+        let is_word = |c: char| !c.is_whitespace();
+        let is_gap = char::is_whitespace;
         let line_start = |before: &str| before.rfind('\n').map_or(0, |newline| newline + 1);
-        let (start, end) = (line_start(before), self.cursor + after.find('\n').unwrap_or(after.len()));
+        let start = line_start(before);
+        let end = self.cursor + after.find('\n').unwrap_or(after.len());
         let in_line_at = |line: usize| {
             let text = self.text[line..].split('\n').next().unwrap_or_default();
             line + text::fitting(text, text::width(&before[start..])).len()
@@ -115,7 +117,10 @@ impl Editor {
     }
 
     pub fn layout(&self, room: usize) -> Layout {
-        let (mut rows, mut row, mut used, mut cursor) = (Vec::new(), String::new(), 0, (0, 0));
+        let mut rows = Vec::new();
+        let mut row = String::new();
+        let mut used = 0;
+        let mut cursor = (0, 0);
         for (index, character) in self.text.char_indices().chain([(self.text.len(), '\n')]) {
             let shown = text::safe(character.encode_utf8(&mut [0; 4])).replace('\t', text::TAB);
             let columns = text::width(&shown);

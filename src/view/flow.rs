@@ -62,7 +62,8 @@ mod tests {
     use crate::print::Palette;
 
     fn rows(fragments: impl IntoIterator<Item = String>) -> Vec<String> {
-        let (mut flow, mut done) = (Flow::default(), Vec::new());
+        let mut flow = Flow::default();
+        let mut done = Vec::new();
         fragments.into_iter().for_each(|text| flow.push(Piece::Prose(Tone::Plain, text), 9, &mut done));
         done.into_iter().chain(flow.open()).map(|line| line.painted(Palette::None)).collect()
     }

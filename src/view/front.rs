@@ -31,7 +31,8 @@ impl Front {
         if !format.json && print::is_screen(io::stdout()) && io::stdin().is_terminal() && input::is_ours() {
             return Terminal::open(Narrator::new(format.full)).map(Self::Terminal);
         }
-        let (printer, input) = (Printer::new(format), Input::open());
+        let printer = Printer::new(format);
+        let input = Input::open();
         Ok(Self::Plain { printer, input, last_event: Instant::now(), signs_of_life: 0 })
     }
 

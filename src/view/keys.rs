@@ -30,7 +30,8 @@ pub fn press(editor: &mut Editor, event: Event) -> Option<Wish> {
         }
         _ => return None,
     };
-    let (control, alt) = (modifiers.contains(KeyModifiers::CONTROL), modifiers.contains(KeyModifiers::ALT));
+    let control = modifiers.contains(KeyModifiers::CONTROL);
+    let alt = modifiers.contains(KeyModifiers::ALT);
     match (code, control, alt) {
         (Enter, _, true) => editor.insert("\n"),
         // Enter arrives as Ctrl-J when it was typed before the view began.

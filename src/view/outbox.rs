@@ -51,7 +51,9 @@ impl Outbox {
     /// Sends the first message, or with none waits for ever. If this is dropped, the next call carries on.
     pub async fn send_one(&mut self) -> Result<(), Refused> {
         let Some((text, delivery)) = self.unsent.front().cloned() else { return pending().await };
-        let (link, id, message) = (self.link.clone(), self.id, text.clone());
+        let link = self.link.clone();
+        let id = self.id;
+        let message = text.clone();
         let sent =
             self.sending.get_or_insert_with(|| async move { link.send(id, &message, delivery).await }.boxed_local());
         let sent = sent.await;

@@ -67,7 +67,8 @@ mod tests {
 
     #[test]
     fn lines_go_above_the_footer_and_leave_nothing_of_it() {
-        let (mut screen, mut terminal) = (Screen::new(Palette::Colour), vt100::Parser::new(6, 10, 0));
+        let mut screen = Screen::new(Palette::Colour);
+        let mut terminal = vt100::Parser::new(6, 10, 0);
         let mut check = |done: &[&str], footer, expected: &str, cursor| {
             let done: Vec<_> = done.iter().map(Line::plain).collect();
             terminal.process(screen.frame(&done, footer, (10, 6)).as_bytes());
@@ -83,7 +84,8 @@ mod tests {
 
     #[test]
     fn a_footer_that_is_too_tall_loses_its_top() {
-        let (mut screen, mut terminal) = (Screen::new(Palette::None), vt100::Parser::new(2, 10, 10));
+        let mut screen = Screen::new(Palette::None);
+        let mut terminal = vt100::Parser::new(2, 10, 10);
         for _ in 0..2 {
             terminal.process(screen.frame(&[], footer(&["a", "b", ">", "keys"], (2, 1)), (10, 2)).as_bytes());
         }

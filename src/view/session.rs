@@ -83,7 +83,8 @@ impl Session {
         let ended = self.attend(signals, complaints).await;
         let behind = !self.is_current();
         let Self { link, id, front, transcript, mut outbox, mut errands, refusals, .. } = self;
-        let (mut unsent, deadline) = (front.close(), Instant::now() + LEAVE_WAIT_MAX);
+        let mut unsent = front.close();
+        let deadline = Instant::now() + LEAVE_WAIT_MAX;
         while let Ok(Some(errand)) = timeout_at(deadline, errands.next()).await {
             unsent.extend(errand.ok().flatten());
         }
@@ -104,7 +105,8 @@ impl Session {
 
     async fn attend(&mut self, signals: &mut Signals, mut complaints: mpsc::Receiver<String>) -> Result<()> {
         let mut feed = feed(self.link.clone(), self.id);
-        let (mut drawn, mut stale) = (Instant::now(), true);
+        let mut drawn = Instant::now();
+        let mut stale = true;
         while !self.is_over() {
             let moving = !self.connected || *self.activity.borrow();
             let due = drawn + if stale { DRAW_INTERVAL_MIN } else { units::FRAME };
@@ -169,7 +171,8 @@ impl Session {
             return self.front.lose_touch();
         };
         if let Event::Status(agent) = &event {
-            let (active, before) = (agent.status.is_active(), self.transcript.agent());
+            let active = agent.status.is_active();
+            let before = self.transcript.agent();
             let turn_ended = before
                 .filter(|before| before.status.is_active())
                 .is_some_and(|before| !active || before.turn_id.is_some_and(|turn| Some(turn) != agent.turn_id));

@@ -33,7 +33,9 @@ pub struct Terminal {
 
 impl Terminal {
     pub fn open(narrator: Narrator) -> Result<Self> {
-        let (editor, flow, screen) = (Editor::default(), Flow::default(), Screen::new(print::palette(io::stdout())));
+        let editor = Editor::default();
+        let flow = Flow::default();
+        let screen = Screen::new(print::palette(io::stdout()));
         let terminal = Self { narrator, editor, keys: EventStream::new(), flow, screen, activity: None };
         take_over()?;
         Ok(terminal)
@@ -70,7 +72,8 @@ impl Terminal {
     /// The terminal's size, and the lines that are ready for the scrollback.
     fn lay_out(&mut self) -> ((usize, usize), Vec<Line>) {
         // Asked each time, since the news of a resize comes later than its effect.
-        let (size, mut done) = (print::size(io::stdout()), Vec::new());
+        let size = print::size(io::stdout());
+        let mut done = Vec::new();
         self.flow.wrap(size.0 - 1, &mut done);
         self.narrator.script.take().into_iter().for_each(|piece| self.flow.push(piece, size.0 - 1, &mut done));
         (size, done)

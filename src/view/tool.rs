@@ -120,7 +120,8 @@ fn body(text: &str, tone: Tone, full: bool) -> Vec<Line> {
 
 /// The lines that differ, without those that the two texts share at either end.
 fn diff(old: &str, new: &str, full: bool) -> Vec<Line> {
-    let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
+    let old: Vec<_> = old.lines().collect();
+    let new: Vec<_> = new.lines().collect();
     let head = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
     let tail = old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(|(old, new)| old == new).count();
     let side = |lines: &[&str], mark, tone| {

@@ -7,7 +7,8 @@ use crate::world::World;
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
 async fn programs_in_the_sandbox_reach_the_database_and_never_see_its_password() {
-    let (mut world, postgres) = (World::new().await, Postgres::start());
+    let mut world = World::new().await;
+    let postgres = Postgres::start();
     world.variables = vec![("SHOP_URL".into(), postgres.url())];
     let [psql, pgbench] = ["psql", "pgbench"].map(|name| postgres.program(name).display().to_string());
     let script = format!(r#"env; {pgbench} -q -i "$DATABASE_URL" && {pgbench} -c 16 -t 20 "$DATABASE_URL""#);

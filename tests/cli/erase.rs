@@ -49,7 +49,8 @@ async fn a_terminal_is_asked_about_work_that_was_not_applied() {
 
 #[tokio::test]
 async fn pushed_work_is_not_asked_about() {
-    let (mut world, github) = (World::new().await, GitHub::start().await);
+    let mut world = World::new().await;
+    let github = GitHub::start().await;
     world.variables = github.env();
     world.run(&["run", "--repository", "acme/shop", "--model", "shell", "echo more >> README"]).await.ok();
     let id = world.only_agent().await["id"].as_str().unwrap().to_owned();

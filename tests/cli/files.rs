@@ -34,7 +34,8 @@ async fn files_are_copied_both_ways() {
 async fn watch_lists_the_workspace_and_then_its_changes() {
     let world = World::new().await;
     let id = world.agent_after("true").await;
-    let (mut lines, mut json) = (world.spawn(&["watch", &id]), world.spawn(&["watch", "--json", &id, "a.txt"]));
+    let mut lines = world.spawn(&["watch", &id]);
+    let mut json = world.spawn(&["watch", "--json", &id, "a.txt"]);
     lines.until("  /workspace/a.txt").await;
     json.until(r#"{"event":"present","path":"/workspace/a.txt","type":"file","size":4"#).await;
 

@@ -9,7 +9,8 @@ use crate::pty::Pty;
 use crate::world::{Running, World};
 
 async fn world_with_registry() -> (World, Registry) {
-    let (mut world, registry) = (World::new().await, Registry::start().await);
+    let mut world = World::new().await;
+    let registry = Registry::start().await;
     world.variables = vec![("TOWLINE_EGRESS_ALLOW".into(), registry.host())];
     (world, registry)
 }
@@ -43,7 +44,8 @@ async fn an_imported_image_is_listed_run_and_removed_once_no_agent_uses_it() {
 async fn a_reference_is_pulled_once_with_its_progress_shown() {
     let (world, registry) = world_with_registry().await;
     let layer = shell_rootfs().finish();
-    let (reference, blob) = (registry.push("app:1", &[&layer], json!({"Env": ["MARK=pulled"]})), sha256(&gzip(&layer)));
+    let reference = registry.push("app:1", &[&layer], json!({"Env": ["MARK=pulled"]}));
+    let blob = sha256(&gzip(&layer));
     let run = ["run", "--empty", "--model", "shell", "--image", &reference, "echo $MARK"];
     let gate = registry.pause_blob(&blob);
     let mut pty = Pty::spawn(world.command(&run));

@@ -47,7 +47,8 @@ async fn exec_passes_on_the_streams_and_the_exit_status() {
 
 #[tokio::test]
 async fn the_first_signal_goes_to_the_program_and_the_second_hangs_up() {
-    let (world, sleeper) = (World::new().await, Sleeper::unique());
+    let world = World::new().await;
+    let sleeper = Sleeper::unique();
     let id = world.agent_after("true").await;
     let script = format!("trap 'echo caught' INT; {} & while :; do wait; done", sleeper.command());
     let mut exec = world.spawn(&["exec", &id, "--", "sh", "-c", &script]);
@@ -61,7 +62,8 @@ async fn the_first_signal_goes_to_the_program_and_the_second_hangs_up() {
 
 #[tokio::test]
 async fn shell_is_a_terminal_that_follows_resizes_and_takes_ctrl_c() {
-    let (world, sleeper) = (World::new().await, Sleeper::unique());
+    let world = World::new().await;
+    let sleeper = Sleeper::unique();
     let id = world.agent_after("true").await;
     let mut pty = Pty::spawn(world.command(&["shell", &id]));
     pty.press("stty size\r");
@@ -101,7 +103,8 @@ async fn forward_carries_connections_side_by_side_once_the_port_listens() {
     let _idle = TcpStream::connect(&address).await.unwrap();
     let echo = async |seed: u32| {
         let sent: Vec<u8> = (seed..3_000_000).map(|index| (index % 251) as u8).collect();
-        let ((mut from, mut to), mut heard) = (TcpStream::connect(&address).await.unwrap().into_split(), Vec::new());
+        let (mut from, mut to) = TcpStream::connect(&address).await.unwrap().into_split();
+        let mut heard = Vec::new();
         let send = async { to.write_all(&sent).await.and(to.shutdown().await) };
         tokio::try_join!(send, from.read_to_end(&mut heard)).unwrap();
         assert!(heard == [&sent[..], b"bye"].concat());

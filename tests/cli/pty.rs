@@ -38,7 +38,8 @@ impl Pty {
         let child = unsafe { command.pre_exec(control) }.spawn().unwrap();
 
         let (show, seen) = watch::channel(Seen { terminal: vt100::Parser::new(ROWS, COLUMNS, 0), bytes: Vec::new() });
-        let (mut output, mut buffer) = (master.try_clone().unwrap(), [0; 1 << 16]);
+        let mut output = master.try_clone().unwrap();
+        let mut buffer = [0; 1 << 16];
         std::thread::spawn(move || {
             while let Ok(length @ 1..) = output.read(&mut buffer) {
                 show.send_modify(|seen| {

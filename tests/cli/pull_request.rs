@@ -7,7 +7,8 @@ use crate::world::{Running, World};
 
 #[tokio::test]
 async fn a_pull_request_is_opened_updated_and_shown() {
-    let (mut world, github) = (World::new().await, GitHub::start().await);
+    let mut world = World::new().await;
+    let github = GitHub::start().await;
     world.variables = github.env();
     let ran = world.run(&["run", "--repository", "acme/shop", "--model", "shell", "echo more >> README"]).await;
     ran.ok().notes(&["towline pr "]);
@@ -35,7 +36,8 @@ async fn a_pull_request_is_opened_updated_and_shown() {
 
 #[tokio::test]
 async fn an_account_that_is_granted_the_repository_publishes_through_the_app() {
-    let (mut world, github) = (World::new().await, GitHub::start().await);
+    let mut world = World::new().await;
+    let github = GitHub::start().await;
     world.variables = [github.env(), github.app_env()].concat();
     github.require_token(Some("nobody-has-it"));
     github.install_app(&[("contents", "write"), ("pull_requests", "write")]);

@@ -87,7 +87,8 @@ async fn an_interrupt_stops_the_turn_and_a_termination_leaves_it() {
 #[tokio::test]
 async fn a_closed_pipe_leaves_the_agent_quietly() {
     let world = World::new().await;
-    let (gate, second) = (Gate::new(), Gate::new());
+    let gate = Gate::new();
+    let second = Gate::new();
     world.model.script(Reply::new().text("Working\n").pause(&gate).text("More\n").pause(&second));
     // Closing a pipe would not do: a child that another test has just forked holds a copy of it.
     let (reader, writer) = UnixStream::pair().unwrap();

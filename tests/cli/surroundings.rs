@@ -24,7 +24,8 @@ async fn a_mount_is_read_only_and_for_the_owner() {
 
 #[tokio::test]
 async fn a_host_that_the_network_leaves_out_is_refused_by_name() {
-    let (mut world, site) = (World::new().await, GitHub::start().await);
+    let mut world = World::new().await;
+    let site = GitHub::start().await;
     world.variables = vec![("TOWLINE_EGRESS_ALLOW".into(), site.address().to_string())];
     let fetch = format!("git ls-remote {}", site.clone_url());
     let run = async |network| world.run(&["run", "--model", "shell", "--network", network, &fetch]).await.ok();

@@ -28,7 +28,8 @@ pub async fn ask(url: &str, method: Method, path: &str, token: &str, body: Value
 #[tokio::test]
 async fn the_page_and_all_that_it_loads_are_served_under_a_strict_policy() {
     let server = Server::start(TOWLINE, Vec::new()).await;
-    let (mut paths, mut seen) = (vec![reqwest::Url::parse(server.url()).unwrap()], 0);
+    let mut paths = vec![reqwest::Url::parse(server.url()).unwrap()];
+    let mut seen = 0;
     while let Some(url) = paths.get(seen).cloned() {
         let answer = ask(server.url(), Method::GET, url.path(), "", Value::Null).await;
         assert_eq!(answer.status(), 200, "{url}");
@@ -90,7 +91,8 @@ async fn a_server_on_a_terminal_prints_a_link() {
 
 #[tokio::test]
 async fn the_tail_has_all_that_waits_and_leads_back_to_the_start() {
-    let (model, gates) = (ScriptedModel::start().await, [Gate::new(), Gate::new()]);
+    let model = ScriptedModel::start().await;
+    let gates = [Gate::new(), Gate::new()];
     gates.iter().for_each(|gate| model.script(Reply::new().text("Working").pause(gate)));
     let server = Server::start(TOWLINE, model.env()).await;
     let client = Client::new(server.url(), Server::TOKEN).unwrap();

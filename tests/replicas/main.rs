@@ -23,7 +23,8 @@ struct Pair {
 impl Pair {
     /// With no engine, each has the embedded runtime.
     async fn on(engine: Option<Engine>) -> Self {
-        let (postgres, model) = (Postgres::start(), ScriptedModel::start().await);
+        let postgres = Postgres::start();
+        let model = ScriptedModel::start().await;
         let own = [("TOWLINE_DATABASE_URL", &*postgres.url()), ("TOWLINE_LEASE", "3s"), ("TOWLINE_MODEL", MODEL)]
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
         let variables = [&own[..], &model.env(), &engine.map(Engine::variables).unwrap_or_default()].concat();
@@ -44,7 +45,8 @@ impl Pair {
 
     /// Waits until that replica knows of this many.
     async fn counts(&self, replica: usize, replicas: usize) {
-        let (user, line) = (self.user(replica), format!("towline_replicas {replicas}\n"));
+        let user = self.user(replica);
+        let line = format!("towline_replicas {replicas}\n");
         let metrics = async || user.request("GET /metrics").send().await.unwrap().text().await.unwrap();
         until("the replicas to be counted", async || metrics().await.contains(&line).then_some(())).await;
     }

@@ -13,7 +13,9 @@ use crate::rig::{Inside, User, assert_says, failure, refusal, soon};
 #[ignore = "needs PostgreSQL"]
 async fn messages_held_reads_and_live_text_go_through_the_other_replica() {
     let pair = Pair::on(None).await;
-    let (owner, other, gates) = (pair.user(0), pair.user(1), [(); 3].map(|()| Gate::new()));
+    let owner = pair.user(0);
+    let other = pair.user(1);
+    let gates = [(); 3].map(|()| Gate::new());
     pair.model.script(Reply::new().pause(&gates[0]).text("One").pause(&gates[1]).text(" two").pause(&gates[2]));
     let id = owner.begin(json!({"task": "task"})).await;
     gates[0].reached().await;
@@ -40,10 +42,13 @@ async fn messages_held_reads_and_live_text_go_through_the_other_replica() {
 #[ignore = "needs PostgreSQL"]
 async fn an_attach_reaches_an_agent_or_a_container_on_the_other_replica() {
     let pair = Pair::on(None).await;
-    let (owner, other) = (pair.user(0), pair.user(1));
-    let (id, container) = (owner.shell("true").await, owner.container(json!({})).await.unwrap());
+    let owner = pair.user(0);
+    let other = pair.user(1);
+    let id = owner.shell("true").await;
+    let container = owner.container(json!({})).await.unwrap();
     for name in [id.to_string(), container.id().into()] {
-        let (attached, bulk) = (other.attach(name).await.unwrap(), vec![b'x'; 9 << 20]);
+        let attached = other.attach(name).await.unwrap();
+        let bulk = vec![b'x'; 9 << 20];
         attached.put("/tmp/bulk", bulk.clone()).await.unwrap();
         assert!(attached.get("/tmp/bulk").await.unwrap() == bulk);
         assert_eq!(attached.sh("echo made | tee file").await, "made\n");
@@ -95,7 +100,8 @@ async fn accounts_and_sign_in_links_hold_on_every_replica() {
 #[ignore = "needs PostgreSQL"]
 async fn an_agent_whose_replica_is_down_can_be_read_and_waits_for_it() {
     let mut pair = Pair::on(None).await;
-    let (other, sleeper) = (pair.user(1), Sleeper::unique());
+    let other = pair.user(1);
+    let sleeper = Sleeper::unique();
     let id =
         pair.user(0).begin(json!({"task": format!("echo kept > file; {}", sleeper.command()), "model": "shell"})).await;
     sleeper.started().await;
@@ -114,7 +120,8 @@ async fn an_agent_whose_replica_is_down_can_be_read_and_waits_for_it() {
 #[ignore = "needs PostgreSQL"]
 async fn a_reader_that_hears_no_notification_is_only_late() {
     let mut pair = Pair::on(None).await;
-    let (other, sleeper) = (pair.user(1), Sleeper::unique());
+    let other = pair.user(1);
+    let sleeper = Sleeper::unique();
     let id = pair.user(0).begin(json!({"task": sleeper.command(), "model": "shell"})).await;
     sleeper.started().await;
     pair.servers[0].kill();

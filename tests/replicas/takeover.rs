@@ -41,8 +41,10 @@ async fn busy(pair: &Pair, sleeper: &Sleeper) -> AgentId {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL, and tests/lab/run"]
 async fn a_killed_owners_turn_goes_on_and_its_containers_are_removed() {
-    let (mut pair, sleeper) = (Pair::on(Some(engine())).await, Sleeper::unique());
-    let (id, container) = (busy(&pair, &sleeper).await, pair.user(0).container(json!({})).await.unwrap());
+    let mut pair = Pair::on(Some(engine())).await;
+    let sleeper = Sleeper::unique();
+    let id = busy(&pair, &sleeper).await;
+    let container = pair.user(0).container(json!({})).await.unwrap();
     pair.servers[0].kill();
     completes(&pair.user(1), id).await;
     assert_says(pair.user(1).results(id).await.join("|"), &["outcome is unknown", "|ran\n"]);
@@ -52,12 +54,15 @@ async fn a_killed_owners_turn_goes_on_and_its_containers_are_removed() {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs PostgreSQL, and tests/lab/run"]
 async fn a_frozen_owner_loses_its_sandbox_and_writes_nothing_when_it_thaws() {
-    let (pair, sleeper) = (Pair::on(Some(engine())).await, Sleeper::unique());
-    let (id, other) = (busy(&pair, &sleeper).await, pair.user(1));
+    let pair = Pair::on(Some(engine())).await;
+    let sleeper = Sleeper::unique();
+    let id = busy(&pair, &sleeper).await;
+    let other = pair.user(1);
     pair.signal(0, Signal::STOP);
     let refused = other.send(id, &Message::new("echo refused", Delivery::Queue)).await;
     completes(&other, id).await;
-    let (old_command_runs, rows) = (sleeper.is_running(), other.rows(id).await.unwrap());
+    let old_command_runs = sleeper.is_running();
+    let rows = other.rows(id).await.unwrap();
     pair.signal(0, Signal::CONT);
     assert!(refused.is_err() && !old_command_runs);
     pair.counts(1, 2).await;
@@ -72,7 +77,8 @@ async fn a_frozen_owner_loses_its_sandbox_and_writes_nothing_when_it_thaws() {
 #[ignore = "needs PostgreSQL, and tests/lab/run"]
 async fn sigterm_lets_a_command_finish_and_then_hands_over() {
     let pair = Pair::on(Some(engine())).await;
-    let (leaving, other) = (pair.user(0), pair.user(1));
+    let leaving = pair.user(0);
+    let other = pair.user(1);
     let idle = leaving.shell("echo idle > file").await;
     let id = leaving.begin(json!({"task": format!("{HOLD}; echo finished\necho went on"), "model": "shell"})).await;
     leaving.says(id, "tool-bash").await;
@@ -94,11 +100,13 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
     let users = Mutex::new([pair.user(0), pair.user(1)]);
     let user = |replica: usize| -> User { users.lock().unwrap()[replica % 2].clone() };
     let ids = join_all((0..AGENTS).map(async |agent| user(agent).shell("true").await)).await;
-    let (acknowledged, done) = (watch::Sender::new(0), watch::Sender::new(false));
+    let acknowledged = watch::Sender::new(0);
+    let done = watch::Sender::new(false);
 
     // Each sender tries the replicas in turn under one key, as a client behind a load balancer would.
     let send = async |id: AgentId| {
-        let (mut sent, mut tries) = (Vec::new(), 0);
+        let mut sent = Vec::new();
+        let mut tries = 0;
         while !*done.borrow() {
             let mut message = Message::new(format!("echo {} >> runs", sent.len()), Delivery::Queue);
             message.client_key = Some(sent.len().to_string());
@@ -145,7 +153,8 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
             rows.iter().filter(|row| row.role == Role::User).skip(1).map(|row| row.text()).collect::<Vec<_>>(),
             sent
         );
-        let (results, runs) = (user(0).results(id).await, user(0).sh(id, "cat runs").await);
+        let results = user(0).results(id).await;
+        let runs = user(0).sh(id, "cat runs").await;
         let ran: HashSet<usize> = runs.lines().map(|line| line.parse().unwrap()).collect();
         assert_eq!((ran.len(), results.len()), (runs.lines().count(), sent.len() + 1));
         assert!(results[1..].iter().enumerate().all(|(number, result)| !result.is_empty() || ran.contains(&number)));

@@ -51,7 +51,8 @@ pub async fn commands_run_walled_in(on: On) {
 pub async fn files_the_tree_exec_and_a_port_are_served(on: On) {
     let rig = rig_on(on, &[]).await;
     let container = rig.container(json!({})).await.unwrap();
-    let (mut content, mut random) = (vec![0; 8 << 20], fastrand::Rng::with_seed(8));
+    let mut content = vec![0; 8 << 20];
+    let mut random = fastrand::Rng::with_seed(8);
     random.fill(&mut content);
     container.put("/workspace/large", content.clone()).await.unwrap();
     assert!(container.get("/workspace/large").await.unwrap() == content);
@@ -69,8 +70,8 @@ pub async fn files_the_tree_exec_and_a_port_are_served(on: On) {
 
     container.put("/workspace/program", program()).await.unwrap();
     let _serving = container.exec(&Exec::new(["sh", "-c", "chmod +x program; ./program"])).await.unwrap();
-    let (mut tunnel, mut answer) =
-        (until("the port", async || container.connect(8080).await.ok()).await, String::new());
+    let mut tunnel = until("the port", async || container.connect(8080).await.ok()).await;
+    let mut answer = String::new();
     tunnel.write_all(b"GET /schema HTTP/1.0\r\n\r\n").await.unwrap();
     soon(tunnel.read_to_string(&mut answer)).await.unwrap();
     assert_says(answer, &["200 OK", "echo"]);
@@ -107,7 +108,8 @@ pub async fn an_image_from_a_registry_runs_and_a_bad_one_gives_its_cause(on: On)
         registry.push("team/app:1", &[&layer], json!({"Env": ["PATH=/bin", "A=image", "B=image"], "User": "7"}))
     };
     let start = |reference: &str| {
-        let (image, task) = (json!({"registry": {"reference": reference}}), "echo $A $B $(cat /etc/edition) $(id -u)");
+        let image = json!({"registry": {"reference": reference}});
+        let task = "echo $A $B $(cat /etc/edition) $(id -u)";
         json!({"task": task, "model": "shell", "image": image, "env": {"B": "asked"}})
     };
     let id = rig.finish(start(&push("one"))).await;

@@ -22,9 +22,11 @@ pub async fn what_is_not_served_is_refused_with_a_remedy(engine: Engine) {
 }
 
 pub async fn an_account_gets_no_image_that_it_could_not_pull_itself(engine: Engine) {
-    let (registry, unlisted) = (Registry::start().await, Registry::start().await);
+    let registry = Registry::start().await;
+    let unlisted = Registry::start().await;
     let rig = rig_on(Some(engine), &[("TOWLINE_EGRESS_ALLOW", &registry.host())]).await;
-    let (user, layer) = (rig.account("user", json!({})).await, shell_rootfs().file("edition", "public").finish());
+    let user = rig.account("user", json!({})).await;
+    let layer = shell_rootfs().file("edition", "public").finish();
     let from = |registry: &Registry| {
         let reference = registry.push("app:1", &[&layer], json!({"Env": ["PATH=/bin"]}));
         json!({"image": {"registry": {"reference": reference}}, "harness": "coder"})

@@ -21,8 +21,12 @@ async fn open(engine: Engine, deployment: &str, incarnation: &str) -> Runtime {
 }
 
 async fn start(runtime: &Runtime, name: &str, files: Files, fence: u64) -> Result<Sandbox, Error> {
-    let (name, env, lent, mounts) = (name.into(), Vec::new(), Lent::default(), Vec::new());
-    let (memory_bytes, disk_bytes) = (256 << 20, 1 << 30);
+    let name = name.into();
+    let env = Vec::new();
+    let lent = Lent::default();
+    let mounts = Vec::new();
+    let memory_bytes = 256 << 20;
+    let disk_bytes = 1 << 30;
     let spec = Spec { name, files, fence, memory_bytes, disk_bytes, env, lent, image: None, mounts, online: false };
     soon(runtime.start(spec, None)).await
 }
@@ -32,7 +36,8 @@ async fn sh(sandbox: &Sandbox, command: &str) -> String {
 }
 
 pub async fn a_higher_fence_takes_over_and_the_lower_one_can_do_no_harm(engine: Engine) {
-    let (deployment, name) = (unique(), unique());
+    let deployment = unique();
+    let name = unique();
     let (old, new) = tokio::join!(open(engine, &deployment, "old"), open(engine, &deployment, "new"));
     assert!(new.is_shared());
     let first = start(&old, &name, Files::Fresh, 1).await.unwrap();
@@ -58,7 +63,8 @@ pub async fn a_higher_fence_takes_over_and_the_lower_one_can_do_no_harm(engine: 
 }
 
 pub async fn a_sweep_spares_the_living_the_kept_and_other_deployments(engine: Engine) {
-    let (ours, theirs) = (unique(), unique());
+    let ours = unique();
+    let theirs = unique();
     let servers = [(&ours, "sweeper"), (&ours, "alive"), (&ours, "dead"), (&theirs, "dead")];
     let [sweeper, alive, dead, foreign] =
         &futures_util::future::join_all(servers.map(|(deployment, id)| open(engine, deployment, id))).await[..]

@@ -30,7 +30,8 @@ pub async fn a_park_keeps_every_file_and_an_erase_leaves_nothing(on: On) {
 }
 
 pub async fn a_killed_server_leaves_no_process_and_the_next_one_removes_its_orphans(on: On) {
-    let (mut rig, sleeper) = (rig_on(on, &[]).await, Sleeper::unique());
+    let mut rig = rig_on(on, &[]).await;
+    let sleeper = Sleeper::unique();
     let neighbour = rig_on(on, &[]).await;
     let (orphan, foreign) = tokio::try_join!(rig.container(json!({})), neighbour.container(json!({}))).unwrap();
     orphan.put("/workspace/orphaned", "").await.unwrap();

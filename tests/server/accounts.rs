@@ -12,10 +12,13 @@ use crate::rig::{Rig, User, Wire, assert_says, failure, refusal, soon};
 #[tokio::test]
 async fn on_every_route_another_accounts_agent_reads_as_an_unknown_one() {
     let rig = Rig::new().await;
-    let (ann, bob) = (rig.account("ann", json!({"host": true})).await, rig.account("bob", json!({"host": true})).await);
+    let ann = rig.account("ann", json!({"host": true})).await;
+    let bob = rig.account("bob", json!({"host": true})).await;
     let start = json!({"task": "true", "model": "shell", "idempotencyKey": "the same"});
-    let (id, container) = (ann.finish(start.clone()).await, ann.container(json!({})).await.unwrap());
-    let (id_text, unknown) = (id.to_string(), "00000000-0000-4000-8000-000000000001");
+    let id = ann.finish(start.clone()).await;
+    let container = ann.container(json!({})).await.unwrap();
+    let id_text = id.to_string();
+    let unknown = "00000000-0000-4000-8000-000000000001";
     let before = (ann.agent(id).await.unwrap(), ann.rows(id).await.unwrap());
     for other in [&bob, &rig] {
         for route in routes(&id_text).iter().filter(|route| route.contains("/api/agents/")) {
@@ -85,10 +88,12 @@ async fn live_sandboxes_and_the_days_tokens_are_counted_for_each_account() {
 #[tokio::test]
 async fn a_token_is_not_stored_and_its_revocation_ends_all_that_the_account_has_open() {
     let mut rig = Rig::new().await;
-    let (user, sleeper) = (rig.account("user", json!({"host": true})).await, Sleeper::unique());
+    let user = rig.account("user", json!({"host": true})).await;
+    let sleeper = Sleeper::unique();
     let id = user.begin(json!({"task": sleeper.command(), "model": "shell"})).await;
     sleeper.started().await;
-    let (events, mut wire) = (user.events(id, Cursor::default()).await.unwrap(), Wire::new(&user).await);
+    let events = user.events(id, Cursor::default()).await.unwrap();
+    let mut wire = Wire::new(&user).await;
     wire.run(1, json!({})).await;
     for entry in std::fs::read_dir(rig.server.data()).unwrap() {
         let bytes = std::fs::read(entry.unwrap().path()).unwrap_or_default();

@@ -51,7 +51,8 @@ async fn of_bodies_keys_and_lists() {
 #[tokio::test]
 async fn of_a_message_on_the_socket() {
     let rig = Rig::new().await;
-    let (mut wire, payload_bytes) = (Wire::new(&rig).await, (4 << 20) - 9);
+    let mut wire = Wire::new(&rig).await;
+    let payload_bytes = (4 << 20) - 9;
     wire.send(5, 1, 1, vec![0; payload_bytes]).await;
     wire.assert_quiet().await;
     wire.send(5, 1, 1, vec![0; payload_bytes + 1]).await;

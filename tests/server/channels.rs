@@ -181,7 +181,8 @@ async fn on_a_hosted_agent_the_verbs_go_through_its_inbox_and_a_stop_only_leaves
 
     let _chunks = attached.run_loop(HOLD);
     rig.says(id, "released").await;
-    let (by_http, _fate) = (rig.queue(id, "echo by http").await, attached.enqueue("echo by channel"));
+    let by_http = rig.queue(id, "echo by http").await;
+    let _fate = attached.enqueue("echo by channel");
     let enqueued = rig.follow(id, |seen| seen.waiting().find(|row| row.id != by_http).cloned()).await;
     assert_eq!(enqueued.metadata.delivery, Some(Delivery::Steer));
     assert!(soon(attached.dequeue()).await.unwrap());

@@ -122,7 +122,8 @@ async fn many_stalled_channels_together_hold_little_memory_and_lose_nothing() {
     let rig = Rig::new().await;
     let mut wire = Wire::new(&rig).await;
     let id = wire.run(1, json!({})).await;
-    let (before, piece) = (rig.server.peak_memory_bytes(), vec![0; 1 + 2 * MIB]);
+    let before = rig.server.peak_memory_bytes();
+    let piece = vec![0; 1 + 2 * MIB];
     let count = "read </tmp/gate; wc -c >>counts";
     rig.attach(&id).await.unwrap().sh("mkfifo /tmp/gate").await;
     for channel in 0..40 {

@@ -10,9 +10,11 @@ use crate::rig::{Inside, MODEL, Rig, Wire, assert_says, failure, soon};
 
 #[tokio::test]
 async fn a_stop_ends_the_container_and_its_attachments_but_an_attachment_only_leaves() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let container = rig.container(json!({"env": {"GREETING": "hello"}})).await.unwrap();
-    let (leaver, stayer) = (rig.attach(container.id()).await.unwrap(), rig.attach(container.id()).await.unwrap());
+    let leaver = rig.attach(container.id()).await.unwrap();
+    let stayer = rig.attach(container.id()).await.unwrap();
     assert_eq!(leaver.sh("echo $GREETING | tee marker").await, "hello\n");
     soon(leaver.stop()).await;
     assert!(rig.keeps_file("marker"));
@@ -28,7 +30,8 @@ async fn a_stop_ends_the_container_and_its_attachments_but_an_attachment_only_le
 
 #[tokio::test]
 async fn a_dropped_connection_ends_its_containers_their_attachments_and_their_model_calls() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let gate = rig.stall_after(Reply::new().text("Working"));
     let mut wire = Wire::new(&rig).await;
     let attached = rig.attach(wire.run(1, json!({})).await).await.unwrap();

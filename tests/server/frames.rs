@@ -58,7 +58,8 @@ async fn a_stray_frame_is_dropped_and_only_an_oversized_one_closes_the_socket() 
 async fn a_request_that_does_not_decode_gets_a_bare_finish() {
     let rig = Rig::new().await;
     let mut wire = Wire::new(&rig).await;
-    let (trailed, deep) = (format!("\0{} x", run_request(json!({}))), format!("\0{}", "[".repeat(100_000)));
+    let trailed = format!("\0{} x", run_request(json!({})));
+    let deep = format!("\0{}", "[".repeat(100_000));
     for request in ["", "\x63", "\x01{}", "\0", "\0{}", "\0[]", "\x07\x7f", "\x0b{}", &trailed, &deep] {
         wire.send(1, 3, 0, request).await;
         wire.expect(3, 3, 0, "").await;
@@ -134,7 +135,8 @@ async fn random_frames_harm_neither_the_server_nor_another_connection() {
         b"\x82{\"write_id\":1,\"port\":81}",
     ];
     for seed in 0..6 {
-        let (mut random, mut wire) = (fastrand::Rng::with_seed(seed), Wire::new(&rig).await);
+        let mut random = fastrand::Rng::with_seed(seed);
+        let mut wire = Wire::new(&rig).await;
         wire.run(0, quiet.clone()).await;
         for _ in 0..500 {
             let kind = random.choice([1, 2, 3, 4, 4, 4, 4, 5, 5, 6, 9]).unwrap();

@@ -46,7 +46,9 @@ async fn each_inference_route_gets_the_real_key_and_streams_before_it_has_ended(
     for (number, route) in
         ["anthropic/v1/messages", "openai/v1/chat/completions", "openai/v1/responses"].iter().enumerate()
     {
-        let (guest, gate, route) = (guest(&rig).await, Gate::new(), format!("POST /{route}"));
+        let guest = guest(&rig).await;
+        let gate = Gate::new();
+        let route = format!("POST /{route}");
         rig.model.script(Reply::new().text("early").pause(&gate).text("late"));
         let opened = async {
             until("the first text", async || answer(&guest).await.contains("early").then_some(())).await;
@@ -87,7 +89,8 @@ async fn nothing_else_reaches_the_provider_and_its_errors_lose_the_key() {
 #[tokio::test]
 async fn a_request_is_relayed_up_to_32_mib() {
     let rig = Rig::new().await;
-    let (guest, body) = (guest(&rig).await, asking("m").to_string());
+    let guest = guest(&rig).await;
+    let body = asking("m").to_string();
     for (bytes, words) in [(32 << 20, "200 OK"), ((32 << 20) + 1, "at most 32 MiB")] {
         let padded = body.clone() + &" ".repeat(bytes - body.len());
         assert_says(call(&guest, "POST /openai/v1/chat/completions", padded).await, &[words]);

@@ -86,7 +86,8 @@ async fn a_steer_joins_the_turn_a_queued_message_follows_and_a_withdrawn_one_nev
     subject.assert_heard(&[&first_turn[..], &["the-queued"]].concat());
     let rows: Vec<_> = first_turn.iter().map(|text| format!("1> {text}")).chain(["2> the-queued".into()]).collect();
     assert_eq!(subject.user_rows().await, rows);
-    let (results, usage) = (rig.results(*id).await, rig.agent(*id).await.unwrap().usage);
+    let results = rig.results(*id).await;
+    let usage = rig.agent(*id).await.unwrap().usage;
     assert!(results.len() == 1 && !results[0].contains(ScriptedModel::KEY), "{results:?}");
     assert_says(&results[0], &[if results[0].contains("background job") { "still running" } else { "released" }]);
     assert!(usage.prompt_tokens >= 300 && usage.prompt_tokens <= 100 * rig.model.answered() as u64, "{usage:?}");

@@ -34,7 +34,8 @@ async fn an_imported_image_is_checked_by_name_and_digest_and_each_container_has_
     let image = import(&rig, "tiny", edition("one")).await.unwrap();
     assert_says(refusal(import(&rig, "broken", b"no archive".repeat(200)).await), &["invalid-request"]);
     assert_eq!(rig.images().await.unwrap(), std::slice::from_ref(&image));
-    let (connection, other) = (rig.connect().await.unwrap(), format!("sha256:{}", "0".repeat(64)));
+    let connection = rig.connect().await.unwrap();
+    let other = format!("sha256:{}", "0".repeat(64));
     for (name, digest, has) in [
         ("tiny", "", true),
         ("tiny", &image.digest, true),
@@ -97,7 +98,8 @@ async fn a_pull_reports_its_layers_and_the_images_environment_applies() {
 
 #[tokio::test]
 async fn the_egress_policy_covers_a_reference_and_where_it_redirects_to() {
-    let (admitted, private) = (Registry::start().await, Registry::start().await);
+    let admitted = Registry::start().await;
+    let private = Registry::start().await;
     let rig = Rig::with([("TOWLINE_EGRESS_ALLOW", admitted.host())]).await;
     let user = rig.account("user", json!({})).await;
     admitted.redirect_blobs(&format!("http://{}", private.host()));
@@ -114,7 +116,8 @@ async fn the_egress_policy_covers_a_reference_and_where_it_redirects_to() {
 async fn an_account_uses_imported_images_and_those_that_it_can_pull_itself() {
     let registry = Registry::start().await;
     let rig = Rig::with([("TOWLINE_EGRESS_ALLOW", registry.host())]).await;
-    let (user, tar) = (rig.account("user", json!({})).await, edition("one"));
+    let user = rig.account("user", json!({})).await;
+    let tar = edition("one");
     let imported = import(&rig, "tiny", tar.clone()).await.unwrap();
     assert_says(refusal(import(&user, "mine", Tar::default().finish()).await), &["forbidden", "owner"]);
     assert_says(refusal(user.remove_image("tiny").await), &["forbidden", "owner"]);

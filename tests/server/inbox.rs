@@ -12,7 +12,8 @@ use crate::rig::{Inside, Rig, assert_says, failure, refusal, soon};
 async fn a_waiting_message_can_be_edited_or_withdrawn_and_a_taken_one_cannot() {
     let rig = Rig::new().await;
     let (id, gate) = rig.busy_agent().await;
-    let (edited, withdrawn) = (rig.queue(id, "draft").await, rig.steer(id, "mistake").await);
+    let edited = rig.queue(id, "draft").await;
+    let withdrawn = rig.steer(id, "mistake").await;
     rig.queue(id, "last").await;
     let edit = Edit::default().text(" final ");
     rig.edit(id, edited, &edit).await.unwrap();
@@ -80,7 +81,8 @@ async fn sends_with_one_key_make_one_message_in_each_agent() {
 
 #[tokio::test]
 async fn a_stop_during_the_first_of_three_calls_answers_all_three() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     for model in ["openai/scripted", "anthropic/scripted"] {
         let first = format!("echo so far; setsid {} & wait", sleeper.command());
         rig.model.script(Reply::new().bash(first).bash("touch second").bash("touch third"));
@@ -141,7 +143,8 @@ async fn resume_puts_back_what_a_stop_missed_or_else_carries_the_turn_on() {
 
 #[tokio::test]
 async fn a_stop_cuts_the_set_up_short_and_the_next_message_begins_it_again() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let setup = format!("touch half; {}", sleeper.command());
     let id = rig.begin(json!({"task": "task", "setup": setup})).await;
     sleeper.started().await;
@@ -173,11 +176,13 @@ async fn a_set_up_that_fails_shows_its_output_and_can_be_looked_into_mended_and_
 
 #[tokio::test]
 async fn retiring_keeps_the_transcript_and_the_work_and_erasing_keeps_nothing() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let task = format!("echo work > marker; {}", sleeper.command());
     let id = rig.begin(json!({"task": task, "model": "shell"})).await;
     sleeper.started().await;
-    let (attached, waiting) = (rig.attach(id).await.unwrap(), rig.queue(id, "never").await);
+    let attached = rig.attach(id).await.unwrap();
+    let waiting = rig.queue(id, "never").await;
     let retired = rig.retire(id).await.unwrap();
     assert!(retired.retired && retired.status == Status::Cancelled && !sleeper.is_running());
     soon(attached.ended()).await;
@@ -195,7 +200,8 @@ async fn retiring_keeps_the_transcript_and_the_work_and_erasing_keeps_nothing() 
 
 #[tokio::test]
 async fn erasing_an_agent_at_work_ends_its_command() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let id = rig.begin(json!({"task": sleeper.command(), "model": "shell"})).await;
     sleeper.started().await;
     rig.erase(id).await.unwrap();

@@ -23,7 +23,8 @@ async fn steered(rig: &Rig, sleeper: &Sleeper, replies: impl IntoIterator<Item =
 
 #[tokio::test]
 async fn a_steer_is_heard_during_a_long_command_which_goes_on_as_a_job() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let id = steered(&rig, &sleeper, [job("read"), job("wait"), job("wait").bash("ls")]).await;
     let heard = rig.model.request(1).await;
     assert_eq!(heard.last_user_text(), "the steer");
@@ -42,7 +43,8 @@ async fn a_steer_is_heard_during_a_long_command_which_goes_on_as_a_job() {
 
 #[tokio::test]
 async fn a_job_outlives_its_turn_and_keeps_its_sandbox_awake_until_the_model_ends_it() {
-    let (rig, sleeper) = (Rig::with([("TOWLINE_IDLE_PARK", "1ms")]).await, Sleeper::unique());
+    let rig = Rig::with([("TOWLINE_IDLE_PARK", "1ms")]).await;
+    let sleeper = Sleeper::unique();
     let id = steered(&rig, &sleeper, []).await;
     rig.completes(id).await;
     // By the time that a later agent is parked, this one would have been.
@@ -63,7 +65,8 @@ async fn a_job_outlives_its_turn_and_keeps_its_sandbox_awake_until_the_model_end
 
 #[tokio::test]
 async fn a_stop_ends_the_turns_jobs() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let gate = Gate::new();
     let id = steered(&rig, &sleeper, [Reply::new().pause(&gate)]).await;
     gate.reached().await;
@@ -96,7 +99,8 @@ async fn each_tool_works_and_no_key_is_in_the_sandbox() {
 
 #[tokio::test]
 async fn a_call_that_goes_wrong_is_a_result_for_the_model_and_not_a_failed_turn() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let reply = Reply::new()
         .tool("teleport", json!({}))
         .tool("bash", json!({"cmd": "true"}))

@@ -19,7 +19,8 @@ fn entries(folder: impl AsRef<Path>) -> impl Iterator<Item = PathBuf> {
 
 /// Its children, descriptors, mounts, sandboxes' cgroups and folders.
 fn holdings(server: &Server) -> Vec<String> {
-    let (pid, data) = (server.pid(), server.data());
+    let pid = server.pid();
+    let data = server.data();
     let read = |path: PathBuf| fs::read_to_string(path).unwrap_or_default();
     let process = PathBuf::from(format!("/proc/{pid}"));
     let children = entries("/proc").filter(|other| read(other.join("status")).contains(&format!("\nPPid:\t{pid}\n")));
@@ -47,7 +48,8 @@ async fn live(user: &User, number: usize, sleeper: &Sleeper) {
         1 => {
             let mut wire = Wire::new(user).await;
             let attached = user.attach(wire.run(1, json!({})).await).await.unwrap();
-            let (mut tree, _cat) = (attached.filetree(), attached.exec(&Exec::new(["cat"])).await.unwrap());
+            let mut tree = attached.filetree();
+            let _cat = attached.exec(&Exec::new(["cat"])).await.unwrap();
             soon(tree.try_next()).await.unwrap();
             attached.sh(&format!("exec 3<>/dev/tcp/127.0.0.1/81; {busy}")).await;
             drop(wire);
@@ -75,7 +77,8 @@ async fn live(user: &User, number: usize, sleeper: &Sleeper) {
 
 #[tokio::test]
 async fn no_process_descriptor_mount_cgroup_or_folder_outlasts_its_sandbox() {
-    let (rig, sleeper) = (Rig::with([("TOWLINE_IDLE_PARK", "1ms")]).await, Sleeper::unique());
+    let rig = Rig::with([("TOWLINE_IDLE_PARK", "1ms")]).await;
+    let sleeper = Sleeper::unique();
     let before = holdings(&rig.server);
     let left = || Vec::from_iter(holdings(&rig.server).into_iter().filter(|held| !before.contains(held)));
     // The rig's own client would keep its connections.

@@ -84,7 +84,8 @@ async fn exec_refusal(rig: &Rig, id: AgentId) -> Option<String> {
 #[tokio::test]
 #[ignore = "needs room for 4,096 processes"]
 async fn at_the_process_limit_diff_works_and_exec_advises_the_stop_that_cures_it() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let id = agent_at_its_process_limit(&rig, &sleeper).await;
     let refusal = until("a refusal", async || exec_refusal(&rig, id).await).await;
     assert_says(refusal, &["limit of processes", "towline stop"]);
@@ -98,7 +99,8 @@ async fn at_the_process_limit_diff_works_and_exec_advises_the_stop_that_cures_it
 #[tokio::test]
 #[ignore = "needs room for 4,096 processes"]
 async fn refusals_at_the_process_limit_do_not_put_parking_off() {
-    let (rig, sleeper) = (Rig::with([("TOWLINE_IDLE_PARK", "3s")]).await, Sleeper::unique());
+    let rig = Rig::with([("TOWLINE_IDLE_PARK", "3s")]).await;
+    let sleeper = Sleeper::unique();
     let id = agent_at_its_process_limit(&rig, &sleeper).await;
     until("the sandbox to be parked", async || {
         exec_refusal(&rig, id).await;
@@ -130,7 +132,8 @@ async fn a_full_disk_of_bytes_or_of_empty_files() {
 
 #[tokio::test]
 async fn very_many_files() {
-    let (street, files) = (Street::new(json!({})).await, size("TOWLINE_SOAK_FILES", 2_000));
+    let street = Street::new(json!({})).await;
+    let files = size("TOWLINE_SOAK_FILES", 2_000);
     assert_eq!(street.sh(&format!("seq {files} | xargs touch; ls -f | wc -l")).await, format!("{}\n", files + 2));
     let Some(Event::Snapshot { children }) = street.snapshot().await.unwrap() else { panic!("no snapshot") };
     let workspace = children.iter().find(|node| node.name() == "workspace");

@@ -11,8 +11,10 @@ fn fetch(url: &str) -> String {
 
 #[tokio::test]
 async fn a_private_server_is_refused_and_the_model_and_the_user_are_told_which() {
-    let (rig, site) = (Rig::new().await, Site::start().await);
-    let (url, port) = (site.serve("/page", "the page"), site.host.replace("localhost:", ""));
+    let rig = Rig::new().await;
+    let site = Site::start().await;
+    let url = site.serve("/page", "the page");
+    let port = site.host.replace("localhost:", "");
     let calls = Reply::new().bash(fetch(&url)).bash(fetch(&url) + " >/dev/null").bash("echo $https_proxy");
     rig.model.script(calls.bash(format!("exec 3<>/dev/tcp/127.0.0.1/{port}")));
     let id = rig.finish(json!({"task": "task"})).await;
@@ -27,7 +29,9 @@ async fn a_private_server_is_refused_and_the_model_and_the_user_are_told_which()
 
 #[tokio::test]
 async fn an_admitted_server_is_reached_unless_the_agents_own_network_leaves_it_out() {
-    let (one, two, unadmitted) = (Site::start().await, Site::start().await, Site::start().await);
+    let one = Site::start().await;
+    let two = Site::start().await;
+    let unadmitted = Site::start().await;
     let rig = Rig::with([("TOWLINE_EGRESS_ALLOW", format!("{}, {}", one.host, two.host))]).await;
     let urls = [&one, &two, &unadmitted].map(|site| site.serve("/page", "the page"));
     for (network, reached) in [

@@ -7,7 +7,8 @@ use crate::rig::{Rig, User, assert_says};
 #[tokio::test]
 async fn readiness_and_metrics_need_no_token_and_a_json_log_names_each_turn() {
     let rig = Rig::with([("TOWLINE_LOG_FORMAT", " JSON "), ("TOWLINE_LOG", "debug")]).await;
-    let (id, stranger) = (rig.shell("echo private-words").await, User::new(rig.url(), ""));
+    let id = rig.shell("echo private-words").await;
+    let stranger = User::new(rig.url(), "");
     assert_eq!(stranger.http("GET /readyz", "").await.0, 200);
     let metrics = stranger.request("GET /metrics").send().await.unwrap().text().await.unwrap();
     for line in [

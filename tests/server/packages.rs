@@ -119,10 +119,12 @@ fn publish(desk: &Desk, site: &Site, registry: &str, name: &str) -> String {
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a cargo that rustup installed for this user"]
 async fn cargo_builds_offline_with_a_mirror_and_a_private_registry_on_one_host() {
-    let (desk, site) = (Desk::new(), Site::start().await);
+    let desk = Desk::new();
+    let site = Site::start().await;
     publish(&desk, &site, "mirror", "spare");
     publish(&desk, &site, "corp", "unused");
-    let (mirror, corp) = (publish(&desk, &site, "mirror", "open"), publish(&desk, &site, "corp", "used"));
+    let mirror = publish(&desk, &site, "mirror", "open");
+    let corp = publish(&desk, &site, "corp", "used");
     let config = format!(
         "source.crates-io.replace-with = 'm'\nsource.m.registry = '{mirror}'\nregistries.corp.index = '{corp}'\n"
     );

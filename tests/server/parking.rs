@@ -20,7 +20,8 @@ async fn agent_that_left(rig: &Rig, sleeper: &Sleeper) -> AgentId {
 
 #[tokio::test]
 async fn a_parked_agent_has_no_process_keeps_every_file_and_is_told_on_waking() {
-    let (rig, sleeper) = (Rig::with([("TOWLINE_IDLE_PARK", "1ms")]).await, Sleeper::unique());
+    let rig = Rig::with([("TOWLINE_IDLE_PARK", "1ms")]).await;
+    let sleeper = Sleeper::unique();
     let id = agent_that_left(&rig, &sleeper).await;
     sleeper.ended().await;
     assert_says(rig.patch(id).await, &["b/here", "+kept"]);
@@ -48,7 +49,8 @@ async fn a_message_that_races_the_parking_wakes_the_sandbox() {
 #[tokio::test]
 async fn at_the_limit_the_longest_idle_sandbox_is_parked_and_with_none_idle_a_start_is_refused() {
     let rig = Rig::with([("TOWLINE_MAX_SANDBOXES", "2")]).await;
-    let (older, newer) = (Sleeper::unique(), Sleeper::unique());
+    let older = Sleeper::unique();
+    let newer = Sleeper::unique();
     agent_that_left(&rig, &older).await;
     let id = agent_that_left(&rig, &newer).await;
     let attached = rig.attach(id).await.unwrap();
@@ -66,7 +68,8 @@ async fn at_the_limit_the_longest_idle_sandbox_is_parked_and_with_none_idle_a_st
 
 #[tokio::test]
 async fn a_sandbox_that_dies_is_started_again_for_the_next_step() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let task = format!("echo kept > here; {} & {HOLD}\ncat here", sleeper.command());
     let id = rig.begin(json!({"task": task, "model": "shell"})).await;
     sleeper.started().await;

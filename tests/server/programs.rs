@@ -101,7 +101,8 @@ async fn the_example_runs_from_its_containerfile_hosted_and_over_channels() {
     let built =
         build.args(["-c", script, "sh"]).arg(debian_rootfs()).arg(EXAMPLE).current_dir(&folder).output().unwrap();
     assert!(built.status.success(), "{}", String::from_utf8_lossy(&built.stderr));
-    let (rig, archive) = (Rig::new().await, std::fs::read(folder.path().join("example.tar")).unwrap());
+    let rig = Rig::new().await;
+    let archive = std::fs::read(folder.path().join("example.tar")).unwrap();
     rig.import_image("example", stream::iter([Ok(archive.into())])).await.unwrap();
 
     rig.model.otherwise(|heard| {

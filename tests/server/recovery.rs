@@ -9,7 +9,8 @@ use crate::rig::{Inside, Rig, assert_says};
 #[tokio::test]
 async fn a_command_that_a_restart_cut_is_not_run_again_and_the_queue_goes_on() {
     for (killed, outcome) in [(true, "outcome is unknown"), (false, "so far\n[interrupted")] {
-        let (mut rig, sleeper) = (Rig::new().await, Sleeper::unique());
+        let mut rig = Rig::new().await;
+        let sleeper = Sleeper::unique();
         let long = format!("echo so far | tee -a ran; {}", sleeper.command());
         rig.model.script(Reply::new().bash(long).bash("echo second >> ran"));
         rig.model.script(Reply::new().bash("cat ran"));
@@ -57,7 +58,8 @@ async fn reasoning_and_signatures_go_back_after_a_restart_as_they_came() {
 
 #[tokio::test]
 async fn a_first_start_that_a_kill_cut_is_begun_again_and_run_containers_are_cleaned_up() {
-    let (github, gate) = (GitHub::start().await, Gate::new());
+    let github = GitHub::start().await;
+    let gate = Gate::new();
     let mut rig = Rig::with(github.env()).await;
     let container = rig.container(json!({})).await.unwrap();
     container.put("/workspace/marker", "").await.unwrap();

@@ -18,7 +18,8 @@ async fn the_first_check_that_fails_answers_a_send() {
     // From here on every check fails, and each request mends the one that refused the last.
     rig.retire(id).await.unwrap();
     github.require_token(Some("private"));
-    let (rows, route) = (rig.rows(id).await.unwrap(), format!("POST /api/agents/{id}/messages"));
+    let rows = rig.rows(id).await.unwrap();
+    let route = format!("POST /api/agents/{id}/messages");
     let long = json!({"text": "x".repeat(16_001), "delivery": "now", "clientKey": "key", "unknown": 1});
 
     assert_says(User::new(rig.url(), "wrong").refused(&route, &long).await, &["401 invalid-token"]);
@@ -38,7 +39,8 @@ async fn the_first_check_that_fails_answers_a_send() {
 async fn a_bad_body_leaves_no_row() {
     let rig = Rig::new().await;
     let id = rig.shell("true").await;
-    let (rows, route) = (rig.rows(id).await.unwrap(), format!("POST /api/agents/{id}/messages"));
+    let rows = rig.rows(id).await.unwrap();
+    let route = format!("POST /api/agents/{id}/messages");
     let with = |member: &str, value: Value| {
         let mut body = json!({"text": "x", "delivery": "queue"});
         body[member] = value;

@@ -57,7 +57,8 @@ async fn each_send_checks_the_repository_and_a_stop_an_edit_or_a_withdrawal_neve
     let _gate = rig.stall_after(Reply::new().text("Working"));
     let id = rig.begin(json!({"task": "task", "repository": "acme/shop"})).await;
     rig.says(id, "Working").await;
-    let (waiting, message) = (rig.queue(id, "waiting").await, Message::new("x", Delivery::Steer));
+    let waiting = rig.queue(id, "waiting").await;
+    let message = Message::new("x", Delivery::Steer);
     let rows = rig.rows(id).await.unwrap();
     for (status, headers, slug) in [
         (401, vec![], "github-sign-in-required"),
@@ -89,7 +90,8 @@ async fn each_send_checks_the_repository_and_a_stop_an_edit_or_a_withdrawal_neve
 async fn a_repository_that_cannot_be_had_is_explained() {
     let github = GitHub::start().await;
     let rig = Rig::with(github.env()).await;
-    let (empty, private) = (tempfile::tempdir().unwrap(), format!("https://{}/acme/shop.git", github.address()));
+    let empty = tempfile::tempdir().unwrap();
+    let private = format!("https://{}/acme/shop.git", github.address());
     for (repository, words) in [(json!(empty.path()), "cannot reach"), (json!(private), "TOWLINE_EGRESS_ALLOW")] {
         let said = rig.refused("POST /api/agents", json!({"task": "x", "repository": repository})).await;
         assert_says(said, &["403 repository-not-reachable", words]);
@@ -102,7 +104,8 @@ async fn a_repository_that_cannot_be_had_is_explained() {
 
 #[tokio::test]
 async fn a_clone_that_failed_is_made_again_by_a_resume() {
-    let (rig, folder) = (Rig::new().await, repository());
+    let rig = Rig::new().await;
+    let folder = repository();
     let id = rig.begin(json!({"task": "ls", "model": "shell", "repository": folder.path(), "ref": "later"})).await;
     rig.fails(id, FailureReason::Repository).await;
     let branched = std::process::Command::new("git").args(["branch", "later"]).current_dir(&folder).status();
@@ -114,7 +117,8 @@ async fn a_clone_that_failed_is_made_again_by_a_resume() {
 
 #[tokio::test]
 async fn a_path_is_cloned_and_the_diff_applies_to_it() {
-    let (rig, folder) = (Rig::new().await, repository());
+    let rig = Rig::new().await;
+    let folder = repository();
     let task = r"ls; echo more >> README; printf '\0\1' > binary";
     let id = rig.finish(json!({"task": task, "model": "shell", "repository": folder.path()})).await;
     assert_eq!(rig.results(id).await, ["README\n"]);
@@ -127,7 +131,8 @@ async fn a_path_is_cloned_and_the_diff_applies_to_it() {
 
 #[tokio::test]
 async fn an_agent_waits_for_its_upload_also_after_a_bad_one_and_a_restart() {
-    let (mut rig, folder) = (Rig::new().await, repository());
+    let mut rig = Rig::new().await;
+    let folder = repository();
     let id = rig.begin(json!({"task": "cat README", "model": "shell", "upload": true})).await;
     let archive = |bytes: &[u8]| stream::iter([Ok(bytes.to_vec().into())]);
     let tar = in_folder(folder.path(), "git archive --format=tar.gz HEAD");
@@ -146,7 +151,8 @@ async fn an_agent_waits_for_its_upload_also_after_a_bad_one_and_a_restart() {
 
 #[tokio::test]
 async fn an_agent_whose_upload_never_begins_or_breaks_off_is_erased() {
-    let (rig, folder) = (Rig::new().await, repository());
+    let rig = Rig::new().await;
+    let folder = repository();
     let tar = in_folder(folder.path(), "git archive --format=tar HEAD");
     let start = json!({"task": "true", "model": "shell", "upload": true, "uploadWithin": 2});
     let erased = async |id| {

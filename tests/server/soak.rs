@@ -53,7 +53,8 @@ async fn keep_sending(
     mut server: watch::Receiver<User>,
     (acknowledged, total): (&watch::Sender<usize>, usize),
 ) -> Vec<(RowId, String)> {
-    let (mut reader, mut sent) = (Reader::default(), Vec::new());
+    let mut reader = Reader::default();
+    let mut sent = Vec::new();
     while *acknowledged.borrow() < total {
         let (delivery, name) = random.choice([(Delivery::Steer, "steer"), (Delivery::Queue, "queue")]).unwrap();
         let text = format!("{name} {}", sent.len());
@@ -100,9 +101,13 @@ async fn check(rig: &Rig, id: AgentId, sent: &[(RowId, String)], heard: &Mutex<S
 
 #[tokio::test]
 async fn every_acknowledged_message_is_delivered_once_and_in_order_however_often_the_server_is_killed() {
-    let (messages, kills) = (size("TOWLINE_SOAK_MESSAGES", 96), size("TOWLINE_SOAK_KILLS", 8));
-    let (mut rig, mut random, between) = (Rig::new().await, fastrand::Rng::with_seed(0), messages.div_ceil(kills));
-    let (calls, heard) = (AtomicUsize::new(0), Arc::new(Mutex::default()));
+    let messages = size("TOWLINE_SOAK_MESSAGES", 96);
+    let kills = size("TOWLINE_SOAK_KILLS", 8);
+    let mut rig = Rig::new().await;
+    let mut random = fastrand::Rng::with_seed(0);
+    let between = messages.div_ceil(kills);
+    let calls = AtomicUsize::new(0);
+    let heard = Arc::new(Mutex::default());
     let last_heard = heard.clone();
     rig.model.forget_requests();
     rig.model.otherwise(move |request| {
@@ -118,7 +123,8 @@ async fn every_acknowledged_message_is_delivered_once_and_in_order_however_often
     for done in (0..kills).step_by(KILLS_IN_ROUND) {
         let round = KILLS_IN_ROUND.min(kills - done);
         let ids = join_all((0..AGENTS).map(|_| rig.finish(json!({"task": "task", "setup": "touch ran"})))).await;
-        let (server, acknowledged) = (watch::Sender::new(User::clone(&rig)), watch::Sender::new(0));
+        let server = watch::Sender::new(User::clone(&rig));
+        let acknowledged = watch::Sender::new(0);
         let count = (&acknowledged, round * between);
         let senders = join_all(ids.iter().map(|id| keep_sending(*id, random.fork(), server.subscribe(), count)));
         let killer = async {

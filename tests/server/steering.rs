@@ -8,7 +8,8 @@ use crate::rig::{HOLD, Rig, assert_says};
 #[tokio::test]
 async fn a_steer_cuts_a_call_that_has_said_nothing_or_only_reasoned() {
     let rig = Rig::new().await;
-    let (silent, thinking) = (rig.stall_after(Reply::new()), rig.stall_after(Reply::new().reasoning("Hm", "")));
+    let silent = rig.stall_after(Reply::new());
+    let thinking = rig.stall_after(Reply::new().reasoning("Hm", ""));
     let id = rig.begin(json!({"task": "task"})).await;
     silent.reached().await;
     rig.steer(id, "one").await;

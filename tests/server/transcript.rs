@@ -57,7 +57,8 @@ async fn a_reader_that_follows_the_cursor_ends_with_what_a_fresh_read_gives() {
     for number in 0..230 {
         messages.push(rig.queue(id, &number.to_string()).await);
     }
-    let (mut copy, mut cursor) = (Transcript::default(), Cursor::default());
+    let mut copy = Transcript::default();
+    let mut cursor = Cursor::default();
     let mut read = async || {
         let page = rig.page(id, cursor).await.unwrap();
         let seen = (page.messages.len(), page.has_more);
@@ -81,7 +82,8 @@ async fn a_stream_that_drops_after_every_event_misses_nothing_and_repeats_nothin
     let rig = Rig::new().await;
     (0..3).for_each(|step| rig.model.script(Reply::new().text("Step").bash(format!("echo {step}"))));
     let id = rig.begin(json!({"task": "task"})).await;
-    let (mut copy, mut cursor) = (Transcript::default(), Cursor::default());
+    let mut copy = Transcript::default();
+    let mut cursor = Cursor::default();
     while copy.agent().is_none_or(|agent| agent.status.is_active()) {
         let mut events = rig.events(id, cursor).await.unwrap();
         while events.cursor() == cursor && copy.agent().is_none_or(|agent| agent.status.is_active()) {
@@ -96,7 +98,8 @@ async fn a_stream_that_drops_after_every_event_misses_nothing_and_repeats_nothin
 
     rig.queue(id, "later").await;
     let resume = rig.request(&format!("GET /api/agents/{id}/events")).header("Last-Event-ID", cursor.to_string());
-    let (mut response, mut text) = (resume.send().await.unwrap(), String::new());
+    let mut response = resume.send().await.unwrap();
+    let mut text = String::new();
     while !text.contains("event: status") {
         text += str::from_utf8(&soon(response.chunk()).await.unwrap().unwrap()).unwrap();
     }
@@ -106,7 +109,8 @@ async fn a_stream_that_drops_after_every_event_misses_nothing_and_repeats_nothin
 #[tokio::test]
 async fn streamed_text_comes_as_deltas_is_committed_in_a_stall_and_stays_after_a_stop() {
     let rig = Rig::new().await;
-    let (first, more) = (Gate::new(), Gate::new());
+    let first = Gate::new();
+    let more = Gate::new();
     let _stall = rig.stall_after(Reply::new().pause(&first).text("a😀").pause(&more).text("b"));
     let id = rig.begin(json!({"task": "task"})).await;
     first.reached().await;

@@ -47,9 +47,12 @@ async fn small_writes_arrive_whole_and_an_aborted_one_leaves_the_old_file() {
 async fn round_trip(mebibytes: u64) {
     let rig = Rig::new().await;
     let container = rig.container(json!({})).await.unwrap();
-    let (before, piece) = (rig.server.peak_memory_bytes(), noise(MIB as usize));
+    let before = rig.server.peak_memory_bytes();
+    let piece = noise(MIB as usize);
     container.write("/workspace/big", stream::iter(0..mebibytes).map(|_| Ok(piece.clone()))).await.unwrap();
-    let (twice, mut read, mut length) = (piece.repeat(2), container.read("/workspace/big"), 0);
+    let twice = piece.repeat(2);
+    let mut read = container.read("/workspace/big");
+    let mut length = 0;
     while let Some(bytes) = soon(read.try_next()).await.unwrap() {
         for part in bytes.chunks(MIB as usize) {
             assert!(twice[(length % MIB) as usize..].starts_with(part), "it differs after {length} bytes");
@@ -96,7 +99,8 @@ async fn a_large_read_to_a_slow_client_takes_flat_memory_and_holds_up_no_other_c
 
 #[tokio::test]
 async fn a_stop_gets_past_channels_that_are_stalled_both_ways() {
-    let (rig, sleeper) = (Rig::new().await, Sleeper::unique());
+    let rig = Rig::new().await;
+    let sleeper = Sleeper::unique();
     let mut wire = Wire::new(&rig).await;
     wire.run(1, json!({})).await;
     let deaf = format!("truncate -s 1G big; exec 3<>/dev/tcp/127.0.0.1/81; {}", sleeper.command());

@@ -119,7 +119,8 @@ impl Meter {
         self: &std::sync::Arc<Self>,
         heard: impl Stream<Item = Result<Heard, Failure>> + Send + 'static,
     ) -> Hearing {
-        let (meter, with_end) = (self.clone(), heard.map(Some).chain(stream::iter([None])));
+        let meter = self.clone();
+        let with_end = heard.map(Some).chain(stream::iter([None]));
         with_end.flat_map(move |heard| stream::iter(meter.with_usage(heard).into_iter().flatten())).boxed()
     }
 }

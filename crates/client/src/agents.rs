@@ -72,7 +72,8 @@ impl Client {
 
     /// The whole transcript, in the order in which the rows were made.
     pub async fn rows(&self, id: AgentId) -> Result<Vec<Row>> {
-        let (mut transcript, mut cursor) = (Transcript::default(), Cursor::default());
+        let mut transcript = Transcript::default();
+        let mut cursor = Cursor::default();
         loop {
             let page = self.page(id, cursor).await?;
             page.messages.into_iter().for_each(|row| transcript.apply(Event::Row(row)));

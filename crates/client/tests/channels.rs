@@ -126,7 +126,8 @@ async fn a_write_that_fails_or_is_dropped_aborts_and_does_not_pass_for_whole() {
 async fn a_reader_that_is_dropped_or_stalls_fails_alone() {
     let (mut peer, container) = Peer::joined().await;
     drop(container.read("/dropped"));
-    let (stalled, attentive) = (container.read("/stalled"), container.read("/small"));
+    let stalled = container.read("/stalled");
+    let attentive = container.read("/small");
     let channels = [peer.request().await.0, peer.request().await.0, peer.request().await.0];
     tokio::time::pause();
     let serve = async {
@@ -144,7 +145,8 @@ async fn a_reader_that_is_dropped_or_stalls_fails_alone() {
 async fn a_reader_that_holds_up_nobody_may_pause_for_long() {
     let (mut peer, container) = Peer::joined().await;
     let content = container.read("/large");
-    let (scope, channel) = (peer.scope, peer.request().await.0);
+    let scope = peer.scope;
+    let channel = peer.request().await.0;
     let (mut sink, messages) = peer.socket.split();
     tokio::time::pause();
     let piece = Frame::ChannelResponse { scope, channel, payload: ok(vec![0; PIECE_BYTES_MAX]) };
@@ -161,7 +163,8 @@ async fn a_reader_that_holds_up_nobody_may_pause_for_long() {
 #[tokio::test]
 async fn a_read_that_is_cut_short_says_why() {
     let (mut peer, container) = Peer::joined().await;
-    let (mut unserved, mut cut) = (container.read("/a"), container.read("/b"));
+    let mut unserved = container.read("/a");
+    let mut cut = container.read("/b");
     let channels = [peer.request().await.0, peer.request().await.0];
     peer.finish(channels[0]).await;
     peer.respond(channels[1], ok("half")).await;
@@ -180,7 +183,8 @@ async fn a_read_that_is_cut_short_says_why() {
 #[tokio::test]
 async fn messages_are_sent_in_call_order_and_a_dropped_container_stops() {
     let (mut peer, container) = Peer::joined().await;
-    let (_first, second) = (container.enqueue("one"), container.enqueue("two"));
+    let _first = container.enqueue("one");
+    let second = container.enqueue("two");
     drop(container);
     assert_eq!(peer.request().await.1, ClientChannel::Enqueue { prompt: "one".into() });
     assert_eq!(peer.request().await.1, ClientChannel::Enqueue { prompt: "two".into() });

@@ -33,7 +33,8 @@ impl Painter {
         let seen: Vec<_> = lines.iter().map(seen).collect();
         highlighter.run(&seen);
         let paint = |(number, line): (usize, &&str)| {
-            let (mut html, mut rest) = (String::new(), *line);
+            let mut html = String::new();
+            let mut rest = *line;
             for token in highlighter.line(number, &seen[number]) {
                 let Some((text, after)) = rest.split_at_checked(token.text().len()) else { break };
                 html += &match class(&token) {
@@ -123,7 +124,8 @@ mod tests {
     #[test]
     fn highlighting_keeps_any_text_as_it_is() {
         let atoms = "\" ' ` ${ } { /* */ // # \\ \t <b> & é 字 😀 \u{301} \0 f\" fn x( 1.5 <!-- --> \"\"\" =";
-        let (atoms, mut random): (Vec<_>, _) = (atoms.split(' ').chain([" "]).collect(), fastrand::Rng::with_seed(6));
+        let atoms: Vec<_> = atoms.split(' ').chain([" "]).collect();
+        let mut random = fastrand::Rng::with_seed(6);
         for language in ["rs", "py", "ts", "go", "c", "sh", "html", "md", "yaml", "rb"] {
             let line = |_| (0..random.usize(..14)).map(|_| *random.choice(&atoms).unwrap()).collect::<String>();
             let lines: Vec<_> = (0..200).map(line).collect();

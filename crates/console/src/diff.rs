@@ -7,8 +7,10 @@ use similar::{Algorithm, ChangeTag, capture_diff_slices_deadline};
 use crate::code::{Painter, escaped, line};
 
 pub(crate) fn edit(old: &str, new: &str, language: &str, painter: &mut Painter, deadline: Instant) -> String {
-    let (old, new): (Vec<_>, Vec<_>) = (old.lines().collect(), new.lines().collect());
-    let (before, after) = (painter.paint(&old, language), painter.paint(&new, language));
+    let old: Vec<_> = old.lines().collect();
+    let new: Vec<_> = new.lines().collect();
+    let before = painter.paint(&old, language);
+    let after = painter.paint(&new, language);
     let steps = capture_diff_slices_deadline(Algorithm::Myers, &old, &new, Some(deadline));
     let shown = steps.iter().flat_map(|step| step.iter_changes(&before, &after)).map(|change| {
         let kind = match change.tag() {

@@ -55,13 +55,15 @@ pub struct Rendered {
 }
 
 pub fn render(pieces: &[Piece]) -> Vec<Rendered> {
-    let (painter, deadline) = (&mut Painter::default(), Instant::now() + COMPARING_TIME_MAX);
+    let painter = &mut Painter::default();
+    let deadline = Instant::now() + COMPARING_TIME_MAX;
     let whole = |html| Rendered { html, ..Rendered::default() };
     let render = |piece: &Piece| match piece {
         Piece::Markdown { text } => whole(markdown::html(text, painter)),
         Piece::Streaming { text } => {
             let (settled, open) = text.split_at(markdown::last_block(text));
-            let (taken, settled) = (settled.encode_utf16().count(), markdown::html(settled, painter));
+            let taken = settled.encode_utf16().count();
+            let settled = markdown::html(settled, painter);
             Rendered { html: markdown::html(open, painter), settled, taken }
         }
         Piece::Code { text, language } => whole(painter.numbered(text, language)),

@@ -42,7 +42,9 @@ fn descend(depth: &mut usize, event: &Event) -> usize {
 }
 
 pub(crate) fn html(text: &str, painter: &mut Painter) -> String {
-    let (mut source, mut events, mut depth) = (parser(text), Vec::new(), 0);
+    let mut source = parser(text);
+    let mut events = Vec::new();
+    let mut depth = 0;
     while let Some(event) = source.next() {
         let event = match event {
             Event::Start(Tag::CodeBlock(kind)) => {
@@ -81,7 +83,8 @@ pub(crate) fn html(text: &str, painter: &mut Painter) -> String {
 
 /// Where the line begins that opens the last block.
 pub(crate) fn last_block(text: &str) -> usize {
-    let (mut depth, mut start) = (0, 0);
+    let mut depth = 0;
+    let mut start = 0;
     for (event, range) in parser(text).into_offset_iter() {
         if depth == 0 {
             start = range.start;
@@ -142,7 +145,9 @@ mod tests {
     #[test]
     fn streaming_a_character_at_a_time_comes_to_the_same() {
         let text = "# 😀 Plan\n\nFirst *this*.\n\n```sh\nls\n\nls\n```\n- a\n- b\n\nDone.";
-        let (mut settled, mut unsettled, mut last) = (String::new(), Vec::new(), String::new());
+        let mut settled = String::new();
+        let mut unsettled = Vec::new();
+        let mut last = String::new();
         for character in text.chars() {
             unsettled.extend_from_slice(character.encode_utf16(&mut [0; 2]));
             let rendered = render(&[Piece::Streaming { text: String::from_utf16(&unsettled).unwrap() }]).remove(0);

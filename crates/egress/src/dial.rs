@@ -147,7 +147,8 @@ mod tests {
 
     #[tokio::test]
     async fn a_dead_address_falls_through_to_the_next() {
-        let (dead, live) = (TcpSocket::new_v4().unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let dead = TcpSocket::new_v4().unwrap();
+        let live = TcpListener::bind("127.0.0.1:0").await.unwrap();
         dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let addresses = [dead.local_addr().unwrap(), live.local_addr().unwrap()];
         assert_eq!(first_of(&addresses).await.unwrap().peer_addr().unwrap(), addresses[1]);

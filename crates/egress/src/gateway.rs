@@ -67,7 +67,8 @@ impl Gateway {
         reach: Reach,
         refused: impl Fn(&str) + Send + Sync + 'static,
     ) -> Self {
-        let (policy, refused) = (Box::new(policy), Box::new(refused));
+        let policy = Box::new(policy);
+        let refused = Box::new(refused);
         let connections = Semaphore::new(CONNECTIONS_MAX);
         Self(Arc::new(Shared { policy, reach, refused, resolver: Resolver::new(), connections }))
     }

@@ -46,15 +46,16 @@ async fn accept(listener: TcpListener, gateway: Gateway, required: HeaderValue) 
     let mut clients = JoinSet::new();
     loop {
         tokio::select! {
-            Some(_) = clients.join_next() => {}
-            accepted = listener.accept(), if clients.len() < ACCEPTED_MAX => {
-                let Ok(stream) = accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) else {
-                    tokio::time::sleep(ACCEPT_PAUSE).await;
-                    continue;
-                };
-                let (gateway, required) = (gateway.clone(), required.clone());
-                clients.spawn(async move { gateway.serve_requiring(Box::new(stream), Some(&required)).await });
-            }
-        }
+                    Some(_) = clients.join_next() => {}
+                    accepted = listener.accept(), if clients.len() < ACCEPTED_MAX => {
+                        let Ok(stream) = accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) else {
+                            tokio::time::sleep(ACCEPT_PAUSE).await;
+                            continue;
+                        };
+        let gateway = gateway.clone();
+        let required = required.clone();
+                        clients.spawn(async move { gateway.serve_requiring(Box::new(stream), Some(&required)).await });
+                    }
+                }
     }
 }

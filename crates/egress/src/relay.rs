@@ -22,7 +22,8 @@ enum Broken {
 
 /// Ends when both directions have. The end of one is passed on while the other still runs.
 pub(crate) async fn relay(client: impl Duplex, origin: impl Duplex) {
-    let ((from_client, to_client), (from_origin, to_origin)) = (split(client), split(origin));
+    let (from_client, to_client) = split(client);
+    let (from_origin, to_origin) = split(origin);
     let upload = async {
         match copy(from_client, to_origin).await {
             // An origin that stops reading may have said why, and that is still to be delivered.

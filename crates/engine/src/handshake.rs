@@ -56,7 +56,8 @@ pub(crate) async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Starte
         disk_bytes: spec.disk_bytes,
         is_woken: spec.files == Files::Kept,
     };
-    let (mut stream, mut line) = (BufReader::new(stream), String::new());
+    let mut stream = BufReader::new(stream);
+    let mut line = String::new();
     let exchange = async {
         let sent = stream.write_all(format!("{}\n", serde_json::to_string(&orders)?).as_bytes()).await;
         let sent = sent.and(stream.flush().await);

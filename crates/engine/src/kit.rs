@@ -34,7 +34,8 @@ pub(crate) fn files() -> Vec<(PathBuf, PathBuf)> {
 
 /// Runs the kit as the proxy.
 pub(crate) fn command(arguments: &[&str]) -> Vec<String> {
-    let (loader, program) = (format!("{FOLDER}/{LOADER}"), format!("{FOLDER}/{PROGRAM}"));
+    let loader = format!("{FOLDER}/{LOADER}");
+    let program = format!("{FOLDER}/{PROGRAM}");
     let loading: &[&str] = if cfg!(target_feature = "crt-static") { &[] } else { &[&loader, "--library-path", FOLDER] };
     [loading, &[&program, FLAG], arguments].concat().into_iter().map(str::to_owned).collect()
 }

@@ -146,7 +146,8 @@ impl Runtime {
         spec.check().and(check_value(&spec.name))?;
         let claim = site.lives.claim(&spec.name).await?;
         let life = claim.life.clone();
-        let (_end_on_drop, (answer, answered)) = (life.ending.clone().drop_guard(), oneshot::channel());
+        let _end_on_drop = life.ending.clone().drop_guard();
+        let (answer, answered) = oneshot::channel();
         tokio::spawn(Tenancy::new(site.clone(), claim, spec, image).run(answer));
         let Started { link, last_loss } = answered.await.map_err(|_| Error::Closed)??;
         Ok(Sandbox(Running::Engine { link, last_loss, life, _end_on_drop }))

@@ -76,7 +76,9 @@ impl Tenancy {
     }
 
     async fn start(&self) -> Result<Started> {
-        let (engine, name, key) = (&self.site.engine, &self.spec.name, Uuid::new_v4().to_string());
+        let engine = &self.site.engine;
+        let name = &self.spec.name;
+        let key = Uuid::new_v4().to_string();
         let began = Instant::now();
         let container = loop {
             self.interruptible(self.clear_name()).await?;
@@ -110,7 +112,8 @@ impl Tenancy {
     }
 
     async fn renew_files(&self) -> Result<()> {
-        let (engine, name) = (&self.site.engine, &self.spec.name);
+        let engine = &self.site.engine;
+        let name = &self.spec.name;
         until_gone(&format!("the earlier files of sandbox {name}"), || async {
             // Looked at each time: a pull takes long, and so does a frozen server.
             match engine.files(name).await? {
@@ -135,7 +138,8 @@ impl Tenancy {
 
     /// Removes only what bears this life's label.
     async fn leave(&self, with_files: bool) -> Result<()> {
-        let (engine, name) = (&self.site.engine, &self.spec.name);
+        let engine = &self.site.engine;
+        let name = &self.spec.name;
         let is_ours = |thing: &Thing| thing.labels.life == self.labels.life;
         match engine.container(name).await? {
             Some(container) if is_ours(&container) => self.site.remove(&container).await?,

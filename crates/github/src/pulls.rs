@@ -77,7 +77,8 @@ impl GitHub {
         new: &NewPullRequest,
     ) -> Result<(PullRequest, bool), Error> {
         let rest = Rest::new(self, site, Some(token), repository);
-        let (pulls, body) = (format!("/repos/{repository}/pulls"), new.body.as_deref());
+        let pulls = format!("/repos/{repository}/pulls");
+        let body = new.body.as_deref();
         let open = match rest.newest(branch, "open").await? {
             Some(open) => open,
             None => {
@@ -91,7 +92,8 @@ impl GitHub {
                 }
             }
         };
-        let (title, base) = (new.title.as_ref().map(|_| title), new.base.as_ref().map(|_| base));
+        let title = new.title.as_ref().map(|_| title);
+        let base = new.base.as_ref().map(|_| base);
         let changes = given([("title", title), ("body", body), ("base", base)]);
         if changes.is_empty() {
             return Ok((open.into(), false));

@@ -49,7 +49,8 @@ impl Tokens {
     }
 
     fn cell(&self, key: [String; 3]) -> Arc<OnceCell<Token>> {
-        let (mut cells, needed_until) = (self.cells(), SystemTime::now() + LIFE_LEFT_MIN);
+        let mut cells = self.cells();
+        let needed_until = SystemTime::now() + LIFE_LEFT_MIN;
         cells.retain(|_, cell| cell.get().map_or(Arc::strong_count(cell) > 1, |token| token.expires > needed_until));
         cells.entry(key).or_default().clone()
     }

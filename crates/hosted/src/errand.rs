@@ -28,7 +28,8 @@ pub(crate) struct Errand {
 impl Errand {
     /// The first time, this pulls the agent's image.
     pub async fn new(shared: Arc<Shared>, id: AgentId, account: AccountId) -> Result<Self> {
-        let (caller, mut charter) = (shared.accounts.by_id(account).await?, shared.charter(id).await?);
+        let caller = shared.accounts.by_id(account).await?;
+        let mut charter = shared.charter(id).await?;
         let pinned = charter.container.digest.is_some();
         let image = shared.image(&caller, &mut charter.container).await?;
         let variables = shared.open_variables(id, &charter).await?;

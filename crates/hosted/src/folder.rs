@@ -132,7 +132,8 @@ impl DataFolder {
     /// Takes the folder for as long as the returned file is open.
     pub(crate) fn claim(&self) -> Result<File, OpenError> {
         self.create()?;
-        let (lock, began) = (self.private_file("lock")?, Instant::now());
+        let lock = self.private_file("lock")?;
+        let began = Instant::now();
         loop {
             match lock.try_lock() {
                 Ok(()) => break,

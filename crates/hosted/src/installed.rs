@@ -23,7 +23,8 @@ impl Installed {
         };
         let program = which(command[0])?;
         let packages = program.ancestors().filter(|folder| folder.ends_with("node_modules")).last();
-        let (mut found, mut lend) = (Self::in_sandbox(command), vec![packages.unwrap_or(&program).to_owned()]);
+        let mut found = Self::in_sandbox(command);
+        let mut lend = vec![packages.unwrap_or(&program).to_owned()];
         found.command[0] = program.to_str()?.into();
         if program.extension().is_some_and(|extension| ["js", "mjs", "cjs"].iter().any(|script| extension == *script))
             && let Some(node) = which("node")

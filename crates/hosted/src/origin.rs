@@ -68,8 +68,8 @@ impl Origin {
     }
 
     pub async fn pull_request(&self) -> Result<PullRequest> {
-        let (site, token) =
-            (&self.repositories.settings.current().github, self.repositories.token(&self.caller, &self.name).await?);
+        let site = &self.repositories.settings.current().github;
+        let token = self.repositories.token(&self.caller, &self.name).await?;
         let found = self.repositories.github.pull_request(site, token.as_deref(), &self.name, &self.branch).await;
         found.map_err(github_refusal)?.ok_or_else(|| Slug::NotFound.because("this agent has opened no pull request"))
     }
@@ -112,7 +112,8 @@ impl Publisher for Origin {
         if new.body.as_ref().is_some_and(|body| body.chars().count() > BODY_CHARS_MAX) {
             return Err(invalid(format!("a pull request's body may be at most {BODY_CHARS_MAX} characters long")));
         }
-        let (github, site) = (&self.repositories.github, &self.repositories.settings.current().github);
+        let github = &self.repositories.github;
+        let site = &self.repositories.settings.current().github;
         let token = async || {
             self.repositories.token(&self.caller, &self.name).await?.ok_or_else(|| sign_in("a push needs a sign-in"))
         };

@@ -73,7 +73,8 @@ impl Plan {
                     let refusal = || invalid("without a preset, the agent chooses its own model: leave `model` out");
                     return asked.map_or(Ok(Self::Acp { command, settings }), |_| Err(refusal()));
                 };
-                let (name, only) = (preset.command()[0], preset.api());
+                let name = preset.command()[0];
+                let only = preset.api();
                 let asked = asked.or(only.map(|api| providers.default_for(api).to_string()));
                 if let Err(error @ (ChoiceError::NoKey { .. } | ChoiceError::NoModel)) =
                     providers.choose(asked.as_deref())

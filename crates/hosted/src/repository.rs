@@ -182,8 +182,8 @@ impl Repositories {
 
     /// An address that an account chose is reached through a gateway, which lasts as long as the second value.
     async fn remote(&self, caller: &Caller, repository: &Repository) -> Result<(Remote, Option<LocalProxy>)> {
-        let (mut remote, mut gateway) =
-            (Remote { location: repository.as_str().into(), token: None, proxy: None }, None);
+        let mut remote = Remote { location: repository.as_str().into(), token: None, proxy: None };
+        let mut gateway = None;
         match repository {
             Repository::Path(_) => {}
             Repository::GitHub(name) => {

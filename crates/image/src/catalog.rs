@@ -36,7 +36,8 @@ pub(crate) fn read(folder: &Path) -> Result<Catalog> {
         text => text.map_err(|cause| Error::during(format_args!("read {}", path.display()), cause))?,
     };
     let damaged = |cause: &dyn std::fmt::Display| {
-        let (path, folder) = (path.display(), folder.display());
+        let path = path.display();
+        let folder = folder.display();
         Error::Unavailable(format!(
             "{path} is damaged: {cause}; restore it, or remove {folder} and get the images again"
         ))

@@ -115,7 +115,8 @@ impl Images {
     }
 
     async fn add(&self, name: &Name, repository: Option<String>, contents: Contents) -> Result<Image> {
-        let (Contents { digest, settings, layers }, key) = (contents, name.key());
+        let Contents { digest, settings, layers } = contents;
+        let key = name.key();
         let name = Some(Naming { text: name.text.clone(), key: key.clone() });
         let created_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64;
         let image =

@@ -54,7 +54,9 @@ pub(crate) async fn import(shelf: &Arc<Shelf>, upload: impl AsyncRead + Unpin) -
 }
 
 fn spool(upload: impl Read, mut file: File) -> Result<File> {
-    let (mut tar, budget, mut piece) = (decompressed(upload)?, Budget::new(IMPORT_BYTES_MAX), Vec::new());
+    let mut tar = decompressed(upload)?;
+    let budget = Budget::new(IMPORT_BYTES_MAX);
+    let mut piece = Vec::new();
     loop {
         piece.clear();
         match tar.by_ref().take(BUFFER_BYTES as u64).read_to_end(&mut piece) {
@@ -68,7 +70,8 @@ fn spool(upload: impl Read, mut file: File) -> Result<File> {
 
 fn members(mut file: &File) -> io::Result<HashMap<PathBuf, (u64, u64)>> {
     file.rewind()?;
-    let (mut members, mut links) = (HashMap::new(), Vec::new());
+    let mut members = HashMap::new();
+    let mut links = Vec::new();
     for entry in tar::Archive::new(file).entries_with_seek()?.take(MEMBERS_MAX) {
         let entry = entry?;
         let path = plain(&entry.path()?);

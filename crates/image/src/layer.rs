@@ -82,7 +82,8 @@ impl Drop for Folder {
 impl Shelf {
     /// Removes every layer but those in `keep`.
     pub fn open(images: &Path, keep: &HashSet<Uuid>) -> Result<Shelf> {
-        let (path, trash) = (private_folder(&images.join("layers"))?, Trash::open(&images.join("trash"))?);
+        let path = private_folder(&images.join("layers"))?;
+        let trash = Trash::open(&images.join("trash"))?;
         let failed = |cause| Error::during(format_args!("list {}", path.display()), cause);
         for entry in fs::read_dir(&path).map_err(failed)? {
             let entry = entry.map_err(failed)?;

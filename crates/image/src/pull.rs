@@ -81,7 +81,8 @@ pub(crate) async fn pull(
     // Compression never adds much, so this refuses at once most images that would not fit.
     blobs.iter().try_fold(Budget::new(access.bytes_max), |sum, blob| sum.spend(blob.size / 2).map(|()| sum))?;
 
-    let (budget, downloads) = (Budget::new(access.bytes_max).into(), Semaphore::new(DOWNLOADS_MAX));
+    let budget = Budget::new(access.bytes_max).into();
+    let downloads = Semaphore::new(DOWNLOADS_MAX);
     let pull = Pull { shelf, registry, repository, access, budget, downloads, progress };
     let layers: Vec<_> = blobs.iter().zip(&rootfs.diff_ids).map(|(blob, diff_id)| pull.layer(blob, diff_id)).collect();
     Ok(Contents { digest, settings: config.unwrap_or_default(), layers: future::try_join_all(layers).await? })
@@ -114,7 +115,9 @@ impl Pull<'_> {
                 self.report(blob, done);
             }
         });
-        let (shelf, diff_id, budget) = (self.shelf.clone(), diff_id.clone(), self.budget.clone());
+        let shelf = self.shelf.clone();
+        let diff_id = diff_id.clone();
+        let budget = self.budget.clone();
         consume(StreamReader::new(pieces.fuse().boxed()), move |tar| shelf.unpack(tar, Some(&diff_id), &budget)).await
     }
 

@@ -26,7 +26,8 @@ pub(crate) async fn consume<T: Send + 'static>(
     source: impl AsyncRead + Unpin,
     work: impl FnOnce(&mut Wanted<SyncIoBridge<DuplexStream>>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let ((mut writer, reader), unwanted) = (tokio::io::duplex(BUFFER_BYTES), CancellationToken::new());
+    let (mut writer, reader) = tokio::io::duplex(BUFFER_BYTES);
+    let unwanted = CancellationToken::new();
     let mut reader = Wanted(SyncIoBridge::new(reader), unwanted.clone());
     let _cancel_on_drop = unwanted.drop_guard();
     let feed = async move {
@@ -53,7 +54,8 @@ fn broken_off(cause: io::Error) -> Error {
 
 /// Goes by the first bytes, since media types are often wrong and archives have none.
 pub(crate) fn decompressed<'a>(mut reader: impl Read + 'a) -> Result<Box<dyn Read + 'a>> {
-    let (mut magic, failed) = (Vec::new(), |cause| Error::during("read the archive", cause));
+    let mut magic = Vec::new();
+    let failed = |cause| Error::during("read the archive", cause);
     reader.by_ref().take(6).read_to_end(&mut magic).map_err(failed)?;
     let whole = BufReader::with_capacity(BUFFER_BYTES, Cursor::new(magic.clone()).chain(reader));
     Ok(match magic[..] {

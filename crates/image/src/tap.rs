@@ -60,7 +60,8 @@ async fn relay(mut client: TcpStream, proxy: String, last_refusal: LastRefusal) 
     let count = client.peek(&mut buffer).await?;
     let mut tunnel_to =
         first_line(&buffer[..count]).strip_prefix("CONNECT ").and_then(|rest| Some(rest.split_once(' ')?.0.to_owned()));
-    let ((mut requests, mut to_client), (mut answers, mut to_proxy)) = (client.split(), proxy.split());
+    let (mut requests, mut to_client) = client.split();
+    let (mut answers, mut to_proxy) = proxy.split();
     let pass_answers = async {
         loop {
             let count = answers.read(&mut buffer).await?;

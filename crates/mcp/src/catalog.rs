@@ -55,7 +55,8 @@ impl Catalog {
 
     /// Each tool with its merged name.
     fn tools(&self) -> Vec<(String, &Server, Tool)> {
-        let (mut taken, mut tools) = (HashSet::new(), Vec::new());
+        let mut taken = HashSet::new();
+        let mut tools = Vec::new();
         for server in &self.servers {
             for tool in server.tools().iter() {
                 let free = merged_names(&server.name, &tool.name).find(|name| taken.insert(name.clone()));
@@ -111,7 +112,8 @@ impl Catalog {
 /// The plain name if it fits, and then one with a digest. No built-in tool has two underscores in a row.
 fn merged_names(server: &str, tool: &str) -> impl Iterator<Item = String> {
     let plain = |name: &str| name.replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
-    let (prefix, rest) = (plain(server), plain(tool));
+    let prefix = plain(server);
+    let rest = plain(tool);
     let whole = Some(format!("{prefix}__{rest}")).filter(|name| name.len() <= NAME_BYTES_MAX);
     let marked = std::iter::once_with(move || {
         let digest = sha1_smol::Sha1::from(format!("{server}\0{tool}")).digest().to_string();

@@ -95,7 +95,8 @@ fn way(written: &Value, secrets: &mut Secrets) -> Result<Way, String> {
             Ok(Way::Program(program))
         }
         (None | Some("http" | "streamablehttp"), _, Some(url)) => {
-            let (url, headers) = (fill(&url)?, table("headers", &written.headers, &mut fill)?);
+            let url = fill(&url)?;
+            let headers = table("headers", &written.headers, &mut fill)?;
             http(&url, headers, secrets)
         }
         (None | Some("stdio" | "http" | "streamablehttp"), ..) => {

@@ -56,7 +56,8 @@ impl Servers {
 
     /// What gives each MCP channel its responses.
     pub fn answerer(&self) -> impl Fn(Mcp) -> BoxStream<'static, Answer> + Clone + Send + Sync + use<> {
-        let (catalog, changes) = (self.catalog.clone(), self.changes.clone());
+        let catalog = self.catalog.clone();
+        let changes = self.changes.clone();
         move |request| match (request, catalog.clone()) {
             (Mcp::Notifications, _) => stream::unfold(changes.subscribe(), next_notification).boxed(),
             (request, catalog) => stream::once(async move { catalog.answer(request).await }).boxed(),

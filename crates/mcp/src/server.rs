@@ -83,7 +83,9 @@ pub async fn start(entry: Entry, changes: broadcast::Sender<&'static str>) -> Re
             Way::Http { url, headers } => Listener(changes).serve(http(url, &headers)?).await,
         };
         let session = session.map_err(|error| explain(&error, child.is_some()))?;
-        let (peer, tools, uris) = (session.peer().clone(), Default::default(), Default::default());
+        let peer = session.peer().clone();
+        let tools = Default::default();
+        let uris = Default::default();
         let server = Server { name: name.clone(), peer, tools, uris };
         server.refresh_tools().await.map_err(|error| format!("it did not list its tools: {error}"))?;
         Ok::<_, String>((session, server))

@@ -32,7 +32,8 @@ impl Secrets {
 
 /// Expands `${VAR}`, `${VAR:-default}` and `${env:VAR}`. As in a shell, the default also replaces an empty value.
 pub fn expand(text: &str, lookup: &dyn Fn(&str) -> Option<String>, secrets: &mut Secrets) -> Result<String, String> {
-    let (mut expanded, mut rest) = (String::new(), text);
+    let mut expanded = String::new();
+    let mut rest = text;
     while let Some((before, opened)) = rest.split_once("${")
         && let Some((inside, after)) = opened.split_once('}')
     {

@@ -123,7 +123,8 @@ async fn each_fault_names_its_cause_and_no_secret() {
 #[tokio::test]
 async fn a_servers_children_end_with_it() {
     for politely in [true, false] {
-        let (sleeper, mut server) = (Sleeper::unique(), small_mcp_server("Hello"));
+        let sleeper = Sleeper::unique();
+        let mut server = small_mcp_server("Hello");
         server["args"][1] = format!("{} & {}", sleeper.command(), server["args"][1].as_str().unwrap()).into();
         let servers = start(json!({"s": server})).await.unwrap();
         sleeper.started().await;

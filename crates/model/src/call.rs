@@ -82,12 +82,14 @@ async fn send(models: &Models, endpoint: &Endpoint, headers: HeaderMap, body: Ve
     if response.status().is_success() {
         return Ok(response);
     }
-    let (status, retry_after) = (response.status().as_u16(), retry_after(response.headers()));
+    let status = response.status().as_u16();
+    let retry_after = retry_after(response.headers());
     Err(Failure::Status { status, retry_after, body: error_body(response).await })
 }
 
 pub(crate) async fn error_body(mut response: Response) -> Vec<u8> {
-    let (mut body, deadline) = (Vec::new(), Instant::now() + TRAILER_WAIT_MAX);
+    let mut body = Vec::new();
+    let deadline = Instant::now() + TRAILER_WAIT_MAX;
     while body.len() < ERROR_BODY_BYTES_MAX
         && let Ok(Ok(Some(chunk))) = timeout_at(deadline, response.chunk()).await
     {

@@ -43,7 +43,8 @@ impl Models {
     }
 
     pub(crate) async fn client(&self, endpoint: &Endpoint) -> reqwest::Result<&Client> {
-        let (https, loopback) = (endpoint.url.scheme() == "https", towline_http::is_loopback(&endpoint.url));
+        let https = endpoint.url.scheme() == "https";
+        let loopback = towline_http::is_loopback(&endpoint.url);
         let build = async || {
             let builder = towline_http::client_for(&endpoint.url)
                 // A redirect would carry `x-api-key` to wherever it points.

@@ -225,7 +225,8 @@ mod tests {
             let mut random = fastrand::Rng::with_seed(seed);
             let (api, stream) = random.choice([(Api::OpenAi, CHAT), (Api::Anthropic, MESSAGES)]).unwrap();
             let mut bytes = stream.as_bytes().to_vec();
-            let (from, to) = (random.usize(..bytes.len()), random.usize(..bytes.len()));
+            let from = random.usize(..bytes.len());
+            let to = random.usize(..bytes.len());
             bytes.drain(from..to.max(from));
             bytes.insert(random.usize(..bytes.len()), random.u8(..));
             for part in decode(api, [&bytes[..]]).map(|reply| reply.parts).unwrap_or_default() {

@@ -101,7 +101,8 @@ impl Failure {
     }
 
     pub fn explain(self, endpoint: &Endpoint) -> ModelError {
-        let (at, setting) = (endpoint.shown(), endpoint.api.url_setting());
+        let at = endpoint.shown();
+        let setting = endpoint.api.url_setting();
         let transient = |message| ModelError::Transient { message, retry_after: None };
         match self {
             Self::NoClient(error) => ModelError::Fatal(format!(
@@ -142,7 +143,8 @@ pub(crate) fn has_error(value: &Value) -> bool {
 
 /// `status` is `None` for an error inside a 200.
 fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Duration>, body: &Value) -> ModelError {
-    let (api, model) = (endpoint.api, &endpoint.model);
+    let api = endpoint.api;
+    let model = &endpoint.model;
     let mut message = match status {
         Some(status) => format!("{} answered {status}", endpoint.shown()),
         None => format!("{} reported an error", endpoint.shown()),

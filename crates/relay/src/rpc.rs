@@ -47,7 +47,8 @@ pub async fn answer(relay: &Relay, message: &RawValue) -> Option<Reply> {
     let Some(Message { id, method, params, .. }) = parsed.filter(is_valid) else {
         return Some(Reply::refusal(RpcError::INVALID_REQUEST, "this is not a JSON-RPC 2.0 message"));
     };
-    let (id, method) = (id?, method?);
+    let id = id?;
+    let method = method?;
     let (result, error) = match call(relay, &method, params).await {
         Ok(result) => (Some(result), None),
         Err(error) => (None, Some(error)),

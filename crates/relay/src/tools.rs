@@ -87,7 +87,9 @@ impl Relay {
     }
 
     async fn all_pages(&self) -> Result<Vec<Listed>, String> {
-        let (mut tools, mut cursor, mut bytes) = (Vec::new(), None, 0);
+        let mut tools = Vec::new();
+        let mut cursor = None;
+        let mut bytes = 0;
         for _ in 0..PAGES_MAX {
             let result = self.ask_for_model(Mcp::ListTools(page(cursor.as_deref()))).await?;
             bytes += result.get().len();

@@ -86,7 +86,8 @@ mod tests {
 
     #[test]
     fn neither_form_can_be_changed() {
-        let (mounted, copy) = (read_only_mount().unwrap(), sealed_copy().unwrap());
+        let mounted = read_only_mount().unwrap();
+        let copy = sealed_copy().unwrap();
         let same = mounted.metadata().unwrap().permissions();
         assert_eq!(fs::set_permissions(path_of(&mounted), same).unwrap_err().kind(), io::ErrorKind::ReadOnlyFilesystem);
         let written = File::options().write(true).open(path_of(&copy)).and_then(|mut copy| copy.write_all(b"\x7f"));

@@ -32,7 +32,8 @@ impl Ids {
             return Ok(own);
         }
         let read = |path| fs::read_to_string(path).during_at("read", path).map_err(forbidden_if_absent);
-        let (uids, gids) = (read("/proc/self/uid_map")?, read("/proc/self/gid_map")?);
+        let uids = read("/proc/self/uid_map")?;
+        let gids = read("/proc/self/gid_map")?;
         if holds_range(&uids) && holds_range(&gids) {
             Ok(Ids::Range)
         } else if extents(&uids).any(|[inside, outside, _]| inside == 0 && outside != 0) {
@@ -100,7 +101,8 @@ fn extents(map: &str) -> impl Iterator<Item = [u64; 3]> {
 }
 
 fn holds_range(map: &str) -> bool {
-    let (first, end) = (u64::from(RANGE_FIRST_ID), u64::from(RANGE_FIRST_ID + RANGE_IDS));
+    let first = u64::from(RANGE_FIRST_ID);
+    let end = u64::from(RANGE_FIRST_ID + RANGE_IDS);
     extents(map).any(|[inside, _, count]| inside <= first && end <= inside + count)
 }
 

@@ -47,7 +47,8 @@ pub(crate) fn command(role: &str) -> Result<Command, Error> {
 }
 
 fn hear(control: UnixStream, records: &Path) -> Result<Init, Error> {
-    let (mut init, mut stray) = (None, Vec::new());
+    let mut init = None;
+    let mut stray = Vec::new();
     for line in BufReader::new(control.take(REPORTS_BYTES_MAX)).lines() {
         let line = match line {
             Ok(line) => line,

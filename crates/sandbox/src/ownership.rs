@@ -59,7 +59,8 @@ pub(crate) fn apply(folder: &Path, files: &[Attributes], outside: impl Fn(u32) -
     for Attributes { path, uid, gid, mode } in files {
         let path = Path::new(".").join(OsStr::from_bytes(path));
         let set = |file: OwnedFd| {
-            let (uid, gid) = (outside(*uid).map(Uid::from_raw), outside(*gid).map(Gid::from_raw));
+            let uid = outside(*uid).map(Uid::from_raw);
+            let gid = outside(*gid).map(Gid::from_raw);
             fs::chownat(&file, "", uid, gid, AtFlags::EMPTY_PATH)?;
             // After the owner, a change of which clears the set-id bits.
             match FileType::from_raw_mode(fs::fstat(&file)?.st_mode) {

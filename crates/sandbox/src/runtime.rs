@@ -67,7 +67,8 @@ impl Runtime {
         let data = absolute.parent().unwrap_or(&absolute).to_owned();
         let records = private_folder(&canonical.join("running"))?;
         end_orphans(&records)?;
-        let (roots, ids) = (Roots::open(&canonical)?, Ids::of_this_process()?);
+        let roots = Roots::open(&canonical)?;
+        let ids = Ids::of_this_process()?;
         let cgroups = Cgroups::open();
         let template = Template::start(roots.folder()).inspect_err(|_| cgroups.close())?;
         Ok(Runtime(Arc::new(Shared { data, records, roots, cgroups, template, ids, lives: Lives::default() })))
@@ -100,7 +101,8 @@ impl Runtime {
     /// Removes a sandbox's files, if it has any, and stops it first if it runs. The deleting goes on in the background.
     pub async fn remove_files(&self, name: &str) -> Result<(), Error> {
         check_name(name)?;
-        let (claim, shared) = (self.0.lives.claim(name).await?, self.0.clone());
+        let claim = self.0.lives.claim(name).await?;
+        let shared = self.0.clone();
         blocking(move || {
             let claim = claim;
             shared.roots.remove(&claim.name)
@@ -214,7 +216,8 @@ impl Tenancy {
         answer: &mut Option<oneshot::Sender<Result<Link, Error>>>,
     ) -> Result<(), Error> {
         let Some(Init { process: init, .. }) = &self.init else { return Ok(()) };
-        let (exit, ending) = (init.watch()?, &self.claim.life.ending);
+        let exit = init.watch()?;
+        let ending = &self.claim.life.ending;
         let stopped = || Error::NotUp("it was stopped while it started".into());
         let link = ending.run_until_cancelled(connect(stream)).await.ok_or_else(stopped)??;
         if let Some(answer) = answer.take() {

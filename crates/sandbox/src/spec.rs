@@ -46,7 +46,8 @@ impl Spec {
     pub fn check(&self) -> Result<(), Error> {
         check_name(&self.name)?;
         if self.memory_bytes < MEMORY_BYTES_MIN {
-            let (asked, least) = (self.memory_bytes, MEMORY_BYTES_MIN >> 20);
+            let asked = self.memory_bytes;
+            let least = MEMORY_BYTES_MIN >> 20;
             return Err(Error::Invalid(format!("{asked} bytes of memory are too few: a sandbox needs {least} MiB")));
         }
         for (name, value) in &self.env {

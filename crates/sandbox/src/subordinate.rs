@@ -26,7 +26,8 @@ fn find(table: &str, owners: &[String]) -> Option<u32> {
 }
 
 fn user_name(uid: u32) -> Option<String> {
-    let (mut strings, mut found) = (vec![0; USER_ENTRY_BYTES_MAX], std::ptr::null_mut());
+    let mut strings = vec![0; USER_ENTRY_BYTES_MAX];
+    let mut found = std::ptr::null_mut();
     let mut entry = std::mem::MaybeUninit::<libc::passwd>::uninit();
     // SAFETY: each pointer is valid for writing, and the length is that of `strings`.
     unsafe { libc::getpwuid_r(uid, entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len(), &raw mut found) };

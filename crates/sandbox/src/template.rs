@@ -67,7 +67,8 @@ impl Running {
 
     /// The outer error means that the template is of no more use.
     fn fork(&self) -> io::Result<Result<Launcher, Error>> {
-        let ((link, their_link), (control, their_control)) = (UnixStream::pair()?, patient_pair()?);
+        let (link, their_link) = UnixStream::pair()?;
+        let (control, their_control) = patient_pair()?;
         let theirs = [their_link.as_fd(), their_control.as_fd()];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut passed = SendAncillaryBuffer::new(&mut space);

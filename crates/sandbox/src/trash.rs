@@ -103,7 +103,8 @@ impl Bin {
 
     /// Says whether anything went. A failure counts only when nothing did, so that one stuck file keeps no others.
     fn pass(&self) -> Result<bool> {
-        let (mut progress, mut failure) = (false, None);
+        let mut progress = false;
+        let mut failure = None;
         for name in names(Dir::read_from(&self.folder)?) {
             let mut pending = vec![name?];
             while let Some(name) = pending.pop() {

@@ -59,7 +59,8 @@ impl Volumes {
     /// Makes the folder if it is absent, and removes what a killed server left half-made.
     pub fn open(folder: &Path) -> Result<Volumes, Error> {
         let top = private_folder(folder)?;
-        let (trash, folder) = (Trash::open(&top.join("trash"))?, private_folder(&top.join(LAYOUT))?);
+        let trash = Trash::open(&top.join("trash"))?;
+        let folder = private_folder(&top.join(LAYOUT))?;
         let mut table = Table::new();
         for account in subfolders(&folder)? {
             for path in subfolders(&account)? {
@@ -91,7 +92,8 @@ impl Volumes {
 
     /// False when there is no capacity for it.
     pub fn create(&self, account: &str, name: &str, bytes: u64, quota: Option<u64>) -> Result<bool, Error> {
-        let (key, mut table) = (key(account, name)?, self.table());
+        let key = key(account, name)?;
+        let mut table = self.table();
         if table.contains_key(&key) {
             return Err(Error::Invalid(format!("the volume {name:?} exists: delete it, or choose another name")));
         }
@@ -102,7 +104,8 @@ impl Volumes {
             return Ok(false);
         }
         let created = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        let (info, path) = (VolumeInfo { name: name.into(), bytes, created }, self.0.folder.join(account).join(name));
+        let info = VolumeInfo { name: name.into(), bytes, created };
+        let path = self.0.folder.join(account).join(name);
         if let Err(cause) = make(&path, &info, Ids::of_this_process()?) {
             self.0.trash.put(&path)?;
             return Err(cause).during_at("create", &path);
@@ -113,7 +116,8 @@ impl Volumes {
 
     /// False when it is mounted, and so kept. The deleting goes on in the background.
     pub async fn delete(&self, account: &str, name: &str) -> Result<bool, Error> {
-        let (key, volumes) = (key(account, name)?, self.clone());
+        let key = key(account, name)?;
+        let volumes = self.clone();
         blocking(move || {
             let mut table = volumes.table();
             if Arc::strong_count(&table.get(&key).ok_or_else(|| unknown(&key.1))?.files) > 1 {
@@ -160,7 +164,9 @@ fn of<'a>(table: &'a Table, account: &'a str) -> impl Iterator<Item = &'a Volume
 }
 
 fn make(path: &Path, info: &VolumeInfo, ids: Ids) -> io::Result<()> {
-    let ((uid, gid), files, draft) = (ids.root(), path.join("files"), path.join("draft"));
+    let (uid, gid) = ids.root();
+    let files = path.join("files");
+    let draft = path.join("draft");
     fs::create_dir_all(&files)?;
     lchown(&files, Some(uid), Some(gid))?;
     let mut file = File::create(&draft)?;

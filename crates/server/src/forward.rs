@@ -49,7 +49,8 @@ pub(crate) async fn forward(peer: Peer, request: Request) -> Result<Response, Re
     };
     // Another run of a server at that address does not know the token, and the client's own is not at fault.
     let answer = answer.filter(|answer| answer.status() != 401).ok_or_else(unreachable)?;
-    let (status, headers) = (answer.status(), end_to_end(answer.headers().clone()));
+    let status = answer.status();
+    let headers = end_to_end(answer.headers().clone());
     // An answer that is cut short must not look whole.
     let pieces = stream::unfold((answer, Box::pin(peer.gone())), async |(mut answer, mut gone)| {
         let piece = tokio::select! {

@@ -13,7 +13,8 @@ use prometheus::{HistogramVec, TEXT_FORMAT, TextEncoder, exponential_buckets, re
 use towline_hosted::Host;
 
 static REQUEST_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
-    let (about, buckets) = ("From a request under /api to the head of its answer.", exponential_buckets(0.001, 4.0, 8));
+    let about = "From a request under /api to the head of its answer.";
+    let buckets = exponential_buckets(0.001, 4.0, 8);
     buckets
         .and_then(|buckets| {
             register_histogram_vec!("towline_request_seconds", about, &["operation", "status"], buckets)

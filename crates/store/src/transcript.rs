@@ -121,8 +121,10 @@ impl Store {
         let id = id.to_string();
         let mut snapshot = self.snapshot().await?;
         let Some(agent) = agents::find(&mut *snapshot, &id).await? else { return Ok(None) };
-        let (known, newest) = (after.sequence.min(agent.cursor.sequence), agent.cursor);
-        let (mut room, mut rows) = (Room::new(size.rows, size.bytes), Vec::new());
+        let known = after.sequence.min(agent.cursor.sequence);
+        let newest = agent.cursor;
+        let mut room = Room::new(size.rows, size.bytes);
+        let mut rows = Vec::new();
         if known > 0 && after.revision < newest.revision {
             let changed = rows_where!(
                 "r.revision > $2 AND r.sequence <= $3 AND r.revision <= coalesce((SELECT revision FROM transcript_rows

@@ -42,7 +42,8 @@ struct Writer {
 
 impl Writer {
     async fn new(place: &Place) -> Self {
-        let (store, id) = (place.open().await.unwrap(), AgentId(Uuid::new_v4()));
+        let store = place.open().await.unwrap();
+        let id = AgentId(Uuid::new_v4());
         let agent = NewAgent {
             id,
             account: OWNER,
@@ -96,7 +97,8 @@ fn apply(mirror: &mut Vec<Row>, row: Row) {
 async fn a_reader_that_stops_anywhere_while_rows_change_ends_with_what_a_fresh_read_gives(place: Place) {
     let mut random = fastrand::Rng::with_seed(3);
     let mut writer = Writer::new(&place).await;
-    let (mut mirror, mut cursor) = (Vec::new(), Cursor::default());
+    let mut mirror = Vec::new();
+    let mut cursor = Cursor::default();
     writer.write(0..450, "first").await;
     for round in 0.. {
         if round < 12 {
@@ -155,9 +157,11 @@ async fn a_days_tokens_add_up_and_the_next_day_starts_afresh(place: Place) {
 }
 
 async fn a_commit_behind_the_fence_writes_nothing_and_fails_alone(place: Place) {
-    let (mut stale, mut other) = (Writer::new(&place).await, Writer::new(&place).await);
+    let mut stale = Writer::new(&place).await;
+    let mut other = Writer::new(&place).await;
     place.sql("UPDATE agents SET fence = 1 WHERE number = 1").await;
-    let (late, good) = (stale.change([0], "late"), other.change([0], "good"));
+    let late = stale.change([0], "late");
+    let good = other.change([0], "good");
     let (late, good) = tokio::join!(stale.store.commit(stale.id, late), stale.store.commit(other.id, good));
     assert!(matches!((late, good), (Err(Error::Fenced), Ok(()))));
     assert!(matches!(stale.store.amend_charter(stale.id, 0, "late").await, Err(Error::Fenced)));
@@ -167,7 +171,8 @@ async fn a_commit_behind_the_fence_writes_nothing_and_fails_alone(place: Place) 
 async fn the_tail_pages_back_to_the_first_row(place: Place) {
     let mut writer = Writer::new(&place).await;
     writer.write(0..150, "row").await;
-    let (mut rows, mut before) = (Vec::new(), Some(u64::MAX));
+    let mut rows = Vec::new();
+    let mut before = Some(u64::MAX);
     while let Some(revision) = before {
         let tail = writer.store.tail(writer.id, Some(revision)).await.unwrap().unwrap();
         before = tail.next.map(|next| next.parse().unwrap());
@@ -177,7 +182,8 @@ async fn the_tail_pages_back_to_the_first_row(place: Place) {
 }
 
 async fn agents_are_listed_by_any_prefix_and_erased_whole(place: Place) {
-    let (mut first, second) = (Writer::new(&place).await, Writer::new(&place).await);
+    let mut first = Writer::new(&place).await;
+    let second = Writer::new(&place).await;
     first.write([0], "row").await;
     let list = async |prefix: &str| {
         second.store.agents(OWNER, prefix, u64::MAX, 9).await.unwrap().iter().map(|found| found.id).collect::<Vec<_>>()

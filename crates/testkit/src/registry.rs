@@ -60,7 +60,8 @@ impl Registry {
 
     pub async fn start() -> Self {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free loopback port");
-        let (address, contents) = (listener.local_addr().expect("a bound listener has an address"), Arc::default());
+        let address = listener.local_addr().expect("a bound listener has an address");
+        let contents = Arc::default();
         let routes = Router::new().fallback(answer).with_state(Arc::clone(&contents));
         let server = tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") });
         Self { contents, address, server }
@@ -160,7 +161,8 @@ impl Registry {
     }
 
     fn store(&self, media_type: &str, bytes: Vec<u8>) -> Value {
-        let (digest, size) = (sha256(&bytes), bytes.len());
+        let digest = sha256(&bytes);
+        let size = bytes.len();
         self.replace_blob(&digest, bytes);
         json!({"mediaType": media_type, "digest": digest, "size": size})
     }
@@ -173,7 +175,8 @@ impl Drop for Registry {
 }
 
 async fn answer(State(contents): State<Arc<Mutex<Contents>>>, request: Parts) -> Response {
-    let (mut contents, path) = (lock(&contents), request.uri.path());
+    let mut contents = lock(&contents);
+    let path = request.uri.path();
     let fault = contents.faults.iter().position(|(text, _)| path.contains(text));
     let is_cut = match fault.and_then(|place| contents.faults.remove(place)) {
         Some((_, Fault::Refusal { status, retry_after })) => {

@@ -62,7 +62,9 @@ impl Frame {
         if payload.len() < HEADER_BYTES {
             return Err(DecodeError::new("a frame is shorter than its header"));
         }
-        let (kind, scope, channel) = (payload.get_u8(), payload.get_u32(), payload.get_u32());
+        let kind = payload.get_u8();
+        let scope = payload.get_u32();
+        let channel = payload.get_u32();
         Ok(match kind {
             0 => Self::Authorization { payload },
             1 => Self::Request { scope, payload },

@@ -144,7 +144,8 @@ fn channels() -> impl Strategy<Value = ClientChannel> {
 }
 
 fn events() -> impl Strategy<Value = Event> {
-    let (path, time) = (|| vec(".{0,4}", 0..3), any::<Option<u64>>);
+    let path = || vec(".{0,4}", 0..3);
+    let time = any::<Option<u64>>;
     let leaf = prop_oneof![
         (".{0,4}", time(), time(), time()).prop_map(|(name, size, created_at, modified_at)| Node::File {
             name,

@@ -55,7 +55,8 @@ async fn redirect(mut stream: TcpStream, path: String, link: Url) -> Result<bool
     let mut lines = BufReader::new((&mut stream).take(HEAD_BYTES_MAX)).lines();
     let request = lines.next_line().await?.unwrap_or_default();
     while lines.next_line().await?.is_some_and(|header| !header.is_empty()) {}
-    let (local, peer) = (stream.local_addr()?, stream.peer_addr()?);
+    let local = stream.local_addr()?;
+    let peer = stream.peer_addr()?;
     let user = tokio::task::spawn_blocking(move || towline_server::peer_uid(local, peer)).await??;
     let is_wanted = user == Some(rustix::process::geteuid().as_raw()) && request.split(' ').nth(1) == Some(&path);
     let answer = if is_wanted {

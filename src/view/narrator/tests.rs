@@ -44,7 +44,8 @@ fn status(status: &str, failure: Option<&str>) -> Event {
 
 #[track_caller]
 fn check(events: impl IntoIterator<Item = Event>, expected: &str) {
-    let (mut narrator, mut transcript) = (Narrator::new(false), Transcript::default());
+    let mut narrator = Narrator::new(false);
+    let mut transcript = Transcript::default();
     events.into_iter().for_each(|event| narrator.hear(&mut transcript, event));
     let told = narrator.script.take().into_iter().map(|piece| match piece {
         Piece::Line(line) => line.painted(Palette::None) + "\n",

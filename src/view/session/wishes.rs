@@ -12,7 +12,9 @@ use crate::view::outbox::Refused;
 impl Session {
     /// False when the user leaves.
     pub(super) fn grant(&mut self, wish: Wish) -> Result<bool> {
-        let (client, id, active) = (self.link.client(), self.id, *self.activity.borrow());
+        let client = self.link.client();
+        let id = self.id;
+        let active = *self.activity.borrow();
         match wish {
             Wish::Say(text, delivery) => {
                 self.lingering = false;

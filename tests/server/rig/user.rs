@@ -95,7 +95,8 @@ impl User {
 
     /// Follows the event stream until `look` gives a value.
     pub async fn follow<T>(&self, id: AgentId, look: impl Fn(&Transcript) -> Option<T>) -> T {
-        let (mut events, mut transcript) = (self.events(id, Cursor::default()).await.unwrap(), Transcript::default());
+        let mut events = self.events(id, Cursor::default()).await.unwrap();
+        let mut transcript = Transcript::default();
         loop {
             let event = tokio::time::timeout(super::PATIENCE, events.next()).await.ok().flatten();
             let Some(Ok(event)) = event else { panic!("gave up following, at {transcript:#?}") };

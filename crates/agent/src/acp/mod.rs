@@ -93,7 +93,8 @@ fn ended<E>(_: E) -> Failure {
 impl Acp {
     /// Returns once the agent has a session.
     pub async fn start(workbench: &Workbench, launch: &AcpLaunch, replay: bool) -> Result<(Self, Memory), Failure> {
-        let (link, (asks, asked)) = (workbench.link().clone(), mpsc::unbounded_channel());
+        let link = workbench.link().clone();
+        let (asks, asked) = mpsc::unbounded_channel();
         let (agent, memory) = opening::open(workbench, launch, replay).await?;
         let meter = workbench.around.meter.clone();
         tokio::spawn(async move {
@@ -111,7 +112,8 @@ impl Acp {
 
     /// Returns at once, since the answer may wait behind chunks that this caller has yet to read.
     pub fn steer(&self, text: String, cuts: bool) -> (impl Future<Output = Result<(), Failure>> + use<>, PendingFate) {
-        let ((message, fate), (taken, room)) = (Waiting::new(text), oneshot::channel());
+        let (message, fate) = Waiting::new(text);
+        let (taken, room) = oneshot::channel();
         self.asks.send(Ask::Steer { message, cuts, taken }).ok();
         (async { room.await.map_err(ended)? }, fate)
     }
@@ -131,7 +133,8 @@ impl Acp {
 #[async_trait]
 impl Harness for Acp {
     async fn run(&self, prompt: String) -> Result<Chunks, Failure> {
-        let (prompt, (idle, is_idle)) = (not_blank(prompt)?, oneshot::channel());
+        let prompt = not_blank(prompt)?;
+        let (idle, is_idle) = oneshot::channel();
         self.asks.send(Ask::IsIdle(idle)).map_err(ended)?;
         if !is_idle.await.map_err(ended)? {
             return Err(crate::busy());

@@ -56,7 +56,8 @@ async fn introduce(
     if agent["protocolVersion"] != PROTOCOL_VERSION {
         return Err(failure(format!("does not speak version {PROTOCOL_VERSION} of ACP: use a release that does")));
     }
-    let (can, mut place) = (&agent["agentCapabilities"], json!({ "cwd": "/workspace", "mcpServers": [] }));
+    let can = &agent["agentCapabilities"];
+    let mut place = json!({ "cwd": "/workspace", "mcpServers": [] });
     if launch.settings.mcp == Some(true) {
         if can["mcpCapabilities"]["http"] != true {
             return Err(failure("takes no MCP server over HTTP: leave `mcp` out"));
@@ -119,7 +120,8 @@ async fn take_up(
     if !loads {
         return Ok(None);
     }
-    let (mut said, mut message) = (String::new(), Value::Null);
+    let mut said = String::new();
+    let mut message = Value::Null;
     let hear = |update: &Value| {
         let id = &update["messageId"];
         if update["sessionUpdate"] == "user_message_chunk" && said.len() <= REPLAYED_BYTES_MAX {

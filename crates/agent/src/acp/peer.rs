@@ -178,7 +178,8 @@ fn without_half_pairs(line: &[u8]) -> Vec<u8> {
         let digits = line.get(at..at + WIDTH)?.strip_prefix(br"\u")?;
         u16::from_str_radix(str::from_utf8(digits).ok()?, 16).ok()
     };
-    let (mut mended, mut at) = (line.to_vec(), 0);
+    let mut mended = line.to_vec();
+    let mut at = 0;
     while at < line.len() {
         at += match unit(at) {
             Some(0xd800..=0xdbff) if matches!(unit(at + WIDTH), Some(0xdc00..=0xdfff)) => 2 * WIDTH,
@@ -203,7 +204,8 @@ fn grant(options: &Value) -> Value {
 }
 
 fn explained(error: &Value) -> String {
-    let (message, data) = (error["message"].as_str().unwrap_or("no reason given"), &error["data"]);
+    let message = error["message"].as_str().unwrap_or("no reason given");
+    let data = &error["data"];
     let mut text = match [data, &data["message"], &data["details"]].into_iter().find_map(Value::as_str) {
         Some(detail) if !message.contains(detail) => format!("{message}: {detail}"),
         _ => message.to_owned(),

@@ -83,7 +83,8 @@ impl Updates {
     }
 
     fn call(&mut self, update: &Value, may_open: bool, runs: bool) -> (Vec<Chunk>, Sign) {
-        let (mut chunks, id) = (Vec::new(), update["toolCallId"].as_str().unwrap_or_default());
+        let mut chunks = Vec::new();
+        let id = update["toolCallId"].as_str().unwrap_or_default();
         let known = self.calls.iter().position(|call| call.id == id);
         if known.is_none() {
             if !may_open {
@@ -145,7 +146,8 @@ impl Call {
             }
         }
         // Codex and opencode each have a place of their own for these.
-        let (meta, raw) = (&update["_meta"], &update["rawOutput"]);
+        let meta = &update["_meta"];
+        let raw = &update["rawOutput"];
         push_bounded(&mut self.printed, meta["terminal_output_delta"]["data"].as_str().unwrap_or_default());
         let code = meta["terminal_exit"]["exit_code"].as_i64().or(raw["metadata"]["exit"].as_i64());
         self.exit_code = code.or(self.exit_code);
@@ -157,7 +159,8 @@ impl Call {
 
     /// Commands and edits take the names and arguments of the built-in agent's tools, and so are shown alike.
     fn described(&self) -> (&str, Value) {
-        let (members, input) = (&self.members, &self.members["rawInput"]);
+        let members = &self.members;
+        let input = &self.members["rawInput"];
         match self.content() {
             _ if members["kind"] == "execute" && input["command"].is_string() => {
                 ("bash", json!({ "command": input["command"] }))
@@ -199,7 +202,8 @@ impl Call {
 
     /// As with the built-in agent, an exit code that is not 0 is no error of the tool.
     fn finished(mut self, failed: bool) -> impl Iterator<Item = Chunk> {
-        let (call, text) = (self.tell(), self.output());
+        let call = self.tell();
+        let text = self.output();
         call.into_iter().chain([Chunk::ToolResponse {
             id: self.id,
             content: vec![Content::Text { text }],

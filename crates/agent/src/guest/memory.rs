@@ -73,7 +73,8 @@ pub(super) fn prompt(history: &[Entry], memory: &Memory, entered: &[Entry]) -> S
     let mut due: Vec<_> =
         messages(if matches!(memory, Memory::Whole) { &[] } else { unsure }).chain(messages(entered)).collect();
     if let Memory::Replayed(said) = memory {
-        let (said, mut accounted) = (without_notes(said), without_notes(&join_messages(messages(sure))));
+        let said = without_notes(said);
+        let mut accounted = without_notes(&join_messages(messages(sure)));
         due.retain(|text| {
             let text = without_notes(text);
             accounted += &format!("\n{text}");
@@ -130,7 +131,8 @@ mod tests {
 
     #[test]
     fn a_program_gets_again_what_it_never_acknowledged_and_a_blank_agent_a_recap() {
-        let (history, entered) = (entries(&["old", ".", "lost"]), entries(&["new"]));
+        let history = entries(&["old", ".", "lost"]);
+        let entered = entries(&["new"]);
         assert_eq!(prompt(&history, &Memory::Acknowledged, &entered), "lost\n\nnew");
         assert_eq!(prompt(&history, &Memory::Whole, &entered), "new");
         assert!(prompt(&history, &Memory::Blank, &entered).ends_with("[user]\nold\n\n</towline>\n\nlost\n\nnew"));

@@ -88,7 +88,8 @@ impl GuestLaunch {
         spent: Spent,
     ) -> Result<(), TurnError> {
         let workbench = journal.workbench().await?;
-        let (mut earlier, mut memory) = (Vec::new(), Memory::Acknowledged);
+        let mut earlier = Vec::new();
+        let mut memory = Memory::Acknowledged;
         // A program that was started for its schema has had no turn in this life either.
         if !workbench.had_turn.swap(true, Ordering::Relaxed) {
             crate::history::append(&mut earlier, history.await?);
@@ -110,7 +111,8 @@ impl GuestLaunch {
             Guest::Program(program) => meter.add_usage(program.hear(prompt).await),
             Guest::Acp(acp) => acp.prompt(prompt).map_err(failed)?,
         };
-        let (scribe, handed) = (Scribe::default(), Handed::default());
+        let scribe = Scribe::default();
+        let handed = Handed::default();
         let mut turn = Turn { guest, journal, meter, heard, orders, scribe, handed, missed: false, recall: None };
         let ending = journal.halt().run_until_cancelled(turn.follow()).await.unwrap_or(Err(Halted.into()));
         if let (Err(TurnError::Halted(_)), Guest::Acp(acp)) = (&ending, guest) {

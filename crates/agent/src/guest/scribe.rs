@@ -83,7 +83,8 @@ impl Scribe {
                 self.count(RECORD_BYTES_MIN)
             }
             Chunk::Notification { message, .. } => {
-                let (text, ()) = (worded(&message), self.flush()?);
+                let text = worded(&message);
+                let () = self.flush()?;
                 self.add(text.len(), Deed::Notice(text))
             }
             Chunk::Other(chunk) if !is_foreign(&chunk) => {
@@ -158,7 +159,8 @@ impl Scribe {
     }
 
     pub fn flush(&mut self) -> Result<(), String> {
-        let (mut parts, bytes) = (std::mem::take(&mut self.parts), std::mem::take(&mut self.part_bytes));
+        let mut parts = std::mem::take(&mut self.parts);
+        let bytes = std::mem::take(&mut self.part_bytes);
         match parts.last_mut() {
             None => return Ok(()),
             Some(Part::ToolCall(call)) => {

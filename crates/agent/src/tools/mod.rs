@@ -96,7 +96,8 @@ impl<'a> TurnTools<'a> {
                 self.on_files(link.edit_file(&edit.path, &edit.old, &edit.new, edit.all == Some(true))).await
             }
             Tool::Grep(grep) => {
-                let (path, glob) = (grep.path.as_deref(), grep.glob.as_deref());
+                let path = grep.path.as_deref();
+                let glob = grep.glob.as_deref();
                 self.on_files(link.grep(&grep.pattern, path, glob, grep.ignore_case == Some(true))).await
             }
             Tool::Glob(glob) => self.on_files(link.glob(&glob.pattern, glob.path.as_deref())).await,

@@ -25,7 +25,8 @@ pub fn merge(root: &Path, blobs: &Blobs, sides: [Option<&Version>; 3]) -> io::Re
     }
     let [base, ours, theirs] = sides;
     let [base, theirs] = with_our_line_ends(blobs, ours, [base, theirs])?;
-    let (base, theirs) = (base.as_ref(), theirs.as_ref());
+    let base = base.as_ref();
+    let theirs = theirs.as_ref();
     if let Some(side) = only_change([base, ours, theirs]) {
         return Ok(Merged::Clean(side.cloned()));
     }

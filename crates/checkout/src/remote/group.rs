@@ -41,7 +41,8 @@ pub async fn output(command: Command) -> io::Result<Output> {
     let mut command = tokio::process::Command::from(command);
     command.process_group(group.id().as_raw_pid()).stdout(Stdio::piped()).stderr(Stdio::piped());
     let mut child = command.spawn()?;
-    let (stdout, stderr) = (child.stdout.take().expect("it is piped"), child.stderr.take().expect("it is piped"));
+    let stdout = child.stdout.take().expect("it is piped");
+    let stderr = child.stderr.take().expect("it is piped");
     let (status, stdout, stderr) = tokio::try_join!(child.wait(), beginning(stdout), beginning(stderr))?;
     Ok(Output { status, stdout, stderr })
 }

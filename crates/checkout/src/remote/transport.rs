@@ -136,7 +136,8 @@ impl Transport {
 /// Left in the URL, they would show in the list of processes and in the clone's configuration.
 fn take_credentials(url: &mut Url) -> Option<(String, String)> {
     let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
-    let (user, password) = (decode(url.username()), decode(url.password().unwrap_or_default()));
+    let user = decode(url.username());
+    let password = decode(url.password().unwrap_or_default());
     url.set_username("").and(url.set_password(None)).expect("an http URL has a host");
     (!user.is_empty() || !password.is_empty()).then_some((user, password))
 }

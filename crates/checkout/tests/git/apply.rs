@@ -144,7 +144,8 @@ fn a_tree_with_crlf_takes_the_work_of_a_clone_with_lf() {
 
 #[test]
 fn nothing_is_written_through_a_link_or_over_a_folder_of_the_users() {
-    let (pair, outside) = (Pair::new("mkdir d e; echo 1 >d/f; echo 1 >e/f; save more"), Folder::empty());
+    let pair = Pair::new("mkdir d e; echo 1 >d/f; echo 1 >e/f; save more");
+    let outside = Folder::empty();
     pair.agent.sh("echo 2 >d/f; echo 2 >d/new; echo 2 >README; rm -r e; echo file >e");
     let link = format!("mv d README {0}; ln -s {0}/d {0}/README .; echo mine >e/mine", outside.path().display());
     pair.user.sh(&link);
@@ -202,7 +203,8 @@ fn a_write_that_fails_is_undone_and_a_run_cut_short_is_completed() {
 
 #[test]
 fn any_tree_that_shares_a_commit_takes_the_work() {
-    let (pair, others) = (Pair::new("echo 1 >f; save second"), Folder::empty());
+    let pair = Pair::new("echo 1 >f; save second");
+    let others = Folder::empty();
     pair.agent.sh("echo more >>README");
     let user = pair.user.path().display();
     others.sh(&format!(

@@ -6,7 +6,8 @@ use crate::folder::{BRANCH, Folder, unpack};
 
 #[tokio::test]
 async fn it_pushes_and_pulls_as_a_clone_would() {
-    let (source, scratch) = (Folder::empty(), Folder::empty());
+    let source = Folder::empty();
+    let scratch = Folder::empty();
     source.sh(r#"start 'a "b" \c'; cd a*; git tag v1; git checkout -qb release/1"#);
     let location = source.join(r#"a "b" \c"#).to_str().unwrap().to_owned();
     let remote = Remote { location: location.clone(), token: None, proxy: None };

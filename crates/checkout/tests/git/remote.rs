@@ -109,7 +109,8 @@ async fn a_clone_is_tried_four_times_unless_it_is_refused() {
 
 #[tokio::test]
 async fn a_proxy_judges_every_connection() {
-    let (admitted, other) = (GitHub::start().await, GitHub::start().await);
+    let admitted = GitHub::start().await;
+    let other = GitHub::start().await;
     let policy = Policy::admitting(&[admitted.address().to_string()]).unwrap();
     let gateway = Gateway::new(move || policy.clone(), Reach::Public, |_| {}).listen().await.unwrap();
     let through = |location: String| Remote { proxy: Some(gateway.url()), ..remote(location) };
@@ -129,7 +130,8 @@ async fn a_proxy_judges_every_connection() {
 
 #[tokio::test]
 async fn no_redirect_is_followed_with_a_token() {
-    let (old, new) = (GitHub::start().await, GitHub::start().await);
+    let old = GitHub::start().await;
+    let new = GitHub::start().await;
     let target = format!("{}/info/refs?service=git-upload-pack", new.clone_url());
     old.answer_git_with(Some((301, vec![("location", &target)])));
     remote(old.clone_url()).check().await.unwrap();
@@ -140,7 +142,9 @@ async fn no_redirect_is_followed_with_a_token() {
 
 #[tokio::test]
 async fn dropping_a_fetch_ends_git_and_removes_its_folder() {
-    let (github, gate, scratch) = (GitHub::start().await, Gate::new(), Folder::empty());
+    let github = GitHub::start().await;
+    let gate = Gate::new();
+    let scratch = Folder::empty();
     github.hold_clones(&gate);
     let shop = remote(github.clone_url());
     tokio::select! {
@@ -156,7 +160,8 @@ async fn git_dies_with_the_process_that_started_it() {
     if is_rerun() {
         return remote(env::var("SHOP").unwrap()).check().await.unwrap();
     }
-    let (github, gate) = (GitHub::start().await, Gate::new());
+    let github = GitHub::start().await;
+    let gate = Gate::new();
     github.hold_clones(&gate);
     let mut process = rerun().env("SHOP", github.clone_url()).stdout(Stdio::null()).spawn().unwrap();
     gate.reached().await;

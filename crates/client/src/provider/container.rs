@@ -74,7 +74,8 @@ impl Container {
         path: impl Into<ContainerPath>,
         content: impl Stream<Item = io::Result<Bytes>>,
     ) -> Result<()> {
-        let (Connection { outbox, routes, .. }, path) = (&self.connection, path.into());
+        let Connection { outbox, routes, .. } = &self.connection;
+        let path = path.into();
         let (ask, asked) = oneshot::channel();
         let answer =
             routes.open_channel(outbox, self.scope, Some(ask), |write_id| ClientChannel::Write { write_id, path });

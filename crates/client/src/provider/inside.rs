@@ -59,7 +59,8 @@ impl Container {
         request: impl FnOnce(u32) -> ClientChannel,
         decode: fn(Bytes) -> Result<T>,
     ) -> Result<(u32, Option<Responder>, Streamed<T>)> {
-        let (Connection { outbox, routes, .. }, (ask, asked)) = (&self.connection, oneshot::channel());
+        let Connection { outbox, routes, .. } = &self.connection;
+        let (ask, asked) = oneshot::channel();
         let mut write_id = 0;
         let inbox = routes.open_channel(outbox, self.scope, Some(ask), |number| {
             write_id = number;

@@ -58,7 +58,8 @@ impl Routes {
     }
 
     pub fn open_scope(&self, outbox: &Outbox, endpoint: &Endpoint, answerers: Answerers) -> OpenedScope {
-        let ((slot, answer), ended) = (inbox(), CancellationToken::new());
+        let (slot, answer) = inbox();
+        let ended = CancellationToken::new();
         let (announce, connections) = mpsc::channel(UNACCEPTED_CONNECTIONS_MAX);
         let scope = Scope {
             answer: Some(slot),

@@ -25,8 +25,10 @@ pub async fn spawn(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static)
     let limit = Some(FRAME_BYTES_MAX);
     let config = WebSocketConfig::default().max_message_size(limit).max_frame_size(limit);
     let (sink, messages) = WebSocketStream::from_raw_socket(stream, Role::Client, Some(config)).await.split();
-    let ((outbox, outgoing), routes) = (Outbox::new(), Routes::default());
-    let (replies, owned) = (outbox.downgrade(), Owned(routes.clone()));
+    let (outbox, outgoing) = Outbox::new();
+    let routes = Routes::default();
+    let replies = outbox.downgrade();
+    let owned = Owned(routes.clone());
     tokio::spawn(async move {
         let paused = Notify::new();
         let ended = tokio::select! {

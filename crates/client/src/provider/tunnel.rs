@@ -69,7 +69,9 @@ impl Input {
 
 impl AsyncWrite for Input {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let (tag, piece, ended) = (self.tag, &bytes[..bytes.len().min(PIECE_BYTES)], self.scope_ended.is_cancelled());
+        let tag = self.tag;
+        let piece = &bytes[..bytes.len().min(PIECE_BYTES)];
+        let ended = self.scope_ended.is_cancelled();
         let sent = match &mut self.responder {
             Some(responder) if !ended => {
                 ready!(responder.poll_send(context, tag, piece))

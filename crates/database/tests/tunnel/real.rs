@@ -20,7 +20,8 @@ async fn client(postgres: &Postgres, program: &str, url: &str) -> Command {
     command.env("PGUSER", "towline").env("PGDATABASE", "towline").kill_on_drop(true);
     tokio::spawn(async move {
         loop {
-            let (database, (socket, _)) = (database.clone(), listener.accept().await.unwrap());
+            let database = database.clone();
+            let (socket, _) = listener.accept().await.unwrap();
             socket.set_nodelay(true).unwrap();
             tokio::spawn(async move { database.serve(socket).await });
         }
@@ -76,7 +77,9 @@ async fn a_program_with_no_password_gets_the_urls_session() {
 #[ignore = "needs PostgreSQL"]
 async fn every_way_of_logging_in_works() {
     let postgres = Postgres::start();
-    let (url, port, folder) = (postgres.url(), postgres.port(), postgres.folder().display());
+    let url = postgres.url();
+    let port = postgres.port();
+    let folder = postgres.folder().display();
     postgres
         .sql("set password_encryption = md5; create user by_md5 password 'a'; create user by_cleartext password 'b'");
     for (url, encrypted) in [
@@ -98,7 +101,8 @@ async fn every_way_of_logging_in_works() {
 #[ignore = "needs PostgreSQL"]
 async fn a_failed_login_is_explained_on_both_sides() {
     let postgres = Postgres::start();
-    let (url, port) = (postgres.url(), postgres.port());
+    let url = postgres.url();
+    let port = postgres.port();
     for (url, reason) in [
         (format!("postgres://keeper:hunter2@127.0.0.1:{port}/shop"), "password authentication failed"),
         (format!("postgres://keeper@127.0.0.1:{port}/shop"), "PGPASSWORD"),

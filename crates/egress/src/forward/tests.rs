@@ -21,7 +21,8 @@ async fn through_proxy(purpose: Purpose, answer: &'static str) -> (Way, JoinHand
     let target = Target::parse("localhost", Some(address.port())).unwrap();
     let route = Route::Through(upstreams.unwrap().by_name(&target, true).unwrap().clone());
     let heard = tokio::spawn(async move {
-        let (mut stream, mut head) = (listener.accept().await.unwrap().0, String::new());
+        let mut stream = listener.accept().await.unwrap().0;
+        let mut head = String::new();
         while !head.ends_with("\r\n\r\n") {
             head.push(stream.read_u8().await.unwrap().into());
         }
@@ -33,9 +34,11 @@ async fn through_proxy(purpose: Purpose, answer: &'static str) -> (Way, JoinHand
 
 /// What the proxy hears of a plain request, and what the client then gets.
 async fn get(answer: &'static str) -> (String, String) {
-    let ((way, heard), (mut client, served)) = (through_proxy(Purpose::Http, answer).await, duplex(4096));
+    let (way, heard) = through_proxy(Purpose::Http, answer).await;
+    let (mut client, served) = duplex(4096);
     client.write_all(format!("GET http://{}/a?b HTTP/1.0\r\n\r\n", way.target).as_bytes()).await.unwrap();
-    let (way, kept) = (std::sync::Mutex::new(Some(way)), tokio::sync::Mutex::new(None));
+    let way = std::sync::Mutex::new(Some(way));
+    let kept = tokio::sync::Mutex::new(None);
     let service = service_fn(|request| async {
         let way = way.lock().unwrap().take().unwrap();
         let response = forward(&Resolver::new(), &mut *kept.lock().await, way, request).await;
@@ -65,8 +68,8 @@ async fn the_proxys_challenge_and_error_page_stay_with_the_server() {
 #[tokio::test]
 async fn a_tunnel_is_asked_of_the_proxy_by_name() {
     let (way, heard) = through_proxy(Purpose::Tunnel, "HTTP/1.0 200 Connection established\r\n\r\nbanner").await;
-    let (mut stream, mut got) =
-        (dial(&Resolver::new(), &way.route, &way.target, way.purpose).await.unwrap(), String::new());
+    let mut stream = dial(&Resolver::new(), &way.route, &way.target, way.purpose).await.unwrap();
+    let mut got = String::new();
     stream.read_to_string(&mut got).await.unwrap();
     let heard = heard.await.unwrap();
     assert!(heard.starts_with("CONNECT localhost:PORT HTTP/1.1\r\n") && heard.contains(SIGNED_IN), "{heard}");

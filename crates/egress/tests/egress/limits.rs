@@ -15,7 +15,8 @@ async fn a_slow_reader_holds_back_the_origin() {
     head(&mut plain.1).await;
     send(&mut plain.1, "HTTP/1.1 200 OK\r\nContent-Length: 1000000000000\r\n\r\n").await;
     for (mut client, origin) in [plain, rig.tunnel().await] {
-        let (piece, mut ahead) = (vec![0; 1 << 20], 0);
+        let piece = vec![0; 1 << 20];
+        let mut ahead = 0;
         for _ in 0..2000 {
             ahead += origin.try_write(&piece).unwrap_or(0);
             client.read_u8().await.unwrap();
@@ -27,7 +28,8 @@ async fn a_slow_reader_holds_back_the_origin() {
 
 #[tokio::test]
 async fn past_the_most_connections_a_client_is_told_to_wait() {
-    let (rig, mut open) = (Rig::new(Reach::None).await, Vec::new());
+    let rig = Rig::new(Reach::None).await;
+    let mut open = Vec::new();
     let request = format!("CONNECT {}", rig.address);
     for _ in 0..512 {
         let mut client = rig.client(&format!("GET http://{}/ HTTP/1.1\r\n\r\n", rig.address)).await;

@@ -41,7 +41,8 @@ async fn bodies_flow_before_they_are_whole() {
 async fn a_connection_is_kept_and_replaced_when_the_origin_closes_it() {
     let rig = Rig::new(Reach::Public).await;
     let request = format!("GET http://{}/ HTTP/1.1\r\n\r\n", rig.address);
-    let (mut client, mut origin) = (rig.client(&request).await, rig.accept().await);
+    let mut client = rig.client(&request).await;
+    let mut origin = rig.accept().await;
     for _ in 0..2 {
         head(&mut origin).await;
         send(&mut origin, EMPTY).await;

@@ -20,8 +20,10 @@ impl Rig {
     pub async fn new(reach: Reach) -> Self {
         let origin = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let address = origin.local_addr().unwrap();
-        let (policy, refused) = (Arc::new(Mutex::new(Policy::default())), Arc::new(Mutex::new(Vec::new())));
-        let (asked, told) = (policy.clone(), refused.clone());
+        let policy = Arc::new(Mutex::new(Policy::default()));
+        let refused = Arc::new(Mutex::new(Vec::new()));
+        let asked = policy.clone();
+        let told = refused.clone();
         let gateway = Gateway::new(
             move || asked.lock().unwrap().clone(),
             reach,
@@ -43,7 +45,8 @@ impl Rig {
 
     /// A new client that has sent `text`.
     pub async fn client(&self, text: &str) -> DuplexStream {
-        let ((mut client, served), gateway) = (duplex(64 << 10), self.gateway.clone());
+        let (mut client, served) = duplex(64 << 10);
+        let gateway = self.gateway.clone();
         tokio::spawn(async move { gateway.serve(served).await });
         send(&mut client, text).await;
         client

@@ -15,7 +15,8 @@ async fn a_private_address_is_refused_however_it_is_written() {
         let named = if host == "LocalHost" { asked.to_lowercase() } else { rig.address.clone() };
         for line in [format!("CONNECT {asked}"), format!("GET http://{asked}/"), format!("GET https://me@{asked}/")] {
             let mut client = rig.client(&format!("{line} HTTP/1.1\r\n\r\n")).await;
-            let (head, body) = (head(&mut client).await, through(&mut client, "\n").await);
+            let head = head(&mut client).await;
+            let body = through(&mut client, "\n").await;
             assert!(head.starts_with(&format!("HTTP/1.1 403 Towline refused {named}: ")), "{head}");
             assert!(body.contains(&named) && body.contains("TOWLINE_EGRESS_ALLOW"), "{body}");
             assert_eq!(rig.take_refused(), [&*named]);
@@ -30,7 +31,8 @@ async fn a_changed_policy_holds_on_an_open_connection() {
     rig.admit(&[&format!("localhost:{}", rig.port)]);
     assert_status(&rig.ask(&format!("CONNECT {}", rig.address)).await, 403);
     let request = format!("GET http://localhost:{}/ HTTP/1.1\r\n\r\n", rig.port);
-    let (mut client, mut origin) = (rig.client(&request).await, rig.accept().await);
+    let mut client = rig.client(&request).await;
+    let mut origin = rig.accept().await;
     head(&mut origin).await;
     send(&mut origin, "HTTP/1.1 204 No Content\r\n\r\n").await;
     assert_status(&head(&mut client).await, 204);
@@ -48,7 +50,8 @@ async fn an_agents_network_only_narrows_the_policy() {
     rig.assert_origin_untouched().await;
 
     let rig = Rig::new(Reach::Hosts(HostList::parse(&["localhost".into()]).unwrap())).await;
-    let (listed, unlisted) = (format!("CONNECT localhost:{}", rig.port), format!("CONNECT {}", rig.address));
+    let listed = format!("CONNECT localhost:{}", rig.port);
+    let unlisted = format!("CONNECT {}", rig.address);
     assert!(rig.ask(&unlisted).await.contains("not in this agent's list"));
     assert_status(&rig.ask(&listed).await, 200);
     rig.admit(&[]);
@@ -57,7 +60,8 @@ async fn an_agents_network_only_narrows_the_policy() {
 
 #[tokio::test]
 async fn a_wrong_request_or_a_dead_server_is_not_a_refusal() {
-    let (rig, dead) = (Rig::new(Reach::Public).await, TcpSocket::new_v4().unwrap());
+    let rig = Rig::new(Reach::Public).await;
+    let dead = TcpSocket::new_v4().unwrap();
     for line in ["GET /", "CONNECT 127.0.0.1", "GET ftp://ADDRESS/", "TRACE http://ADDRESS/", "not a request"] {
         assert_status(&rig.ask(&line.replace("ADDRESS", &rig.address)).await, 400);
     }

@@ -36,7 +36,8 @@ async fn bytes_sent_before_the_answer_are_not_lost() {
 
 #[tokio::test]
 async fn dropping_the_future_closes_both_ends() {
-    let (rig, (mut client, served)) = (Rig::new(Reach::Public).await, duplex(1024));
+    let rig = Rig::new(Reach::Public).await;
+    let (mut client, served) = duplex(1024);
     send(&mut client, &format!("CONNECT {} HTTP/1.1\r\n\r\n", rig.address)).await;
     tokio::select! {
         () = rig.gateway.serve(served) => panic!("the tunnel closed by itself"),

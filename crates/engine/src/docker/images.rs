@@ -77,7 +77,8 @@ async fn pull_once(
 ) -> Result<()> {
     // With no tag, the engine would pull them all.
     let is_bare = !reference.rsplit('/').next().unwrap_or_default().contains(':');
-    let (from_image, tag) = (Some(reference.to_owned()), is_bare.then(|| "latest".into()));
+    let from_image = Some(reference.to_owned());
+    let tag = is_bare.then(|| "latest".into());
     let mut events = api.create_image(Some(CreateImageOptions { from_image, tag, ..Default::default() }), None, login);
     while let Some(event) = events.try_next().await.map_err(failed(&format!("pull {reference}")))? {
         if let (Some(layer), Some("Downloading"), Some(bytes)) =

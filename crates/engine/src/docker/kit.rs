@@ -27,7 +27,8 @@ impl Docker {
 
     /// Gives the volume's name.
     pub(super) async fn install_kit(&self) -> Result<String> {
-        let (mut installed, incarnation) = (self.installed.lock().await, &self.identity.incarnation);
+        let mut installed = self.installed.lock().await;
+        let incarnation = &self.identity.incarnation;
         let name = self.kit_name(incarnation);
         let holder = found(untyped(self.api.inspect_container(&name, None).await), "inspect a container")?;
         if *installed && holder.is_some() {
@@ -61,7 +62,8 @@ impl Docker {
             let events = self.api.create_image(Some(options), Some(root), None);
             events.try_collect::<Vec<_>>().await.map_err(failed("import an empty image"))?;
         }
-        let (binds, network_mode) = (Some(vec![format!("{name}:{FOLDER}")]), Some("none".into()));
+        let binds = Some(vec![format!("{name}:{FOLDER}")]);
+        let network_mode = Some("none".into());
         let body = ContainerCreateBody {
             image: Some(EMPTY_IMAGE.into()),
             cmd: Some(vec!["/empty".into()]),
@@ -86,7 +88,8 @@ impl Docker {
 fn archive(mut files: impl Iterator<Item = io::Result<(std::path::PathBuf, Vec<u8>)>>) -> Result<Vec<u8>> {
     let mut archive = tar::Builder::new(Vec::new());
     let packed = files.try_for_each(|file| {
-        let ((name, content), mut header) = (file?, tar::Header::new_gnu());
+        let (name, content) = file?;
+        let mut header = tar::Header::new_gnu();
         header.set_size(content.len() as u64);
         header.set_mode(0o755);
         archive.append_data(&mut header, name, &content[..])

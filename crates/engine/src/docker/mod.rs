@@ -91,7 +91,8 @@ impl Docker {
         };
         let api = bollard::Docker::connect_with_host(host).map_err(unreachable)?;
         let api = api.negotiate_version().await.map_err(unreachable)?;
-        let (version, spoken) = (untyped(api.version().await).map_err(unreachable)?, api.client_version());
+        let version = untyped(api.version().await).map_err(unreachable)?;
+        let spoken = api.client_version();
         let product = version["Components"][0]["Name"].as_str().filter(|name| *name != "Engine").unwrap_or("Docker");
         let description = format!("{product} {}", version["Version"].as_str().unwrap_or_default());
         if (spoken.major_version, spoken.minor_version) < API_VERSION_MIN {
@@ -218,7 +219,8 @@ impl Engine for Docker {
     }
 
     async fn all_files(&self) -> Result<Vec<Thing>> {
-        let (volumes, mut seen) = (self.volume_labels().await?, HashSet::new());
+        let volumes = self.volume_labels().await?;
+        let mut seen = HashSet::new();
         let labels = volumes.iter().filter_map(|labels| Labels::read(|name| labels.get(name)));
         Ok(labels
             .filter(|it| seen.insert(it.sandbox.clone()))

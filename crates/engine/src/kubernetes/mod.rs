@@ -74,7 +74,8 @@ impl Cluster {
 
     async fn list<K: Resource + Clone + DeserializeOwned + Debug>(&self, api: &Api<K>) -> Result<Vec<Thing>> {
         let selector = format!("{DEPLOYMENT}={}", self.deployment);
-        let (mut page, mut things) = (ListParams::default().labels(&selector).limit(PAGE_OBJECTS_MAX), Vec::new());
+        let mut page = ListParams::default().labels(&selector).limit(PAGE_OBJECTS_MAX);
+        let mut things = Vec::new();
         loop {
             let list = api.list_metadata(&page).await.map_err(failed("list sandboxes"))?;
             let items = list.items.into_iter().map(|item| item.metadata);

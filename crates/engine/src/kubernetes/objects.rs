@@ -38,7 +38,8 @@ pub(super) fn claim(cluster: &Cluster, spec: &Spec, labels: &Labels) -> Persiste
 }
 
 pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Pod {
-    let (memory, disk) = (spec.memory_bytes.min(BYTES_MAX), spec.disk_bytes.min(BYTES_MAX));
+    let memory = spec.memory_bytes.min(BYTES_MAX);
+    let disk = spec.disk_bytes.min(BYTES_MAX);
     let resources = json!({
         "requests": {
             "cpu": CPU_REQUEST,

@@ -87,7 +87,8 @@ mod tests {
 
     #[tokio::test]
     async fn gzip_comes_out_whole_in_small_pieces_or_fails() {
-        let (text, mut encoder) = (b"0123456".repeat(200_000), GzEncoder::new(Vec::new(), Compression::default()));
+        let text = b"0123456".repeat(200_000);
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::default());
         encoder.write_all(&text).unwrap();
         let sent = encoder.finish().unwrap();
         for piece_bytes in [1, 7, sent.len()] {

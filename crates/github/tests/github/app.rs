@@ -98,7 +98,8 @@ async fn a_missing_wrong_or_read_only_app_says_so() {
     let stranger = rig.github.app_token(&rig.site, &App::new("1", KEY).unwrap(), SHOP).await;
     assert!(matches!(stranger, Err(Error::SignInRequired(words)) if words.contains("TOWLINE_GITHUB_APP_ID")));
 
-    let (token, new) = (token(&rig, SHOP).await.unwrap(), NewPullRequest::default());
+    let token = token(&rig, SHOP).await.unwrap();
+    let new = NewPullRequest::default();
     rig.use_token(Some(&token));
     rig.assert_fails("git fetch; git push origin HEAD", "Write access to repository not granted").await;
     let opened = rig.github.open_pull_request(&rig.site, &token, SHOP, "feature", "main", "Title", &new).await;

@@ -73,8 +73,8 @@ async fn the_branch_takes_a_large_push_from_a_shallow_clone_and_can_be_rewritten
 #[tokio::test]
 async fn any_other_ref_is_refused_in_words_that_git_shows() {
     let rig = Rig::with_work().await;
-    let (before, reason) =
-        (rig.stand_in.git(&["show-ref"]).await, format!("(Towline lets this agent push only {BRANCH}"));
+    let before = rig.stand_in.git(&["show-ref"]).await;
+    let reason = format!("(Towline lets this agent push only {BRANCH}");
     for refs in
         ["HEAD:main", ":feature", "HEAD:refs/tags/v2", "HEAD HEAD:main", "HEAD:refs/heads/$BRANCH-2", "--mirror"]
     {
@@ -126,7 +126,8 @@ async fn nothing_but_fetch_and_push_goes_out() {
 
 #[tokio::test]
 async fn githubs_refusals_say_what_to_do_and_ask_for_no_password() {
-    let (rig, elsewhere) = (Rig::with_work().await, StandIn::start().await);
+    let rig = Rig::with_work().await;
+    let elsewhere = StandIn::start().await;
     rig.use_token(Some("lapsed"));
     rig.assert_fails("git fetch", "remote: Towline: GitHub refuses the account's token: give a").await;
     rig.use_token(None);
@@ -147,7 +148,8 @@ async fn githubs_refusals_say_what_to_do_and_ask_for_no_password() {
 
 #[tokio::test]
 async fn a_page_that_quotes_the_request_is_not_passed_back() {
-    let (rig, listener) = (Rig::new().await, TcpListener::bind("127.0.0.1:0").await.unwrap());
+    let rig = Rig::new().await;
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let site = Site { url: format!("http://{}", listener.local_addr().unwrap()), ..rig.site.clone() };
     let echo = async |request: Request| {
         let quoted = request.headers()["authorization"].to_str().unwrap().to_owned();

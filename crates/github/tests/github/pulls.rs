@@ -10,7 +10,8 @@ use crate::rig::{BRANCH, Rig, SHOP, TOKEN};
 
 async fn open(rig: &Rig, fields: Value) -> Result<(PullRequest, bool), Error> {
     let new: NewPullRequest = serde_json::from_value(fields).unwrap();
-    let (base, title) = (new.base.as_deref().unwrap_or("main"), new.title.as_deref().unwrap_or("Untitled"));
+    let base = new.base.as_deref().unwrap_or("main");
+    let title = new.title.as_deref().unwrap_or("Untitled");
     rig.github.open_pull_request(&rig.site, TOKEN, SHOP, BRANCH, base, title, &new).await
 }
 
@@ -40,7 +41,8 @@ async fn the_check_tells_refusals_from_outages() {
     }
     rig.stand_in.answer_api_with(Some((500, Vec::new())));
     assert!(matches!(check(TOKEN, SHOP).await, Err(Error::Unavailable(_))));
-    let (spent, wait) = (vec![("x-ratelimit-remaining", "0")], vec![("retry-after", "60")]);
+    let spent = vec![("x-ratelimit-remaining", "0")];
+    let wait = vec![("retry-after", "60")];
     for (token, answer) in [("a", (403, spent)), ("b", (403, wait)), ("c", (429, vec![]))] {
         rig.stand_in.answer_api_with(Some(answer.clone()));
         rig.stand_in.take_api_statuses();
@@ -53,7 +55,8 @@ async fn the_check_tells_refusals_from_outages() {
 
 #[tokio::test]
 async fn only_a_redirect_within_the_api_is_followed() {
-    let (rig, elsewhere) = (Rig::new().await, Rig::new().await);
+    let rig = Rig::new().await;
+    let elsewhere = Rig::new().await;
     let target = format!("{}/repos/{SHOP}", elsewhere.site.api_url);
     rig.stand_in.answer_api_with(Some((301, vec![("location", &target)])));
     assert!(matches!(rig.github.repository(&rig.site, TOKEN, SHOP).await, Err(Error::Unavailable(_))));

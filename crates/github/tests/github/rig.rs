@@ -50,7 +50,8 @@ pub struct Rig {
 impl Rig {
     /// The repository is private to [`TOKEN`], which the gateway has.
     pub async fn new() -> Self {
-        let (stand_in, github) = (StandIn::start().await, Arc::new(GitHub::default()));
+        let stand_in = StandIn::start().await;
+        let github = Arc::new(GitHub::default());
         stand_in.require_token(Some(TOKEN));
         let url = format!("http://{}", stand_in.address());
         let site = Site::new(Some(&url), None).unwrap();
@@ -59,7 +60,8 @@ impl Rig {
         let shared = (github.clone(), site.clone(), token.clone(), pushes.clone());
         let gateway = Router::new().fallback(async move |request: Request| {
             let (github, site, token, pushes) = shared;
-            let (token, asked) = (token.lock().unwrap().clone(), request.uri().to_string());
+            let token = token.lock().unwrap().clone();
+            let asked = request.uri().to_string();
             let origin =
                 Origin { site: &site, repository: SHOP, token: token.as_deref(), branch: BRANCH, pushes: &*pushes };
             github.git(origin, asked.strip_prefix("/origin.git").unwrap(), request).await

@@ -45,7 +45,8 @@ impl Shared {
     }
 
     async fn keep_lease(self: &Arc<Self>, cluster: &Cluster) {
-        let (mut renewals, mut in_touch_since) = (interval(cluster.lease / RENEWALS_PER_LEASE), None);
+        let mut renewals = interval(cluster.lease / RENEWALS_PER_LEASE);
+        let mut in_touch_since = None;
         renewals.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {

@@ -92,9 +92,11 @@ impl Inference {
         let granted = self.caller.require_model(&relayed.model, &providers);
         granted.map_err(|refusal| (REFUSED, FailureReason::Model.because(refusal.message)))?;
 
-        let (meter, sponsor) = (self.meter.clone(), self.sponsor.clone());
+        let meter = self.meter.clone();
+        let sponsor = self.sponsor.clone();
         let spend = move |cost| {
-            let (tokens, sponsor) = (meter.spend(cost), sponsor.clone());
+            let tokens = meter.spend(cost);
+            let sponsor = sponsor.clone();
             tokio::spawn(async move { sponsor.charge(tokens).await });
         };
         let meter = relayed.is_step.then(|| self.meter.clone());

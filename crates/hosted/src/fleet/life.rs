@@ -135,7 +135,8 @@ impl Lease {
     }
 
     pub async fn release(self) {
-        let (life, kind) = (self.life.clone(), self.kind);
+        let life = self.life.clone();
+        let kind = self.kind;
         drop(self);
         if kind == Use::Own {
             life.gone.cancelled().await;
@@ -168,8 +169,10 @@ pub(super) struct Launch {
 /// Runs as a task of its own, so that a caller who goes away leaves nothing half-done.
 pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<Result<Lease, Error>>) {
     let Launch { mut spec, image, ports, around } = launch;
-    let (fleet, life, name, owned) =
-        (first.fleet.clone(), first.life.clone(), spec.name.clone(), first.life.is_a_scopes);
+    let fleet = first.fleet.clone();
+    let life = first.life.clone();
+    let name = spec.name.clone();
+    let owned = first.life.is_a_scopes;
     if owned {
         spec.name.insert_str(0, TRANSIENT_PREFIX);
     }

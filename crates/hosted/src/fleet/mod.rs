@@ -79,7 +79,9 @@ impl Fleet {
     /// The live sandbox of that name, or else a new life of it. At a limit, the longest idle one is parked; with none
     /// idle, this waits.
     pub async fn lease(self: &Arc<Self>, wanted: Wanted<'_>) -> Result<Lease, Error> {
-        let (name, caller, kind) = (wanted.spec.name.clone(), wanted.caller, wanted.kind);
+        let name = wanted.spec.name.clone();
+        let caller = wanted.caller;
+        let kind = wanted.kind;
         if wanted.spec.files == Files::Fresh {
             self.end(&name).await;
         }
@@ -111,8 +113,8 @@ impl Fleet {
     }
 
     fn launch(&self, wanted: Wanted<'_>, life: &Life) -> Result<Launch, Error> {
-        let (Wanted { mut spec, caller, variables, container, image, origin, guest, .. }, settings) =
-            (wanted, self.settings.current());
+        let Wanted { mut spec, caller, variables, container, image, origin, guest, .. } = wanted;
+        let settings = self.settings.current();
         let (inference, lend) = guest.unzip();
         match &image {
             Some(Image::Unpacked(image)) => spec.image = Some(image.root()),

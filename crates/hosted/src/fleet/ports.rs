@@ -71,7 +71,8 @@ pub(super) fn services_url(settings: &Settings) -> String {
 
 /// The variables that lead a sandbox's programs to its gateway.
 pub(super) fn proxy_variables(settings: &Settings) -> Vec<(String, String)> {
-    let (gateway, own) = (format!("http://127.0.0.1:{}", Port::Gateway.number()), own_names(settings));
+    let gateway = format!("http://127.0.0.1:{}", Port::Gateway.number());
+    let own = own_names(settings);
     let mut variables = Vec::new();
     for (name, value) in [("HTTP_PROXY", &gateway), ("HTTPS_PROXY", &gateway), ("NO_PROXY", &own.join(","))] {
         variables.extend([name.to_owned(), name.to_lowercase()].map(|name| (name, value.clone())));
@@ -100,7 +101,8 @@ impl Ports {
     ) -> (Self, Surroundings) {
         let asked = caller.clone();
         let relay = Relay::new(move |request| {
-            let (asked, (responses, mut answered)) = (asked.clone(), mpsc::channel(1));
+            let asked = asked.clone();
+            let (responses, mut answered) = mpsc::channel(1);
             let answers = async move {
                 let takers = if matches!(request, ServerChannel::Vault(_)) { &asked.vault } else { &asked.mcp };
                 takers.hand_over(Question { request, responses }).await;
@@ -117,7 +119,8 @@ impl Ports {
             services: services_url(&settings.current()),
             meter: inference.as_ref().map(|inference| inference.meter.clone()).unwrap_or_default(),
         };
-        let (refused, reach) = (around.refused.clone(), container.reach().unwrap_or(Reach::None));
+        let refused = around.refused.clone();
+        let reach = container.reach().unwrap_or(Reach::None);
         let gateway = Gateway::new(move || settings.current().egress.clone(), reach, move |host| refused.add(host));
         let inference = inference.map(|inference| inference.router(&container.network));
         let online = container.network != Network::None;

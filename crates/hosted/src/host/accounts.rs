@@ -34,7 +34,8 @@ impl Host {
         if !(1..=NAME_CHARS_MAX).contains(&name.chars().count()) || name.contains(char::is_control) {
             return Err(invalid(format!("an account's name is one line of 1 to {NAME_CHARS_MAX} characters")));
         }
-        let (account, token) = (Account { id: AccountId(Uuid::new_v4()), name: name.into() }, new_token());
+        let account = Account { id: AccountId(Uuid::new_v4()), name: name.into() };
+        let token = new_token();
         self.0.store.create_account(&account, &new.grants, &token_hash(&token)).await.map_err(unavailable)?;
         Ok(CreatedAccount { account, token })
     }
@@ -56,7 +57,8 @@ impl Host {
 
     /// Revokes its token, closes its sockets and retires its agents that are at work.
     pub async fn delete_account(&self, _: IsOwner, id: &str) -> Result<()> {
-        let (host, id): (_, AccountId) = (self.clone(), id.parse().map_err(|_| no_such_account())?);
+        let host = self.clone();
+        let id: AccountId = id.parse().map_err(|_| no_such_account())?;
         self.unsplit(async move {
             if !host.0.store.revoke_account(id).await.map_err(unavailable)? {
                 return Err(no_such_account());

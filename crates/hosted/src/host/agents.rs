@@ -35,7 +35,8 @@ impl Host {
         if !(1..=LIST_AGENTS_MAX).contains(&limit) {
             return Err(invalid(format!("limit must be 1 to {LIST_AGENTS_MAX}")));
         }
-        let (prefix, before) = (prefix.to_ascii_lowercase(), after.unwrap_or(u64::MAX));
+        let prefix = prefix.to_ascii_lowercase();
+        let before = after.unwrap_or(u64::MAX);
         let found = self.0.store.agents(caller.id, &prefix, before, limit + 1).await.map_err(unavailable)?;
         let (page, rest) = found.split_at(found.len().min(limit as usize));
         let next = page.last().filter(|_| !rest.is_empty()).map(|last| last.number.to_string());
@@ -45,7 +46,8 @@ impl Host {
     pub async fn page(&self, agent: &Agent, after: Cursor) -> Result<Page> {
         // Subscribe first: a commit between the read and the subscription would be missed.
         let mut commits = self.0.feeds.subscribe(agent.id);
-        let (deadline, mut first_status) = (Instant::now() + READ_HOLD_MAX, None);
+        let deadline = Instant::now() + READ_HOLD_MAX;
+        let mut first_status = None;
         loop {
             let changes = self.0.store.changes(agent.id, after, PageSize::FULL).await.map_err(unavailable)?;
             let Changes { agent, rows, cursor, has_more } = changes.ok_or_else(no_such_agent)?;
@@ -82,7 +84,8 @@ impl Host {
     }
 
     pub async fn retire(&self, agent: &Agent) -> Result<Agent> {
-        let (shared, id) = (self.0.clone(), agent.id);
+        let shared = self.0.clone();
+        let id = agent.id;
         self.unsplit(async move {
             let agent = shared.ask(id, Ask::Retire).await?.agent;
             shared.fleet.end(&id.to_string()).await;
@@ -93,7 +96,8 @@ impl Host {
 
     /// The record goes first, and leaves a note by which the next start removes files that a crash has left.
     pub async fn erase(&self, agent: &Agent) -> Result<()> {
-        let (shared, id) = (self.0.clone(), agent.id);
+        let shared = self.0.clone();
+        let id = agent.id;
         self.unsplit(async move {
             let _room = shared.reserve.borrow();
             shared.store.erase_agent(id).await.map_err(unavailable)?;

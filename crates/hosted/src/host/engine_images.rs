@@ -26,7 +26,8 @@ impl Shared {
         let image = match (&container.digest, &container.image) {
             _ if container.is_on_host() => return Ok(self.fleet.runtime.default_image()),
             (Some(reference), _) => {
-                let (reference, entrypoint) = (reference.clone(), container.entrypoint.clone());
+                let reference = reference.clone();
+                let entrypoint = container.entrypoint.clone();
                 Image { reference, entrypoint, stored_logins: caller.is_owner() }
             }
             (None, endpoint::Image::Server { name, digest }) => self.held_by_engine(caller, name, digest).await?,

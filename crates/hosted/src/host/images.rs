@@ -139,8 +139,9 @@ impl Host {
 
     /// Dropping the stream ends the pull.
     pub fn pull_image(&self, caller: &Caller, reference: String) -> impl Stream<Item = PullEvent> + use<> {
-        let (shared, caller, (events, mut unsent)) =
-            (self.0.clone(), caller.clone(), mpsc::channel(UNSENT_PROGRESS_MAX));
+        let shared = self.0.clone();
+        let caller = caller.clone();
+        let (events, mut unsent) = mpsc::channel(UNSENT_PROGRESS_MAX);
         let progress = events.clone();
         let progress =
             move |Progress { digest, done, total }| drop(progress.try_send(PullEvent::Layer { digest, done, total }));

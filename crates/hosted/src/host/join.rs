@@ -81,12 +81,14 @@ impl Host {
             );
         }
         let default = if container.is_on_host() { endpoint::Harness::Coder } else { endpoint::Harness::Program };
-        let (harness, settings) = (run.harness.unwrap_or(default), self.settings());
+        let harness = run.harness.unwrap_or(default);
+        let settings = self.settings();
         let variables = &settings.shells.for_new_agent(None);
         let plan =
             Plan::new(caller, &settings.shells.providers(variables), harness, run.command.clone(), &run.agent, None)?;
         self.0.fleet.admit(caller)?;
-        let (id, image) = (Uuid::new_v4().to_string(), self.0.image(caller, &mut container).await?);
+        let id = Uuid::new_v4().to_string();
+        let image = self.0.image(caller, &mut container).await?;
         let guest = plan.guest(caller, &settings, variables, image.as_ref())?;
         let mut spec = container.spec(id.clone(), Files::Fresh)?;
         for mount in run.volume_mounts.iter().flatten() {
@@ -170,7 +172,8 @@ impl Durable {
 #[async_trait]
 impl Harness for Durable {
     async fn run(&self, prompt: String) -> std::result::Result<Chunks, Failure> {
-        let (text, (chunks, mut unsent)) = (self.checked(&prompt).await?, mpsc::channel(UNSENT_CHUNKS_MAX));
+        let text = self.checked(&prompt).await?;
+        let (chunks, mut unsent) = mpsc::channel(UNSENT_CHUNKS_MAX);
         self.host.0.ask(self.agent.id, Ask::RunLoop { text, chunks }).await?;
         Ok(stream::poll_fn(move |context| unsent.poll_recv(context)).boxed())
     }
@@ -187,7 +190,8 @@ impl Harness for Durable {
     }
 
     async fn enqueue(&self, prompt: String) -> std::result::Result<PendingFate, Failure> {
-        let (text, (fate, known)) = (self.checked(&prompt).await?, oneshot::channel());
+        let text = self.checked(&prompt).await?;
+        let (fate, known) = oneshot::channel();
         self.host.0.ask(self.agent.id, Ask::Enqueue { text, fate }).await?;
         let lost = |_| Failure::new("unavailable", "the message is stored, and the transcript will tell its fate");
         Ok(known.map(move |fate| fate.map_err(lost)).boxed())

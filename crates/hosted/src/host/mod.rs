@@ -102,7 +102,8 @@ impl Host {
                 token
             }
         };
-        let (now, id) = (settings.current(), folder.id()?);
+        let now = settings.current();
+        let id = folder.id()?;
         let store = match &now.database_url {
             Some(url) => Store::connect(url, now.lease).await?,
             None => Store::open(&folder.store()?).await?,

@@ -39,7 +39,8 @@ impl Host {
     /// Also says whether the agent is new, which it is not for a key that the account has used.
     pub async fn start(&self, caller: &Caller, start: Start) -> Result<(Agent, bool)> {
         let task = checked_text(&start.task)?.to_owned();
-        let (key, title) = (start.idempotency_key.clone(), start.title.as_deref().map(str::trim));
+        let key = start.idempotency_key.clone();
+        let title = start.title.as_deref().map(str::trim);
         check_key("idempotencyKey", key.as_deref())?;
         check_length("title", title, TITLE_CHARS_MAX)?;
         let first_line = || task.lines().next().unwrap_or_default().chars().take(TASK_TITLE_CHARS).collect();
@@ -144,7 +145,8 @@ impl Host {
         variables: &AgentVariables,
     ) -> Result<Charter> {
         let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
-        let (settings, reference) = (self.settings(), reference.map(|reference| reference.trim().to_owned()));
+        let settings = self.settings();
+        let reference = reference.map(|reference| reference.trim().to_owned());
         check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
         if repository.is_some() && start.upload == Some(true) {
             return Err(invalid("give `repository` or `upload`, not both"));

@@ -25,7 +25,8 @@ impl Host {
         work: impl FnOnce(&Volumes, &str, Option<u64>) -> std::result::Result<T, Error> + Send + 'static,
     ) -> Result<T> {
         self.require_volumes()?;
-        let (volumes, account) = (self.0.volumes.clone(), caller.id.to_string());
+        let volumes = self.0.volumes.clone();
+        let account = caller.id.to_string();
         let quota = caller.grants.as_ref().map(|grants| grants.disk);
         tokio::task::spawn_blocking(move || work(&volumes, &account, quota))
             .await

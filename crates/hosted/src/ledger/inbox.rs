@@ -54,7 +54,8 @@ impl Ledger {
 
     pub fn edit(&mut self, id: RowId, edit: Edit) -> Result<(), Refusal> {
         let message = self.message(id)?;
-        let (sequence, fate) = (message.sequence, message.row.metadata.fate);
+        let sequence = message.sequence;
+        let fate = message.row.metadata.fate;
         if fate == Some(Fate::Withdrawn) {
             return Err(Slug::MessageSettled.because("this message was withdrawn: send another"));
         }

@@ -124,8 +124,10 @@ impl Ledger {
     }
 
     fn stream(&mut self, kind: Fragment, more: &str) -> Option<Delta> {
-        let (row, units) = (self.begin_attempt(), more.encode_utf16().count());
-        let (place, reasoning) = (self.open_parts().len() - 1, kind == Fragment::Reasoning);
+        let row = self.begin_attempt();
+        let units = more.encode_utf16().count();
+        let place = self.open_parts().len() - 1;
+        let reasoning = kind == Fragment::Reasoning;
         let state = Some(TextState::Streaming);
         let goes_on = match &self.open_parts()[place] {
             Part::Text { state: last, .. } => !reasoning && *last == state,
@@ -150,7 +152,8 @@ impl Ledger {
         let parts = self.open_parts();
         if matches!(parts.last(), Some(Part::Text { state, .. } | Part::Reasoning { state, .. }) if *state == streaming)
         {
-            let (place, row) = (parts.len() - 1, self.open_row());
+            let place = parts.len() - 1;
+            let row = self.open_row();
             if let Part::Text { state, .. } | Part::Reasoning { state, .. } = self.rows.part(row, place) {
                 *state = Some(TextState::Done);
             }

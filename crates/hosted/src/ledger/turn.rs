@@ -68,7 +68,8 @@ impl Ledger {
     pub(super) fn enter(&mut self, sequence: u64, opens_turn: bool) -> Entry {
         self.leave_row();
         self.turn().answered = false;
-        let (position, turn) = (self.next_position(), self.turn().id);
+        let position = self.next_position();
+        let turn = self.turn().id;
         let metadata = self.rows.metadata(sequence);
         (metadata.delivery, metadata.position, metadata.turn_id) = (None, Some(position), Some(turn));
         Entry::Message { text: self.row(sequence).text(), opens_turn }

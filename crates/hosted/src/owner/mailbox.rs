@@ -86,7 +86,8 @@ impl Mailboxes {
     }
 
     pub(super) fn note_start(&self, account: AccountId, agent: Agent) {
-        let (id, started) = (agent.id, (agent.status != Status::Starting).then_some((account, agent)));
+        let id = agent.id;
+        let started = (agent.status != Status::Starting).then_some((account, agent));
         lock(&self.0).entry(id).and_modify(|address| address.started = started);
     }
 
@@ -110,7 +111,8 @@ impl Mailboxes {
 impl Shared {
     /// The request is posted at once. If the future is dropped, it is served all the same.
     pub(crate) fn ask(self: &Arc<Self>, id: AgentId, ask: Ask) -> impl Future<Output = Result<Answer>> + use<> {
-        let (decided, (answer, mut answered)) = (Arc::new(AtomicBool::new(false)), oneshot::channel());
+        let decided = Arc::new(AtomicBool::new(false));
+        let (answer, mut answered) = oneshot::channel();
         let mut mailboxes = lock(&self.mailboxes.0);
         if mailboxes.get(&id).is_none_or(|address| address.requests.is_closed()) {
             let (requests, mailbox) = mpsc::unbounded_channel();

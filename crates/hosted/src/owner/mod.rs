@@ -58,7 +58,8 @@ struct Owner {
 
 /// A failure of the store is handled as a crash of this one agent: all is dropped, and restored from what was committed.
 async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
-    let (mut first, mut has_failed) = (mailbox.recv().await, false);
+    let mut first = mailbox.recv().await;
+    let mut has_failed = false;
     while !shared.closing.is_cancelled() {
         let served = match Owner::restore(&shared, id, has_failed).await {
             Ok(Ok(mut owner)) => {
@@ -116,7 +117,8 @@ impl Owner {
                 self.shared.mailboxes.note_start(self.account, self.ledger.standing().show(self.id, &self.label));
             }
             self.match_worker_to_work().await;
-            let (idle, draining) = (self.worker.is_none(), draining.filter(|draining| !draining.is_cancelled()));
+            let idle = self.worker.is_none();
+            let draining = draining.filter(|draining| !draining.is_cancelled());
             tokio::select! {
                 () = self.shared.closing.cancelled() => {
                     let running = self.halt().await;
@@ -139,7 +141,8 @@ impl Owner {
         if !self.ledger.has_work() {
             self.halt().await;
         } else if self.worker.is_none() {
-            let (agent, steered) = ((self.id, self.account), self.steered.subscribe());
+            let agent = (self.id, self.account);
+            let steered = self.steered.subscribe();
             self.worker = Some(Worker::start(self.shared.clone(), agent, self.ledger.standing(), steered));
         } else if let Some(worker) = &self.worker {
             self.ledger.hand_over().into_iter().for_each(|order| drop(worker.orders.send(order)));
@@ -196,8 +199,8 @@ impl Owner {
     fn count_ending(&mut self) {
         let last = &self.ledger.standing().last;
         if let Some(ending) = last.as_ref().filter(|_| *last != self.ended) {
-            let (status, reason) =
-                (ending.status.to_string(), ending.failure.as_ref().map(|failure| failure.reason.to_string()));
+            let status = ending.status.to_string();
+            let reason = ending.failure.as_ref().map(|failure| failure.reason.to_string());
             tracing::debug!(agent = %self.id, account = %self.account, status, reason, "a turn has ended");
             metrics::TURNS.with_label_values(&[&status]).inc();
             self.ended = last.clone();
@@ -208,8 +211,8 @@ impl Owner {
         self.text_due = None;
         let reshaped = self.ledger.is_reshaped();
         if let Some(commit) = self.ledger.seal() {
-            let (cursor, changed): (_, Vec<_>) =
-                (commit.cursor, commit.rows.iter().map(|row| (row.sequence, row.revision)).collect());
+            let cursor = commit.cursor;
+            let changed: Vec<_> = commit.rows.iter().map(|row| (row.sequence, row.revision)).collect();
             let began = Instant::now();
             self.shared.store.commit(self.id, commit).await?;
             metrics::COMMIT_SECONDS.observe(began.elapsed().as_secs_f64());

@@ -21,7 +21,8 @@ impl Owner {
         id: AgentId,
         has_failed: bool,
     ) -> Result<crate::Result<Self>, Error> {
-        let (store, cluster) = (&shared.store, shared.cluster.as_ref());
+        let store = &shared.store;
+        let cluster = shared.cluster.as_ref();
         // Taken before the agent is read, so that an expulsion after that is heard of.
         let term = cluster.map(|cluster| cluster.term()).unwrap_or_default();
         if let Some(cluster) = cluster.filter(|_| has_failed) {

@@ -48,9 +48,12 @@ impl Worker {
         standing: &Standing,
         steered: watch::Receiver<Option<Instant>>,
     ) -> Self {
-        let ((report, reports), halt) = (mpsc::channel(UNSEEN_REPORTS_MAX), CancellationToken::new());
-        let (phase, spent) = (standing.phase, standing.turn.as_ref().map(|turn| turn.spent).unwrap_or_default());
-        let (halted, (orders, ordered)) = (halt.clone(), mpsc::unbounded_channel());
+        let (report, reports) = mpsc::channel(UNSEEN_REPORTS_MAX);
+        let halt = CancellationToken::new();
+        let phase = standing.phase;
+        let spent = standing.turn.as_ref().map(|turn| turn.spent).unwrap_or_default();
+        let halted = halt.clone();
+        let (orders, ordered) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
             let prepare = async {
                 let mut errand = Errand::new(shared, id, account).await?;

@@ -59,7 +59,8 @@ pub(crate) fn unpack(
     let tree = Tree::open(folder, ownership, trash, budget).map_err(|cause| Error::during("open a layer", cause))?;
     let mut unpacker =
         Unpacker { tree, postponed: BTreeMap::new(), whiteouts: BTreeSet::new(), opaque: BTreeSet::new() };
-    let (ration, unreadable) = (Cell::new(HEADERS_BYTES_MAX), |cause| Error::during("read the layer as a tar", cause));
+    let ration = Cell::new(HEADERS_BYTES_MAX);
+    let unreadable = |cause| Error::during("read the layer as a tar", cause);
     let mut archive = Archive::new(Rationed(Hashed::new(decompressed(tar)?), &ration));
     let mut paths_bytes = 0;
     for (count, entry) in archive.entries().map_err(unreadable)?.enumerate() {
@@ -106,14 +107,18 @@ impl Unpacker<'_> {
 
         let header = entry.header();
         // Some writers leave the numbers blank.
-        let (uid, gid, modified) = (header.uid().unwrap_or(0), header.gid().unwrap_or(0), header.mtime().unwrap_or(0));
-        let (kind, mode) = (header.entry_type(), header.mode()? & 0o7777);
+        let uid = header.uid().unwrap_or(0);
+        let gid = header.gid().unwrap_or(0);
+        let modified = header.mtime().unwrap_or(0);
+        let kind = header.entry_type();
+        let mode = header.mode()? & 0o7777;
         let is_folder = kind.is_dir() || (kind.is_file() && entry.path_bytes().ends_with(b"/"));
         let target = entry.link_name_bytes().unwrap_or_default().into_owned();
         match kind {
             _ if is_folder => self.tree.add_folder(path)?,
             EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-                let (file, size) = (self.tree.add_file(path)?, entry.size());
+                let file = self.tree.add_file(path)?;
+                let size = entry.size();
                 let mut writer = BufWriter::with_capacity(size.min(BUFFER_BYTES as u64) as usize, &file);
                 if io::copy(entry, &mut writer)? != size {
                     return Err(io::Error::other("the archive ends in the middle of it"));

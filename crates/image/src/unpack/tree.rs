@@ -33,7 +33,8 @@ pub(super) struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     pub fn open(folder: &Path, ownership: Ownership, trash: &'a Trash, budget: &'a Budget) -> io::Result<Self> {
-        let (root, (uid, gid)) = (OwnedFd::from(File::open(folder)?), ownership.root());
+        let root = OwnedFd::from(File::open(folder)?);
+        let (uid, gid) = ownership.root();
         let owner = (Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)));
         fs::fchown(&root, owner.0, owner.1)?;
         fs::fchmod(&root, PLAIN_FOLDER)?;
@@ -85,7 +86,8 @@ impl<'a> Tree<'a> {
     }
 
     pub fn add_hard_link(&self, path: &Path, target: &Path) -> io::Result<()> {
-        let ((parent, name), (old_parent, old_name)) = (self.parent_of(path)?, self.parent_of(target)?);
+        let (parent, name) = self.parent_of(path)?;
+        let (old_parent, old_name) = self.parent_of(target)?;
         if kind(&old_parent, old_name).is_none_or(|kind| kind == FileType::Directory) {
             return Err(io::Error::other("it is a hard link to no file of its layer"));
         }

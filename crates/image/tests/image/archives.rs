@@ -26,7 +26,8 @@ async fn a_root_file_system_is_the_same_image_however_it_is_compressed() {
 #[tokio::test(flavor = "multi_thread")]
 async fn docker_and_oci_archives_bring_their_layers_and_settings() {
     let rig = Rig::new().await;
-    let (shell, top) = (shell_rootfs().finish(), Tar::default().file("top", "top").finish());
+    let shell = shell_rootfs().finish();
+    let top = Tar::default().file("top", "top").finish();
     let list = json!([{"Config": "c.json", "Layers": ["a/layer.tar", "b/layer.tar", "c/layer.tar"]}]);
     let saved = (Tar::default().symlink("a/layer.tar", "../c/layer.tar").file("b/layer.tar", &shell))
         .file("c/layer.tar", &top)

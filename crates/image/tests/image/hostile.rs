@@ -12,7 +12,8 @@ use crate::rig::{Rig, assert_fails};
 #[tokio::test(flavor = "multi_thread")]
 async fn no_entry_reaches_outside_its_layer() {
     let rig = Rig::new().await;
-    let (folder, canary) = (rig.path("outside"), rig.path("outside/canary"));
+    let folder = rig.path("outside");
+    let canary = rig.path("outside/canary");
     fs::create_dir(&folder).unwrap();
     fs::write(&canary, "untouched").unwrap();
     let state = || {
@@ -23,7 +24,8 @@ async fn no_entry_reaches_outside_its_layer() {
 
     // The second is the way there from a layer's folder.
     for outside in [folder.to_str().unwrap(), "../../../../../outside"] {
-        let (canary, tar) = (&format!("{outside}/canary"), || Tar::default().file("first", "").owned_by(5, 5));
+        let canary = &format!("{outside}/canary");
+        let tar = || Tar::default().file("first", "").owned_by(5, 5);
         let link = || tar().symlink("link", outside);
         for (number, layer) in [
             tar().file(canary, "written"),

@@ -126,7 +126,8 @@ async fn the_disk_limit_counts_what_is_written_and_not_the_image() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_mount_follows_the_images_links_but_its_walls_stand_on_none() {
     let rig = Rig::new().await;
-    let (notes, outside) = (rig.path("notes"), rig.path("outside"));
+    let notes = rig.path("notes");
+    let outside = rig.path("outside");
     std::fs::write(&notes, "lent").unwrap();
     std::fs::create_dir(&outside).unwrap();
     let traps = ["proc", "dev", "sys", "etc", "tmp", "root", "workspace", ".towline"];

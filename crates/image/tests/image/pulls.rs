@@ -45,12 +45,16 @@ async fn an_index_gives_this_machines_image() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_layer_is_fetched_once_for_pulls_side_by_side_and_progress_runs_to_its_size() {
     let rig = Rig::new().await;
-    let (shared, own) = (Tar::default().file("big", vec![7; 2 << 20]).finish(), layer("own"));
+    let shared = Tar::default().file("big", vec![7; 2 << 20]).finish();
+    let own = layer("own");
     let push = |name, layers| rig.registry.tag(name, &rig.registry.image(layers, <[u8]>::to_vec, json!({})));
-    let (alone, both): ([&[u8]; 1], [&[u8]; 2]) = ([&shared], [&shared, &own]);
-    let (first, second, gate) =
-        (push("app:1", &alone), push("app:2", &both), rig.registry.pause_blob(&sha256(&shared)));
-    let (reports, access) = (Mutex::new(Vec::new()), rig.access());
+    let alone: [&[u8]; 1] = [&shared];
+    let both: [&[u8]; 2] = [&shared, &own];
+    let first = push("app:1", &alone);
+    let second = push("app:2", &both);
+    let gate = rig.registry.pause_blob(&sha256(&shared));
+    let reports = Mutex::new(Vec::new());
+    let access = rig.access();
     let (first, second) =
         tokio::join!(rig.images.pull(&first, &access, |report| reports.lock().unwrap().push(report)), async {
             gate.reached().await;
@@ -65,7 +69,8 @@ async fn a_layer_is_fetched_once_for_pulls_side_by_side_and_progress_runs_to_its
 #[tokio::test(flavor = "multi_thread")]
 async fn what_does_not_match_its_digest_is_refused_and_nothing_stays() {
     let rig = Rig::new().await;
-    let (good, honest) = (layer("good"), layer("honest"));
+    let good = layer("good");
+    let honest = layer("honest");
     let manifest = || rig.registry.image(&[&good, &honest], gzip, json!({}));
     let digest = |descriptor: &Value| descriptor["digest"].as_str().unwrap().to_owned();
     let reference = rig.registry.tag("app:1", &manifest());
@@ -94,7 +99,8 @@ async fn what_does_not_match_its_digest_is_refused_and_nothing_stays() {
 async fn a_dropped_pull_leaves_nothing() {
     let rig = Rig::new().await;
     let tar = layer("slow");
-    let (reference, gate) = (rig.registry.push("app:1", &[&tar], json!({})), rig.registry.pause_blob(&blob(&tar)));
+    let reference = rig.registry.push("app:1", &[&tar], json!({}));
+    let gate = rig.registry.pause_blob(&blob(&tar));
     let unpacking = towline_testkit::until("unpacking", async || (rig.count("data/images/layers") == 1).then_some(()));
     tokio::select! {
         _ = rig.pull(&reference) => panic!("the pull passed the gate"),
@@ -107,9 +113,11 @@ async fn a_dropped_pull_leaves_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn the_proxy_sees_every_request_and_its_refusal_names_the_host() {
-    let (rig, other) = (Rig::new().await, Registry::start().await);
+    let rig = Rig::new().await;
+    let other = Registry::start().await;
     let tar = layer("a");
-    let (here, there) = (rig.registry.push("app:1", &[&tar], json!({})), other.push("app:1", &[&tar], json!({})));
+    let here = rig.registry.push("app:1", &[&tar], json!({}));
+    let there = other.push("app:1", &[&tar], json!({}));
     let refused = format!("refused {}", other.host());
     assert_fails(rig.pull(&there).await, "Denied", &refused);
     for scheme in ["https", "http"] {
@@ -124,8 +132,10 @@ async fn the_proxy_sees_every_request_and_its_refusal_names_the_host() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn stored_logins_and_what_they_fetched_are_for_the_servers_user_alone() {
-    let (rig, docker) = (Rig::new().await, docker_folder());
-    let (secret, host) = (layer("secret"), rig.registry.host());
+    let rig = Rig::new().await;
+    let docker = docker_folder();
+    let secret = layer("secret");
+    let host = rig.registry.host();
     let reference = rig.registry.push("private:1", &[&secret], json!({}));
     rig.registry.require_login("ann", "sesame");
     assert_fails(rig.pull(&reference).await, "Denied", &format!("docker login {host}"));

@@ -59,7 +59,8 @@ async fn busybox_comes_from_a_real_registry_and_from_real_archives() {
     let _registry = registry.spawn().expect("docker-registry is installed");
     until("the registry", async || tokio::net::TcpStream::connect(&host).await.ok()).await;
     let proxy = proxy_to(std::slice::from_ref(&host)).await;
-    let (access, source) = (Access { proxy: Some(proxy.url()), ..rig.access() }, format!("oci:{}", path("layout")));
+    let access = Access { proxy: Some(proxy.url()), ..rig.access() };
+    let source = format!("oci:{}", path("layout"));
     let check = async |image: towline_image::Image| {
         assert_eq!(rig.sh(&image, "busybox echo runs").await, "runs");
         rig.runtime.remove_files(&rig.name).await.unwrap();

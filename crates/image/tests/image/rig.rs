@@ -29,7 +29,8 @@ impl Rig {
     pub async fn new() -> Rig {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("image-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let (host, registry) = (tempfile::tempdir().unwrap(), Registry::start().await);
+        let host = tempfile::tempdir().unwrap();
+        let registry = Registry::start().await;
         let images = Images::open(&host.path().join("data/images")).unwrap();
         let runtime = Runtime::open(&host.path().join("data/sandboxes")).unwrap();
         Rig { images, proxy: proxy_to(&[registry.host()]).await, registry, runtime, name, host }

@@ -134,7 +134,8 @@ impl Parser {
             None if kind != Kind::ToolUse => self.open(index, kind)?,
             _ => return Ok(()),
         };
-        let (block, fragment) = (&mut self.blocks[at], text(&delta[member]));
+        let block = &mut self.blocks[at];
+        let fragment = text(&delta[member]);
         let kept = match member {
             "text" => return progress.say(&mut block.text, fragment, Event::Text),
             "thinking" => return progress.say(&mut block.text, fragment, Event::Reasoning),

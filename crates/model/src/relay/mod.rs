@@ -63,7 +63,8 @@ impl Models {
         }
         let answer = sent.map_err(|why| why.explain(&endpoint))?;
 
-        let (status, headers) = (answer.status(), only(answer.headers(), &ANSWERED_HEADERS));
+        let status = answer.status();
+        let headers = only(answer.headers(), &ANSWERED_HEADERS);
         let body = if status.is_success() {
             tally.ended = Box::new(move |ending| ended(ending.map_err(|why| why.explain(&endpoint))));
             counted(answer, tally)

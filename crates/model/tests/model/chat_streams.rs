@@ -38,7 +38,9 @@ async fn llama_cpps_recorded_stream_is_one_call() {
 
 #[tokio::test]
 async fn two_calls_are_told_apart_whatever_their_indexes_and_ids() {
-    let (head, a, b) = (r#"{"command":"#, r#""a"}"#, r#""b"}"#);
+    let head = r#"{"command":"#;
+    let a = r#""a"}"#;
+    let b = r#""b"}"#;
     for fragments in [
         json!([[0, "x", "bash", head], [1, "y", "bash", head], [0, null, null, a], [1, null, null, b]]),
         json!([[0, "x", "bash", head], [0, "y", "bash", head], [0, "x", null, a], [0, "y", null, b]]),
@@ -56,7 +58,8 @@ async fn two_calls_are_told_apart_whatever_their_indexes_and_ids() {
 
 #[tokio::test]
 async fn one_call_stays_one_whatever_its_fragments_repeat() {
-    let (head, tail) = (r#"{"command":"#, r#""a"}"#);
+    let head = r#"{"command":"#;
+    let tail = r#""a"}"#;
     for fragments in [
         json!([[0, "x", "bash", head], [0, "x", "bash", tail], [0, "x", "bash", ""]]),
         json!([[0, "x", "bash", head], [0, "y", null, tail]]),

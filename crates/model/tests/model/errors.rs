@@ -76,7 +76,8 @@ async fn a_refusal_names_the_setting_to_mend() {
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
-    let (rig, elsewhere) = (Rig::start().await, ScriptedModel::start().await);
+    let rig = Rig::start().await;
+    let elsewhere = ScriptedModel::start().await;
     let redirect = Scripted::status(307).header("location", &format!("{}/v1/messages", elsewhere.url()));
     check_fatal(rig.answer(MESSAGES, redirect).await.unwrap_err(), "set ANTHROPIC_BASE_URL to the final address");
     assert_eq!(elsewhere.answered(), 0);

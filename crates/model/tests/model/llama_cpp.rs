@@ -10,7 +10,9 @@ use crate::rig::*;
 #[ignore = "needs `llama-server --jinja -c 8192 -n 64` at TOWLINE_TEST_LLAMA_URL"]
 async fn llama_cpp_takes_each_kind_of_request() {
     let providers = providers(&std::env::var("TOWLINE_TEST_LLAMA_URL").expect("TOWLINE_TEST_LLAMA_URL"));
-    let (models, tools, long) = (Models::default(), tools(), "word ".repeat(20_000));
+    let models = Models::default();
+    let tools = tools();
+    let long = "word ".repeat(20_000);
     let thought = Part::Reasoning { text: "hm".into(), replay: Some(json!({"field": "reasoning_content"})) };
     let step = [thought, bash("a", r#"{"command":"ls"}"#), bash("b", r#"{"comm"#)];
     let history = [User("List the files."), Assistant(&step), result("a", "a.txt"), result("b", ""), User("How many?")];

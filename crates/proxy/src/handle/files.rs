@@ -56,7 +56,8 @@ impl Link {
         glob: Option<&str>,
         ignore_case: bool,
     ) -> Result<String> {
-        let (path, glob) = (path.map(Into::into), glob.map(Into::into));
+        let path = path.map(Into::into);
+        let glob = glob.map(Into::into);
         self.ask(Request::Grep { pattern: pattern.into(), path, glob, ignore_case }).await
     }
 

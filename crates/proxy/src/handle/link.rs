@@ -71,7 +71,8 @@ impl Link {
             .await
             .map_err(LinkError::lost)?;
         let closed = CancellationToken::new();
-        let (on_end, stop) = (closed.clone().drop_guard(), closed.clone());
+        let on_end = closed.clone().drop_guard();
+        let stop = closed.clone();
         tokio::spawn(async move {
             let _on_end = on_end;
             stop.run_until_cancelled(connection).await;

@@ -50,7 +50,8 @@ impl Drop for Bare {
 
 pub fn enter_if_launcher() {
     let Some(root) = std::env::var_os(ROOT_VARIABLE) else { return };
-    let (user, group) = (rustix::process::getuid().as_raw(), rustix::process::getgid().as_raw());
+    let user = rustix::process::getuid().as_raw();
+    let group = rustix::process::getgid().as_raw();
     let namespaces = UnshareFlags::NEWUSER | UnshareFlags::NEWNS | UnshareFlags::NEWPID | UnshareFlags::NEWNET;
     // SAFETY: the descriptor table is not among what is unshared.
     unsafe { rustix::thread::unshare_unsafe(namespaces) }.unwrap();

@@ -78,7 +78,8 @@ async fn git_applies_the_diff_of_random_trees() {
     let rig = Rig::new().await;
     for seed in 0..25 {
         println!("seed {seed}");
-        let (mut random, mut tree) = (Rng::with_seed(seed), Tree::new());
+        let mut random = Rng::with_seed(seed);
+        let mut tree = Tree::new();
         (0..40).for_each(|_| add_random(&mut tree, &mut random));
         let start = archive(&tree);
         unpack(&rig, &start).await.unwrap();

@@ -78,7 +78,9 @@ async fn a_dial_finds_either_loopback_and_half_closes() {
     for address in ["127.0.0.1"].into_iter().chain(has_ipv6.then_some("::1")) {
         let mut server = rig.spawn(&Exec::new(["/tmp/program", address])).await.unwrap();
         server.output.next().await;
-        let (mut stream, sent, mut got) = (rig.dial(3000).await.unwrap().into_stream(), noise(2, 5 << 20), Vec::new());
+        let mut stream = rig.dial(3000).await.unwrap().into_stream();
+        let sent = noise(2, 5 << 20);
+        let mut got = Vec::new();
         assert_eq!(stream.write(b"").await.unwrap(), 0);
         stream.write_all(&sent).await.unwrap();
         stream.shutdown().await.unwrap();

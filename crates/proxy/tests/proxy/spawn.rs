@@ -18,7 +18,8 @@ async fn on_terminal(link: &Link, command: &[&str]) -> Process {
 
 /// Standard output, standard error, and the last response.
 async fn finish(mut output: Output) -> (Vec<u8>, Vec<u8>, ExecOutput) {
-    let (mut stdout, mut stderr) = (Vec::new(), Vec::new());
+    let mut stdout = Vec::new();
+    let mut stderr = Vec::new();
     loop {
         match patiently(output.next()).await.unwrap() {
             ExecOutput::Stdout(bytes) => stdout.extend_from_slice(&bytes),

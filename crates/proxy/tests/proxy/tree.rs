@@ -128,7 +128,8 @@ async fn the_mirror_is_exact_after_random_churn() {
                     let names = (0..random.usize(1..4)).map(|_| ["a", "b", "c"][random.usize(..3)]);
                     names.collect::<Vec<_>>().join("/")
                 };
-                let (one, other) = (path(), path());
+                let one = path();
+                let other = path();
                 match random.u8(..12) {
                     0..3 => format!("mkdir -p {one}/{other}"),
                     3..5 => format!("echo {seed} >>{one}; echo >{other}/file"),

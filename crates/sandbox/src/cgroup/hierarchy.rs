@@ -53,8 +53,10 @@ fn parse(cgroups: &str, mounts: &str) -> Vec<Hierarchy> {
 /// Where `cgroup` is, if this line of `mountinfo` shows it. A container's mount may show only part of a hierarchy.
 fn locate(mount: &str, controllers: &str, cgroup: &Path) -> Option<PathBuf> {
     let (place, filesystem) = mount.split_once(" - ")?;
-    let (mut place, mut filesystem) = (place.split(' ').skip(3), filesystem.split(' '));
-    let (root, mount_point) = (unescape(place.next()?), unescape(place.next()?));
+    let mut place = place.split(' ').skip(3);
+    let mut filesystem = filesystem.split(' ');
+    let root = unescape(place.next()?);
+    let mount_point = unescape(place.next()?);
     let matches = match (filesystem.next()?, filesystem.nth(1)?) {
         ("cgroup2", _) => controllers.is_empty(),
         ("cgroup", options) => controllers.split(',').all(|controller| lists(options, controller)),

@@ -134,7 +134,8 @@ fn apply(
             overlay::cover(root, &cache, scratch).or_else(|_| detach(&cache))
         }
         Action::Volume { inside, bytes, .. } => {
-            let (mut part, mut whole) = (trees.next()?, None);
+            let mut part = trees.next()?;
+            let mut whole = None;
             mount(&part)?;
             if !inside.is_empty() {
                 // Only a mount that is attached can be copied from.
@@ -147,7 +148,8 @@ fn apply(
             Ok(())
         }
         Action::Tmpfs { bytes, mode } => {
-            let (size, mode) = (bytes.to_string(), format!("{mode:o}"));
+            let size = bytes.to_string();
+            let mode = format!("{mode:o}");
             mount(&filesystem("tmpfs", &[("size", &size), ("mode", &mode), ("nr_inodes", TMPFS_FILES_MAX)], HARMLESS)?)
         }
         Action::Proc => mount(&filesystem("proc", &[], HARMLESS | NO_EXEC)?),
@@ -205,7 +207,9 @@ pub(crate) fn restrict(mount: BorrowedFd, flags: MountAttrFlags, reach: libc::c_
 }
 
 fn set_attributes(mount: BorrowedFd, change: &libc::mount_attr, reach: libc::c_int) -> io::Result<()> {
-    let (fd, at, size) = (mount.as_raw_fd(), libc::AT_EMPTY_PATH | reach, size_of_val(change));
+    let fd = mount.as_raw_fd();
+    let at = libc::AT_EMPTY_PATH | reach;
+    let size = size_of_val(change);
     // SAFETY: the kernel reads a C string and `size` bytes of `change`.
     checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const *change, size) }).map(drop)
 }

@@ -35,7 +35,8 @@ impl Layers {
 
     /// Returns the root, and a view of what is written to it.
     pub fn mount(self) -> Result<(OwnedFd, OwnedFd), Error> {
-        let (folder, merged) = (self.folder.as_fd(), Path::new("/merged"));
+        let folder = self.folder.as_fd();
+        let merged = Path::new("/merged");
         let mount = || -> io::Result<_> {
             lay(&self.lower, folder, &mount_point::folder(folder, merged, PLAIN_FOLDER)?)?;
             Ok((mount_point::find(folder, merged, OFlags::DIRECTORY)?, mounts::view(folder, Path::new(UPPER))?))
@@ -52,7 +53,8 @@ pub(super) fn cover(root: BorrowedFd, cache: &OwnedFd, scratch: &Path) -> io::Re
 /// The topmost of `lower` comes first.
 fn lay(lower: &[OwnedFd], scratch: BorrowedFd, point: &OwnedFd) -> io::Result<()> {
     let own = |name| mount_point::folder(scratch, &Path::new("/").join(name), PLAIN_FOLDER);
-    let (upper, work) = (own(UPPER)?, own(WORK)?);
+    let upper = own(UPPER)?;
+    let work = own(WORK)?;
     for (path, flags) in Path::new(VOLATILE_MARK).ancestors().zip([AtFlags::empty(), AtFlags::REMOVEDIR]) {
         if let Some((parent, name)) = path.parent().zip(path.file_name())
             && let Ok(parent) = mount_point::find(work.as_fd(), parent, OFlags::DIRECTORY)

@@ -94,7 +94,9 @@ pub(super) fn install() -> Result<(), Error> {
 }
 
 fn program() -> Vec<sock_filter> {
-    let (allow, refuse, absent) = (give(libc::SECCOMP_RET_ALLOW), fail(libc::EPERM), fail(libc::ENOSYS));
+    let allow = give(libc::SECCOMP_RET_ALLOW);
+    let refuse = fail(libc::EPERM);
+    let absent = fail(libc::ENOSYS);
     let mut program = vec![load(ARCH), jump(BPF_JEQ, AUDIT_ARCH, 1, 0), give(libc::SECCOMP_RET_KILL_PROCESS)];
     program.push(load(NUMBER));
     program.extend(when(BPF_JGT, NEWEST_KNOWN_CALL, &[absent]));

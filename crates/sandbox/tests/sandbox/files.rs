@@ -30,14 +30,16 @@ async fn files_are_kept_until_they_are_replaced_or_removed() {
 #[tokio::test]
 async fn traps_in_a_kept_root_neither_lead_outside_nor_block_a_start() {
     let rig = Rig::new();
-    let (outside, tool) = (rig.path("outside"), rig.write("tools/tool", "lent"));
+    let outside = rig.path("outside");
+    let tool = rig.write("tools/tool", "lent");
     fs::create_dir(&outside).unwrap();
     fs::set_permissions(&outside, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
     let lent = Lent::toolchains(|_| None, std::slice::from_ref(&tool), &[]).unwrap();
     let start = async |files| rig.runtime.start(Spec { lent: lent.clone(), ..rig.spec(files) }).await.unwrap();
 
     let sandbox = start(Files::Fresh).await;
-    let (outside_path, tool) = (outside.display(), tool.display());
+    let outside_path = outside.display();
+    let tool = tool.display();
     let traps = format!(
         "echo mine >a; cd /; mv tmp old-tmp; ln -s {outside_path} tmp; mv sys old-sys; echo precious >sys
          rm -r var; mkfifo var; ln -sf {outside_path}/gitconfig ~/.gitconfig; chmod 0 ~ /towline /workspace /; echo set"

@@ -146,7 +146,8 @@ async fn settings_add_and_withhold_folders() {
     rig.write("home/tools/plugins/login/credentials/tool", "echo lent\n");
     fs::create_dir(rig.path("home/tools/bin")).unwrap();
     symlink("../plugins/login/credentials/tool", rig.path("home/tools/bin/tool")).unwrap();
-    let (add, remove) = ([rig.path("home/tools")], [rig.path("home/.pyenv"), rig.path("home/tools/private")]);
+    let add = [rig.path("home/tools")];
+    let remove = [rig.path("home/.pyenv"), rig.path("home/tools/private")];
     let lent = lend(&rig, &[".pyenv/shims", "tools/bin"], &add, &remove);
     assert_eq!(lent.folders(), add);
 
@@ -204,10 +205,13 @@ async fn cargo_test_works_offline_wherever_it_does_on_the_host() {
 #[tokio::test]
 async fn a_lent_file_that_is_replaced_during_the_start_does_not_fail_it() {
     let rig = Rig::new();
-    let (file, new, running) = (rig.path("lent"), rig.path("new"), rig.path("data/sandboxes").join("running"));
+    let file = rig.path("lent");
+    let new = rig.path("new");
+    let running = rig.path("data/sandboxes").join("running");
     fs::write(&file, "old").unwrap();
     fs::write(&new, "new").unwrap();
-    let (lent, show) = (lend(&rig, &[], std::slice::from_ref(&file), &[]), format!("cat {}", file.display()));
+    let lent = lend(&rig, &[], std::slice::from_ref(&file), &[]);
+    let show = format!("cat {}", file.display());
     let replacer = std::thread::spawn(move || {
         while fs::read_dir(&running).unwrap().next().is_none() {}
         fs::rename(new, file).unwrap();

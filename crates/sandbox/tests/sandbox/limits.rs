@@ -110,7 +110,8 @@ async fn the_doctor_tells_hard_limits_from_sampled_ones() {
 
     let findings = diagnose(rig.host.path(), &Lent::default()).await;
     let verdicts: Vec<_> = findings.iter().map(|finding| (finding.topic, finding.verdict)).collect();
-    let (good, memory) = (Verdict::Good, if hard { Verdict::Good } else { Verdict::Weaker });
+    let good = Verdict::Good;
+    let memory = if hard { Verdict::Good } else { Verdict::Weaker };
     // What an ordinary user gets depends on the host's `/etc/subuid`.
     let owners = if rustix::process::geteuid().is_root() { good } else { findings[6].verdict };
     let expected = [

@@ -32,7 +32,8 @@ async fn a_volume_outlives_sandboxes_and_the_server_and_is_kept_while_mounted() 
     sandbox.stop().await;
 
     std::fs::create_dir_all(rig.path("data/volumes/1/ann/half-made/files")).unwrap();
-    let (listed, volumes) = (volumes.list("ann").unwrap(), open(&rig));
+    let listed = volumes.list("ann").unwrap();
+    let volumes = open(&rig);
     assert_eq!((listed[0].name.as_str(), listed[0].bytes), ("data", 8 * MIB));
     assert_eq!(volumes.list("ann").unwrap(), listed);
     let sandbox = start(&rig, &volumes, &[]).await.unwrap();

@@ -171,7 +171,8 @@ pub(super) async fn pull_request(asking: Asking) -> Answer<Json<PullRequestAnswe
 }
 
 pub(super) async fn open_pull_request(asking: Asking, body: Body) -> Answer<(StatusCode, Json<PullRequestAnswer>)> {
-    let (agent, new) = (asking.agent().await?, json(body, LARGE_BODY_BYTES_MAX).await?);
+    let agent = asking.agent().await?;
+    let new = json(body, LARGE_BODY_BYTES_MAX).await?;
     let (pull_request, is_new) = asking.host.open_pull_request(&asking.caller, &agent, &new).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(PullRequestAnswer { pull_request })))
 }

@@ -59,7 +59,8 @@ impl Operation {
         let (method, path) = route.split_once(' ').expect("a route has a method");
         let method: Method = method.parse().expect("a route has a method");
         let handler = on(method.clone().try_into().expect("the method is a usual one"), handler);
-        let (body, answer) = (Content::Empty, Content::Empty);
+        let body = Content::Empty;
+        let answer = Content::Empty;
         Self {
             name,
             method,

@@ -68,7 +68,9 @@ pub(super) fn query<T: DeserializeOwned>(uri: &axum::http::Uri) -> Answer<T> {
 }
 
 pub(super) async fn json<T: DeserializeOwned>(body: Body, bytes_max: usize) -> Answer<T> {
-    let (mut pieces, mut kept, mut length) = (body.into_data_stream(), Vec::new(), 0);
+    let mut pieces = body.into_data_stream();
+    let mut kept = Vec::new();
+    let mut length = 0;
     let read = async {
         while length <= DRAINED_BYTES_MAX
             && let Some(piece) = pieces.next().await

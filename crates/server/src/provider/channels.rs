@@ -44,7 +44,9 @@ pub(super) struct Arrivals {
 
 /// Returns when the scope is stopped or its container has ended.
 pub(super) async fn serve(scope: &Arc<Scope>, joined: &Joined, mut arrivals: Arrivals) {
-    let (mut tasks, mut pairs, mut programs) = (JoinSet::new(), Pairs::default(), Programs::default());
+    let mut tasks = JoinSet::new();
+    let mut pairs = Pairs::default();
+    let mut programs = Programs::default();
     let (verbs, in_order) = mpsc::unbounded_channel();
     // Not at once: the scope's first request may yet be refused.
     let mut reports = tokio::time::interval_at(tokio::time::Instant::now() + USE_REPORT_INTERVAL, USE_REPORT_INTERVAL);
@@ -69,7 +71,8 @@ pub(super) async fn serve(scope: &Arc<Scope>, joined: &Joined, mut arrivals: Arr
                 continue;
             }
         };
-        let (link, harness) = (joined.link().clone(), joined.harness.clone());
+        let link = joined.link().clone();
+        let harness = joined.harness.clone();
         tasks.spawn(match request {
             ClientChannel::Filetree => files::tree(channel, link).boxed(),
             ClientChannel::Read { path } => files::read(channel, link, path).boxed(),

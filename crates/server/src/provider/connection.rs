@@ -137,8 +137,8 @@ impl Connection {
         };
         let connection = self.clone();
         if !peers.is_empty() {
-            let ((frames, unsent), request) =
-                (mpsc::channel(detour::UNSENT_FRAMES_MAX), Frame::Request { scope: number, payload });
+            let (frames, unsent) = mpsc::channel(detour::UNSENT_FRAMES_MAX);
+            let request = Frame::Request { scope: number, payload };
             self.detours().insert(number, frames);
             return drop(tokio::spawn(async move {
                 detour::serve(peers, request.encode(), &scope, &connection.outbox, unsent).await;

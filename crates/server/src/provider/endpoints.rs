@@ -84,7 +84,8 @@ async fn join(
         Ok(joined) => joined,
         Err(failure) => return scope.respond(Answer(Err(failure)).encode()).await,
     };
-    let ((connect, connections), (ask, questions)) = (mpsc::channel(1), mpsc::channel(1));
+    let (connect, connections) = mpsc::channel(1);
+    let (ask, questions) = mpsc::channel(1);
     wants.postgres.then(|| joined.take_connections(connect));
     wants.mcp.then(|| joined.take_mcp(ask.clone()));
     wants.vault.then(|| joined.take_vault(ask));

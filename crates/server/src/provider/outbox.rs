@@ -136,7 +136,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_client_is_pinged_and_is_gone_a_minute_after_its_last_sign() {
-        let ((outbox, mut writer), began) = (Outbox::new(), Instant::now());
+        let (outbox, mut writer) = Outbox::new();
+        let began = Instant::now();
         let answers_once = async {
             assert!(matches!(writer.queue.recv().await, Some((Some(Message::Ping(_)), _))));
             outbox.saw_life();

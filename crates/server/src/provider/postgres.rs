@@ -24,7 +24,8 @@ impl Pairs {
     /// Serves the connection: its first half at once, and its second when that is opened.
     pub fn first_half(&mut self, scope: Arc<Scope>, connection: Connection) -> impl Future<Output = ()> + use<> {
         let Connection { mut from_container, mut to_container } = connection;
-        let (id, (second_half, mut opened)) = (self.last_id.wrapping_add(1), oneshot::channel());
+        let id = self.last_id.wrapping_add(1);
+        let (second_half, mut opened) = oneshot::channel();
         self.last_id = id;
         self.announced.retain(|_, waiting| !waiting.is_closed());
         self.announced.insert(id, second_half);

@@ -239,7 +239,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_stalled_channel_pauses_once_then_spools_and_loses_nothing() {
-        let (spool, began) = (spool(8 << 20), Instant::now());
+        let spool = spool(8 << 20);
+        let began = Instant::now();
         for number in 0..20 {
             spool.push(piece(number)).await;
         }
@@ -263,7 +264,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_channel_goes_on_with_no_pause_while_others_hold_all_the_memory() {
-        let (spool, began) = (spool(8 << 20), Instant::now());
+        let spool = spool(8 << 20);
+        let began = Instant::now();
         let others = spool.disk.hold(&vec![0; IN_MEMORY_BYTES_MAX - PIECE_OVERHEAD_BYTES].into()).unwrap();
         let reader = async {
             for number in 0..3 {

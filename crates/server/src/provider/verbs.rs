@@ -14,7 +14,8 @@ use super::channels::Opened;
 
 pub(super) async fn serve(harness: Arc<dyn Harness>, mut in_order: mpsc::UnboundedReceiver<Opened>) {
     let effects = stream::poll_fn(|context| in_order.poll_recv(context)).then(|opened| take_effect(&*harness, opened));
-    let (mut effects, mut answers) = (std::pin::pin!(effects.fuse()), FuturesUnordered::new());
+    let mut effects = std::pin::pin!(effects.fuse());
+    let mut answers = FuturesUnordered::new();
     loop {
         tokio::select! {
             Some(answer) = effects.next() => answers.push(answer),

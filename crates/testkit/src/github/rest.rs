@@ -24,7 +24,8 @@ pub(super) async fn answer(shared: &Shared, request: &Parts, body: Bytes) -> Res
     if !request.headers.contains_key(USER_AGENT) {
         return refusal(403);
     }
-    let (body, jwt) = (serde_json::from_slice(&body).unwrap_or(Value::Null), token(&request.headers));
+    let body = serde_json::from_slice(&body).unwrap_or(Value::Null);
+    let jwt = token(&request.headers);
     match (request.method.as_str(), &path[..], access) {
         ("GET", ["repos", owner, name, "installation"], _) => shared.script().app.installation(jwt, [owner, name]),
         ("POST", ["app", "installations", id, "access_tokens"], _) => shared.script().app.issue(jwt, id, &body),

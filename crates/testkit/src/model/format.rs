@@ -73,7 +73,8 @@ impl Format {
     }
 
     pub fn tool(&mut self, name: &str, arguments: &str) {
-        let (index, id) = (self.calls, format!("call_{}_{}", self.request, self.calls));
+        let index = self.calls;
+        let id = format!("call_{}_{}", self.request, self.calls);
         self.calls += 1;
         if let Some(responses) = &mut self.responses {
             return responses.tool(&id, name, arguments, &mut self.out);

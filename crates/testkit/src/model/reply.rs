@@ -53,7 +53,8 @@ impl Reply {
 
     /// Its text and tool calls as one Chat Completions answer, for a request that asks for no stream.
     pub fn unstreamed(self) -> Self {
-        let (mut text, mut calls) = (String::new(), Vec::new());
+        let mut text = String::new();
+        let mut calls = Vec::new();
         for step in &self.steps {
             match step {
                 Step::Text(more) => text += more,
@@ -151,7 +152,8 @@ impl Reply {
 
     fn stream(self, mut format: Format) -> Body {
         let ends_raw = matches!(self.steps.iter().rfind(|step| !matches!(step, Step::Pause(_))), Some(Step::Raw(_)));
-        let (mut writes, mut after) = (Vec::new(), None);
+        let mut writes = Vec::new();
+        let mut after = None;
         for step in self.steps {
             match step {
                 Step::Text(text) => format.text(&text),

@@ -42,10 +42,12 @@ struct World {
 
 impl World {
     fn new(seed: u64, crash_at: Option<usize>) -> Self {
-        let (mut ledger, mut disk) = (Ledger::new(seed, Phase::Empty, "task".into()), Disk::default());
+        let mut ledger = Ledger::new(seed, Phase::Empty, "task".into());
+        let mut disk = Disk::default();
         disk.write(ledger.seal().unwrap());
         let promised = disk.messages().map(|held| (held.row.id, Some(held.row.text()))).collect();
-        let (random, life) = (Rng::with_seed(!seed), LifeId(Uuid::nil()));
+        let random = Rng::with_seed(!seed);
+        let life = LifeId(Uuid::nil());
         Self { random, ledger, disk, at: Loop::BetweenSteps, life, chances: 0, crash_at, promised, words: 0 }
     }
 
@@ -98,7 +100,8 @@ impl World {
     }
 
     fn send(&mut self) {
-        let (text, steer) = (self.word(), self.random.bool());
+        let text = self.word();
+        let steer = self.random.bool();
         let envelope = Envelope { steer, by_channel: false };
         let sent = self.insist(|world| match world.disk.keys.get(&text) {
             Some(first) => Ok(*first),
@@ -142,7 +145,8 @@ impl World {
         }
         let record = match self.at.clone() {
             Loop::BetweenSteps => {
-                let (known, taken) = (self.disk.history.len(), self.ledger.next_step(self.life, self.random.bool()));
+                let known = self.disk.history.len();
+                let taken = self.ledger.next_step(self.life, self.random.bool());
                 if self.commit()
                     && let Some(taken) = taken
                 {
@@ -220,7 +224,8 @@ impl World {
         assert!(!self.disk.active, "the agent never comes to rest");
         assert_eq!(self.disk.messages().count(), self.promised.len(), "a message is lost or doubled");
         for held in self.disk.messages() {
-            let (row, promised) = (&held.row, &self.promised[&held.row.id]);
+            let row = &held.row;
+            let promised = &self.promised[&held.row.id];
             assert_eq!(promised, &(row.metadata.fate != Some(Fate::Withdrawn)).then(|| row.text()));
         }
         let mut entered: Vec<_> =

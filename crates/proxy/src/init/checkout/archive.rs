@@ -54,7 +54,8 @@ fn extract(disk: &Disk, workspace: &Path, mut upload: Upload) -> io::Result<()> 
     let mut hole_bytes = 0u64;
     for entry in tar::Archive::new(Unending(&mut plain)).entries()? {
         let mut entry = entry?;
-        let (kind, path) = (entry.header().entry_type(), entry.path()?.into_owned());
+        let kind = entry.header().entry_type();
+        let path = entry.path()?.into_owned();
         if matches!(kind, EntryType::XGlobalHeader | EntryType::Fifo | EntryType::Char | EntryType::Block) {
             continue;
         }

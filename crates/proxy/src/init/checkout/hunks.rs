@@ -19,7 +19,8 @@ struct Change {
 pub fn write(out: &mut impl Write, old: &[u8], new: &[u8]) -> io::Result<()> {
     let [old, new] = [old, new].map(|text| text.split_inclusive(|&byte| byte == b'\n').collect::<Vec<_>>());
     for hunk in changes(&old, &new).chunk_by(|a, b| b.old.start - a.old.end <= 2 * CONTEXT_LINES) {
-        let (first, last) = (&hunk[0], &hunk[hunk.len() - 1]);
+        let first = &hunk[0];
+        let last = &hunk[hunk.len() - 1];
         let before = first.old.start.min(CONTEXT_LINES);
         let after = (old.len() - last.old.end).min(CONTEXT_LINES);
         let old_span = span(first.old.start - before..last.old.end + after);
@@ -38,9 +39,12 @@ pub fn write(out: &mut impl Write, old: &[u8], new: &[u8]) -> io::Result<()> {
 
 fn changes(old: &[&[u8]], new: &[&[u8]]) -> Vec<Change> {
     let deadline = Some(Instant::now() + COMPARE_TIME_MAX);
-    let (mut changes, mut old_line, mut new_line) = (Vec::new(), 0, 0);
+    let mut changes = Vec::new();
+    let mut old_line = 0;
+    let mut new_line = 0;
     for step in similar::capture_diff_slices_deadline(Algorithm::Myers, old, new, deadline) {
-        let (old_end, new_end) = (old_line + step.old_range().len(), new_line + step.new_range().len());
+        let old_end = old_line + step.old_range().len();
+        let new_end = new_line + step.new_range().len();
         if !matches!(step, DiffOp::Equal { .. }) {
             changes.push(Change { old: old_line..old_end, new: new_line..new_end });
         }

@@ -21,7 +21,8 @@ pub fn write(out: &mut impl Write, path: &Path, old: Option<&Version>, new: Opti
         }
     }
     let id = |version: Option<&Version>| version.map_or(Ok(NO_OBJECT.into()), |version| version.content.object_id());
-    let (old_id, new_id) = (id(old)?, id(new)?);
+    let old_id = id(old)?;
+    let new_id = id(new)?;
     let (modes, same_mode) = match (old.map(|old| old.mode.octal()), new.map(|new| new.mode.octal())) {
         (old, new) if old == new && old_id == new_id => return Ok(()),
         (Some(old), Some(new)) if old == new => (String::new(), format!(" {old}")),
@@ -29,7 +30,8 @@ pub fn write(out: &mut impl Write, path: &Path, old: Option<&Version>, new: Opti
         (Some(old), None) => (format!("deleted file mode {old}\n"), String::new()),
         (None, new) => (format!("new file mode {}\n", new.unwrap_or_default()), String::new()),
     };
-    let (old_name, new_name) = (quoted("a/", path), quoted("b/", path));
+    let old_name = quoted("a/", path);
+    let new_name = quoted("b/", path);
     write!(out, "diff --git {old_name} {new_name}\n{modes}")?;
     if old_id == new_id {
         return Ok(());
@@ -37,7 +39,8 @@ pub fn write(out: &mut impl Write, path: &Path, old: Option<&Version>, new: Opti
     writeln!(out, "index {old_id}..{new_id}{same_mode}")?;
 
     let nothing = Content::Held(Vec::new());
-    let (before, after) = (old.map_or(&nothing, |old| &old.content), new.map_or(&nothing, |new| &new.content));
+    let before = old.map_or(&nothing, |old| &old.content);
+    let after = new.map_or(&nothing, |new| &new.content);
     match (before.text(), after.text()) {
         (Some([]), Some([])) => Ok(()),
         (Some(before), Some(after)) => {

@@ -106,7 +106,8 @@ pub fn record(disk: &Disk, cancel: &CancellationToken) -> Result<(), Failure> {
     history::record().map_err(cannot("write", Path::new(history::PATH)))?;
     let now = Status::of(&staged.file).map_err(&failed)?.changed;
     let mut walk = Walk::open(Path::new(WORKSPACE)).map_err(cannot("list", Path::new(WORKSPACE)))?;
-    let (mut index, mut offset) = (Vec::new(), 0u64);
+    let mut index = Vec::new();
+    let mut offset = 0u64;
     let mut record = BufWriter::with_capacity(PIECE_BYTES, &staged.file);
     while let Some(step) = walk.step() {
         let Step::Entry(status) = step else { continue };

@@ -119,7 +119,8 @@ impl Walk {
 
     /// The top level's folder: through `..` unless `child` has been moved, and else by its path.
     fn reopen(&self, child: &Level) -> Option<OwnedFd> {
-        let (level, held) = (self.levels.last()?, self.levels.get(OPEN_LEVELS_MAX - 1)?);
+        let level = self.levels.last()?;
+        let held = self.levels.get(OPEN_LEVELS_MAX - 1)?;
         let same = |folder: &OwnedFd| Status::of(folder).is_ok_and(|status| status.inode == level.inode);
         let above = child.folder.as_ref().and_then(|child| open_unfollowed(child, Path::new("..")).ok());
         above.filter(same).or_else(|| {
@@ -136,7 +137,8 @@ impl Level {
         // By name, so that a folder which can be listed but not searched is an error instead of seeming empty.
         let inode = Status::at(&folder, ".")?.inode;
         opened(folder.as_fd());
-        let (mut names, mut unvisited) = (Vec::new(), Vec::new());
+        let mut names = Vec::new();
+        let mut unvisited = Vec::new();
         let mut space = [MaybeUninit::uninit(); LISTING_BYTES];
         let mut listing = RawDir::new(&folder, &mut space);
         while let Some(entry) = listing.next() {

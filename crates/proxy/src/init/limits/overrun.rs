@@ -45,7 +45,8 @@ pub async fn check_disk(sandbox: &Arc<Sandbox>) {
 
 async fn enforce(sandbox: Arc<Sandbox>) {
     let mut unexplained = sandbox.disk.enforcing.lock().await;
-    let (before, after) = (sandbox.clone(), sandbox.clone());
+    let before = sandbox.clone();
+    let after = sandbox.clone();
     let Ok(Some(breach)) = threads::run(move || before.disk.overrun()).await else {
         if sandbox.disk.is_within_limits() {
             *unexplained = 0;

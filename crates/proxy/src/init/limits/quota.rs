@@ -120,7 +120,9 @@ impl Quota {
         if self.admit_at_once(target, bytes)? {
             return Ok(());
         }
-        let (used, limit, name) = (self.measure(), self.limit_bytes, self.name);
+        let used = self.measure();
+        let limit = self.limit_bytes;
+        let name = self.name;
         if used.saturating_add(bytes) > limit {
             let error = format!(
                 "this would pass {name} of {limit} bytes, of which {used} are in use: \

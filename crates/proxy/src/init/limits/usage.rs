@@ -27,7 +27,8 @@ pub fn now() -> Time {
 
 /// `folder` holds what was written to the mount `root`.
 pub fn measure(folder: &File, root: &Status, since: Time) -> Usage {
-    let (unlinked, Usage { bytes, recent_bytes }) = (unlinked_bytes(root), walk(folder, since));
+    let unlinked = unlinked_bytes(root);
+    let Usage { bytes, recent_bytes } = walk(folder, since);
     Usage { bytes: bytes + unlinked, recent_bytes: recent_bytes + unlinked }
 }
 

@@ -89,7 +89,8 @@ fn not_started(exec: &Exec, error: &io::Error) -> Failure {
 
 /// Returns when the program has exited, and all that it wrote is on its way.
 async fn pass_output(output: &mut Sender, streams: &Streams, mut exit: Exit) -> Result<End> {
-    let (mut stdout, mut stderr) = (Some(&streams.stdout), streams.stderr.as_ref());
+    let mut stdout = Some(&streams.stdout);
+    let mut stderr = streams.stderr.as_ref();
     let read = async |descriptor: Option<&Descriptor>| descriptor?.read().await;
     let end = loop {
         let (bytes, source, wrap): (_, _, Wrap) = tokio::select! {

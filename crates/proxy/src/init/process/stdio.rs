@@ -90,9 +90,12 @@ impl Streams {
     /// Gives `command` the other ends, and returns standard input apart. It must be set to start a session already.
     pub fn attach(command: &mut Command, size: Option<TerminalSize>) -> io::Result<(Descriptor, Self)> {
         let Some(size) = size else {
-            let (stdin, stdout, stderr) = (io::pipe()?, io::pipe()?, io::pipe()?);
+            let stdin = io::pipe()?;
+            let stdout = io::pipe()?;
+            let stderr = io::pipe()?;
             command.stdin(stdin.0).stdout(stdout.1).stderr(stderr.1);
-            let (stdout, stderr) = (Descriptor::new(stdout.0)?, Some(Descriptor::new(stderr.0)?));
+            let stdout = Descriptor::new(stdout.0)?;
+            let stderr = Some(Descriptor::new(stderr.0)?);
             return Ok((Descriptor::new(stdin.1)?, Self { stdout, stderr, terminal: None }));
         };
         let (master, slave) = open_terminal().map_err(|error| io::Error::other(format!("no terminal: {error}")))?;

@@ -42,7 +42,8 @@ mod tests {
     fn events_are_the_same_wherever_the_stream_is_split() {
         let stream = b"\xef\xbb\xbfdata: a\r\n\r\n: ping\n\nevent: x\ndata:b\r\ndata:  c\r\rdata:\n\ndata: d\n\n";
         for size in 1..=stream.len() {
-            let (mut parser, mut events) = (Parser::default(), Vec::new());
+            let mut parser = Parser::default();
+            let mut events = Vec::new();
             for mut piece in stream.chunks(size) {
                 while let Some(data) = parser.next(&mut piece).unwrap() {
                     events.push(String::from_utf8(data).unwrap());

@@ -18,7 +18,8 @@ pub fn edit_file(disk: &Disk, path: &str, old: &str, new: &str, all: bool) -> Re
     let path = resolve(path);
     let name = shown(&path);
     let plain = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-    let (old, new) = (plain(old), plain(new));
+    let old = plain(old);
+    let new = plain(new);
     if old.is_empty() {
         return Err(refusal("`old` is empty: give the text to replace, or use write_file for a whole file"));
     }
@@ -37,7 +38,8 @@ pub fn edit_file(disk: &Disk, path: &str, old: &str, new: &str, all: bool) -> Re
     let text = Text::new(&raw);
     let matches = || memmem::find_iter(&text.plain, &old);
     let Some(first) = matches().next() else { return Err(text.no_match(&name, &old)) };
-    let (count, lines) = (matches().count(), text.lines_of(matches()));
+    let count = matches().count();
+    let lines = text.lines_of(matches());
     // This also finds a match that overlaps the first.
     if !all && memmem::find(&text.plain[first + 1..], old.as_bytes()).is_some() {
         return Err(refusal(format!(
@@ -68,7 +70,9 @@ struct Text<'a> {
 
 impl<'a> Text<'a> {
     fn new(raw: &'a [u8]) -> Self {
-        let (mut plain, mut crlfs, mut copied) = (Vec::with_capacity(raw.len()), Vec::new(), 0);
+        let mut plain = Vec::with_capacity(raw.len());
+        let mut crlfs = Vec::new();
+        let mut copied = 0;
         for carriage_return in memmem::find_iter(raw, b"\r\n") {
             plain.extend_from_slice(&raw[copied..carriage_return]);
             crlfs.push(plain.len());
@@ -83,7 +87,8 @@ impl<'a> Text<'a> {
         let before = old.iter().zip(new).take_while(|(a, b)| a == b).count();
         let after = old[before..].iter().rev().zip(new[before..].iter().rev()).take_while(|(a, b)| a == b).count();
         let inserted = &new[before..new.len() - after];
-        let (mut edited, mut copied) = (Vec::new(), 0);
+        let mut edited = Vec::new();
+        let mut copied = 0;
         // New lines end as the line that they are put in does, or the last line that has an end.
         let mut line_ends = memchr::memchr_iter(b'\n', &self.plain);
         let mut line_end = None;

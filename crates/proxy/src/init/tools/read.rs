@@ -19,7 +19,8 @@ const TEXT_BYTES_MAX: usize = 1 << 20;
 
 pub fn read_file(path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<String, Failure> {
     let path = resolve(path);
-    let (name, failed) = (shown(&path), cannot("read", &path));
+    let name = shown(&path);
+    let failed = cannot("read", &path);
     let (file, status) = open_regular(&path).map_err(&failed)?;
     let size = status.size;
     if size > FILE_BYTES_MAX {
@@ -64,7 +65,8 @@ fn next_line(reader: &mut impl BufRead) -> io::Result<Option<String>> {
 }
 
 pub fn read_text(path: &str, bytes_max: usize) -> Result<Option<String>, Failure> {
-    let (path, bytes_max) = (resolve(path), bytes_max.min(TEXT_BYTES_MAX));
+    let path = resolve(path);
+    let bytes_max = bytes_max.min(TEXT_BYTES_MAX);
     let file = match open_regular(&path) {
         Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => {
             return Ok(None);

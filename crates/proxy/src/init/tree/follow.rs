@@ -53,7 +53,8 @@ impl Follower {
     pub fn start() -> Result<(Self, Vec<u8>), Failure> {
         let path = Path::new("/");
         let root = open_folder(path).map_err(cannot("list", path))?;
-        let (mut watches, mut links) = (Watches::new(), Links::default());
+        let mut watches = Watches::new();
+        let mut links = Links::default();
         let watch = watches.add(root.as_fd(), path);
         let mut walk = Walk::of(&root).map_err(cannot("list", path))?;
         // If the watches run out, the workspace should have had them.

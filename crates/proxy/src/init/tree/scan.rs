@@ -100,7 +100,8 @@ pub fn scan(
             continue;
         }
         let node = if status.kind == FileType::Directory {
-            let (name, path) = (walk.name().to_string_lossy().into_owned(), base.join(walk.path()));
+            let name = walk.name().to_string_lossy().into_owned();
+            let path = base.join(walk.path());
             let mut own_watch = None;
             let listed =
                 depth < DEPTH_MAX && walk.descend_after(|folder| own_watch = watches.add(folder, &path)).is_ok();

@@ -40,7 +40,8 @@ impl GoModules {
         for line in sums.lines() {
             let [module, version, sum] = line.split_whitespace().collect::<Vec<_>>()[..] else { continue };
             let manifest_only = version.strip_suffix("/go.mod");
-            let (module, version) = (escape(module), escape(manifest_only.unwrap_or(version)));
+            let module = escape(module);
+            let version = escape(manifest_only.unwrap_or(version));
             if !is_module(&module, &version) || self.is_public(&module, &version) {
                 continue;
             }
