@@ -24,6 +24,6 @@ mod handback;
 mod launch;
 mod lending;
 mod mirror;
-mod passage;
+mod sandbox_flags;
 mod settings;
-mod surroundings;
+mod stdio;

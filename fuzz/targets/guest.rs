@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use towline_agent::{Deed, Record, chunks_of_updates, transcribe};
+use towline_agent::{GuestEvent, Record, chunks_of_updates, transcribe};
 use towline_model::Part;
 use towline_proxy::EventParser;
 use towline_wire::Chunk;
@@ -22,12 +22,12 @@ fn check(chunks: Vec<Chunk>) {
     let mut open = HashSet::new();
     for record in transcribe(chunks) {
         match record {
-            Record::Guest(Deed::Output(parts)) => {
+            Record::Guest(GuestEvent::Output(parts)) => {
                 for part in parts {
                     assert!(!matches!(part, Part::ToolCall(call) if !open.insert(call.id.clone())), "opened twice");
                 }
             }
-            Record::Guest(Deed::Result { id, .. }) => assert!(open.remove(&id), "{id} has no call"),
+            Record::Guest(GuestEvent::Result { id, .. }) => assert!(open.remove(&id), "{id} has no call"),
             _ => {}
         }
     }

@@ -11,7 +11,7 @@ use towline_client::wire::channel::{Control, Exec, ExecOutput, TerminalSize};
 use towline_client::{Controller, Error, Process, Streamed};
 
 use super::copy::join;
-use super::passage::{self, Outlet, RawMode};
+use super::stdio::{self, Outlet, RawMode};
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
 use crate::print;
@@ -81,7 +81,7 @@ async fn step_inside(args: Args, mut exec: Exec, place: &Place, signals: &mut Si
     let _raw = on_terminal.then(RawMode::enter).transpose()?;
     tokio::select! {
         code = show(output, on_terminal) => code,
-        failed = passage::pass_stdin(input) => failed.map(|never| match never {}),
+        failed = stdio::pass_stdin(input) => failed.map(|never| match never {}),
         failed = follow_size(&control), if on_terminal => failed.map(|never| match never {}),
         signal = pass_signal(signals, &control, on_terminal) => Err(signal.into()),
     }

@@ -10,7 +10,7 @@ use towline_client::wire::endpoint::{Harness, Image};
 
 use super::image;
 use super::lending::Expected;
-use super::surroundings::Surroundings;
+use super::sandbox_flags::SandboxFlags;
 use crate::typed::{self, given};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -71,7 +71,7 @@ pub struct Settings {
     env: Vec<(String, String)>,
 
     #[command(flatten)]
-    around: Surroundings,
+    sandbox: SandboxFlags,
 
     /// Text to add to the system prompt
     #[arg(long, value_name = "TEXT", help_heading = "Model")]
@@ -127,8 +127,8 @@ impl Settings {
         start.reference = given(self.reference.as_ref());
         start.setup = given(self.setup.as_ref());
         start.env = (!self.env.is_empty()).then(|| self.env.iter().cloned().collect());
-        start.network = self.around.network.clone();
-        start.mounts = Some(self.around.mounts.clone()).filter(|mounts| !mounts.is_empty());
+        start.network = self.sandbox.network.clone();
+        start.mounts = Some(self.sandbox.mounts.clone()).filter(|mounts| !mounts.is_empty());
         (start.memory, start.disk) = (self.memory, self.disk);
         let settings = [
             ("preset", json!(preset)),
@@ -147,7 +147,7 @@ impl Settings {
     }
 
     pub async fn image(&self, client: &Client) -> Result<Option<Image>> {
-        let Some(name) = given(self.around.image.as_ref()) else { return Ok(None) };
+        let Some(name) = given(self.sandbox.image.as_ref()) else { return Ok(None) };
         image::resolve(client, &name).await.map(Some)
     }
 }

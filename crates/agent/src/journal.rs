@@ -12,7 +12,7 @@ use towline_model::{Part, Providers, Usage};
 use towline_wire::api::TurnFailure;
 use towline_wire::{Chunk, Content};
 
-use crate::{Deed, Entry, PromptCount, Shortfall, ToolResult, TurnError, Workbench, history};
+use crate::{Entry, GuestEvent, PromptCount, Shortfall, ToolContext, ToolResult, TurnError, history};
 
 /// The keeper wants no more of this loop, and has not recorded what it was last given.
 #[derive(Debug, Clone, Copy)]
@@ -28,7 +28,7 @@ pub trait Journal: Send + Sync {
     async fn record(&self, record: Record) -> Result<(), Halted>;
 
     /// The sandbox, started again if it has died and can be.
-    async fn workbench(&self) -> Result<Arc<Workbench>, TurnFailure>;
+    async fn tool_context(&self) -> Result<Arc<ToolContext>, TurnFailure>;
 
     /// Since when a steer that may cut things short has been waiting.
     fn steered(&self) -> watch::Receiver<Option<Instant>>;
@@ -38,7 +38,7 @@ pub trait Journal: Send + Sync {
 
 /// Whose keys and tokens the model calls use.
 #[async_trait]
-pub trait Sponsor: Send + Sync {
+pub trait ModelAccess: Send + Sync {
     /// Asked before every call, so that a changed key serves the next one and a spent allowance stops it.
     async fn allow_call(&self) -> Result<Providers, TurnFailure>;
 
@@ -87,7 +87,7 @@ pub enum Record {
         history: Vec<Entry>,
         usage: Option<Usage>,
     },
-    Guest(Deed),
+    Guest(GuestEvent),
 }
 
 impl Record {
@@ -117,14 +117,14 @@ impl Record {
     pub fn usage(&self) -> Option<Usage> {
         match self {
             Self::Reply { usage, .. } | Self::Unfinished { usage, .. } | Self::Shortened { usage, .. } => *usage,
-            Self::Guest(Deed::Usage(usage)) => Some(*usage),
+            Self::Guest(GuestEvent::Usage(usage)) => Some(*usage),
             Self::Fragment(..) | Self::Retry { .. } | Self::Appended(_) | Self::Result { .. } | Self::Guest(_) => None,
         }
     }
 
     pub fn budget_tokens(&self) -> u64 {
         let estimated = match self {
-            Self::Reply { estimated_tokens: tokens, .. } | Self::Guest(Deed::Estimated(tokens)) => *tokens,
+            Self::Reply { estimated_tokens: tokens, .. } | Self::Guest(GuestEvent::Estimated(tokens)) => *tokens,
             _ => 0,
         };
         self.usage().unwrap_or_default().budget_tokens().saturating_add(estimated)
@@ -141,18 +141,18 @@ impl Record {
             Self::Retry { cause: Some((error, wait)), discard } => vec![notification(
                 json!({ "kind": "retry", "discard": discard, "error": error, "wait_ms": wait.as_millis() as u64 }),
             )],
-            Self::Reply { parts, .. } | Self::Guest(Deed::Output(parts)) => history::calls(parts)
+            Self::Reply { parts, .. } | Self::Guest(GuestEvent::Output(parts)) => history::calls(parts)
                 .cloned()
                 .map(|call| Chunk::AssistantToolCall { id: call.id, name: call.name, arguments: Some(call.arguments) })
                 .collect(),
-            Self::Result { id, result } | Self::Guest(Deed::Result { id, result }) => vec![Chunk::ToolResponse {
+            Self::Result { id, result } | Self::Guest(GuestEvent::Result { id, result }) => vec![Chunk::ToolResponse {
                 id: id.clone(),
                 content: vec![Content::Text { text: result.for_model() }],
                 structured_content: result.exit_code.map(|code| json!({ "exitCode": code })),
                 is_error: result.is_error.then_some(true),
             }],
             Self::Shortened { usage: Some(_), .. } => vec![notification(json!({ "kind": "summary" }))],
-            Self::Guest(Deed::Notice(text)) => vec![notification(json!(text))],
+            Self::Guest(GuestEvent::Notice(text)) => vec![notification(json!(text))],
             Self::Unfinished { shortfall, .. } => {
                 vec![notification(json!({ "kind": "retry", "discard": false, "error": shortfall.notice() }))]
             }

@@ -16,14 +16,14 @@ mod waiting;
 use acp::Acp;
 pub use acp::{AcpLaunch, AcpSettings, DUMMY_KEY};
 pub use coder::{Coder, CoderSettings, Spent, TurnError};
-pub use guest::{Deed, GuestLaunch, LateOutput, Order};
+pub use guest::{GuestCommand, GuestEvent, GuestLaunch, LateOutput};
 pub use harness::{Chunks, Harness, PendingFate, busy};
 pub use history::{Entry, PromptCount};
-pub use journal::{Fragment, Halted, Journal, Record, Sponsor};
+pub use journal::{Fragment, Halted, Journal, ModelAccess, Record};
 pub use meter::{Fault, Meter};
 use program::Program;
 pub use shortfall::Shortfall;
-pub use tools::{Publisher, RefusedHosts, Surroundings, ToolResult, Workbench};
+pub use tools::{Publisher, RefusedHosts, SandboxInfo, ToolContext, ToolResult};
 pub use transient::TransientCoder;
 
 #[cfg(fuzzing)]

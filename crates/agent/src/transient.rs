@@ -15,7 +15,7 @@ use towline_wire::{Chunk, Failure};
 use crate::harness::{UNSENT_CHUNKS_MAX, not_blank};
 use crate::waiting::{Waiting, check_room};
 use crate::{
-    Chunks, Coder, CoderSettings, Entry, Halted, Harness, Journal, PendingFate, Record, Spent, TurnError, Workbench,
+    Chunks, Coder, CoderSettings, Entry, Halted, Harness, Journal, PendingFate, Record, Spent, ToolContext, TurnError,
     busy,
 };
 
@@ -25,7 +25,7 @@ struct Shared {
     coder: tokio::sync::Mutex<Coder>,
     /// `None` while no loop runs.
     inbox: Mutex<Option<Vec<Waiting>>>,
-    workbench: Arc<Workbench>,
+    tool_context: Arc<ToolContext>,
     ended: CancellationToken,
 }
 
@@ -37,8 +37,8 @@ impl Shared {
 
 impl TransientCoder {
     /// `ended` is the container's end, which halts the loop.
-    pub fn new(coder: Coder, workbench: Arc<Workbench>, ended: CancellationToken) -> Self {
-        Self(Arc::new(Shared { coder: coder.into(), inbox: None.into(), workbench, ended }))
+    pub fn new(coder: Coder, tool_context: Arc<ToolContext>, ended: CancellationToken) -> Self {
+        Self(Arc::new(Shared { coder: coder.into(), inbox: None.into(), tool_context, ended }))
     }
 }
 
@@ -129,11 +129,11 @@ impl Journal for Loop {
         Ok(())
     }
 
-    async fn workbench(&self) -> Result<Arc<Workbench>, TurnFailure> {
-        if self.shared.workbench.link().is_closed() {
+    async fn tool_context(&self) -> Result<Arc<ToolContext>, TurnFailure> {
+        if self.shared.tool_context.link().is_closed() {
             return Err(FailureReason::Sandbox.because("the container has ended"));
         }
-        Ok(self.shared.workbench.clone())
+        Ok(self.shared.tool_context.clone())
     }
 
     /// An enqueued message never cuts anything short.

@@ -48,7 +48,7 @@ pub type Progress<'a> = &'a (dyn Fn(String, u64, u64) + Send + Sync);
 
 /// A container, a pod, or a sandbox's files.
 #[derive(Clone, Debug)]
-pub(crate) struct Thing {
+pub(crate) struct Resource {
     /// Never used again by the engine. Docker's volumes have none.
     pub id: String,
     pub labels: Labels,
@@ -68,25 +68,25 @@ pub(crate) trait Engine: Send + Sync {
     /// Does nothing if it has the image, or pulls only when it starts a sandbox.
     async fn pull(&self, image: &Image, progress: Progress<'_>) -> Result<()>;
 
-    async fn containers(&self) -> Result<Vec<Thing>>;
-    async fn container(&self, sandbox: &str) -> Result<Option<Thing>>;
-    /// `None` if the name is taken. `key` is a secret of this life's.
-    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Result<Option<Thing>>;
+    async fn containers(&self) -> Result<Vec<Resource>>;
+    async fn container(&self, sandbox: &str) -> Result<Option<Resource>>;
+    /// `None` if the name is taken. `key` is a secret of this instance's.
+    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Result<Option<Resource>>;
     /// Starts it, and gives a stream to its proxy and to nobody else.
-    async fn connect(&self, container: &Thing, key: &str) -> Result<Box<dyn Duplex>>;
+    async fn connect(&self, container: &Resource, key: &str) -> Result<Box<dyn Duplex>>;
     /// Asks for this very container to go, and gives its proxy time to save.
-    async fn remove(&self, container: &Thing) -> Result<()>;
+    async fn remove(&self, container: &Resource) -> Result<()>;
 
-    async fn all_files(&self) -> Result<Vec<Thing>>;
+    async fn all_files(&self) -> Result<Vec<Resource>>;
     /// `None` unless they are whole.
-    async fn files(&self, sandbox: &str) -> Result<Option<Thing>>;
+    async fn files(&self, sandbox: &str) -> Result<Option<Resource>>;
     async fn create_files(&self, spec: &Spec, labels: &Labels) -> Result<()>;
     /// Asks for them to go, and says whether they have.
     async fn remove_files(&self, sandbox: &str) -> Result<bool>;
 
     /// The incarnations that it keeps a copy of the proxy for.
-    async fn kits(&self) -> Result<Vec<String>>;
-    async fn remove_kit(&self, incarnation: &str) -> Result<()>;
+    async fn bundles(&self) -> Result<Vec<String>>;
+    async fn remove_bundle(&self, incarnation: &str) -> Result<()>;
 }
 
 pub(crate) async fn pause(began: Instant) {

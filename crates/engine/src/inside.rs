@@ -17,10 +17,10 @@ use towline_proxy::Config;
 use towline_sandbox::{GITCONFIG, HOME, variables_over};
 use uuid::Uuid;
 
+use crate::bundle;
 use crate::engine::KEPT;
 use crate::handshake::{Answer, Orders, VERSION};
 use crate::isolation::{self, POLICY_WAIT, Report};
-use crate::kit;
 use crate::rootfs::Rootfs;
 use crate::tls::KeyPair;
 
@@ -30,12 +30,12 @@ pub(crate) const FLAG: &str = "--as-proxy";
 pub(crate) const ATTACHED: &str = "attached";
 /// The link is the first TLS connection with the server's key, whose fingerprint follows.
 pub(crate) const LISTEN: &str = "listen";
-/// A pod's init container: it proves the pod's isolation, copies the kit to its folder, and makes the pod's key.
+/// A pod's init container: it proves the pod's isolation, copies the bundle to its folder, and makes the pod's key.
 pub(crate) const INIT_POD: &str = "init-pod";
 /// What a proxy of another version says.
 pub(crate) const UNKNOWN_ARGUMENTS: &str = "its arguments are not this version's";
 
-/// In the kit's folder. The pod's key is made from it.
+/// In the bundle's folder. The pod's key is made from it.
 const SECRET: &str = "secret";
 /// The kubelet copies it to the pod's status.
 const TERMINATION_MESSAGE: &str = "/dev/termination-log";
@@ -68,15 +68,15 @@ pub fn enter_if_proxy() {
 
 fn init_pod() -> io::Result<()> {
     let unreachable = isolation::prove(listen::bind()?, POLICY_WAIT)?;
-    for (name, path) in kit::files() {
-        let target = Path::new(kit::FOLDER).join(name);
+    for (name, path) in bundle::files() {
+        let target = Path::new(bundle::FOLDER).join(name);
         io::copy(
             &mut File::open(path)?,
             &mut File::options().write(true).create(true).truncate(true).mode(0o755).open(target)?,
         )?;
     }
     let secret = Uuid::new_v4().to_string();
-    fs::write(Path::new(kit::FOLDER).join(SECRET), &secret)?;
+    fs::write(Path::new(bundle::FOLDER).join(SECRET), &secret)?;
     let report = Report { unreachable, fingerprint: KeyPair::from_secret(&secret).fingerprint() };
     fs::write(TERMINATION_MESSAGE, serde_json::to_vec(&report)?)
 }
@@ -86,7 +86,7 @@ fn attached() -> io::Result<(OwnedFd, OwnedFd)> {
 }
 
 fn listen(fingerprint: &str) -> io::Result<(OwnedFd, OwnedFd)> {
-    let key = KeyPair::from_secret(&fs::read_to_string(Path::new(kit::FOLDER).join(SECRET))?);
+    let key = KeyPair::from_secret(&fs::read_to_string(Path::new(bundle::FOLDER).join(SECRET))?);
     let link = listen::accept_link(listen::bind()?, key.acceptor(fingerprint)?)?;
     Ok((link.as_fd().try_clone_to_owned()?, link.into()))
 }
@@ -131,7 +131,7 @@ fn prepare(Orders { version, env, memory_bytes, disk_bytes, is_woken }: Orders) 
     let oom_score_adj = File::options().write(true).open("/proc/self/oom_score_adj").ok();
     // Commands run as the proxy's user. This keeps them from its memory and its descriptors, the link among them.
     set_dumpable_behavior(DumpableBehavior::NotDumpable)?;
-    // An earlier life may have put anything in the way, which must not keep its files from being reached.
+    // An earlier instance may have put anything in the way, which must not keep its files from being reached.
     seed_home().ok();
     let mounts = mounts()?;
     let rootfs = Rootfs::restore(Path::new("/"), outside_the_root(&mounts), Path::new(ROOTFS_FOLDER), is_woken)

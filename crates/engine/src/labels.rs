@@ -5,7 +5,7 @@ use towline_sandbox::Error;
 pub(crate) const DEPLOYMENT: &str = "towline/deployment";
 const SANDBOX: &str = "towline/sandbox";
 const INCARNATION: &str = "towline/incarnation";
-const LIFE: &str = "towline/life";
+const INSTANCE: &str = "towline/life";
 const FENCE: &str = "towline/fence";
 
 /// Kubernetes takes no longer label.
@@ -26,8 +26,8 @@ pub(crate) struct Labels {
     pub sandbox: String,
     /// Of the server that made the thing.
     pub incarnation: String,
-    /// New for each start, so that a life finds what it made even if the engine's answer was lost.
-    pub life: String,
+    /// New for each start, so that an instance finds what it made even if the engine's answer was lost.
+    pub instance: String,
     pub fence: u64,
 }
 
@@ -51,7 +51,7 @@ impl Labels {
             deployment: get(DEPLOYMENT)?.clone(),
             sandbox: get(SANDBOX)?.clone(),
             incarnation: get(INCARNATION)?.clone(),
-            life: get(LIFE)?.clone(),
+            instance: get(INSTANCE)?.clone(),
             fence: get(FENCE)?.parse().ok()?,
         })
     }
@@ -61,7 +61,7 @@ impl Labels {
             (DEPLOYMENT, &self.deployment),
             (SANDBOX, &self.sandbox),
             (INCARNATION, &self.incarnation),
-            (LIFE, &self.life),
+            (INSTANCE, &self.instance),
             (FENCE, &self.fence.to_string()),
         ];
         pairs.into_iter().map(|(name, value)| (name.to_owned(), value.clone())).collect()

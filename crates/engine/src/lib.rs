@@ -5,6 +5,7 @@
 
 #![cfg_attr(not(all(feature = "docker", feature = "kubernetes")), allow(dead_code, reason = "an engine is left out"))]
 
+mod bundle;
 #[cfg(feature = "docker")]
 mod docker;
 mod doctor;
@@ -12,7 +13,6 @@ mod engine;
 mod handshake;
 mod inside;
 mod isolation;
-mod kit;
 #[cfg(feature = "kubernetes")]
 mod kubernetes;
 mod labels;
@@ -20,7 +20,7 @@ mod pull_failure;
 mod rootfs;
 mod runtime;
 mod settings;
-mod tenancy;
+mod supervisor;
 mod tls;
 
 pub use doctor::diagnose;

@@ -8,12 +8,12 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::oneshot;
 use tokio_util::sync::DropGuard;
 use towline_proxy::Link;
-use towline_sandbox::{Error, Life, Lives, Spec};
+use towline_sandbox::{Error, Instance, Instances, Spec};
 
-use crate::engine::{Engine, Image, Progress, Result, Thing};
+use crate::engine::{Engine, Image, Progress, Resource, Result};
 use crate::handshake::Started;
 use crate::labels::{Identity, check_value};
-use crate::tenancy::{Site, Tenancy};
+use crate::supervisor::{Backend, Supervisor};
 use crate::{Kind, Settings};
 
 /// Orphans that a sweep removes side by side.
@@ -26,23 +26,23 @@ pub struct Runtime(Choice);
 #[derive(Clone)]
 enum Choice {
     Embedded(towline_sandbox::Runtime),
-    Engine(Arc<Site>),
+    Engine(Arc<Backend>),
 }
 
-/// One life of a sandbox. Dropping it ends that life, in the background.
+/// One instance of a sandbox. Dropping it ends that instance, in the background.
 pub struct Sandbox(Running);
 
 enum Running {
     Embedded(towline_sandbox::Sandbox),
-    Engine { link: Link, last_loss: Option<u64>, life: Life, _end_on_drop: DropGuard },
+    Engine { link: Link, last_loss: Option<u64>, instance: Instance, _end_on_drop: DropGuard },
 }
 
 /// What a deployment had on its engine at one moment.
 #[derive(Default)]
 pub struct Survey {
-    containers: Vec<Thing>,
-    files: Vec<Thing>,
-    kits: Vec<String>,
+    containers: Vec<Resource>,
+    files: Vec<Resource>,
+    bundles: Vec<String>,
 }
 
 impl Sandbox {
@@ -62,11 +62,11 @@ impl Sandbox {
         }
     }
 
-    /// Ends this life, and never a later one of the same name. Its files stay.
+    /// Ends this instance, and never a later one of the same name. Its files stay.
     pub async fn stop(&self) {
         match &self.0 {
             Running::Embedded(sandbox) => sandbox.stop().await,
-            Running::Engine { life, .. } => life.end().await,
+            Running::Engine { instance, .. } => instance.end().await,
         }
     }
 }
@@ -94,85 +94,88 @@ impl Runtime {
         }
         check_value(&identity.deployment).and(check_value(&identity.incarnation))?;
         let engine = connect(settings, &identity).await?;
-        let site = Site { engine, identity, settings: settings.clone(), lives: Lives::default() };
-        Ok(Runtime(Choice::Engine(Arc::new(site))))
+        let backend = Backend { engine, identity, settings: settings.clone(), instances: Instances::default() };
+        Ok(Runtime(Choice::Engine(Arc::new(backend))))
     }
 
-    fn site(&self) -> Option<&Site> {
+    fn backend(&self) -> Option<&Backend> {
         match &self.0 {
             Choice::Embedded(_) => None,
-            Choice::Engine(site) => Some(site),
+            Choice::Engine(backend) => Some(backend),
         }
     }
 
     /// Whether every replica reaches the same sandboxes and files.
     pub fn is_shared(&self) -> bool {
-        self.site().is_some_and(|site| site.settings.kind == Kind::Kubernetes || site.settings.docker_shared)
+        self.backend()
+            .is_some_and(|backend| backend.settings.kind == Kind::Kubernetes || backend.settings.docker_shared)
     }
 
     /// The engine's product and version. `None` for the embedded runtime, which alone has the server's own images,
     /// volumes and folders.
     pub fn engine(&self) -> Option<String> {
-        self.site().map(|site| site.engine.describe())
+        self.backend().map(|backend| backend.engine.describe())
     }
 
     /// What the image `host` stands for on an engine.
     pub fn default_image(&self) -> Option<Image> {
-        let reference = self.site()?.settings.default_image.clone();
+        let reference = self.backend()?.settings.default_image.clone();
         Some(Image { reference, entrypoint: Vec::new(), stored_logins: true })
     }
 
     /// An image that the engine has under this name, pinned. Kubernetes names none.
     pub async fn image(&self, name: &str) -> Result<Option<Image>> {
-        let Some(site) = self.site() else { return Ok(None) };
-        site.engine.image(name).await
+        let Some(backend) = self.backend() else { return Ok(None) };
+        backend.engine.image(name).await
     }
 
     /// Has the engine pull the image now, if it can do so ahead of a start.
     pub async fn pull(&self, image: &Image, progress: Progress<'_>) -> Result<()> {
-        let Some(site) = self.site() else { return Ok(()) };
-        site.engine.pull(image, progress).await
+        let Some(backend) = self.backend() else { return Ok(()) };
+        backend.engine.pull(image, progress).await
     }
 
     /// Returns once the proxy answers. On an engine it runs `image`, or else the default one.
     ///
     /// A live sandbox of that name is seen gone first, unless its fence is higher: that is [`Error::Superseded`].
     pub async fn start(&self, spec: Spec, image: Option<Image>) -> Result<Sandbox> {
-        let (site, image) = match (&self.0, image.or_else(|| self.default_image())) {
-            (Choice::Engine(site), Some(image)) if spec.image.is_none() && spec.mounts.is_empty() => (site, image),
+        let (backend, image) = match (&self.0, image.or_else(|| self.default_image())) {
+            (Choice::Engine(backend), Some(image)) if spec.image.is_none() && spec.mounts.is_empty() => {
+                (backend, image)
+            }
             (Choice::Embedded(runtime), None) => return Ok(Sandbox(Running::Embedded(runtime.start(spec).await?))),
             _ => return Err(Error::Invalid("the sandbox's image or mounts need another runtime than this one".into())),
         };
         spec.check().and(check_value(&spec.name))?;
-        let claim = site.lives.claim(&spec.name).await?;
-        let life = claim.life.clone();
-        let _end_on_drop = life.ending.clone().drop_guard();
+        let claim = backend.instances.claim(&spec.name).await?;
+        let instance = claim.instance.clone();
+        let _end_on_drop = instance.ending.clone().drop_guard();
         let (answer, answered) = oneshot::channel();
-        tokio::spawn(Tenancy::new(site.clone(), claim, spec, image).run(answer));
+        tokio::spawn(Supervisor::new(backend.clone(), claim, spec, image).run(answer));
         let Started { link, last_loss } = answered.await.map_err(|_| Error::Closed)??;
-        Ok(Sandbox(Running::Engine { link, last_loss, life, _end_on_drop }))
+        Ok(Sandbox(Running::Engine { link, last_loss, instance, _end_on_drop }))
     }
 
     /// Removes a sandbox's files for good, and first the sandbox, whichever server runs it.
     pub async fn remove_files(&self, name: &str) -> Result<()> {
-        let site = match &self.0 {
+        let backend = match &self.0 {
             Choice::Embedded(runtime) => return runtime.remove_files(name).await,
-            Choice::Engine(site) => site,
+            Choice::Engine(backend) => backend,
         };
         check_value(name)?;
-        let _claim = site.lives.claim(name).await?;
-        if let Some(container) = site.engine.container(name).await? {
-            site.remove(&container).await?;
+        let _claim = backend.instances.claim(name).await?;
+        if let Some(container) = backend.engine.container(name).await? {
+            backend.remove(&container).await?;
         }
-        site.remove_files(name).await
+        backend.remove_files(name).await
     }
 
     /// The sandboxes that have files, live or not.
     pub async fn names(&self) -> Result<Vec<String>> {
         match &self.0 {
             Choice::Embedded(runtime) => runtime.names(),
-            Choice::Engine(site) => {
-                Ok(site.engine.all_files().await?.into_iter().map(|files| files.labels.sandbox).collect())
+            Choice::Engine(backend) => {
+                Ok(backend.engine.all_files().await?.into_iter().map(|files| files.labels.sandbox).collect())
             }
         }
     }
@@ -192,9 +195,9 @@ impl Runtime {
 
     /// The first half of a sweep. Read what is to be kept after it, so that nothing newer than that can be swept.
     pub async fn survey(&self) -> Result<Survey> {
-        let Some(Site { engine, .. }) = self.site() else { return Ok(Survey::default()) };
-        let (containers, files, kits) = tokio::try_join!(engine.containers(), engine.all_files(), engine.kits())?;
-        Ok(Survey { containers, files, kits })
+        let Some(Backend { engine, .. }) = self.backend() else { return Ok(Survey::default()) };
+        let (containers, files, bundles) = tokio::try_join!(engine.containers(), engine.all_files(), engine.bundles())?;
+        Ok(Survey { containers, files, bundles })
     }
 
     /// Removes the sandboxes of servers that are not `alive`, and those of the files that such servers made which are
@@ -205,28 +208,28 @@ impl Runtime {
         disposable: impl Fn(&str) -> bool,
         alive: &HashSet<String>,
     ) -> Result<()> {
-        let site = match &self.0 {
+        let backend = match &self.0 {
             Choice::Embedded(runtime) => return runtime.retain(|name| !disposable(name)),
-            Choice::Engine(site) => site,
+            Choice::Engine(backend) => backend,
         };
-        let own = &site.identity.incarnation;
-        let is_orphan = |thing: &Thing| match &thing.labels.incarnation {
-            maker if maker == own => !site.lives.is_held(&thing.labels.sandbox),
+        let own = &backend.identity.incarnation;
+        let is_orphan = |resource: &Resource| match &resource.labels.incarnation {
+            maker if maker == own => !backend.instances.is_held(&resource.labels.sandbox),
             maker => !alive.contains(maker),
         };
         let complain =
             |outcome: Result<()>| drop(outcome.inspect_err(|error| tracing::warn!("an orphan is left: {error}")));
-        let Survey { mut containers, mut files, mut kits } = survey;
+        let Survey { mut containers, mut files, mut bundles } = survey;
         containers.retain(is_orphan);
         files.retain(|files| is_orphan(files) && disposable(&files.labels.sandbox));
-        kits.retain(|maker| maker != own && !alive.contains(maker));
+        bundles.retain(|maker| maker != own && !alive.contains(maker));
         stream::iter(containers)
-            .for_each_concurrent(REMOVALS_MAX, |it| async move { complain(site.remove(&it).await) })
+            .for_each_concurrent(REMOVALS_MAX, |it| async move { complain(backend.remove(&it).await) })
             .await;
-        let remove_files = |it: Thing| async move { complain(site.remove_files(&it.labels.sandbox).await) };
+        let remove_files = |it: Resource| async move { complain(backend.remove_files(&it.labels.sandbox).await) };
         stream::iter(files).for_each_concurrent(REMOVALS_MAX, remove_files).await;
-        for maker in kits {
-            complain(site.engine.remove_kit(&maker).await);
+        for maker in bundles {
+            complain(backend.engine.remove_bundle(&maker).await);
         }
         Ok(())
     }
@@ -235,9 +238,9 @@ impl Runtime {
     pub async fn close(&self) {
         match &self.0 {
             Choice::Embedded(runtime) => runtime.shut_down().await,
-            Choice::Engine(site) => {
-                site.lives.close().await;
-                if let Err(error) = site.engine.remove_kit(&site.identity.incarnation).await {
+            Choice::Engine(backend) => {
+                backend.instances.close().await;
+                if let Err(error) = backend.engine.remove_bundle(&backend.identity.incarnation).await {
                     tracing::warn!("the copy of the proxy is left for the next sweep: {error}");
                 }
             }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
-use towline_agent::Sponsor;
+use towline_agent::ModelAccess;
 use towline_model::{ModelId, Providers};
 use towline_store::{AccountRecord, OWNER, Store};
 use towline_wire::api::{AccountId, FailureReason, Grants, Slug, TurnFailure};
@@ -151,7 +151,7 @@ pub(crate) struct Allowance {
 }
 
 #[async_trait]
-impl Sponsor for Allowance {
+impl ModelAccess for Allowance {
     async fn allow_call(&self) -> std::result::Result<Providers, TurnFailure> {
         if let Some(grants) = &self.caller.grants {
             let spent = self.store.tokens_spent(self.caller.id, now_millis() / DAY_MILLIS).await;

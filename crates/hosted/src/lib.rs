@@ -2,20 +2,20 @@
 //! inboxes, turns, transcripts, recovery and repositories. [`Host`] is the way in. Knows no route under `/api`, and no frame.
 
 mod account;
-mod charter;
+mod actor;
+mod agent_context;
+mod agent_spec;
 mod cluster;
-mod errand;
 mod feed;
 mod fleet;
 mod folder;
 mod github_token;
+mod harness_config;
 mod host;
 mod installed;
 mod ledger;
 mod metrics;
 mod origin;
-mod owner;
-mod plan;
 mod repository;
 mod reserve;
 mod sealer;

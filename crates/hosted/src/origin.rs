@@ -13,7 +13,7 @@ use towline_proxy::{End, Link};
 use towline_wire::api::{AgentId, NewPullRequest, PullRequest, Refusal, Slug};
 
 pub(crate) use self::pushes::Pushes;
-use crate::charter::invalid;
+use crate::agent_spec::invalid;
 use crate::repository::{Repositories, github_refusal, sign_in};
 use crate::{Caller, Result, unavailable};
 

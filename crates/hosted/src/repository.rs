@@ -12,7 +12,7 @@ use towline_github::GitHub;
 use towline_wire::api::{Refusal, Slug};
 use url::Url;
 
-use crate::charter::invalid;
+use crate::agent_spec::invalid;
 use crate::github_token::GitHubTokens;
 use crate::{Caller, LiveSettings, Result, Settings, lock, unavailable};
 

@@ -230,7 +230,7 @@ impl LiveSettings {
         Ok(Self { folder: folder.clone(), loaded: loaded.into() })
     }
 
-    /// A file that has been broken since leaves the last good settings standing.
+    /// A file that has been broken since leaves the last good settings in force.
     pub fn current(&self) -> Arc<Settings> {
         let stamp = stamp(&self.folder);
         let (seen, settings) = &mut *lock(&self.loaded);

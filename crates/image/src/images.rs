@@ -11,7 +11,7 @@ use towline_sandbox::private_folder;
 use crate::digest::Digest;
 use crate::error::quoted;
 use crate::image::{Image, Naming, Record};
-use crate::layer::{Layer, Shelf};
+use crate::layer::{Layer, LayerStore};
 use crate::manifest::Settings;
 use crate::name::Name;
 use crate::{Access, Error, Progress, Result, blocking, catalog, import, lock, pull};
@@ -25,7 +25,7 @@ const HOST: &str = "host";
 pub struct Images(Arc<Shared>);
 
 struct Shared {
-    shelf: Arc<Shelf>,
+    layer_store: Arc<LayerStore>,
     folder: PathBuf,
     images: Mutex<Vec<Image>>,
     /// Held through a change, so that readers of `images` never wait for the disk.
@@ -45,16 +45,18 @@ impl Images {
     pub fn open(folder: &Path) -> Result<Images> {
         let folder = private_folder(folder)?;
         let stored = catalog::read(&folder)?;
-        let shelf = Arc::new(Shelf::open(&folder, &stored.layers.keys().copied().collect())?);
-        let layers =
-            stored.layers.into_iter().map(|(id, facts)| (id, Arc::new(Layer { facts, folder: shelf.folder(id) })));
+        let layer_store = Arc::new(LayerStore::open(&folder, &stored.layers.keys().copied().collect())?);
+        let layers = stored
+            .layers
+            .into_iter()
+            .map(|(id, facts)| (id, Arc::new(Layer { facts, folder: layer_store.folder(id) })));
         let layers: HashMap<_, _> = layers.collect();
         let mut images = Vec::new();
         for (record, ids) in stored.images {
-            let layers = ids.iter().map(|id| shelf.add(layers[id].clone(), record.repository.as_ref())).collect();
+            let layers = ids.iter().map(|id| layer_store.add(layers[id].clone(), record.repository.as_ref())).collect();
             images.push(Image { record: record.into(), layers });
         }
-        Ok(Images(Arc::new(Shared { shelf, folder, images: images.into(), changing: Mutex::default() })))
+        Ok(Images(Arc::new(Shared { layer_store, folder, images: images.into(), changing: Mutex::default() })))
     }
 
     /// Asks the registry what `reference` stands for now, and fetches the layers that are missing.
@@ -65,7 +67,7 @@ impl Images {
         progress: impl Fn(Progress) + Send + Sync,
     ) -> Result<Image> {
         let name = Name::parse(reference)?;
-        let contents = pull::pull(&self.0.shelf, self.list(), &name, access, &progress).await?;
+        let contents = pull::pull(&self.0.layer_store, self.list(), &name, access, &progress).await?;
         self.add(&name, Some(name.repository()), contents).await
     }
 
@@ -78,7 +80,7 @@ impl Images {
         {
             return Err(Error::Invalid(format!("{:?} is built in, or holds a digest: choose another name", name.text)));
         }
-        let contents = import::import(&self.0.shelf, archive).await?;
+        let contents = import::import(&self.0.layer_store, archive).await?;
         self.add(&name, None, contents).await
     }
 
@@ -127,8 +129,8 @@ impl Images {
         {
             return Ok(same);
         }
-        let shelf = self.0.shelf.clone();
-        blocking(move || shelf.sync()).await?;
+        let layer_store = self.0.layer_store.clone();
+        blocking(move || layer_store.sync()).await?;
         self.change(move |images| {
             images.retain(|other| other.record.name.is_some() || other.digest() != image.digest());
             let replaced = images.iter().position(is_replaced).map(|at| images.remove(at));

@@ -14,7 +14,7 @@ use crate::budget::Budget;
 use crate::digest::Digest;
 use crate::error::quoted;
 use crate::images::Contents;
-use crate::layer::{Layer, Shelf};
+use crate::layer::{Layer, LayerStore};
 use crate::manifest::{self, Configuration, DOCUMENT_BYTES_MAX, Document, INDEX_DEPTH_MAX, Settings};
 use crate::stream::{BUFFER_BYTES, Wanted, consume, decompressed};
 use crate::{Error, Result, blocking};
@@ -39,8 +39,8 @@ struct Saved {
     layers: Vec<PathBuf>,
 }
 
-pub(crate) async fn import(shelf: &Arc<Shelf>, upload: impl AsyncRead + Unpin) -> Result<Contents> {
-    let (shelf, file, unwanted) = (shelf.clone(), shelf.scratch_file()?, CancellationToken::new());
+pub(crate) async fn import(layer_store: &Arc<LayerStore>, upload: impl AsyncRead + Unpin) -> Result<Contents> {
+    let (layer_store, file, unwanted) = (layer_store.clone(), layer_store.scratch_file()?, CancellationToken::new());
     let _cancel_on_drop = unwanted.clone().drop_guard();
     let file = consume(upload, move |upload| spool(upload, file)).await?;
     blocking(move || {
@@ -48,7 +48,7 @@ pub(crate) async fn import(shelf: &Arc<Shelf>, upload: impl AsyncRead + Unpin) -
             let remedy = "give a root file system's tar, or a `docker save` or OCI archive";
             Error::Invalid(format!("the file is not a whole tar ({}): {remedy}", quoted(cause)))
         })?;
-        Archive { file, members, unwanted }.contents(&shelf)
+        Archive { file, members, unwanted }.contents(&layer_store)
     })
     .await
 }
@@ -103,20 +103,22 @@ fn blob(digest: &Digest) -> PathBuf {
 }
 
 impl Archive {
-    fn contents(&self, shelf: &Shelf) -> Result<Contents> {
+    fn contents(&self, layer_store: &LayerStore) -> Result<Contents> {
         let budget = Budget::new(IMPORT_BYTES_MAX);
         let Some(Saved { config, layers }) = self.image()? else {
-            let layer = shelf.unpack(self.read(0, u64::MAX)?, None, &budget)?;
+            let layer = layer_store.unpack(self.read(0, u64::MAX)?, None, &budget)?;
             let digest = layer.facts.diff_id.clone();
-            let layers = vec![shelf.add(layer.into(), None)];
+            let layers = vec![layer_store.add(layer.into(), None)];
             return Ok(Contents { digest, settings: Settings::default(), layers });
         };
         let text = self.document(&config)?;
         let Configuration { config, rootfs, .. } = Configuration::parse(&text, layers.len())?;
         let layer = |(path, diff_id): (&PathBuf, &Digest)| -> Result<Arc<Layer>> {
-            match shelf.find(diff_id, None) {
+            match layer_store.find(diff_id, None) {
                 Some(layer) => Ok(layer),
-                None => Ok(shelf.add(shelf.unpack(self.member(path)?, Some(diff_id), &budget)?.into(), None)),
+                None => {
+                    Ok(layer_store.add(layer_store.unpack(self.member(path)?, Some(diff_id), &budget)?.into(), None))
+                }
             }
         };
         let layers = layers.iter().zip(&rootfs.diff_ids).map(layer).collect::<Result<_>>()?;

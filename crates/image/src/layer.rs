@@ -50,7 +50,7 @@ struct Known {
 
 type Turn = tokio::sync::Mutex<()>;
 
-pub(crate) struct Shelf {
+pub(crate) struct LayerStore {
     path: PathBuf,
     trash: Arc<Trash>,
     known: Mutex<HashMap<Digest, Known>>,
@@ -79,9 +79,9 @@ impl Drop for Folder {
     }
 }
 
-impl Shelf {
+impl LayerStore {
     /// Removes every layer but those in `keep`.
-    pub fn open(images: &Path, keep: &HashSet<Uuid>) -> Result<Shelf> {
+    pub fn open(images: &Path, keep: &HashSet<Uuid>) -> Result<LayerStore> {
         let path = private_folder(&images.join("layers"))?;
         let trash = Trash::open(&images.join("trash"))?;
         let failed = |cause| Error::during(format_args!("list {}", path.display()), cause);
@@ -91,7 +91,7 @@ impl Shelf {
                 trash.put(&entry.path())?;
             }
         }
-        Ok(Shelf { path, trash: trash.into(), known: Mutex::default(), turns: Mutex::default() })
+        Ok(LayerStore { path, trash: trash.into(), known: Mutex::default(), turns: Mutex::default() })
     }
 
     pub fn folder(&self, id: Uuid) -> Folder {

@@ -10,7 +10,7 @@ use tokio_util::io::StreamReader;
 use crate::budget::Budget;
 use crate::digest::Digest;
 use crate::images::Contents;
-use crate::layer::{Layer, Shelf};
+use crate::layer::{Layer, LayerStore};
 use crate::manifest::{Configuration, Descriptor};
 use crate::name::Name;
 use crate::registry::Registry;
@@ -41,7 +41,7 @@ pub struct Progress {
 }
 
 struct Pull<'a> {
-    shelf: &'a Arc<Shelf>,
+    layer_store: &'a Arc<LayerStore>,
     registry: Registry,
     repository: String,
     access: &'a Access,
@@ -52,7 +52,7 @@ struct Pull<'a> {
 
 /// `held` are the images that are here already.
 pub(crate) async fn pull(
-    shelf: &Arc<Shelf>,
+    layer_store: &Arc<LayerStore>,
     held: Vec<Image>,
     name: &Name,
     access: &Access,
@@ -64,8 +64,9 @@ pub(crate) async fn pull(
     let is_current = |image: &Image| {
         Some(&image.record.digest) == current.as_ref() && image.record.repository.as_ref() == Some(&repository)
     };
-    let may_read =
-        |layer: &Arc<Layer>| access.stored_logins || shelf.find(&layer.facts.diff_id, Some(&repository)).is_some();
+    let may_read = |layer: &Arc<Layer>| {
+        access.stored_logins || layer_store.find(&layer.facts.diff_id, Some(&repository)).is_some()
+    };
     if let Some(image) = held.into_iter().find(|image| is_current(image) && image.layers.iter().all(may_read)) {
         Budget::new(access.bytes_max).spend(image.bytes())?;
         let Image { record, layers } = image;
@@ -83,7 +84,7 @@ pub(crate) async fn pull(
 
     let budget = Budget::new(access.bytes_max).into();
     let downloads = Semaphore::new(DOWNLOADS_MAX);
-    let pull = Pull { shelf, registry, repository, access, budget, downloads, progress };
+    let pull = Pull { layer_store, registry, repository, access, budget, downloads, progress };
     let layers: Vec<_> = blobs.iter().zip(&rootfs.diff_ids).map(|(blob, diff_id)| pull.layer(blob, diff_id)).collect();
     Ok(Contents { digest, settings: config.unwrap_or_default(), layers: future::try_join_all(layers).await? })
 }
@@ -92,11 +93,11 @@ impl Pull<'_> {
     async fn layer(&self, blob: &Descriptor, diff_id: &Digest) -> Result<Arc<Layer>> {
         self.report(blob, 0);
         // Only pulls from one repository wait for each other, so that a registry which stalls holds up no other.
-        let turn = self.shelf.turn(&self.repository, diff_id);
+        let turn = self.layer_store.turn(&self.repository, diff_id);
         let _turn = turn.lock().await;
-        let layer = match self.shelf.find(diff_id, (!self.access.stored_logins).then_some(&self.repository)) {
+        let layer = match self.layer_store.find(diff_id, (!self.access.stored_logins).then_some(&self.repository)) {
             Some(layer) => self.budget.spend(layer.facts.bytes).map(|()| layer)?,
-            None => self.shelf.add(self.download(blob, diff_id).await?.into(), Some(&self.repository)),
+            None => self.layer_store.add(self.download(blob, diff_id).await?.into(), Some(&self.repository)),
         };
         self.report(blob, blob.size);
         Ok(layer)
@@ -115,10 +116,11 @@ impl Pull<'_> {
                 self.report(blob, done);
             }
         });
-        let shelf = self.shelf.clone();
+        let layer_store = self.layer_store.clone();
         let diff_id = diff_id.clone();
         let budget = self.budget.clone();
-        consume(StreamReader::new(pieces.fuse().boxed()), move |tar| shelf.unpack(tar, Some(&diff_id), &budget)).await
+        consume(StreamReader::new(pieces.fuse().boxed()), move |tar| layer_store.unpack(tar, Some(&diff_id), &budget))
+            .await
     }
 
     fn report(&self, blob: &Descriptor, done: u64) {

@@ -2,10 +2,10 @@
 //!
 //! A reasoning part's `replay` is `{"signature":str}` for a thinking block, and `{"redacted":str}` for a redacted one.
 
-mod lineup;
+mod capabilities;
 mod request;
 mod stream;
 
-pub(crate) use lineup::{Claude, DEFAULT_MODEL};
+pub(crate) use capabilities::{Claude, DEFAULT_MODEL};
 pub(crate) use request::{body, headers};
 pub(crate) use stream::Parser;

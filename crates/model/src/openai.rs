@@ -4,11 +4,11 @@
 //! `reasoning_details`. Or it is `{"tool_call":id,"extra_content":any}`, which holds Gemini's thought signature.
 
 mod calls;
-mod lineup;
+mod capabilities;
 mod reasoning;
 mod request;
 mod stream;
 
-pub(crate) use lineup::{DEFAULT_MODEL, Gpt};
+pub(crate) use capabilities::{DEFAULT_MODEL, Gpt};
 pub(crate) use request::body;
 pub(crate) use stream::Parser;

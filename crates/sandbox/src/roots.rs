@@ -45,7 +45,7 @@ impl Roots {
             self.remove(name)?;
             fs::create_dir(&root).during_at("create", &root)?;
         }
-        // An earlier life may have given its root away, or locked it.
+        // An earlier instance may have given its root away, or locked it.
         let (uid, gid) = ids.root();
         match lchown(&root, Some(uid), Some(gid)) {
             Err(cause) if cause.kind() == ErrorKind::NotFound => return Err(Error::FilesGone),

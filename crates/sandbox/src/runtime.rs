@@ -11,8 +11,8 @@ use towline_proxy::Link;
 use crate::cgroup::{Cgroups, Group};
 use crate::error::{During, Error};
 use crate::ids::Ids;
+use crate::instances::{Claim, Instance, Instances};
 use crate::launch::{START_WAIT, launch};
-use crate::lives::{Claim, Life, Lives};
 use crate::plan::Plan;
 use crate::process::{Init, end_orphans};
 use crate::roots::{Roots, private_folder};
@@ -33,13 +33,13 @@ struct Shared {
     cgroups: Cgroups,
     template: Template,
     ids: Ids,
-    lives: Lives,
+    instances: Instances,
 }
 
 /// A running sandbox. Dropping it kills it, and the rest of [`Sandbox::stop`] happens in the background.
 pub struct Sandbox {
     link: Link,
-    life: Life,
+    instance: Instance,
     _end_on_drop: DropGuard,
 }
 
@@ -50,7 +50,7 @@ impl Sandbox {
 
     /// Kills the sandbox, and returns when its processes and cgroups are gone. Its files stay.
     pub async fn stop(&self) {
-        self.life.end().await;
+        self.instance.end().await;
     }
 }
 
@@ -71,7 +71,7 @@ impl Runtime {
         let ids = Ids::of_this_process()?;
         let cgroups = Cgroups::open();
         let template = Template::start(roots.folder()).inspect_err(|_| cgroups.close())?;
-        Ok(Runtime(Arc::new(Shared { data, records, roots, cgroups, template, ids, lives: Lives::default() })))
+        Ok(Runtime(Arc::new(Shared { data, records, roots, cgroups, template, ids, instances: Instances::default() })))
     }
 
     /// Returns once the proxy answers. A sandbox that still runs under the same name is stopped first.
@@ -79,11 +79,11 @@ impl Runtime {
     /// If it fails or is dropped, nothing is left but the files that [`Files::Kept`] named.
     pub async fn start(&self, spec: Spec) -> Result<Sandbox, Error> {
         spec.check()?;
-        let claim = self.0.lives.claim(&spec.name).await?;
-        let life = claim.life.clone();
-        let _end_on_drop = life.ending.clone().drop_guard();
+        let claim = self.0.instances.claim(&spec.name).await?;
+        let instance = claim.instance.clone();
+        let _end_on_drop = instance.ending.clone().drop_guard();
         let keep_files = Arc::new(AtomicBool::new(spec.files == Files::Kept));
-        let tenancy = Tenancy {
+        let supervisor = Supervisor {
             init: None,
             group: None,
             _mounts: spec.mounts.clone(),
@@ -92,16 +92,16 @@ impl Runtime {
             claim,
         };
         let (answer, answered) = oneshot::channel();
-        tokio::spawn(tenancy.run(spec, answer));
+        tokio::spawn(supervisor.run(spec, answer));
         let link = answered.await.map_err(|_| Error::Closed)??;
         keep_files.store(true, Ordering::SeqCst);
-        Ok(Sandbox { link, life, _end_on_drop })
+        Ok(Sandbox { link, instance, _end_on_drop })
     }
 
     /// Removes a sandbox's files, if it has any, and stops it first if it runs. The deleting goes on in the background.
     pub async fn remove_files(&self, name: &str) -> Result<(), Error> {
         check_name(name)?;
-        let claim = self.0.lives.claim(name).await?;
+        let claim = self.0.instances.claim(name).await?;
         let shared = self.0.clone();
         blocking(move || {
             let claim = claim;
@@ -112,7 +112,7 @@ impl Runtime {
 
     /// Removes the files of every sandbox whose name `keep` refuses. It is meant for start-up.
     pub fn retain(&self, keep: impl Fn(&str) -> bool) -> Result<(), Error> {
-        self.0.roots.retain(|name| keep(name) || self.0.lives.is_held(name))
+        self.0.roots.retain(|name| keep(name) || self.0.instances.is_held(name))
     }
 
     /// The sandboxes that have files here.
@@ -135,7 +135,7 @@ impl Runtime {
     ///
     /// It does not wait for removed files to be deleted, which can take minutes. The next runtime finishes that.
     pub async fn shut_down(&self) {
-        self.0.lives.close().await;
+        self.0.instances.close().await;
         let shared = self.0.clone();
         let _ = blocking(move || {
             shared.template.end();
@@ -160,8 +160,8 @@ impl Runtime {
     }
 }
 
-/// All that one life of a sandbox holds. Dropping it gives everything back, and blocks.
-struct Tenancy {
+/// All that one instance of a sandbox holds. Dropping it gives everything back, and blocks.
+struct Supervisor {
     init: Option<Init>,
     group: Option<Group>,
     /// Its volumes cannot be deleted while this is held.
@@ -171,16 +171,16 @@ struct Tenancy {
     claim: Claim,
 }
 
-impl Tenancy {
+impl Supervisor {
     /// A task of its own, so that a caller who gives up cannot interrupt it half-way.
     async fn run(mut self, spec: Spec, answer: oneshot::Sender<Result<Link, Error>>) {
-        let Ok((stream, tenancy)) = blocking(move || (self.set_up(spec), self)).await else { return };
+        let Ok((stream, supervisor)) = blocking(move || (self.set_up(spec), self)).await else { return };
         let mut answer = Some(answer);
         let outcome = match stream {
-            Ok(stream) => tenancy.attend(stream, &mut answer).await,
+            Ok(stream) => supervisor.attend(stream, &mut answer).await,
             Err(error) => Err(error),
         };
-        let _ = blocking(move || drop(tenancy)).await;
+        let _ = blocking(move || drop(supervisor)).await;
         if let (Some(answer), Err(error)) = (answer, outcome) {
             let _ = answer.send(Err(error));
         }
@@ -217,7 +217,7 @@ impl Tenancy {
     ) -> Result<(), Error> {
         let Some(Init { process: init, .. }) = &self.init else { return Ok(()) };
         let exit = init.watch()?;
-        let ending = &self.claim.life.ending;
+        let ending = &self.claim.instance.ending;
         let stopped = || Error::NotUp("it was stopped while it started".into());
         let link = ending.run_until_cancelled(connect(stream)).await.ok_or_else(stopped)??;
         if let Some(answer) = answer.take() {
@@ -232,7 +232,7 @@ impl Tenancy {
     }
 }
 
-impl Drop for Tenancy {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         // In this order: a cgroup cannot go before its processes, and the name is freed last, with `claim`.
         self.init = None;

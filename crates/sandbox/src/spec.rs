@@ -37,7 +37,7 @@ pub struct Spec {
 pub enum Files {
     /// None. Any that the name had are removed.
     Fresh,
-    /// Those of its earlier life, or [`Error::FilesGone`].
+    /// Those of its earlier instance, or [`Error::FilesGone`].
     Kept,
 }
 

@@ -12,9 +12,9 @@ pub struct NewAgent {
     pub account: AccountId,
     pub idempotency_key: Option<String>,
     /// What a list shows of it, which never changes.
-    pub label: String,
+    pub summary: String,
     /// All that it was started with.
-    pub charter: String,
+    pub agent_spec: String,
     pub model_keys: Vec<ModelKey>,
     pub owner: Option<Replica>,
 }
@@ -25,8 +25,8 @@ pub struct AgentRecord {
     pub number: u64,
     pub id: AgentId,
     pub account: AccountId,
-    pub label: String,
-    pub standing: String,
+    pub summary: String,
+    pub state: String,
     pub cursor: Cursor,
     /// The replica that has it, and the place of its files. Both are empty on SQLite.
     pub owner: Option<String>,
@@ -49,8 +49,8 @@ fn record(row: AnyRow) -> Result<AgentRecord> {
         number: number("number")?,
         id: parse_id(row.try_get("id")?)?,
         account: parse_id(row.try_get("account")?)?,
-        label: row.try_get("label")?,
-        standing: row.try_get("standing")?,
+        summary: row.try_get("label")?,
+        state: row.try_get("standing")?,
         cursor: Cursor { sequence: number("sequence")?, revision: number("revision")? },
         owner: row.try_get("owner")?,
         place: row.try_get("place")?,
@@ -74,7 +74,7 @@ impl Store {
         .bind(&id)
         .bind(agent.account.to_string())
         .bind(agent.idempotency_key.as_deref().map(str::as_bytes))
-        .bind(&agent.label)
+        .bind(&agent.summary)
         .bind(agent.owner.as_ref().map(|owner| &*owner.id))
         .bind(agent.owner.as_ref().map_or("", |owner| &owner.place))
         .execute(&mut *transaction)
@@ -82,8 +82,9 @@ impl Store {
         if inserted.rows_affected() == 0 {
             return Ok(false);
         }
-        let charter = query("INSERT INTO charters (agent, charter) VALUES ($1, $2)").bind(&id).bind(&agent.charter);
-        charter.execute(&mut *transaction).await?;
+        let agent_spec =
+            query("INSERT INTO charters (agent, charter) VALUES ($1, $2)").bind(&id).bind(&agent.agent_spec);
+        agent_spec.execute(&mut *transaction).await?;
         model_keys::insert(&mut transaction, &id, &agent.model_keys).await?;
         commit::write(&mut transaction, &id, first).await?;
         transaction.commit().await?;
@@ -125,24 +126,24 @@ impl Store {
         rows.iter().map(|row| Ok((parse_id(row.try_get("id")?)?, row.try_get::<i64, _>("active")? == 1))).collect()
     }
 
-    pub async fn charter(&self, id: AgentId) -> Result<Option<String>> {
+    pub async fn agent_spec(&self, id: AgentId) -> Result<Option<String>> {
         let found = || query_scalar("SELECT charter FROM charters WHERE agent = $1").bind(id.to_string());
         self.patiently(|| found().fetch_optional(&self.reads)).await
     }
 
-    pub async fn amend_charter(&self, id: AgentId, fence: u64, charter: &str) -> Result<()> {
+    pub async fn amend_agent_spec(&self, id: AgentId, fence: u64, agent_spec: &str) -> Result<()> {
         let amend = || {
             query(
                 "UPDATE charters SET charter = $3 WHERE agent IN (SELECT id FROM agents WHERE id = $1 AND fence = $2)",
             )
         };
         let amended =
-            self.patiently(|| amend().bind(id.to_string()).bind(signed(fence)).bind(charter).execute(&self.writes));
+            self.patiently(|| amend().bind(id.to_string()).bind(signed(fence)).bind(agent_spec).execute(&self.writes));
         if amended.await?.rows_affected() > 0 { Ok(()) } else { Err(Error::Fenced) }
     }
 
     /// Of every agent, one at a time.
-    pub fn charters(&self) -> impl Stream<Item = Result<String>> {
+    pub fn agent_specs(&self) -> impl Stream<Item = Result<String>> {
         query_scalar("SELECT charter FROM charters").fetch(&self.reads).err_into()
     }
 

@@ -10,9 +10,9 @@ const BATCH_COMMITS_MAX: usize = 256;
 
 #[derive(Debug, Clone, Default)]
 pub struct Commit {
-    /// The agent's, when its owner took it. If that has risen since, nothing is written.
+    /// The agent's, when its replica took it. If that has risen since, nothing is written.
     pub fence: u64,
-    pub standing: String,
+    pub state: String,
     /// Whether the agent has work to go on with after a restart.
     pub active: bool,
     /// The newest sequence and revision.
@@ -94,7 +94,7 @@ pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, commit: &
         "UPDATE agents SET standing = $2, active = $3, sequence = $4, revision = $5 WHERE id = $1 AND fence = $6",
     )
     .bind(agent)
-    .bind(&commit.standing)
+    .bind(&commit.state)
     .bind(i64::from(commit.active))
     .bind(signed(commit.cursor.sequence))
     .bind(signed(commit.cursor.revision))

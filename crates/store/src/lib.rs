@@ -1,6 +1,7 @@
 //! The transactions and migrations behind hosted agents. A write that has returned is synced to disk.
 //!
-//! An agent's label, charter, standing and history are JSON whose shape is the caller's business.
+//! An agent's summary, spec, state and history are JSON whose shape is the caller's business. The first three are in
+//! the columns `label`, `charter` and `standing`.
 
 mod accounts;
 mod agents;

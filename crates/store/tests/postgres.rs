@@ -50,8 +50,15 @@ fn at_port(postgres: &Postgres, port: u16) -> String {
 
 async fn new_agent(store: &Store) -> AgentId {
     let id = AgentId(Uuid::new_v4());
-    let agent =
-        NewAgent { id, account: OWNER, idempotency_key: None, label: "{}".into(), charter: "{}".into(), owner: None };
+    let agent = NewAgent {
+        id,
+        account: OWNER,
+        idempotency_key: None,
+        summary: "{}".into(),
+        agent_spec: "{}".into(),
+        model_keys: Vec::new(),
+        owner: None,
+    };
     assert!(store.create_agent(&agent, &Commit::default()).await.unwrap());
     id
 }

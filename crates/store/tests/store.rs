@@ -48,8 +48,8 @@ impl Writer {
             id,
             account: OWNER,
             idempotency_key: None,
-            label: "{}".into(),
-            charter: "{}".into(),
+            summary: "{}".into(),
+            agent_spec: "{}".into(),
             model_keys: Vec::new(),
             owner: None,
         };
@@ -164,7 +164,7 @@ async fn a_commit_behind_the_fence_writes_nothing_and_fails_alone(place: Place) 
     let good = other.change([0], "good");
     let (late, good) = tokio::join!(stale.store.commit(stale.id, late), stale.store.commit(other.id, good));
     assert!(matches!((late, good), (Err(Error::Fenced), Ok(()))));
-    assert!(matches!(stale.store.amend_charter(stale.id, 0, "late").await, Err(Error::Fenced)));
+    assert!(matches!(stale.store.amend_agent_spec(stale.id, 0, "late").await, Err(Error::Fenced)));
     assert!(stale.store.changes(stale.id, Cursor::default(), PageSize::FULL).await.unwrap().unwrap().rows.is_empty());
 }
 

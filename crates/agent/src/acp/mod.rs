@@ -29,7 +29,7 @@ use crate::harness::{UNSENT_CHUNKS_MAX, not_blank};
 use crate::journal::usage_chunk;
 use crate::meter::{DEFAULT_TOKENS_MAX, Heard, Hearing};
 use crate::waiting::Waiting;
-use crate::{Chunks, Harness, Meter, PendingFate, Workbench};
+use crate::{Chunks, Harness, Meter, PendingFate, ToolContext};
 
 /// The settings of an agent that Towline runs over the Agent Client Protocol.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -92,16 +92,23 @@ fn ended<E>(_: E) -> Failure {
 
 impl Acp {
     /// Returns once the agent has a session.
-    pub async fn start(workbench: &Workbench, launch: &AcpLaunch, replay: bool) -> Result<(Self, Memory), Failure> {
-        let link = workbench.link().clone();
+    pub async fn start(
+        tool_context: &ToolContext,
+        launch: &AcpLaunch,
+        replay: bool,
+    ) -> Result<(Self, Memory), Failure> {
+        let link = tool_context.link().clone();
         let (asks, asked) = mpsc::unbounded_channel();
-        let (agent, memory) = opening::open(workbench, launch, replay).await?;
-        let meter = workbench.around.meter.clone();
+        let (agent, memory) = opening::open(tool_context, launch, replay).await?;
+        let meter = tool_context.sandbox_info.meter.clone();
         tokio::spawn(async move {
             Conversation::serve(agent, meter, asked).await;
             link.close();
         });
-        Ok((Self { asks, meter: workbench.around.meter.clone(), tokens_max: launch.settings.tokens_max() }, memory))
+        Ok((
+            Self { asks, meter: tool_context.sandbox_info.meter.clone(), tokens_max: launch.settings.tokens_max() },
+            memory,
+        ))
     }
 
     pub fn prompt(&self, text: String) -> Result<Hearing, Failure> {

@@ -8,7 +8,7 @@ use towline_wire::endpoint::Network;
 
 use super::peer::{Peer, failure};
 use super::{AcpLaunch, Memory, Preset};
-use crate::Workbench;
+use crate::ToolContext;
 
 const PROTOCOL_VERSION: u64 = 1;
 
@@ -29,13 +29,17 @@ pub(super) struct Opened {
 }
 
 /// With `replay`, the agent is asked what it remembers, if it can say.
-pub(super) async fn open(workbench: &Workbench, launch: &AcpLaunch, replay: bool) -> Result<(Opened, Memory), Failure> {
-    let spawned = Peer::spawn(workbench.link(), &launch.exec(&workbench.around.services)).await;
+pub(super) async fn open(
+    tool_context: &ToolContext,
+    launch: &AcpLaunch,
+    replay: bool,
+) -> Result<(Opened, Memory), Failure> {
+    let spawned = Peer::spawn(tool_context.link(), &launch.exec(&tool_context.sandbox_info.services)).await;
     let mut peer = spawned.map_err(|cause| match launch.settings.preset {
         Some(preset) => failure(format!("cannot be started ({cause}): {}", preset.how_to_install())),
         None => failure(format!("cannot be started: {cause}")),
     })?;
-    let Ok(introduced) = tokio::time::timeout(START_TIME_MAX, introduce(&mut peer, workbench, launch, replay)).await
+    let Ok(introduced) = tokio::time::timeout(START_TIME_MAX, introduce(&mut peer, tool_context, launch, replay)).await
     else {
         let seconds = START_TIME_MAX.as_secs();
         return Err(peer.failure(format!("did not open a session within {seconds} s: check that it speaks ACP")));
@@ -46,7 +50,7 @@ pub(super) async fn open(workbench: &Workbench, launch: &AcpLaunch, replay: bool
 
 async fn introduce(
     peer: &mut Peer,
-    workbench: &Workbench,
+    tool_context: &ToolContext,
     launch: &AcpLaunch,
     replay: bool,
 ) -> Result<(String, bool, Memory), Failure> {
@@ -62,16 +66,16 @@ async fn introduce(
         if can["mcpCapabilities"]["http"] != true {
             return Err(failure("takes no MCP server over HTTP: leave `mcp` out"));
         }
-        let url = format!("{}/mcp", workbench.around.services);
+        let url = format!("{}/mcp", tool_context.sandbox_info.services);
         place["mcpServers"] = json!([{ "type": "http", "name": "caller", "url": url, "headers": [] }]);
     }
     if let Some(preset) = launch.settings.preset
-        && workbench.around.network != Network::Public
+        && tool_context.sandbox_info.network != Network::Public
         && let Some(meta) = preset.session_without_web_tools()
     {
         place["_meta"] = meta;
     }
-    let earlier = workbench.link().read_text(SESSION_FILE, SESSION_BYTES_MAX).await?;
+    let earlier = tool_context.link().read_text(SESSION_FILE, SESSION_BYTES_MAX).await?;
     let earlier = earlier.filter(|session| !session.is_empty());
     let taken_up = match &earlier {
         Some(session) => take_up(peer, can, place.clone(), session, replay).await?,
@@ -83,7 +87,7 @@ async fn introduce(
             let made = required(peer, "session/new", place).await?;
             let session = made["sessionId"].as_str().filter(|session| session.len() <= SESSION_BYTES_MAX);
             let session = session.ok_or_else(|| failure("answered session/new with no sessionId"))?;
-            workbench.link().write_file(SESSION_FILE, session).await?;
+            tool_context.link().write_file(SESSION_FILE, session).await?;
             (session.to_owned(), Memory::Blank)
         }
     };
@@ -95,8 +99,8 @@ async fn introduce(
 }
 
 /// The agent's next start opens a new session.
-pub(crate) async fn forget_session(workbench: &Workbench) -> Result<(), Failure> {
-    workbench.link().write_file(SESSION_FILE, "").await?;
+pub(crate) async fn forget_session(tool_context: &ToolContext) -> Result<(), Failure> {
+    tool_context.link().write_file(SESSION_FILE, "").await?;
     Ok(())
 }
 

@@ -117,7 +117,7 @@ impl Turn<'_> {
 
     /// Makes one attempt to replace old steps by a summary.
     pub async fn shorten(&mut self) -> Result<(), TurnError> {
-        let Coder { model, models, sponsor, history, .. } = &*self.coder;
+        let Coder { model, models, model_access, history, .. } = &*self.coder;
         let (history, usage) = if *model == ModelId::Shell {
             (history[shell::turn_start(history)..].to_vec(), None)
         } else {
@@ -126,7 +126,7 @@ impl Turn<'_> {
             if self.shortfalls.any() {
                 text += summary::BE_BRIEF;
             }
-            let providers = sponsor.allow_call().await?;
+            let providers = model_access.allow_call().await?;
             let request =
                 Request { system: summary::SYSTEM, messages: &[Message::User(&text)], tools: &[], effort: None };
             let call = models.call(&providers, model, &request);

@@ -20,13 +20,13 @@ use towline_wire::api::TurnFailure;
 pub use self::settings::CoderSettings;
 use self::turn::Turn;
 use crate::tools::{Offer, TurnTools};
-use crate::{Entry, Halted, Journal, Record, Sponsor, ToolResult, history};
+use crate::{Entry, Halted, Journal, ModelAccess, Record, ToolResult, history};
 
 pub struct Coder {
     settings: CoderSettings,
     model: ModelId,
     models: Models,
-    sponsor: Arc<dyn Sponsor>,
+    model_access: Arc<dyn ModelAccess>,
     history: Vec<Entry>,
 }
 
@@ -68,19 +68,19 @@ impl Coder {
         settings: CoderSettings,
         model: ModelId,
         models: Models,
-        sponsor: Arc<dyn Sponsor>,
+        model_access: Arc<dyn ModelAccess>,
         stored: Vec<Entry>,
     ) -> Self {
         let mut history = Vec::with_capacity(stored.len());
         history::append(&mut history, stored);
-        Self { settings, model, models, sponsor, history }
+        Self { settings, model, models, model_access, history }
     }
 
     /// Runs steps until the journal says that the turn is over. `spent` is not nil for a turn that goes on after a restart.
     pub async fn turn(&mut self, journal: &dyn Journal, spent: Spent) -> Result<(), TurnError> {
-        let workbench = journal.workbench().await?;
-        let system = prompt::system(&workbench, self.settings.instructions.as_deref());
-        let offer = Offer::new(&workbench, self.settings.mcp == Some(true) && self.model != ModelId::Shell);
+        let tool_context = journal.tool_context().await?;
+        let system = prompt::system(&tool_context, self.settings.instructions.as_deref());
+        let offer = Offer::new(&tool_context, self.settings.mcp == Some(true) && self.model != ModelId::Shell);
         let (mut system, offer) = journal.halt().run_until_cancelled(join(system, offer)).await.ok_or(Halted)?;
         if let Some(cause) = &offer.mcp_fault {
             system +=

@@ -151,11 +151,11 @@ impl<'a> Turn<'a> {
     }
 
     async fn ask(&mut self) -> Result<Attempt, TurnError> {
-        let Coder { settings, model, models, sponsor, history } = &*self.coder;
+        let Coder { settings, model, models, model_access, history } = &*self.coder;
         if *model == ModelId::Shell {
             return Ok(Attempt::Replied(Reply { parts: shell::reply(history), usage: None, finish: Finish::Complete }));
         }
-        let providers = sponsor.allow_call().await?;
+        let providers = model_access.allow_call().await?;
         let messages: Vec<_> = history.iter().map(Entry::as_message).collect();
         let request =
             Request { system: &self.system, messages: &messages, tools: &self.offer.specs, effort: settings.effort };
@@ -179,7 +179,7 @@ impl<'a> Turn<'a> {
         drop(call);
         if tokens > 0 {
             self.unrecorded_tokens = self.unrecorded_tokens.saturating_add(tokens);
-            self.coder.sponsor.charge(tokens).await;
+            self.coder.model_access.charge(tokens).await;
         }
         call::conclude(streamed?, self.journal, &mut self.backoff).await
     }

@@ -1,10 +1,10 @@
 //! A hosted turn of a guest: an agent that runs its own loop in the sandbox, as a program or over ACP.
 
-mod deed;
+mod guest_event;
 mod handed;
 mod late;
 mod memory;
-mod scribe;
+mod record_builder;
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -20,15 +20,15 @@ use towline_wire::api::{FailureReason, RowId, TurnFailure};
 use towline_wire::channel::Fate;
 use towline_wire::{Chunk, Failure};
 
-pub use self::deed::{Deed, Order};
+pub use self::guest_event::{GuestCommand, GuestEvent};
 use self::handed::Handed;
 pub use self::late::LateOutput;
 pub(crate) use self::memory::{Memory, join_messages};
-use self::scribe::Scribe;
+use self::record_builder::RecordBuilder;
 use crate::acp::{REFUSED, forget_session, reason_of};
 use crate::meter::{DEFAULT_TOKENS_MAX, Heard, Hearing};
 use crate::{
-    Acp, AcpLaunch, Entry, Halted, Harness, Journal, Meter, PendingFate, Program, Record, Spent, TurnError, Workbench,
+    Acp, AcpLaunch, Entry, Halted, Harness, Journal, Meter, PendingFate, Program, Record, Spent, ToolContext, TurnError,
 };
 
 /// How long a guest has to say what became of its steers: after its loop has ended, or when they are recalled.
@@ -56,24 +56,25 @@ fn failed(cause: impl std::fmt::Display) -> TurnError {
 
 impl GuestLaunch {
     /// The four verbs, for a container that lasts as long as its scope.
-    pub async fn harness(&self, workbench: &Workbench) -> Result<Arc<dyn Harness>, Failure> {
-        Ok(self.start(workbench, false).await?.0.harness())
+    pub async fn harness(&self, tool_context: &ToolContext) -> Result<Arc<dyn Harness>, Failure> {
+        Ok(self.start(tool_context, false).await?.0.harness())
     }
 
     /// Asks the program, which is started for that if no turn has yet.
-    pub async fn schema(&self, workbench: &Workbench) -> Result<Bytes, Failure> {
-        let started = workbench.guest.get_or_try_init(async || Ok::<_, Failure>(self.start(workbench, false).await?.0));
+    pub async fn schema(&self, tool_context: &ToolContext) -> Result<Bytes, Failure> {
+        let started =
+            tool_context.guest.get_or_try_init(async || Ok::<_, Failure>(self.start(tool_context, false).await?.0));
         started.await?.harness().schema().await
     }
 
-    async fn start(&self, workbench: &Workbench, replay: bool) -> Result<(Guest, Memory), Failure> {
+    async fn start(&self, tool_context: &ToolContext, replay: bool) -> Result<(Guest, Memory), Failure> {
         match self {
             Self::Program { command, agent } => {
-                let program = Program::start(workbench.link().clone(), command, agent).await?;
+                let program = Program::start(tool_context.link().clone(), command, agent).await?;
                 Ok((Guest::Program(program.into()), Memory::Acknowledged))
             }
             Self::Acp(launch) => {
-                Acp::start(workbench, launch, replay).await.map(|(acp, memory)| (Guest::Acp(acp.into()), memory))
+                Acp::start(tool_context, launch, replay).await.map(|(acp, memory)| (Guest::Acp(acp.into()), memory))
             }
         }
     }
@@ -84,24 +85,24 @@ impl GuestLaunch {
         &self,
         journal: &dyn Journal,
         history: impl Future<Output = Result<Vec<Entry>, TurnFailure>>,
-        orders: mpsc::UnboundedReceiver<Order>,
+        commands: mpsc::UnboundedReceiver<GuestCommand>,
         spent: Spent,
     ) -> Result<(), TurnError> {
-        let workbench = journal.workbench().await?;
+        let tool_context = journal.tool_context().await?;
         let mut earlier = Vec::new();
         let mut memory = Memory::Acknowledged;
         // A program that was started for its schema has had no turn in this life either.
-        if !workbench.had_turn.swap(true, Ordering::Relaxed) {
+        if !tool_context.had_turn.swap(true, Ordering::Relaxed) {
             crate::history::append(&mut earlier, history.await?);
         }
-        let started = workbench.guest.get_or_try_init(async || {
-            let (guest, has) = self.start(&workbench, memory::acknowledged(&earlier) < earlier.len()).await?;
+        let started = tool_context.guest.get_or_try_init(async || {
+            let (guest, has) = self.start(&tool_context, memory::acknowledged(&earlier) < earlier.len()).await?;
             memory = has;
             Ok::<_, Failure>(guest)
         });
         let guest = journal.halt().run_until_cancelled(started).await.ok_or(Halted)?.map_err(failed)?;
         let Some(entered) = journal.next_step(false).await? else { return Ok(()) };
-        let meter = &workbench.around.meter;
+        let meter = &tool_context.sandbox_info.meter;
         meter.begin_turn(
             if let Self::Acp(launch) = self { launch.settings.tokens_max() } else { DEFAULT_TOKENS_MAX },
             spent.tokens,
@@ -111,9 +112,10 @@ impl GuestLaunch {
             Guest::Program(program) => meter.add_usage(program.hear(prompt).await),
             Guest::Acp(acp) => acp.prompt(prompt).map_err(failed)?,
         };
-        let scribe = Scribe::default();
+        let record_builder = RecordBuilder::default();
         let handed = Handed::default();
-        let mut turn = Turn { guest, journal, meter, heard, orders, scribe, handed, missed: false, recall: None };
+        let mut turn =
+            Turn { guest, journal, meter, heard, commands, record_builder, handed, missed: false, recall: None };
         let ending = journal.halt().run_until_cancelled(turn.follow()).await.unwrap_or(Err(Halted.into()));
         if let (Err(TurnError::Halted(_)), Guest::Acp(acp)) = (&ending, guest) {
             acp.cancel();
@@ -147,8 +149,8 @@ struct Turn<'a> {
     journal: &'a dyn Journal,
     meter: &'a Meter,
     heard: Hearing,
-    orders: mpsc::UnboundedReceiver<Order>,
-    scribe: Scribe,
+    commands: mpsc::UnboundedReceiver<GuestCommand>,
+    record_builder: RecordBuilder,
     handed: Handed,
     /// After one miss no more is handed over, so that later steers cannot overtake the missed one.
     missed: bool,
@@ -158,7 +160,7 @@ struct Turn<'a> {
 
 impl Turn<'_> {
     async fn follow(&mut self) -> Result<(), TurnError> {
-        self.record(Deed::Listening(true)).await?;
+        self.record(GuestEvent::Listening(true)).await?;
         loop {
             let noted = tokio::select! {
                 heard = self.heard.next() => match heard {
@@ -167,17 +169,17 @@ impl Turn<'_> {
                     None => break,
                 },
                 (fate, returned) = self.handed.next_fate() => self.settle(fate, returned),
-                Some(order) = self.orders.recv() => {
-                    self.obey(order).await;
+                Some(command) = self.commands.recv() => {
+                    self.obey(command).await;
                     Ok(())
                 }
                 Some(()) = OptionFuture::from(self.recall.as_mut()) => {
                     self.recall = None;
-                    self.scribe.add(0, Deed::Recalled)
+                    self.record_builder.add(0, GuestEvent::Recalled)
                 }
             };
             let recalled = self.recall.take_if(|_| !self.handed.is_undecided());
-            let noted = noted.and(recalled.map_or(Ok(()), |_| self.scribe.add(0, Deed::Recalled)));
+            let noted = noted.and(recalled.map_or(Ok(()), |_| self.record_builder.add(0, GuestEvent::Recalled)));
             self.write(noted).await?;
         }
         self.end().await
@@ -191,7 +193,7 @@ impl Turn<'_> {
         self.write_the_rest().await?;
         if cause.kind().as_deref() == Some(REFUSED) {
             // Agents keep a refused prompt in their session, and every later one would be refused with it.
-            forget_session(&*self.journal.workbench().await?).await.map_err(failed)?;
+            forget_session(&*self.journal.tool_context().await?).await.map_err(failed)?;
             self.journal.record(Record::Appended(Entry::Retraction)).await?;
         }
         Err(reason.because(cause).into())
@@ -199,19 +201,19 @@ impl Turn<'_> {
 
     fn hear(&mut self, heard: Heard) -> Result<(), String> {
         match heard {
-            Heard::Begun => self.scribe.add(0, Deed::Acknowledged),
-            Heard::Usage(usage) => self.scribe.add(0, Deed::Usage(usage)),
-            Heard::Estimated(tokens) => self.scribe.add(0, Deed::Estimated(tokens)),
+            Heard::Begun => self.record_builder.add(0, GuestEvent::Acknowledged),
+            Heard::Usage(usage) => self.record_builder.add(0, GuestEvent::Usage(usage)),
+            Heard::Estimated(tokens) => self.record_builder.add(0, GuestEvent::Estimated(tokens)),
             Heard::Chunk(Chunk::User { prompt }) => {
                 let message = self.handed.receipt(&prompt);
                 self.receipt(message, prompt)
             }
             Heard::Chunk(chunk) => {
-                let steps = self.scribe.steps;
-                self.scribe.hear(chunk)?;
-                let is_due = steps < ABSORBED_AFTER_STEPS && self.scribe.steps == ABSORBED_AFTER_STEPS;
+                let steps = self.record_builder.steps;
+                self.record_builder.hear(chunk)?;
+                let is_due = steps < ABSORBED_AFTER_STEPS && self.record_builder.steps == ABSORBED_AFTER_STEPS;
                 if is_due && matches!(self.guest, Guest::Acp(_)) {
-                    self.scribe.records.push(Record::Appended(Entry::Absorbed));
+                    self.record_builder.records.push(Record::Appended(Entry::Absorbed));
                 }
                 Ok(())
             }
@@ -220,30 +222,32 @@ impl Turn<'_> {
 
     /// A program's receipt is its own word. That of an ACP agent is inferred.
     fn receipt(&mut self, message: Option<RowId>, text: String) -> Result<(), String> {
-        self.scribe.flush()?;
-        self.scribe.steps = 0;
-        self.scribe
-            .add(text.len(), Deed::Receipt { message, text, acknowledged: matches!(self.guest, Guest::Program(_)) })
+        self.record_builder.flush()?;
+        self.record_builder.steps = 0;
+        self.record_builder.add(
+            text.len(),
+            GuestEvent::Receipt { message, text, acknowledged: matches!(self.guest, Guest::Program(_)) },
+        )
     }
 
     fn settle(&mut self, fate: Fate, returned: Option<RowId>) -> Result<(), String> {
         if fate == Fate::Missed {
             self.missed = true;
-            self.scribe.add(0, Deed::Listening(false))?;
+            self.record_builder.add(0, GuestEvent::Listening(false))?;
         }
-        returned.map_or(Ok(()), |message| self.scribe.add(0, Deed::Returned(message)))
+        returned.map_or(Ok(()), |message| self.record_builder.add(0, GuestEvent::Returned(message)))
     }
 
-    async fn obey(&mut self, order: Order) {
-        match order {
-            Order::Steer { message, .. } if self.missed => {
-                self.scribe.records.push(Record::Guest(Deed::Returned(message)))
+    async fn obey(&mut self, command: GuestCommand) {
+        match command {
+            GuestCommand::Steer { message, .. } if self.missed => {
+                self.record_builder.records.push(Record::Guest(GuestEvent::Returned(message)))
             }
-            Order::Steer { message, text, cuts } => {
+            GuestCommand::Steer { message, text, cuts } => {
                 let fate = self.guest.steer(text.clone(), cuts).await;
                 self.handed.add(message, text, fate);
             }
-            Order::Recall => {
+            GuestCommand::Recall => {
                 let guest = self.guest.harness();
                 // Having withdrawn something, it answers for each of those. The others stay undecided.
                 let withdrawn = async move {
@@ -256,7 +260,7 @@ impl Turn<'_> {
     }
 
     async fn write_the_rest(&mut self) -> Result<(), TurnError> {
-        let mut noted = self.scribe.flush();
+        let mut noted = self.record_builder.flush();
         while self.handed.is_undecided() && timeout(FATE_WAIT_MAX, self.handed.next_fate()).await.is_ok() {}
         for (message, text) in self.handed.take_delivered() {
             noted = noted.and(self.receipt(Some(message), text));
@@ -270,16 +274,16 @@ impl Turn<'_> {
         if let Some(fault) = self.meter.failure().filter(|fault| fault.reason == FailureReason::Budget) {
             return Err(fault.into());
         }
-        let answer = std::mem::take(&mut self.scribe.answer);
-        Ok(self.record(Deed::Ended { answer }).await?)
+        let answer = std::mem::take(&mut self.record_builder.answer);
+        Ok(self.record(GuestEvent::Ended { answer }).await?)
     }
 
-    async fn record(&mut self, deed: Deed) -> Result<(), Halted> {
-        self.journal.record(Record::Guest(deed)).await
+    async fn record(&mut self, guest_event: GuestEvent) -> Result<(), Halted> {
+        self.journal.record(Record::Guest(guest_event)).await
     }
 
     async fn write(&mut self, noted: Result<(), String>) -> Result<(), TurnError> {
-        for record in std::mem::take(&mut self.scribe.records) {
+        for record in std::mem::take(&mut self.record_builder.records) {
             self.journal.record(record).await?;
         }
         noted.map_err(|what| self.failure(format!("the agent {what}")))
@@ -299,7 +303,7 @@ impl Turn<'_> {
 
 #[cfg(fuzzing)]
 pub fn transcribe(chunks: Vec<Chunk>) -> Vec<Record> {
-    let mut scribe = Scribe::default();
-    chunks.into_iter().try_for_each(|chunk| scribe.hear(chunk)).and_then(|()| scribe.flush()).ok();
-    scribe.records
+    let mut record_builder = RecordBuilder::default();
+    chunks.into_iter().try_for_each(|chunk| record_builder.hear(chunk)).and_then(|()| record_builder.flush()).ok();
+    record_builder.records
 }

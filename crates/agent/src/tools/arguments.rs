@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use towline_model::{ToolCall, ToolSpec};
 
-use super::Workbench;
+use super::ToolContext;
 
 pub(super) enum Tool {
     Bash(Bash),
@@ -124,7 +124,7 @@ const NAME_BYTES_MAX: usize = 64;
 const PULL_REQUEST: &str = "pull_request";
 
 impl Offer {
-    pub async fn new(workbench: &Workbench, mcp: bool) -> Self {
+    pub async fn new(tool_context: &ToolContext, mcp: bool) -> Self {
         let mut specs = vec![
             spec::<Bash>("bash"),
             spec::<ReadFile>("read_file"),
@@ -134,8 +134,8 @@ impl Offer {
             spec::<Glob>("glob"),
             spec::<Job>("job"),
         ];
-        specs.extend(workbench.around.publisher.as_ref().map(|_| spec::<PullRequest>(PULL_REQUEST)));
-        let listed = if mcp { workbench.around.relay.tools().await } else { Ok(Vec::new()) };
+        specs.extend(tool_context.sandbox_info.publisher.as_ref().map(|_| spec::<PullRequest>(PULL_REQUEST)));
+        let listed = if mcp { tool_context.sandbox_info.relay.tools().await } else { Ok(Vec::new()) };
         let mcp_fault = listed.as_ref().err().cloned();
         for towline_relay::Tool { name, description, input_schema } in listed.unwrap_or_default() {
             let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));

@@ -2,7 +2,7 @@
 
 mod arguments;
 mod result;
-mod workbench;
+mod tool_context;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +18,7 @@ pub(crate) use self::arguments::Offer;
 use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
 pub use self::result::ToolResult;
 pub(crate) use self::result::with_remark;
-pub use self::workbench::{Publisher, RefusedHosts, Surroundings, Workbench};
+pub use self::tool_context::{Publisher, RefusedHosts, SandboxInfo, ToolContext};
 use crate::journal::steer_waits;
 use crate::{Journal, TurnError};
 
@@ -71,25 +71,25 @@ impl<'a> TurnTools<'a> {
             }
             Err(fault) => return Ok(ToolResult::error(fault)),
         };
-        let workbench = self.journal.workbench().await?;
+        let tool_context = self.journal.tool_context().await?;
         if self.journal.halt().is_cancelled() {
             return Err(TurnError::Halted(None));
         }
         let began = Instant::now();
-        let mut result = self.dispatch(&workbench, tool).await.unwrap_or_else(ToolResult::from);
+        let mut result = self.dispatch(&tool_context, tool).await.unwrap_or_else(ToolResult::from);
         // Most programs show nothing of a proxy's refusal but its number.
-        if let Some(hosts) = workbench.around.refused.take() {
+        if let Some(hosts) = tool_context.sandbox_info.refused.take() {
             result.text = with_remark(&result.text, &format!("the network policy refused {hosts}"));
         }
         result.milliseconds = began.elapsed().as_millis() as u64;
         if self.journal.halt().is_cancelled() { Err(TurnError::Halted(Some(result))) } else { Ok(result) }
     }
 
-    async fn dispatch(&mut self, workbench: &Arc<Workbench>, tool: Tool) -> Result<ToolResult, LinkError> {
-        let link = workbench.link();
+    async fn dispatch(&mut self, tool_context: &Arc<ToolContext>, tool: Tool) -> Result<ToolResult, LinkError> {
+        let link = tool_context.link();
         match tool {
-            Tool::Bash(bash) => self.bash(workbench, bash).await,
-            Tool::Job(job) => self.job(workbench, job).await,
+            Tool::Bash(bash) => self.bash(tool_context, bash).await,
+            Tool::Job(job) => self.job(tool_context, job).await,
             Tool::ReadFile(read) => self.on_files(link.read_file(&read.path, read.offset, read.limit)).await,
             Tool::WriteFile(write) => self.on_files(link.write_file(&write.path, &write.content)).await,
             Tool::EditFile(edit) => {
@@ -101,9 +101,9 @@ impl<'a> TurnTools<'a> {
                 self.on_files(link.grep(&grep.pattern, path, glob, grep.ignore_case == Some(true))).await
             }
             Tool::Glob(glob) => self.on_files(link.glob(&glob.pattern, glob.path.as_deref())).await,
-            Tool::PullRequest(request) => Ok(self.outside(pull_request(workbench, request)).await),
+            Tool::PullRequest(request) => Ok(self.outside(pull_request(tool_context, request)).await),
             Tool::Mcp(name, arguments) => {
-                let call = workbench.around.relay.call(&name, arguments.into());
+                let call = tool_context.sandbox_info.relay.call(&name, arguments.into());
                 let result = |called: Called| ToolResult { is_error: called.is_error, ..ToolResult::done(called.text) };
                 Ok(self.outside(call.map_ok(result)).await)
             }
@@ -126,19 +126,19 @@ impl<'a> TurnTools<'a> {
         }
     }
 
-    async fn bash(&mut self, workbench: &Workbench, bash: Bash) -> Result<ToolResult, LinkError> {
+    async fn bash(&mut self, tool_context: &ToolContext, bash: Bash) -> Result<ToolResult, LinkError> {
         let timeout = match bash.timeout_seconds {
             None => DEFAULT_TIMEOUT,
             Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(TIMEOUT_MAX.as_secs_f64())),
             Some(_) => return Ok(ToolResult::error("timeout_seconds must be more than 0, so nothing was run.")),
         };
-        let command = workbench.link().exec(&bash.command, timeout).await?;
+        let command = tool_context.link().exec(&bash.command, timeout).await?;
         tokio::select! {
             biased;
             outcome = command.wait() => Ok(outcome?.into()),
             () = self.journal.halt().cancelled() => Ok(ToolResult::interrupted(&command.kill().await?.output)),
             () = self.steer_is_due() => {
-                let id = workbench.add_job(command.clone());
+                let id = tool_context.add_job(command.clone());
                 self.jobs.push(command.clone());
                 self.yielded = true;
                 still_running(&command, id).await
@@ -158,8 +158,8 @@ impl<'a> TurnTools<'a> {
         }
     }
 
-    async fn job(&self, workbench: &Workbench, Job { action, id }: Job) -> Result<ToolResult, LinkError> {
-        let Some((command, finished)) = workbench.job(id) else {
+    async fn job(&self, tool_context: &ToolContext, Job { action, id }: Job) -> Result<ToolResult, LinkError> {
+        let Some((command, finished)) = tool_context.job(id) else {
             return Ok(ToolResult::error(format!("There is no job {id}. Jobs end when the sandbox is restarted.")));
         };
         let mut steered = self.journal.steered();
@@ -179,13 +179,13 @@ impl<'a> TurnTools<'a> {
 }
 
 async fn pull_request(
-    workbench: &Workbench,
+    tool_context: &ToolContext,
     PullRequest { title, body, draft }: PullRequest,
 ) -> Result<ToolResult, String> {
-    let publisher = workbench.around.publisher.as_ref().ok_or("This agent has no repository on GitHub.")?;
+    let publisher = tool_context.sandbox_info.publisher.as_ref().ok_or("This agent has no repository on GitHub.")?;
     let mut new = NewPullRequest::default();
     (new.title, new.body, new.draft) = (Some(title), body, draft);
-    let (opened, is_new) = publisher.publish(workbench.link(), &new).await.map_err(|refusal| refusal.message)?;
+    let (opened, is_new) = publisher.publish(tool_context.link(), &new).await.map_err(|refusal| refusal.message)?;
     Ok(ToolResult::done(format!("{} {}", if is_new { "Opened" } else { "Updated" }, opened.url)))
 }
 

@@ -4,9 +4,9 @@ use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigL
 use towline_sandbox::{HOSTNAME, Spec, TASKS_MAX};
 
 use super::Docker;
+use crate::bundle;
 use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
 use crate::inside::ATTACHED;
-use crate::kit;
 use crate::labels::Labels;
 
 /// `/dev/shm` may take this fraction of the memory, as on the embedded runtime.
@@ -14,11 +14,17 @@ const SHM_MEMORY_DIVISOR: i64 = 4;
 /// The weight on busy processors. Other containers, such as the server's, have 1024.
 const CPU_SHARES: i64 = 256;
 
-pub(super) fn body(docker: &Docker, spec: &Spec, image: &Image, labels: &Labels, kit: String) -> ContainerCreateBody {
+pub(super) fn body(
+    docker: &Docker,
+    spec: &Spec,
+    image: &Image,
+    labels: &Labels,
+    bundle: String,
+) -> ContainerCreateBody {
     let memory = spec.memory_bytes.min(BYTES_MAX) as i64;
     let kept = docker.volumes(&spec.name).into_iter().zip(KEPT).map(|(volume, (_, path))| format!("{volume}:{path}"));
     let host = HostConfig {
-        binds: Some(kept.chain([format!("{kit}:{}:ro", kit::FOLDER)]).collect()),
+        binds: Some(kept.chain([format!("{bundle}:{}:ro", bundle::FOLDER)]).collect()),
         network_mode: Some("none".into()),
         memory: Some(memory + MEMORY_MARGIN_BYTES as i64),
         memory_swap: Some(memory + MEMORY_MARGIN_BYTES as i64),
@@ -37,7 +43,7 @@ pub(super) fn body(docker: &Docker, spec: &Spec, image: &Image, labels: &Labels,
     };
     ContainerCreateBody {
         image: Some(image.reference.clone()),
-        entrypoint: Some(kit::command(&[])),
+        entrypoint: Some(bundle::command(&[])),
         cmd: Some(vec![ATTACHED.into()]),
         user: Some("0:0".into()),
         hostname: Some(HOSTNAME.into()),

@@ -1,9 +1,9 @@
-//! Docker and Podman: a container for each life, three volumes for its files, and an attach for its link.
+//! Docker and Podman: a container for each instance, three volumes for its files, and an attach for its link.
 
 mod attach;
+mod bundle;
 mod container;
 mod images;
-mod kit;
 
 use std::collections::{HashMap, HashSet};
 
@@ -19,7 +19,7 @@ use serde_json::Value;
 use towline_sandbox::{Error, Spec};
 
 use crate::Settings;
-use crate::engine::{Duplex, Engine, Image, KEPT, Progress, Result, Thing, causes};
+use crate::engine::{Duplex, Engine, Image, KEPT, Progress, Resource, Result, causes};
 use crate::labels::{DEPLOYMENT, Identity, Labels, engine_name};
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
@@ -33,7 +33,7 @@ pub(crate) struct Docker {
     oci_runtime: Option<String>,
     /// False for a rootless engine that lacks the cpu controller, where Podman would fail each start.
     weighs_processors: bool,
-    /// Whether this server's kit is whole.
+    /// Whether this server's bundle is whole.
     installed: tokio::sync::Mutex<bool>,
 }
 
@@ -76,9 +76,9 @@ fn untyped(answer: std::result::Result<impl Serialize, Fault>) -> std::result::R
     })
 }
 
-fn thing(id: &Value, labels: &Value) -> Option<Thing> {
+fn resource(id: &Value, labels: &Value) -> Option<Resource> {
     let labels: HashMap<String, String> = serde_json::from_value(labels.clone()).ok()?;
-    Some(Thing { id: id.as_str()?.into(), labels: Labels::read(|name| labels.get(name))? })
+    Some(Resource { id: id.as_str()?.into(), labels: Labels::read(|name| labels.get(name))? })
 }
 
 impl Docker {
@@ -174,31 +174,31 @@ impl Engine for Docker {
         images::pull(&self.api, image, progress).await
     }
 
-    async fn containers(&self) -> Result<Vec<Thing>> {
+    async fn containers(&self) -> Result<Vec<Resource>> {
         let options = ListContainersOptions { all: true, filters: self.of_this_deployment(), ..Default::default() };
         let list = untyped(self.api.list_containers(Some(options)).await).map_err(failed("list containers"))?;
-        Ok(list.as_array().into_iter().flatten().filter_map(|it| thing(&it["Id"], &it["Labels"])).collect())
+        Ok(list.as_array().into_iter().flatten().filter_map(|it| resource(&it["Id"], &it["Labels"])).collect())
     }
 
-    async fn container(&self, sandbox: &str) -> Result<Option<Thing>> {
+    async fn container(&self, sandbox: &str) -> Result<Option<Resource>> {
         let name = self.name(sandbox);
         let container = found(untyped(self.api.inspect_container(&name, None).await), "inspect a container")?;
         let foreign = || Error::Engine(format!("the container {name} is not Towline's: remove or rename it"));
-        container.map(|it| thing(&it["Id"], &it["Config"]["Labels"]).ok_or_else(foreign)).transpose()
+        container.map(|it| resource(&it["Id"], &it["Config"]["Labels"]).ok_or_else(foreign)).transpose()
     }
 
-    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, _: &str) -> Result<Option<Thing>> {
-        let body = container::body(self, spec, image, labels, self.install_kit().await?);
+    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, _: &str) -> Result<Option<Resource>> {
+        let body = container::body(self, spec, image, labels, self.install_bundle().await?);
         let options = CreateContainerOptions { name: Some(self.name(&spec.name)), ..Default::default() };
         match self.api.create_container(Some(options), body).await {
-            Ok(created) => Ok(Some(Thing { id: created.id, labels: labels.clone() })),
+            Ok(created) => Ok(Some(Resource { id: created.id, labels: labels.clone() })),
             // Podman says so with a status of 500.
             Err(fault) if status(&fault) == Some(409) || fault.to_string().contains("already in use") => Ok(None),
             Err(fault) => Err(failed("create the sandbox")(fault)),
         }
     }
 
-    async fn connect(&self, container: &Thing, _: &str) -> Result<Box<dyn Duplex>> {
+    async fn connect(&self, container: &Resource, _: &str) -> Result<Box<dyn Duplex>> {
         // Podman takes the request, and uses its service's runtime all the same.
         if let Some(asked) = &self.oci_runtime {
             let made = untyped(self.api.inspect_container(&container.id, None).await);
@@ -210,7 +210,7 @@ impl Engine for Docker {
         attach::start(&self.api, &container.id).await
     }
 
-    async fn remove(&self, container: &Thing) -> Result<()> {
+    async fn remove(&self, container: &Resource) -> Result<()> {
         // It returns when the proxy has exited. It fails if the container is removing itself, or has never run.
         if let Err(fault) = self.api.stop_container(&container.id, None).await {
             tracing::debug!("stopping the container {}: {fault}", container.id);
@@ -218,20 +218,20 @@ impl Engine for Docker {
         self.remove_container(&container.id).await
     }
 
-    async fn all_files(&self) -> Result<Vec<Thing>> {
+    async fn all_files(&self) -> Result<Vec<Resource>> {
         let volumes = self.volume_labels().await?;
         let mut seen = HashSet::new();
         let labels = volumes.iter().filter_map(|labels| Labels::read(|name| labels.get(name)));
         Ok(labels
             .filter(|it| seen.insert(it.sandbox.clone()))
-            .map(|labels| Thing { id: String::new(), labels })
+            .map(|labels| Resource { id: String::new(), labels })
             .collect())
     }
 
-    async fn files(&self, sandbox: &str) -> Result<Option<Thing>> {
+    async fn files(&self, sandbox: &str) -> Result<Option<Resource>> {
         let volumes = try_join_all(self.volumes(sandbox).map(|name| async move {
             let volume = found(untyped(self.api.inspect_volume(&name).await), "inspect a volume")?;
-            Ok::<_, Error>(volume.and_then(|volume| thing(&"".into(), &volume["Labels"])))
+            Ok::<_, Error>(volume.and_then(|volume| resource(&"".into(), &volume["Labels"])))
         }));
         Ok(volumes.await?.into_iter().collect::<Option<Vec<_>>>().and_then(|mut volumes| volumes.pop()))
     }
@@ -245,12 +245,12 @@ impl Engine for Docker {
         Ok(!gone.await?.contains(&false))
     }
 
-    async fn kits(&self) -> Result<Vec<String>> {
-        Ok(self.volume_labels().await?.into_iter().filter_map(|mut labels| labels.remove(kit::LABEL)).collect())
+    async fn bundles(&self) -> Result<Vec<String>> {
+        Ok(self.volume_labels().await?.into_iter().filter_map(|mut labels| labels.remove(bundle::LABEL)).collect())
     }
 
-    async fn remove_kit(&self, incarnation: &str) -> Result<()> {
-        self.uninstall_kit(incarnation).await
+    async fn remove_bundle(&self, incarnation: &str) -> Result<()> {
+        self.uninstall_bundle(incarnation).await
     }
 }
 

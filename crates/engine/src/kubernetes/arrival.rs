@@ -12,7 +12,7 @@ use towline_sandbox::Error;
 
 use super::objects::INIT_CONTAINER;
 use super::{Cluster, failed};
-use crate::engine::{Result, Thing, pause};
+use crate::engine::{Resource, Result, pause};
 use crate::handshake::{self, PORT};
 use crate::inside::UNKNOWN_ARGUMENTS;
 use crate::isolation::{self, Report};
@@ -39,7 +39,7 @@ enum Stage {
     Failed(String),
 }
 
-pub(super) async fn connect(cluster: &Cluster, container: &Thing, key: &str) -> Result<TlsStream<TcpStream>> {
+pub(super) async fn connect(cluster: &Cluster, container: &Resource, key: &str) -> Result<TlsStream<TcpStream>> {
     let name = cluster.name(&container.labels.sandbox);
     let began = Instant::now();
     let refuse = |cause: String| Err(Error::Engine(format!("the sandbox's pod {cause}")));

@@ -1,4 +1,4 @@
-//! Kubernetes: a pod for each life, a claim for its files, and a connection to the pod's address for its link.
+//! Kubernetes: a pod for each instance, a claim for its files, and a connection to the pod's address for its link.
 
 mod arrival;
 mod objects;
@@ -8,12 +8,12 @@ use std::fmt::Debug;
 use async_trait::async_trait;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
-use kube::{Api, Client, Config, Resource, ResourceExt};
+use kube::{Api, Client, Config, ResourceExt};
 use serde::de::DeserializeOwned;
 use towline_sandbox::{Error, Spec};
 
 use crate::Settings;
-use crate::engine::{Duplex, Engine, Image, Progress, Result, Thing, causes};
+use crate::engine::{Duplex, Engine, Image, Progress, Resource, Result, causes};
 use crate::labels::{DEPLOYMENT, Identity, Labels, engine_name};
 
 /// For one request to the API server.
@@ -42,8 +42,8 @@ fn has_status<T>(answer: &kube::Result<T>, codes: &[u16]) -> bool {
     matches!(answer, Err(kube::Error::Api(status)) if codes.contains(&status.code))
 }
 
-fn thing(object: &impl Resource) -> Option<Thing> {
-    Some(Thing { id: object.uid()?, labels: Labels::read(|name| object.labels().get(name))? })
+fn resource(object: &impl kube::Resource) -> Option<Resource> {
+    Some(Resource { id: object.uid()?, labels: Labels::read(|name| object.labels().get(name))? })
 }
 
 impl Cluster {
@@ -72,7 +72,7 @@ impl Cluster {
         engine_name(&self.deployment, sandbox)
     }
 
-    async fn list<K: Resource + Clone + DeserializeOwned + Debug>(&self, api: &Api<K>) -> Result<Vec<Thing>> {
+    async fn list<K: kube::Resource + Clone + DeserializeOwned + Debug>(&self, api: &Api<K>) -> Result<Vec<Resource>> {
         let selector = format!("{DEPLOYMENT}={}", self.deployment);
         let mut page = ListParams::default().labels(&selector).limit(PAGE_OBJECTS_MAX);
         let mut things = Vec::new();
@@ -80,7 +80,7 @@ impl Cluster {
             let list = api.list_metadata(&page).await.map_err(failed("list sandboxes"))?;
             let items = list.items.into_iter().map(|item| item.metadata);
             things.extend(items.filter_map(|it| {
-                Some(Thing { labels: Labels::read(|name| it.labels.as_ref()?.get(name))?, id: it.uid? })
+                Some(Resource { labels: Labels::read(|name| it.labels.as_ref()?.get(name))?, id: it.uid? })
             }));
             match list.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => page = page.continue_token(&token),
@@ -118,42 +118,42 @@ impl Engine for Cluster {
         Ok(())
     }
 
-    async fn containers(&self) -> Result<Vec<Thing>> {
+    async fn containers(&self) -> Result<Vec<Resource>> {
         self.list(&self.pods).await
     }
 
-    async fn container(&self, sandbox: &str) -> Result<Option<Thing>> {
+    async fn container(&self, sandbox: &str) -> Result<Option<Resource>> {
         let name = self.name(sandbox);
         let foreign = || Error::Engine(format!("the pod {name} is not Towline's: delete it"));
         let pod = self.pods.get_opt(&name).await.map_err(failed("get a pod"))?;
-        pod.map(|pod| thing(&pod).ok_or_else(foreign)).transpose()
+        pod.map(|pod| resource(&pod).ok_or_else(foreign)).transpose()
     }
 
-    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Result<Option<Thing>> {
+    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Result<Option<Resource>> {
         match self.pods.create(&PostParams::default(), &objects::pod(self, spec, image, labels, key)).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(None),
-            answer => Ok(thing(&answer.map_err(failed("create the sandbox's pod"))?)),
+            answer => Ok(resource(&answer.map_err(failed("create the sandbox's pod"))?)),
         }
     }
 
-    async fn connect(&self, container: &Thing, key: &str) -> Result<Box<dyn Duplex>> {
+    async fn connect(&self, container: &Resource, key: &str) -> Result<Box<dyn Duplex>> {
         Ok(Box::new(arrival::connect(self, container, key).await?))
     }
 
-    async fn remove(&self, container: &Thing) -> Result<()> {
+    async fn remove(&self, container: &Resource) -> Result<()> {
         delete(&self.pods, &self.name(&container.labels.sandbox), Some(container.id.clone())).await
     }
 
-    async fn all_files(&self) -> Result<Vec<Thing>> {
+    async fn all_files(&self) -> Result<Vec<Resource>> {
         self.list(&self.claims).await
     }
 
-    async fn files(&self, sandbox: &str) -> Result<Option<Thing>> {
+    async fn files(&self, sandbox: &str) -> Result<Option<Resource>> {
         let is_whole = |claim: &PersistentVolumeClaim| {
             claim.metadata.deletion_timestamp.is_none()
                 && claim.status.as_ref().and_then(|status| status.phase.as_deref()) != Some("Lost")
         };
-        Ok(self.claim(sandbox).await?.filter(is_whole).as_ref().and_then(thing))
+        Ok(self.claim(sandbox).await?.filter(is_whole).as_ref().and_then(resource))
     }
 
     async fn create_files(&self, spec: &Spec, labels: &Labels) -> Result<()> {
@@ -170,11 +170,11 @@ impl Engine for Cluster {
     }
 
     /// Each pod has a copy of its own, which goes with it.
-    async fn kits(&self) -> Result<Vec<String>> {
+    async fn bundles(&self) -> Result<Vec<String>> {
         Ok(Vec::new())
     }
 
-    async fn remove_kit(&self, _: &str) -> Result<()> {
+    async fn remove_bundle(&self, _: &str) -> Result<()> {
         Ok(())
     }
 }

@@ -7,9 +7,9 @@ use serde_json::{Value, json};
 use towline_sandbox::{HOSTNAME, Spec};
 
 use super::Cluster;
+use crate::bundle;
 use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
 use crate::inside::{FLAG, INIT_POD, LISTEN};
-use crate::kit;
 use crate::labels::Labels;
 use crate::tls::KeyPair;
 
@@ -18,7 +18,7 @@ const MEMORY_REQUEST_BYTES_MAX: u64 = 256 << 20;
 /// It also sets the weight on busy processors, so it stays well below the server's.
 const CPU_REQUEST: &str = "50m";
 /// The node's disk holds the copy of the proxy, beside what is written outside the claim.
-const KIT_BYTES_MAX: u64 = 512 << 20;
+const BUNDLE_BYTES_MAX: u64 = 512 << 20;
 pub(super) const INIT_CONTAINER: &str = "proxy";
 
 fn metadata(cluster: &Cluster, labels: &Labels) -> Value {
@@ -44,15 +44,15 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels
         "requests": {
             "cpu": CPU_REQUEST,
             "memory": memory.min(MEMORY_REQUEST_BYTES_MAX).to_string(),
-            "ephemeral-storage": KIT_BYTES_MAX.to_string(),
+            "ephemeral-storage": BUNDLE_BYTES_MAX.to_string(),
         },
         "limits": {
             "memory": (memory + MEMORY_MARGIN_BYTES).to_string(),
-            "ephemeral-storage": (disk + KIT_BYTES_MAX).to_string(),
+            "ephemeral-storage": (disk + BUNDLE_BYTES_MAX).to_string(),
         },
     });
     let mut mounts = KEPT.map(|(part, path)| json!({ "name": "files", "subPath": part, "mountPath": path })).to_vec();
-    mounts.push(json!({ "name": "proxy", "mountPath": kit::FOLDER, "readOnly": true }));
+    mounts.push(json!({ "name": "proxy", "mountPath": bundle::FOLDER, "readOnly": true }));
     let pod = json!({
         "metadata": metadata(cluster, labels),
         "spec": {
@@ -78,7 +78,7 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels
                 "image": cluster.proxy_image,
                 "imagePullPolicy": "IfNotPresent",
                 "args": [FLAG, INIT_POD],
-                "volumeMounts": [{ "name": "proxy", "mountPath": kit::FOLDER }],
+                "volumeMounts": [{ "name": "proxy", "mountPath": bundle::FOLDER }],
                 "resources": resources,
                 "terminationMessagePolicy": "FallbackToLogsOnError",
                 "securityContext": {
@@ -91,7 +91,7 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels
                 "name": "sandbox",
                 "image": image.reference,
                 "imagePullPolicy": "IfNotPresent",
-                "command": kit::command(&[]),
+                "command": bundle::command(&[]),
                 "args": [LISTEN, KeyPair::from_secret(key).fingerprint()],
                 "volumeMounts": mounts,
                 "resources": resources,

@@ -6,9 +6,9 @@ use tokio::time::{Instant, MissedTickBehavior, interval, timeout};
 use towline_store::{Error, Replica};
 
 use super::Cluster;
-use super::news::Word;
+use super::news::Notification;
+use crate::actor::Ask;
 use crate::host::Shared;
-use crate::owner::Ask;
 use crate::{lock, metrics};
 
 const RENEWALS_PER_LEASE: u32 = 5;
@@ -19,7 +19,7 @@ impl Shared {
         let me = cluster.listed.get_or_init(|| Replica { url, ..cluster.unlisted.clone() });
         self.store.join(me, cluster.lease).await?;
         tracing::info!(replica = me.id, url = me.url, "joined the replicas");
-        cluster.words.try_send(Word::Look).ok();
+        cluster.notifications.try_send(Notification::Look).ok();
         self.sweep_later();
         let shared = self.clone();
         // Not among the tasks that closing waits for: the lease is held until the last of those has ended.
@@ -37,7 +37,7 @@ impl Shared {
         let Some(cluster) = &self.cluster else { return };
         let left = async {
             self.store.expel(&cluster.me().id, false).await?;
-            self.store.notify(&Word::Look.to_string()).await
+            self.store.notify(&Notification::Look.to_string()).await
         };
         if !matches!(timeout(cluster.lease, left).await, Ok(Ok(()))) {
             tracing::warn!("the other replicas take over only when this one's lease has lapsed");
@@ -81,7 +81,7 @@ impl Shared {
             }
             tracing::warn!(replica = replica.id, url = replica.url, "expelled a replica whose lease had lapsed");
             metrics::EXPULSIONS.inc();
-            cluster.words.try_send(Word::Look).ok();
+            cluster.notifications.try_send(Notification::Look).ok();
             self.sweep_later();
         }
         cluster.peers.send_if_modified(|known| std::mem::replace(known, peers) != *known);

@@ -13,13 +13,13 @@ use tokio_util::sync::CancellationToken;
 use towline_store::Replica;
 use towline_wire::api::AgentId;
 
-use self::news::Word;
+use self::news::Notification;
 pub use self::peer::Peer;
 use crate::host::Shared;
 use crate::{Result, lock, unavailable};
 
-/// Words that the database has not taken yet. Losing one only delays.
-const UNSENT_WORDS_MAX: usize = 16_384;
+/// Notifications that the database has not taken yet. Losing one only delays.
+const UNSENT_NOTIFICATIONS_MAX: usize = 16_384;
 
 pub(crate) struct Cluster {
     /// Without its URL, which is known only once the server listens.
@@ -34,13 +34,13 @@ pub(crate) struct Cluster {
     pub draining: CancellationToken,
     /// Has the replicas and the orphans looked at now, and not at the next renewal.
     look: Notify,
-    words: mpsc::Sender<Word>,
-    unsent: Mutex<Option<mpsc::Receiver<Word>>>,
+    notifications: mpsc::Sender<Notification>,
+    unsent: Mutex<Option<mpsc::Receiver<Notification>>>,
 }
 
 impl Cluster {
     pub fn new(unlisted: Replica, lease: Duration) -> Self {
-        let (words, unsent) = mpsc::channel(UNSENT_WORDS_MAX);
+        let (notifications, unsent) = mpsc::channel(UNSENT_NOTIFICATIONS_MAX);
         Self {
             unlisted,
             listed: OnceLock::new(),
@@ -49,7 +49,7 @@ impl Cluster {
             peers: watch::Sender::default(),
             draining: CancellationToken::new(),
             look: Notify::new(),
-            words,
+            notifications,
             unsent: Some(unsent).into(),
         }
     }
@@ -67,11 +67,11 @@ impl Cluster {
     }
 
     pub fn tell_commit(&self, agent: AgentId) {
-        self.words.try_send(Word::Commit(agent)).ok();
+        self.notifications.try_send(Notification::Commit(agent)).ok();
     }
 
     pub fn tell_revocation(&self) {
-        self.words.try_send(Word::Revocation).ok();
+        self.notifications.try_send(Notification::Revocation).ok();
     }
 }
 
@@ -87,7 +87,7 @@ impl Shared {
         let Some(cluster) = &self.cluster else { return Ok(()) };
         self.fleet.end(&agent.to_string()).await;
         self.store.release(Some(agent), &cluster.me().id).await?;
-        cluster.words.try_send(Word::Look).ok();
+        cluster.notifications.try_send(Notification::Look).ok();
         Ok(())
     }
 }

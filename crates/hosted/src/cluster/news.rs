@@ -14,19 +14,19 @@ use crate::host::Shared;
 use crate::lock;
 
 /// A notification may have 8,000 bytes.
-const NOTIFICATION_WORDS_MAX: usize = 200;
+const NOTIFICATION_NOTIFICATIONS_MAX: usize = 200;
 
 /// How many leases pass before all is looked at that a lost word could have been about.
 const LEASES_PER_REVIEW: u32 = 2;
 
-pub(super) enum Word {
+pub(super) enum Notification {
     Commit(AgentId),
     Revocation,
     /// At the replicas, and for agents with no owner.
     Look,
 }
 
-impl fmt::Display for Word {
+impl fmt::Display for Notification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Commit(agent) => agent.fmt(f),
@@ -39,10 +39,13 @@ impl fmt::Display for Word {
 impl Shared {
     /// After the commits and not in them, where each notification would take a lock that all of them share.
     pub(super) async fn send_news(&self, cluster: &Cluster) {
-        let (Some(mut unsent), mut words) = (lock(&cluster.unsent).take(), Vec::new()) else { return };
-        while unsent.recv_many(&mut words, NOTIFICATION_WORDS_MAX).await > 0 {
-            let words: BTreeSet<_> = words.drain(..).map(|word| word.to_string()).collect();
-            let payload = words.iter().fold(cluster.me().id.clone(), |payload, word| payload + " " + word);
+        let (Some(mut unsent), mut notifications) = (lock(&cluster.unsent).take(), Vec::new()) else { return };
+        while unsent.recv_many(&mut notifications, NOTIFICATION_NOTIFICATIONS_MAX).await > 0 {
+            let notifications: BTreeSet<_> =
+                notifications.drain(..).map(|notification| notification.to_string()).collect();
+            let payload = notifications
+                .iter()
+                .fold(cluster.me().id.clone(), |payload, notification| payload + " " + notification);
             self.store.notify(&payload).await.ok();
         }
     }
@@ -65,7 +68,7 @@ impl Shared {
                     }
                     payload = notifications.next() => match payload {
                         Some(payload) if payload.starts_with(&cluster.me().id) => {}
-                        Some(payload) => payload.split(' ').for_each(|word| self.hear(cluster, word)),
+                        Some(payload) => payload.split(' ').for_each(|notification| self.hear(cluster, notification)),
                         None => break,
                     },
                 }
@@ -74,8 +77,8 @@ impl Shared {
     }
 
     /// The sender's id, and words of a later release, mean nothing.
-    fn hear(self: &Arc<Self>, cluster: &Cluster, word: &str) {
-        match (word, word.parse()) {
+    fn hear(self: &Arc<Self>, cluster: &Cluster, notification: &str) {
+        match (notification, notification.parse()) {
             ("look", _) => cluster.look.notify_one(),
             ("revocation", _) => self.dismiss_revoked(),
             (_, Ok(agent)) => self.feeds.announce(agent, || News::Unsure),

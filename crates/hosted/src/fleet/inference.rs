@@ -11,7 +11,7 @@ use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::sync::Semaphore;
-use towline_agent::{DUMMY_KEY, Fault, Meter, Shortfall, Sponsor};
+use towline_agent::{DUMMY_KEY, Fault, Meter, ModelAccess, Shortfall};
 use towline_model::{ModelError, Models, Relayed, RelayedBody};
 use towline_wire::api::{FailureReason, TurnFailure};
 use towline_wire::endpoint::Network;
@@ -30,7 +30,7 @@ const REFUSED: StatusCode = StatusCode::BAD_REQUEST;
 pub(crate) struct Inference {
     pub meter: Arc<Meter>,
     models: Models,
-    sponsor: Arc<dyn Sponsor>,
+    model_access: Arc<dyn ModelAccess>,
     caller: Caller,
     calls: Arc<Semaphore>,
 }
@@ -44,8 +44,8 @@ pub(super) fn variables(services: &str) -> [[(&'static str, String); 2]; 2] {
 }
 
 impl Inference {
-    pub fn new(models: Models, sponsor: Arc<dyn Sponsor>, caller: Caller) -> Arc<Self> {
-        Arc::new(Self { meter: Arc::default(), models, sponsor, caller, calls: Semaphore::new(CALLS_MAX).into() })
+    pub fn new(models: Models, model_access: Arc<dyn ModelAccess>, caller: Caller) -> Arc<Self> {
+        Arc::new(Self { meter: Arc::default(), models, model_access, caller, calls: Semaphore::new(CALLS_MAX).into() })
     }
 
     pub(super) fn router(self: Arc<Self>, network: &Network) -> Router {
@@ -88,16 +88,16 @@ impl Inference {
 
     async fn relay(&self, relayed: Relayed) -> Result<Response<RelayedBody>, (StatusCode, TurnFailure)> {
         self.meter.allow_call().map_err(|fault| (REFUSED, fault))?;
-        let providers = self.sponsor.allow_call().await.map_err(|fault| (REFUSED, fault))?;
+        let providers = self.model_access.allow_call().await.map_err(|fault| (REFUSED, fault))?;
         let granted = self.caller.require_model(&relayed.model, &providers);
         granted.map_err(|refusal| (REFUSED, FailureReason::Model.because(refusal.message)))?;
 
         let meter = self.meter.clone();
-        let sponsor = self.sponsor.clone();
+        let model_access = self.model_access.clone();
         let spend = move |cost| {
             let tokens = meter.spend(cost);
-            let sponsor = sponsor.clone();
-            tokio::spawn(async move { sponsor.charge(tokens).await });
+            let model_access = model_access.clone();
+            tokio::spawn(async move { model_access.charge(tokens).await });
         };
         let meter = relayed.is_step.then(|| self.meter.clone());
         meter.iter().for_each(|meter| meter.set_fault(None));

@@ -2,11 +2,11 @@
 
 mod descriptors;
 mod go_proxy;
+mod handlers;
 mod image;
 mod inference;
-mod life;
+mod instance;
 mod ports;
-mod takers;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -21,11 +21,11 @@ use towline_wire::api::Slug;
 
 pub(crate) use self::image::Image;
 pub(crate) use self::inference::Inference;
-use self::life::{Launch, Life};
-pub(crate) use self::life::{Lease, TRANSIENT_PREFIX, Use};
+use self::instance::{Launch, SandboxInstance};
+pub(crate) use self::instance::{SandboxGuard, TRANSIENT_PREFIX, Use};
 use self::ports::Ports;
 pub use self::ports::Question;
-use crate::charter::{Container, invalid};
+use crate::agent_spec::{Container, invalid};
 use crate::origin::Origin;
 use crate::settings::shells::AgentVariables;
 use crate::{Caller, LiveSettings, lock};
@@ -37,13 +37,13 @@ pub(crate) struct Fleet {
     pub runtime: Runtime,
     settings: Arc<LiveSettings>,
     /// By the name of the sandbox's files.
-    lives: Mutex<HashMap<String, Arc<Life>>>,
+    instances: Mutex<HashMap<String, Arc<SandboxInstance>>>,
     /// A sandbox has started, gone or been let go of.
     changed: Notify,
     closing: CancellationToken,
 }
 
-pub(crate) struct Wanted<'a> {
+pub(crate) struct SandboxRequest<'a> {
     pub spec: Spec,
     pub caller: &'a Caller,
     pub variables: &'a AgentVariables,
@@ -58,27 +58,27 @@ pub(crate) struct Wanted<'a> {
 enum Room {
     Free,
     /// Once this one has been parked.
-    After(Arc<Life>),
+    After(Arc<SandboxInstance>),
     /// Says which limit is reached.
     Full(String),
 }
 
 /// A sandbox that is ending already, or else the longest idle one.
-fn next_to_park<'a>(lives: impl Iterator<Item = &'a Arc<Life>> + Clone) -> Option<Arc<Life>> {
-    let ending = lives.clone().find(|life| life.ending.is_cancelled());
-    let idle = lives.filter_map(|life| Some((life.idleness()?, life)));
+fn next_to_park<'a>(instances: impl Iterator<Item = &'a Arc<SandboxInstance>> + Clone) -> Option<Arc<SandboxInstance>> {
+    let ending = instances.clone().find(|instance| instance.ending.is_cancelled());
+    let idle = instances.filter_map(|instance| Some((instance.idleness()?, instance)));
     ending.or_else(|| Some(idle.min_by_key(|(idleness, _)| *idleness)?.1)).cloned()
 }
 
 impl Fleet {
     pub fn new(runtime: Runtime, settings: Arc<LiveSettings>) -> Arc<Self> {
         let closing = CancellationToken::new();
-        Arc::new(Self { runtime, settings, lives: Mutex::default(), changed: Notify::new(), closing })
+        Arc::new(Self { runtime, settings, instances: Mutex::default(), changed: Notify::new(), closing })
     }
 
-    /// The live sandbox of that name, or else a new life of it. At a limit, the longest idle one is parked; with none
+    /// The live sandbox of that name, or else a new instance of it. At a limit, the longest idle one is parked; with none
     /// idle, this waits.
-    pub async fn lease(self: &Arc<Self>, wanted: Wanted<'_>) -> Result<Lease, Error> {
+    pub async fn acquire(self: &Arc<Self>, wanted: SandboxRequest<'_>) -> Result<SandboxGuard, Error> {
         let name = wanted.spec.name.clone();
         let caller = wanted.caller;
         let kind = wanted.kind;
@@ -88,18 +88,19 @@ impl Fleet {
         let started = loop {
             let changed = self.changed.notified();
             {
-                let mut lives = lock(&self.lives);
-                match lives.get(&name) {
+                let mut instances = lock(&self.instances);
+                match instances.get(&name) {
                     _ if self.closing.is_cancelled() => return Err(Error::Closed),
-                    Some(life) if life.is_usable() => return Ok(Lease::new(self, life, kind)),
+                    Some(instance) if instance.is_usable() => return Ok(SandboxGuard::new(self, instance, kind)),
                     Some(_) => {}
-                    None => match self.room(&lives, caller) {
+                    None => match self.room(&instances, caller) {
                         Room::Free => {
-                            let life = Life::new(caller.id, kind == Use::Own, self.closing.child_token());
-                            let launch = self.launch(wanted, &life)?;
+                            let instance =
+                                SandboxInstance::new(caller.id, kind == Use::Own, self.closing.child_token());
+                            let launch = self.launch(wanted, &instance)?;
                             let (report, started) = oneshot::channel();
-                            tokio::spawn(life::live(Lease::new(self, &life, kind), launch, report));
-                            lives.insert(name, life);
+                            tokio::spawn(instance::live(SandboxGuard::new(self, &instance, kind), launch, report));
+                            instances.insert(name, instance);
                             break started;
                         }
                         Room::After(idle) => idle.ending.cancel(),
@@ -112,8 +113,8 @@ impl Fleet {
         started.await.unwrap_or(Err(Error::Closed))
     }
 
-    fn launch(&self, wanted: Wanted<'_>, life: &Life) -> Result<Launch, Error> {
-        let Wanted { mut spec, caller, variables, container, image, origin, guest, .. } = wanted;
+    fn launch(&self, wanted: SandboxRequest<'_>, instance: &SandboxInstance) -> Result<Launch, Error> {
+        let SandboxRequest { mut spec, caller, variables, container, image, origin, guest, .. } = wanted;
         let settings = self.settings.current();
         let (inference, lend) = guest.unzip();
         match &image {
@@ -121,7 +122,7 @@ impl Fleet {
             Some(Image::OnEngine(_)) => {}
             None => spec.lent = self.lent(caller, variables, lend.unwrap_or_default())?,
         }
-        let lent = life.lent.get_or_init(|| spec.lent.clone().into()).clone();
+        let lent = instance.lent.get_or_init(|| spec.lent.clone().into()).clone();
         let mut defaults = ports::proxy_variables(&settings);
         defaults.extend(lent.go_variables(&(ports::services_url(&settings) + go_proxy::PATH), spec.online));
         spec.env.extend(defaults.into_iter().filter(|(name, _)| !container.env.contains_key(name)));
@@ -130,21 +131,28 @@ impl Fleet {
             inference::variables(&ports::services_url(&settings)).into_iter().filter(|_| inference.is_some());
         let providers = providers.filter(|pair| pair.iter().all(|(name, _)| !container.env.contains_key(*name)));
         spec.env.extend(providers.flatten().map(|(name, value)| (name.into(), value)));
-        let (ports, around) =
-            Ports::new(self.settings.clone(), container, image.as_ref(), life.caller.clone(), origin, inference, lent);
-        Ok(Launch { spec, image, ports, around })
+        let (ports, sandbox_info) = Ports::new(
+            self.settings.clone(),
+            container,
+            image.as_ref(),
+            instance.caller.clone(),
+            origin,
+            inference,
+            lent,
+        );
+        Ok(Launch { spec, image, ports, sandbox_info })
     }
 
     /// A use of the caller's sandbox of that name, only if it is live.
-    pub fn join(self: &Arc<Self>, name: &str, caller: &Caller) -> Option<Lease> {
-        let lives = lock(&self.lives);
-        let life = lives.get(name).filter(|life| life.account == caller.id && life.is_usable())?;
-        Some(Lease::new(self, life, Use::Attach))
+    pub fn join(self: &Arc<Self>, name: &str, caller: &Caller) -> Option<SandboxGuard> {
+        let instances = lock(&self.instances);
+        let instance = instances.get(name).filter(|instance| instance.account == caller.id && instance.is_usable())?;
+        Some(SandboxGuard::new(self, instance, Use::Attach))
     }
 
     /// Refuses a new agent that would have to wait for others' work.
     pub fn admit(&self, caller: &Caller) -> crate::Result<()> {
-        match self.room(&lock(&self.lives), caller) {
+        match self.room(&lock(&self.instances), caller) {
             Room::Free | Room::After(_) => Ok(()),
             Room::Full(limit) => {
                 Err(Slug::TooMany.because(format!("{limit} is reached: wait for a sandbox to finish, or stop one")))
@@ -152,19 +160,20 @@ impl Fleet {
         }
     }
 
-    fn room(&self, lives: &HashMap<String, Arc<Life>>, caller: &Caller) -> Room {
+    fn room(&self, instances: &HashMap<String, Arc<SandboxInstance>>, caller: &Caller) -> Room {
         let granted = caller.grants.as_ref().map(|grants| (Some(caller.id), grants.sandboxes as usize));
         for (account, limit) in granted.into_iter().chain([(None, self.settings.current().max_sandboxes)]) {
-            let counted = || lives.values().filter(|life| account.is_none_or(|account| life.account == account));
+            let counted =
+                || instances.values().filter(|instance| account.is_none_or(|account| instance.account == account));
             if counted().count() >= limit {
                 let full = || Room::Full(format!("the limit of {limit} live sandboxes"));
                 return next_to_park(counted()).map_or_else(full, Room::After);
             }
         }
         // With no sandbox to wait for, the start goes ahead, and its failure names the cause.
-        match descriptors::limit_if_short(lives.len()).filter(|_| !lives.is_empty()) {
+        match descriptors::limit_if_short(instances.len()).filter(|_| !instances.is_empty()) {
             None => Room::Free,
-            Some(limit) => next_to_park(lives.values()).map_or_else(
+            Some(limit) => next_to_park(instances.values()).map_or_else(
                 || Room::Full(format!("the server's limit of {limit} open files (`ulimit -n`)")),
                 Room::After,
             ),
@@ -172,14 +181,14 @@ impl Fleet {
     }
 
     pub fn park_one(&self) {
-        if let Some(life) = next_to_park(lock(&self.lives).values()) {
-            life.ending.cancel();
+        if let Some(instance) = next_to_park(lock(&self.instances).values()) {
+            instance.ending.cancel();
         }
     }
 
     /// Whether the sandbox has its place, be it still starting.
     pub fn has_place(&self, name: &str) -> bool {
-        lock(&self.lives).contains_key(name)
+        lock(&self.instances).contains_key(name)
     }
 
     /// Refuses what only the embedded runtime serves, on any other.
@@ -198,28 +207,31 @@ impl Fleet {
     }
 
     pub fn count(&self) -> usize {
-        lock(&self.lives).len()
+        lock(&self.instances).len()
     }
 
     /// Begins to end every sandbox but those that scopes have run.
     pub fn end_hosted(&self) {
-        lock(&self.lives).values().filter(|life| !life.is_a_scopes).for_each(|life| life.ending.cancel());
+        lock(&self.instances)
+            .values()
+            .filter(|instance| !instance.is_transient)
+            .for_each(|instance| instance.ending.cancel());
     }
 
     /// Returns when the sandbox has no process. Its files stay.
     pub async fn end(&self, name: &str) {
-        let life = lock(&self.lives).get(name).cloned();
-        if let Some(life) = life {
-            life.end().await;
+        let instance = lock(&self.instances).get(name).cloned();
+        if let Some(instance) = instance {
+            instance.end().await;
         }
     }
 
     /// Parks the sandbox if anything runs in it, and returns when nothing does.
     pub async fn end_processes(&self, name: &str) {
-        let Some(life) = lock(&self.lives).get(name).cloned() else { return };
-        let Some(workbench) = life.workbench.get() else { return };
-        if !matches!(tokio::time::timeout(COUNT_WAIT_MAX, workbench.link().process_count()).await, Ok(Ok(0))) {
-            life.end().await;
+        let Some(instance) = lock(&self.instances).get(name).cloned() else { return };
+        let Some(tool_context) = instance.tool_context.get() else { return };
+        if !matches!(tokio::time::timeout(COUNT_WAIT_MAX, tool_context.link().process_count()).await, Ok(Ok(0))) {
+            instance.end().await;
         }
     }
 
@@ -232,9 +244,9 @@ impl Fleet {
 
     pub async fn close(&self) {
         self.closing.cancel();
-        let lives: Vec<_> = lock(&self.lives).values().cloned().collect();
-        for life in lives {
-            life.gone.cancelled().await;
+        let instances: Vec<_> = lock(&self.instances).values().cloned().collect();
+        for instance in instances {
+            instance.gone.cancelled().await;
         }
         self.runtime.close().await;
     }

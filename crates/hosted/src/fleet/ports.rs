@@ -12,7 +12,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use towline_agent::{Publisher, RefusedHosts, Surroundings};
+use towline_agent::{Publisher, RefusedHosts, SandboxInfo};
 use towline_egress::{Gateway, Reach};
 use towline_proxy::{Connection, Link, Port};
 use towline_relay::Relay;
@@ -23,8 +23,8 @@ use towline_wire::endpoint::Network;
 use super::Image;
 use super::Inference;
 use super::go_proxy;
-use super::takers::Takers;
-use crate::charter::Container;
+use super::handlers::Handlers;
+use crate::agent_spec::Container;
 use crate::origin::{ORIGIN_PATH, Origin};
 use crate::{LiveSettings, Settings};
 
@@ -38,9 +38,9 @@ pub struct Question {
 
 #[derive(Default)]
 pub(crate) struct CallerSide {
-    pub postgres: Takers<Connection>,
-    pub mcp: Takers<Question>,
-    pub vault: Takers<Question>,
+    pub postgres: Handlers<Connection>,
+    pub mcp: Handlers<Question>,
+    pub vault: Handlers<Question>,
 }
 
 pub(super) struct Ports {
@@ -98,19 +98,19 @@ impl Ports {
         origin: Option<Arc<Origin>>,
         inference: Option<Arc<Inference>>,
         lent: Arc<Lent>,
-    ) -> (Self, Surroundings) {
+    ) -> (Self, SandboxInfo) {
         let asked = caller.clone();
         let relay = Relay::new(move |request| {
             let asked = asked.clone();
             let (responses, mut answered) = mpsc::channel(1);
             let answers = async move {
-                let takers = if matches!(request, ServerChannel::Vault(_)) { &asked.vault } else { &asked.mcp };
-                takers.hand_over(Question { request, responses }).await;
+                let handlers = if matches!(request, ServerChannel::Vault(_)) { &asked.vault } else { &asked.mcp };
+                handlers.hand_over(Question { request, responses }).await;
                 stream::poll_fn(move |context| answered.poll_recv(context))
             };
             answers.flatten_stream().boxed()
         });
-        let around = Surroundings {
+        let sandbox_info = SandboxInfo {
             network: container.network.clone(),
             system_is_writable: image.is_some(),
             refused: Arc::new(RefusedHosts::default()),
@@ -119,12 +119,12 @@ impl Ports {
             services: services_url(&settings.current()),
             meter: inference.as_ref().map(|inference| inference.meter.clone()).unwrap_or_default(),
         };
-        let refused = around.refused.clone();
+        let refused = sandbox_info.refused.clone();
         let reach = container.reach().unwrap_or(Reach::None);
         let gateway = Gateway::new(move || settings.current().egress.clone(), reach, move |host| refused.add(host));
         let inference = inference.map(|inference| inference.router(&container.network));
         let online = container.network != Network::None;
-        (Self { caller, relay, gateway, origin, inference, lent, online }, around)
+        (Self { caller, relay, gateway, origin, inference, lent, online }, sandbox_info)
     }
 
     /// Returns when the link closes. Dropping it ends every connection.

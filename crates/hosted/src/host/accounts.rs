@@ -8,8 +8,8 @@ use uuid::Uuid;
 
 use super::{Host, Shared, show};
 use crate::account::{new_token, token_hash};
-use crate::charter::invalid;
-use crate::owner::Ask;
+use crate::actor::Ask;
+use crate::agent_spec::invalid;
 use crate::{Caller, IsOwner, Result, unavailable};
 
 const NAME_CHARS_MAX: usize = 100;

@@ -8,9 +8,9 @@ use towline_store::{Changes, PageSize};
 use towline_wire::api::{Agent, AgentList, Cursor, Page, Tail};
 
 use super::{Host, show};
-use crate::charter::invalid;
+use crate::actor::Ask;
+use crate::agent_spec::invalid;
 use crate::feed::{Follower, News};
-use crate::owner::Ask;
 use crate::{Caller, Event, Result, no_such_agent, unavailable};
 
 const DEFAULT_LIST_AGENTS: u64 = 100;
@@ -103,7 +103,7 @@ impl Host {
             shared.store.erase_agent(id).await.map_err(unavailable)?;
             shared.feeds.announce(id, || News::Unsure);
             shared.cluster.iter().for_each(|cluster| cluster.tell_commit(id));
-            // The owner's only answer is to leave.
+            // The actor's only answer is to leave.
             shared.ask(id, Ask::Leave).await.ok();
             shared.fleet.end(&id.to_string()).await;
             shared.finish_erasure(id).await;

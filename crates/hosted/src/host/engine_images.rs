@@ -10,7 +10,7 @@ use towline_wire::endpoint;
 
 use super::Shared;
 use super::images::{from_the_client, refusal};
-use crate::charter::{Container, invalid};
+use crate::agent_spec::{Container, invalid};
 use crate::{Caller, Result, now_millis, unavailable};
 
 fn pinned(caller: &Caller, Description { repository, digest, entrypoint, .. }: &Description) -> Image {

@@ -10,12 +10,12 @@ use towline_proxy::LinkError;
 use towline_sandbox::{Error, Files};
 use towline_wire::api::{Agent, AgentId, Refusal, Slug};
 
-use super::{Host, standing};
-use crate::charter::invalid;
-use crate::errand::Errand;
-use crate::fleet::{Lease, Use};
+use super::{Host, state};
+use crate::actor::Ask;
+use crate::agent_context::AgentContext;
+use crate::agent_spec::invalid;
+use crate::fleet::{SandboxGuard, Use};
 use crate::ledger::Phase;
-use crate::owner::Ask;
 use crate::{Caller, Result, unavailable};
 
 /// How long a request waits for a place among the live sandboxes.
@@ -26,15 +26,15 @@ const UPLOAD_SILENCE_MAX: Duration = Duration::from_secs(600);
 
 impl Host {
     /// Once the sandbox `name` has its place, the wait for its start is the runtime's to bound.
-    pub(super) async fn leased(
+    pub(super) async fn acquired(
         &self,
         name: &str,
-        lease: impl Future<Output = std::result::Result<Lease, Error>>,
-    ) -> Result<Lease> {
-        let mut lease = pin!(lease);
+        guard: impl Future<Output = std::result::Result<SandboxGuard, Error>>,
+    ) -> Result<SandboxGuard> {
+        let mut guard = pin!(guard);
         loop {
-            return match timeout(ROOM_WAIT_MAX, &mut lease).await {
-                Ok(Ok(lease)) => Ok(lease),
+            return match timeout(ROOM_WAIT_MAX, &mut guard).await {
+                Ok(Ok(guard)) => Ok(guard),
                 Ok(Err(error @ Error::Invalid(_))) => Err(invalid(error)),
                 Ok(Err(error)) => Err(Slug::Unavailable.because(error)),
                 Err(_) if self.0.fleet.has_place(name) => continue,
@@ -47,10 +47,11 @@ impl Host {
 }
 
 impl Host {
-    pub(super) async fn lease(&self, caller: &Caller, id: AgentId, files: Files, kind: Use) -> Result<Lease> {
+    pub(super) async fn acquire(&self, caller: &Caller, id: AgentId, files: Files, kind: Use) -> Result<SandboxGuard> {
         // So that work can be fetched from a full disk before it is erased.
         let _room = self.0.reserve.borrow();
-        self.leased(&id.to_string(), Errand::new(self.0.clone(), id, caller.id).await?.lease(files, kind)).await
+        self.acquired(&id.to_string(), AgentContext::new(self.0.clone(), id, caller.id).await?.acquire(files, kind))
+            .await
     }
 
     /// After a refusal the agent still awaits its files.
@@ -62,11 +63,11 @@ impl Host {
     ) -> Result<()> {
         let mut uploading =
             self.begin_upload(agent.id).ok_or_else(|| invalid("another upload to this agent is under way"))?;
-        // Through the owner, so that an earlier upload whose client has gone is counted.
+        // Through the actor, so that an earlier upload whose client has gone is counted.
         self.0.ask(agent.id, Ask::Wake).await?;
-        let standing = standing(&self.find(caller, &agent.id.to_string()).await?)?;
-        standing.check_not_retired()?;
-        if standing.phase != Phase::AwaitingUpload {
+        let state = state(&self.find(caller, &agent.id.to_string()).await?)?;
+        state.check_not_retired()?;
+        if state.phase != Phase::AwaitingUpload {
             return Err(invalid("this agent takes no upload: it has its files, or was not started with `upload`"));
         }
         uploading.accept();
@@ -95,8 +96,8 @@ impl Host {
             LinkError::Lost(_) => UploadError::Refused(unavailable(error)),
         };
         let stalled = |_| UploadError::BrokenOff(invalid("the upload stalled"));
-        let lease = self.lease(caller, id, Files::Fresh, Use::Work).await.map_err(UploadError::Refused)?;
-        let mut upload = lease.link().unpack().await.map_err(refused)?;
+        let guard = self.acquire(caller, id, Files::Fresh, Use::Work).await.map_err(UploadError::Refused)?;
+        let mut upload = guard.link().unpack().await.map_err(refused)?;
         let mut archive = pin!(archive);
         while let Some(piece) = timeout(UPLOAD_SILENCE_MAX, archive.next()).await.map_err(stalled)? {
             upload.send(piece.map_err(UploadError::BrokenOff)?).await.map_err(refused)?;

@@ -11,7 +11,7 @@ use towline_wire::api::{ImageInfo, PullEvent, Refusal, Slug};
 use towline_wire::endpoint::{self, ImageName};
 
 use super::{Host, Shared};
-use crate::charter::{Charter, Container, invalid};
+use crate::agent_spec::{AgentSpec, Container, invalid};
 use crate::{Caller, IsOwner, Result, fleet, unavailable};
 
 /// The most that an image of the owner's may unpack to. Another account's is bounded by its grant of disk.
@@ -105,8 +105,8 @@ impl Shared {
 
     /// What agents' containers are pinned to.
     pub(super) async fn images_in_use(&self) -> Result<HashSet<String>> {
-        let digests = self.store.charters().map_err(unavailable).try_filter_map(async |charter| {
-            Ok(serde_json::from_str::<Charter>(&charter).map_err(unavailable)?.container.digest)
+        let digests = self.store.agent_specs().map_err(unavailable).try_filter_map(async |agent_spec| {
+            Ok(serde_json::from_str::<AgentSpec>(&agent_spec).map_err(unavailable)?.container.digest)
         });
         digests.try_collect().await
     }

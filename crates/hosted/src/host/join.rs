@@ -14,59 +14,59 @@ use towline_wire::api::{Agent, Slug, checked_text};
 use towline_wire::endpoint::{self, Run};
 use uuid::Uuid;
 
-use super::{Host, standing};
-use crate::charter::{Asked, Container, invalid};
-use crate::errand::Errand;
-use crate::fleet::{Lease, Use, Wanted};
+use super::{Host, state};
+use crate::actor::{Ask, UNSENT_CHUNKS_MAX};
+use crate::agent_context::AgentContext;
+use crate::agent_spec::{Container, ContainerRequest, invalid};
+use crate::fleet::{SandboxGuard, SandboxRequest, Use};
+use crate::harness_config::HarnessConfig;
 use crate::ledger::Phase;
-use crate::owner::{Ask, UNSENT_CHUNKS_MAX};
-use crate::plan::Plan;
 use crate::{Caller, Question, Result};
 
 pub struct Joined {
     pub id: String,
     pub harness: Arc<dyn Harness>,
-    lease: Lease,
+    guard: SandboxGuard,
 }
 
 impl Joined {
     pub fn link(&self) -> &Link {
-        self.lease.link()
+        self.guard.link()
     }
 
     /// The container's database connections, unless a newer scope takes them.
-    pub fn take_connections(&self, taker: mpsc::Sender<Connection>) {
-        self.lease.life.caller.postgres.add(taker);
+    pub fn take_connections(&self, handler: mpsc::Sender<Connection>) {
+        self.guard.instance.caller.postgres.add(handler);
     }
 
     /// Its MCP requests, likewise.
-    pub fn take_mcp(&self, taker: mpsc::Sender<Question>) {
-        self.lease.life.caller.mcp.add(taker);
+    pub fn take_mcp(&self, handler: mpsc::Sender<Question>) {
+        self.guard.instance.caller.mcp.add(handler);
     }
 
-    pub fn take_vault(&self, taker: mpsc::Sender<Question>) {
-        self.lease.life.caller.vault.add(taker);
+    pub fn take_vault(&self, handler: mpsc::Sender<Question>) {
+        self.guard.instance.caller.vault.add(handler);
     }
 
     /// Says that the scope is in use, which puts parking off.
     pub fn touch(&self) {
-        self.lease.life.touch();
+        self.guard.instance.touch();
     }
 
     /// Resolves when the container has died, or is being ended or parked.
     pub async fn ended(&self) {
-        self.lease.life.ending.cancelled().await;
+        self.guard.instance.ending.cancelled().await;
     }
 
     /// For the scope that ran the container, this ends it, and returns when nothing of it is left.
     pub async fn leave(self) {
-        self.lease.release().await;
+        self.guard.release().await;
     }
 }
 
 impl Host {
     pub async fn run(&self, caller: &Caller, run: &Run) -> std::result::Result<Joined, Failure> {
-        let asked = Asked {
+        let asked = ContainerRequest {
             image: Some(run.image.clone()),
             memory: Some(run.memory),
             disk: Some(run.disk),
@@ -84,18 +84,24 @@ impl Host {
         let harness = run.harness.unwrap_or(default);
         let settings = self.settings();
         let variables = &settings.shells.for_new_agent(None);
-        let plan =
-            Plan::new(caller, &settings.shells.providers(variables), harness, run.command.clone(), &run.agent, None)?;
+        let harness_config = HarnessConfig::new(
+            caller,
+            &settings.shells.providers(variables),
+            harness,
+            run.command.clone(),
+            &run.agent,
+            None,
+        )?;
         self.0.fleet.admit(caller)?;
         let id = Uuid::new_v4().to_string();
         let image = self.0.image(caller, &mut container).await?;
-        let guest = plan.guest(caller, &settings, variables, image.as_ref())?;
+        let guest = harness_config.guest(caller, &settings, variables, image.as_ref())?;
         let mut spec = container.spec(id.clone(), Files::Fresh)?;
         for mount in run.volume_mounts.iter().flatten() {
             spec.mounts.push(self.mount_volume(caller, mount)?);
         }
         let needs = guest.as_ref().map(|guest| (self.0.inference(caller, variables), &*guest.lend));
-        let wanted = Wanted {
+        let wanted = SandboxRequest {
             spec,
             caller,
             variables,
@@ -105,44 +111,44 @@ impl Host {
             guest: needs,
             kind: Use::Own,
         };
-        let lease = self.leased(&id, self.0.fleet.lease(wanted)).await?;
+        let guard = self.acquired(&id, self.0.fleet.acquire(wanted)).await?;
         let started = match guest {
-            Some(guest) => guest.launch.harness(lease.workbench()).await,
-            None => self.0.coder(caller, variables, &plan, Vec::new()).map_err(Failure::from).map(|coder| {
-                Arc::new(TransientCoder::new(coder, lease.workbench().clone(), lease.life.ending.clone())) as _
+            Some(guest) => guest.launch.harness(guard.tool_context()).await,
+            None => self.0.coder(caller, variables, &harness_config, Vec::new()).map_err(Failure::from).map(|coder| {
+                Arc::new(TransientCoder::new(coder, guard.tool_context().clone(), guard.instance.ending.clone())) as _
             }),
         };
         match started {
-            Ok(harness) => Ok(Joined { id, harness: lease.life.harness.get_or_init(|| harness).clone(), lease }),
+            Ok(harness) => Ok(Joined { id, harness: guard.instance.harness.get_or_init(|| harness).clone(), guard }),
             Err(failure) => {
-                lease.release().await;
+                guard.release().await;
                 Err(failure)
             }
         }
     }
 
     pub async fn attach(&self, caller: &Caller, id: &str) -> Result<Joined> {
-        if let Some(lease) = self.0.fleet.join(id, caller)
-            && let Some(harness) = lease.life.harness.get().cloned()
+        if let Some(guard) = self.0.fleet.join(id, caller)
+            && let Some(harness) = guard.instance.harness.get().cloned()
         {
-            return Ok(Joined { id: id.into(), harness, lease });
+            return Ok(Joined { id: id.into(), harness, guard });
         }
         let agent = self.agent(caller, id).await?;
         self.wait_until_started(&agent).await?;
         self.check_ready(caller, id).await?;
-        let lease = self.lease(caller, agent.id, Files::Kept, Use::Attach).await?;
-        // Retiring ends the sandbox that is live then, which may have been before this lease.
+        let guard = self.acquire(caller, agent.id, Files::Kept, Use::Attach).await?;
+        // Retiring ends the sandbox that is live then, which may have been before this guard was taken.
         self.check_ready(caller, id).await?;
         let id = agent.id.to_string();
-        Ok(Joined { id, harness: Arc::new(Durable { host: self.clone(), caller: caller.clone(), agent }), lease })
+        Ok(Joined { id, harness: Arc::new(Durable { host: self.clone(), caller: caller.clone(), agent }), guard })
     }
 
     pub(super) async fn check_ready(&self, caller: &Caller, id: &str) -> Result<()> {
-        let standing = standing(&self.find(caller, id).await?)?;
-        standing.check_not_retired()?;
-        match standing.phase {
+        let state = state(&self.find(caller, id).await?)?;
+        state.check_not_retired()?;
+        match state.phase {
             Phase::Ready => Ok(()),
-            _ if standing.status.is_active() => {
+            _ if state.status.is_active() => {
                 Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"))
             }
             // Its set-up failed or was stopped, and can be looked into.
@@ -179,11 +185,12 @@ impl Harness for Durable {
     }
 
     async fn schema(&self) -> std::result::Result<Bytes, Failure> {
-        let errand = Errand::new(self.host.0.clone(), self.agent.id, self.caller.id).await?;
-        match (errand.charter.plan.schema(), &errand.guest) {
+        let context = AgentContext::new(self.host.0.clone(), self.agent.id, self.caller.id).await?;
+        match (context.agent_spec.harness_config.schema(), &context.guest) {
             (None, Some(Ok(guest))) => {
-                let lease = self.host.leased(&errand.id.to_string(), errand.lease(Files::Kept, Use::Work)).await?;
-                guest.launch.schema(lease.workbench()).await
+                let guard =
+                    self.host.acquired(&context.id.to_string(), context.acquire(Files::Kept, Use::Work)).await?;
+                guest.launch.schema(guard.tool_context()).await
             }
             (schema, _) => Ok(schema.ok_or_else(|| invalid("the agent's program cannot be started"))?),
         }

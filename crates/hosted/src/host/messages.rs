@@ -6,8 +6,8 @@ use towline_wire::api::{Agent, AgentId, Delivery, Edit, Message, RowId, Sent, Sl
 
 use super::start::check_key;
 use super::{Host, show};
-use crate::charter::invalid;
-use crate::owner::Ask;
+use crate::actor::Ask;
+use crate::agent_spec::invalid;
 use crate::{Caller, Result, no_such_agent, unavailable};
 
 fn message_id(text: &str) -> Result<RowId> {
@@ -15,7 +15,7 @@ fn message_id(text: &str) -> Result<RowId> {
 }
 
 impl Host {
-    /// The agent, for [`Self::send`] alone. One that has an owner is known without a read of the store, and its status
+    /// The agent, for [`Self::send`] alone. One that has an actor is known without a read of the store, and its status
     /// may then be old, but not `Starting`.
     pub async fn addressee(&self, caller: &Caller, id: &str) -> Result<Agent> {
         match id.parse().ok().and_then(|id| self.0.mailboxes.started(caller.id, id)) {
@@ -29,7 +29,7 @@ impl Host {
         let Message { text, delivery, client_key, .. } = message;
         let text = checked_text(&text)?.to_owned();
         check_key("clientKey", client_key.as_deref())?;
-        // The owner looks at the key again, which settles a race. Here it only spares a repeat the checks below.
+        // The actor looks at the key again, which settles a race. Here it only spares a repeat the checks below.
         let mut repeated = false;
         if let Some(key) =
             client_key.as_ref().filter(|_| agent.repository.is_some() || agent.status == Status::Starting)
@@ -47,7 +47,7 @@ impl Host {
 
     pub(super) async fn check_repository(&self, caller: &Caller, agent: &Agent) -> Result<()> {
         if agent.repository.is_some()
-            && let Some(repository) = self.0.charter(agent.id).await?.repository
+            && let Some(repository) = self.0.agent_spec(agent.id).await?.repository
         {
             self.0.repositories.check(caller, &repository).await?;
         }

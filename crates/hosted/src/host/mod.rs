@@ -26,7 +26,7 @@ use std::sync::atomic::AtomicUsize;
 
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use towline_agent::{Coder, Entry, Sponsor};
+use towline_agent::{Coder, Entry, ModelAccess};
 use towline_engine::{Identity, Runtime};
 use towline_image::Images;
 use towline_model::Models;
@@ -40,14 +40,14 @@ pub use self::join::Joined;
 pub use self::sessions::Session;
 pub(crate) use self::variables::StoredVariables;
 use crate::account::{Accounts, Allowance, new_token};
-use crate::charter::Charter;
+use crate::actor::{Ask, Mailboxes};
+use crate::agent_spec::AgentSpec;
 use crate::cluster::Cluster;
 use crate::feed::Feeds;
 use crate::fleet::{Fleet, Inference};
 use crate::github_token::GitHubTokens;
-use crate::ledger::{Phase, Standing};
-use crate::owner::{Ask, Mailboxes};
-use crate::plan::Plan;
+use crate::harness_config::HarnessConfig;
+use crate::ledger::{AgentState, Phase};
 use crate::repository::Repositories;
 use crate::reserve::Reserve;
 use crate::sealer::Sealer;
@@ -223,35 +223,35 @@ impl Host {
 }
 
 impl Shared {
-    pub async fn charter(&self, id: AgentId) -> Result<Charter> {
-        let charter = self.store.charter(id).await.map_err(unavailable)?.ok_or_else(no_such_agent)?;
-        serde_json::from_str(&charter).map_err(unavailable)
+    pub async fn agent_spec(&self, id: AgentId) -> Result<AgentSpec> {
+        let agent_spec = self.store.agent_spec(id).await.map_err(unavailable)?.ok_or_else(no_such_agent)?;
+        serde_json::from_str(&agent_spec).map_err(unavailable)
     }
 
     pub fn coder(
         &self,
         caller: &Caller,
         variables: &AgentVariables,
-        plan: &Plan,
+        harness_config: &HarnessConfig,
         history: Vec<Entry>,
     ) -> Result<Coder> {
-        let (Plan::Coder(settings), Some(model)) = (plan, plan.model()) else {
+        let (HarnessConfig::Coder(settings), Some(model)) = (harness_config, harness_config.model()) else {
             return Err(unavailable("the agent is not the built-in one"));
         };
         Ok(Coder::new(
             settings.clone(),
             model.parse().map_err(unavailable)?,
             self.models.clone(),
-            self.sponsor(caller, variables),
+            self.model_access(caller, variables),
             history,
         ))
     }
 
     pub fn inference(&self, caller: &Caller, variables: &AgentVariables) -> Arc<Inference> {
-        Inference::new(self.models.clone(), self.sponsor(caller, variables), caller.clone())
+        Inference::new(self.models.clone(), self.model_access(caller, variables), caller.clone())
     }
 
-    pub fn sponsor(&self, caller: &Caller, variables: &AgentVariables) -> Arc<dyn Sponsor> {
+    pub fn model_access(&self, caller: &Caller, variables: &AgentVariables) -> Arc<dyn ModelAccess> {
         Arc::new(Allowance {
             caller: caller.clone(),
             variables: variables.clone(),
@@ -261,8 +261,8 @@ impl Shared {
     }
 }
 
-fn standing(record: &AgentRecord) -> Result<Standing> {
-    serde_json::from_str(&record.standing).map_err(|error| unreadable(error.into()))
+fn state(record: &AgentRecord) -> Result<AgentState> {
+    serde_json::from_str(&record.state).map_err(|error| unreadable(error.into()))
 }
 
 /// For a record that no retry will mend.
@@ -272,13 +272,13 @@ pub(crate) fn unreadable(error: towline_store::Error) -> Refusal {
 
 /// An agent whose record cannot be read is shown as failed, so that it can be seen and erased, and lists still work.
 pub(crate) fn show(record: &AgentRecord) -> Agent {
-    let label = serde_json::from_str(&record.label).map_err(|error| unreadable(error.into()));
-    let (mut standing, fault) = match (standing(record), &label) {
-        (Ok(standing), label) => (standing, label.as_ref().err().cloned()),
-        (Err(fault), _) => (Standing::new(Phase::Ready), Some(fault)),
+    let summary = serde_json::from_str(&record.summary).map_err(|error| unreadable(error.into()));
+    let (mut state, fault) = match (state(record), &summary) {
+        (Ok(state), summary) => (state, summary.as_ref().err().cloned()),
+        (Err(fault), _) => (AgentState::new(Phase::Ready), Some(fault)),
     };
     if let Some(fault) = fault {
-        standing.show_as_failed(fault);
+        state.show_as_failed(fault);
     }
-    standing.show(record.id, &label.unwrap_or_default())
+    state.show(record.id, &summary.unwrap_or_default())
 }

@@ -5,7 +5,7 @@ use towline_wire::endpoint::Network;
 use uuid::Uuid;
 
 use super::Host;
-use crate::charter::invalid;
+use crate::agent_spec::invalid;
 use crate::ledger::Ledger;
 use crate::{Caller, IsOwner, Result, unavailable};
 
@@ -33,16 +33,16 @@ impl Host {
         start.image = adoption.image;
         start.network = Some(Network::None);
         let variables = self.0.new_variables(caller, None)?;
-        let mut charter = self.charter(caller, start, TITLE.into(), &variables)?;
-        if self.0.fleet.runtime.engine().is_none() && charter.container.is_on_host() == orphan.needs_image {
+        let mut agent_spec = self.agent_spec(caller, start, TITLE.into(), &variables)?;
+        if self.0.fleet.runtime.engine().is_none() && agent_spec.container.is_on_host() == orphan.needs_image {
             return Err(invalid(match orphan.needs_image {
                 true => "this workspace was made on an image: name that image, or any other that has a shell",
                 false => "this workspace was made on `host`: name no image",
             }));
         }
-        self.0.image(caller, &mut charter.container).await?;
+        self.0.image(caller, &mut agent_spec.container).await?;
         let ledger = Ledger::adopted(Uuid::new_v4().as_u64_pair().1);
-        let created = self.create(caller, orphan.id, None, charter, &variables, ledger).await?;
+        let created = self.create(caller, orphan.id, None, agent_spec, &variables, ledger).await?;
         self.0.find_orphans().await.map_err(unavailable)?;
         created.ok_or_else(|| Slug::NotFound.because("there is no such orphan"))
     }

@@ -7,14 +7,14 @@ use towline_sandbox::Files;
 use towline_wire::api::{Agent, NewPullRequest, PullRequest};
 
 use super::Host;
-use crate::charter::invalid;
+use crate::agent_spec::invalid;
 use crate::fleet::Use;
 use crate::origin::Origin;
 use crate::{Caller, Result};
 
 impl Host {
     async fn origin(&self, caller: &Caller, agent: &Agent) -> Result<Arc<Origin>> {
-        let origin = self.0.origin(caller, agent.id, &self.0.charter(agent.id).await?);
+        let origin = self.0.origin(caller, agent.id, &self.0.agent_spec(agent.id).await?);
         origin.ok_or_else(|| invalid("this agent was not started on a GitHub repository: take its diff instead"))
     }
 
@@ -32,6 +32,6 @@ impl Host {
         self.wait_until_started(agent).await?;
         let origin = self.origin(caller, agent).await?;
         self.check_ready(caller, &agent.id.to_string()).await?;
-        origin.publish(self.lease(caller, agent.id, Files::Kept, Use::Work).await?.link(), new).await
+        origin.publish(self.acquire(caller, agent.id, Files::Kept, Use::Work).await?.link(), new).await
     }
 }

@@ -118,10 +118,15 @@ impl Host {
     }
 
     async fn store_session(&self, id: String, account: AccountId, is_link: bool, content: &str) -> Result<()> {
-        let (life, kept_max) = if is_link { (LINK_LIFE, LINKS_MAX) } else { (SESSION_LIFE, SESSIONS_MAX) };
+        let (instance, kept_max) = if is_link { (LINK_LIFE, LINKS_MAX) } else { (SESSION_LIFE, SESSIONS_MAX) };
         let now = now_millis();
-        let mut record =
-            SessionRecord { id, account, is_link, sealed: String::new(), expires_at: now + life.as_millis() as u64 };
+        let mut record = SessionRecord {
+            id,
+            account,
+            is_link,
+            sealed: String::new(),
+            expires_at: now + instance.as_millis() as u64,
+        };
         record.sealed = self.0.sealer.seal(&self.session_purpose(&record), content);
         self.0.store.create_session(&record, kept_max, now).await.map_err(unavailable)
     }

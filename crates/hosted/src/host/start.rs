@@ -7,10 +7,10 @@ use towline_wire::endpoint::{Harness, Image};
 use uuid::Uuid;
 
 use super::{Host, show};
-use crate::charter::{Asked, Charter, Container, DATABASE_URL, invalid};
-use crate::ledger::{Label, Ledger, Phase};
-use crate::owner::Ask;
-use crate::plan::Plan;
+use crate::actor::Ask;
+use crate::agent_spec::{AgentSpec, Container, ContainerRequest, DATABASE_URL, invalid};
+use crate::harness_config::HarnessConfig;
+use crate::ledger::{AgentSummary, Ledger, Phase};
 use crate::repository::Repository;
 use crate::settings::shells::AgentVariables;
 use crate::{Caller, Result, no_such_agent, now_millis, unavailable};
@@ -51,18 +51,18 @@ impl Host {
         let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
         let upload_wait = super::uploads::upload_wait(&start)?;
         let variables = self.0.new_variables(caller, start.server_variables.as_ref())?;
-        let mut charter = self.charter(caller, start, title, &variables)?;
-        if !charter.container.mounts.is_empty() {
+        let mut agent_spec = self.agent_spec(caller, start, title, &variables)?;
+        if !agent_spec.container.mounts.is_empty() {
             self.0
                 .fleet
                 .require_embedded("mounts none of its folders", "copy the files in, or put them in an image")?;
         }
         // One that must be pulled is pulled while the agent is starting.
-        if !matches!(charter.container.image, Image::Registry { .. }) {
-            let image = self.0.image(caller, &mut charter.container).await?;
-            charter.plan.guest(caller, &self.settings(), &variables, image.as_ref())?;
+        if !matches!(agent_spec.container.image, Image::Registry { .. }) {
+            let image = self.0.image(caller, &mut agent_spec.container).await?;
+            agent_spec.harness_config.guest(caller, &self.settings(), &variables, image.as_ref())?;
         }
-        if let Some(repository) = &charter.repository {
+        if let Some(repository) = &agent_spec.repository {
             self.0.repositories.check(caller, repository).await?;
         }
         self.check_agent_count(caller).await?;
@@ -75,7 +75,7 @@ impl Host {
         if let Some(wait) = upload_wait {
             self.await_upload(id, wait, wait);
         }
-        match self.create(caller, id, key.clone(), charter, &variables, ledger).await? {
+        match self.create(caller, id, key.clone(), agent_spec, &variables, ledger).await? {
             Some(agent) => Ok((agent, true)),
             None => Ok((self.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false)),
         }
@@ -87,25 +87,25 @@ impl Host {
         caller: &Caller,
         id: AgentId,
         idempotency_key: Option<String>,
-        mut charter: Charter,
+        mut agent_spec: AgentSpec,
         variables: &AgentVariables,
         mut ledger: Ledger,
     ) -> Result<Option<Agent>> {
-        let label = Label {
-            title: charter.title.clone(),
-            repository: charter.repository.as_ref().map(|repository| repository.as_str().to_owned()),
-            model: charter.plan.model(),
+        let summary = AgentSummary {
+            title: agent_spec.title.clone(),
+            repository: agent_spec.repository.as_ref().map(|repository| repository.as_str().to_owned()),
+            model: agent_spec.harness_config.model(),
             created_at: now_millis(),
         };
         let (stored, model_keys) = self.0.seal_variables(variables);
-        charter.variables = Some(stored);
+        agent_spec.variables = Some(stored);
         let first = ledger.seal().expect("a new agent has something to store");
         let new = NewAgent {
             id,
             account: caller.id,
             idempotency_key,
-            label: serde_json::to_string(&label).map_err(unavailable)?,
-            charter: serde_json::to_string(&charter).map_err(unavailable)?,
+            summary: serde_json::to_string(&summary).map_err(unavailable)?,
+            agent_spec: serde_json::to_string(&agent_spec).map_err(unavailable)?,
             model_keys,
             owner: self.0.cluster.as_ref().map(|cluster| cluster.me().clone()),
         };
@@ -117,7 +117,7 @@ impl Host {
             }
             Ok(made)
         });
-        Ok(made.await?.then(|| ledger.standing().show(id, &label)))
+        Ok(made.await?.then(|| ledger.state().show(id, &summary)))
     }
 
     async fn check_agent_count(&self, caller: &Caller) -> Result<()> {
@@ -137,13 +137,13 @@ impl Host {
         Ok(self.0.store.agent_by_key(caller.id, key).await.map_err(unavailable)?.as_ref().map(show))
     }
 
-    pub(super) fn charter(
+    pub(super) fn agent_spec(
         &self,
         caller: &Caller,
         start: Start,
         title: String,
         variables: &AgentVariables,
-    ) -> Result<Charter> {
+    ) -> Result<AgentSpec> {
         let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
         let settings = self.settings();
         let reference = reference.map(|reference| reference.trim().to_owned());
@@ -156,18 +156,19 @@ impl Host {
         }
         let agent = serde_json::value::to_raw_value(&agent.unwrap_or_else(|| json!({}))).map_err(invalid)?;
         let harness = start.harness.unwrap_or(Harness::Coder);
-        let plan = Plan::new(caller, &settings.shells.providers(variables), harness, start.command, &agent, model)?;
+        let harness_config =
+            HarnessConfig::new(caller, &settings.shells.providers(variables), harness, start.command, &agent, model)?;
         if start.postgres == Some(true) {
             env.get_or_insert_default().insert("DATABASE_URL".into(), DATABASE_URL.into());
         }
-        Ok(Charter {
+        Ok(AgentSpec {
             container: Container::new(
                 caller,
-                Asked { image, memory, disk, env, network, mounts: start.mounts.unwrap_or_default() },
+                ContainerRequest { image, memory, disk, env, network, mounts: start.mounts.unwrap_or_default() },
             )?,
             repository: repository.map(|text| Repository::parse(&text, caller, &settings)).transpose()?,
             title,
-            plan,
+            harness_config,
             base: None,
             variables: None,
             reference,

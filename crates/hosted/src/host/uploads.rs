@@ -7,10 +7,10 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 use towline_wire::api::{AgentId, Start};
 
-use super::{Host, show, standing};
-use crate::charter::invalid;
+use super::{Host, show, state};
+use crate::actor::Ask;
+use crate::agent_spec::invalid;
 use crate::ledger::Phase;
-use crate::owner::Ask;
 use crate::{Result, lock, now_millis, unavailable};
 
 /// How long an agent waits for an upload to begin, unless its start names a shorter time.
@@ -116,10 +116,10 @@ impl Host {
     }
 
     async fn erase_if_awaiting(&self, id: AgentId) -> Result<()> {
-        // Through the owner, so that an upload which ended just as its client went is counted.
+        // Through the actor, so that an upload which ended just as its client went is counted.
         let agent = self.0.ask(id, Ask::Wake).await?.agent;
         let Some(record) = self.0.store.agent(id).await.map_err(unavailable)? else { return Ok(()) };
-        if standing(&record)?.phase == Phase::AwaitingUpload && !agent.retired {
+        if state(&record)?.phase == Phase::AwaitingUpload && !agent.retired {
             tracing::info!(agent = %id, "erasing an agent whose upload never came");
             self.erase(&agent).await?;
         }

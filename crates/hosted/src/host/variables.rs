@@ -7,14 +7,14 @@ use towline_store::ModelKey;
 use towline_wire::api::{Agent, AgentId, Variables};
 
 use super::{Host, Shared};
-use crate::charter::{Charter, invalid};
+use crate::agent_spec::{AgentSpec, invalid};
 use crate::settings::shells::{AgentVariables, Key, Values, check_names, is_toolchain};
 use crate::{Caller, IsOwner, Result, unavailable};
 
 /// An address may hold a password.
 const ADDRESS_PURPOSE: &str = "model address";
 
-/// [`AgentVariables`] in a charter, with the addresses sealed. The keys have a table, since a renewal changes many agents'.
+/// [`AgentVariables`] in an agent spec, with the addresses sealed. The keys have a table, since a renewal changes many agents'.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct StoredVariables {
     own: Values,
@@ -54,9 +54,9 @@ impl Shared {
     }
 
     /// An agent from before agents kept variables has those that a new one would get.
-    pub(crate) async fn open_variables(&self, id: AgentId, charter: &Charter) -> Result<AgentVariables> {
+    pub(crate) async fn open_variables(&self, id: AgentId, agent_spec: &AgentSpec) -> Result<AgentVariables> {
         let settings = self.settings.current();
-        let Some(stored) = &charter.variables else { return Ok(settings.shells.for_new_agent(None)) };
+        let Some(stored) = &agent_spec.variables else { return Ok(settings.shells.for_new_agent(None)) };
         // An address that cannot be opened stays as it is stored. That is no URL, so no model call goes anywhere.
         let open = |values: &Values| {
             let opened = values.iter().map(|entry @ (name, value)| {
@@ -81,14 +81,14 @@ impl Shared {
     pub(crate) async fn store_variables(
         &self,
         id: AgentId,
-        charter: &mut Charter,
+        agent_spec: &mut AgentSpec,
         variables: &AgentVariables,
     ) -> Result<()> {
         let (stored, keys) = self.seal_variables(variables);
-        charter.variables = Some(stored);
+        agent_spec.variables = Some(stored);
         self.store.set_model_keys(id, &keys).await.map_err(unavailable)?;
-        let charter = serde_json::to_string(charter).map_err(unavailable)?;
-        self.store.amend_charter(id, self.fence(id).await?, &charter).await.map_err(unavailable)
+        let agent_spec = serde_json::to_string(agent_spec).map_err(unavailable)?;
+        self.store.amend_agent_spec(id, self.fence(id).await?, &agent_spec).await.map_err(unavailable)
     }
 
     /// So that agents have the newest key after a restart too. Until then they have it whether this succeeds or not.
@@ -123,13 +123,13 @@ impl Host {
         if agent.status.is_active() {
             return Err(invalid("the agent is at work: stop it first"));
         }
-        let mut charter = self.0.charter(agent.id).await?;
-        let before = self.0.open_variables(agent.id, &charter).await?;
-        self.0.store_variables(agent.id, &mut charter, &variables).await?;
+        let mut agent_spec = self.0.agent_spec(agent.id).await?;
+        let before = self.0.open_variables(agent.id, &agent_spec).await?;
+        self.0.store_variables(agent.id, &mut agent_spec, &variables).await?;
         let has_other_tools =
             variables.own.iter().any(|(name, value)| is_toolchain(name) && before.own.get(name) != Some(value));
         // A guest's gateway was made with the old addresses.
-        if has_other_tools || charter.plan.is_guest() {
+        if has_other_tools || agent_spec.harness_config.is_guest() {
             self.0.fleet.end(&agent.id.to_string()).await;
         }
         Ok(())

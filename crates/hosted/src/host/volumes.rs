@@ -6,7 +6,7 @@ use towline_wire::endpoint::VolumeMount;
 use towline_wire::volume::Volume;
 
 use super::Host;
-use crate::charter::invalid;
+use crate::agent_spec::invalid;
 use crate::{Caller, Result, unavailable};
 
 fn refusal(error: Error) -> Refusal {

@@ -9,9 +9,9 @@ use towline_proxy::{End, Link, LinkError, Pieces};
 use towline_sandbox::Files;
 use towline_wire::api::{Agent, Applied, Refusal, Slug, Status, Unsaved};
 
-use super::{Host, standing};
-use crate::charter::invalid;
-use crate::fleet::{Lease, Use};
+use super::{Host, state};
+use crate::agent_spec::invalid;
+use crate::fleet::{SandboxGuard, Use};
 use crate::ledger::Phase;
 use crate::repository::Repository;
 use crate::{Caller, Result};
@@ -29,36 +29,36 @@ fn failed(error: LinkError) -> Refusal {
 }
 
 /// Waits for the first piece, so that a refusal reaches the client with its words. A later one only cuts the stream.
-async fn streamed(mut pieces: Pieces, lease: Lease) -> Result<impl Stream<Item = Result<Bytes>>> {
+async fn streamed(mut pieces: Pieces, guard: SandboxGuard) -> Result<impl Stream<Item = Result<Bytes>>> {
     let first = pieces.next().await.transpose().map_err(failed)?;
-    let rest = stream::unfold((pieces, lease), |(mut pieces, lease)| async move {
-        Some((pieces.next().await?.map_err(failed), (pieces, lease)))
+    let rest = stream::unfold((pieces, guard), |(mut pieces, guard)| async move {
+        Some((pieces.next().await?.map_err(failed), (pieces, guard)))
     });
     Ok(stream::iter(first.map(Ok)).chain(rest))
 }
 
 impl Host {
     /// Wakes a parked sandbox. `None` for an agent that never came to its first turn, and so has done no work.
-    async fn lease_for_work(&self, caller: &Caller, agent: &Agent) -> Result<Option<Lease>> {
-        if standing(&self.find(caller, &agent.id.to_string()).await?)?.phase != Phase::Ready {
+    async fn guard_for_work(&self, caller: &Caller, agent: &Agent) -> Result<Option<SandboxGuard>> {
+        if state(&self.find(caller, &agent.id.to_string()).await?)?.phase != Phase::Ready {
             return Ok(None);
         }
-        self.lease(caller, agent.id, Files::Kept, Use::Work).await.map(Some)
+        self.acquire(caller, agent.id, Files::Kept, Use::Work).await.map(Some)
     }
 
     /// A failure part-way ends the stream with an error.
     pub async fn diff(&self, caller: &Caller, agent: &Agent) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let Some(lease) = self.lease_for_work(caller, agent).await? else { return Ok(stream::empty().left_stream()) };
-        Ok(streamed(lease.link().diff().await.map_err(failed)?, lease).await?.right_stream())
+        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(stream::empty().left_stream()) };
+        Ok(streamed(guard.link().diff().await.map_err(failed)?, guard).await?.right_stream())
     }
 
     /// The starting and the present version of each changed file.
     pub async fn versions(&self, caller: &Caller, agent: &Agent) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let Some(lease) = self.lease_for_work(caller, agent).await? else {
+        let Some(guard) = self.guard_for_work(caller, agent).await? else {
             let no_changes = format!("history\0end {}\0", "0".repeat(DIGEST_CHARS));
             return Ok(stream::iter([Ok(no_changes.into())]).left_stream());
         };
-        Ok(streamed(lease.link().versions().await.map_err(failed)?, lease).await?.right_stream())
+        Ok(streamed(guard.link().versions().await.map_err(failed)?, guard).await?.right_stream())
     }
 
     /// The mark is kept in the sandbox, with the files that it is about.
@@ -67,8 +67,8 @@ impl Host {
         if digest.len() != DIGEST_CHARS || !digest.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             return Err(invalid("`digest` must be the one that ended the agent's versions"));
         }
-        let Some(lease) = self.lease_for_work(caller, agent).await? else { return Ok(()) };
-        lease.link().mark_applied(&digest).await.map_err(failed)
+        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(()) };
+        guard.link().mark_applied(&digest).await.map_err(failed)
     }
 
     pub async fn unsaved(&self, caller: &Caller, agent: &Agent) -> Unsaved {
@@ -93,13 +93,13 @@ impl Host {
 
     /// How many files have changed, or 0 if all of the changes are elsewhere too.
     async fn unsaved_files(&self, caller: &Caller, agent: &Agent) -> Result<u64> {
-        let Some(lease) = self.lease_for_work(caller, agent).await? else { return Ok(0) };
-        let summary = lease.link().summary().await.map_err(failed)?;
+        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(0) };
+        let summary = guard.link().summary().await.map_err(failed)?;
         if summary.changed_files == 0 || summary.is_applied {
             return Ok(0);
         }
-        let can_push = matches!(self.0.charter(agent.id).await?.repository, Some(Repository::GitHub(_)));
-        let is_pushed = can_push && is_pushed(lease.link(), &crate::branch(agent.id)).await.map_err(failed)?;
+        let can_push = matches!(self.0.agent_spec(agent.id).await?.repository, Some(Repository::GitHub(_)));
+        let is_pushed = can_push && is_pushed(guard.link(), &crate::branch(agent.id)).await.map_err(failed)?;
         Ok(if is_pushed { 0 } else { summary.changed_files })
     }
 }

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use towline_agent::{Deed, Entry, Order, Record};
+use towline_agent::{Entry, GuestCommand, GuestEvent, Record};
 use towline_model::Part;
 use towline_store::Envelope;
 use towline_wire::api::{RowId, Status};
 
-use super::standing::Turn;
+use super::state::Turn;
 use super::{Ledger, RunningCall};
 
 /// Not stored: a guest does not outlive the server, and neither does what it holds.
@@ -20,13 +20,17 @@ pub(super) struct Handover {
 
 impl Ledger {
     /// The steers that the guest does not hold yet.
-    pub fn hand_over(&mut self) -> Vec<Order> {
+    pub fn hand_over(&mut self) -> Vec<GuestCommand> {
         let Handover { listening, handed } = &self.handover;
         let due = self.waiting_where(|held| *listening && held.envelope.steer && !handed.contains(&held.sequence));
         self.handover.handed.extend(&due);
         let steers = due.iter().map(|sequence| self.rows.get(*sequence));
         steers
-            .map(|held| Order::Steer { message: held.row.id, text: held.row.text(), cuts: !held.envelope.by_channel })
+            .map(|held| GuestCommand::Steer {
+                message: held.row.id,
+                text: held.row.text(),
+                cuts: !held.envelope.by_channel,
+            })
             .collect()
     }
 
@@ -41,17 +45,17 @@ impl Ledger {
         self.handover.handed.take(&sequence)
     }
 
-    pub(super) fn deed(&mut self, deed: &Deed) {
-        match deed {
-            Deed::Listening(listening) => self.handover.listening = *listening,
-            Deed::Acknowledged => self.acknowledge(""),
-            Deed::Output(parts) => {
+    pub(super) fn guest_event(&mut self, guest_event: &GuestEvent) {
+        match guest_event {
+            GuestEvent::Listening(listening) => self.handover.listening = *listening,
+            GuestEvent::Acknowledged => self.acknowledge(""),
+            GuestEvent::Output(parts) => {
                 self.reply(parts);
                 let turn = self.turn();
                 (turn.interruptions, turn.side_by_side) = (0, true);
             }
-            Deed::Result { id, result } => self.show_result(id, result),
-            Deed::Receipt { message, text, acknowledged } => {
+            GuestEvent::Result { id, result } => self.show_result(id, result),
+            GuestEvent::Receipt { message, text, acknowledged } => {
                 let sequence = message.and_then(|message| self.take_back(message)).unwrap_or_else(|| {
                     self.accept(text.clone(), Envelope::default(), None);
                     self.rows.cursor.sequence
@@ -62,27 +66,27 @@ impl Ledger {
                     self.acknowledge("");
                 }
             }
-            Deed::Returned(message) => drop(self.take_back(*message)),
-            Deed::Notice(text) => self.notice("agent", text.clone()),
-            Deed::Ended { answer } => {
+            GuestEvent::Returned(message) => drop(self.take_back(*message)),
+            GuestEvent::Notice(text) => self.notice("agent", text.clone()),
+            GuestEvent::Ended { answer } => {
                 self.answer_calls(RunningCall::Unknown, "the agent gave no result");
                 self.acknowledge(answer);
-                self.standing.leftovers_in = None;
+                self.state.leftovers_in = None;
                 self.close_turn(Status::Completed, None);
             }
-            Deed::Recalled | Deed::Usage(_) | Deed::Estimated(_) => {}
+            GuestEvent::Recalled | GuestEvent::Usage(_) | GuestEvent::Estimated(_) => {}
         }
     }
 
     /// Output that has come after its turn gets a row of its own in that turn, even if the next has opened meanwhile.
     pub fn record_late(&mut self, records: &[Record]) {
-        let Some(id) = self.standing.last.as_ref().and_then(|last| last.turn) else { return };
-        let open = self.standing.turn.replace(Turn::new(id));
+        let Some(id) = self.state.last.as_ref().and_then(|last| last.turn) else { return };
+        let open = self.state.turn.replace(Turn::new(id));
         for record in records {
             self.record(record);
         }
         self.answer_calls(RunningCall::Unknown, "the agent gave no result");
-        self.standing.turn = open;
+        self.state.turn = open;
     }
 
     fn acknowledge(&mut self, answer: &str) {

@@ -23,7 +23,7 @@ impl Ledger {
     }
 
     pub fn check_ready(&self) -> Result<(), Refusal> {
-        self.standing.check_not_retired()?;
+        self.state.check_not_retired()?;
         if self.status() == Status::Starting {
             return Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"));
         }
@@ -74,7 +74,7 @@ impl Ledger {
         if message.row.metadata.fate != Some(Fate::Withdrawn) {
             let sequence = message.sequence;
             self.settle(sequence, Fate::Withdrawn);
-            self.standing.resumable.retain(|missed| *missed != sequence);
+            self.state.resumable.retain(|missed| *missed != sequence);
         }
         Ok(())
     }
@@ -97,23 +97,23 @@ impl Ledger {
     }
 
     pub(super) fn choose_opener(&mut self) {
-        let chosen = self.standing.opener;
+        let chosen = self.state.opener;
         let rank = |held: &&StoredRow| (Some(held.sequence) != chosen, !held.envelope.steer);
         let opener = self.rows.waiting().min_by_key(rank).map(|held| held.sequence);
-        self.standing.opener = opener.filter(|_| self.standing.turn.is_none());
+        self.state.opener = opener.filter(|_| self.state.turn.is_none());
     }
 
     pub(super) fn miss_waiting(&mut self) {
         for sequence in self.waiting_where(|_| true) {
             self.settle(sequence, Fate::Missed);
-            self.standing.resumable.push(sequence);
+            self.state.resumable.push(sequence);
         }
-        self.standing.resumable.sort_unstable();
+        self.state.resumable.sort_unstable();
     }
 
     /// Says whether there was any to put back.
     pub(super) fn put_back_missed(&mut self) -> bool {
-        let missed = std::mem::take(&mut self.standing.resumable);
+        let missed = std::mem::take(&mut self.state.resumable);
         for &sequence in &missed {
             let delivery = delivery(self.rows.get(sequence).envelope);
             let metadata = self.rows.metadata(sequence);

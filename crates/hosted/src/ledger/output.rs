@@ -8,7 +8,7 @@ use towline_model::Part as ReplyPart;
 use towline_store::{Envelope, HistoryChange};
 use towline_wire::api::{Delta, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolOutput, ToolPart, ToolState};
 
-use super::standing::Turn;
+use super::state::Turn;
 use super::{Ledger, RunningCall};
 
 /// An assistant row ends after this many steps, which keeps rows small.
@@ -24,9 +24,9 @@ const INPUT_DEPTH_MAX: usize = 64;
 impl Ledger {
     /// Gives a delta when all that happened is that the streaming part grew.
     pub fn record(&mut self, record: &Record) -> Option<Delta> {
-        self.standing.turn.as_mut()?.spent.add(record);
+        self.state.turn.as_mut()?.spent.add(record);
         if let Some(usage) = record.usage() {
-            let total = &mut self.standing.usage;
+            let total = &mut self.state.usage;
             total.prompt_tokens = total.prompt_tokens.saturating_add(usage.prompt_tokens);
             total.completion_tokens = total.completion_tokens.saturating_add(usage.completion_tokens);
             total.total_tokens = total.prompt_tokens.saturating_add(total.completion_tokens);
@@ -46,9 +46,9 @@ impl Ledger {
             }
             Record::Appended(_) => {}
             Record::Result { id, result } => self.show_result(id, result),
-            Record::Guest(deed) => self.deed(deed),
+            Record::Guest(guest_event) => self.guest_event(guest_event),
             Record::Shortened { history, usage } => {
-                (self.history, self.standing.history_len) = (HistoryChange::default(), 0);
+                (self.history, self.state.history_len) = (HistoryChange::default(), 0);
                 history.iter().for_each(|entry| self.remember(entry));
                 if usage.is_some() {
                     self.notice("summary", "Older steps were summarised, to make room in the model's context.".into());
@@ -67,11 +67,11 @@ impl Ledger {
     }
 
     pub(super) fn turn(&mut self) -> &mut Turn {
-        self.standing.turn.as_mut().expect("output is written only while a turn is open")
+        self.state.turn.as_mut().expect("output is written only while a turn is open")
     }
 
     fn open_parts(&self) -> &[Part] {
-        self.standing.turn.as_ref().and_then(|turn| turn.row).map_or(&[], |row| &self.row(row).parts)
+        self.state.turn.as_ref().and_then(|turn| turn.row).map_or(&[], |row| &self.row(row).parts)
     }
 
     /// The caller gives a new row its first part.
@@ -116,7 +116,7 @@ impl Ledger {
     }
 
     pub(super) fn discard_attempt(&mut self) {
-        if let Some(Turn { row: Some(row), attempt_from, .. }) = &mut self.standing.turn
+        if let Some(Turn { row: Some(row), attempt_from, .. }) = &mut self.state.turn
             && let Some(place) = attempt_from.take()
         {
             self.rows.cut(*row, place);
@@ -172,7 +172,7 @@ impl Ledger {
 
     /// The row and the place of each call that has no result, oldest first.
     fn open_calls(&self) -> impl Iterator<Item = (u64, usize, &ToolPart)> {
-        self.standing.turn.iter().flat_map(Turn::rows).flat_map(|row| {
+        self.state.turn.iter().flat_map(Turn::rows).flat_map(|row| {
             self.row(row).parts.iter().enumerate().filter_map(move |(place, part)| match part {
                 Part::Tool(call) if call.state == ToolState::InputAvailable => Some((row, place, call)),
                 _ => None,
@@ -215,7 +215,7 @@ impl Ledger {
 
     /// What was streamed before it stays. With no turn open there is no row to put it in.
     pub(super) fn notice(&mut self, kind: &str, message: String) {
-        if self.standing.turn.is_some() {
+        if self.state.turn.is_some() {
             self.end_streaming();
             if self.turn().attempt_from.is_none() && self.is_row_full() {
                 self.leave_row();

@@ -3,8 +3,8 @@
 use towline_agent::{Entry, ToolResult};
 use towline_wire::api::{FailureReason, Refusal, Status, TurnFailure, TurnId};
 
-use super::standing::{Ending, Loss, Turn};
-use super::{Ledger, LifeId, Phase};
+use super::state::{Ending, Loss, Turn};
+use super::{InstanceId, Ledger, Phase};
 
 /// A turn that is interrupted this often at one step fails, as it may be what brings the server down.
 const INTERRUPTIONS_MAX: u32 = 10;
@@ -27,35 +27,35 @@ pub(crate) enum RunningCall {
 
 impl Ledger {
     pub fn advance(&mut self, phase: Phase) {
-        self.standing.phase = phase;
+        self.state.phase = phase;
     }
 
     /// Takes the sandbox's latest loss. The next step tells the model of it, once.
     pub fn note_loss(&mut self, found_at: Option<u64>) {
-        if found_at != self.standing.last_loss.map(|loss| loss.found_at) {
-            self.standing.last_loss = found_at.map(|found_at| Loss { found_at, model_knows: false });
+        if found_at != self.state.last_loss.map(|loss| loss.found_at) {
+            self.state.last_loss = found_at.map(|found_at| Loss { found_at, model_knows: false });
         }
     }
 
     /// Opens a turn if none is open, and takes what enters it now. `None` ends the turn, or says that none is due.
     /// `quiet` says that the sandbox has no process.
-    pub fn next_step(&mut self, life: LifeId, quiet: bool) -> Option<Vec<Entry>> {
+    pub fn next_step(&mut self, instance: InstanceId, quiet: bool) -> Option<Vec<Entry>> {
         self.discard_attempt();
         self.choose_opener();
-        let opener = self.standing.opener;
+        let opener = self.state.opener;
         let taken = self.waiting_where(|held| held.envelope.steer || Some(held.sequence) == opener);
-        if taken.is_empty() && self.standing.turn.as_ref()?.answered {
-            self.standing.leftovers_in.take_if(|earlier| quiet && *earlier == life);
+        if taken.is_empty() && self.state.turn.as_ref()?.answered {
+            self.state.leftovers_in.take_if(|earlier| quiet && *earlier == instance);
             self.close_turn(Status::Completed, None);
             return None;
         }
         if opener.is_some() {
-            self.standing.turn = Some(Turn::new(TurnId(self.new_id())));
-            self.standing.resumable.clear();
+            self.state.turn = Some(Turn::new(TurnId(self.new_id())));
+            self.state.resumable.clear();
         }
-        let woken = self.standing.leftovers_in.replace(life).is_some_and(|earlier| earlier != life);
-        let turn = self.standing.turn.as_mut()?;
-        let lost = self.standing.last_loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.model_knows, true));
+        let woken = self.state.leftovers_in.replace(instance).is_some_and(|earlier| earlier != instance);
+        let turn = self.state.turn.as_mut()?;
+        let lost = self.state.last_loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.model_knows, true));
         let restart = if lost { Some(CHANGES_LOST) } else { woken.then_some(WOKEN) };
         let notes = [turn.note.take(), restart.map(str::to_owned)];
         let mut entries: Vec<_> = notes.iter().flatten().map(|note| Entry::note(note)).collect();
@@ -86,7 +86,7 @@ impl Ledger {
 
     pub fn retire(&mut self, running: RunningCall) {
         self.stop(running);
-        self.standing.retired = true;
+        self.state.retired = true;
     }
 
     /// Only an agent whose files are gone cannot go on. A first start that fails is begun again by a resume.
@@ -95,14 +95,14 @@ impl Ledger {
         self.notice("failure", failure.message.clone());
         self.close_turn(Status::Failed, Some(failure));
         self.miss_waiting();
-        self.standing.retired |= files_gone;
+        self.state.retired |= files_gone;
     }
 
     pub fn resume(&mut self) -> Result<(), Refusal> {
-        self.standing.check_not_retired()?;
+        self.state.check_not_retired()?;
         if !self.put_back_missed() && matches!(self.status(), Status::Cancelled | Status::Failed) {
-            let unfinished = self.standing.last.as_ref().and_then(|last| last.turn);
-            self.standing.turn = unfinished.map(|id| Turn { note: Some(RESUMED.into()), ..Turn::new(id) });
+            let unfinished = self.state.last.as_ref().and_then(|last| last.turn);
+            self.state.turn = unfinished.map(|id| Turn { note: Some(RESUMED.into()), ..Turn::new(id) });
         }
         Ok(())
     }
@@ -116,7 +116,7 @@ impl Ledger {
     pub fn recover(&mut self) {
         self.discard_attempt();
         self.suspend(RunningCall::Unknown);
-        let Some(turn) = self.standing.turn.as_mut().filter(|turn| !turn.answered) else { return };
+        let Some(turn) = self.state.turn.as_mut().filter(|turn| !turn.answered) else { return };
         turn.interruptions += 1;
         if turn.interruptions >= INTERRUPTIONS_MAX {
             let cause =
@@ -129,7 +129,7 @@ impl Ledger {
 
     pub(super) fn close_turn(&mut self, status: Status, failure: Option<TurnFailure>) {
         self.handover = Default::default();
-        let turn = self.standing.turn.take().map(|turn| turn.id);
-        self.standing.last = Some(Ending { turn, status, failure });
+        let turn = self.state.turn.take().map(|turn| turn.id);
+        self.state.last = Some(Ending { turn, status, failure });
     }
 }

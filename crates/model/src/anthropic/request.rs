@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::lineup::{self, Claude};
+use super::capabilities::{self, Claude};
 use crate::{Message, Part, Request};
 
 /// The last user turn is written to the cache. The one before is marked as well, because the API looks back only
@@ -102,7 +102,7 @@ pub(crate) fn body(model: &str, request: &Request<'_>) -> Vec<u8> {
     let body = Body {
         model,
         stream: true,
-        generation: lineup::generation(model, request.effort),
+        generation: capabilities::generation(model, request.effort),
         tools: tools
             .map(|tool| Tool { name: &tool.name, description: &tool.description, input_schema: &tool.parameters })
             .collect(),

@@ -7,7 +7,7 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::lineup;
+use super::capabilities;
 use crate::{Message, Part, Request, ToolCall};
 
 #[derive(Serialize)]
@@ -71,7 +71,7 @@ pub(crate) fn body(model: &str, request: &Request<'_>) -> Vec<u8> {
         model,
         stream: true,
         stream_options: json!({"include_usage": true}),
-        reasoning_effort: lineup::reasoning_effort(model, request.effort, !request.tools.is_empty()),
+        reasoning_effort: capabilities::reasoning_effort(model, request.effort, !request.tools.is_empty()),
         tools: tools
             .map(|tool| Tool::Function {
                 name: &tool.name,

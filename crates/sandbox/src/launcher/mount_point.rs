@@ -1,4 +1,4 @@
-//! Finds and makes paths inside a root that an earlier life may have filled with traps.
+//! Finds and makes paths inside a root that an earlier instance may have filled with traps.
 //!
 //! Only `resolve` follows links. Whatever stands in the way is renamed to `NAME.displaced-TIME`, so it is not lost and
 //! cannot block a start. Nothing else runs in the root meanwhile.
@@ -115,7 +115,7 @@ fn make(parent: &OwnedFd, name: &OsStr, create: impl Fn() -> Result<()>) -> Resu
         Err(Errno::EXIST) => {}
         other => return other,
     }
-    // The earlier life could not know this nanosecond, so it cannot have taken the name.
+    // The earlier instance could not know this nanosecond, so it cannot have taken the name.
     let mut aside = name.to_owned();
     aside.push(format!(".displaced-{}", SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos()));
     fs::renameat(parent, name, parent, aside)?;

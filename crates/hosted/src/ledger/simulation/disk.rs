@@ -7,11 +7,11 @@ use towline_model::Part as ReplyPart;
 use towline_store::{Commit, StoredRow};
 use towline_wire::api::{Cursor, Fate, Part, Role, RowId, TextState, ToolState};
 
-use crate::ledger::{Ledger, Standing};
+use crate::ledger::{AgentState, Ledger};
 
 #[derive(Default)]
 pub(super) struct Disk {
-    pub standing: Option<Standing>,
+    pub state: Option<AgentState>,
     pub active: bool,
     cursor: Cursor,
     pub rows: BTreeMap<u64, StoredRow>,
@@ -27,10 +27,10 @@ fn waits(held: &StoredRow) -> bool {
 
 impl Disk {
     pub fn restore(&self, seed: u64) -> Ledger {
-        let standing = self.standing.clone().unwrap();
-        let needed: Vec<_> = Ledger::needed_rows(&standing).collect();
+        let state = self.state.clone().unwrap();
+        let needed: Vec<_> = Ledger::needed_rows(&state).collect();
         let rows = self.rows.values().filter(|held| waits(held) || needed.contains(&held.sequence));
-        Ledger::restore(seed, standing, self.cursor, rows.cloned().collect())
+        Ledger::restore(seed, state, self.cursor, rows.cloned().collect())
     }
 
     pub fn messages(&self) -> impl Iterator<Item = &StoredRow> {
@@ -74,14 +74,14 @@ impl Disk {
         }
         assert_eq!(commit.history.from, self.history.len() as u64);
         self.history.extend(entries);
-        let before = self.standing.replace(serde_json::from_str(&commit.standing).unwrap());
+        let before = self.state.replace(serde_json::from_str(&commit.state).unwrap());
         (self.cursor, self.active) = (commit.cursor, commit.active);
         self.check_order(before.as_ref(), &entered);
         self.check_rest();
     }
 
-    fn check_order(&self, before: Option<&Standing>, entered: &[StoredRow]) {
-        let now = self.standing.as_ref().unwrap();
+    fn check_order(&self, before: Option<&AgentState>, entered: &[StoredRow]) {
+        let now = self.state.as_ref().unwrap();
         let opener = before.and_then(|before| before.opener);
         let first_steer = self.messages().find(|held| waits(held) && held.envelope.steer);
         if now.opener.is_some() && now.opener != opener {
@@ -96,15 +96,15 @@ impl Disk {
     }
 
     fn check_rest(&self) {
-        let standing = self.standing.as_ref().unwrap();
-        let due = standing.turn.is_some() || self.messages().any(waits);
-        assert_eq!((standing.status.is_active(), self.active), (due, due), "idle with work, or busy with none");
-        assert!(!(standing.retired && due));
+        let state = self.state.as_ref().unwrap();
+        let due = state.turn.is_some() || self.messages().any(waits);
+        assert_eq!((state.status.is_active(), self.active), (due, due), "idle with work, or busy with none");
+        assert!(!(state.retired && due));
         for metadata in self.messages().map(|held| &held.row.metadata) {
             let states = [metadata.delivery.is_some(), metadata.position.is_some(), metadata.fate.is_some()];
             assert_eq!(states.iter().filter(|state| **state).count(), 1, "{metadata:?}");
         }
-        if standing.turn.is_none() {
+        if state.turn.is_none() {
             self.check_calls_are_answered();
             let unfinished = self.rows.values().flat_map(|held| &held.row.parts).find(|part| match part {
                 Part::Text { state, .. } | Part::Reasoning { state, .. } => *state == Some(TextState::Streaming),

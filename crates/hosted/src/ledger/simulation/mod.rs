@@ -14,7 +14,7 @@ use towline_wire::api::{Delivery, Edit, FailureReason, Fate, RowId};
 use uuid::Uuid;
 
 use self::disk::Disk;
-use super::{Ledger, LifeId, Phase, RunningCall};
+use super::{InstanceId, Ledger, Phase, RunningCall};
 
 const ACTIONS: usize = 70;
 
@@ -31,7 +31,7 @@ struct World {
     ledger: Ledger,
     disk: Disk,
     at: Loop,
-    life: LifeId,
+    instance: InstanceId,
     /// How many chances to crash there have been, two for each commit, and which of them is taken.
     chances: usize,
     crash_at: Option<usize>,
@@ -47,8 +47,8 @@ impl World {
         disk.write(ledger.seal().unwrap());
         let promised = disk.messages().map(|held| (held.row.id, Some(held.row.text()))).collect();
         let random = Rng::with_seed(!seed);
-        let life = LifeId(Uuid::nil());
-        Self { random, ledger, disk, at: Loop::BetweenSteps, life, chances: 0, crash_at, promised, words: 0 }
+        let instance = InstanceId(Uuid::nil());
+        Self { random, ledger, disk, at: Loop::BetweenSteps, instance, chances: 0, crash_at, promised, words: 0 }
     }
 
     fn word(&mut self) -> String {
@@ -67,7 +67,7 @@ impl World {
 
     fn crash(&mut self) {
         self.ledger = self.disk.restore(self.random.u64(..));
-        (self.at, self.life) = (Loop::BetweenSteps, LifeId(Uuid::from_u128(self.random.u128(..))));
+        (self.at, self.instance) = (Loop::BetweenSteps, InstanceId(Uuid::from_u128(self.random.u128(..))));
         self.ledger.recover();
         self.commit();
     }
@@ -138,7 +138,7 @@ impl World {
         if !self.ledger.has_work() {
             return;
         }
-        if self.ledger.standing().phase != Phase::Ready {
+        if self.ledger.state().phase != Phase::Ready {
             self.ledger.advance(Phase::Ready);
             self.commit();
             return;
@@ -146,7 +146,7 @@ impl World {
         let record = match self.at.clone() {
             Loop::BetweenSteps => {
                 let known = self.disk.history.len();
-                let taken = self.ledger.next_step(self.life, self.random.bool());
+                let taken = self.ledger.next_step(self.instance, self.random.bool());
                 if self.commit()
                     && let Some(taken) = taken
                 {

@@ -11,7 +11,7 @@ pub(crate) const FOLDER: &str = "/.towline-proxy";
 const PROGRAM: &str = "towline";
 const LOADER: &str = "towline-sandbox";
 
-/// Each file's name in the kit, and its path here.
+/// Each file's name in the bundle, and its path here.
 pub(crate) fn files() -> Vec<(PathBuf, PathBuf)> {
     unsafe extern "C" fn note(object: *mut libc::dl_phdr_info, _: usize, files: *mut c_void) -> c_int {
         // SAFETY: the loader gives a valid object with a C string for its name, and `files` is the vector below.
@@ -32,7 +32,7 @@ pub(crate) fn files() -> Vec<(PathBuf, PathBuf)> {
     files
 }
 
-/// Runs the kit as the proxy.
+/// Runs the bundle as the proxy.
 pub(crate) fn command(arguments: &[&str]) -> Vec<String> {
     let loader = format!("{FOLDER}/{LOADER}");
     let program = format!("{FOLDER}/{PROGRAM}");

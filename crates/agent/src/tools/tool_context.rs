@@ -21,7 +21,7 @@ const JOBS_MAX: usize = 64;
 /// How many refused hosts one result names.
 const REFUSED_HOSTS_MAX: usize = 16;
 
-pub struct Surroundings {
+pub struct SandboxInfo {
     pub network: Network,
     pub system_is_writable: bool,
     pub refused: Arc<RefusedHosts>,
@@ -58,9 +58,9 @@ impl RefusedHosts {
     }
 }
 
-pub struct Workbench {
+pub struct ToolContext {
     link: Link,
-    pub(crate) around: Surroundings,
+    pub(crate) sandbox_info: SandboxInfo,
     /// That of a hosted agent, once it has been started in this life.
     pub(crate) guest: OnceCell<Guest>,
     pub(crate) had_turn: AtomicBool,
@@ -79,11 +79,11 @@ impl Drop for Job {
     }
 }
 
-impl Workbench {
-    pub fn new(link: Link, around: Surroundings) -> Arc<Self> {
+impl ToolContext {
+    pub fn new(link: Link, sandbox_info: SandboxInfo) -> Arc<Self> {
         Arc::new(Self {
             link,
-            around,
+            sandbox_info,
             guest: OnceCell::new(),
             had_turn: false.into(),
             has_late_reader: false.into(),

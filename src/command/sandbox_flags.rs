@@ -6,7 +6,7 @@ use towline_client::wire::api::Mount;
 use towline_client::wire::endpoint::Network;
 
 #[derive(clap::Args)]
-pub struct Surroundings {
+pub struct SandboxFlags {
     /// One of `towline image ls`, or else a reference to pull, such as node:22 [default: host, this machine's tools]
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     pub image: Option<String>,

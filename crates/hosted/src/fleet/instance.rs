@@ -1,4 +1,4 @@
-//! One life of a sandbox: its start, who is using it, and its parking.
+//! One instance of a sandbox: its start, who is using it, and its parking.
 
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use towline_agent::{Harness, Surroundings, Workbench};
+use towline_agent::{Harness, SandboxInfo, ToolContext};
 use towline_proxy::Link;
 use towline_sandbox::{Error, Lent, Spec};
 use towline_wire::api::AccountId;
@@ -14,7 +14,7 @@ use uuid::Uuid;
 
 use super::ports::{CallerSide, Ports};
 use super::{Fleet, Image};
-use crate::ledger::LifeId;
+use crate::ledger::InstanceId;
 use crate::lock;
 
 /// How long a job or an idle attach may put parking off.
@@ -37,11 +37,11 @@ pub(crate) enum Use {
 }
 
 /// A place among the live sandboxes, held from before the start until every process is gone.
-pub(crate) struct Life {
-    pub id: LifeId,
+pub(crate) struct SandboxInstance {
+    pub id: InstanceId,
     pub account: AccountId,
-    /// Whether a scope ran it, so that it is no hosted agent's.
-    pub is_a_scopes: bool,
+    /// True for a container of the channel protocol, which ends with its scope. A hosted agent's is parked instead.
+    pub is_transient: bool,
     pub caller: Arc<CallerSide>,
     /// That of a container which a scope ran, for those who attach to it.
     pub harness: OnceLock<Arc<dyn Harness>>,
@@ -51,7 +51,7 @@ pub(crate) struct Life {
     pub ending: CancellationToken,
     pub gone: CancellationToken,
     pub(super) lent: OnceLock<Arc<Lent>>,
-    pub(super) workbench: OnceLock<Arc<Workbench>>,
+    pub(super) tool_context: OnceLock<Arc<ToolContext>>,
     users: Mutex<Users>,
 }
 
@@ -61,19 +61,19 @@ struct Users {
     last_used: Instant,
 }
 
-impl Life {
-    pub(super) fn new(account: AccountId, is_a_scopes: bool, ending: CancellationToken) -> Arc<Self> {
+impl SandboxInstance {
+    pub(super) fn new(account: AccountId, is_transient: bool, ending: CancellationToken) -> Arc<Self> {
         Arc::new(Self {
-            id: LifeId(Uuid::new_v4()),
+            id: InstanceId(Uuid::new_v4()),
             account,
-            is_a_scopes,
+            is_transient,
             caller: Arc::default(),
             harness: OnceLock::new(),
             last_loss: OnceLock::new(),
             ending,
             gone: CancellationToken::new(),
             lent: OnceLock::new(),
-            workbench: OnceLock::new(),
+            tool_context: OnceLock::new(),
             users: Mutex::new(Users { working: 0, attached: 0, last_used: Instant::now() }),
         })
     }
@@ -86,7 +86,7 @@ impl Life {
 
     /// Puts parking off, unless the sandbox is refusing commands for lack of processes, which parking would cure.
     pub fn touch(&self) {
-        if !self.workbench.get().is_some_and(|workbench| workbench.link().is_at_process_limit()) {
+        if !self.tool_context.get().is_some_and(|tool_context| tool_context.link().is_at_process_limit()) {
             lock(&self.users).last_used = Instant::now();
         }
     }
@@ -94,52 +94,53 @@ impl Life {
     /// With no work in it: whether a job or an attach puts its parking off, and since when it has been idle.
     pub(super) fn idleness(&self) -> Option<(bool, Instant)> {
         let users = lock(&self.users);
-        let delayed = users.attached > 0 || self.workbench.get()?.has_running_job();
+        let delayed = users.attached > 0 || self.tool_context.get()?.has_running_job();
         (users.working == 0).then_some((delayed, users.last_used))
     }
 
     pub(super) fn is_usable(&self) -> bool {
-        !self.ending.is_cancelled() && self.workbench.get().is_some_and(|workbench| !workbench.link().is_closed())
+        !self.ending.is_cancelled()
+            && self.tool_context.get().is_some_and(|tool_context| !tool_context.link().is_closed())
     }
 }
 
-/// The use of a sandbox that has started.
-pub(crate) struct Lease {
-    pub life: Arc<Life>,
+/// One use of a sandbox that has started. It puts parking off until it is dropped.
+pub(crate) struct SandboxGuard {
+    pub instance: Arc<SandboxInstance>,
     fleet: Arc<Fleet>,
     kind: Use,
 }
 
-impl Lease {
-    pub(super) fn new(fleet: &Arc<Fleet>, life: &Arc<Life>, kind: Use) -> Self {
-        *counter(&mut lock(&life.users), kind) += 1;
-        Self { life: life.clone(), fleet: fleet.clone(), kind }
+impl SandboxGuard {
+    pub(super) fn new(fleet: &Arc<Fleet>, instance: &Arc<SandboxInstance>, kind: Use) -> Self {
+        *counter(&mut lock(&instance.users), kind) += 1;
+        Self { instance: instance.clone(), fleet: fleet.clone(), kind }
     }
 
-    pub fn workbench(&self) -> &Arc<Workbench> {
-        self.life.workbench.get().expect("a lease is given out only once its sandbox has started")
+    pub fn tool_context(&self) -> &Arc<ToolContext> {
+        self.instance.tool_context.get().expect("a guard is given out only once its sandbox has started")
     }
 
     pub fn link(&self) -> &Link {
-        self.workbench().link()
+        self.tool_context().link()
     }
 
     pub fn is_usable(&self) -> bool {
-        self.life.is_usable()
+        self.instance.is_usable()
     }
 
     /// See [`Lent::copy_locked_packages`].
     pub async fn lend_locked_packages(&self, disk_bytes: u64) -> Result<(), Error> {
-        let lent = self.life.lent.get().expect("it is set before the sandbox starts");
+        let lent = self.instance.lent.get().expect("it is set before the sandbox starts");
         lent.copy_locked_packages(self.link(), disk_bytes).await
     }
 
     pub async fn release(self) {
-        let life = self.life.clone();
+        let instance = self.instance.clone();
         let kind = self.kind;
         drop(self);
         if kind == Use::Own {
-            life.gone.cancelled().await;
+            instance.gone.cancelled().await;
         }
     }
 }
@@ -148,12 +149,12 @@ fn counter(users: &mut Users, kind: Use) -> &mut u32 {
     if kind == Use::Attach { &mut users.attached } else { &mut users.working }
 }
 
-impl Drop for Lease {
+impl Drop for SandboxGuard {
     fn drop(&mut self) {
-        self.life.touch();
-        *counter(&mut lock(&self.life.users), self.kind) -= 1;
+        self.instance.touch();
+        *counter(&mut lock(&self.instance.users), self.kind) -= 1;
         if self.kind == Use::Own {
-            self.life.ending.cancel();
+            self.instance.ending.cancel();
         }
         self.fleet.changed.notify_waiters();
     }
@@ -163,16 +164,16 @@ pub(super) struct Launch {
     pub spec: Spec,
     pub image: Option<Image>,
     pub ports: Ports,
-    pub around: Surroundings,
+    pub sandbox_info: SandboxInfo,
 }
 
 /// Runs as a task of its own, so that a caller who goes away leaves nothing half-done.
-pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<Result<Lease, Error>>) {
-    let Launch { mut spec, image, ports, around } = launch;
+pub(super) async fn live(first: SandboxGuard, launch: Launch, started: oneshot::Sender<Result<SandboxGuard, Error>>) {
+    let Launch { mut spec, image, ports, sandbox_info } = launch;
     let fleet = first.fleet.clone();
-    let life = first.life.clone();
+    let instance = first.instance.clone();
     let name = spec.name.clone();
-    let owned = first.life.is_a_scopes;
+    let owned = first.instance.is_transient;
     if owned {
         spec.name.insert_str(0, TRANSIENT_PREFIX);
     }
@@ -180,21 +181,21 @@ pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<
     let mut failed = None;
     // An engine may take minutes to pull, which neither a stop nor a shutdown waits for.
     let starting =
-        life.ending.run_until_cancelled(fleet.runtime.start(spec, image.as_ref().and_then(Image::on_engine)));
+        instance.ending.run_until_cancelled(fleet.runtime.start(spec, image.as_ref().and_then(Image::on_engine)));
     match starting.await.unwrap_or_else(|| Err(Error::Engine("the sandbox was stopped while it started".into()))) {
         Ok(sandbox) => {
             if let Some(found_at) = sandbox.last_loss() {
-                life.last_loss.set(found_at).ok();
+                instance.last_loss.set(found_at).ok();
             }
-            life.workbench.get_or_init(|| Workbench::new(sandbox.link().clone(), around));
+            instance.tool_context.get_or_init(|| ToolContext::new(sandbox.link().clone(), sandbox_info));
             fleet.changed.notify_waiters();
             started.send(Ok(first)).ok();
             tokio::select! {
-                () = life.ending.cancelled() => {}
+                () = instance.ending.cancelled() => {}
                 () = ports.serve(sandbox.link()) => {}
-                () = until_parked(&fleet, &life), if !owned => {}
+                () = until_parked(&fleet, &instance), if !owned => {}
             }
-            life.ending.cancel();
+            instance.ending.cancel();
             sandbox.stop().await;
         }
         Err(error) => failed = Some((started, error)),
@@ -202,24 +203,24 @@ pub(super) async fn live(first: Lease, launch: Launch, started: oneshot::Sender<
     if owned {
         fleet.remove_files(&files).await;
     }
-    lock(&fleet.lives).remove(&name);
-    life.gone.cancel();
+    lock(&fleet.instances).remove(&name);
+    instance.gone.cancel();
     fleet.changed.notify_waiters();
     if let Some((started, error)) = failed {
         started.send(Err(error)).ok();
     }
 }
 
-async fn until_parked(fleet: &Fleet, life: &Life) {
+async fn until_parked(fleet: &Fleet, instance: &SandboxInstance) {
     loop {
         let patience = fleet.settings.current().idle_park;
         let wait = {
-            // Under the lock that leases are given out under, so that none is given on a sandbox that is being parked.
-            let _lives = lock(&fleet.lives);
-            match life.idleness().map(|(delayed, since)| (delayed, since.elapsed())) {
+            // Under the lock that guards are given out under, so that none is given on a sandbox that is being parked.
+            let _instances = lock(&fleet.instances);
+            match instance.idleness().map(|(delayed, since)| (delayed, since.elapsed())) {
                 Some((false, idle)) if idle < patience => patience - idle,
                 Some((delayed, idle)) if !delayed || idle >= patience + PARKING_DELAY_MAX => {
-                    return life.ending.cancel();
+                    return instance.ending.cancel();
                 }
                 _ => patience,
             }

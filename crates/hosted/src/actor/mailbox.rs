@@ -1,4 +1,4 @@
-//! How requests reach an agent's owner, which is started when there is none.
+//! How requests reach an agent's actor, which is started when there is none.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -13,7 +13,7 @@ use super::listeners::{ChunkSender, FateSender};
 use crate::host::Shared;
 use crate::{Result, lock, unavailable};
 
-/// How long a request may wait for its owner to take it up.
+/// How long a request may wait for its actor to take it up.
 const HAND_OVER_WAIT_MAX: Duration = Duration::from_secs(30);
 
 pub(crate) enum Ask {
@@ -40,7 +40,7 @@ pub(crate) enum Ask {
     Filled,
     /// What a guest has said or done since its turn ended.
     LateOutput(Vec<towline_agent::Record>),
-    /// Only that the owner be there, and go on with whatever is due.
+    /// Only that the actor be there, and go on with whatever is due.
     Wake,
     /// The agent has been erased.
     Leave,
@@ -56,7 +56,7 @@ pub(crate) struct Answer {
 pub(super) struct Request {
     pub ask: Ask,
     pub answer: oneshot::Sender<Result<Answer>>,
-    /// Whoever sets it first decides: the owner that the request is served, or the asker that it never will be.
+    /// Whoever sets it first decides: the actor that the request is served, or the asker that it never will be.
     decided: Arc<AtomicBool>,
 }
 
@@ -79,7 +79,7 @@ struct Address {
 pub(super) type Mailbox = mpsc::UnboundedReceiver<Request>;
 
 impl Mailboxes {
-    /// Fails if a request has come meanwhile, for which the owner must stay.
+    /// Fails if a request has come meanwhile, for which the actor must stay.
     pub(super) fn give_up(&self, id: AgentId, mailbox: &Mailbox) -> bool {
         let mut mailboxes = lock(&self.0);
         mailbox.is_empty() && mailboxes.remove(&id).is_some()

@@ -1,6 +1,6 @@
 //! The one task that changes an agent: it lets the ledger decide, commits, and only then announces and acts.
 //!
-//! An owner exists only while its agent has work or has lately had a request, so a parked agent holds no memory.
+//! An actor exists only while its agent has work or has lately had a request, so a parked agent holds no memory.
 
 mod first_start;
 mod listeners;
@@ -16,7 +16,7 @@ use futures_util::future::OptionFuture;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
-use towline_agent::{Deed, Record};
+use towline_agent::{GuestEvent, Record};
 use towline_store::Error;
 use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Status};
 
@@ -27,23 +27,23 @@ pub(crate) use self::mailbox::{Ask, Mailboxes};
 use self::worker::{Report, Worker};
 use crate::feed::News;
 use crate::host::Shared;
-use crate::ledger::{Ending, Label, Ledger, Phase, RunningCall};
+use crate::ledger::{AgentSummary, Ending, Ledger, Phase, RunningCall};
 use crate::{metrics, unavailable};
 
 /// How long streamed text may stay uncommitted.
 const TEXT_COMMIT_DELAY: Duration = Duration::from_millis(150);
 
-/// How long an owner with nothing to do stays for the next request.
+/// How long an actor with nothing to do stays for the next request.
 const LINGER: Duration = Duration::from_secs(2);
 
-/// How long an owner whose store has failed waits before it tries again unasked.
+/// How long an actor whose store has failed waits before it tries again unasked.
 const STORE_RETRY_WAIT: Duration = Duration::from_secs(2);
 
-struct Owner {
+struct Actor {
     shared: Arc<Shared>,
     id: AgentId,
     account: AccountId,
-    label: Label,
+    summary: AgentSummary,
     ledger: Ledger,
     committed: Cursor,
     /// The last ending that was committed.
@@ -61,13 +61,13 @@ async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
     let mut first = mailbox.recv().await;
     let mut has_failed = false;
     while !shared.closing.is_cancelled() {
-        let served = match Owner::restore(&shared, id, has_failed).await {
-            Ok(Ok(mut owner)) => {
-                let served = owner.serve(first.take(), &mut mailbox).await;
-                owner.halt().await;
+        let served = match Actor::restore(&shared, id, has_failed).await {
+            Ok(Ok(mut actor)) => {
+                let served = actor.serve(first.take(), &mut mailbox).await;
+                actor.halt().await;
                 served.map(|()| None)
             }
-            Err(error @ Error::Unreadable(_)) => Owner::give_up_on(&shared, id, error).await.map(Some),
+            Err(error @ Error::Unreadable(_)) => Actor::give_up_on(&shared, id, error).await.map(Some),
             restored => restored.map(Result::err),
         };
         has_failed = served.is_err();
@@ -88,7 +88,7 @@ async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
     }
 }
 
-impl Owner {
+impl Actor {
     /// Returns when there is nothing left to do, or the server is closing.
     async fn serve(&mut self, mut request: Option<Request>, mailbox: &mut Mailbox) -> Result<(), Error> {
         let mut was_starting = None;
@@ -101,7 +101,7 @@ impl Owner {
                 let recalled = self.recall(&ask).await;
                 let applied = if recalled.is_ok() { self.apply(ask).await } else { Ok(None) };
                 let committed = if recalled.is_ok() { self.commit().await } else { recalled };
-                let agent = self.ledger.standing().show(self.id, &self.label);
+                let agent = self.ledger.state().show(self.id, &self.summary);
                 let outcome = committed.clone().map_err(unavailable).and(applied);
                 answer.send(outcome.map(|message| Answer { agent, message })).ok();
                 committed?;
@@ -112,9 +112,9 @@ impl Owner {
                 self.commit().await?;
                 return self.shared.hand_over(self.id).await;
             }
-            let is_starting = self.ledger.standing().status == Status::Starting;
+            let is_starting = self.ledger.state().status == Status::Starting;
             if was_starting.replace(is_starting) != Some(is_starting) {
-                self.shared.mailboxes.note_start(self.account, self.ledger.standing().show(self.id, &self.label));
+                self.shared.mailboxes.note_start(self.account, self.ledger.state().show(self.id, &self.summary));
             }
             self.match_worker_to_work().await;
             let idle = self.worker.is_none();
@@ -143,9 +143,9 @@ impl Owner {
         } else if self.worker.is_none() {
             let agent = (self.id, self.account);
             let steered = self.steered.subscribe();
-            self.worker = Some(Worker::start(self.shared.clone(), agent, self.ledger.standing(), steered));
+            self.worker = Some(Worker::start(self.shared.clone(), agent, self.ledger.state(), steered));
         } else if let Some(worker) = &self.worker {
-            self.ledger.hand_over().into_iter().for_each(|order| drop(worker.orders.send(order)));
+            self.ledger.hand_over().into_iter().for_each(|command| drop(worker.commands.send(command)));
         }
     }
 
@@ -167,13 +167,13 @@ impl Owner {
                     self.commit().await?;
                 }
                 self.listeners.recorded(&record);
-                self.worker.take_if(|_| matches!(record, Record::Guest(Deed::Ended { .. })));
+                self.worker.take_if(|_| matches!(record, Record::Guest(GuestEvent::Ended { .. })));
                 kept.map(|kept| kept.send(()));
                 return Ok(());
             }
-            Some(Report::Step { life, last_loss, quiet, entries }) => {
+            Some(Report::Step { instance, last_loss, quiet, entries }) => {
                 self.ledger.note_loss(last_loss);
-                let taken = self.ledger.next_step(life, quiet);
+                let taken = self.ledger.next_step(instance, quiet);
                 self.commit().await?;
                 self.worker.take_if(|_| taken.is_none());
                 entries.send(taken).ok();
@@ -197,7 +197,7 @@ impl Owner {
     }
 
     fn count_ending(&mut self) {
-        let last = &self.ledger.standing().last;
+        let last = &self.ledger.state().last;
         if let Some(ending) = last.as_ref().filter(|_| *last != self.ended) {
             let status = ending.status.to_string();
             let reason = ending.failure.as_ref().map(|failure| failure.reason.to_string());
@@ -223,10 +223,10 @@ impl Owner {
                 let rows = changed.iter().filter(|_| reshaped).map(|&(sequence, revision)| {
                     (Cursor { sequence: sequence.max(before.sequence), revision }, self.ledger.row(sequence).clone())
                 });
-                News::Commit { cursor, rows: rows.collect(), agent: self.ledger.standing().show(self.id, &self.label) }
+                News::Commit { cursor, rows: rows.collect(), agent: self.ledger.state().show(self.id, &self.summary) }
             });
             changed.iter().for_each(|(sequence, _)| self.listeners.changed(self.ledger.row(*sequence)));
-            self.listeners.stands(self.ledger.standing());
+            self.listeners.stands(self.ledger.state());
         }
         self.ledger.tidy();
         let since = self.ledger.is_steered().then(|| self.steered.borrow().unwrap_or_else(Instant::now));

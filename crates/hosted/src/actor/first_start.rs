@@ -10,8 +10,8 @@ use towline_proxy::{End, Link, Outcome};
 use towline_sandbox::Files;
 use towline_wire::api::{FailureReason, TurnFailure};
 
-use crate::errand::Errand;
-use crate::fleet::{Lease, Use};
+use crate::agent_context::AgentContext;
+use crate::fleet::{SandboxGuard, Use};
 use crate::ledger::Phase;
 use crate::origin::{self, ORIGIN_PATH};
 use crate::repository::Repository;
@@ -27,41 +27,41 @@ fn sandbox_failed(cause: impl std::fmt::Display) -> TurnFailure {
     FailureReason::Sandbox.because(cause)
 }
 
-async fn fetch(errand: &mut Errand) -> crate::Result<Option<Checkout>> {
-    let Errand { shared, caller, charter, .. } = &*errand;
-    let Some(repository) = &charter.repository else { return Ok(None) };
-    let checkout = shared.repositories.fetch(caller, repository, charter.reference.as_deref()).await?;
+async fn fetch(context: &mut AgentContext) -> crate::Result<Option<Checkout>> {
+    let AgentContext { shared, caller, agent_spec, .. } = &*context;
+    let Some(repository) = &agent_spec.repository else { return Ok(None) };
+    let checkout = shared.repositories.fetch(caller, repository, agent_spec.reference.as_deref()).await?;
     let checkout = match repository {
         Repository::GitHub(_) => checkout.with_origin(&format!("http://127.0.0.1{ORIGIN_PATH}")),
         Repository::Url(url) => checkout.with_origin(url),
         Repository::Path(_) => checkout,
     };
-    errand.charter.base = checkout.branch();
-    errand.store_charter().await?;
+    context.agent_spec.base = checkout.branch();
+    context.store_agent_spec().await?;
     Ok(Some(checkout))
 }
 
 /// The error also says how far the start came. Files that are in place are kept, so that the user can look into a
 /// failed set-up and mend its cause.
-pub(super) async fn first_start(mut errand: Errand, phase: Phase) -> Result<(), (TurnFailure, Phase)> {
-    let lease = open_workspace(&mut errand, phase).await.map_err(|failure| (failure, phase))?;
+pub(super) async fn first_start(mut context: AgentContext, phase: Phase) -> Result<(), (TurnFailure, Phase)> {
+    let guard = open_workspace(&mut context, phase).await.map_err(|failure| (failure, phase))?;
     // No model has had a turn yet, so the lock files are still the project's own.
-    let lent = lease.lend_locked_packages(errand.charter.container.disk).await;
+    let lent = guard.lend_locked_packages(context.agent_spec.container.disk).await;
     lent.map_err(|error| (sandbox_failed(error), Phase::Filled))?;
-    let Some(setup) = &errand.charter.setup else { return Ok(()) };
-    run_setup(lease.link(), setup).await.map_err(|failure| (failure, Phase::Filled))
+    let Some(setup) = &context.agent_spec.setup else { return Ok(()) };
+    run_setup(guard.link(), setup).await.map_err(|failure| (failure, Phase::Filled))
 }
 
-async fn open_workspace(errand: &mut Errand, phase: Phase) -> Result<Lease, TurnFailure> {
+async fn open_workspace(context: &mut AgentContext, phase: Phase) -> Result<SandboxGuard, TurnFailure> {
     if phase != Phase::Empty {
-        return errand.lease(Files::Kept, Use::Work).await.map_err(sandbox_failed);
+        return context.acquire(Files::Kept, Use::Work).await.map_err(sandbox_failed);
     }
-    let checkout = fetch(errand).await.map_err(|refusal| FailureReason::Repository.because(refusal))?;
-    let lease = errand.lease(Files::Fresh, Use::Work).await.map_err(sandbox_failed)?;
+    let checkout = fetch(context).await.map_err(|refusal| FailureReason::Repository.because(refusal))?;
+    let guard = context.acquire(Files::Fresh, Use::Work).await.map_err(sandbox_failed)?;
     if let Some(checkout) = checkout {
-        fill(lease.link(), checkout, origin::branch(errand.id)).await?;
+        fill(guard.link(), checkout, origin::branch(context.id)).await?;
     }
-    Ok(lease)
+    Ok(guard)
 }
 
 async fn run_setup(link: &Link, setup: &str) -> Result<(), TurnFailure> {

@@ -6,40 +6,43 @@ use towline_model::Api;
 use towline_sandbox::{Error, Files};
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
 
-use crate::charter::Charter;
-use crate::fleet::{Image, Lease, Use, Wanted};
+use crate::agent_spec::AgentSpec;
+use crate::fleet::{Image, SandboxGuard, SandboxRequest, Use};
+use crate::harness_config::Guest;
 use crate::host::Shared;
 use crate::origin::{self, Origin};
-use crate::plan::Guest;
 use crate::repository::Repository;
 use crate::settings::shells::AgentVariables;
 use crate::{Caller, Result, unavailable};
 
-pub(crate) struct Errand {
+pub(crate) struct AgentContext {
     pub shared: Arc<Shared>,
     pub id: AgentId,
     pub caller: Caller,
-    pub charter: Charter,
+    pub agent_spec: AgentSpec,
     pub variables: AgentVariables,
     pub guest: Option<Result<Guest>>,
     image: Option<Image>,
 }
 
-impl Errand {
+impl AgentContext {
     /// The first time, this pulls the agent's image.
     pub async fn new(shared: Arc<Shared>, id: AgentId, account: AccountId) -> Result<Self> {
         let caller = shared.accounts.by_id(account).await?;
-        let mut charter = shared.charter(id).await?;
-        let pinned = charter.container.digest.is_some();
-        let image = shared.image(&caller, &mut charter.container).await?;
-        let variables = shared.open_variables(id, &charter).await?;
+        let mut agent_spec = shared.agent_spec(id).await?;
+        let pinned = agent_spec.container.digest.is_some();
+        let image = shared.image(&caller, &mut agent_spec.container).await?;
+        let variables = shared.open_variables(id, &agent_spec).await?;
         // An agent that has been uninstalled since fails its turns, but its files can still be had.
-        let guest = charter.plan.guest(&caller, &shared.settings.current(), &variables, image.as_ref()).transpose();
-        let errand = Self { shared, id, caller, charter, variables, guest, image };
-        if errand.charter.container.digest.is_some() && !pinned {
-            errand.store_charter().await?;
+        let guest = agent_spec
+            .harness_config
+            .guest(&caller, &shared.settings.current(), &variables, image.as_ref())
+            .transpose();
+        let context = Self { shared, id, caller, agent_spec, variables, guest, image };
+        if context.agent_spec.container.digest.is_some() && !pinned {
+            context.store_agent_spec().await?;
         }
-        Ok(errand)
+        Ok(context)
     }
 
     /// An agent that an earlier release stored keeps the variables of the first turn that they suffice for.
@@ -47,15 +50,15 @@ impl Errand {
         let suffice = |model: String| {
             self.shared.settings.current().shells.providers(&self.variables).choose(Some(&model)).is_ok()
         };
-        if self.charter.variables.is_none() && self.charter.plan.model().is_none_or(suffice) {
-            self.shared.store_variables(self.id, &mut self.charter, &self.variables).await?;
+        if self.agent_spec.variables.is_none() && self.agent_spec.harness_config.model().is_none_or(suffice) {
+            self.shared.store_variables(self.id, &mut self.agent_spec, &self.variables).await?;
         }
         Ok(())
     }
 
     /// A model's failure may be mended by another address, which this agent would not take from a shell unasked.
     pub fn with_advice(&self, mut failure: TurnFailure) -> TurnFailure {
-        let model = self.charter.plan.model().and_then(|model| model.parse().ok());
+        let model = self.agent_spec.harness_config.model().and_then(|model| model.parse().ok());
         let Some((api, _)) = model.as_ref().and_then(Api::of) else { return failure };
         let shells = &self.shared.settings.current().shells;
         let setting = api.url_setting();
@@ -71,17 +74,21 @@ impl Errand {
         failure
     }
 
-    pub async fn store_charter(&self) -> Result<()> {
-        let charter = serde_json::to_string(&self.charter).map_err(unavailable)?;
-        self.shared.store.amend_charter(self.id, self.shared.fence(self.id).await?, &charter).await.map_err(unavailable)
+    pub async fn store_agent_spec(&self) -> Result<()> {
+        let agent_spec = serde_json::to_string(&self.agent_spec).map_err(unavailable)?;
+        self.shared
+            .store
+            .amend_agent_spec(self.id, self.shared.fence(self.id).await?, &agent_spec)
+            .await
+            .map_err(unavailable)
     }
 
-    pub async fn lease(&self, files: Files, kind: Use) -> std::result::Result<Lease, Error> {
-        let container = &self.charter.container;
+    pub async fn acquire(&self, files: Files, kind: Use) -> std::result::Result<SandboxGuard, Error> {
+        let container = &self.agent_spec.container;
         let mut spec = container.spec(self.id.to_string(), files).map_err(|refusal| Error::Invalid(refusal.message))?;
         // Asked at the last moment, so that a replica which has been frozen starts nothing when it thaws.
         spec.fence = self.shared.fence(self.id).await.map_err(|refusal| Error::NotUp(refusal.message))?;
-        let origin = self.shared.origin(&self.caller, self.id, &self.charter);
+        let origin = self.shared.origin(&self.caller, self.id, &self.agent_spec);
         let guest = self
             .guest
             .iter()
@@ -90,7 +97,7 @@ impl Errand {
             .map(|guest| (self.shared.inference(&self.caller, &self.variables), &*guest.lend));
         self.shared
             .fleet
-            .lease(Wanted {
+            .acquire(SandboxRequest {
                 spec,
                 guest,
                 caller: &self.caller,
@@ -105,16 +112,16 @@ impl Errand {
 }
 
 impl Shared {
-    pub(crate) fn origin(&self, caller: &Caller, id: AgentId, charter: &Charter) -> Option<Arc<Origin>> {
-        let Some(Repository::GitHub(name)) = &charter.repository else { return None };
+    pub(crate) fn origin(&self, caller: &Caller, id: AgentId, agent_spec: &AgentSpec) -> Option<Arc<Origin>> {
+        let Some(Repository::GitHub(name)) = &agent_spec.repository else { return None };
         Some(Arc::new(Origin {
             repositories: self.repositories.clone(),
             caller: caller.clone(),
             name: name.clone(),
             branch: origin::branch(id),
             pushes: origin::Pushes::new(self.store.clone(), id),
-            base: charter.base.clone(),
-            title: charter.title.clone(),
+            base: agent_spec.base.clone(),
+            title: agent_spec.title.clone(),
         }))
     }
 }

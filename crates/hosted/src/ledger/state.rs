@@ -7,7 +7,7 @@ use uuid::Uuid;
 
 /// What a list shows of an agent that never changes.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
-pub(crate) struct Label {
+pub(crate) struct AgentSummary {
     pub title: String,
     pub repository: Option<String>,
     pub model: Option<String>,
@@ -15,7 +15,7 @@ pub(crate) struct Label {
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Standing {
+pub(crate) struct AgentState {
     pub phase: Phase,
     /// Follows from the rest and from the inbox. Stored so that a list need not read the inbox.
     pub status: Status,
@@ -31,8 +31,8 @@ pub(crate) struct Standing {
     pub opener: Option<u64>,
     /// The sequences of the messages missed since the last turn began.
     pub resumable: Vec<u64>,
-    /// The life of the sandbox in which the agent may have left processes running.
-    pub leftovers_in: Option<LifeId>,
+    /// The instance of the sandbox in which the agent may have left processes running.
+    pub leftovers_in: Option<InstanceId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_loss: Option<Loss>,
 }
@@ -47,7 +47,7 @@ pub(crate) struct Loss {
 
 /// One run of a sandbox, from its start to its parking or death.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct LifeId(pub Uuid);
+pub(crate) struct InstanceId(pub Uuid);
 
 /// How far the first start has come.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -110,7 +110,7 @@ pub(crate) struct Ending {
     pub failure: Option<TurnFailure>,
 }
 
-impl Standing {
+impl AgentState {
     pub fn new(phase: Phase) -> Self {
         Self {
             phase,
@@ -142,8 +142,8 @@ impl Standing {
             Some(Ending { turn: None, status: Status::Failed, failure: Some(FailureReason::Other.because(cause)) });
     }
 
-    pub fn show(&self, id: AgentId, label: &Label) -> Agent {
-        let Label { title, repository, model, created_at } = label.clone();
+    pub fn show(&self, id: AgentId, summary: &AgentSummary) -> Agent {
+        let AgentSummary { title, repository, model, created_at } = summary.clone();
         let last = self.last.as_ref().filter(|_| !self.status.is_active());
         Agent {
             id,

@@ -9,7 +9,7 @@ use towline_wire::api::{self, Row, RowId, Status, TurnId};
 use towline_wire::channel::Fate;
 use towline_wire::{Chunk, Failure};
 
-use crate::ledger::Standing;
+use crate::ledger::AgentState;
 
 /// A durable agent does not wait for a reader. One that is this far behind is let go.
 pub(crate) const UNSENT_CHUNKS_MAX: usize = 4096;
@@ -62,13 +62,13 @@ impl Listeners {
     }
 
     /// Ends the loop's channel if its turn is over.
-    pub fn stands(&mut self, standing: &Standing) {
+    pub fn stands(&mut self, state: &AgentState) {
         let Some(running) = &self.running else { return };
         let goes_on = match running.turn {
-            Some(turn) => standing.turn.as_ref().is_some_and(|open| open.id == turn),
-            None => standing.status.is_active(),
+            Some(turn) => state.turn.as_ref().is_some_and(|open| open.id == turn),
+            None => state.status.is_active(),
         };
-        match &standing.last {
+        match &state.last {
             _ if goes_on => {}
             Some(last) if last.status == Status::Completed => self.running = None,
             last => self.fail(match last.as_ref().and_then(|last| last.failure.as_ref()) {

@@ -3,19 +3,19 @@
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
-use towline_agent::{Deed, Order, Record};
+use towline_agent::{GuestCommand, GuestEvent, Record};
 use towline_store::Envelope;
 use towline_wire::api::{RowId, Slug, Status};
 use towline_wire::channel::Fate;
 
-use super::{Ask, Owner, Report};
+use super::{Actor, Ask, Report};
 use crate::ledger::Phase;
 use crate::{Result, unavailable};
 
 /// How long a request waits for a guest to give its steers back.
 const RECALL_WAIT_MAX: Duration = Duration::from_secs(5);
 
-impl Owner {
+impl Actor {
     /// Gets back from a guest the message that a request is about to change. One that the guest keeps counts as taken.
     /// Whatever else comes back is handed over again afterwards.
     pub(super) async fn recall(&mut self, ask: &Ask) -> std::result::Result<(), towline_store::Error> {
@@ -25,12 +25,12 @@ impl Owner {
             _ => return Ok(()),
         };
         let Some(worker) = self.worker.as_ref().filter(|_| self.ledger.is_handed(message)) else { return Ok(()) };
-        worker.orders.send(Order::Recall).ok();
+        worker.commands.send(GuestCommand::Recall).ok();
         let deadline = Instant::now() + RECALL_WAIT_MAX;
         while let Some(worker) = &mut self.worker
             && let Ok(report) = timeout_at(deadline, worker.reports.recv()).await
         {
-            let is_last = matches!(report, Some(Report::Record { record: Record::Guest(Deed::Recalled), .. }));
+            let is_last = matches!(report, Some(Report::Record { record: Record::Guest(GuestEvent::Recalled), .. }));
             self.hear(report).await?;
             if is_last || Instant::now() >= deadline {
                 break;
@@ -41,7 +41,7 @@ impl Owner {
 
     /// Changes nothing when it refuses. Gives the message that the request concerns.
     pub(super) async fn apply(&mut self, ask: Ask) -> Result<Option<RowId>> {
-        let status = self.ledger.standing().status;
+        let status = self.ledger.state().status;
         match ask {
             Ask::Send { text, envelope, client_key } => {
                 if let Some(key) = &client_key
@@ -86,8 +86,8 @@ impl Owner {
             }
             Ask::Resume => self.ledger.resume()?,
             Ask::Filled => {
-                self.ledger.standing().check_not_retired()?;
-                if self.ledger.standing().phase != Phase::AwaitingUpload {
+                self.ledger.state().check_not_retired()?;
+                if self.ledger.state().phase != Phase::AwaitingUpload {
                     return Err(Slug::InvalidRequest.because("this agent has its files already"));
                 }
                 self.ledger.advance(Phase::Filled);

@@ -9,16 +9,16 @@ use towline_agent::{AcpLaunch, AcpSettings, CoderSettings, GuestLaunch};
 use towline_model::{Api, ChoiceError, Providers};
 use towline_wire::endpoint::Harness;
 
-use crate::charter::invalid;
+use crate::agent_spec::invalid;
 use crate::fleet::Image;
 use crate::installed::Installed;
 use crate::settings::shells::AgentVariables;
 use crate::{Caller, Result, Settings};
 
-/// Part of a charter. A model is always set where there is one, so that a new default does not change a conversation.
+/// Part of an agent spec. A model is always set where there is one, so that a new default does not change a conversation.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Plan {
+pub(crate) enum HarnessConfig {
     Coder(CoderSettings),
     /// With no command, these two run the preset or the image's entrypoint.
     Program {
@@ -44,7 +44,7 @@ fn either(asked: Option<String>, in_agent: &Option<String>) -> Result<Option<Str
     Ok(asked.or_else(|| in_agent.clone()))
 }
 
-impl Plan {
+impl HarnessConfig {
     pub fn new(
         caller: &Caller,
         providers: &Providers,

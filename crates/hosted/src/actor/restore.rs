@@ -7,14 +7,14 @@ use towline_store::{Commit, Error};
 use towline_wire::api::{AgentId, Cursor, Refusal};
 use uuid::Uuid;
 
-use super::{Listeners, Owner};
+use super::{Actor, Listeners};
 use crate::cluster::changing_hands;
 use crate::feed::News;
 use crate::host::{Shared, unreadable};
-use crate::ledger::{Ledger, Standing};
+use crate::ledger::{AgentState, Ledger};
 use crate::no_such_agent;
 
-impl Owner {
+impl Actor {
     /// The inner error is for an agent that is gone, or is another replica's.
     pub(super) async fn restore(
         shared: &Arc<Shared>,
@@ -40,19 +40,19 @@ impl Owner {
             return Ok(Err(changing_hands()));
         }
 
-        let standing: Standing = serde_json::from_str(&record.standing)?;
+        let state: AgentState = serde_json::from_str(&record.state)?;
         let mut rows = store.waiting_rows(id).await?;
-        for sequence in Ledger::needed_rows(&standing) {
+        for sequence in Ledger::needed_rows(&state) {
             let row = store.row_at(id, sequence).await?;
             rows.push(row.ok_or_else(|| Error::Unreadable(format!("row {sequence} is missing")))?);
         }
-        let mut owner = Self {
+        let mut actor = Self {
             shared: shared.clone(),
             id,
             account: record.account,
-            label: serde_json::from_str(&record.label)?,
-            ended: standing.last.clone(),
-            ledger: Ledger::restore(Uuid::new_v4().as_u64_pair().1, standing, record.cursor, rows),
+            summary: serde_json::from_str(&record.summary)?,
+            ended: state.last.clone(),
+            ledger: Ledger::restore(Uuid::new_v4().as_u64_pair().1, state, record.cursor, rows),
             committed: record.cursor,
             term,
             worker: None,
@@ -60,24 +60,24 @@ impl Owner {
             steered: watch::Sender::new(None),
             text_due: None,
         };
-        owner.ledger.fence = record.fence;
-        owner.ledger.recover();
-        owner.commit().await?;
-        Ok(Ok(owner))
+        actor.ledger.fence = record.fence;
+        actor.ledger.recover();
+        actor.commit().await?;
+        Ok(Ok(actor))
     }
 
     /// Shows as failed an agent of which a record cannot be read. It is tried again only when a request comes for it.
     pub(super) async fn give_up_on(shared: &Shared, id: AgentId, error: Error) -> Result<Refusal, Error> {
         tracing::error!(agent = %id, "{error}");
         let refusal = unreadable(error);
-        // A standing that cannot be read is shown as failed anyway, and is left as it is.
+        // A state that cannot be read is shown as failed anyway, and is left as it is.
         if let Some(record) = shared.store.agent(id).await?
-            && let Ok(mut standing) = serde_json::from_str::<Standing>(&record.standing)
+            && let Ok(mut state) = serde_json::from_str::<AgentState>(&record.state)
         {
-            standing.show_as_failed(&refusal);
+            state.show_as_failed(&refusal);
             let cursor = Cursor { revision: record.cursor.revision + 1, ..record.cursor };
-            let standing = serde_json::to_string(&standing)?;
-            shared.store.commit(id, Commit { fence: record.fence, standing, cursor, ..Commit::default() }).await?;
+            let state = serde_json::to_string(&state)?;
+            shared.store.commit(id, Commit { fence: record.fence, state, cursor, ..Commit::default() }).await?;
             shared.feeds.announce(id, || News::Unsure);
         }
         Ok(refusal)

@@ -8,8 +8,8 @@ use towline_sandbox::{Files, Lent, Spec};
 use towline_wire::api::{Mount, Slug};
 use towline_wire::endpoint::{DEFAULT_DISK_BYTES, DEFAULT_MEMORY_BYTES, Image, Network};
 
+use crate::harness_config::HarnessConfig;
 use crate::host::StoredVariables;
-use crate::plan::Plan;
 use crate::repository::Repository;
 use crate::{Caller, Result};
 
@@ -20,12 +20,13 @@ pub(crate) const DATABASE_URL: &str = "postgres://towline@127.0.0.1:81/towline?s
 /// a single longer one.
 const ENV_BYTES_MAX: usize = 128 << 10;
 
-/// A hosted agent's. It is stored, so a change of shape needs a migration.
+/// All that a hosted agent was started with. It is stored, so a change of shape needs a migration.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Charter {
+pub(crate) struct AgentSpec {
     pub title: String,
     pub container: Container,
-    pub plan: Plan,
+    #[serde(rename = "plan")]
+    pub harness_config: HarnessConfig,
     pub repository: Option<Repository>,
     pub reference: Option<String>,
     /// The branch that was cloned, once that is known.
@@ -52,7 +53,7 @@ pub(crate) struct Container {
 }
 
 /// What a run and a start both ask of a container.
-pub(crate) struct Asked {
+pub(crate) struct ContainerRequest {
     pub image: Option<Image>,
     pub memory: Option<u64>,
     pub disk: Option<u64>,
@@ -77,7 +78,7 @@ fn within_grant(name: &str, asked: Option<u64>, default: u64, granted: Option<u6
 }
 
 impl Container {
-    pub fn new(caller: &Caller, asked: Asked) -> Result<Self> {
+    pub fn new(caller: &Caller, asked: ContainerRequest) -> Result<Self> {
         let grants = caller.grants.as_deref();
         let container = Self {
             image: asked.image.unwrap_or_else(Image::host),

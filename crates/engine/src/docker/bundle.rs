@@ -11,8 +11,8 @@ use futures_util::TryStreamExt;
 use towline_sandbox::Error;
 
 use super::{Docker, failed, found, images, untyped};
+use crate::bundle::{self, FOLDER};
 use crate::engine::{Result, until_gone};
-use crate::kit::{self, FOLDER};
 use crate::labels::DEPLOYMENT;
 
 /// Its value is the server's incarnation.
@@ -21,15 +21,15 @@ pub(super) const LABEL: &str = "towline/proxy-of";
 const EMPTY_IMAGE: &str = "localhost/towline-empty:latest";
 
 impl Docker {
-    fn kit_name(&self, incarnation: &str) -> String {
+    fn bundle_name(&self, incarnation: &str) -> String {
         format!("{}.proxy", self.name(incarnation))
     }
 
     /// Gives the volume's name.
-    pub(super) async fn install_kit(&self) -> Result<String> {
+    pub(super) async fn install_bundle(&self) -> Result<String> {
         let mut installed = self.installed.lock().await;
         let incarnation = &self.identity.incarnation;
-        let name = self.kit_name(incarnation);
+        let name = self.bundle_name(incarnation);
         let holder = found(untyped(self.api.inspect_container(&name, None).await), "inspect a container")?;
         if *installed && holder.is_some() {
             return Ok(name);
@@ -44,7 +44,7 @@ impl Docker {
             self.create_holder(&name, labels).await?;
         }
         if !*installed {
-            let files = || archive(kit::files().into_iter().map(|(name, path)| Ok((name, std::fs::read(path)?))));
+            let files = || archive(bundle::files().into_iter().map(|(name, path)| Ok((name, std::fs::read(path)?))));
             let files = tokio::task::spawn_blocking(files).await.map_err(|_| Error::Closed)??;
             let options = UploadToContainerOptions { path: FOLDER.into(), ..Default::default() };
             let upload = self.api.upload_to_container(&name, Some(options), bollard::body_full(files.into()));
@@ -75,8 +75,8 @@ impl Docker {
         self.api.create_container(Some(options), body).await.map(drop).map_err(failed("create the proxy's holder"))
     }
 
-    pub(super) async fn uninstall_kit(&self, incarnation: &str) -> Result<()> {
-        let name = self.kit_name(incarnation);
+    pub(super) async fn uninstall_bundle(&self, incarnation: &str) -> Result<()> {
+        let name = self.bundle_name(incarnation);
         until_gone(&format!("the volume {name}"), || async {
             self.remove_container(&name).await?;
             self.remove_volume(&name).await

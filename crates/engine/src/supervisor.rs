@@ -1,28 +1,28 @@
-//! One life of a sandbox on an engine, from clearing its name to its removal.
+//! One instance of a sandbox on an engine, from clearing its name to its removal.
 
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use towline_sandbox::{Claim, Error, Files, Lives, Spec};
+use towline_sandbox::{Claim, Error, Files, Instances, Spec};
 use uuid::Uuid;
 
-use crate::engine::{Engine, Image, Result, Thing, pause, until_gone};
+use crate::engine::{Engine, Image, Resource, Result, pause, until_gone};
 use crate::handshake::Started;
 use crate::labels::{Identity, Labels};
 use crate::{Settings, handshake};
 
 /// An engine, and what this server has on it.
-pub(crate) struct Site {
+pub(crate) struct Backend {
     pub engine: Box<dyn Engine>,
     pub identity: Identity,
     pub settings: Settings,
-    pub lives: Lives,
+    pub instances: Instances,
 }
 
-impl Site {
+impl Backend {
     /// Returns once the engine says that this very container is gone.
-    pub async fn remove(&self, container: &Thing) -> Result<()> {
+    pub async fn remove(&self, container: &Resource) -> Result<()> {
         let name = &container.labels.sandbox;
         until_gone(&format!("the container of sandbox {name}"), || async {
             self.engine.remove(container).await?;
@@ -36,8 +36,8 @@ impl Site {
     }
 }
 
-pub(crate) struct Tenancy {
-    site: Arc<Site>,
+pub(crate) struct Supervisor {
+    backend: Arc<Backend>,
     claim: Claim,
     spec: Spec,
     image: Image,
@@ -45,12 +45,12 @@ pub(crate) struct Tenancy {
     deadline: Instant,
 }
 
-impl Tenancy {
-    pub fn new(site: Arc<Site>, claim: Claim, spec: Spec, image: Image) -> Self {
-        let Identity { deployment, incarnation } = site.identity.clone();
-        let life = Uuid::new_v4().to_string();
-        let labels = Labels { deployment, sandbox: spec.name.clone(), incarnation, life, fence: spec.fence };
-        Self { deadline: Instant::now() + site.settings.start_wait, site, claim, spec, image, labels }
+impl Supervisor {
+    pub fn new(backend: Arc<Backend>, claim: Claim, spec: Spec, image: Image) -> Self {
+        let Identity { deployment, incarnation } = backend.identity.clone();
+        let instance = Uuid::new_v4().to_string();
+        let labels = Labels { deployment, sandbox: spec.name.clone(), incarnation, instance, fence: spec.fence };
+        Self { deadline: Instant::now() + backend.settings.start_wait, backend, claim, spec, image, labels }
     }
 
     /// A task of its own, so that a caller who gives up cannot interrupt a request that makes something.
@@ -59,7 +59,7 @@ impl Tenancy {
             Ok(started) => {
                 let link = started.link.clone();
                 let was_taken = answer.send(Ok(started)).is_ok();
-                self.claim.life.ending.run_until_cancelled(link.closed()).await;
+                self.claim.instance.ending.run_until_cancelled(link.closed()).await;
                 // The proxy then saves and exits by itself, even if the engine cannot be reached.
                 link.close();
                 (None, was_taken)
@@ -76,7 +76,7 @@ impl Tenancy {
     }
 
     async fn start(&self) -> Result<Started> {
-        let engine = &self.site.engine;
+        let engine = &self.backend.engine;
         let name = &self.spec.name;
         let key = Uuid::new_v4().to_string();
         let began = Instant::now();
@@ -104,15 +104,15 @@ impl Tenancy {
     }
 
     async fn clear_name(&self) -> Result<()> {
-        match self.site.engine.container(&self.spec.name).await? {
+        match self.backend.engine.container(&self.spec.name).await? {
             Some(earlier) if earlier.labels.fence > self.spec.fence => Err(Error::Superseded),
-            Some(earlier) => self.site.remove(&earlier).await,
+            Some(earlier) => self.backend.remove(&earlier).await,
             None => Ok(()),
         }
     }
 
     async fn renew_files(&self) -> Result<()> {
-        let engine = &self.site.engine;
+        let engine = &self.backend.engine;
         let name = &self.spec.name;
         until_gone(&format!("the earlier files of sandbox {name}"), || async {
             // Looked at each time: a pull takes long, and so does a frozen server.
@@ -126,28 +126,28 @@ impl Tenancy {
     }
 
     async fn interruptible<T>(&self, step: impl Future<Output = Result<T>>) -> Result<T> {
-        let wait = humantime::format_duration(self.site.settings.start_wait);
+        let wait = humantime::format_duration(self.backend.settings.start_wait);
         let late = format!("the sandbox did not start within {wait}: if its image is large, raise TOWLINE_START_WAIT");
         tokio::select! {
             biased;
-            () = self.claim.life.ending.cancelled() => Err(Error::Engine("the sandbox was stopped while it started".into())),
+            () = self.claim.instance.ending.cancelled() => Err(Error::Engine("the sandbox was stopped while it started".into())),
             () = tokio::time::sleep_until(self.deadline) => Err(Error::Engine(late)),
             outcome = step => outcome,
         }
     }
 
-    /// Removes only what bears this life's label.
+    /// Removes only what bears this instance's label.
     async fn leave(&self, with_files: bool) -> Result<()> {
-        let engine = &self.site.engine;
+        let engine = &self.backend.engine;
         let name = &self.spec.name;
-        let is_ours = |thing: &Thing| thing.labels.life == self.labels.life;
+        let is_ours = |resource: &Resource| resource.labels.instance == self.labels.instance;
         match engine.container(name).await? {
-            Some(container) if is_ours(&container) => self.site.remove(&container).await?,
+            Some(container) if is_ours(&container) => self.backend.remove(&container).await?,
             Some(_) => return Ok(()),
             None => {}
         }
         if with_files && engine.files(name).await?.is_some_and(|files| is_ours(&files)) {
-            self.site.remove_files(name).await?;
+            self.backend.remove_files(name).await?;
         }
         Ok(())
     }

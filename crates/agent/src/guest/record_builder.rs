@@ -8,7 +8,7 @@ use tokio::time::Instant;
 use towline_model::{Part, ToolCall};
 use towline_wire::{Chunk, Content};
 
-use super::Deed;
+use super::GuestEvent;
 use crate::{Fragment, Record, ToolResult};
 
 /// What one turn may write into the transcript. Each record counts as at least `RECORD_BYTES_MIN`.
@@ -29,7 +29,7 @@ const RESULT_BYTES_MAX: usize = 64 << 10;
 const ANSWER_BYTES_MAX: usize = 4 << 10;
 
 #[derive(Default)]
-pub(super) struct Scribe {
+pub(super) struct RecordBuilder {
     pub records: Vec<Record>,
     /// What has come since the last record of output. Only the last can be a call.
     parts: Vec<Part>,
@@ -53,7 +53,7 @@ fn worded(message: &Value) -> String {
     cut(&text.map_or_else(|| message.to_string(), str::to_owned), RESULT_BYTES_MAX)
 }
 
-impl Scribe {
+impl RecordBuilder {
     /// The error says what the guest did wrong. Kinds of chunk that a transcript has no place for are passed over.
     pub fn hear(&mut self, chunk: Chunk) -> Result<(), String> {
         match chunk {
@@ -74,7 +74,7 @@ impl Scribe {
                     is_error: is_error == Some(true),
                     milliseconds: began.elapsed().as_millis() as u64,
                 };
-                self.add(result.text.len(), Deed::Result { id, result })
+                self.add(result.text.len(), GuestEvent::Result { id, result })
             }
             Chunk::Notification { is_fatal: true, message } => Err(format!("failed: {}", worded(&message))),
             Chunk::Notification { message, .. } if message["kind"] == "retry" && message["discard"] == true => {
@@ -85,7 +85,7 @@ impl Scribe {
             Chunk::Notification { message, .. } => {
                 let text = worded(&message);
                 let () = self.flush()?;
-                self.add(text.len(), Deed::Notice(text))
+                self.add(text.len(), GuestEvent::Notice(text))
             }
             Chunk::Other(chunk) if !is_foreign(&chunk) => {
                 Err(format!("sent a chunk that is not valid: {}", cut(&chunk.to_string(), NAME_BYTES_MAX)))
@@ -100,9 +100,9 @@ impl Scribe {
         if self.turn_bytes > TURN_BYTES_MAX { Err(too_much()) } else { Ok(()) }
     }
 
-    pub fn add(&mut self, bytes: usize, deed: Deed) -> Result<(), String> {
+    pub fn add(&mut self, bytes: usize, guest_event: GuestEvent) -> Result<(), String> {
         self.count(bytes.max(RECORD_BYTES_MIN))?;
-        self.records.push(Record::Guest(deed));
+        self.records.push(Record::Guest(guest_event));
         Ok(())
     }
 
@@ -172,7 +172,7 @@ impl Scribe {
             Some(Part::Text { text }) => self.answer = cut(text, ANSWER_BYTES_MAX),
             Some(_) => {}
         }
-        self.add(bytes, Deed::Output(parts))
+        self.add(bytes, GuestEvent::Output(parts))
     }
 }
 

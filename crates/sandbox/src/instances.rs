@@ -8,22 +8,22 @@ use tokio_util::sync::CancellationToken;
 use crate::Error;
 
 #[derive(Clone, Default)]
-pub struct Lives(Arc<Mutex<Table>>);
+pub struct Instances(Arc<Mutex<Table>>);
 
 #[derive(Default)]
 struct Table {
-    by_name: HashMap<String, Life>,
+    by_name: HashMap<String, Instance>,
     closed: bool,
 }
 
 #[derive(Clone, Default)]
-pub struct Life {
+pub struct Instance {
     /// Asks the holder to let go.
     pub ending: CancellationToken,
     gone: CancellationToken,
 }
 
-impl Life {
+impl Instance {
     pub async fn end(&self) {
         self.ending.cancel();
         self.gone.cancelled().await;
@@ -33,12 +33,12 @@ impl Life {
 /// A name, held until this is dropped.
 pub struct Claim {
     pub name: String,
-    pub life: Life,
-    lives: Lives,
+    pub instance: Instance,
+    instances: Instances,
 }
 
-impl Lives {
-    /// Ends the name's present life, if it has one.
+impl Instances {
+    /// Ends the name's present instance, if it has one.
     pub async fn claim(&self, name: &str) -> Result<Claim, Error> {
         loop {
             let earlier = {
@@ -49,8 +49,8 @@ impl Lives {
                 match table.by_name.get(name) {
                     Some(earlier) => earlier.clone(),
                     None => {
-                        let life = table.by_name.entry(name.to_owned()).or_default().clone();
-                        return Ok(Claim { name: name.to_owned(), life, lives: self.clone() });
+                        let instance = table.by_name.entry(name.to_owned()).or_default().clone();
+                        return Ok(Claim { name: name.to_owned(), instance, instances: self.clone() });
                     }
                 }
             };
@@ -62,17 +62,17 @@ impl Lives {
         self.table().by_name.contains_key(name)
     }
 
-    /// Ends every life, and refuses new ones.
+    /// Ends every instance, and refuses new ones.
     pub async fn close(&self) {
-        let lives: Vec<Life> = {
+        let instances: Vec<Instance> = {
             let mut table = self.table();
             table.closed = true;
             table.by_name.values().cloned().collect()
         };
         // All at once, so that they die side by side.
-        lives.iter().for_each(|life| life.ending.cancel());
-        for life in lives {
-            life.end().await;
+        instances.iter().for_each(|instance| instance.ending.cancel());
+        for instance in instances {
+            instance.end().await;
         }
     }
 
@@ -83,7 +83,7 @@ impl Lives {
 
 impl Drop for Claim {
     fn drop(&mut self) {
-        self.lives.table().by_name.remove(&self.name);
-        self.life.gone.cancel();
+        self.instances.table().by_name.remove(&self.name);
+        self.instance.gone.cancel();
     }
 }

@@ -6,7 +6,7 @@ use towline_wire::api::RowId;
 use crate::ToolResult;
 
 #[derive(Debug, Clone)]
-pub enum Deed {
+pub enum GuestEvent {
     /// Whether steers can be handed over from now on.
     Listening(bool),
     /// The guest has every message that has entered the conversation.
@@ -25,7 +25,7 @@ pub enum Deed {
     },
     /// A message that was handed over is back in the inbox.
     Returned(RowId),
-    /// All that [`Order::Recall`] could get back has been returned.
+    /// All that [`GuestCommand::Recall`] could get back has been returned.
     Recalled,
     Usage(Usage),
     /// The tokens of calls whose usage never came.
@@ -38,7 +38,7 @@ pub enum Deed {
 }
 
 #[derive(Debug, PartialEq)]
-pub enum Order {
+pub enum GuestCommand {
     /// Without `cuts`, it may not cut a model call short.
     Steer {
         message: RowId,
