@@ -68,6 +68,9 @@ impl Place {
         match client.set_variables(&variables).await {
             // An account other than the owner works with the keys that the server has.
             Err(towline_client::Error::Refused(refusal)) if refusal.error.status() == 403 => Ok((client, None)),
+            Err(towline_client::Error::Refused(refusal)) if refusal.message.contains("cannot be set on a running") => {
+                bail!("the server is older than this command: run `towline serve --stop`, and try again")
+            }
             handed => Ok(handed.map(|()| (client, Some(variables)))?),
         }
     }

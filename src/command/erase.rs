@@ -30,7 +30,7 @@ pub async fn erase(args: Args, place: &Place) -> Result<()> {
         let agent = prefix.agent(&client).await?;
         agents.insert(agent.id, agent);
     }
-    let asks = !args.force && io::stdin().is_terminal() && io::stderr().is_terminal();
+    let asks = !args.force && can_ask();
     let mut answers = BufReader::new(tokio::io::stdin());
     let mut kept = Vec::new();
     for agent in agents.values() {
@@ -55,6 +55,14 @@ async fn may_erase(client: &Client, agent: &Agent, answers: &mut BufReader<Stdin
         &Line::of(Tone::Accent, short(agent.id)).and(Tone::Plain, format!("  {}", text::one_line(&agent.title))),
     );
     print::note(&Line::of(Tone::Warning, reason));
+    confirm(answers).await
+}
+
+pub fn can_ask() -> bool {
+    io::stdin().is_terminal() && io::stderr().is_terminal()
+}
+
+pub async fn confirm(answers: &mut BufReader<Stdin>) -> Result<bool> {
     io::stderr().write_all(b"Erase it for good? [y/N] ")?;
     let mut answer = Vec::new();
     answers.read_until(b'\n', &mut answer).await?;

@@ -1,10 +1,11 @@
 //! `orphans`: workspaces whose agents the store does not have.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
+use tokio::io::BufReader;
 use towline_client::Client;
 use towline_client::wire::api::{Adoption, AgentId, Orphan};
 
-use super::image;
+use super::{erase, image};
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
 use crate::print::{self, Line, Tone, units};
@@ -32,6 +33,9 @@ pub enum Command {
     Rm {
         #[arg(required = true, value_name = "ID")]
         ids: Vec<Prefix>,
+        /// Do not ask. Only a terminal is asked
+        #[arg(short, long)]
+        force: bool,
     },
 }
 
@@ -59,10 +63,15 @@ pub async fn run(command: Command, place: &Place) -> Result<()> {
             print::hint(format!("Adopted, with no network. `towline diff {}` shows its work.", short(id)));
             print::line(&Line::plain(id.to_string()))?;
         }
-        Command::Rm { ids } => {
+        Command::Rm { ids, force } => {
             // A slip in one id deletes none.
             let ids = ids.iter().map(|id| choose(&orphans, id)).collect::<Result<std::collections::BTreeSet<_>>>()?;
+            let mut answers = BufReader::new(tokio::io::stdin());
             for id in ids {
+                if !force && erase::can_ask() {
+                    print::note(&Line::of(Tone::Warning, format!("{} may hold work that is nowhere else.", short(id))));
+                    ensure!(erase::confirm(&mut answers).await?, "kept it: adopt it to see its work");
+                }
                 client.remove_orphan(id).await?;
                 print::hint(format!("Deleted {}.", short(id)));
             }

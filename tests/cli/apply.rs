@@ -134,3 +134,15 @@ async fn files_that_are_too_large_are_named_and_the_rest_can_be_had() {
     world.run(&["start", "go"]).await.exits(1).notes(&["disk.img is a sparse file"]);
     assert_eq!(world.only_agent().await["id"], *id);
 }
+
+#[tokio::test]
+async fn work_that_was_applied_and_discarded_comes_back_also_into_a_file_that_was_edited_since() {
+    let world = World::new().await;
+    world.write("a.txt", "one\ntwo\nthree\nfour\n");
+    world.git(&["add", "."]);
+    let id = world.agent_after("sed -i s/one/AGENT/ a.txt").await;
+    world.run(&["apply", &id]).await.ok();
+    world.write("a.txt", "one\ntwo\nthree\nfour\nmine\n");
+    world.run(&["apply", &id]).await.ok();
+    assert_eq!(world.read("a.txt"), "AGENT\ntwo\nthree\nfour\nmine\n");
+}

@@ -48,6 +48,18 @@ async fn a_terminal_is_asked_about_work_that_was_not_applied() {
 }
 
 #[tokio::test]
+async fn a_terminal_is_asked_about_side_branches_stashes_and_edits_after_a_failed_set_up() {
+    let world = World::new().await;
+    for script in ["git switch -c side; git commit --allow-empty -m x; git switch -", "echo two >> a.txt; git stash"] {
+        answer(&world, &world.agent_after(script).await, "another branch or in a stash", "y\r").await.exits(0).await;
+    }
+    world.run(&["run", "--model", "shell", "--setup", "false", "true"]).await.exits(1);
+    let id = world.only_agent().await["id"].as_str().unwrap().to_owned();
+    world.run(&["exec", &id, "--", "touch", "mine"]).await.ok();
+    answer(&world, &id, "1 file", "n\r").await.exits(1).await;
+}
+
+#[tokio::test]
 async fn pushed_work_is_not_asked_about() {
     let mut world = World::new().await;
     let github = GitHub::start().await;

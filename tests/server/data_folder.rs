@@ -164,6 +164,8 @@ async fn a_record_that_cannot_be_read_fails_its_one_agent_and_is_not_tried_again
     };
     until("the server to give up", is_at_rest).await;
     assert_eq!(rig.agents(&Listing::default()).await.unwrap().agents.len(), 4);
+    let unfollowable = rig.events(damaged[2].0, Default::default()).await.unwrap_err();
+    assert!(!unfollowable.is_transient() && unfollowable.to_string().contains("cannot be read"), "{unfollowable}");
     for (id, _) in damaged {
         assert_says(rig.agent(id).await.unwrap().failure.unwrap().message, &["cannot be read", "erase this agent"]);
         assert_says(refusal(rig.resume(id).await), &["cannot be read"]);

@@ -14,7 +14,10 @@ async fn an_account_keeps_as_many_agents_as_it_is_granted_and_the_owner_can_gran
     let start = json!({"task": "true", "model": "shell"});
     let first = user.shell("true").await;
     user.shell("true").await;
-    assert_says(user.refused("POST /api/agents", &start).await, &["429 too-many", "2 agents", "erase"]);
+    assert_says(
+        user.refused("POST /api/agents", &start).await,
+        &["429 too-many", "agents that it is granted, 2", "erase"],
+    );
     user.erase(first).await.unwrap();
     user.shell("true").await;
 
@@ -24,7 +27,7 @@ async fn an_account_keeps_as_many_agents_as_it_is_granted_and_the_owner_can_gran
     assert_says(crate::rig::refusal(user.set_grants(account, grants.clone()).await), &["forbidden"]);
     rig.set_grants(account, grants).await.unwrap();
     user.shell("true").await;
-    assert_says(user.refused("POST /api/agents", &start).await, &["3 agents"]);
+    assert_says(user.refused("POST /api/agents", &start).await, &["granted, 3"]);
 }
 
 #[tokio::test]
@@ -49,7 +52,10 @@ async fn an_accounts_oldest_unused_image_makes_way_and_the_owners_never_does() {
     rig.restart().await;
     let user = crate::rig::User::new(rig.url(), &user.token);
     let waiting = user.begin(start(&third)).await;
-    assert_says(user.fails(waiting, FailureReason::Sandbox).await, &["2 pulled images", "erase the agents"]);
+    assert_says(
+        user.fails(waiting, FailureReason::Sandbox).await,
+        &["images that it is granted, 2", "erase the agents"],
+    );
     user.erase(agent).await.unwrap();
     user.resume(waiting).await.unwrap();
     user.completes(waiting).await;

@@ -34,9 +34,22 @@ use towline_wire::api::{Refusal, Slug};
 
 type Result<T> = std::result::Result<T, Refusal>;
 
-fn unavailable(cause: impl std::fmt::Display) -> Refusal {
+/// The wait that a refusal names when a person has to mend its cause. Clients then report it at once, and do not retry.
+const MENDING_SECONDS: u64 = 60;
+
+fn unavailable(cause: impl std::fmt::Display + 'static) -> Refusal {
+    let from_store = (&cause as &dyn std::any::Any).downcast_ref::<towline_store::Error>();
+    if from_store.is_some_and(towline_store::Error::needs_operator) {
+        return unavailable_until_mended(cause);
+    }
     tracing::warn!("{cause}");
-    Slug::Unavailable.because(format!("{cause}: try again"))
+    let cause = cause.to_string();
+    Slug::Unavailable.because(if cause.contains("try again") { cause } else { format!("{cause}: try again") })
+}
+
+fn unavailable_until_mended(cause: impl std::fmt::Display) -> Refusal {
+    tracing::warn!("{cause}");
+    Refusal { retry_after: Some(MENDING_SECONDS), ..Slug::Unavailable.because(cause) }
 }
 
 fn no_such_agent() -> Refusal {

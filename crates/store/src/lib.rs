@@ -78,6 +78,8 @@ pub enum Error {
          `deployment` out of the data folder, and `towline orphans ls` then finds the agents' files"
     )]
     Damaged(String),
+    #[error("the store's disk is full: erase agents, or make room")]
+    Full,
     #[error("the store holds a record that cannot be read: {0}")]
     Unreadable(String),
 }
@@ -88,17 +90,32 @@ impl From<sqlx::Error> for Error {
             sqlx::Error::Migrate(failed) => std::error::Error::source(failed).and_then(|cause| cause.downcast_ref()),
             other => Some(other),
         };
-        match cause.and_then(sqlx::Error::as_database_error).filter(|cause| is_damage(*cause)) {
-            Some(damage) => Self::Damaged(damage.message().into()),
-            None => Self::Database(error.into()),
-        }
+        cause.and_then(sqlx::Error::as_database_error).and_then(named).unwrap_or_else(|| Self::Database(error.into()))
     }
 }
 
-/// Whether SQLite says `SQLITE_CORRUPT` or `SQLITE_NOTADB`. These are the low byte of its extended result code.
-fn is_damage(error: &dyn sqlx::error::DatabaseError) -> bool {
-    let code = error.try_downcast_ref::<sqlx::sqlite::SqliteError>().and_then(|_| error.code()?.parse::<u32>().ok());
-    code.is_some_and(|code| matches!(code & 0xff, 11 | 26))
+/// The failures that have a remedy of their own. SQLite's primary result code is the low byte of its extended one.
+fn named(error: &dyn sqlx::error::DatabaseError) -> Option<Error> {
+    const SQLITE_CORRUPT: u32 = 11;
+    const SQLITE_FULL: u32 = 13;
+    const SQLITE_NOTADB: u32 = 26;
+    const POSTGRES_DISK_FULL: &str = "53100";
+    let code = error.code()?;
+    if error.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_none() {
+        return (code == POSTGRES_DISK_FULL).then_some(Error::Full);
+    }
+    match code.parse::<u32>().ok()? & 0xff {
+        SQLITE_CORRUPT | SQLITE_NOTADB => Some(Error::Damaged(error.message().into())),
+        SQLITE_FULL => Some(Error::Full),
+        _ => None,
+    }
+}
+
+impl Error {
+    /// Whether it lasts until a person has mended its cause.
+    pub fn needs_operator(&self) -> bool {
+        matches!(self, Self::Damaged(_) | Self::Full | Self::Unreadable(_))
+    }
 }
 
 impl From<serde_json::Error> for Error {

@@ -130,6 +130,9 @@ fn decide(tree: &Tree, versions: &Versions, record: &Record, path: &Path) -> io:
     for version in step.base.iter().filter(|base| base.is_text).chain(&step.theirs) {
         versions.blobs().take_from(record.blobs(), version)?;
     }
+    if was_discarded(tree, versions, record, &step)? {
+        step.base = step.start.clone();
+    }
     match merge(tree.root(), versions.blobs(), [step.base.as_ref(), step.ours(), step.theirs.as_ref()])? {
         Merged::Clean(result) => step.result = result,
         Merged::Conflict(reason, marked) => {
@@ -142,6 +145,18 @@ fn decide(tree: &Tree, versions: &Versions, record: &Record, path: &Path) -> io:
         }
     }
     Ok((step, false))
+}
+
+/// Whether the user has taken all of the last apply out of the file again, as `git checkout` does, whatever else they
+/// have changed in it. That is so if undoing the apply would change nothing.
+fn was_discarded(tree: &Tree, versions: &Versions, record: &Record, step: &Step) -> io::Result<bool> {
+    let (Some(start), Some(applied), Some(ours)) = (&step.start, &step.base, step.ours()) else { return Ok(false) };
+    if applied == start || applied == ours || ![start, applied, ours].iter().all(|version| version.is_text) {
+        return Ok(false);
+    }
+    versions.blobs().take_from(record.blobs(), start)?;
+    let undone = merge(tree.root(), versions.blobs(), [Some(applied), Some(ours), Some(start)])?;
+    Ok(matches!(undone, Merged::Clean(Some(undone)) if undone == *ours))
 }
 
 /// The step that writes the agent's version as `NAME~agent`, or under the next such name that is free.

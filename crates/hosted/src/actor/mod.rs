@@ -67,7 +67,9 @@ async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
                 actor.halt().await;
                 served.map(|()| None)
             }
-            Err(error @ Error::Unreadable(_)) => Actor::give_up_on(&shared, id, error).await.map(Some),
+            Err(error @ (Error::Unreadable(_) | Error::Damaged(_))) => {
+                Actor::give_up_on(&shared, id, error).await.map(Some)
+            }
             restored => restored.map(Result::err),
         };
         has_failed = served.is_err();

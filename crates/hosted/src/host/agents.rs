@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use futures_util::{Stream, stream};
+use futures_util::{Stream, StreamExt, stream};
 use tokio::time::{Instant, sleep_until};
 use towline_store::{Changes, PageSize};
 use towline_wire::api::{Agent, AgentList, Cursor, Page, Tail};
@@ -68,10 +68,12 @@ impl Host {
         self.0.store.tail(agent.id, before).await.map_err(unavailable)?.ok_or_else(no_such_agent)
     }
 
-    /// Ends when the agent is erased or the store fails. The reader then resumes, and is told why.
-    pub fn events(&self, agent: &Agent, after: Cursor) -> impl Stream<Item = Event> + use<> {
-        let follower = Follower::new(self.0.store.clone(), self.0.feeds.subscribe(agent.id), after);
-        stream::unfold(follower, |mut follower| async { Some((follower.next().await.ok()?, follower)) })
+    /// Ends when the agent is erased or the store fails. The reader then resumes, and the first read tells it why.
+    pub async fn events(&self, agent: &Agent, after: Cursor) -> Result<impl Stream<Item = Event> + use<>> {
+        let mut follower = Follower::new(self.0.store.clone(), self.0.feeds.subscribe(agent.id), after);
+        let first = follower.next().await?;
+        let rest = stream::unfold(follower, |mut follower| async { Some((follower.next().await.ok()?, follower)) });
+        Ok(stream::iter([first]).chain(rest))
     }
 
     pub async fn stop(&self, agent: &Agent) -> Result<Agent> {

@@ -82,7 +82,7 @@ impl Shared {
         if held.len() >= limit {
             self.make_room(&held, held.len() + 1 - limit).await?.then_some(()).ok_or_else(|| {
                 Slug::TooMany.because(format!(
-                    "this account may keep {limit} pulled images: erase the agents that use one, or ask the owner to \
+                    "this account has all the pulled images that it is granted, {limit}: erase the agents that use one, or ask the owner to \
                      remove one or to grant more"
                 ))
             })?;

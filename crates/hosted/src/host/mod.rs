@@ -267,7 +267,10 @@ fn state(record: &AgentRecord) -> Result<AgentState> {
 
 /// For a record that no retry will mend.
 pub(crate) fn unreadable(error: towline_store::Error) -> Refusal {
-    Slug::Unavailable.because(format!("{error}: restore the store from a backup, or erase this agent"))
+    Refusal {
+        retry_after: Some(crate::MENDING_SECONDS),
+        ..Slug::Unavailable.because(format!("{error}: restore the store from a backup, or erase this agent"))
+    }
 }
 
 /// An agent whose record cannot be read is shown as failed, so that it can be seen and erased, and lists still work.

@@ -46,7 +46,9 @@ impl Host {
 
     pub(super) fn check_disk(&self) -> Result<()> {
         match self.0.reserve.is_disk_full() {
-            true => Err(unavailable("the disk of the server's data folder is full; erase agents or make room")),
+            true => Err(crate::unavailable_until_mended(
+                "the disk of the server's data folder is full: erase agents, or make room",
+            )),
             false => Ok(()),
         }
     }

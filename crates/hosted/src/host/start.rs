@@ -125,7 +125,7 @@ impl Host {
             && self.0.store.agent_count(caller.id).await.map_err(unavailable)? >= grants.agents.into()
         {
             return Err(Slug::TooMany.because(format!(
-                "this account may keep {} agents: erase some, or ask the owner for more",
+                "this account has all the agents that it is granted, {}: erase some, or ask the owner for more",
                 grants.agents
             )));
         }

@@ -38,9 +38,11 @@ async fn streamed(mut pieces: Pieces, guard: SandboxGuard) -> Result<impl Stream
 }
 
 impl Host {
-    /// Wakes a parked sandbox. `None` for an agent that never came to its first turn, and so has done no work.
+    /// Wakes a parked sandbox. `None` for an agent that is starting, or whose first start ended before it had files.
     async fn guard_for_work(&self, caller: &Caller, agent: &Agent) -> Result<Option<SandboxGuard>> {
-        if state(&self.find(caller, &agent.id.to_string()).await?)?.phase != Phase::Ready {
+        let state = state(&self.find(caller, &agent.id.to_string()).await?)?;
+        let has_failed_setup = state.phase == Phase::Filled && !state.status.is_active();
+        if state.phase != Phase::Ready && !has_failed_setup {
             return Ok(None);
         }
         self.acquire(caller, agent.id, Files::Kept, Use::Work).await.map(Some)
@@ -78,12 +80,8 @@ impl Host {
         let reason = if agent.status == Status::Running {
             Some("It is still at work.".into())
         } else {
-            match timeout(UNSAVED_WAIT_MAX, self.unsaved_files(caller, agent)).await {
-                Ok(Ok(0)) => None,
-                Ok(Ok(1)) => Some("It has changed 1 file, and that work was not applied or pushed.".into()),
-                Ok(Ok(files)) => {
-                    Some(format!("It has changed {files} files, and not all of that work was applied or pushed."))
-                }
+            match timeout(UNSAVED_WAIT_MAX, self.unsaved_work(caller, agent)).await {
+                Ok(Ok(reason)) => reason,
                 Ok(Err(refusal)) => Some(unknown(refusal.message)),
                 Err(_) => Some(unknown("it did not answer in time".into())),
             }
@@ -91,17 +89,30 @@ impl Host {
         Unsaved { unsaved: reason.is_some(), reason }
     }
 
-    /// How many files have changed, or 0 if all of the changes are elsewhere too.
-    async fn unsaved_files(&self, caller: &Caller, agent: &Agent) -> Result<u64> {
-        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(0) };
-        let summary = guard.link().summary().await.map_err(failed)?;
-        if summary.changed_files == 0 || summary.is_applied {
-            return Ok(0);
-        }
+    /// Says what would be lost, if anything would.
+    async fn unsaved_work(&self, caller: &Caller, agent: &Agent) -> Result<Option<String>> {
+        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(None) };
+        let link = guard.link();
+        let summary = link.summary().await.map_err(failed)?;
         let can_push = matches!(self.0.agent_spec(agent.id).await?.repository, Some(Repository::GitHub(_)));
-        let is_pushed = can_push && is_pushed(guard.link(), &crate::branch(agent.id)).await.map_err(failed)?;
-        Ok(if is_pushed { 0 } else { summary.changed_files })
+        let is_saved = summary.changed_files == 0
+            || summary.is_applied
+            || (can_push && is_pushed(link, &crate::branch(agent.id)).await.map_err(failed)?);
+        Ok(match summary.changed_files {
+            _ if is_saved => has_other_commits(link)
+                .await
+                .map_err(failed)?
+                .then(|| "It has commits on another branch or in a stash, which are not in its diff.".into()),
+            1 => Some("It has changed 1 file, and that work was not applied or pushed.".into()),
+            files => Some(format!("It has changed {files} files, and not all of that work was applied or pushed.")),
+        })
     }
+}
+
+/// In an image with no git there are none.
+async fn has_other_commits(link: &Link) -> std::result::Result<bool, LinkError> {
+    let script = "test -n \"$(git rev-list -n 1 --branches --glob='refs/stas[h]' --not HEAD --remotes)\"";
+    Ok(link.exec(script, UNSAVED_WAIT_MAX).await?.wait().await?.end == End::Exited(0))
 }
 
 /// Git knows of the agent's own pushes as well as those of a pull request.

@@ -122,11 +122,13 @@ impl Shells {
         renewed
     }
 
-    /// The keys among `values`, each bound to the address that `agent` has for its provider.
+    /// The keys among `values`, each bound to the address that came with it, which `agent` has.
     fn bind_keys(&self, values: &Values, agent: &AgentVariables) -> Vec<Key> {
         let bind = |api: Api| {
             let secret = values.get(api.key_setting())?.trim().to_owned();
-            Some(Key { address: self.address(api, agent), secret })
+            // An address in the file that has its own key beside it is not what a shell's lone key is for.
+            let file_url = self.file.base_url(api).filter(|_| self.file.key(api).is_none());
+            Some(Key { address: api.address(self.variable(api.url_setting(), agent).or(file_url)), secret })
         };
         Api::ALL.into_iter().filter_map(bind).collect()
     }
@@ -148,10 +150,10 @@ impl Shells {
             agent.keys = self.bind_keys(shell, &agent);
         } else {
             agent.own.extend(shell.map(|shell| only(shell, is_toolchain)).unwrap_or_default());
-            let addresses = Api::ALL.map(|api| self.address(api, &agent));
-            agent.keys = self.keys.iter().filter(|key| addresses.contains(&key.address)).cloned().collect();
+            agent.keys = self.keys.clone();
         }
-        agent.keys.retain(|key| !key.secret.is_empty());
+        let addresses = Api::ALL.map(|api| self.address(api, &agent));
+        agent.keys.retain(|key| !key.secret.is_empty() && addresses.contains(&key.address));
         agent
     }
 

@@ -118,7 +118,7 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
         Some(id) => String::from_utf8_lossy(id.as_bytes()).parse()?,
         None => query::<Reading>(&uri)?.after,
     };
-    let events = asking.host.events(&agent, after).map(|event| {
+    let events = asking.host.events(&agent, after).await?.map(|event| {
         let named = |name| sse::Event::default().event(name);
         let encoded = match event {
             Event::Row(cursor, row) => named("row").id(cursor.to_string()).json_data(row),

@@ -82,7 +82,11 @@ fn a_shell_with_no_provider_gets_the_files_or_else_the_last_shells() {
     shells.file = file(Some(B), "b");
     let agent = start(&mut shells, &path);
     assert_eq!(uses(&shells, &agent), format!("{B} b"));
+    let with_lone_key = start(&mut shells, &shell("", "real"));
+    assert_eq!([uses(&shells, &agent), uses(&shells, &with_lone_key)], [format!("{B} b"), format!("{B} b")]);
+
     // Its address is the file's, so it follows the file. A shell's key for the old address does not.
+    shells.file = file(Some(B), "");
     shells.hand_over(shell("", "for b"));
     assert_eq!(uses(&shells, &agent), format!("{B} for b"));
     shells.file = file(Some("http://c.test/v1"), "c");
