@@ -12,6 +12,10 @@ use towline_hosted::{DataFolder, SHARED_VARIABLES};
 
 pub use self::announcement::Announcement;
 
+/// A server that was started in the background outlives an upgrade of the command.
+pub const OLDER_SERVER: &str =
+    "the server is older than this command: run `towline serve --stop` and try again, or upgrade a remote one";
+
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Server")]
 pub struct Place {
@@ -69,7 +73,7 @@ impl Place {
             // An account other than the owner works with the keys that the server has.
             Err(towline_client::Error::Refused(refusal)) if refusal.error.status() == 403 => Ok((client, None)),
             Err(towline_client::Error::Refused(refusal)) if refusal.message.contains("cannot be set on a running") => {
-                bail!("the server is older than this command: run `towline serve --stop`, and try again")
+                bail!(OLDER_SERVER)
             }
             handed => Ok(handed.map(|()| (client, Some(variables)))?),
         }

@@ -10,10 +10,10 @@ use towline_checkout::Checkout;
 use towline_checkout::apply::{Action, Applied, Conflict, Error, Options, Versions};
 use towline_client::wire::api::AgentId;
 
-use super::launch::{OLDER_SERVER, current_checkout};
+use super::launch::current_checkout;
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
-use crate::place::Place;
+use crate::place::{OLDER_SERVER, Place};
 use crate::print::{self, Line, Progress, Tone, units};
 
 /// How many of the files that were written are listed. Conflicts are all listed.

@@ -15,6 +15,7 @@ use towline_client::wire::endpoint::Image;
 use towline_client::{Client, Error};
 
 use crate::lookup::short;
+use crate::place::OLDER_SERVER;
 use crate::print::{self, Line, Progress, Tone, units};
 use crate::signals::Signals;
 
@@ -26,10 +27,6 @@ const ERASE_WAIT_MAX: Duration = Duration::from_secs(10);
 const UPLOAD_WITHIN_SECONDS: u64 = 10;
 /// How many of the paths that were left out are named.
 const SKIPPED_SHOWN_MAX: usize = 5;
-
-/// A server that was started in the background outlives an upgrade of the command.
-pub const OLDER_SERVER: &str =
-    "the server is older than this command: run `towline serve --stop` and try again, or upgrade a remote one";
 
 /// The working tree that the command is run in. `remedy` is for when there is none.
 pub fn current_checkout(remedy: &str) -> Result<Checkout> {

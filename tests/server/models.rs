@@ -140,6 +140,7 @@ async fn a_turn_that_a_filter_blocks_is_gone_from_later_requests_also_after_a_re
     assert_says(rig.fails(id, FailureReason::Model).await, &["refused or filtered", "flagged", "other words"]);
     rig.server.kill();
     rig.restart().await;
+    assert_says(crate::rig::refusal(rig.resume(id).await), &["invalid-request", "other words"]);
     rig.queue(id, "later").await;
     rig.completes(id).await;
     assert_eq!(rig.results(id).await, ["POISON\n"]);

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_model::{Message, ModelId, Part, Reply, Request};
+use towline_model::{Api, Message, ModelId, Part, Reply, Request};
 use towline_wire::api::{FailureReason, TurnFailure};
 
 use super::call::{Attempt, Purpose};
@@ -90,6 +90,8 @@ impl Turn<'_> {
         let tokens = reply.usage.unwrap_or_default().prompt_tokens;
         let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes() };
         let may_truncate = self.coder.model.known_context_tokens().is_none();
+        // A router's models are named `MAKER/MODEL`.
+        self.fit.detector.is_routed = Api::of(&self.coder.model).is_some_and(|(_, name)| name.contains('/'));
         let verdict = self.fit.detector.judge(&self.coder.history, count, may_truncate);
         match verdict {
             Verdict::Whole | Verdict::Partial => {

@@ -40,6 +40,8 @@ pub(super) struct Detector {
     /// The count that made the last verdict `Unsure`.
     doubted: Option<u64>,
     omits_cached: bool,
+    /// Whether calls may go to hosts that count differently.
+    pub is_routed: bool,
     /// Goes at the start of the system prompt and of the tools, for the rest of the turn.
     pub cache_breaker: Option<String>,
 }
@@ -48,7 +50,8 @@ impl Detector {
     /// `count` is of a request with this history. `may_truncate` is false for a model whose context is known.
     pub fn judge(&mut self, history: &[Entry], count: PromptCount, may_truncate: bool) -> Verdict {
         let doubted = self.doubted.take();
-        if count.tokens >= CUT_PROMPT_TOKENS_MIN && count.tokens >= least_tokens(history, count.preamble_bytes) {
+        let has_stalled = may_truncate && !self.is_routed && has_stalled(history, count);
+        if count.tokens >= CUT_PROMPT_TOKENS_MIN.max(least_tokens(history, count.preamble_bytes)) && !has_stalled {
             self.omits_cached |= doubted.is_some();
             return Verdict::Whole;
         }
@@ -81,6 +84,20 @@ impl Detector {
     fn break_cache(&mut self) {
         self.cache_breaker = Some(format!("[{:08x}] ", fastrand::u32(..)));
     }
+}
+
+/// Whether the count has grown by less than half of what the last step's results must have added. One host counts the
+/// same text alike each time, so this notices a small step too, which the slack in [`least_tokens`] hides.
+fn has_stalled(history: &[Entry], count: PromptCount) -> bool {
+    let results = history.iter().rev().take_while(|entry| matches!(entry, Entry::Result { .. }));
+    let Some(before) = history.iter().rev().nth(results.clone().count()).and_then(Entry::prompt_count) else {
+        return false;
+    };
+    let added: u64 = results.map(least_entry_tokens).sum();
+    // A server that always reports the same number does not count at all.
+    before.preamble_bytes == count.preamble_bytes
+        && count.tokens != before.tokens
+        && count.tokens < before.tokens + added / 2
 }
 
 /// Whether `tokens` is about the size of what the last step has added.
@@ -164,6 +181,17 @@ mod tests {
         let mut detector = Detector::default();
         assert_eq!(detector.judge(&history, count(7_800), true), Verdict::Unsure);
         assert_eq!(detector.judge(&history, count(7_810), true), Verdict::Truncated { context_tokens: 7_900 });
+    }
+
+    #[test]
+    fn a_small_step_that_does_not_raise_the_count_is_noticed_unless_hosts_differ() {
+        let history = step(32_723, Vec::new(), "a word ".repeat(300));
+        let mut detector = Detector::default();
+        assert_eq!(detector.judge(&history, count(33_300), true), Verdict::Whole);
+        assert_eq!(detector.judge(&history, count(32_711), true), Verdict::Unsure);
+        assert_eq!(detector.judge(&history, count(32_727), true), Verdict::Truncated { context_tokens: 32_727 });
+        let mut routed = Detector { is_routed: true, ..Detector::default() };
+        assert_eq!(routed.judge(&history, count(32_711), true), Verdict::Whole);
     }
 
     #[test]

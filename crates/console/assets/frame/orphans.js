@@ -45,7 +45,7 @@ export class Orphans {
     };
     return ask(
       { title: `Adopt ${id.slice(0, 8)}?`, verb: "Adopt", action },
-      h("p", {}, "It becomes an agent with these files, an empty conversation, no model and no network."),
+      h("p", {}, "It becomes an agent with these files and no network. Its messages run as shell commands."),
       needsImage && field("The image that it was made on, or any other that has a shell", image),
     );
   }

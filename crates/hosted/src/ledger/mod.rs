@@ -138,6 +138,9 @@ impl Ledger {
     }
 
     fn remember(&mut self, entry: &Entry) {
+        if *entry == Entry::Retraction {
+            self.state.retracted = self.state.turn.as_ref().map(|turn| turn.id);
+        }
         self.history.entries.push(serde_json::to_string(entry).expect("an entry has string keys"));
         self.state.history_len += 1;
     }

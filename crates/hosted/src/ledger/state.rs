@@ -33,6 +33,9 @@ pub(crate) struct AgentState {
     pub resumable: Vec<u64>,
     /// The instance of the sandbox in which the agent may have left processes running.
     pub leftovers_in: Option<InstanceId>,
+    /// The last turn that was taken out of the model's view, because the provider refused it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retracted: Option<TurnId>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub last_loss: Option<Loss>,
 }
@@ -124,6 +127,7 @@ impl AgentState {
             opener: None,
             resumable: Vec::new(),
             leftovers_in: None,
+            retracted: None,
             last_loss: None,
         }
     }

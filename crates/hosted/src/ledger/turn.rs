@@ -1,7 +1,7 @@
 //! A turn's beginning, its steps, and each way in which it can end or be interrupted.
 
 use towline_agent::{Entry, ToolResult};
-use towline_wire::api::{FailureReason, Refusal, Status, TurnFailure, TurnId};
+use towline_wire::api::{FailureReason, Refusal, Slug, Status, TurnFailure, TurnId};
 
 use super::state::{Ending, Loss, Turn};
 use super::{InstanceId, Ledger, Phase};
@@ -102,6 +102,10 @@ impl Ledger {
         self.state.check_not_retired()?;
         if !self.put_back_missed() && matches!(self.status(), Status::Cancelled | Status::Failed) {
             let unfinished = self.state.last.as_ref().and_then(|last| last.turn);
+            if unfinished.is_some() && unfinished == self.state.retracted {
+                let cause = "the last turn was refused, so it cannot be carried on: send the request in other words";
+                return Err(Slug::InvalidRequest.because(cause));
+            }
             self.state.turn = unfinished.map(|id| Turn { note: Some(RESUMED.into()), ..Turn::new(id) });
         }
         Ok(())

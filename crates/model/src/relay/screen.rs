@@ -17,7 +17,9 @@ const REQUEST_MEMBERS: &str = "model messages input system instructions tools to
     logit_bias logprobs top_logprobs thinking reasoning reasoning_effort verbosity text response_format output_config \
     output_format include truncation context_management compaction cache_control prompt_cache_key \
     prompt_cache_retention prompt_cache_options store background service_tier speed inference_geo metadata \
-    client_metadata user safety_identifier diagnostics chat_template_kwargs";
+    client_metadata user safety_identifier diagnostics chat_template_kwargs repeat_penalty repeat_last_n typical_p \
+    top_a min_tokens cache_prompt keep_alive enable_thinking thinking_budget think include_reasoning reasoning_format \
+    usage prediction modalities";
 
 /// Tools that the caller runs itself, and searches among those.
 const TOOL_TYPES: &str = "function custom namespace local_shell apply_patch computer computer_use_preview tool_search";

@@ -60,7 +60,10 @@ const NESTED: &[(&str, &[&str])] = &[
     (".git", &["config", "FETCH_HEAD"]),
     (".gradle", &["gradle.properties"]),
     (".m2", &["settings.xml", "settings-security.xml"]),
-    ("conda-meta", &["state", "../pkgs", "../etc/conda/env_vars.d"]),
+    (
+        "conda-meta",
+        &["state", "../pkgs", "../etc/conda/env_vars.d", "../etc/conda/activate.d", "../etc/conda/deactivate.d"],
+    ),
     ("management", &["jmxremote.password"]),
 ];
 /// Likewise, for settings that a tool comes with and may need. They are covered only if a secret has been added.

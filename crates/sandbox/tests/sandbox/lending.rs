@@ -74,6 +74,7 @@ async fn toolchains_on_the_path_are_lent_without_their_secrets() {
         ".pyenv/versions/miniconda3/.condarc",
         ".pyenv/versions/miniconda3/envs/work/.condarc",
         ".pyenv/versions/miniconda3/envs/work/conda-meta/state",
+        ".pyenv/versions/miniconda3/envs/work/etc/conda/activate.d/env_vars.sh",
         ".local/share/uv/python/cpython-3.13/pip.conf",
         ".local/share/mise/installs/ruby/3.3/etc/gemrc",
         ".pyenv/versions/3.13/behind-a-link",

@@ -172,7 +172,7 @@ pub(super) fn all() -> Vec<Operation> {
             .served(Served::ByOwner)
             .about("Put the missed messages back, or with none carry a stopped or failed turn on.")
             .gives(&[200], agent)
-            .refuses(&[AgentRetired]),
+            .refuses(&[InvalidRequest, AgentRetired]),
         Operation::new("setAgentVariables", "PUT /api/agents/{id}/variables", agents::set_variables)
             .served(Served::ByOwner)
             .about("Replace the `serverVariables` of an agent that is not at work. For the owner.")

@@ -49,7 +49,9 @@ pub(super) fn parse(url: &str) -> Result<Database> {
                 return refuse(name, "the store speaks UTF8, so remove it");
             }
             // Prisma's. Honouring it would hide the tables of a store that was made while it was ignored.
-            Some((name @ "schema", _)) => return refuse(name, "remove it, or give options=-csearch_path%3DNAME"),
+            Some((name @ "schema", _)) => {
+                return refuse(name, "remove it, and run ALTER ROLE … SET search_path if you need one");
+            }
             _ => parameters.push(pair.to_owned()),
         }
     }

@@ -29,7 +29,8 @@ pub fn write_file(disk: &Disk, path: &str, content: &str) -> Result<String, Fail
         refusal(format!("{name} {why}, so nothing was written: use edit_file, or convert or remove it in bash first"))
     })?;
     replace(disk, &path, &bytes)?;
-    let kept = if bytes == content.as_bytes() { "" } else { ", keeping its encoding and line ends" };
+    let kept =
+        if bytes == content.as_bytes() { "" } else { ", keeping its encoding and line ends (bash can convert those)" };
     Ok(format!("Wrote {} bytes to {name}{kept}.", bytes.len()))
 }
 
