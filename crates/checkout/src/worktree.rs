@@ -16,8 +16,8 @@ const FOLDER: OFlags = OFlags::PATH.union(OFlags::DIRECTORY).union(OFlags::NOFOL
 /// A FIFO that takes a file's place at the last moment must not block the open.
 const FILE: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
-/// The holes of all the sparse files together, which an archive holds as zeros.
-const HOLE_BYTES_MAX: u64 = 256 << 20;
+/// The holes of all the sparse files together, which an archive holds as zeros. A default disk takes little more.
+const HOLE_BYTES_MAX: u64 = 16 << 30;
 
 /// Adds those of `paths` that exist, with their folders. They are sorted, and one that ends in `/` is a bare folder.
 pub fn append(root: &Path, paths: &[Vec<u8>], archive: &mut Archive<impl Write>) -> Result<Packed, Error> {
