@@ -134,12 +134,12 @@ check("the form asks for the chosen image and agent", async ({ page, press }) =>
   assert.notEqual(program.idempotencyKey, first.idempotencyKey);
 });
 
-check("an agent whose first start fails says why", async ({ box, open, see, shoot }) => {
-  await open("true", { model: "shell", setup: "echo no such package; exit 1" });
+check("an agent whose first start fails says why, and can be resumed", async ({ open, press, see, shoot }) => {
+  await open("true", { model: "shell", setup: "test -e tried || { touch tried; echo no such package; exit 1; }" });
   await see("no such package", ".standing");
-  await see("takes no more messages");
-  assert(await box.isHidden());
-  await shoot("retired");
+  await shoot("failed-start");
+  await press("Resume");
+  await see("Done");
 });
 
 check("an agent is retired and erased", async ({ page, open, press, see }) => {

@@ -17,8 +17,8 @@ const BYTES_MAX: u64 = 32 << 20;
 /// On a small disk the reserve is at most this fraction of it.
 const DISK_DIVISOR: u64 = 4;
 
-/// With less than this left, the disk counts as full: a commit may fail at any moment.
-const FREE_BYTES_MIN: u64 = 1 << 20;
+/// With less than this left the disk counts as full. It is one file of the reserve, so it is full until that is whole.
+const FREE_BYTES_MIN: u64 = BYTES_MAX / FILES;
 const FREE_INODES_MIN: u64 = 4;
 
 pub(crate) struct Reserve {

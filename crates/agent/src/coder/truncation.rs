@@ -51,7 +51,7 @@ impl Detector {
     pub fn judge(&mut self, history: &[Entry], count: PromptCount, may_truncate: bool) -> Verdict {
         let doubted = self.doubted.take();
         let has_stalled = may_truncate && !self.is_routed && has_stalled(history, count);
-        if count.tokens >= CUT_PROMPT_TOKENS_MIN.max(least_tokens(history, count.preamble_bytes)) && !has_stalled {
+        if count.tokens >= CUT_PROMPT_TOKENS_MIN.max(least_tokens(history, count)) && !has_stalled {
             self.omits_cached |= doubted.is_some();
             return Verdict::Whole;
         }
@@ -109,7 +109,7 @@ fn is_of_last_step(history: &[Entry], tokens: u64) -> bool {
 }
 
 /// A lower bound on a request's tokens: an earlier count, and the least of what has been added since.
-fn least_tokens(history: &[Entry], preamble_bytes: u64) -> u64 {
+fn least_tokens(history: &[Entry], PromptCount { tokens, preamble_bytes }: PromptCount) -> u64 {
     let mut from_text = preamble_bytes / BYTES_PER_TOKEN_MAX;
     let mut from_count = 0_u64;
     let mut reasoning_tokens = 0;
@@ -131,7 +131,9 @@ fn least_tokens(history: &[Entry], preamble_bytes: u64) -> u64 {
         from_text += added;
         from_count = from_count.saturating_add(added);
     }
-    from_text.max(from_count)
+    // A number that has been the same from the first request on is no count, and only the text can show it to be a limit.
+    let is_constant = history.iter().filter_map(Entry::prompt_count).all(|count| count.tokens == tokens);
+    if is_constant { from_text } else { from_text.max(from_count) }
 }
 
 fn most_reasoning_tokens(part: &Part) -> u64 {
@@ -192,6 +194,13 @@ mod tests {
         assert_eq!(detector.judge(&history, count(32_727), true), Verdict::Truncated { context_tokens: 32_727 });
         let mut routed = Detector { is_routed: true, ..Detector::default() };
         assert_eq!(routed.judge(&history, count(32_711), true), Verdict::Whole);
+    }
+
+    #[test]
+    fn a_number_that_never_changes_is_doubted_only_when_the_text_cannot_fit_in_it() {
+        let history = |words| vec![step(4_000, Vec::new(), "a word ".repeat(words)); 3].concat();
+        assert_eq!(Detector::default().judge(&history(200), count(4_000), true), Verdict::Whole);
+        assert_eq!(Detector::default().judge(&history(2_000), count(4_000), true), Verdict::Unsure);
     }
 
     #[test]
