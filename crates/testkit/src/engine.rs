@@ -52,9 +52,16 @@ impl Engine {
     /// The containers or pods of a sandbox, whether or not they run.
     pub async fn containers(self, sandbox: impl std::fmt::Display) -> Vec<String> {
         match self {
-            Self::Docker => self.client(&format!("ps -aq --filter label=towline/sandbox={sandbox}")).await,
-            Self::Kubernetes => self.client(&format!("get pods -o name -l towline/sandbox={sandbox}")).await,
+            Self::Docker => self.labelled("ps -aq --filter label=", sandbox).await,
+            Self::Kubernetes => self.labelled("get pods -o name -l ", sandbox).await,
         }
+    }
+
+    /// What `list` finds under a hosted agent's name for this id, and under that of a channel client's container.
+    async fn labelled(self, list: &str, id: impl std::fmt::Display) -> Vec<String> {
+        let mut found = self.client(&format!("{list}towline/sandbox={id}")).await;
+        found.extend(self.client(&format!("{list}towline/sandbox=transient-{id}")).await);
+        found
     }
 
     /// Ends a sandbox's container with SIGKILL, as the loss of its machine would.
@@ -77,8 +84,8 @@ impl Engine {
     /// Its volumes or its claim.
     pub async fn files(self, sandbox: impl std::fmt::Display) -> Vec<String> {
         match self {
-            Self::Docker => self.client(&format!("volume ls -q --filter label=towline/sandbox={sandbox}")).await,
-            Self::Kubernetes => self.client(&format!("get pvc -o name -l towline/sandbox={sandbox}")).await,
+            Self::Docker => self.labelled("volume ls -q --filter label=", sandbox).await,
+            Self::Kubernetes => self.labelled("get pvc -o name -l ", sandbox).await,
         }
     }
 }
