@@ -17,6 +17,7 @@ const WRITABLE_TARGETS: [&str; 4] = ["any", "read-write", "primary", "prefer-sta
 pub(crate) struct Endpoint {
     pub options: AnyConnectOptions,
     /// How long a request may go unanswered.
+    #[cfg_attr(not(feature = "postgres"), expect(dead_code, reason = "only listening for notifications reads it"))]
     pub silence_max: Duration,
     _port: LoopbackPort,
 }
