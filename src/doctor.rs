@@ -3,9 +3,9 @@
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
+use towline_agents::{LiveSettings, Settings};
+use towline_embedded::{Finding, Verdict, diagnose};
 use towline_engine::Kind;
-use towline_hosted::{LiveSettings, Settings};
-use towline_sandbox::{Finding, Verdict, diagnose};
 
 use crate::place::Place;
 use crate::print::{self, Line, Tone};

@@ -18,7 +18,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 fn main() -> ExitCode {
-    towline_sandbox::enter_if_launcher();
+    towline_embedded::enter_if_launcher();
     towline_engine::enter_if_proxy();
     match cli::Cli::parse_from(arguments::take()).run() {
         Ok(code) => code,

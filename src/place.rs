@@ -6,9 +6,9 @@ mod background;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
+use towline_agents::{DataFolder, SHARED_VARIABLES};
 use towline_client::Client;
 use towline_client::wire::api::Variables;
-use towline_hosted::{DataFolder, SHARED_VARIABLES};
 
 pub use self::announcement::Announcement;
 

@@ -11,7 +11,7 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use towline_hosted::{DataFolder, Host};
+use towline_agents::{DataFolder, Host};
 use towline_server::Server;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -54,7 +54,7 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
         raise_open_files()?;
         keep_heap_warm();
         if args.background {
-            towline_sandbox::outlive_logout();
+            towline_embedded::outlive_logout();
         }
         let runtime = tokio::runtime::Runtime::new()?;
         let served = runtime.block_on(serve(args, &folder));

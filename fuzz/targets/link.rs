@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::net::UnixStream;
-use towline_proxy::{Link, LinkError, Pieces, Result};
+use towline_link::{Link, LinkError, Pieces, Result};
 use towline_wire::channel::Exec;
 use towline_wire::tree;
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use towline_hosted::DataFolder;
+use towline_agents::DataFolder;
 
 use super::Announcement;
 

@@ -5,7 +5,7 @@ import { createHmac } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
 import { test } from "node:test";
-import { hmac } from "../../crates/console/assets/server/hmac.js";
+import { hmac } from "../../crates/faces/console/assets/server/hmac.js";
 import { TOKEN, check } from "./rig.js";
 
 const SIGNED_IN = "What should an agent do?";

@@ -13,7 +13,7 @@ use crate::rig::{Inside, assert_says, soon};
 use crate::{On, rig_on};
 
 /// Answers each connection to port 8080 in HTTP. See the file.
-const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/proxy/tests/proxy/program.c");
+const PROGRAM: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/crates/sandboxes/init/tests/init/program.c");
 
 /// Linked statically, so that it runs in every image.
 pub fn program() -> Vec<u8> {

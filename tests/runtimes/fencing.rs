@@ -3,8 +3,8 @@
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
+use towline_embedded::{Error, Files, Lent, Spec};
 use towline_engine::{Identity, Runtime, Sandbox, Settings, Table};
-use towline_sandbox::{Error, Files, Lent, Spec};
 use towline_testkit::Engine;
 
 use crate::rig::soon;

@@ -82,7 +82,7 @@ async fn a_key_that_the_provider_refuses_is_named_and_not_shown() {
 }
 
 fn program(agent: Value) -> Value {
-    let source = include_str!("../../crates/proxy/tests/proxy/program.c");
+    let source = include_str!("../../crates/sandboxes/init/tests/init/program.c");
     let command = ["sh", "-c", "printenv SOURCE | cc -w -pthread -xc - -o /tmp/program && exec /tmp/program"];
     json!({"harness": "program", "command": command, "env": {"SOURCE": source}, "agent": agent})
 }

@@ -12,7 +12,7 @@ const BALLAST_BYTES: u64 = 16 << 20;
 
 /// The version of this build's newest migration.
 fn newest_version() -> i64 {
-    let migrations = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/crates/store/migrations"));
+    let migrations = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/crates/state/store/migrations"));
     migrations.unwrap().count() as i64
 }
 

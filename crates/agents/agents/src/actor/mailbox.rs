@@ -1,0 +1,132 @@
+//! How requests reach an agent's actor, which is started when there is none.
+
+use std::collections::HashMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::sync::{mpsc, oneshot};
+use towline_store::Envelope;
+use towline_wire::api::{AccountId, Agent, AgentId, Edit, RowId, Status};
+
+use super::listeners::{ChunkSender, FateSender};
+use crate::host::Shared;
+use crate::{Result, lock, unavailable};
+
+/// How long a request may wait for its actor to take it up.
+const HAND_OVER_WAIT_MAX: Duration = Duration::from_secs(30);
+
+pub(crate) enum Ask {
+    Send {
+        text: String,
+        envelope: Envelope,
+        client_key: Option<String>,
+    },
+    RunLoop {
+        text: String,
+        chunks: ChunkSender,
+    },
+    Enqueue {
+        text: String,
+        fate: FateSender,
+    },
+    Dequeue,
+    Edit(RowId, Edit),
+    Withdraw(RowId),
+    Stop,
+    Resume,
+    Retire,
+    /// The upload is in place.
+    Filled,
+    /// What a guest has said or done since its turn ended.
+    LateOutput(Vec<towline_harness::Record>),
+    /// Only that the actor be there, and go on with whatever is due.
+    Wake,
+    /// The agent has been erased.
+    Leave,
+}
+
+pub(crate) struct Answer {
+    /// As it stands after the request.
+    pub agent: Agent,
+    /// The message that was sent, or one of those that were dequeued.
+    pub message: Option<RowId>,
+}
+
+pub(super) struct Request {
+    pub ask: Ask,
+    pub answer: oneshot::Sender<Result<Answer>>,
+    /// Whoever sets it first decides: the actor that the request is served, or the asker that it never will be.
+    decided: Arc<AtomicBool>,
+}
+
+impl Request {
+    pub fn claim(&self) -> bool {
+        !self.decided.swap(true, Ordering::SeqCst)
+    }
+}
+
+/// The queues need no bound of their own: each request in one has a client's connection waiting on it.
+#[derive(Default)]
+pub(crate) struct Mailboxes(Mutex<HashMap<AgentId, Address>>);
+
+struct Address {
+    requests: mpsc::UnboundedSender<Request>,
+    /// Whose the agent is, and how it once stood after its start.
+    started: Option<(AccountId, Agent)>,
+}
+
+pub(super) type Mailbox = mpsc::UnboundedReceiver<Request>;
+
+impl Mailboxes {
+    /// Fails if a request has come meanwhile, for which the actor must stay.
+    pub(super) fn give_up(&self, id: AgentId, mailbox: &Mailbox) -> bool {
+        let mut mailboxes = lock(&self.0);
+        mailbox.is_empty() && mailboxes.remove(&id).is_some()
+    }
+
+    pub(super) fn note_start(&self, account: AccountId, agent: Agent) {
+        let id = agent.id;
+        let started = (agent.status != Status::Starting).then_some((account, agent));
+        lock(&self.0).entry(id).and_modify(|address| address.started = started);
+    }
+
+    pub fn started(&self, account: AccountId, id: AgentId) -> Option<Agent> {
+        lock(&self.0).get(&id)?.started.clone().filter(|(whose, _)| *whose == account).map(|(_, agent)| agent)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.count() == 0
+    }
+
+    pub fn count(&self) -> usize {
+        lock(&self.0).len()
+    }
+
+    pub fn has(&self, id: AgentId) -> bool {
+        lock(&self.0).contains_key(&id)
+    }
+}
+
+impl Shared {
+    /// The request is posted at once. If the future is dropped, it is served all the same.
+    pub(crate) fn ask(self: &Arc<Self>, id: AgentId, ask: Ask) -> impl Future<Output = Result<Answer>> + use<> {
+        let decided = Arc::new(AtomicBool::new(false));
+        let (answer, mut answered) = oneshot::channel();
+        let mut mailboxes = lock(&self.mailboxes.0);
+        if mailboxes.get(&id).is_none_or(|address| address.requests.is_closed()) {
+            let (requests, mailbox) = mpsc::unbounded_channel();
+            mailboxes.insert(id, Address { requests, started: None });
+            self.tasks.spawn(super::run(self.clone(), id, mailbox));
+        }
+        mailboxes[&id].requests.send(Request { ask, answer, decided: decided.clone() }).ok();
+        async move {
+            let answer = match tokio::time::timeout(HAND_OVER_WAIT_MAX, &mut answered).await {
+                Ok(answer) => answer,
+                Err(_) if decided.swap(true, Ordering::SeqCst) => answered.await,
+                Err(_) => return Err(unavailable("the agent did not take the request in time")),
+            };
+            answer.unwrap_or_else(|_| Err(unavailable("the server is shutting down")))
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The one task that changes an agent: it lets the ledger decide, commits, and only then announces and acts.
+//!
+//! An actor exists only while its agent has work or has lately had a request, so a parked agent holds no memory.
+
+mod first_start;
+mod listeners;
+mod mailbox;
+mod requests;
+mod restore;
+mod worker;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::OptionFuture;
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use towline_harness::{GuestEvent, Record};
+use towline_store::Error;
+use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Status};
+
+use self::listeners::Listeners;
+pub(crate) use self::listeners::UNSENT_CHUNKS_MAX;
+use self::mailbox::{Answer, Mailbox, Request};
+pub(crate) use self::mailbox::{Ask, Mailboxes};
+use self::worker::{Report, Worker};
+use crate::feed::News;
+use crate::host::Shared;
+use crate::ledger::{AgentSummary, Ending, Ledger, Phase, RunningCall};
+use crate::{metrics, unavailable};
+
+/// How long streamed text may stay uncommitted.
+const TEXT_COMMIT_DELAY: Duration = Duration::from_millis(150);
+
+/// How long an actor with nothing to do stays for the next request.
+const LINGER: Duration = Duration::from_secs(2);
+
+/// How long an actor whose store has failed waits before it tries again unasked.
+const STORE_RETRY_WAIT: Duration = Duration::from_secs(2);
+
+struct Actor {
+    shared: Arc<Shared>,
+    id: AgentId,
+    account: AccountId,
+    summary: AgentSummary,
+    ledger: Ledger,
+    committed: Cursor,
+    /// The last ending that was committed.
+    ended: Option<Ending>,
+    /// Cancelled when this replica has lost its lease.
+    term: CancellationToken,
+    worker: Option<Worker>,
+    listeners: Listeners,
+    steered: watch::Sender<Option<Instant>>,
+    text_due: Option<Instant>,
+}
+
+/// A failure of the store is handled as a crash of this one agent: all is dropped, and restored from what was committed.
+async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
+    let mut first = mailbox.recv().await;
+    let mut has_failed = false;
+    while !shared.closing.is_cancelled() {
+        let served = match Actor::restore(&shared, id, has_failed).await {
+            Ok(Ok(mut actor)) => {
+                let served = actor.serve(first.take(), &mut mailbox).await;
+                actor.halt().await;
+                served.map(|()| None)
+            }
+            Err(error @ (Error::Unreadable(_) | Error::Damaged(_))) => {
+                Actor::give_up_on(&shared, id, error).await.map(Some)
+            }
+            restored => restored.map(Result::err),
+        };
+        has_failed = served.is_err();
+        let refusal = served.unwrap_or_else(|error| Some(unavailable(error)));
+        if let Some((unserved, refusal)) = first.take().zip(refusal) {
+            unserved.answer.send(Err(refusal)).ok();
+        }
+        if has_failed {
+            shared.feeds.announce(id, || News::Unsure);
+        } else if shared.mailboxes.give_up(id, &mailbox) {
+            return;
+        }
+        first = tokio::select! {
+            request = mailbox.recv() => request,
+            () = sleep(STORE_RETRY_WAIT) => None,
+            () = shared.closing.cancelled() => None,
+        };
+    }
+}
+
+impl Actor {
+    /// Returns when there is nothing left to do, or the server is closing.
+    async fn serve(&mut self, mut request: Option<Request>, mailbox: &mut Mailbox) -> Result<(), Error> {
+        let mut was_starting = None;
+        loop {
+            if let Some(Request { ask, answer, .. }) = request.take().filter(Request::claim) {
+                if matches!(ask, Ask::Leave) {
+                    self.halt().await;
+                    return Ok(());
+                }
+                let recalled = self.recall(&ask).await;
+                let applied = if recalled.is_ok() { self.apply(ask).await } else { Ok(None) };
+                let committed = if recalled.is_ok() { self.commit().await } else { recalled };
+                let agent = self.ledger.state().show(self.id, &self.summary);
+                let outcome = committed.clone().map_err(unavailable).and(applied);
+                answer.send(outcome.map(|message| Answer { agent, message })).ok();
+                committed?;
+            }
+            let draining = self.shared.cluster.as_ref().map(|cluster| cluster.draining.clone());
+            if draining.as_ref().is_some_and(CancellationToken::is_cancelled) && !self.ledger.has_open_call() {
+                self.halt().await;
+                self.commit().await?;
+                return self.shared.hand_over(self.id).await;
+            }
+            let is_starting = self.ledger.state().status == Status::Starting;
+            if was_starting.replace(is_starting) != Some(is_starting) {
+                self.shared.mailboxes.note_start(self.account, self.ledger.state().show(self.id, &self.summary));
+            }
+            self.match_worker_to_work().await;
+            let idle = self.worker.is_none();
+            let draining = draining.filter(|draining| !draining.is_cancelled());
+            tokio::select! {
+                () = self.shared.closing.cancelled() => {
+                    let running = self.halt().await;
+                    self.ledger.suspend(running);
+                    return self.commit().await;
+                }
+                () = self.term.cancelled() => return Err(Error::Fenced),
+                Some(()) = OptionFuture::from(draining.map(CancellationToken::cancelled_owned)) => {}
+                next = mailbox.recv() => request = next,
+                Some(report) = OptionFuture::from(self.worker.as_mut().map(|worker| worker.reports.recv())) => {
+                    self.hear(report).await?;
+                }
+                Some(()) = OptionFuture::from(self.text_due.map(sleep_until)) => self.commit().await?,
+                () = sleep(LINGER), if idle => return Ok(()),
+            }
+        }
+    }
+
+    async fn match_worker_to_work(&mut self) {
+        if !self.ledger.has_work() {
+            self.halt().await;
+        } else if self.worker.is_none() {
+            let agent = (self.id, self.account);
+            let steered = self.steered.subscribe();
+            self.worker = Some(Worker::start(self.shared.clone(), agent, self.ledger.state(), steered));
+        } else if let Some(worker) = &self.worker {
+            self.ledger.hand_over().into_iter().for_each(|command| drop(worker.commands.send(command)));
+        }
+    }
+
+    async fn halt(&mut self) -> RunningCall {
+        match self.worker.take() {
+            Some(worker) => worker.halt(&self.shared, self.id).await,
+            None => RunningCall::NeverStarted,
+        }
+    }
+
+    async fn hear(&mut self, report: Option<Report>) -> Result<(), Error> {
+        match report {
+            Some(Report::Record { record, kept }) => {
+                if let Some(delta) = self.ledger.record(&record) {
+                    let revision = self.committed.revision;
+                    self.shared.feeds.announce(self.id, || News::Delta { revision, delta });
+                    self.text_due.get_or_insert_with(|| Instant::now() + TEXT_COMMIT_DELAY);
+                } else {
+                    self.commit().await?;
+                }
+                self.listeners.recorded(&record);
+                self.worker.take_if(|_| matches!(record, Record::Guest(GuestEvent::Ended { .. })));
+                kept.map(|kept| kept.send(()));
+                return Ok(());
+            }
+            Some(Report::Step { instance, last_loss, quiet, entries }) => {
+                self.ledger.note_loss(last_loss);
+                let taken = self.ledger.next_step(instance, quiet);
+                self.commit().await?;
+                self.worker.take_if(|_| taken.is_none());
+                entries.send(taken).ok();
+                return Ok(());
+            }
+            Some(Report::Ready) => self.ledger.advance(Phase::Ready),
+            Some(Report::StartFailed { failure, reached }) => {
+                self.ledger.advance(reached);
+                self.ledger.fail(failure, RunningCall::NeverStarted, false);
+            }
+            Some(Report::Failed { failure, files_gone }) => {
+                self.ledger.fail(failure, RunningCall::NeverStarted, files_gone)
+            }
+            None => {
+                let failure = FailureReason::Other.because("the agent's loop crashed: the server's log has the cause");
+                self.ledger.fail(failure, RunningCall::Unknown, false);
+            }
+        }
+        self.worker = None;
+        self.commit().await
+    }
+
+    fn count_ending(&mut self) {
+        let last = &self.ledger.state().last;
+        if let Some(ending) = last.as_ref().filter(|_| *last != self.ended) {
+            let status = ending.status.to_string();
+            let reason = ending.failure.as_ref().map(|failure| failure.reason.to_string());
+            tracing::debug!(agent = %self.id, account = %self.account, status, reason, "a turn has ended");
+            metrics::TURNS.with_label_values(&[&status]).inc();
+            self.ended = last.clone();
+        }
+    }
+
+    async fn commit(&mut self) -> Result<(), Error> {
+        self.text_due = None;
+        let reshaped = self.ledger.is_reshaped();
+        if let Some(commit) = self.ledger.seal() {
+            let cursor = commit.cursor;
+            let changed: Vec<_> = commit.rows.iter().map(|row| (row.sequence, row.revision)).collect();
+            let began = Instant::now();
+            self.shared.store.commit(self.id, commit).await?;
+            metrics::COMMIT_SECONDS.observe(began.elapsed().as_secs_f64());
+            self.shared.cluster.iter().for_each(|cluster| cluster.tell_commit(self.id));
+            self.count_ending();
+            let before = std::mem::replace(&mut self.committed, cursor);
+            self.shared.feeds.announce(self.id, || {
+                let rows = changed.iter().filter(|_| reshaped).map(|&(sequence, revision)| {
+                    (Cursor { sequence: sequence.max(before.sequence), revision }, self.ledger.row(sequence).clone())
+                });
+                News::Commit { cursor, rows: rows.collect(), agent: self.ledger.state().show(self.id, &self.summary) }
+            });
+            changed.iter().for_each(|(sequence, _)| self.listeners.changed(self.ledger.row(*sequence)));
+            self.listeners.stands(self.ledger.state());
+        }
+        self.ledger.tidy();
+        let since = self.ledger.is_steered().then(|| self.steered.borrow().unwrap_or_else(Instant::now));
+        self.steered.send_if_modified(|known| std::mem::replace(known, since) != since);
+        Ok(())
+    }
+}

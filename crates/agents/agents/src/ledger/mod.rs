@@ -1,0 +1,156 @@
+//! Decides what becomes of an agent's messages and turns. No I/O and no clock; ids come from a seed.
+//!
+//! The actor calls a method, commits what [`Ledger::seal`] gives, and only then answers or acts. If a commit fails, the
+//! ledger is thrown away and restored from the store, exactly as after a crash.
+
+mod guest;
+mod inbox;
+mod output;
+mod rows;
+#[cfg(test)]
+mod simulation;
+mod state;
+mod turn;
+
+use towline_harness::Entry;
+use towline_store::{Commit, Envelope, HistoryChange, StoredRow};
+use towline_wire::api::{Cursor, Row, Status};
+use uuid::Uuid;
+
+use self::guest::Handover;
+use self::rows::Rows;
+use self::state::Turn;
+pub(crate) use self::state::{AgentState, AgentSummary, Ending, InstanceId, Phase};
+pub(crate) use self::turn::RunningCall;
+
+pub(crate) struct Ledger {
+    /// The agent's, when this ledger was restored.
+    pub fence: u64,
+    state: AgentState,
+    /// The state as last sealed.
+    sealed: Option<AgentState>,
+    rows: Rows,
+    history: HistoryChange,
+    handover: Handover,
+    /// The length of the streaming part, in UTF-16 units.
+    streamed_units: usize,
+    ids: fastrand::Rng,
+}
+
+impl Ledger {
+    pub fn new(seed: u64, phase: Phase, task: String) -> Self {
+        let mut ledger = Self::restore(seed, AgentState::new(phase), Cursor::default(), Vec::new());
+        ledger.accept(task, Envelope::default(), None);
+        ledger
+    }
+
+    /// For an agent that is given existing files, and has had no message yet.
+    pub fn adopted(seed: u64) -> Self {
+        let mut ledger = Self::restore(seed, AgentState::new(Phase::Ready), Cursor::default(), Vec::new());
+        ledger.close_turn(Status::Completed, None);
+        ledger
+    }
+
+    /// `rows` are those that wait, and those that [`Self::needed_rows`] names.
+    pub fn restore(seed: u64, state: AgentState, cursor: Cursor, rows: Vec<StoredRow>) -> Self {
+        let mut ledger = Self {
+            fence: 0,
+            history: HistoryChange { from: state.history_len, entries: Vec::new() },
+            sealed: Some(state.clone()),
+            state,
+            rows: Rows::default(),
+            handover: Handover::default(),
+            streamed_units: 0,
+            ids: fastrand::Rng::with_seed(seed),
+        };
+        ledger.rows.cursor = cursor;
+        rows.into_iter().for_each(|row| ledger.hold(row));
+        ledger
+    }
+
+    pub fn needed_rows(state: &AgentState) -> impl Iterator<Item = u64> {
+        state.resumable.iter().copied().chain(state.turn.iter().flat_map(Turn::rows))
+    }
+
+    /// Lends the ledger an older row, until the next [`Self::tidy`].
+    pub fn hold(&mut self, row: StoredRow) {
+        self.rows.hold(row);
+    }
+
+    pub fn state(&self) -> &AgentState {
+        &self.state
+    }
+
+    pub fn row(&self, sequence: u64) -> &Row {
+        &self.rows.get(sequence).row
+    }
+
+    /// Whether a first start or a turn should be running.
+    pub fn has_work(&self) -> bool {
+        self.status().is_active() && self.state.phase != Phase::AwaitingUpload
+    }
+
+    fn status(&self) -> Status {
+        let due = self.state.turn.is_some() || self.rows.waiting().next().is_some();
+        match self.state.phase {
+            Phase::Ready if due => Status::Running,
+            _ if due => Status::Starting,
+            // With no ending, the task was withdrawn.
+            _ => self.state.last.as_ref().map_or(Status::Cancelled, |last| last.status),
+        }
+    }
+
+    /// Whether more has changed than listeners can learn from deltas.
+    pub fn is_reshaped(&self) -> bool {
+        self.rows.is_reshaped() || self.sealed.as_ref() != Some(&self.state)
+    }
+
+    /// All that has changed since the last time, if anything has. Each commit has a revision higher than the last.
+    pub fn seal(&mut self) -> Option<Commit> {
+        self.choose_opener();
+        self.state.status = self.status();
+        if !self.rows.is_changed() && self.history.entries.is_empty() && !self.is_reshaped() {
+            return None;
+        }
+        let rows = self.rows.seal();
+        self.rows.cursor.revision += u64::from(rows.is_empty());
+        self.sealed = Some(self.state.clone());
+        let next = HistoryChange { from: self.state.history_len, entries: Vec::new() };
+        Some(Commit {
+            fence: self.fence,
+            state: serde_json::to_string(&self.state).expect("a state has string keys"),
+            active: self.has_work(),
+            cursor: self.rows.cursor,
+            rows,
+            history: std::mem::replace(&mut self.history, next),
+        })
+    }
+
+    /// Forgets the rows that are settled. Call it after a seal.
+    pub fn tidy(&mut self) {
+        let open: Vec<_> = self.state.turn.iter().flat_map(Turn::rows).collect();
+        let resumable = &self.state.resumable;
+        self.rows.retain(|held| {
+            held.row.metadata.delivery.is_some()
+                || open.contains(&held.sequence)
+                || resumable.binary_search(&held.sequence).is_ok()
+        });
+    }
+
+    fn remember(&mut self, entry: &Entry) {
+        if *entry == Entry::Retraction {
+            self.state.retracted = self.state.turn.as_ref().map(|turn| turn.id);
+        }
+        self.history.entries.push(serde_json::to_string(entry).expect("an entry has string keys"));
+        self.state.history_len += 1;
+    }
+
+    fn new_id(&mut self) -> Uuid {
+        uuid::Builder::from_random_bytes(self.ids.u128(..).to_le_bytes()).into_uuid()
+    }
+
+    fn next_position(&mut self) -> u64 {
+        self.state.position += 1;
+        self.state.position
+    }
+}

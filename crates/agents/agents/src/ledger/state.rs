@@ -1,0 +1,165 @@
+//! What is stored of an agent besides its rows and its history. A change of shape needs a migration.
+
+use serde::{Deserialize, Serialize};
+use towline_harness::Spent;
+use towline_wire::api::{Agent, AgentId, FailureReason, Refusal, Slug, Status, TurnFailure, TurnId, Usage};
+use uuid::Uuid;
+
+/// What a list shows of an agent that never changes.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub(crate) struct AgentSummary {
+    pub title: String,
+    pub repository: Option<String>,
+    pub model: Option<String>,
+    pub created_at: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct AgentState {
+    pub phase: Phase,
+    /// Follows from the rest and from the inbox. Stored so that a list need not read the inbox.
+    pub status: Status,
+    pub retired: bool,
+    pub turn: Option<Turn>,
+    pub last: Option<Ending>,
+    pub usage: Usage,
+    /// The newest position given to a row.
+    pub position: u64,
+    pub history_len: u64,
+    /// The sequence of the message that opens the next turn, chosen as soon as that turn is due. A steer that arrives
+    /// while the sandbox wakes thus joins that message, and does not overtake it.
+    pub opener: Option<u64>,
+    /// The sequences of the messages missed since the last turn began.
+    pub resumable: Vec<u64>,
+    /// The instance of the sandbox in which the agent may have left processes running.
+    pub leftovers_in: Option<InstanceId>,
+    /// The last turn that was taken out of the model's view, because the provider refused it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub retracted: Option<TurnId>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_loss: Option<Loss>,
+}
+
+/// An engine's container ended before it could save what had changed outside the workspace and the home.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Loss {
+    /// When the next start found it, in epoch milliseconds.
+    pub found_at: u64,
+    pub model_knows: bool,
+}
+
+/// One run of a sandbox, from its start to its parking or death.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct InstanceId(pub Uuid);
+
+/// How far the first start has come.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    AwaitingUpload,
+    /// The files are still to be fetched, and whatever an earlier try left is thrown away.
+    Empty,
+    /// The files are in place, and the set-up command is still to run.
+    Filled,
+    Ready,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Turn {
+    pub id: TurnId,
+    pub spent: Spent,
+    /// Whether the model's last reply asked for no tool, so that the turn ends unless a steer waits.
+    pub answered: bool,
+    /// The sequence of the assistant row that output goes to.
+    pub row: Option<u64>,
+    /// Earlier rows of the turn in which a guest's calls still await their results.
+    pub unsettled: Vec<u64>,
+    /// Whether the calls that have no result may all be running, as a guest's do.
+    pub side_by_side: bool,
+    /// Where in `row` the parts of an unfinished model call begin.
+    pub attempt_from: Option<usize>,
+    /// How often it has been interrupted at this step.
+    pub interruptions: u32,
+    /// For the model, before its next call.
+    pub note: Option<String>,
+}
+
+impl Turn {
+    pub fn new(id: TurnId) -> Self {
+        Self {
+            id,
+            spent: Spent::default(),
+            answered: false,
+            row: None,
+            unsettled: Vec::new(),
+            side_by_side: false,
+            attempt_from: None,
+            interruptions: 0,
+            note: None,
+        }
+    }
+
+    /// Those that can still change.
+    pub fn rows(&self) -> impl Iterator<Item = u64> {
+        self.unsettled.iter().copied().chain(self.row)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Ending {
+    /// `None` if it came before the turn had opened.
+    pub turn: Option<TurnId>,
+    pub status: Status,
+    pub failure: Option<TurnFailure>,
+}
+
+impl AgentState {
+    pub fn new(phase: Phase) -> Self {
+        Self {
+            phase,
+            status: Status::Starting,
+            retired: false,
+            turn: None,
+            last: None,
+            usage: Usage::default(),
+            position: 0,
+            history_len: 0,
+            opener: None,
+            resumable: Vec::new(),
+            leftovers_in: None,
+            retracted: None,
+            last_loss: None,
+        }
+    }
+
+    pub fn check_not_retired(&self) -> Result<(), Refusal> {
+        if self.retired {
+            return Err(Slug::AgentRetired.because("this agent is retired: start a new one"));
+        }
+        Ok(())
+    }
+
+    /// Changes only what is shown. The open turn and the inbox stay, so the agent goes on once the cause is mended.
+    pub fn show_as_failed(&mut self, cause: impl std::fmt::Display) {
+        self.status = Status::Failed;
+        self.last =
+            Some(Ending { turn: None, status: Status::Failed, failure: Some(FailureReason::Other.because(cause)) });
+    }
+
+    pub fn show(&self, id: AgentId, summary: &AgentSummary) -> Agent {
+        let AgentSummary { title, repository, model, created_at } = summary.clone();
+        let last = self.last.as_ref().filter(|_| !self.status.is_active());
+        Agent {
+            id,
+            title,
+            repository,
+            model,
+            status: self.status,
+            turn_id: self.turn.as_ref().map(|turn| turn.id).or(last.and_then(|last| last.turn)),
+            failure: last.and_then(|last| last.failure.clone()),
+            retired: self.retired,
+            usage: self.usage,
+            created_at,
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! A turn's beginning, its steps, and each way in which it can end or be interrupted.
+
+use towline_harness::{Entry, ToolResult};
+use towline_wire::api::{FailureReason, Refusal, Slug, Status, TurnFailure, TurnId};
+
+use super::state::{Ending, Loss, Turn};
+use super::{InstanceId, Ledger, Phase};
+
+/// A turn that is interrupted this often at one step fails, as it may be what brings the server down.
+const INTERRUPTIONS_MAX: u32 = 10;
+
+const RESTARTED: &str = "The server was restarted during this turn. Your workspace is as you left it. Carry on.";
+const RESUMED: &str = "This turn was stopped or failed, and the user has asked you to carry on with it.";
+const WOKEN: &str = "The sandbox has been restarted. Your files are kept, but the processes and jobs that you left \
+running have ended.";
+const CHANGES_LOST: &str = "The sandbox has been restarted, and its processes have ended. /workspace and your home are \
+kept, but changes elsewhere, such as installed packages and files in /tmp, may have been lost. Check before you rely on \
+them.";
+
+/// What is known of the first call that has no result, when a turn is cut short.
+#[derive(Debug, Clone)]
+pub(crate) enum RunningCall {
+    NeverStarted,
+    Came(ToolResult),
+    Unknown,
+}
+
+impl Ledger {
+    pub fn advance(&mut self, phase: Phase) {
+        self.state.phase = phase;
+    }
+
+    /// Takes the sandbox's latest loss. The next step tells the model of it, once.
+    pub fn note_loss(&mut self, found_at: Option<u64>) {
+        if found_at != self.state.last_loss.map(|loss| loss.found_at) {
+            self.state.last_loss = found_at.map(|found_at| Loss { found_at, model_knows: false });
+        }
+    }
+
+    /// Opens a turn if none is open, and takes what enters it now. `None` ends the turn, or says that none is due.
+    /// `quiet` says that the sandbox has no process.
+    pub fn next_step(&mut self, instance: InstanceId, quiet: bool) -> Option<Vec<Entry>> {
+        self.discard_attempt();
+        self.choose_opener();
+        let opener = self.state.opener;
+        let taken = self.waiting_where(|held| held.envelope.steer || Some(held.sequence) == opener);
+        if taken.is_empty() && self.state.turn.as_ref()?.answered {
+            self.state.leftovers_in.take_if(|earlier| quiet && *earlier == instance);
+            self.close_turn(Status::Completed, None);
+            return None;
+        }
+        if opener.is_some() {
+            self.state.turn = Some(Turn::new(TurnId(self.new_id())));
+            self.state.resumable.clear();
+        }
+        let woken = self.state.leftovers_in.replace(instance).is_some_and(|earlier| earlier != instance);
+        let turn = self.state.turn.as_mut()?;
+        let lost = self.state.last_loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.model_knows, true));
+        let restart = if lost { Some(CHANGES_LOST) } else { woken.then_some(WOKEN) };
+        let notes = [turn.note.take(), restart.map(str::to_owned)];
+        let mut entries: Vec<_> = notes.iter().flatten().map(|note| Entry::note(note)).collect();
+        entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
+        entries.iter().for_each(|entry| self.remember(entry));
+        Some(entries)
+    }
+
+    /// Gives a waiting message its place in the open turn.
+    pub(super) fn enter(&mut self, sequence: u64, opens_turn: bool) -> Entry {
+        self.leave_row();
+        self.turn().answered = false;
+        let position = self.next_position();
+        let turn = self.turn().id;
+        let metadata = self.rows.metadata(sequence);
+        (metadata.delivery, metadata.position, metadata.turn_id) = (None, Some(position), Some(turn));
+        Entry::Message { text: self.row(sequence).text(), opens_turn }
+    }
+
+    pub fn stop(&mut self, running: RunningCall) {
+        if self.status().is_active() {
+            self.answer_calls(running, "the turn was stopped");
+            self.notice("stopped", "Stopped.".into());
+            self.close_turn(Status::Cancelled, None);
+            self.miss_waiting();
+        }
+    }
+
+    pub fn retire(&mut self, running: RunningCall) {
+        self.stop(running);
+        self.state.retired = true;
+    }
+
+    /// Only an agent whose files are gone cannot go on. A first start that fails is begun again by a resume.
+    pub fn fail(&mut self, failure: TurnFailure, running: RunningCall, files_gone: bool) {
+        self.answer_calls(running, "the turn failed");
+        self.notice("failure", failure.message.clone());
+        self.close_turn(Status::Failed, Some(failure));
+        self.miss_waiting();
+        self.state.retired |= files_gone;
+    }
+
+    pub fn resume(&mut self) -> Result<(), Refusal> {
+        self.state.check_not_retired()?;
+        if !self.put_back_missed() && matches!(self.status(), Status::Cancelled | Status::Failed) {
+            let unfinished = self.state.last.as_ref().and_then(|last| last.turn);
+            if unfinished.is_some() && unfinished == self.state.retracted {
+                let cause = "the last turn was refused, so it cannot be carried on: send the request in other words";
+                return Err(Slug::InvalidRequest.because(cause));
+            }
+            self.state.turn = unfinished.map(|id| Turn { note: Some(RESUMED.into()), ..Turn::new(id) });
+        }
+        Ok(())
+    }
+
+    /// The server is exiting. The turn stays open, for [`Self::recover`].
+    pub fn suspend(&mut self, running: RunningCall) {
+        self.answer_calls(running, "the server was restarted");
+    }
+
+    /// Readies a turn that was open when its loop was lost to go on.
+    pub fn recover(&mut self) {
+        self.discard_attempt();
+        self.suspend(RunningCall::Unknown);
+        let Some(turn) = self.state.turn.as_mut().filter(|turn| !turn.answered) else { return };
+        turn.interruptions += 1;
+        if turn.interruptions >= INTERRUPTIONS_MAX {
+            let cause =
+                format!("the turn was interrupted {INTERRUPTIONS_MAX} times at one step: resume it to try again");
+            return self.fail(FailureReason::Other.because(cause), RunningCall::Unknown, false);
+        }
+        turn.note.get_or_insert_with(|| RESTARTED.into());
+        self.notice("restart", "The turn was interrupted, and goes on.".into());
+    }
+
+    pub(super) fn close_turn(&mut self, status: Status, failure: Option<TurnFailure>) {
+        self.handover = Default::default();
+        let turn = self.state.turn.take().map(|turn| turn.id);
+        self.state.last = Some(Ending { turn, status, failure });
+    }
+}

@@ -1,0 +1,178 @@
+//! The handlers under `/api/agents`.
+
+use std::convert::Infallible;
+
+use axum::Json;
+use axum::body::Body;
+use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::response::IntoResponse;
+use axum::response::sse::{self, KeepAlive, Sse};
+use futures_util::{StreamExt, TryStreamExt};
+use serde::Deserialize;
+use towline_agents::Event;
+use towline_wire::api::{
+    Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail, Unsaved,
+};
+
+use super::Answer;
+use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, Upload, json, query};
+
+const EVENTS_PER_WRITE_MAX: usize = 256;
+
+type Shown = Answer<Json<AgentAnswer>>;
+
+fn shown(agent: Result<Agent, Refusal>) -> Shown {
+    Ok(Json(AgentAnswer { agent: agent? }))
+}
+
+pub(super) async fn start(asking: Asking, body: Body) -> Answer<(StatusCode, Json<AgentAnswer>)> {
+    let (agent, new) = asking.host.start(&asking.caller, json(body, LARGE_BODY_BYTES_MAX).await?).await?;
+    Ok((if new { StatusCode::CREATED } else { StatusCode::OK }, Json(AgentAnswer { agent })))
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Listing {
+    after: Option<u64>,
+    limit: Option<u64>,
+    #[serde(default)]
+    prefix: String,
+}
+
+pub(super) async fn list(asking: Asking, uri: Uri) -> Answer<Json<AgentList>> {
+    let Listing { after, limit, prefix } = query(&uri)?;
+    Ok(Json(asking.host.agents(&asking.caller, &prefix, after, limit).await?))
+}
+
+pub(super) async fn show(asking: Asking) -> Shown {
+    shown(Ok(asking.agent().await?))
+}
+
+pub(super) async fn stop(asking: Asking) -> Shown {
+    shown(asking.host.stop(&asking.agent().await?).await)
+}
+
+pub(super) async fn resume(asking: Asking) -> Shown {
+    shown(asking.host.resume(&asking.agent().await?).await)
+}
+
+pub(super) async fn retire(asking: Asking) -> Shown {
+    shown(asking.host.retire(&asking.agent().await?).await)
+}
+
+pub(super) async fn set_variables(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let agent = asking.agent().await?;
+    asking.host.set_agent_variables(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn erase(asking: Asking) -> Answer<StatusCode> {
+    asking.host.erase(&asking.agent().await?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn send(asking: Asking, body: Body) -> Answer<(StatusCode, Json<Sent>)> {
+    // The body is read first, so that the agent's status is fresh, and judged second.
+    let message = json(body, BODY_BYTES_MAX).await;
+    let agent = asking.host.addressee(&asking.caller, asking.path("id")).await?;
+    Ok((StatusCode::ACCEPTED, Json(asking.host.send(&asking.caller, &agent, message?).await?)))
+}
+
+pub(super) async fn edit(asking: Asking, body: Body) -> Shown {
+    let agent = asking.agent().await?;
+    shown(asking.host.edit(&agent, asking.path("messageId"), json(body, BODY_BYTES_MAX).await?).await)
+}
+
+pub(super) async fn withdraw(asking: Asking) -> Shown {
+    shown(asking.host.withdraw(&asking.agent().await?, asking.path("messageId")).await)
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Reading {
+    #[serde(default)]
+    after: Cursor,
+}
+
+pub(super) async fn page(asking: Asking, uri: Uri) -> Answer<Json<Page>> {
+    let agent = asking.agent().await?;
+    tokio::select! {
+        page = asking.host.page(&agent, query::<Reading>(&uri)?.after) => Ok(Json(page?)),
+        () = asking.caller.revoked() => Err(Slug::InvalidToken.because("the token has been revoked").into()),
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Backwards {
+    before: Option<u64>,
+}
+
+pub(super) async fn tail(asking: Asking, uri: Uri) -> Answer<Json<Tail>> {
+    Ok(Json(asking.host.tail(&asking.agent().await?, query::<Backwards>(&uri)?.before).await?))
+}
+
+pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answer<impl IntoResponse> {
+    let agent = asking.agent().await?;
+    let after = match headers.get("last-event-id").filter(|id| !id.is_empty()) {
+        Some(id) => String::from_utf8_lossy(id.as_bytes()).parse()?,
+        None => query::<Reading>(&uri)?.after,
+    };
+    let events = asking.host.events(&agent, after).await?.map(|event| {
+        let named = |name| sse::Event::default().event(name);
+        let encoded = match event {
+            Event::Row(cursor, row) => named("row").id(cursor.to_string()).json_data(row),
+            Event::Delta(delta) => named("delta").json_data(delta),
+            Event::Status(cursor, agent) => named("status").id(cursor.to_string()).json_data(agent),
+        };
+        Ok::<_, Infallible>(encoded.expect("events have string keys"))
+    });
+    let stream = Sse::new(events.take_until(asking.until_cut_off())).keep_alive(KeepAlive::default());
+    // All that has been read from the store goes out as one piece, where the limit on unsent answers counts it.
+    let in_batches = |body: Body| {
+        let batches = body.into_data_stream().try_ready_chunks(EVENTS_PER_WRITE_MAX);
+        Body::from_stream(batches.map_ok(|events| events.concat()).map_err(|failed| failed.1))
+    };
+    // Tells nginx and its like not to hold events back.
+    Ok(([("x-accel-buffering", "no")], stream.into_response().map(in_batches)))
+}
+
+pub(super) async fn diff(asking: Asking) -> Answer<impl IntoResponse> {
+    let patch = asking.host.diff(&asking.caller, &asking.agent().await?).await?;
+    Ok(([(header::CONTENT_TYPE, "text/x-patch")], Body::from_stream(patch)))
+}
+
+pub(super) async fn versions(asking: Asking) -> Answer<impl IntoResponse> {
+    let versions = asking.host.versions(&asking.caller, &asking.agent().await?).await?;
+    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(versions)))
+}
+
+pub(super) async fn mark_applied(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let agent = asking.agent().await?;
+    asking.host.mark_applied(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn unsaved(asking: Asking) -> Answer<Json<Unsaved>> {
+    Ok(Json(asking.host.unsaved(&asking.caller, &asking.agent().await?).await))
+}
+
+pub(super) async fn upload(asking: Asking, body: Body) -> Answer<StatusCode> {
+    let cut = |error| Slug::InvalidRequest.because(format!("the archive did not arrive whole: {error}"));
+    let archive = Upload::pieces(body).map_err(cut);
+    asking.host.upload(&asking.caller, &asking.agent().await?, archive).await?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+pub(super) async fn pull_request(asking: Asking) -> Answer<Json<PullRequestAnswer>> {
+    Ok(Json(PullRequestAnswer {
+        pull_request: asking.host.pull_request(&asking.caller, &asking.agent().await?).await?,
+    }))
+}
+
+pub(super) async fn open_pull_request(asking: Asking, body: Body) -> Answer<(StatusCode, Json<PullRequestAnswer>)> {
+    let agent = asking.agent().await?;
+    let new = json(body, LARGE_BODY_BYTES_MAX).await?;
+    let (pull_request, is_new) = asking.host.open_pull_request(&asking.caller, &agent, &new).await?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(PullRequestAnswer { pull_request })))
+}

@@ -1,0 +1,120 @@
+//! The HTTP API. One table of operations gives both the router and the OpenAPI document.
+
+mod accounts;
+mod agents;
+mod document;
+mod images;
+mod operations;
+mod orphans;
+mod request;
+
+use std::collections::HashMap;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::get;
+use axum::{Json, Router};
+use futures_util::StreamExt;
+use towline_agents::{Caller, Host};
+use towline_wire::api::{Refusal, Slug};
+
+pub use self::document::openapi;
+use self::operations::{Operation, Served};
+use crate::console::{self, Arrival};
+use crate::forward::forward;
+use crate::health;
+
+struct Refused(Refusal);
+
+type Answer<T> = Result<T, Refused>;
+
+impl From<Refusal> for Refused {
+    fn from(refusal: Refusal) -> Self {
+        Self(refusal)
+    }
+}
+
+impl IntoResponse for Refused {
+    fn into_response(self) -> Response {
+        let status = StatusCode::from_u16(self.0.error.status()).expect("every slug has a valid status");
+        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
+        let wait = self.0.retry_after.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
+        (status, challenge, wait, Json(self.0)).into_response()
+    }
+}
+
+pub(crate) fn router(host: Host) -> Router {
+    let open = health::router()
+        .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], openapi())));
+    let add = |router: Router<Host>, Operation { name, path, mut handler, served, .. }| {
+        if served != Served::Anywhere && host.is_replica() {
+            handler = handler.route_layer(middleware::from_fn_with_state((host.clone(), served), at_owner));
+        }
+        router.route(path, handler.route_layer(middleware::from_fn_with_state(name, health::time)))
+    };
+    operations::all()
+        .into_iter()
+        .fold(open, add)
+        .fallback(async || Refused(Slug::NotFound.because("there is no such route: /openapi.json lists them")))
+        .method_not_allowed_fallback(async || {
+            Refused(Slug::MethodNotAllowed.because("this route does not take that method"))
+        })
+        .layer(middleware::from_fn_with_state(host.clone(), authenticate))
+        .with_state(host)
+}
+
+/// Guards by the path and not by the route, so that no route under `/api` can be left open.
+async fn authenticate(State(host): State<Host>, mut request: Request, next: Next) -> Answer<Response> {
+    let mut session = None;
+    if request.uri().path().split('/').nth(1) == Some("api") {
+        let token = console::bearer(request.headers());
+        let token = token.ok_or_else(|| Slug::InvalidToken.because("send the header `Authorization: Bearer TOKEN`"))?;
+        let arrival = Arrival::of(request.extensions(), request.headers());
+        let caller;
+        (caller, session) = console::authenticate(&host, token, &arrival).await?;
+        if session.is_some() && request.uri().path().split('/').nth(2) == Some("accounts") {
+            return Err(console::needs_token().into());
+        }
+        request.extensions_mut().insert(caller);
+    }
+    let mut response = next.run(request).await;
+    // Here, and not where the events are made, as that may be on another replica.
+    if let Some(session) = session
+        && response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream")
+    {
+        response =
+            response.map(|body| Body::from_stream(body.into_data_stream().take_until(host.session_ended(session))));
+    }
+    response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    Ok(response)
+}
+
+async fn at_owner(
+    State((host, served)): State<(Host, Served)>,
+    Extension(caller): Extension<Caller>,
+    path: Result<Path<HashMap<String, String>>, PathRejection>,
+    request: Request,
+    next: Next,
+) -> Answer<Response> {
+    let id = path.ok().and_then(|Path(mut path)| path.remove("id")).unwrap_or_default();
+    let holder = host.holder(&caller, &id, served == Served::ByOwner).await;
+    if served == Served::ByOwner {
+        return Ok(match holder? {
+            Some(peer) => forward(peer, request).await?,
+            None => next.run(request).await,
+        });
+    }
+    let (head, _) = request.into_parts();
+    let request = || Request::from_parts(head.clone(), Body::empty());
+    if let Ok(Some(peer)) = holder
+        && let Ok(response) = forward(peer, request()).await
+    {
+        return Ok(response);
+    }
+    Ok(next.run(request()).await)
+}

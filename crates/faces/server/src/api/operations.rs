@@ -1,0 +1,281 @@
+//! Every route under `/api`, with what the OpenAPI document says of it.
+
+use axum::handler::Handler;
+use axum::http::Method;
+use axum::routing::{MethodRouter, on};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use towline_agents::Host;
+use towline_wire::api::Slug::{
+    self, AgentNotReady, AgentRetired, Forbidden, GithubSignInRequired, InvalidRequest, MessageSettled, MessageTooLong,
+    NotFound, RepositoryNotReachable, TooMany,
+};
+use towline_wire::api::{
+    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, CreatedAccount, Edit, GithubToken,
+    ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page, Pull, PullRequestAnswer, Sent,
+    ServerInfo, Start, Tail, Unsaved, Variables,
+};
+
+use super::{accounts, agents, images, orphans};
+
+#[derive(Clone, Copy)]
+pub(super) enum Content {
+    Empty,
+    Json(fn(&mut SchemaGenerator) -> Schema),
+    Other(&'static str),
+}
+
+fn json<T: JsonSchema>() -> Content {
+    Content::Json(SchemaGenerator::subschema_for::<T>)
+}
+
+pub(super) struct Operation {
+    pub name: &'static str,
+    pub method: Method,
+    pub path: &'static str,
+    pub handler: MethodRouter<Host>,
+    pub summary: &'static str,
+    /// Each with its meaning.
+    pub query: &'static [(&'static str, &'static str)],
+    pub body: Content,
+    pub statuses: &'static [u16],
+    pub answer: Content,
+    /// Besides those that follow from its having a token, an id, a query or a body.
+    pub refusals: &'static [Slug],
+    pub served: Served,
+}
+
+/// By which replica.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Served {
+    Anywhere,
+    ByOwner,
+    /// It has no body, and any replica can serve it when the owner cannot.
+    BestByOwner,
+}
+
+impl Operation {
+    /// `route` is the method and the path.
+    fn new<T: 'static>(name: &'static str, route: &'static str, handler: impl Handler<T, Host>) -> Self {
+        let (method, path) = route.split_once(' ').expect("a route has a method");
+        let method: Method = method.parse().expect("a route has a method");
+        let handler = on(method.clone().try_into().expect("the method is a usual one"), handler);
+        let body = Content::Empty;
+        let answer = Content::Empty;
+        Self {
+            name,
+            method,
+            path,
+            handler,
+            summary: "",
+            query: &[],
+            body,
+            statuses: &[204],
+            answer,
+            refusals: &[],
+            served: Served::Anywhere,
+        }
+    }
+
+    fn about(self, summary: &'static str) -> Self {
+        Self { summary, ..self }
+    }
+
+    fn query(self, query: &'static [(&'static str, &'static str)]) -> Self {
+        Self { query, ..self }
+    }
+
+    fn takes(self, body: Content) -> Self {
+        Self { body, ..self }
+    }
+
+    fn gives(self, statuses: &'static [u16], answer: Content) -> Self {
+        Self { statuses, answer, ..self }
+    }
+
+    fn served(self, served: Served) -> Self {
+        Self { served, ..self }
+    }
+
+    fn refuses(self, refusals: &'static [Slug]) -> Self {
+        Self { refusals, ..self }
+    }
+}
+
+const AFTER_CURSOR: &[(&str, &str)] = &[("after", "The last cursor read, such as 3:7. Left out: the beginning.")];
+
+const IMAGE_NAME: &[(&str, &str)] = &[("name", "The image's name. Required.")];
+
+pub(super) fn all() -> Vec<Operation> {
+    let agent = json::<AgentAnswer>();
+    vec![
+        Operation::new("startAgent", "POST /api/agents", agents::start)
+            .about("Start an agent. 200 is for an idempotencyKey that this account has used before.")
+            .takes(json::<Start>())
+            .gives(&[200, 201], agent)
+            .refuses(&[MessageTooLong, Forbidden, GithubSignInRequired, RepositoryNotReachable, TooMany]),
+        Operation::new("listAgents", "GET /api/agents", agents::list)
+            .about("List this account's agents, newest first.")
+            .query(&[
+                ("after", "The `next` of the page before."),
+                ("limit", "How many to list, from 1 to 1000. Left out: 100."),
+                ("prefix", "List only those whose ids begin so."),
+            ])
+            .gives(&[200], json::<AgentList>()),
+        Operation::new("getAgent", "GET /api/agents/{id}", agents::show).about("Show an agent.").gives(&[200], agent),
+        Operation::new("eraseAgent", "DELETE /api/agents/{id}", agents::erase)
+            .served(Served::BestByOwner)
+            .about("Erase its transcript and its files."),
+        Operation::new("sendMessage", "POST /api/agents/{id}/messages", agents::send)
+            .served(Served::ByOwner)
+            .about("Steer the running turn, or queue the next. The message is on disk before the answer.")
+            .takes(json::<Message>())
+            .gives(&[202], json::<Sent>())
+            .refuses(&[
+                MessageTooLong,
+                GithubSignInRequired,
+                RepositoryNotReachable,
+                AgentNotReady,
+                AgentRetired,
+                TooMany,
+            ]),
+        Operation::new("readTranscript", "GET /api/agents/{id}/messages", agents::page)
+            .about("Read the rows that are new or changed. While the agent is at work, an empty read is held for 20 s.")
+            .query(AFTER_CURSOR)
+            .gives(&[200], json::<Page>()),
+        Operation::new("readTail", "GET /api/agents/{id}/tail", agents::tail)
+            .about("Read the transcript from its end, 50 rows at a time.")
+            .query(&[("before", "The `next` of the read before. Left out: the end.")])
+            .gives(&[200], json::<Tail>()),
+        Operation::new("editMessage", "PATCH /api/agents/{id}/messages/{messageId}", agents::edit)
+            .served(Served::ByOwner)
+            .about("Change a message that has not been taken.")
+            .takes(json::<Edit>())
+            .gives(&[200], agent)
+            .refuses(&[MessageTooLong, MessageSettled]),
+        Operation::new("withdrawMessage", "DELETE /api/agents/{id}/messages/{messageId}", agents::withdraw)
+            .served(Served::ByOwner)
+            .about("Withdraw a message that has not been taken.")
+            .gives(&[200], agent)
+            .refuses(&[MessageSettled]),
+        Operation::new("followTranscript", "GET /api/agents/{id}/events", agents::events)
+            .served(Served::BestByOwner)
+            .about(
+                "Follow the events `row` (a Row), `delta` (a Delta) and `status` (an Agent). Resumes by Last-Event-ID.",
+            )
+            .query(AFTER_CURSOR)
+            .gives(&[200], Content::Other("text/event-stream")),
+        Operation::new("stopAgent", "POST /api/agents/{id}/stop", agents::stop)
+            .served(Served::ByOwner)
+            .about("Stop the turn. Messages that wait are missed.")
+            .gives(&[200], agent),
+        Operation::new("resumeAgent", "POST /api/agents/{id}/resume", agents::resume)
+            .served(Served::ByOwner)
+            .about("Put the missed messages back, or with none carry a stopped or failed turn on.")
+            .gives(&[200], agent)
+            .refuses(&[InvalidRequest, AgentRetired]),
+        Operation::new("setAgentVariables", "PUT /api/agents/{id}/variables", agents::set_variables)
+            .served(Served::ByOwner)
+            .about("Replace the `serverVariables` of an agent that is not at work. For the owner.")
+            .takes(json::<Variables>())
+            .refuses(&[Forbidden]),
+        Operation::new("retireAgent", "POST /api/agents/{id}/retire", agents::retire)
+            .served(Served::ByOwner)
+            .about("Stop the agent for good. Its transcript and its diff stay.")
+            .gives(&[200], agent),
+        Operation::new("getDiff", "GET /api/agents/{id}/diff", agents::diff)
+            .served(Served::ByOwner)
+            .about("All its work, as a patch for git apply.")
+            .gives(&[200], Content::Other("text/x-patch"))
+            .refuses(&[InvalidRequest, TooMany]),
+        Operation::new("getVersions", "GET /api/agents/{id}/versions", agents::versions)
+            .served(Served::ByOwner)
+            .about("The starting and the present version of each changed file, for a three-way merge.")
+            .gives(&[200], Content::Other("application/octet-stream"))
+            .refuses(&[TooMany]),
+        Operation::new("markApplied", "PUT /api/agents/{id}/applied", agents::mark_applied)
+            .served(Served::ByOwner)
+            .about("Say that all of these versions have been applied to a working tree.")
+            .takes(json::<Applied>())
+            .refuses(&[TooMany]),
+        Operation::new("getUnsaved", "GET /api/agents/{id}/unsaved", agents::unsaved)
+            .served(Served::ByOwner)
+            .about("Whether erasing it may lose work that was neither applied nor pushed.")
+            .gives(&[200], json::<Unsaved>()),
+        Operation::new("uploadWorkspace", "PUT /api/agents/{id}/workspace", agents::upload)
+            .served(Served::ByOwner)
+            .about("Give an agent that was started with `upload` its files.")
+            .takes(Content::Other("application/x-tar"))
+            .refuses(&[InvalidRequest, AgentRetired, TooMany]),
+        Operation::new("openPullRequest", "POST /api/agents/{id}/pull-request", agents::open_pull_request)
+            .served(Served::ByOwner)
+            .about("Commit what is uncommitted, push the agent's branch, and open a pull request. 200: one was open.")
+            .takes(json::<NewPullRequest>())
+            .gives(&[200, 201], json::<PullRequestAnswer>())
+            .refuses(&[GithubSignInRequired, RepositoryNotReachable, AgentNotReady, AgentRetired, TooMany]),
+        Operation::new("getPullRequest", "GET /api/agents/{id}/pull-request", agents::pull_request)
+            .about("The newest pull request from the agent's branch, as GitHub has it now.")
+            .gives(&[200], json::<PullRequestAnswer>())
+            .refuses(&[InvalidRequest, GithubSignInRequired, RepositoryNotReachable]),
+        Operation::new("listImages", "GET /api/images", images::list)
+            .about("List the images that this account may name.")
+            .gives(&[200], json::<ImageList>()),
+        Operation::new("pullImage", "POST /api/images/pull", images::pull)
+            .about("Pull an image. Each line of the answer is a PullEvent, or empty.")
+            .takes(json::<Pull>())
+            .gives(&[200], Content::Other("application/x-ndjson")),
+        Operation::new("importImage", "PUT /api/images", images::import)
+            .about("Import a root file system, a docker save archive or an OCI archive. For the owner.")
+            .query(IMAGE_NAME)
+            .takes(Content::Other("application/x-tar"))
+            .gives(&[200], json::<ImageAnswer>())
+            .refuses(&[Forbidden]),
+        Operation::new("removeImage", "DELETE /api/images", images::remove)
+            .about("Remove an image that no agent uses. For the owner.")
+            .query(IMAGE_NAME)
+            .refuses(&[Forbidden, NotFound]),
+        Operation::new("listOrphans", "GET /api/orphans", orphans::list)
+            .about("List the workspaces whose agents the store does not have. For the owner.")
+            .gives(&[200], json::<OrphanList>())
+            .refuses(&[Forbidden]),
+        Operation::new("adoptOrphan", "POST /api/orphans/{id}/adopt", orphans::adopt)
+            .about("Make an idle agent, with no network, that has this workspace. For the owner.")
+            .takes(json::<Adoption>())
+            .gives(&[201], agent)
+            .refuses(&[Forbidden]),
+        Operation::new("removeOrphan", "DELETE /api/orphans/{id}", orphans::remove)
+            .about("Delete such a workspace. For the owner.")
+            .refuses(&[Forbidden]),
+        Operation::new("createAccount", "POST /api/accounts", accounts::create)
+            .about("Make an account. For the owner.")
+            .takes(json::<NewAccount>())
+            .gives(&[201], json::<CreatedAccount>())
+            .refuses(&[Forbidden]),
+        Operation::new("listAccounts", "GET /api/accounts", accounts::list)
+            .about("List the accounts. For the owner.")
+            .gives(&[200], json::<AccountList>())
+            .refuses(&[Forbidden]),
+        Operation::new("getGrants", "GET /api/accounts/{id}/grants", accounts::grants)
+            .about("What an account may use. For the owner.")
+            .gives(&[200], json::<AccountGrants>())
+            .refuses(&[Forbidden]),
+        Operation::new("setGrants", "PUT /api/accounts/{id}/grants", accounts::set_grants)
+            .about("Replace an account's grants. Those that are left out get their defaults. For the owner.")
+            .takes(json::<AccountGrants>())
+            .refuses(&[Forbidden]),
+        Operation::new("deleteAccount", "DELETE /api/accounts/{id}", accounts::delete)
+            .about("Revoke an account, close its sockets and end its agents' work. For the owner.")
+            .refuses(&[Forbidden]),
+        Operation::new("setGithubToken", "PUT /api/account/github", accounts::set_github_token)
+            .about("Set this account's GitHub token.")
+            .takes(json::<GithubToken>()),
+        Operation::new("endSessions", "DELETE /api/account/sessions", accounts::end_sessions)
+            .about("Sign this account's browsers out of the console, and void its unused sign-in links."),
+        Operation::new("getServer", "GET /api/server", accounts::server)
+            .about("The server's version, and what it lends this account's sandboxes.")
+            .gives(&[200], json::<ServerInfo>()),
+        Operation::new("setVariables", "PUT /api/server/variables", accounts::set_variables)
+            .about("Set the models' keys and addresses, or PATH, for new agents until the server exits. A key also serves the agents at its address. For the owner.")
+            .takes(json::<Variables>())
+            .refuses(&[Forbidden]),
+    ]
+}

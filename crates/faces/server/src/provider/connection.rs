@@ -1,0 +1,178 @@
+//! Routes an authorized client's frames to their scopes, and bounds how much it may have open.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard};
+
+use axum::extract::ws::Message;
+use bytes::Bytes;
+use futures_util::future::OptionFuture;
+use futures_util::{Stream, StreamExt};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use tokio_util::sync::CancellationToken;
+use towline_agents::{Caller, Host};
+use towline_wire::channel::ClientChannel;
+use towline_wire::endpoint::Endpoint;
+use towline_wire::{Failure, Frame};
+
+use super::channels::{self, Opened};
+use super::outbox::Outbox;
+use super::scope::Scope;
+use super::spool::Disk;
+use super::{detour, endpoints};
+
+/// How many scopes a connection may have open, and how many channels in all of them.
+const OPEN_MAX: usize = 1_024;
+
+/// A request counts as one more for each time that it is this large, which bounds the memory that they hold.
+const SHARE_BYTES: usize = 64 << 10;
+
+#[derive(Clone)]
+struct Route {
+    scope: Arc<Scope>,
+    channels: mpsc::UnboundedSender<Opened>,
+}
+
+pub(super) struct Connection {
+    host: Host,
+    caller: Caller,
+    outbox: Outbox,
+    disk: Disk,
+    routes: Mutex<HashMap<u32, Route>>,
+    /// The scopes that other replicas serve.
+    detours: Mutex<HashMap<u32, mpsc::Sender<Bytes>>>,
+    scope_shares: Arc<Semaphore>,
+    channel_shares: Arc<Semaphore>,
+    ended: CancellationToken,
+}
+
+fn share(of: &Arc<Semaphore>, payload: &[u8], what: &str) -> Result<OwnedSemaphorePermit, Failure> {
+    let shares = 1 + payload.len() / SHARE_BYTES;
+    of.clone().try_acquire_many_owned(shares as u32).map_err(|_| {
+        Failure::new("too-many", format!("this connection is at its limit of {OPEN_MAX} open {what}: let some finish"))
+    })
+}
+
+impl Connection {
+    pub fn new(host: Host, caller: Caller, outbox: Outbox) -> Arc<Self> {
+        Arc::new(Self {
+            disk: Disk::new(host.scratch().to_owned()),
+            host,
+            caller,
+            outbox,
+            routes: Mutex::default(),
+            detours: Mutex::default(),
+            scope_shares: Semaphore::new(OPEN_MAX).into(),
+            channel_shares: Semaphore::new(OPEN_MAX).into(),
+            ended: CancellationToken::new(),
+        })
+    }
+
+    /// Stops every scope.
+    pub fn end(&self) {
+        self.ended.cancel();
+    }
+
+    fn routes(&self) -> MutexGuard<'_, HashMap<u32, Route>> {
+        self.routes.lock().expect("nothing panics while it holds the routes")
+    }
+
+    fn route(&self, scope: u32) -> Option<Route> {
+        self.routes().get(&scope).cloned()
+    }
+
+    fn detours(&self) -> MutexGuard<'_, HashMap<u32, mpsc::Sender<Bytes>>> {
+        self.detours.lock().expect("nothing panics while it holds the detours")
+    }
+
+    fn detour(&self, frame: &Frame) -> Option<mpsc::Sender<Bytes>> {
+        match frame {
+            Frame::ChannelRequest { scope, .. }
+            | Frame::ChannelResponse { scope, .. }
+            | Frame::ChannelFinish { scope, .. } => self.detours().get(scope).cloned(),
+            _ => None,
+        }
+    }
+
+    /// Returns when the socket has closed, or must be.
+    pub async fn read<E>(self: &Arc<Self>, mut messages: impl Stream<Item = Result<Message, E>> + Unpin) {
+        while let Some(Ok(message)) = messages.next().await {
+            self.outbox.saw_life();
+            match message {
+                Message::Binary(bytes) => match Frame::decode(bytes.clone()) {
+                    Ok(frame) if self.detour(&frame).is_some() => {
+                        OptionFuture::from(self.detour(&frame).as_ref().map(|detour| detour.send(bytes))).await;
+                    }
+                    Ok(Frame::Authorization { .. }) => return,
+                    Ok(Frame::Request { scope, payload }) => self.request(scope, payload).await,
+                    Ok(Frame::ChannelRequest { scope, channel, payload }) => self.open(scope, channel, payload).await,
+                    Ok(Frame::ChannelResponse { scope, channel, payload }) => {
+                        self.answer(scope, channel, Some(payload)).await
+                    }
+                    Ok(Frame::ChannelFinish { scope, channel }) => self.answer(scope, channel, None).await,
+                    Ok(Frame::Response { .. } | Frame::Finish { .. }) | Err(_) => {}
+                },
+                Message::Ping(_) => self.outbox.count_pong().await,
+                Message::Text(_) | Message::Pong(_) | Message::Close(_) => {}
+            }
+        }
+    }
+
+    async fn request(self: &Arc<Self>, number: u32, payload: Bytes) {
+        if self.route(number).is_some() || self.detours().contains_key(&number) {
+            return;
+        }
+        let scope = Scope::new(number, self.outbox.clone(), self.disk.clone(), self.ended.child_token());
+        let Ok(endpoint) = Endpoint::decode(&payload) else { return scope.finish(|| {}).await };
+        let admitted = async {
+            let share = share(&self.scope_shares, &payload, "scopes")?;
+            let Endpoint::Attach(attach) = &endpoint else { return Ok((share, Vec::new())) };
+            Ok((share, self.host.attach_holders(&self.caller, &attach.id).await?))
+        };
+        let (share, peers) = match admitted.await {
+            Ok(admitted) => admitted,
+            Err(failure) => {
+                scope.respond(endpoints::refusal(&endpoint, failure)).await;
+                return scope.finish(|| {}).await;
+            }
+        };
+        let connection = self.clone();
+        if !peers.is_empty() {
+            let (frames, unsent) = mpsc::channel(detour::UNSENT_FRAMES_MAX);
+            let request = Frame::Request { scope: number, payload };
+            self.detours().insert(number, frames);
+            return drop(tokio::spawn(async move {
+                detour::serve(peers, request.encode(), &scope, &connection.outbox, unsent).await;
+                scope.finish(|| drop((connection.detours().remove(&number), share))).await;
+            }));
+        }
+        let (channels, opened) = mpsc::unbounded_channel();
+        self.routes().insert(number, Route { scope: scope.clone(), channels });
+        tokio::spawn(async move {
+            endpoints::serve(&connection.host, &connection.caller, endpoint, &scope, opened).await;
+            scope.finish(|| drop((connection.routes().remove(&number), share))).await;
+        });
+    }
+
+    async fn open(&self, scope: u32, number: u32, payload: Bytes) {
+        let Some(Route { scope, channels }) = self.route(scope) else { return };
+        let Some(mut channel) = scope.open(number) else { return };
+        match ClientChannel::decode(&payload) {
+            Err(_) => channel.refuse(None).await,
+            Ok(ClientChannel::Stop) => scope.stop.cancel(),
+            Ok(request) => match share(&self.channel_shares, &payload, "channels") {
+                Ok(share) => {
+                    channel.share = Some(share);
+                    // It fails only when the scope is ending, and that ends the channel too.
+                    channels.send((channel, request)).ok();
+                }
+                Err(failure) => channel.refuse(channels::refusal(&request, failure)).await,
+            },
+        }
+    }
+
+    async fn answer(&self, scope: u32, number: u32, payload: Option<Bytes>) {
+        if let Some(route) = self.route(scope) {
+            route.scope.answered(number, payload).await;
+        }
+    }
+}

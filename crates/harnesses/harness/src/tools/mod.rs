@@ -1,0 +1,195 @@
+//! Runs a step's tool calls in the sandbox, and keeps an ear open for a steer or a stop meanwhile.
+
+mod arguments;
+mod result;
+mod tool_context;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::TryFutureExt;
+use tokio::time::{Instant, sleep_until};
+use towline_link::{Command, LinkError};
+use towline_model::ToolCall;
+use towline_relay::Called;
+use towline_wire::api::NewPullRequest;
+
+pub(crate) use self::arguments::Offer;
+use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
+pub use self::result::ToolResult;
+pub(crate) use self::result::with_remark;
+pub use self::tool_context::{Publisher, RefusedHosts, SandboxInfo, ToolContext};
+use crate::journal::steer_waits;
+use crate::{Journal, TurnError};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
+const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 3600);
+
+/// How long a step's commands may keep a steer waiting, before the one that runs becomes a job.
+const STEER_PATIENCE: Duration = Duration::from_secs(3);
+
+/// How long a search or a file operation may take.
+const FILE_TOOL_TIME_MAX: Duration = Duration::from_secs(120);
+
+/// The tools of one turn.
+pub(crate) struct TurnTools<'a> {
+    journal: &'a dyn Journal,
+    offer: &'a Offer,
+    /// The jobs that this turn made, which a stop ends.
+    jobs: Vec<Command>,
+    step_began: Instant,
+    /// Whether the step's reply ran into the model's output limit.
+    truncated: bool,
+    /// Whether a steer has cut the step short.
+    yielded: bool,
+}
+
+impl<'a> TurnTools<'a> {
+    pub fn new(journal: &'a dyn Journal, offer: &'a Offer) -> Self {
+        Self { journal, offer, jobs: Vec::new(), step_began: Instant::now(), truncated: false, yielded: false }
+    }
+
+    pub fn begin_step(&mut self, truncated: bool) {
+        (self.step_began, self.truncated, self.yielded) = (Instant::now(), truncated, false);
+    }
+
+    pub async fn end_jobs(self) {
+        for job in self.jobs {
+            // It fails only with the sandbox, which ends the job too.
+            job.kill().await.ok();
+        }
+    }
+
+    pub async fn run(&mut self, call: &ToolCall) -> Result<ToolResult, TurnError> {
+        if self.yielded {
+            return Ok(ToolResult::never_started("a message from the user came first"));
+        }
+        let tool = match self.offer.parse(call) {
+            Ok(tool) => tool,
+            Err(fault) if self.truncated => {
+                return Ok(ToolResult::error(format!("{fault} The reply hit the output limit: send less at once.")));
+            }
+            Err(fault) => return Ok(ToolResult::error(fault)),
+        };
+        let tool_context = self.journal.tool_context().await?;
+        if self.journal.halt().is_cancelled() {
+            return Err(TurnError::Halted(None));
+        }
+        let began = Instant::now();
+        let mut result = self.dispatch(&tool_context, tool).await.unwrap_or_else(ToolResult::from);
+        // Most programs show nothing of a proxy's refusal but its number.
+        if let Some(hosts) = tool_context.sandbox_info.refused.take() {
+            result.text = with_remark(&result.text, &format!("the network policy refused {hosts}"));
+        }
+        result.milliseconds = began.elapsed().as_millis() as u64;
+        if self.journal.halt().is_cancelled() { Err(TurnError::Halted(Some(result))) } else { Ok(result) }
+    }
+
+    async fn dispatch(&mut self, tool_context: &Arc<ToolContext>, tool: Tool) -> Result<ToolResult, LinkError> {
+        let link = tool_context.link();
+        match tool {
+            Tool::Bash(bash) => self.bash(tool_context, bash).await,
+            Tool::Job(job) => self.job(tool_context, job).await,
+            Tool::ReadFile(read) => self.on_files(link.read_file(&read.path, read.offset, read.limit)).await,
+            Tool::WriteFile(write) => self.on_files(link.write_file(&write.path, &write.content)).await,
+            Tool::EditFile(edit) => {
+                self.on_files(link.edit_file(&edit.path, &edit.old, &edit.new, edit.all == Some(true))).await
+            }
+            Tool::Grep(grep) => {
+                let path = grep.path.as_deref();
+                let glob = grep.glob.as_deref();
+                self.on_files(link.grep(&grep.pattern, path, glob, grep.ignore_case == Some(true))).await
+            }
+            Tool::Glob(glob) => self.on_files(link.glob(&glob.pattern, glob.path.as_deref())).await,
+            Tool::PullRequest(request) => Ok(self.outside(pull_request(tool_context, request)).await),
+            Tool::Mcp(name, arguments) => {
+                let call = tool_context.sandbox_info.relay.call(&name, arguments.into());
+                let result = |called: Called| ToolResult { is_error: called.is_error, ..ToolResult::done(called.text) };
+                Ok(self.outside(call.map_ok(result)).await)
+            }
+        }
+    }
+
+    /// A stop cannot call back what has been asked of the world outside the sandbox.
+    async fn outside(&self, work: impl Future<Output = Result<ToolResult, String>>) -> ToolResult {
+        match self.journal.halt().run_until_cancelled(work).await {
+            Some(result) => result.unwrap_or_else(ToolResult::error),
+            None => ToolResult::outcome_unknown("it was interrupted"),
+        }
+    }
+
+    async fn on_files(&self, work: impl Future<Output = Result<String, LinkError>>) -> Result<ToolResult, LinkError> {
+        match self.journal.halt().run_until_cancelled(tokio::time::timeout(FILE_TOOL_TIME_MAX, work)).await {
+            Some(Ok(text)) => text.map(ToolResult::done),
+            Some(Err(_)) => Ok(ToolResult::error("This took too long, and was given up: ask for less.")),
+            None => Ok(ToolResult::interrupted("")),
+        }
+    }
+
+    async fn bash(&mut self, tool_context: &ToolContext, bash: Bash) -> Result<ToolResult, LinkError> {
+        let timeout = match bash.timeout_seconds {
+            None => DEFAULT_TIMEOUT,
+            Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(TIMEOUT_MAX.as_secs_f64())),
+            Some(_) => return Ok(ToolResult::error("timeout_seconds must be more than 0, so nothing was run.")),
+        };
+        let command = tool_context.link().exec(&bash.command, timeout).await?;
+        tokio::select! {
+            biased;
+            outcome = command.wait() => Ok(outcome?.into()),
+            () = self.journal.halt().cancelled() => Ok(ToolResult::interrupted(&command.kill().await?.output)),
+            () = self.steer_is_due() => {
+                let id = tool_context.add_job(command.clone());
+                self.jobs.push(command.clone());
+                self.yielded = true;
+                still_running(&command, id).await
+            }
+        }
+    }
+
+    /// Resolves once a steer has waited out its patience, and has not been withdrawn.
+    async fn steer_is_due(&self) {
+        let mut steered = self.journal.steered();
+        loop {
+            let since = steer_waits(&mut steered).await;
+            sleep_until(since.max(self.step_began) + STEER_PATIENCE).await;
+            if *steered.borrow() == Some(since) {
+                return;
+            }
+        }
+    }
+
+    async fn job(&self, tool_context: &ToolContext, Job { action, id }: Job) -> Result<ToolResult, LinkError> {
+        let Some((command, finished)) = tool_context.job(id) else {
+            return Ok(ToolResult::error(format!("There is no job {id}. Jobs end when the sandbox is restarted.")));
+        };
+        let mut steered = self.journal.steered();
+        match action {
+            _ if finished => Ok(command.wait().await?.into()),
+            JobAction::End => {
+                Ok(ToolResult::done(with_remark(&command.kill().await?.output, "the job has been ended")))
+            }
+            JobAction::Read => still_running(&command, id).await,
+            JobAction::Wait => tokio::select! {
+                outcome = command.wait() => Ok(outcome?.into()),
+                () = self.journal.halt().cancelled() => Ok(ToolResult::interrupted(&command.output().await?)),
+                _ = steer_waits(&mut steered) => still_running(&command, id).await,
+            },
+        }
+    }
+}
+
+async fn pull_request(
+    tool_context: &ToolContext,
+    PullRequest { title, body, draft }: PullRequest,
+) -> Result<ToolResult, String> {
+    let publisher = tool_context.sandbox_info.publisher.as_ref().ok_or("This agent has no repository on GitHub.")?;
+    let mut new = NewPullRequest::default();
+    (new.title, new.body, new.draft) = (Some(title), body, draft);
+    let (opened, is_new) = publisher.publish(tool_context.link(), &new).await.map_err(|refusal| refusal.message)?;
+    Ok(ToolResult::done(format!("{} {}", if is_new { "Opened" } else { "Updated" }, opened.url)))
+}
+
+async fn still_running(command: &Command, id: u64) -> Result<ToolResult, LinkError> {
+    let remark = format!("still running, as background job {id}: use the job tool to wait for it, read it or end it");
+    Ok(ToolResult::done(with_remark(&command.output().await?, &remark)))
+}

@@ -1,0 +1,105 @@
+//! One shell command, from its start to its outcome.
+
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::pin::pin;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tempfile::TempPath;
+use towline_wire::Failure;
+
+use super::capture::{self, Capture};
+use super::{Child, Role, kill_family};
+use crate::routes::Call;
+use crate::{Sandbox, limits, lock};
+use towline_link::Result;
+use towline_link::protocol::AT_PROCESS_LIMIT;
+use towline_link::protocol::{self, Control, End, Outcome, Report, Shape};
+
+/// The kernel takes no argument over 128 KiB, so a command longer than this goes through a file.
+const ARGUMENT_BYTES_MAX: usize = 120 << 10;
+/// One [`Control`], as JSON.
+const CONTROL_BYTES_MAX: usize = 64;
+/// A trap keeps the shell from replacing itself with its last command, which would not expect to adopt orphans.
+/// It shares the command's first line, so that the shell's messages number the lines rightly.
+const PREFIX: &str = "trap : EXIT; ";
+
+pub async fn exec(sandbox: &Arc<Sandbox>, call: &mut Call, command: &str, timeout: Duration) -> Result<()> {
+    if command.contains('\0') {
+        let error = "a command cannot hold a NUL character: have printf '\\0' make it";
+        return Err(Failure::new("command", error).into());
+    }
+    let oom_count = sandbox.oom.read();
+    let (mut child, _script) = start(sandbox, command).map_err(|error| {
+        let cause = match error.kind() {
+            io::ErrorKind::WouldBlock => AT_PROCESS_LIMIT.into(),
+            _ => error.to_string(),
+        };
+        Failure::new("command", format!("the shell could not be started: {cause}"))
+    })?;
+    lock(&sandbox.processes.commands).insert(child.pid, None);
+
+    let mut capture = Capture::default();
+    let end = supervise(call, &mut child, &mut capture, timeout).await;
+    if !matches!(end, End::Exited(_) | End::Signalled(_)) {
+        kill_family(child.pid).await;
+    }
+    child.output.read_waiting(|bytes| capture.push(bytes));
+    child.output.discard_rest();
+
+    // A quick command can overrun between two samples. Found later, that would end the next command instead.
+    limits::check_disk(sandbox).await;
+    let breach = lock(&sandbox.processes.commands).remove(&child.pid).flatten();
+    let breach = breach.or_else(|| sandbox.oom.breach_since(oom_count)).filter(|_| end != End::Killed);
+    let (end, remark) = breach.map_or((end, None), |breach| breach.explain(end));
+    if let Some(remark) = remark {
+        capture.remark(remark);
+    }
+    call.reply(&Report::Ended(Outcome { end, output: capture.text() }))
+}
+
+/// Returns when the shell has exited, or with the reason to end it.
+async fn supervise(call: &mut Call, child: &mut Child, capture: &mut Capture, timeout: Duration) -> End {
+    let mut deadline = pin!(tokio::time::sleep(timeout));
+    while !capture.is_over_limit() {
+        tokio::select! {
+            biased;
+            end = child.exit.wait() => return end,
+            () = &mut deadline => return End::TimedOut,
+            control = call.input.next(Shape::Whole(CONTROL_BYTES_MAX)) => {
+                let control = control.ok().flatten().and_then(|control| serde_json::from_slice(&control).ok());
+                // A cancelled call is a kill too.
+                let Some(Control::Output) = control else { break };
+                child.output.read_waiting(|bytes| capture.push(bytes));
+                // The handle has only a few questions open, which bounds what is queued.
+                let _ = call.output.queue(protocol::json(&Report::Output(capture.text())));
+            }
+            () = child.output.read(|bytes| capture.push(bytes)), if child.output.open => {}
+        }
+    }
+    End::Killed
+}
+
+fn start(sandbox: &Sandbox, command: &str) -> io::Result<(Child, Option<TempPath>)> {
+    let mut shell = Command::new(find_shell(sandbox.processes.variable("PATH").unwrap_or_default())?);
+    let mut script = None;
+    if command.len() <= ARGUMENT_BYTES_MAX {
+        shell.args(["-c", &format!("{PREFIX}{command}")]);
+    } else {
+        std::fs::create_dir_all(capture::FOLDER)?;
+        let mut file = tempfile::Builder::new().prefix("").suffix(".sh").tempfile_in(capture::FOLDER)?;
+        file.write_all(command.as_bytes())?;
+        shell.args(["-c", &format!("{PREFIX}. {}", file.path().display())]);
+        script = Some(file.into_temp_path());
+    }
+    Ok((sandbox.spawn(shell, Role::Shell)?, script))
+}
+
+/// Looked up each time, since a command may install bash.
+pub fn find_shell(search_path: &str) -> io::Result<PathBuf> {
+    let folders = || ["/bin", "/usr/bin"].into_iter().chain(search_path.split(':').filter(|f| f.starts_with('/')));
+    let mut shells = ["bash", "sh"].into_iter().flat_map(|name| folders().map(move |f| Path::new(f).join(name)));
+    shells.find(|shell| shell.is_file()).ok_or_else(|| io::Error::other("the image has neither bash nor sh"))
+}

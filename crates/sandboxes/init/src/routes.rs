@@ -1,0 +1,87 @@
+//! Reads a stream's request, and hands it to the module that serves it.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use h2::RecvStream;
+use h2::server::SendResponse;
+use serde::Serialize;
+use towline_wire::Failure;
+
+use super::{Sandbox, checkout, files, ports, process, program, threads, tools, tree};
+use towline_link::Result;
+use towline_link::protocol::{self, LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
+
+pub struct Call {
+    pub input: Receiver,
+    pub output: Sender,
+}
+
+impl Call {
+    pub fn accept(&mut self) -> Result<()> {
+        self.output.queue(Bytes::new())
+    }
+
+    pub fn reply(&mut self, value: &impl Serialize) -> Result<()> {
+        self.output.queue(protocol::json(value))
+    }
+
+    async fn tool<T: Serialize + Send + 'static>(
+        &mut self,
+        job: impl FnOnce() -> std::result::Result<T, Failure> + Send + 'static,
+    ) -> Result<()> {
+        let answer = threads::run(job).await??;
+        self.reply(&answer)
+    }
+}
+
+pub async fn answer(sandbox: Arc<Sandbox>, request: http::Request<RecvStream>, mut respond: SendResponse<Bytes>) {
+    let Ok(stream) = respond.send_response(http::Response::new(()), false) else { return };
+    let mut call = Call { input: Receiver::new(request.into_body()), output: Sender::new(stream) };
+    match dispatch(sandbox.clone(), &mut call).await {
+        Ok(()) => call.output.end(),
+        Err(LinkError::Refused(failure)) => call.output.refuse(failure),
+        Err(LinkError::Lost(_)) => {}
+    }
+    sandbox.call_ended.notify_one();
+}
+
+async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
+    let request = call.input.next(Shape::Whole(REQUEST_BYTES_MAX)).await?.unwrap_or_default();
+    let request: Request<'static> = serde_json::from_slice(&{ request }).map_err(LinkError::lost)?;
+    match request {
+        Request::Ready => call.reply(&()),
+        Request::Tree => tree::serve(&sandbox, call).await,
+        Request::Read { path } => files::read(call, &path.checked()?).await,
+        Request::Write { path } => files::write(&sandbox, call, &path.checked()?).await,
+        Request::Accept { port } => sandbox.ports.accept(call, port).await,
+        Request::Dial { port } => ports::dial(call, port).await,
+        Request::Spawn(exec) => process::spawn(&sandbox, call, &exec).await,
+        Request::Input { id } => sandbox.inputs.feed(call, id).await,
+        Request::Exec { command, timeout } => process::exec(&sandbox, call, &command, timeout).await,
+        Request::ProcessCount => call.reply(&process::table().iter().filter(|process| process.live).count()),
+        Request::ReadFile { path, offset, limit } => call.tool(move || tools::read_file(&path, offset, limit)).await,
+        Request::ReadText { path, bytes_max } => call.tool(move || tools::read_text(&path, bytes_max)).await,
+        Request::WriteFile { path, content } => {
+            call.tool(move || tools::write_file(&sandbox.disk, &path, &content)).await
+        }
+        Request::EditFile { path, old, new, all } => {
+            call.tool(move || tools::edit_file(&sandbox.disk, &path, &old, &new, all)).await
+        }
+        Request::Grep { pattern, path, glob, ignore_case } => {
+            call.tool(move || tools::grep(&pattern, path.as_deref(), glob.as_deref(), ignore_case)).await
+        }
+        Request::Glob { pattern, path } => call.tool(move || tools::glob(&pattern, path.as_deref())).await,
+        Request::Sync => call.tool(files::sync).await,
+        Request::Unpack => checkout::unpack(&sandbox, call).await,
+        Request::Diff => checkout::diff(call).await,
+        Request::Versions => checkout::versions(call).await,
+        Request::Summary => checkout::summary(call).await,
+        Request::MarkApplied { digest } => checkout::mark_applied(call, digest).await,
+        Request::AgentRegister { command, agent } => program::register(&sandbox, call, &command, &agent).await,
+        Request::AgentRun { prompt } => sandbox.program.run(call, &prompt).await,
+        Request::AgentSchema => sandbox.program.schema(call).await,
+        Request::AgentEnqueue { prompt } => sandbox.program.enqueue(call, &prompt).await,
+        Request::AgentDequeue => sandbox.program.dequeue(call).await,
+    }
+}

@@ -1,0 +1,21 @@
+//! The real proxy in real sandboxes, driven through its handle.
+
+mod bare;
+mod checkout;
+mod commands;
+mod files;
+mod limits;
+mod link;
+mod ports;
+mod program;
+mod rig;
+mod spawn;
+mod tools;
+mod tree;
+
+/// Makes this test binary its own launcher, before the test harness starts any thread.
+#[ctor::ctor(unsafe)]
+fn launcher() {
+    towline_embedded::enter_if_launcher();
+    bare::enter_if_launcher();
+}

@@ -1,0 +1,22 @@
+//! The server's end of the link.
+
+mod agent;
+mod answers;
+mod command;
+mod files;
+mod link;
+mod pipe;
+mod ports;
+mod process;
+mod process_limit;
+mod stream;
+mod transfer;
+
+pub use agent::PendingFate;
+pub use command::Command;
+pub use link::Link;
+pub use pipe::Pipe;
+pub use ports::Connection;
+pub use process::{Controller, Output, Process};
+pub use stream::Stream;
+pub use transfer::{Pieces, Upload};

@@ -1,0 +1,12 @@
+//! The link: the one byte stream between the server and a sandbox, on which each call is an HTTP/2 stream.
+//!
+//! [`protocol`] is what both ends agree on. [`Link`] is the server's end, which trusts nothing that it receives. The
+//! sandbox's end is in `towline-init`.
+
+mod handle;
+pub mod protocol;
+
+pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Stream, Upload};
+pub use protocol::{End, EnqueueOutcome, LinkError, Outcome, Port, Summary};
+
+pub type Result<T> = std::result::Result<T, LinkError>;

@@ -1,0 +1,218 @@
+//! The calls, and the values that answer them.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use towline_wire::ContainerPath;
+use towline_wire::channel::Exec;
+
+/// The first message of every stream. Any answer may be a refusal instead, which ends the stream.
+///
+/// Where content follows, the proxy first sends an empty message to say that it has accepted the call.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Request<'a> {
+    Ready,
+    Tree,
+    Read {
+        path: ContainerPath,
+    },
+    Write {
+        path: ContainerPath,
+    },
+    /// Accepted when the container next connects. Bytes then flow both ways. Inward, an empty message is a
+    /// half-close, and the stream's end says that nobody reads any more either.
+    Accept {
+        port: Port,
+    },
+    /// Accepted once connected, and from then on like [`Self::Accept`].
+    Dial {
+        port: u16,
+    },
+    /// Answered with an id for [`Self::Input`]. The wire's `Control`s then go in, and its `ExecOutput`s come back.
+    Spawn(Cow<'a, Exec>),
+    /// A program's standard input, up to an empty message. It has its own stream so that it holds no control back.
+    Input {
+        id: u64,
+    },
+    /// [`Control`] messages follow, and [`Report`]s come back.
+    Exec {
+        command: Cow<'a, str>,
+        timeout: Duration,
+    },
+    ProcessCount,
+    ReadFile {
+        path: String,
+        offset: Option<u64>,
+        limit: Option<u64>,
+    },
+    ReadText {
+        path: String,
+        bytes_max: usize,
+    },
+    WriteFile {
+        path: String,
+        content: Cow<'a, str>,
+    },
+    EditFile {
+        path: String,
+        old: Cow<'a, str>,
+        new: Cow<'a, str>,
+        all: bool,
+    },
+    Grep {
+        pattern: String,
+        path: Option<String>,
+        glob: Option<String>,
+        ignore_case: bool,
+    },
+    Glob {
+        pattern: String,
+        path: Option<String>,
+    },
+    /// Answered once all that the sandbox has written is on the disk.
+    Sync,
+    Unpack,
+    Diff,
+    Versions,
+    Summary,
+    MarkApplied {
+        digest: String,
+    },
+    AgentRegister {
+        command: Vec<String>,
+        agent: Box<RawValue>,
+    },
+    AgentRun {
+        prompt: Cow<'a, str>,
+    },
+    AgentSchema,
+    /// Accepted once the program has been sent the message. Its [`EnqueueOutcome`] follows.
+    AgentEnqueue {
+        prompt: Cow<'a, str>,
+    },
+    AgentDequeue,
+}
+
+impl Request<'_> {
+    pub fn route(&self) -> &'static str {
+        match self {
+            Self::Ready => "/ready",
+            Self::Tree => "/filesystem/tree",
+            Self::Read { .. } => "/filesystem/read",
+            Self::Write { .. } => "/filesystem/write",
+            Self::Accept { .. } => "/ports/accept",
+            Self::Dial { .. } => "/ports/dial",
+            Self::Spawn(_) => "/spawn",
+            Self::Input { .. } => "/spawn/input",
+            Self::Exec { .. } => "/exec",
+            Self::ProcessCount => "/processes",
+            Self::ReadFile { .. } => "/tools/read",
+            Self::ReadText { .. } => "/tools/text",
+            Self::WriteFile { .. } => "/tools/write",
+            Self::EditFile { .. } => "/tools/edit",
+            Self::Grep { .. } => "/tools/grep",
+            Self::Glob { .. } => "/tools/glob",
+            Self::Sync => "/filesystem/sync",
+            Self::Unpack => "/checkout/unpack",
+            Self::Diff => "/checkout/diff",
+            Self::Versions => "/checkout/versions",
+            Self::Summary => "/checkout/summary",
+            Self::MarkApplied { .. } => "/checkout/applied",
+            Self::AgentRegister { .. } => "/agent/register",
+            Self::AgentRun { .. } => "/agent/run",
+            Self::AgentSchema => "/agent/schema",
+            Self::AgentEnqueue { .. } => "/agent/enqueue",
+            Self::AgentDequeue => "/agent/dequeue",
+        }
+    }
+
+    /// Whether the handle has more to send after the request.
+    pub fn continues(&self) -> bool {
+        matches!(
+            self,
+            Self::Write { .. }
+                | Self::Accept { .. }
+                | Self::Dial { .. }
+                | Self::Spawn(_)
+                | Self::Input { .. }
+                | Self::Exec { .. }
+                | Self::Unpack
+        )
+    }
+}
+
+/// What the proxy listens for on the container's loopback.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Port {
+    /// HTTP services for the container.
+    Services,
+    Postgres,
+    /// The HTTP proxy that leads to the network.
+    Gateway,
+}
+
+impl Port {
+    /// In the order of their discriminants, which index tables.
+    pub const ALL: [Port; 3] = [Port::Services, Port::Postgres, Port::Gateway];
+
+    pub const fn number(self) -> u16 {
+        match self {
+            Self::Services => 80,
+            Self::Postgres => 81,
+            Self::Gateway => 82,
+        }
+    }
+}
+
+/// It shares the command's stream, so a kill needs no new one and cannot overtake the start.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Control {
+    Output,
+    Kill,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Report {
+    Output(String),
+    Ended(Outcome),
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub end: End,
+    /// Standard output and error as they were interleaved, cut to head and tail past 64 KiB.
+    pub output: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum End {
+    Exited(i32),
+    Signalled(i32),
+    TimedOut,
+    /// On request, or for printing too much, which the output then says.
+    Killed,
+    /// The sampler killed one of its processes. Under a cgroup the same shows as signal 9 or status 137.
+    OutOfMemory,
+    OutOfDisk,
+}
+
+/// How the workspace differs from its starting state.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    pub changed_files: u64,
+    /// Whether it is as it was when it was last marked as applied.
+    pub is_applied: bool,
+    /// Names the files, if the new contents are too large to be handed over.
+    pub too_large: Option<String>,
+}
+
+/// What became of an enqueued message.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum EnqueueOutcome {
+    Delivered,
+    Dequeued,
+    Missed,
+}
