@@ -5,6 +5,7 @@
 
 mod handle;
 pub mod protocol;
+pub mod snapshot;
 
 pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Stream, Upload};
 pub use protocol::{End, EnqueueOutcome, LinkError, Outcome, Port, Summary};

@@ -1,0 +1,55 @@
+//! How a sandbox describes its files to the server, which stores them as versions of a workspace.
+
+use serde::{Deserialize, Serialize};
+
+/// A path whose entry differs from that of the version before.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Change {
+    /// From the root, with no leading slash: `workspace/src/main.rs`. It need not be UTF-8.
+    pub path: Vec<u8>,
+    /// `None` if the path is gone.
+    pub entry: Option<Entry>,
+}
+
+/// All that is kept of a file, a folder or a link, but a file's content.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Entry {
+    pub kind: Kind,
+    pub source: Source,
+    /// The permission bits, with the set-id and sticky bits.
+    pub mode: u32,
+    pub uid: u32,
+    pub gid: u32,
+    /// Unix seconds and nanoseconds.
+    pub modified: (i64, u32),
+    /// Of a file, with its holes.
+    pub size: u64,
+    /// The sandbox's own quick hash of a file's content, by which it tells whether to send it again. The server does
+    /// not rely on it.
+    pub checksum: u64,
+    /// The same for all the names of a file that has several hard links.
+    pub link: Option<u64>,
+    /// A hash of the inode number and the change time. While it stays the same, so does the content. `None` if the file
+    /// has to be read again to be sure.
+    pub stamp: Option<u64>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Kind {
+    Folder,
+    File,
+    Symlink { target: Vec<u8> },
+    Fifo,
+}
+
+/// Where a restore gets an entry from.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Source {
+    /// The sandbox wrote it, and the content store has it.
+    Written,
+    /// It is as the image has it.
+    Image,
+    /// It is ignored build output from a very large step, and was not stored. The first `depth` components of its path
+    /// are the ignored folder.
+    LeftOut { depth: u32 },
+}
