@@ -7,6 +7,7 @@ mod legacy;
 mod merge;
 mod plan;
 mod record;
+mod step;
 mod stream;
 mod tree;
 mod versions;
@@ -17,8 +18,8 @@ use std::io::{self, Seek, Write};
 use std::path::{Path, PathBuf};
 
 pub use self::blobs::Mode;
-pub use self::plan::{Action, Conflict};
 use self::record::Record;
+pub use self::step::{Action, Conflict};
 use self::tree::Tree;
 pub use self::versions::Versions;
 use crate::Checkout;

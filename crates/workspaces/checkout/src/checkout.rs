@@ -16,7 +16,7 @@ use crate::{Error, worktree};
 pub struct Checkout {
     /// Has no symlink in it.
     root: PathBuf,
-    /// The folder around a fetched tree, which goes when this does.
+    /// The temporary folder of a fetched tree, which is removed on drop.
     fetched: Option<Scratch>,
     /// The URL that the packed repository has for `origin`.
     origin: Option<String>,

@@ -63,7 +63,7 @@ impl Config {
     }
 }
 
-/// Those of the named variables that this process has.
+/// The named environment variables that are set in this process.
 pub fn inherited(names: &[&'static str]) -> impl Iterator<Item = (&'static str, OsString)> {
     names.iter().filter_map(|&name| Some((name, env::var_os(name)?)))
 }

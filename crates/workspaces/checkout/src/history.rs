@@ -1,7 +1,7 @@
 //! Builds the `.git` folder of an archive.
 //!
 //! It is a real repository in a temporary folder, which borrows the user's objects while it is being built. The
-//! commands that write run there, so they meet none of the user's settings, hooks or remotes, and leave nothing behind.
+//! commands that write run there, so they see none of the user's settings, hooks or remotes, and leave nothing behind.
 
 mod origin;
 mod source;

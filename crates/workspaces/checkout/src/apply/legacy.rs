@@ -36,7 +36,7 @@ pub fn import(patch: &Path, tree: &Tree, versions: &Versions, record: &mut Recor
     if patch.exists() { import().map_err(cannot("read", patch)) } else { Ok(Vec::new()) }
 }
 
-/// No other line of a patch begins as a file's header does. A file that became a symlink has two parts.
+/// Splits a patch at its `diff --git` lines. A file that became a symlink has two parts, which stay together.
 fn by_file(patch: &[u8]) -> io::Result<BTreeMap<PathBuf, Vec<u8>>> {
     let lines: Vec<_> = patch.split_inclusive(|&byte| byte == b'\n').collect();
     let mut files = BTreeMap::<_, Vec<u8>>::new();
@@ -77,7 +77,8 @@ impl FilePatch<'_> {
         Ok(if let Found::File(version, _) = tree.read(self.path, self.blobs)? { Some(version) } else { None })
     }
 
-    /// For a file that the agent has put back, so that its start is not sent. The patch has the start's object id.
+    /// Recovers the starting content of a file that the agent has reverted, which the server no longer sends: by
+    /// reversing the patch, or else from the object id in it.
     fn start(&self, tree: &Tree) -> io::Result<Option<Version>> {
         let index = self.text.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"index "));
         let id = index.and_then(|index| str::from_utf8(index.get(..40)?).ok());

@@ -14,11 +14,11 @@ pub enum Merged {
     Clean(Option<Version>),
     /// With what `git merge` would leave in the working tree.
     Conflict(&'static str, Version),
-    /// Neither side can be merged by lines.
-    Apart,
+    /// Both sides changed a binary file or a symlink.
+    Unmergeable,
 }
 
-/// `None` is no file. All the contents that are text are in `blobs`.
+/// `sides` is base, ours, theirs, with `None` for no file. `blobs` must hold those that are text.
 pub fn merge(root: &Path, blobs: &Blobs, sides: [Option<&Version>; 3]) -> io::Result<Merged> {
     if let Some(side) = only_change(sides) {
         return Ok(Merged::Clean(side.cloned()));
@@ -37,14 +37,14 @@ pub fn merge(root: &Path, blobs: &Blobs, sides: [Option<&Version>; 3]) -> io::Re
         (None, None) => return Ok(Merged::Clean(None)),
     };
     if (ours.mode == Mode::Symlink) != (theirs.mode == Mode::Symlink) {
-        return Ok(Merged::Apart);
+        return Ok(Merged::Unmergeable);
     }
     let sides = [base, Some(ours), Some(theirs)];
     let mode = only_change(sides.map(|side| side.map(|side| side.mode))).flatten();
     let (content, is_clean) = match only_change(sides.map(|side| side.map(|side| &side.hash))) {
         Some(hash) => (if hash == Some(&ours.hash) { ours.clone() } else { theirs.clone() }, true),
         None if sides.iter().flatten().all(|side| side.is_text) => merge_lines(root, blobs, base, ours, theirs)?,
-        None => return Ok(Merged::Apart),
+        None => return Ok(Merged::Unmergeable),
     };
     let merged = Version { mode: mode.unwrap_or(ours.mode), ..content };
     Ok(match base {
@@ -96,7 +96,7 @@ fn line_end(text: &[u8]) -> Option<&'static [u8]> {
     ends.next().filter(|&first| ends.all(|end| end == first))
 }
 
-/// Also says whether there was no conflict.
+/// The flag is set if the merge is clean.
 fn merge_lines(
     root: &Path,
     blobs: &Blobs,

@@ -5,82 +5,13 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use super::blobs::{Mode, Version};
+use super::blobs::Mode;
 use super::merge::{Merged, merge};
 use super::record::Record;
+use super::step::Step;
 use super::tree::{Found, Tree};
 use super::{Error, Versions, cannot};
 use crate::git::as_path;
-
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Action {
-    Added,
-    Replaced,
-    Merged,
-    Deleted,
-}
-
-#[derive(Debug, Clone)]
-pub struct Conflict {
-    pub path: PathBuf,
-    pub reason: String,
-    /// Whether it stays unapplied even when conflicts are written.
-    pub is_left_out: bool,
-    /// Where the agent's version is written, for a file that cannot hold markers.
-    pub beside: Option<PathBuf>,
-}
-
-/// One path. For each version, `None` is no file.
-pub struct Step {
-    pub path: PathBuf,
-    pub found: Found,
-    pub start: Option<Version>,
-    pub base: Option<Version>,
-    pub theirs: Option<Version>,
-    pub result: Option<Version>,
-    pub conflict: Option<Conflict>,
-    /// Whether this is the extra file of another step's conflict.
-    is_beside: bool,
-}
-
-impl Step {
-    fn new(path: &Path, found: Found) -> Self {
-        let path = path.into();
-        Self { path, found, start: None, base: None, theirs: None, result: None, conflict: None, is_beside: false }
-    }
-
-    pub fn ours(&self) -> Option<&Version> {
-        if let Found::File(version, _) = &self.found { Some(version) } else { None }
-    }
-
-    pub fn writes(&self) -> bool {
-        self.result.as_ref() != self.ours()
-    }
-
-    /// Whether the agent's version counts as applied once the step is written.
-    pub fn delivers(&self) -> bool {
-        !self.is_beside && !self.conflict.as_ref().is_some_and(|conflict| conflict.is_left_out)
-    }
-
-    pub fn action(&self) -> Option<Action> {
-        (self.writes() && self.conflict.is_none() && !self.is_beside).then(|| match (self.ours(), &self.result) {
-            (None, _) => Action::Added,
-            (_, None) => Action::Deleted,
-            _ if self.result == self.theirs => Action::Replaced,
-            _ => Action::Merged,
-        })
-    }
-
-    fn set_conflict(&mut self, reason: &str, beside: Option<PathBuf>) {
-        self.conflict = Some(Conflict { path: self.path.clone(), reason: reason.into(), is_left_out: false, beside });
-    }
-
-    fn leave_out(&mut self, reason: &str) {
-        self.result = self.ours().cloned();
-        let conflict = Conflict { path: self.path.clone(), reason: reason.into(), is_left_out: true, beside: None };
-        self.conflict = Some(conflict);
-    }
-}
 
 pub fn plan(tree: &Tree, versions: &Versions, record: &Record, wanted: &[PathBuf]) -> Result<Vec<Step>, Error> {
     // A file that was applied earlier, and is no longer among the changes, has been put back by the agent.
@@ -94,8 +25,8 @@ pub fn plan(tree: &Tree, versions: &Versions, record: &Record, wanted: &[PathBuf
     }
     let mut steps = Vec::new();
     for path in all.iter().filter(|path| wanted.is_empty() || wanted.iter().any(|wanted| is_under(path, wanted))) {
-        let (mut step, is_apart) = decide(tree, versions, record, path).map_err(cannot("merge", path))?;
-        if is_apart {
+        let (mut step, is_unmergeable) = decide(tree, versions, record, path).map_err(cannot("merge", path))?;
+        if is_unmergeable {
             let beside = beside(tree, versions, &all, &step).map_err(cannot("write beside", path))?;
             step.set_conflict("changed here and by the agent, and not text", Some(beside.path.clone()));
             steps.push(beside);
@@ -106,7 +37,7 @@ pub fn plan(tree: &Tree, versions: &Versions, record: &Record, wanted: &[PathBuf
     Ok(steps)
 }
 
-/// Also says whether the two sides have to be kept apart.
+/// The flag is set if both sides changed a file that cannot be merged by lines.
 fn decide(tree: &Tree, versions: &Versions, record: &Record, path: &Path) -> io::Result<(Step, bool)> {
     let (start, theirs) = match versions.changes.get(path) {
         Some(change) => (change.start.clone(), change.now.clone()),
@@ -139,7 +70,7 @@ fn decide(tree: &Tree, versions: &Versions, record: &Record, path: &Path) -> io:
             step.result = Some(marked);
             step.set_conflict(reason, None);
         }
-        Merged::Apart => {
+        Merged::Unmergeable => {
             step.result = step.ours().cloned();
             return Ok((step, true));
         }

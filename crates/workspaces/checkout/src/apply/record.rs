@@ -11,12 +11,12 @@ use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
 use super::blobs::{Blobs, Version};
-use super::plan::Step;
+use super::step::Step;
 use super::{Error, Versions, cannot};
 use crate::git::as_path;
 
 const INDEX_NAME: &str = "applied.json";
-/// In the paths of the index, besides the bytes that are not ASCII.
+/// What is percent-encoded in the index's paths, besides the bytes that are not ASCII.
 const ESCAPED: &AsciiSet = &CONTROLS.add(b'%');
 /// How many earlier states of one file are remembered.
 const STATES_MAX: usize = 16;
@@ -26,7 +26,7 @@ pub struct Record {
     files: BTreeMap<PathBuf, Entry>,
 }
 
-/// For each version, `None` is no file.
+/// A version of `None` means that there is no file.
 #[derive(Serialize, Deserialize)]
 struct Entry {
     start: Option<Version>,
@@ -70,7 +70,7 @@ impl Record {
         self.files.get(path)?.start.as_ref()
     }
 
-    /// The agent's version that the working file includes.
+    /// The merge base: the last of the agent's versions that was merged into the working file.
     pub fn base(&self, step: &Step) -> Option<Version> {
         let Some(entry) = self.files.get(&step.path) else { return step.start.clone() };
         let is_ours = |state: &&State| [&state.file, &state.includes].iter().any(|known| known.as_ref() == step.ours());

@@ -1,4 +1,4 @@
-//! Reads [`Versions`] from the answer to `GET /api/agents/{id}/versions`, which a sandbox wrote.
+//! Reads [`Versions`] from the answer to `GET /api/agents/{id}/versions`, which is not trusted.
 
 use std::io::{self, BufRead, Read};
 use std::path::Path;
@@ -6,7 +6,7 @@ use std::path::Path;
 use super::{Mode, Versions};
 use crate::git::as_path;
 
-/// Twice what a sandbox sends, since its files may grow meanwhile.
+/// Twice what the server sends at most.
 const CONTENT_BYTES_MAX: u64 = 2000 << 20;
 /// All the headers together, which bounds the number of files.
 const HEADERS_BYTES_MAX: u64 = 64 << 20;

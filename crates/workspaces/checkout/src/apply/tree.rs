@@ -18,7 +18,7 @@ const FILE: OFlags = OFlags::NONBLOCK.union(OFlags::NOCTTY).union(OFlags::NOFOLL
 /// A larger file is not read, since no version of an agent's is as large.
 const FILE_BYTES_MAX: u64 = 1000 << 20;
 
-/// In the root, for when the git folder is elsewhere.
+/// The staging folder's name in the root, used when the git folder is outside the tree.
 pub const STAGING_NAME: &str = ".towline-apply";
 
 pub struct Tree {
@@ -117,7 +117,7 @@ impl Tree {
         })
     }
 
-    /// The folders at and beneath the folder `path`, outermost first. `None` if they hold a file that does not `go`.
+    /// The folders at and beneath the folder `path`, outermost first. `None` if a file in them is to stay.
     pub fn emptied(&self, path: &Path, goes: impl Fn(&Path) -> bool) -> io::Result<Option<Vec<PathBuf>>> {
         let mut folders = vec![path.to_owned()];
         let mut next = 0;

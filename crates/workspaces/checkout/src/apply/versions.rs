@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::blobs::{Blobs, Mode, Version};
 
-/// The contents are in a temporary folder, which goes when this does.
+/// The contents are in a temporary folder, which is removed on drop.
 pub struct Versions {
     history: Vec<String>,
     pub(super) changes: BTreeMap<PathBuf, Change>,
@@ -18,7 +18,7 @@ pub struct Versions {
     _folder: TempDir,
 }
 
-/// `None` is no file.
+/// `None` means that there is no file.
 #[derive(Default)]
 pub(super) struct Change {
     pub start: Option<Version>,

@@ -10,12 +10,12 @@ use rustix::fs::{AtFlags, CWD, linkat, renameat, statat, unlinkat};
 use rustix::io::Errno;
 
 use super::blobs::{Blobs, Mode, Version};
-use super::plan::Step;
+use super::step::Step;
 use super::tree::{Found, STAGING_NAME, Stamp, Tree};
 use super::{Error, cannot};
 use crate::git::as_path;
 
-/// On the file system of the working tree.
+/// A scratch folder on the working tree's file system, so that a rename from it is atomic.
 pub struct Staging(PathBuf);
 
 impl Staging {
@@ -37,7 +37,7 @@ impl Staging {
         steps.sort_by_key(|step| step.result.is_some());
         let written = self.stage(blobs, &steps).and_then(|()| self.swap_all(tree, blobs, &steps));
         if let Err(Error::NotUndone { cause, path, kept }) = written {
-            // Out of the way of the next run, which clears the staging folder.
+            // Moved aside, since the next run clears the staging folder.
             let rescue = self.0.with_extension(std::process::id().to_string());
             let kept = fs::rename(&self.0, &rescue).map_or(kept.clone(), |()| rescue.join(name(&kept)));
             return Err(Error::NotUndone { cause, path, kept });
@@ -126,7 +126,7 @@ fn name(path: &Path) -> &OsStr {
     path.file_name().unwrap_or_default()
 }
 
-/// Those of the regular file that is replaced.
+/// The permissions of the regular file that is replaced.
 fn permissions(step: &Step) -> Option<u32> {
     match &step.found {
         Found::File(ours, stamp) if ours.mode != Mode::Symlink => Some(stamp.permissions),

@@ -1,14 +1,14 @@
-//! Tells from git's words whether a fetch was refused or may work later.
+//! Tells from git's error output whether a fetch was refused or may work later.
 
 use std::io;
 
-/// How much of git's words goes into an error.
+/// How much of git's error output goes into an error.
 const QUOTE_CHARS_MAX: usize = 400;
 
 const NO_SUCH_REF: [&str; 4] =
     ["not found in upstream", "couldn't find remote ref", "not our ref", "unadvertised object"];
 const WANTS_CREDENTIALS: [&str; 3] = ["could not read Username", "could not read Password", "Authentication failed"];
-/// As curl has put it since 7.87, and before.
+/// curl's wording since 7.87, and its earlier one.
 const PROXY_REFUSED: [&str; 2] = ["CONNECT tunnel failed, response 403", "HTTP code 403 from proxy"];
 const NO_REPOSITORY: [&str; 5] = [
     "' not found",

@@ -15,7 +15,7 @@ use crate::git::{self, Config};
 /// A transfer that makes no progress for this long is given up.
 const STALL_SECONDS_MAX: u32 = 120;
 
-/// One for each try after the first.
+/// The delay before each retry.
 const RETRY_PAUSES: [Duration; 3] = [Duration::from_secs(1), Duration::from_secs(2), Duration::from_secs(4)];
 
 const PROXY_VARIABLES: [&str; 8] =
@@ -133,7 +133,7 @@ impl Transport {
     }
 }
 
-/// Left in the URL, they would show in the list of processes and in the clone's configuration.
+/// Credentials left in the URL would show in the list of processes and in the clone's configuration.
 fn take_credentials(url: &mut Url) -> Option<(String, String)> {
     let decode = |part| percent_decode_str(part).decode_utf8_lossy().into_owned();
     let user = decode(url.username());
