@@ -77,7 +77,7 @@ check(
     const fits = async (name) => {
       const wider = (/** @type {Element[]} */ all) =>
         all.filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.outerHTML);
-      assert.deepEqual(await page.locator("html, main, .scroller, .desk").evaluateAll(wider), []);
+      assert.deepEqual(await page.locator("html, main, .scroller, .input-area").evaluateAll(wider), []);
       await shoot(`phone-${name}`);
     };
     await page.getByRole("link", { name: "New agent" }).click();

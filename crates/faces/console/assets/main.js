@@ -1,12 +1,12 @@
-// Signs in, then shows the list beside whatever the address names.
+// Signs in, then shows the list beside the page that the URL names.
 
-import { showAgent } from "./frame/agent.js";
-import { List } from "./frame/list.js";
-import { followLink, signInPage } from "./frame/sign-in.js";
-import { startPage } from "./frame/start.js";
-import { fill, h } from "./page/dom.js";
+import { showAgent } from "./app/agent.js";
+import { List } from "./app/list.js";
+import { followLink, signInPage } from "./app/sign-in.js";
+import { startPage } from "./app/start.js";
+import { fill, h } from "./ui/dom.js";
 import { resumeSending } from "./server/outbox.js";
-import { SESSION_KEY, forgetTicket, hasSession, leave } from "./server/session.js";
+import { SESSION_KEY, forgetTicket, hasSession, showSignIn } from "./server/session.js";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("console"));
 
@@ -45,11 +45,11 @@ addEventListener("hashchange", () => location.hash.startsWith("#sign-in=") && lo
 addEventListener("storage", ({ key }) => {
   if (key !== SESSION_KEY && key !== null) return;
   if (hasSession()) location.reload();
-  else leave();
+  else showSignIn();
 });
 addEventListener("signed-out", (event) => {
   forgetTicket();
-  // Each request that is halted tells of it, and a token may be half typed by then.
+  // Every suspended request fires this event. Drawing the form again would wipe a half-typed token.
   if (root.querySelector(".sign-in")) return;
   document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
   document.title = "Towline";
@@ -57,6 +57,6 @@ addEventListener("signed-out", (event) => {
   fill(root, h("main", { class: "centred" }, signInPage(/** @type {CustomEvent} */ (event).detail)));
 });
 
-const fault = await followLink();
+const failure = await followLink();
 if (hasSession()) run();
-else leave(fault);
+else showSignIn(failure);

@@ -27,13 +27,13 @@ macro_rules! assets {
 
 pub const ASSETS: &[Asset] = assets! {
     "icon.svg" "main.js"
-    "style/base.css" "style/frame.css" "style/talk.css" "style/work.css"
-    "page/dialog.js" "page/dom.js" "page/words.js"
-    "server/api.js" "server/feed.js" "server/outbox.js" "server/provider.js" "server/render.js" "server/tree.js"
-    "server/hmac.js" "server/session.js"
-    "frame/agent.js" "frame/header.js" "frame/list.js" "frame/orphans.js" "frame/sign-in.js" "frame/start.js"
-    "talk/composer.js" "talk/row.js" "talk/standing.js" "talk/tool.js" "talk/transcript.js" "talk/waiting.js"
-    "work/changes.js" "work/files.js" "work/folder.js" "work/pull-request.js" "work/viewer.js"
+    "style/base.css" "style/chat.css" "style/layout.css" "style/panes.css"
+    "ui/dialog.js" "ui/dom.js" "ui/format.js"
+    "server/api.js" "server/feed.js" "server/hmac.js" "server/http.js" "server/outbox.js" "server/provider.js"
+    "server/render.js" "server/session.js" "server/tree.js"
+    "app/agent.js" "app/header.js" "app/list.js" "app/orphans.js" "app/pull-request.js" "app/sign-in.js" "app/start.js"
+    "chat/banner.js" "chat/composer.js" "chat/row.js" "chat/tool.js" "chat/transcript.js" "chat/waiting.js"
+    "panes/changes.js" "panes/files.js" "panes/folder.js" "panes/viewer.js"
 };
 
 /// For every answer of the console's. Trusted Types leave the page one way to turn text into HTML, in `render.js`.

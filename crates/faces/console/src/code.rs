@@ -6,10 +6,10 @@ use synoptic::TokOpt;
 /// How much one call highlights. The rest is shown plain.
 const PAINTED_BYTES_MAX: usize = 512 << 10;
 
-/// What setting up for a block counts as.
+/// Each block counts as this much more, for the cost of setting up the highlighter.
 const BLOCK_BYTES: usize = 2 << 10;
 
-/// The highlighter takes the square of a line's length, so a longer one is shown plain.
+/// Highlighting takes time quadratic in the length of a line, so a longer one is shown plain.
 const LINE_BYTES_MAX: usize = 500;
 
 /// The classes that the style sheet colours.
@@ -28,7 +28,7 @@ impl Painter {
         let Some(mut highlighter) = within.then(|| synoptic::from_extension(&extension(language), 1)).flatten() else {
             return lines.iter().map(|line| escaped(line)).collect();
         };
-        // It would turn tabs into spaces, so it is asked only where the tokens lie, and the text is the line's own.
+        // The highlighter turns tabs into spaces, so only its token boundaries are used, with the original text.
         let seen = |line: &&str| if line.len() > LINE_BYTES_MAX { String::new() } else { line.replace('\t', " ") };
         let seen: Vec<_> = lines.iter().map(seen).collect();
         highlighter.run(&seen);

@@ -8,7 +8,7 @@ use pulldown_cmark::{CodeBlockKind, Event, Options, Parser, Tag, TagEnd};
 
 use crate::code::{CLASSES, Painter, escaped};
 
-/// Text that nests deeper is shown as it was written. HTML parsers take the square of the depth.
+/// Text that nests deeper is shown as it was written. HTML parsers take time quadratic in the depth.
 const DEPTH_MAX: usize = 32;
 
 const TAGS: &str =
@@ -31,7 +31,7 @@ fn parser(text: &str) -> Parser<'_> {
     Parser::new_ext(text, Options::ENABLE_TABLES | Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS)
 }
 
-/// Gives how deep `event` leaves the text.
+/// Returns the nesting depth after `event`.
 fn descend(depth: &mut usize, event: &Event) -> usize {
     match event {
         Event::Start(_) => *depth += 1,
@@ -81,7 +81,7 @@ pub(crate) fn html(text: &str, painter: &mut Painter) -> String {
     SANITISER.clean(&html).to_string()
 }
 
-/// Where the line begins that opens the last block.
+/// The offset of the first line of the last block.
 pub(crate) fn last_block(text: &str) -> usize {
     let mut depth = 0;
     let mut start = 0;

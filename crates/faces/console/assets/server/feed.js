@@ -1,16 +1,17 @@
 // One agent's rows: opened at their end, followed live, and read backwards on demand.
 
-import { arrived, call, persist, request, unreachable } from "./api.js";
+import { call, received, request, retry } from "./api.js";
+import { unreachable } from "./http.js";
 
-/** The server says something every 15 s. */
+/** The server sends a keep-alive every 15 s. */
 const SILENCE_MILLISECONDS_MAX = 45_000;
 
 /**
  * @typedef {object} Listener
  * @property {(row: Row) => void} row a row is new or changed
- * @property {(row: Row, place: number) => void} grown a part has more text
+ * @property {(row: Row, place: number) => void} delta a part has more text
  * @property {(agent: Agent) => void} status
- * @property {(connected: boolean) => void} link
+ * @property {(connected: boolean) => void} connection
  */
 
 export class Feed {
@@ -18,8 +19,8 @@ export class Feed {
   rows = new Map();
   /** Set while there are earlier rows to read. @type {string | undefined} */
   next;
-  /** Rows that the page has made up from the answer to a send. @type {WeakSet<Row>} */
-  #standIns = new WeakSet();
+  /** Rows made here from the response to a send, until the server's own arrive. @type {WeakSet<Row>} */
+  #placeholders = new WeakSet();
   #cursor = "";
   #path;
   #signal;
@@ -34,28 +35,28 @@ export class Feed {
   async earlier() {
     const path = `${this.#path}/tail${this.next ? `?before=${this.next}` : ""}`;
     /** @type {{messages: Row[], cursor: string, next?: string}} */
-    const { messages, cursor, next } = await persist(() => call("GET", path, { signal: this.#signal }));
+    const { messages, cursor, next } = await retry(() => call("GET", path, { signal: this.#signal }));
     this.#cursor ||= cursor;
     this.next = next;
-    // What the stream has brought is newer, but a stand-in is only a guess.
+    // A row from the stream is newer than this page, so only placeholders are replaced.
     return messages.filter((row) => {
       const known = this.rows.get(row.id);
-      return (!known || this.#standIns.has(known)) && this.rows.set(row.id, row);
+      return (!known || this.#placeholders.has(known)) && this.rows.set(row.id, row);
     });
   }
 
-  /** Takes a stand-in for a row, unless the row is known. @param {Row} row */
-  adopt(row) {
-    this.#standIns.add(row);
+  /** Returns false, and does nothing, if the row is known already. @param {Row} row */
+  addPlaceholder(row) {
+    this.#placeholders.add(row);
     return !this.rows.has(row.id) && !!this.rows.set(row.id, row);
   }
 
-  /** Ends only by failing: when the agent is gone, or the signal is given. @param {Listener} listener */
+  /** Ends only by failing: when the agent is gone, or the signal aborts. @param {Listener} listener */
   async follow(listener) {
     for (;;) {
-      await persist(
+      await retry(
         (recovered) => this.#listen(listener, recovered),
-        () => listener.link(false),
+        () => listener.connection(false),
       );
     }
   }
@@ -73,7 +74,7 @@ export class Feed {
       const { body } = await request("GET", `${this.#path}/events?after=${this.#cursor}`, { signal });
       const reader = /** @type {ReadableStream} */ (body).pipeThrough(new TextDecoderStream()).getReader();
       for (let unread = ""; ;) {
-        const { value, done } = await arrived(reader.read(), signal);
+        const { value, done } = await received(reader.read(), signal);
         if (done) throw unreachable();
         clearTimeout(silence);
         silence = watch();
@@ -89,26 +90,27 @@ export class Feed {
     }
   }
 
-  /** False for a delta that does not fit what is held. A new stream begins with whole rows, which mends that.
+  /** Returns false for a delta that does not fit its row. The caller reconnects, and then gets the whole row.
    * @param {string} text @param {Listener} listener @param {() => void} recovered */
   #apply(text, listener, recovered) {
     const lines = text.split("\n");
     const field = (/** @type {string} */ name) => lines.find((line) => line.startsWith(name))?.slice(name.length);
-    const [event, data] = [field("event: "), JSON.parse(field("data: ") ?? "null")];
+    const event = field("event: ");
+    const data = JSON.parse(field("data: ") ?? "null");
     this.#cursor = field("id: ") ?? this.#cursor;
     if (event === "row") {
       this.rows.set(data.id, data);
       listener.row(data);
     } else if (event === "status") {
       recovered();
-      listener.link(true);
+      listener.connection(true);
       listener.status(data);
     } else if (event === "delta") {
       const row = this.rows.get(data.rowId);
       const part = row?.parts[data.part];
       if (!row || part?.text === undefined || part.text.length < data.offset) return false;
       part.text = part.text.slice(0, data.offset) + data.text;
-      listener.grown(row, data.part);
+      listener.delta(row, data.part);
     }
     return true;
   }

@@ -1,26 +1,27 @@
 // Messages on their way to the server. Each is stored before it is sent, and is tried under one key until it is
 // answered, so neither a reload nor a lost connection loses or doubles it.
 
-import { call, newKey, persist } from "./api.js";
+import { call, retry } from "./api.js";
+import { newKey } from "./http.js";
 
 /**
- * @typedef {object} Letter
+ * @typedef {object} Outgoing
  * @property {string} agent
  * @property {{text: string, delivery: Delivery, clientKey: string}} message
  * @property {number} written
- * @property {string} [delay] why it is not through yet
- * @property {string} [refusal] why it will not be
- * @property {boolean} [shown] its row has come before its answer
+ * @property {string} [delay] why it is still being retried
+ * @property {string} [refusal] why the server refused it for good
+ * @property {boolean} [shown] the stream brought its row before the POST was answered
  */
 
 const PREFIX = "outbox:";
 
-/** @type {Letter[]} */
-let letters = [];
-/** The agents for which a letter is under way. @type {Set<string>} */
+/** @type {Outgoing[]} */
+let pending = [];
+/** The agents to which a message is being sent. @type {Set<string>} */
 const sending = new Set();
 
-/** Tells of each `change`, whose detail has the agent's id and, once the server has taken a letter, its row. */
+/** Emits `change`, whose detail has the agent's id and, once the server has accepted a message, its row. */
 export const outbox = new EventTarget();
 
 /** @param {string} agent @param {Row} [row] */
@@ -28,74 +29,75 @@ function announce(agent, row) {
   outbox.dispatchEvent(new CustomEvent("change", { detail: { agent, row } }));
 }
 
-/** Takes up what an earlier page left unsent. */
+/** Resends the messages that were unsent when the page was last closed. */
 export function resumeSending() {
   const stored = Object.entries(localStorage).filter(([key]) => key.startsWith(PREFIX));
-  letters = stored.map(([, letter]) => JSON.parse(letter)).sort((a, b) => a.written - b.written);
-  for (const { agent } of letters) drain(agent);
+  pending = stored.map(([, outgoing]) => JSON.parse(outgoing)).sort((a, b) => a.written - b.written);
+  for (const { agent } of pending) drain(agent);
 }
 
 /** @param {string} agent */
 export function unsent(agent) {
-  return letters.filter((letter) => letter.agent === agent && !letter.shown);
+  return pending.filter((outgoing) => outgoing.agent === agent && !outgoing.shown);
 }
 
 /** @param {string} agent @param {string} text @param {Delivery} delivery */
 export function send(agent, text, delivery) {
-  const letter = { agent, message: { text, delivery, clientKey: newKey() }, written: Date.now() };
-  store(letter);
-  letters.push(letter);
+  const outgoing = { agent, message: { text, delivery, clientKey: newKey() }, written: Date.now() };
+  store(outgoing);
+  pending.push(outgoing);
   announce(agent);
   drain(agent);
 }
 
-/** Rows do not name their keys, so the letter under way is known by its words.
+/** Hides the message being sent if the stream has brought its row. Rows have no client key, so the text is compared.
  * @param {string} agent @param {Row} row */
-export function noticeNew(agent, row) {
-  const letter = first(agent);
-  if (letter && letter.message.text === row.parts[0]?.text) letter.shown = true;
+export function markEchoed(agent, row) {
+  const outgoing = first(agent);
+  if (outgoing && outgoing.message.text === row.parts[0]?.text) outgoing.shown = true;
 }
 
-/** @param {Letter} letter @param {Row} [row] */
-export function drop(letter, row) {
-  localStorage.removeItem(PREFIX + letter.message.clientKey);
-  letters = letters.filter((other) => other !== letter);
-  announce(letter.agent, row);
+/** @param {Outgoing} outgoing @param {Row} [row] */
+export function drop(outgoing, row) {
+  localStorage.removeItem(PREFIX + outgoing.message.clientKey);
+  pending = pending.filter((other) => other !== outgoing);
+  announce(outgoing.agent, row);
 }
 
-/** @param {Letter} letter */
-function store(letter) {
-  localStorage.setItem(PREFIX + letter.message.clientKey, JSON.stringify(letter));
+/** @param {Outgoing} outgoing */
+function store(outgoing) {
+  localStorage.setItem(PREFIX + outgoing.message.clientKey, JSON.stringify(outgoing));
 }
 
 /** @param {string} agent */
 function first(agent) {
-  return letters.find((letter) => letter.agent === agent && !letter.refusal);
+  return pending.find((outgoing) => outgoing.agent === agent && !outgoing.refusal);
 }
 
 /** One at a time, to keep their order. @param {string} agent */
 async function drain(agent) {
   if (sending.has(agent)) return;
   sending.add(agent);
-  for (let letter; (letter = first(agent));) await deliver(letter);
+  for (let outgoing; (outgoing = first(agent));) await deliver(outgoing);
   sending.delete(agent);
 }
 
-/** @param {Letter} letter */
-async function deliver(letter) {
-  const { agent, message } = letter;
+/** @param {Outgoing} outgoing */
+async function deliver(outgoing) {
+  const { agent, message } = outgoing;
   try {
-    const { messageId } = await persist(
+    const { messageId } = await retry(
       () => call("POST", `api/agents/${agent}/messages`, { body: message }),
       (error) => {
-        letter.delay = error.slug === "agent-not-ready" ? "Waiting for the sandbox" : `Trying again: ${error.message}`;
+        outgoing.delay =
+          error.slug === "agent-not-ready" ? "Waiting for the sandbox" : `Trying again: ${error.message}`;
         announce(agent);
       },
     );
     const parts = [{ type: "text", text: message.text }];
-    drop(letter, { id: messageId, role: "user", metadata: { delivery: message.delivery }, parts });
+    drop(outgoing, { id: messageId, role: "user", metadata: { delivery: message.delivery }, parts });
   } catch (error) {
-    store(Object.assign(letter, { refusal: /** @type {Error} */ (error).message, shown: false }));
+    store(Object.assign(outgoing, { refusal: /** @type {Error} */ (error).message, shown: false }));
     announce(agent);
   }
 }

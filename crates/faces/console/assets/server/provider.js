@@ -1,6 +1,7 @@
 // Attaches to an agent's sandbox by the channel protocol, for its filetree, read and write channels.
 
-import { Refusal, pause, unreachable } from "./api.js";
+import { pause } from "./api.js";
+import { ApiError, unreachable } from "./http.js";
 import { forgetTicket, ticket } from "./session.js";
 
 const FRAME = { authorization: 0, request: 1, response: 2, finish: 3, open: 4, answer: 5, close: 6 };
@@ -10,14 +11,14 @@ const PIECE_BYTES = 1 << 20;
 
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
 /** @typedef {{onData: (bytes: Bytes) => void, resolve: (_?: void) => void, reject: (error: Error) => void,
- *   onAsked?: (channel: number) => void}} Channel */
+ *   onReady?: (channel: number) => void}} Channel */
 
 const json = (/** @type {unknown} */ value) => new TextEncoder().encode(JSON.stringify(value));
 
 /** @param {Bytes} bytes */
 function refusal(bytes) {
   const { kind, error } = JSON.parse(new TextDecoder().decode(bytes));
-  return new Refusal(kind, error);
+  return new ApiError(kind, error);
 }
 
 export class Sandbox {
@@ -52,10 +53,10 @@ export class Sandbox {
   /** Ends only by failing, with the slug `parked` when the sandbox has gone. @param {(event: Bytes) => void} onEvent */
   async watch(onEvent) {
     await this.#open(TAG.filetree, () => undefined, onEvent).catch((error) => {
-      // The channel tells of the sandbox's end just before the scope does.
+      // When the sandbox ends, the channel fails just before the scope finishes. That is reported as `parked` below.
       if (error.slug !== "sandbox") this.#end(error);
     });
-    this.#end(new Refusal("parked", "the sandbox has gone"));
+    this.#end(new ApiError("parked", "the sandbox has gone"));
     throw this.#ended;
   }
 
@@ -75,7 +76,7 @@ export class Sandbox {
 
   /** @param {string[]} path @param {Blob} content @param {(bytes: number) => void} onProgress */
   write(path, content, onProgress) {
-    const pour = async (/** @type {number} */ channel) => {
+    const upload = async (/** @type {number} */ channel) => {
       try {
         for (let sent = 0; sent < content.size && !this.#ended; sent += PIECE_BYTES) {
           const piece = await content.slice(sent, sent + PIECE_BYTES).arrayBuffer();
@@ -93,18 +94,18 @@ export class Sandbox {
       TAG.write,
       (number) => ({ write_id: number, path }),
       () => {},
-      pour,
+      upload,
     );
   }
 
   /** @param {number} tag @param {(number: number) => unknown} body @param {Channel["onData"]} onData
-   * @param {Channel["onAsked"]} [onAsked] @returns {Promise<void>} */
-  async #open(tag, body, onData, onAsked) {
+   * @param {Channel["onReady"]} [onReady] @returns {Promise<void>} */
+  async #open(tag, body, onData, onReady) {
     await this.#connected;
     if (this.#ended) throw this.#ended;
     const number = ++this.#opened;
     this.#send(FRAME.open, number, tag, json(body(number)));
-    return new Promise((resolve, reject) => this.#channels.set(number, { onData, onAsked, resolve, reject }));
+    return new Promise((resolve, reject) => this.#channels.set(number, { onData, onReady, resolve, reject }));
   }
 
   /** The one scope is number 0. @param {number} type @param {number} channel @param {number} [tag] */
@@ -121,18 +122,17 @@ export class Sandbox {
 
   /** @param {ArrayBuffer} frame */
   #receive(frame) {
-    const [view, bytes] = [new DataView(frame), new Uint8Array(frame)];
-    const [type, number, tag, body] = [
-      bytes[0],
-      view.getUint32(5),
-      bytes[HEADER_BYTES],
-      bytes.subarray(HEADER_BYTES + 1),
-    ];
+    const view = new DataView(frame);
+    const bytes = new Uint8Array(frame);
+    const type = bytes[0];
+    const number = view.getUint32(5);
+    const tag = bytes[HEADER_BYTES];
+    const body = bytes.subarray(HEADER_BYTES + 1);
     const channel = this.#channels.get(number);
     if (type === FRAME.response && tag === TAG.error) this.#end(refusal(body));
-    else if (type === FRAME.finish) this.#end(new Refusal("parked", "the sandbox has gone"));
+    else if (type === FRAME.finish) this.#end(new ApiError("parked", "the sandbox has gone"));
     else if (type === FRAME.open && tag === TAG.write) {
-      this.#channels.get(view.getUint32(HEADER_BYTES + 1))?.onAsked?.(number);
+      this.#channels.get(view.getUint32(HEADER_BYTES + 1))?.onReady?.(number);
     } else if (type === FRAME.answer && tag === TAG.ok) channel?.onData(body);
     else if (type === FRAME.answer) channel?.reject(refusal(body));
     else if (type === FRAME.close) {

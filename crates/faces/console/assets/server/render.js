@@ -1,13 +1,13 @@
 // Has the server turn Markdown, code and diffs into HTML. This is the only place where text becomes HTML.
 
-import { button, h, toast } from "../page/dom.js";
-import { call, pause, persist } from "./api.js";
+import { button, h, toast } from "../ui/dom.js";
+import { call, pause, retry } from "./api.js";
 
 /** In UTF-16 units. A longer piece is shown plain. Even escaped as JSON, a batch fits the server's 4 MiB. */
 const BATCH_UNITS_MAX = 500_000;
-/** What a piece counts as, besides its texts. */
+/** Added to each piece's length, for the JSON around it. */
 const PIECE_UNITS = 100;
-/** Between two batches, so that fast tokens share one. */
+/** The pause between two requests, so that tokens which arrive quickly share one. */
 const BATCH_GAP_MILLISECONDS = 30;
 
 /** @typedef {{kind: string, text: string, old?: string, language?: string}} Piece */
@@ -37,7 +37,7 @@ async function work() {
     let room = BATCH_UNITS_MAX;
     const batch = queue.splice(0, queue.filter(({ units }) => (room -= units) >= 0).length);
     const body = batch.map(({ piece }) => piece);
-    const rendered = await persist(() => call("POST", "console/render", { body })).catch(() => []);
+    const rendered = await retry(() => call("POST", "console/render", { body })).catch(() => []);
     batch.forEach(({ resolve }, place) => resolve(rendered[place]));
     await pause(BATCH_GAP_MILLISECONDS);
   }
@@ -65,12 +65,12 @@ export function code(piece) {
 
 /** Markdown. While it streams only its last block is rendered again, so a token costs the same however much went
  * before. */
-export class Prose {
+export class Markdown {
   element = h("div", { class: "prose" });
   #wanted = { text: "", streaming: false };
   #shown = this.#wanted;
   #busy = false;
-  /** The text of the blocks that stay, and the nodes of the one that does not. */
+  /** The text of the finished blocks, and the nodes of the last block, which is still growing. */
   #settled = "";
   /** @type {ChildNode[]} */
   #open = [];

@@ -43,7 +43,8 @@ class Reader {
 
   /** @returns {Entry} */
   entry() {
-    const [kind, name] = [this.number(), this.text()];
+    const kind = this.number();
+    const name = this.text();
     const first = kind === NODE.file ? { size: this.optional() } : kind === NODE.folder ? {} : { target: this.path() };
     // The two times, and whether a folder is watched, are not shown.
     this.optional();
@@ -72,7 +73,8 @@ export class Tree {
       return;
     }
     const path = reader.path();
-    const [name, siblings] = [path.pop() ?? "", this.find(path)?.children];
+    const name = path.pop() ?? "";
+    const siblings = this.find(path)?.children;
     if (kind === EVENT.removed) siblings?.delete(name);
     else siblings?.set(name, reader.entry());
   }

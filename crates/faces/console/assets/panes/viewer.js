@@ -1,7 +1,7 @@
 // One file's content. It is shown as text or drawn as pixels, so nothing in it can run.
 
-import { button, cause, fill, h, save } from "../page/dom.js";
-import { size, visible } from "../page/words.js";
+import { button, describeError, fill, h, save } from "../ui/dom.js";
+import { escapeName, size } from "../ui/format.js";
 import { allRendered, code } from "../server/render.js";
 
 const TEXT_BYTES_MAX = 1 << 20;
@@ -34,7 +34,7 @@ export function viewer(path, read, onBack) {
   const body = h("div", { class: "body", tabindex: 0 });
   const back = button("Back to the files", onBack, { icon: "back", look: "bare" });
   const download = button("Download", async () => save(path.at(-1) ?? "", await read(path)), { icon: "download" });
-  const title = h("p", { class: "clipped" }, h("code", {}, visible(path.slice(1).join("/"))));
+  const title = h("p", { class: "clipped" }, h("code", {}, escapeName(path.slice(1).join("/"))));
   /** @type {import("../server/tree.js").Entry | undefined | null} */
   let shown = null;
   let reading = Promise.resolve();
@@ -45,7 +45,7 @@ export function viewer(path, read, onBack) {
     shown = entry;
     reading = reading.then(async () => {
       if (entry !== shown) return;
-      const made = entry && (await content(path, entry.size ?? 0, read).catch((error) => note(cause(error))));
+      const made = entry && (await content(path, entry.size ?? 0, read).catch((error) => note(describeError(error))));
       await allRendered();
       fill(body, made ?? note("It has been removed."));
     });

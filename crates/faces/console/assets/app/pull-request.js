@@ -1,7 +1,7 @@
 // Opening the agent's pull request, and finding it again.
 
-import { ask, field } from "../page/dialog.js";
-import { button, fill, h, icon } from "../page/dom.js";
+import { ask, field } from "../ui/dialog.js";
+import { button, fill, h, icon } from "../ui/dom.js";
 import { call } from "../server/api.js";
 
 /** @param {PullRequest} pull */
@@ -21,7 +21,7 @@ export function pullRequestButton(agent) {
     pull = pullRequest;
     fill(element, icon("pull"), h("span", {}, `Pull request #${pull.number}`));
   };
-  // Most often there is none. If GitHub is at fault, opening one says so.
+  // Errors are ignored: usually there is no pull request yet, and opening one reports any trouble with GitHub.
   const look = () => call("GET", path).then(learn, () => {});
 
   /** @param {PullRequest} open */
@@ -32,7 +32,8 @@ export function pullRequestButton(agent) {
 
   const create = async () => {
     const title = h("input", { required: true, value: agent.title });
-    const [text, draft] = [h("textarea", { rows: 5 }), h("input", { type: "checkbox" })];
+    const text = h("textarea", { rows: 5 });
+    const draft = h("input", { type: "checkbox" });
     const action = () => {
       const body = { title: title.value, body: text.value.trim() || undefined, draft: draft.checked };
       return call("POST", path, { body }).then(learn);

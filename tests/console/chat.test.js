@@ -136,7 +136,7 @@ check("the form asks for the chosen image and agent", async ({ page, press }) =>
 
 check("an agent whose first start fails says why, and can be resumed", async ({ open, press, see, shoot }) => {
   await open("true", { model: "shell", setup: "test -e tried || { touch tried; echo no such package; exit 1; }" });
-  await see("no such package", ".standing");
+  await see("no such package", ".banner");
   await shoot("failed-start");
   await press("Resume");
   await see("Done");

@@ -1,9 +1,10 @@
 // The form that starts an agent.
 
-import { field, form } from "../page/dialog.js";
-import { button, h, icon, remember, sends, type } from "../page/dom.js";
-import { tooLong } from "../page/words.js";
-import { call, newKey } from "../server/api.js";
+import { field, form } from "../ui/dialog.js";
+import { button, h, icon, isSendKey, remember, setValue } from "../ui/dom.js";
+import { lengthError } from "../ui/format.js";
+import { call } from "../server/api.js";
+import { newKey } from "../server/http.js";
 
 const AGENTS = {
   coder: "Built-in",
@@ -13,18 +14,18 @@ const AGENTS = {
   program: "The image's own program",
 };
 
-const LESSONS = [
+const TIPS = [
   ["It works in a sandbox", "Each agent has a container and a branch of its own, and goes on when you close this tab."],
   ["Talk while it works", "Steer the turn that is running, or queue a message for when that is done."],
   ["Take the changes", "Read the diff as it grows, then open a pull request or download the patch."],
 ];
 
-const TRIAL =
+const DEMO_TASK =
   "uname -sr\necho 'Hello from the sandbox' > hello.txt\nfor i in 1 2 3 4 5; do echo step $i; sleep 1; done";
 
-/** An input with choices that need not be taken.
+/** A free-text input with suggestions.
  * @param {string} name @param {string} placeholder @param {(string | undefined)[]} choices */
-function suggesting(name, placeholder, choices) {
+function inputWithChoices(name, placeholder, choices) {
   const input = h("input", { list: `${name}-choices`, placeholder, spellcheck: "false", autocapitalize: "none" });
   const options = [...new Set(choices)].map((value) => value && h("option", { value }));
   remember(`start:${name}`, input);
@@ -34,13 +35,13 @@ function suggesting(name, placeholder, choices) {
 /** @param {import("./list.js").List} list */
 export function startPage(list) {
   const task = h("textarea", { required: true, rows: 4, placeholder: "Make the failing test pass" });
-  const repository = suggesting(
+  const repository = inputWithChoices(
     "repository",
     "owner/name, a URL, or none",
     list.agents.map((it) => it.repository),
   );
-  const model = suggesting("model", "The server's default", [...list.agents.map((it) => it.model), "shell"]);
-  const image = suggesting("image", "host", ["host"]);
+  const model = inputWithChoices("model", "The server's default", [...list.agents.map((it) => it.model), "shell"]);
+  const image = inputWithChoices("image", "host", ["host"]);
   const agent = h("select", {}, ...Object.entries(AGENTS).map(([value, name]) => h("option", { value }, name)));
   remember("start:task", task);
   remember("start:agent", agent);
@@ -59,13 +60,13 @@ export function startPage(list) {
     return known ? { server: { name, digest: known.digest } } : { registry: { reference: name } };
   };
 
-  // The same wish keeps its key, so trying again after a lost answer starts no second agent.
-  let tried = { wish: "", idempotencyKey: "" };
+  // The same request keeps its idempotency key, so a retry after a lost response starts no second agent.
+  let tried = { json: "", idempotencyKey: "" };
   /** @param {object} body */
   const start = async (body) => {
-    if (tried.wish !== JSON.stringify(body)) tried = { wish: JSON.stringify(body), idempotencyKey: newKey() };
+    if (tried.json !== JSON.stringify(body)) tried = { json: JSON.stringify(body), idempotencyKey: newKey() };
     const { agent } = await call("POST", "api/agents", { body: { ...body, idempotencyKey: tried.idempotencyKey } });
-    list.tell(agent.id, agent);
+    list.update(agent.id, agent);
     location.hash = `#/agents/${agent.id}`;
   };
 
@@ -78,38 +79,38 @@ export function startPage(list) {
       image: await chosenImage(),
       ...(agent.value === "coder" ? {} : agent.value === "program" ? { harness: "program" } : preset),
     });
-    type(task, "");
+    setValue(task, "");
   };
 
-  const excess = h("p", { class: "fault", role: "alert" });
+  const excess = h("p", { class: "error-text", role: "alert" });
   const go = h("button", { class: "primary" }, "Start agent");
   const fields = [field("Repository", repository.input), field("Model", model.input), field("Image", image.input)];
   const grid = h("div", { class: "grid" }, ...fields, field("Agent", agent));
-  const trial = button(
+  const demo = button(
     "No model key? Try one with shell commands",
-    () => start({ task: TRIAL, title: "A first look", model: "shell" }),
+    () => start({ task: DEMO_TASK, title: "A first look", model: "shell" }),
     { look: "quiet" },
   );
   const element = form(
     submit,
     [field("Task", task), excess, grid, repository.choices, model.choices, image.choices],
-    [trial, go],
+    [demo, go],
   );
 
   const check = () => {
-    excess.textContent = tooLong(task.value);
+    excess.textContent = lengthError(task.value);
     go.disabled = !!excess.textContent;
     model.input.disabled = agent.value === "program";
   };
   check();
   element.addEventListener("input", check);
   task.addEventListener("keydown", (event) => {
-    if (!sends(event)) return;
+    if (!isSendKey(event)) return;
     event.preventDefault();
     go.click();
   });
 
-  const lessons = LESSONS.map(([title, text]) => h("li", {}, h("strong", {}, title), text));
+  const tips = TIPS.map(([title, text]) => h("li", {}, h("strong", {}, title), text));
   return h(
     "main",
     { class: "centred" },
@@ -119,7 +120,7 @@ export function startPage(list) {
       h("a", { class: "back button quiet", href: "#/" }, icon("back"), "Agents"),
       h("h1", {}, "What should an agent do?"),
       h("div", { class: "card" }, element),
-      h("ol", { class: "lessons" }, ...lessons),
+      h("ol", { class: "tips" }, ...tips),
     ),
   );
 }

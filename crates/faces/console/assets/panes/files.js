@@ -1,9 +1,10 @@
 // The workspace as it is now, with view, download and upload.
 
-import { ask } from "../page/dialog.js";
-import { button, cause, fill, h, toast } from "../page/dom.js";
-import { isActive, visible } from "../page/words.js";
-import { Refusal, persist } from "../server/api.js";
+import { ask } from "../ui/dialog.js";
+import { button, describeError, fill, h, toast } from "../ui/dom.js";
+import { escapeName, isActive } from "../ui/format.js";
+import { retry } from "../server/api.js";
+import { ApiError } from "../server/http.js";
 import { Sandbox } from "../server/provider.js";
 import { Tree } from "../server/tree.js";
 import { folderView } from "./folder.js";
@@ -13,20 +14,24 @@ const WORKSPACE = ["workspace"];
 /** A build changes thousands of files a second. */
 const DRAW_GAP_MILLISECONDS = 100;
 
-/** @param {string} id @param {AbortSignal} signal @returns {import("../frame/agent.js").Pane} */
+/** @param {string} id @param {AbortSignal} signal @returns {import("../app/agent.js").Pane} */
 export function filesPane(id, signal) {
   const tree = new Tree();
   /** @type {Sandbox} */
   let sandbox;
   /** @type {ReturnType<typeof viewer> | undefined} */
   let viewing;
-  let [attached, retired, drawDue, target] = [false, false, false, WORKSPACE];
+  let attached = false;
+  let retired = false;
+  let drawDue = false;
+  let target = WORKSPACE;
 
-  const [note, where] = [h("div", { class: "standing", role: "status" }), h("code", {}, "/workspace")];
+  const note = h("div", { class: "banner", role: "status" });
+  const where = h("code", {}, "/workspace");
   const root = folderView(WORKSPACE, {
     onFolder(path) {
       target = path;
-      where.textContent = visible(`/${path.join("/")}`);
+      where.textContent = escapeName(`/${path.join("/")}`);
     },
     onFile(path) {
       const opener = document.activeElement;
@@ -64,12 +69,14 @@ export function filesPane(id, signal) {
         drawDue = true;
         fill(note);
       });
-    const ended = await persist(watch, (error) => fill(note, h("p", {}, cause(error)))).catch((error) => error);
-    const slug = ended instanceof Refusal && ended.slug;
+    const ended = await retry(watch, (error) => fill(note, h("p", {}, describeError(error)))).catch((error) => error);
+    const slug = ended instanceof ApiError && ended.slug;
     attached = retired || slug === "agent-retired";
     if (attached) return fill(note, h("p", {}, "A retired agent has no sandbox. Its work is under Changes."));
     const [words, verb] =
-      slug === "parked" ? ["The sandbox is parked. Its files are kept.", "Wake it"] : [cause(ended), "Try again"];
+      slug === "parked"
+        ? ["The sandbox is parked. Its files are kept.", "Wake it"]
+        : [describeError(ended), "Try again"];
     fill(
       note,
       h("p", {}, words),
@@ -83,7 +90,7 @@ export function filesPane(id, signal) {
     listing.prepend(progress);
     await sandbox
       .write(path, file, (bytes) => (progress.value = bytes))
-      .catch((error) => toast(`${visible(file.name)} was not uploaded: ${error.message}`));
+      .catch((error) => toast(`${escapeName(file.name)} was not uploaded: ${error.message}`));
     progress.remove();
   };
 
@@ -92,7 +99,7 @@ export function filesPane(id, signal) {
     for (const [file, path] of files.map((file) => /** @type {const} */ ([file, target.concat(file.name)]))) {
       let wanted = !tree.find(path);
       const question = { title: "Replace this file?", verb: "Replace", danger: true, action: () => (wanted = true) };
-      if (!wanted) await ask(question, h("p", {}, `/${visible(path.join("/"))} is there already.`));
+      if (!wanted) await ask(question, h("p", {}, `/${escapeName(path.join("/"))} is there already.`));
       if (wanted) await write(file, path);
     }
   };

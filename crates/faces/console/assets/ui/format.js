@@ -1,4 +1,4 @@
-// How numbers, states and names read.
+// Formats numbers, states and names.
 
 /** The server's bound, in UTF-16 units after trimming. */
 const MESSAGE_UNITS_MAX = 16_000;
@@ -8,8 +8,8 @@ export function count(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
 
-/** Empty if it is not. @param {string} text */
-export function tooLong(text) {
+/** Says by how much a message is too long. Empty if it fits. @param {string} text */
+export function lengthError(text) {
   const over = text.trim().length - MESSAGE_UNITS_MAX;
   return over > 0 ? `Too long by ${count(over, "character")}. Shorten it, or upload it as a file.` : "";
 }
@@ -46,13 +46,13 @@ export function state(agent) {
   return agent.retired && agent.status !== "failed" ? "Retired" : STATES[agent.status];
 }
 
-/** Spells out the characters by which a name could hide its end or pass for another. @param {string} name */
-export function visible(name) {
+/** Escapes control and bidirectional characters, which could disguise a name. @param {string} name */
+export function escapeName(name) {
   return name.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`);
 }
 
 /** What a terminal would be left showing, without the colours. @param {string} output */
-export function printed(output) {
+export function terminalLines(output) {
   const lines = output
     .replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "")
     .trimEnd()

@@ -1,8 +1,8 @@
 // The diff of all the agent's work.
 
-import { button, cause, fill, h, save } from "../page/dom.js";
-import { count, size, visible } from "../page/words.js";
-import { arrived, pause, request } from "../server/api.js";
+import { button, describeError, fill, h, save } from "../ui/dom.js";
+import { count, escapeName, size } from "../ui/format.js";
+import { pause, received, request } from "../server/api.js";
 import { code } from "../server/render.js";
 
 /** In UTF-16 units. The download has the rest. */
@@ -10,7 +10,7 @@ const PATCH_UNITS_MAX = 8 << 20;
 const FILES_MAX = 1000;
 /** Files are unfolded at first while their lines together are fewer. */
 const UNFOLDED_LINES_MAX = 1500;
-/** Between two reads, as the sandbox makes each diff afresh. */
+/** The pause between two reads, since each one computes the whole diff. */
 const READ_GAP_MILLISECONDS = 2000;
 
 /** @type {Record<string, string>} */
@@ -39,11 +39,11 @@ function parse(text) {
 }
 
 /** @param {{added: number, removed: number}} lines */
-function tally({ added, removed }) {
+function lineCounts({ added, removed }) {
   const side = (/** @type {string} */ kind, /** @type {string} */ text) => h("span", { class: kind }, text);
   return h(
     "small",
-    { class: "tally" },
+    { class: "line-counts" },
     added > 0 && side("plus", `+${added}`),
     removed > 0 && side("minus", `−${removed}`),
   );
@@ -52,7 +52,7 @@ function tally({ added, removed }) {
 /** @param {ReturnType<typeof parse>} file @param {boolean} open */
 function fileView(file, open) {
   const tags = file.tags.map((tag) => h("span", { class: "tag" }, tag));
-  const summary = h("summary", {}, h("code", {}, visible(file.path)), ...tags, tally(file));
+  const summary = h("summary", {}, h("code", {}, escapeName(file.path)), ...tags, lineCounts(file));
   const unfold = () => {
     if (!element.open || element.childElementCount > 1 || !file.hunks.length) return;
     element.append(code({ kind: "hunks", text: file.hunks.join("\n"), language: file.path }));
@@ -67,7 +67,7 @@ async function readStart({ body }, signal) {
   const reader = /** @type {ReadableStream} */ (body).pipeThrough(new TextDecoderStream()).getReader();
   let text = "";
   while (text.length <= PATCH_UNITS_MAX) {
-    const { value, done } = await arrived(reader.read(), signal);
+    const { value, done } = await received(reader.read(), signal);
     if (done) break;
     text += value;
   }
@@ -75,10 +75,11 @@ async function readStart({ body }, signal) {
   return text;
 }
 
-/** @param {string} id @param {AbortSignal} signal @returns {import("../frame/agent.js").Pane} */
+/** @param {string} id @param {AbortSignal} signal @returns {import("../app/agent.js").Pane} */
 export function changesPane(id, signal) {
   const get = () => request("GET", `api/agents/${id}/diff`, { signal });
-  const [total, body] = [h("p", { class: "clipped" }, "Comparing…"), h("div", { class: "body" })];
+  const total = h("p", { class: "clipped" }, "Comparing…");
+  const body = h("div", { class: "body" });
   /** By path. @type {Map<string, {text: string, element: HTMLDetailsElement}>} */
   let views = new Map();
 
@@ -87,12 +88,14 @@ export function changesPane(id, signal) {
     const parts = `\n${patch.replace(/\n$/, "")}`.split("\ndiff --git ").slice(1);
     const files = parts.slice(0, FILES_MAX).map(parse);
     let room = UNFOLDED_LINES_MAX;
-    const [before, elements] = [views, /** @type {Child[]} */ ([])];
+    const before = views;
+    const elements = /** @type {Child[]} */ ([]);
     views = new Map();
     for (const file of files) {
       // A file that has become a symlink is there twice.
       const key = `${file.tags.includes("deleted")} ${file.path}`;
-      const [old, fits] = [before.get(key), file.hunks.length <= room];
+      const old = before.get(key);
+      const fits = file.hunks.length <= room;
       if (fits) room -= file.hunks.length;
       const element = old?.text === file.text ? old.element : fileView(file, old?.element.open ?? fits);
       views.set(key, { text: file.text, element });
@@ -105,7 +108,7 @@ export function changesPane(id, signal) {
     fill(
       total,
       h("b", {}, `${count(files.length, "file")} changed`),
-      tally({ added: sum("added"), removed: sum("removed") }),
+      lineCounts({ added: sum("added"), removed: sum("removed") }),
     );
     fill(body, ...elements, note && h("p", { class: "empty" }, note));
   };
@@ -114,11 +117,12 @@ export function changesPane(id, signal) {
     try {
       show(await readStart(await get(), signal));
     } catch (error) {
-      fill(total, h("span", { class: "fault", title: cause(error) }, cause(error)));
+      fill(total, h("span", { class: "error-text", title: describeError(error) }, describeError(error)));
     }
   };
 
-  let [stale, reading] = [false, false];
+  let stale = false;
+  let reading = false;
   const refresh = async () => {
     stale = true;
     if (reading) return;
@@ -130,7 +134,7 @@ export function changesPane(id, signal) {
   };
   refresh();
 
-  const download = async () => save(`towline-${id.slice(0, 8)}.patch`, await arrived((await get()).blob(), signal));
+  const download = async () => save(`towline-${id.slice(0, 8)}.patch`, await received((await get()).blob(), signal));
   const buttons = [
     button("Refresh", refresh, { icon: "retry", look: "bare" }),
     button("Patch", download, { icon: "download" }),

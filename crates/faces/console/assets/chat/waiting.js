@@ -1,7 +1,7 @@
 // The messages that are not in the conversation yet: on their way, waiting, or missed.
 
-import { button, cause, complain, fill, h, sends, toast } from "../page/dom.js";
-import { tooLong } from "../page/words.js";
+import { button, describeError, fill, h, isSendKey, showError, toast } from "../ui/dom.js";
+import { lengthError } from "../ui/format.js";
 import { call } from "../server/api.js";
 import { drop, send, unsent } from "../server/outbox.js";
 
@@ -62,11 +62,11 @@ export class Waiting {
       this.#items.delete(item.row.id);
       if (item.element.contains(document.activeElement)) this.#composer.focus();
       if (item.editor && item.editor.value.trim() !== textOf(row)) {
-        this.#composer.takeBack(item.editor.value);
+        this.#composer.restore(item.editor.value);
         toast("That message could no longer be changed. Your edit is in the message box.");
       }
     }
-    // A stop changes every row at once.
+    // A stop changes every row at once, so drawing is batched.
     if (!this.#drawing) queueMicrotask(() => this.#draw());
     this.#drawing = true;
   }
@@ -74,19 +74,22 @@ export class Waiting {
   #draw() {
     this.#drawing = false;
     const items = [...this.#items.values()];
-    fill(this.element, ...items.map(({ element }) => element), ...unsent(this.#id).map((it) => this.#letter(it)));
+    fill(this.element, ...items.map(({ element }) => element), ...unsent(this.#id).map((it) => this.#outgoing(it)));
     this.#onMissed(items.filter(({ row }) => row.metadata.fate).length);
   }
 
-  /** @param {import("../server/outbox.js").Letter} letter */
-  #letter(letter) {
-    const { message, refusal, delay } = letter;
-    const body = [h("p", {}, message.text), h("small", { class: refusal && "fault" }, cause(refusal ?? delay ?? ""))];
+  /** @param {import("../server/outbox.js").Outgoing} outgoing */
+  #outgoing(outgoing) {
+    const { message, refusal, delay } = outgoing;
+    const body = [
+      h("p", {}, message.text),
+      h("small", { class: refusal && "error-text" }, describeError(refusal ?? delay ?? "")),
+    ];
     if (!refusal) return h("li", {}, ...layout("sending", "Sending", body));
-    const back = button("Edit", () => (this.#composer.takeBack(message.text), drop(letter)), { look: "quiet" });
-    const discard = button("Discard", () => drop(letter), { icon: "close", look: "bare" });
-    const element = this.#refused.get(letter) ?? h("li", {}, ...layout("refused", "Not sent", body, back, discard));
-    this.#refused.set(letter, element);
+    const back = button("Edit", () => (this.#composer.restore(message.text), drop(outgoing)), { look: "quiet" });
+    const discard = button("Discard", () => drop(outgoing), { icon: "close", look: "bare" });
+    const element = this.#refused.get(outgoing) ?? h("li", {}, ...layout("refused", "Not sent", body, back, discard));
+    this.#refused.set(outgoing, element);
     return element;
   }
 
@@ -97,8 +100,9 @@ export class Waiting {
 
   /** @param {Item} item */
   #drawItem(item) {
-    const [{ delivery }, text] = [item.row.metadata, textOf(item.row)];
-    // Making a missed message a steer would not put it back, so a new one takes its place.
+    const { delivery } = item.row.metadata;
+    const text = textOf(item.row);
+    // A PATCH does not requeue a missed message, so it is deleted and sent again.
     const again = () => this.#change(item, "DELETE").then(() => send(this.#id, text, "steer"));
     const now = delivery ? () => this.#change(item, "PATCH", { delivery: "steer" }) : again;
     const actions = [
@@ -116,16 +120,16 @@ export class Waiting {
   #edit(item) {
     const editor = h("textarea", { "aria-label": "Edit the message" }, textOf(item.row));
     const save = async () => {
-      const excess = tooLong(editor.value);
+      const excess = lengthError(editor.value);
       if (excess) throw new Error(excess);
       await this.#change(item, "PATCH", { text: editor.value });
       this.#drawItem(item);
     };
     editor.addEventListener("keydown", (event) => {
       if (event.key === "Escape" && !event.isComposing) this.#drawItem(item);
-      if (!sends(event)) return;
+      if (!isSendKey(event)) return;
       event.preventDefault();
-      save().catch(complain);
+      save().catch(showError);
     });
     const cancel = button("Cancel", () => this.#drawItem(item), { look: "quiet" });
     item.editor = editor;

@@ -1,7 +1,7 @@
 // One folder of the tree. Its entries are on the page only while it is unfolded.
 
-import { button, fill, h, icon } from "../page/dom.js";
-import { count, size, visible } from "../page/words.js";
+import { button, fill, h, icon } from "../ui/dom.js";
+import { count, escapeName, size } from "../ui/format.js";
 
 const PAGE_ENTRIES = 500;
 const order = new Intl.Collator("en", { numeric: true });
@@ -40,7 +40,7 @@ export function folderView(path, choices) {
 
 /** @param {string[]} path */
 function name(path) {
-  return h("span", { class: "clipped" }, visible(path.at(-1) ?? ""));
+  return h("span", { class: "clipped" }, escapeName(path.at(-1) ?? ""));
 }
 
 /** @param {string[]} path @param {Choices} choices @returns {View} */
@@ -78,7 +78,7 @@ function file(path, choices) {
   );
   /** @param {Entry} entry */
   const show = ({ target, size: bytes }) => {
-    const text = target ? `→ /${visible(target.join("/"))}` : size(bytes ?? 0);
+    const text = target ? `→ /${escapeName(target.join("/"))}` : size(bytes ?? 0);
     if (detail.textContent !== text) detail.textContent = text;
   };
   return { element, show };

@@ -1,7 +1,7 @@
 // The message box.
 
-import { button, fill, h, remember, sends, type } from "../page/dom.js";
-import { isActive, tooLong } from "../page/words.js";
+import { button, fill, h, isSendKey, remember, setValue } from "../ui/dom.js";
+import { isActive, lengthError } from "../ui/format.js";
 import { call } from "../server/api.js";
 import { send } from "../server/outbox.js";
 
@@ -29,7 +29,7 @@ export class Composer {
     remember(`draft:${id}`, this.#box);
     this.#box.addEventListener("input", () => this.#draw());
     this.#box.addEventListener("keydown", (event) => {
-      if (!sends(event)) return;
+      if (!isSendKey(event)) return;
       event.preventDefault();
       this.#send(event.altKey ? "queue" : "steer");
     });
@@ -38,13 +38,14 @@ export class Composer {
 
   /** @param {Agent} agent */
   status(agent) {
-    [this.#active, this.#retired] = [isActive(agent), agent.retired];
+    this.#active = isActive(agent);
+    this.#retired = agent.retired;
     this.#draw();
   }
 
   /** Adds to the draft what could not be sent or saved. @param {string} text */
-  takeBack(text) {
-    type(this.#box, [this.#box.value, text].filter(Boolean).join("\n\n"));
+  restore(text) {
+    setValue(this.#box, [this.#box.value, text].filter(Boolean).join("\n\n"));
     this.focus();
   }
 
@@ -56,12 +57,13 @@ export class Composer {
   #send(delivery) {
     if (this.#steer.disabled) return;
     send(this.#id, this.#box.value.trim(), delivery);
-    type(this.#box, "");
+    setValue(this.#box, "");
     this.focus();
   }
 
   #draw() {
-    const [text, excess] = [this.#box.value.trim(), tooLong(this.#box.value)];
+    const text = this.#box.value.trim();
+    const excess = lengthError(this.#box.value);
     // A draft stays in sight, to be copied.
     this.element.hidden = this.#retired && !text;
     this.#box.readOnly = this.#retired;
@@ -74,7 +76,7 @@ export class Composer {
     const keys = this.#active
       ? [key("↵", "Steer", " joins this turn"), key(`${ALT} ↵`, "Queue", " waits for its end")]
       : [key("↵", "Send", " starts a turn")];
-    this.#hint.className = excess ? "fault" : "";
+    this.#hint.className = excess ? "error-text" : "";
     fill(this.#hint, ...(excess ? [excess] : this.#retired ? [] : keys));
   }
 }

@@ -1,18 +1,18 @@
 // A tool call: what it was for, how it ended, and how long it took.
 
-import { button, fill, h, icon } from "../page/dom.js";
-import { count, duration, printed, visible } from "../page/words.js";
+import { button, fill, h, icon } from "../ui/dom.js";
+import { count, duration, escapeName, terminalLines } from "../ui/format.js";
 import { code } from "../server/render.js";
 
-/** Of an output, until all is asked for. Its end says more than its start. */
+/** How much of an output is shown until it is expanded. */
 const HEAD_LINES = 2;
 const TAIL_LINES = 8;
-/** Of a diff. */
+/** A longer diff is cropped until it is expanded. */
 const DIFF_LINES_MAX = 24;
 /** A command that is longer is shown again, whole, above its output. */
 const SUBJECT_UNITS_MAX = 70;
 
-/** The built-in agent's. Those of other agents go by their own names. */
+/** Labels for the built-in agent's tools. Other tools are shown by their own names. */
 const VERBS = new Map(
   Object.entries({
     bash: "Run",
@@ -35,7 +35,8 @@ function member(input, ...names) {
 export function toolCall(call) {
   const { input, output, errorText } = call;
   const name = call.type.slice("tool-".length);
-  const [path, command] = [member(input, "path", "file_path", "filePath"), member(input, "command")];
+  const path = member(input, "path", "file_path", "filePath");
+  const command = member(input, "command");
   const job = name === "job" ? `${input?.action} ${input?.id}` : undefined;
   const subject = job ?? member(input, "title", "command", "pattern", "query", "url") ?? path ?? "";
   const old = member(input, "old", "old_string", "oldString", "oldText");
@@ -55,8 +56,8 @@ export function toolCall(call) {
     "summary",
     {},
     running ? h("span", { class: "spinner", role: "img", "aria-label": "Running" }) : icon(failed ? "close" : "check"),
-    h("b", { class: "clipped" }, VERBS.get(name) ?? visible(name)),
-    h("code", { class: "clipped" }, subject === path ? visible(subject) : subject),
+    h("b", { class: "clipped" }, VERBS.get(name) ?? escapeName(name)),
+    h("code", { class: "clipped" }, subject === path ? escapeName(subject) : subject),
     h("small", {}, [outcome, time].filter(Boolean).join(" · ")),
   );
 
@@ -76,7 +77,7 @@ export function toolCall(call) {
 
 /** @param {string} output */
 function lines(output) {
-  const all = printed(output);
+  const all = terminalLines(output);
   const hidden = all.length - HEAD_LINES - TAIL_LINES;
   const element = h("pre", { class: "output" });
   const whole = () => fill(element, all.join("\n"));

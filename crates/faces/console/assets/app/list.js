@@ -1,12 +1,11 @@
 // The account's agents, with their status.
 
-import { ask, field } from "../page/dialog.js";
-import { button, fill, h, icon } from "../page/dom.js";
-import { age, state } from "../page/words.js";
+import { ask, field } from "../ui/dialog.js";
+import { button, fill, h, icon } from "../ui/dom.js";
+import { age, state } from "../ui/format.js";
 import { call, pause } from "../server/api.js";
-import { signOut } from "../server/session.js";
 import { Orphans } from "./orphans.js";
-import { brand } from "./sign-in.js";
+import { brand, signOut } from "./sign-in.js";
 
 /** The API has no stream for the list. The open agent's own status does not wait for this. */
 const POLL_MILLISECONDS = 2000;
@@ -21,8 +20,8 @@ export class List {
   /** Newest first. @type {Agent[]} */
   agents = [];
   #pages = 1;
-  /** Counts what has been heard from elsewhere, which a list that was asked for earlier must not undo. */
-  #told = 0;
+  /** Counts calls to `update`, so that a poll which began before one does not overwrite it with older data. */
+  #updates = 0;
   /** @type {string | undefined} */
   #chosen;
   /** @type {Map<string, {link: HTMLElement, shown: string}>} */
@@ -57,10 +56,10 @@ export class List {
   }
 
   /** @param {string} id @param {Agent} [agent] left out: it has been erased */
-  tell(id, agent) {
+  update(id, agent) {
     const others = this.agents.filter((other) => other.id !== id);
     this.agents = agent ? [agent, ...others].sort((a, b) => b.createdAt - a.createdAt) : others;
-    this.#told++;
+    this.#updates++;
     this.#draw();
   }
 
@@ -79,16 +78,17 @@ export class List {
   async #read() {
     /** @type {Agent[]} */
     const agents = [];
-    const told = this.#told;
+    const updates = this.#updates;
     let next;
     do {
       const page = await call("GET", `api/agents?limit=${PAGE_AGENTS}${next ? `&after=${next}` : ""}`);
       agents.push(...page.agents);
       next = page.next;
     } while (next && agents.length < this.#pages * PAGE_AGENTS);
-    const fresher = told === this.#told ? undefined : this.agents.find(({ id }) => id === this.#chosen);
+    const fresher = updates === this.#updates ? undefined : this.agents.find(({ id }) => id === this.#chosen);
     this.agents = agents.map((agent) => (agent.id === fresher?.id ? fresher : agent));
-    [this.#loaded, this.#more] = [true, !!next];
+    this.#loaded = true;
+    this.#more = !!next;
     this.#draw();
   }
 

@@ -1,8 +1,8 @@
 // Tells the owner of workspaces whose agents the store does not have, and adopts or deletes them.
 
-import { ask, field } from "../page/dialog.js";
-import { button, fill, h } from "../page/dom.js";
-import { count } from "../page/words.js";
+import { ask, field } from "../ui/dialog.js";
+import { button, fill, h } from "../ui/dom.js";
+import { count } from "../ui/format.js";
 import { call } from "../server/api.js";
 
 /** @typedef {{id: string, needsImage: boolean}} Orphan */

@@ -1,10 +1,10 @@
-// What the open agent is, and what can be done to it as a whole.
+// The open agent's title, status and actions.
 
-import { ask } from "../page/dialog.js";
-import { button, fill, h, icon } from "../page/dom.js";
-import { count, isActive } from "../page/words.js";
+import { ask } from "../ui/dialog.js";
+import { button, fill, h, icon } from "../ui/dom.js";
+import { count, isActive } from "../ui/format.js";
 import { call } from "../server/api.js";
-import { pullRequestButton } from "../work/pull-request.js";
+import { pullRequestButton } from "./pull-request.js";
 import { badge } from "./list.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
@@ -12,7 +12,8 @@ const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFracti
 /** @param {string} id @param {HTMLElement[]} tabs @param {() => void} onErased */
 export function header(id, tabs, onErased) {
   const path = `api/agents/${id}`;
-  const [title, facts] = [h("h1", { class: "clipped" }), h("small", { class: "facts" })];
+  const title = h("h1", { class: "clipped" });
+  const facts = h("small", { class: "facts" });
   /** @param {string} verb @param {() => unknown} action @param {Child[]} consequences */
   const confirm = (verb, action, ...consequences) => {
     menu.hidePopover();

@@ -16,7 +16,7 @@ export function h(tag, attributes = {}, ...children) {
   return element;
 }
 
-/** Leaves alone the children that are in place already, so that they keep the focus and the selection.
+/** Sets the children. Those that are in place already are not touched, so they keep the focus and the selection.
  * @param {Element} parent @param {Child[]} children */
 export function fill(parent, ...children) {
   const wanted = children.flatMap((child) => (child ? [typeof child === "string" ? new Text(child) : child] : []));
@@ -40,7 +40,7 @@ export function icon(name) {
   return svg;
 }
 
-/** It takes no second press while `action` runs, and tells of a failure.
+/** A button that ignores clicks while `action` runs, and shows its error in a toast.
  * @param {string} label @param {() => unknown} action
  * @param {{icon?: string, look?: string, title?: string}} options the look `bare` shows only the icon */
 export function button(label, action, { icon: name, look, title } = {}) {
@@ -50,7 +50,7 @@ export function button(label, action, { icon: name, look, title } = {}) {
     try {
       await action();
     } catch (error) {
-      complain(error);
+      showError(error);
     }
     element.ariaBusy = null;
   };
@@ -70,20 +70,20 @@ export function toast(text) {
 }
 
 /** @param {unknown} error */
-export function complain(error) {
-  if (!(error instanceof DOMException && error.name === "AbortError")) toast(cause(error));
+export function showError(error) {
+  if (!(error instanceof DOMException && error.name === "AbortError")) toast(describeError(error));
 }
 
 /** The server's messages begin in lower case, as the command line prints them after a prefix.
  * @param {unknown} error */
-export function cause(error) {
+export function describeError(error) {
   const message = error instanceof Error ? error.message : `${error}`;
   return message.replace(/^[a-z](?=[a-z]* )/, (first) => first.toUpperCase());
 }
 
 /** Whether it is an Enter that is meant to send. Safari ends a composition before the key's event, but marks it 229.
  * @param {KeyboardEvent} event */
-export function sends(event) {
+export function isSendKey(event) {
   const composing = event.isComposing || event.keyCode === 229;
   return event.key === "Enter" && !event.shiftKey && !composing && !matchMedia("(pointer: coarse)").matches;
 }
@@ -107,7 +107,7 @@ export function remember(key, field) {
 }
 
 /** Changes a field as typing does. @param {HTMLTextAreaElement} field @param {string} text */
-export function type(field, text) {
+export function setValue(field, text) {
   field.value = text;
   field.dispatchEvent(new Event("input"));
 }

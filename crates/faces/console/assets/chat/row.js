@@ -1,7 +1,7 @@
 // One row of the transcript, part by part.
 
-import { cause, h, icon } from "../page/dom.js";
-import { Prose } from "../server/render.js";
+import { describeError, h, icon } from "../ui/dom.js";
+import { Markdown } from "../server/render.js";
 import { toolCall } from "./tool.js";
 
 /** `update` is for parts whose text changes in place.
@@ -25,7 +25,7 @@ export class RowView {
 
   /** @param {Row} row */
   show(row) {
-    // A retry takes parts out again.
+    // A retried model call removes the parts of the failed one.
     for (const { element } of this.#parts.splice(row.parts.length)) element.remove();
     row.parts.forEach((part, place) => this.showPart(part, place));
     return this.element;
@@ -52,20 +52,26 @@ export class RowView {
     if (part.type !== "data-notice" || !part.data) return { element: h("span", { hidden: true }) };
     const { kind, message } = part.data;
     return {
-      element: h("p", { class: "notice", "data-kind": kind }, icon(NOTICE_ICONS[kind] ?? "retry"), cause(message)),
+      element: h(
+        "p",
+        { class: "notice", "data-kind": kind },
+        icon(NOTICE_ICONS[kind] ?? "retry"),
+        describeError(message),
+      ),
     };
   }
 }
 
 /** @returns {Required<View>} */
 function text() {
-  const prose = new Prose();
+  const prose = new Markdown();
   return { element: prose.element, update: (part) => prose.show(part.text ?? "", part.state === "streaming") };
 }
 
 /** Rendered only once it is unfolded. @returns {View} */
 function reasoning() {
-  const [summary, body] = [h("summary"), text()];
+  const summary = h("summary");
+  const body = text();
   /** @type {Part} */
   let newest;
   /** @param {Part} part */

@@ -1,7 +1,7 @@
 // The conversation in the order in which the model saw it. Only its end is on the page until the reader scrolls up.
 
-import { button, fill, h } from "../page/dom.js";
-import { isActive } from "../page/words.js";
+import { button, fill, h } from "../ui/dom.js";
+import { isActive } from "../ui/format.js";
 import { allRendered } from "../server/render.js";
 import { RowView } from "./row.js";
 
@@ -17,9 +17,9 @@ export class Transcript {
   /** By position. @type {RowView[]} */
   #views = [];
   /** The ids of the rows that have left the page, oldest first. @type {string[]} */
-  #shelved = [];
+  #detached = [];
   #following = true;
-  /** As the scroller was last seen. */
+  /** The scroller's last measurements. */
   #was = { scrollTop: 0, scrollHeight: 0, clientHeight: 0 };
   #earlier = button("Show earlier messages", () => this.#showEarlier(), { look: "quiet earlier" });
   #nearTop;
@@ -62,13 +62,13 @@ export class Transcript {
     if (!this.#following) return;
     for (const view of this.#views.splice(0, this.#views.length - FOLLOWED_ROWS_MAX)) {
       view.element.remove();
-      this.#shelved.push(view.id);
+      this.#detached.push(view.id);
       this.#earlier.hidden = false;
     }
   }
 
   /** @param {Row} row @param {number} place */
-  grown(row, place) {
+  delta(row, place) {
     this.#find(row.id)?.showPart(row.parts[place], place);
   }
 
@@ -96,8 +96,8 @@ export class Transcript {
   }
 
   async #showEarlier() {
-    const shelved = this.#shelved.splice(-RESTORED_ROWS).flatMap((id) => this.#feed.rows.get(id) ?? []);
-    const rows = shelved.length ? shelved : await this.#feed.earlier();
+    const detached = this.#detached.splice(-RESTORED_ROWS).flatMap((id) => this.#feed.rows.get(id) ?? []);
+    const rows = detached.length ? detached : await this.#feed.earlier();
     rows.forEach(this.#onLoaded);
     const placed = rows.filter((row) => row.metadata.position !== undefined && !this.#find(row.id));
     // They are out of sight until they have their full height, so that the page moves once.
@@ -105,31 +105,33 @@ export class Transcript {
     await allRendered();
     const belowTop = this.#scroller.scrollHeight - this.#scroller.scrollTop;
     for (const element of elements) element.hidden = false;
-    this.#earlier.hidden = !this.#shelved.length && !this.#feed.next;
+    this.#earlier.hidden = !this.#detached.length && !this.#feed.next;
     this.#scroller.scrollTop = this.#scroller.scrollHeight - belowTop;
     this.#follow(this.#following);
-    // Observing afresh tells if the top is still near.
+    // Observing again fires the callback, which loads more if the top is still near.
     this.#nearTop.disconnect();
     this.#nearTop.observe(this.#earlier);
   }
 
-  /** Only the reader's scrolling up ends the following. The browser scrolls up too, when there is less to scroll. */
+  /** Stops following the end when the user scrolls up, but not when the browser does because the content shrank. */
   #track() {
-    const [{ scrollTop, scrollHeight, clientHeight }, was] = [this.#scroller, this.#was];
+    const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
+    const was = this.#was;
     const rose = scrollTop < was.scrollTop && scrollHeight >= was.scrollHeight && clientHeight === was.clientHeight;
-    this.#note(scrollHeight - scrollTop - clientHeight < END_PIXELS || (this.#following && !rose));
+    this.#setFollowing(scrollHeight - scrollTop - clientHeight < END_PIXELS || (this.#following && !rose));
   }
 
   /** @param {boolean} following */
   #follow(following) {
     if (following) this.#scroller.scrollTop = this.#scroller.scrollHeight;
-    this.#note(following);
+    this.#setFollowing(following);
   }
 
   /** @param {boolean} following */
-  #note(following) {
+  #setFollowing(following) {
     const { scrollTop, scrollHeight, clientHeight } = this.#scroller;
-    [this.#following, this.#was] = [following, { scrollTop, scrollHeight, clientHeight }];
+    this.#following = following;
+    this.#was = { scrollTop, scrollHeight, clientHeight };
     this.element.classList.toggle("following", following);
   }
 }

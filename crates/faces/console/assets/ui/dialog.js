@@ -1,6 +1,6 @@
-// Forms, and the questions that are asked in front of the page.
+// Forms and modal dialogs.
 
-import { button, cause, h } from "./dom.js";
+import { button, describeError, h } from "./dom.js";
 
 /** @param {string} label @param {HTMLElement} control */
 export function field(label, control) {
@@ -10,20 +10,21 @@ export function field(label, control) {
 /** A form that shows in place why `action` failed, and keeps what was typed.
  * @param {() => unknown} action @param {Child[]} fields @param {Child[]} buttons */
 export function form(action, fields, buttons) {
-  const fault = h("p", { class: "fault", role: "alert" });
+  const failure = h("p", { class: "error-text", role: "alert" });
   /** @param {Event} event */
   const onsubmit = async (event) => {
     event.preventDefault();
     if (element.ariaBusy) return;
-    [element.ariaBusy, fault.textContent] = ["true", ""];
+    element.ariaBusy = "true";
+    failure.textContent = "";
     try {
       await action();
     } catch (error) {
-      fault.textContent = cause(error);
+      failure.textContent = describeError(error);
     }
     element.ariaBusy = null;
   };
-  const element = h("form", { onsubmit }, ...fields, fault, h("footer", {}, ...buttons));
+  const element = h("form", { onsubmit }, ...fields, failure, h("footer", {}, ...buttons));
   return element;
 }
 
