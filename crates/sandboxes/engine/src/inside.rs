@@ -140,6 +140,7 @@ fn prepare(Orders { version, env, memory_bytes, disk_bytes, is_woken }: Orders) 
         env: variables_over(image_variables(), env),
         disk_bytes,
         written: None,
+        image_files: None,
         mounts: writable_on_disk(&mounts),
         volumes: Vec::new(),
         program_folder: std::env::current_dir().ok().filter(|folder| folder.parent().is_some()),

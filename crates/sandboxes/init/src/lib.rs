@@ -10,6 +10,7 @@ mod ports;
 mod process;
 mod program;
 mod routes;
+mod snapshot;
 mod threads;
 mod tools;
 mod tree;
@@ -30,6 +31,7 @@ use tokio::sync::{Notify, Semaphore};
 pub use self::limits::Volume;
 #[cfg(fuzzing)]
 pub use self::program::EventParser;
+pub use self::snapshot::fingerprint;
 use towline_link::protocol::{self, LINK_WINDOW_BYTES, PIECE_BYTES, STREAM_WINDOW_BYTES};
 
 const WORKSPACE: &str = "/workspace";
@@ -41,6 +43,8 @@ pub struct Config {
     pub disk_bytes: u64,
     /// If the root is an overlay, a view of its upper layer.
     pub written: Option<File>,
+    /// If the root is another engine's, the sorted [`fingerprint`]s of the files that its image has.
+    pub image_files: Option<Vec<u64>>,
     /// If the root is another engine's, the writable mounts that count towards `disk_bytes`. Of the root itself, only
     /// what changes from now on counts then.
     pub mounts: Vec<File>,
@@ -70,6 +74,7 @@ struct Sandbox {
     ports: ports::Listeners,
     inputs: process::Inputs,
     trees: Semaphore,
+    snapshots: snapshot::Snapshots,
     /// Held through an unpack and its clean-up, so that a retry starts after both.
     unpacking: tokio::sync::Mutex<()>,
     call_ended: Notify,
@@ -134,7 +139,10 @@ fn prepare() -> io::Result<tokio::runtime::Runtime> {
 
 async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config, cgroup: Cgroup) -> io::Result<()> {
     tree::OWN_MOUNTS.get_or_init(|| config.mounts.iter().flat_map(files::Status::of).map(|it| it.mount).collect());
+    let snapshots =
+        snapshot::Snapshots::new(config.written.as_ref(), config.image_files).map_err(during("open its root"))?;
     let sandbox = Arc::new(Sandbox {
+        snapshots,
         processes: process::Processes::new(config.env, config.oom_score_adj),
         disk: limits::Disk::new(config.disk_bytes, config.written, config.mounts, config.volumes)
             .map_err(during("inspect its root"))?,

@@ -8,7 +8,7 @@ use h2::server::SendResponse;
 use serde::Serialize;
 use towline_wire::Failure;
 
-use super::{Sandbox, checkout, files, ports, process, program, threads, tools, tree};
+use super::{Sandbox, checkout, files, ports, process, program, snapshot, threads, tools, tree};
 use towline_link::Result;
 use towline_link::protocol::{self, LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
 
@@ -73,6 +73,9 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
         }
         Request::Glob { pattern, path } => call.tool(move || tools::glob(&pattern, path.as_deref())).await,
         Request::Sync => call.tool(files::sync).await,
+        Request::LoadIndex { token } => snapshot::load_index(&sandbox, call, token).await,
+        Request::Capture(options) => snapshot::capture(&sandbox, call, options).await,
+        Request::Restore(options) => snapshot::restore(&sandbox, call, options).await,
         Request::Unpack => checkout::unpack(&sandbox, call).await,
         Request::Diff => checkout::diff(call).await,
         Request::Versions => checkout::versions(call).await,

@@ -7,7 +7,10 @@ mod handle;
 pub mod protocol;
 pub mod snapshot;
 
-pub use handle::{Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Stream, Upload};
+pub use handle::{
+    Changes, Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Reported, Restore,
+    Stream, Upload,
+};
 pub use protocol::{End, EnqueueOutcome, LinkError, Outcome, Port, Summary};
 
 pub type Result<T> = std::result::Result<T, LinkError>;

@@ -141,6 +141,7 @@ fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<Proxy, Error> 
             env,
             disk_bytes,
             written,
+            image_files: None,
             mounts: Vec::new(),
             volumes,
             program_folder,

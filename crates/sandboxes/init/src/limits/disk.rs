@@ -51,6 +51,14 @@ impl Disk {
         self.quota_of(&target).admit(target, bytes)
     }
 
+    /// Books `bytes` that a restore writes to the root. The sandbox has held them before, so only a full disk refuses.
+    pub fn admit_restored(&self, target: impl AsFd, bytes: u64) -> Result<(), Failure> {
+        if !self.root.admit_at_once(target, bytes)? {
+            self.root.book(bytes);
+        }
+        Ok(())
+    }
+
     /// Samples the free space, and says whether there may be an overrun.
     pub(super) fn is_suspect(&self) -> bool {
         self.quotas().filter(|quota| quota.is_suspect()).count() > 0

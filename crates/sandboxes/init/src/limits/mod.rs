@@ -17,6 +17,7 @@ pub use memory::watch_memory;
 pub use oom::{OomCounters, container_counters};
 pub use overrun::{check_disk, watch_disk};
 pub use processor::{COMMAND_NICE, watch_processor};
+pub use usage::now;
 
 /// The pace at which a process is assumed able to fill memory or disk.
 const GROWTH_BYTES_PER_SECOND: f64 = (4u64 << 30) as f64;

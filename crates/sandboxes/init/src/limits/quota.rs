@@ -86,8 +86,17 @@ impl Free {
 impl Quota {
     pub fn new(name: &'static str, limit_bytes: u64, root: File, written: Option<File>) -> io::Result<Self> {
         let root_status = Status::of(&root)?;
-        let (mounts, ledger, walking) = Default::default();
-        Ok(Self { name, limit_bytes, root, root_status, written, mounts, woke: usage::now(), ledger, walking })
+        Ok(Self {
+            name,
+            limit_bytes,
+            root,
+            root_status,
+            written,
+            mounts: Vec::new(),
+            woke: usage::now(),
+            ledger: Mutex::default(),
+            walking: Mutex::default(),
+        })
     }
 
     pub fn with_mounts(self, mounts: Vec<File>) -> io::Result<Self> {
@@ -132,6 +141,12 @@ impl Quota {
         }
         lock(&self.ledger).unmeasured += bytes;
         Ok(())
+    }
+
+    /// Counts `bytes` whether or not they fit. Before the first walk there is no need, since that will find them.
+    pub fn book(&self, bytes: u64) {
+        let mut ledger = lock(&self.ledger);
+        ledger.unmeasured += if ledger.used.is_some() { bytes } else { 0 };
     }
 
     pub fn is_suspect(&self) -> bool {

@@ -87,6 +87,7 @@ pub fn enter_if_launcher() {
         env,
         disk_bytes: u64::MAX,
         written: None,
+        image_files: None,
         volumes: vec![],
         program_folder: None,
         memory_bytes: MEMORY_BYTES,

@@ -9,6 +9,7 @@ mod pipe;
 mod ports;
 mod process;
 mod process_limit;
+mod snapshot;
 mod stream;
 mod transfer;
 
@@ -18,5 +19,6 @@ pub use link::Link;
 pub use pipe::Pipe;
 pub use ports::Connection;
 pub use process::{Controller, Output, Process};
+pub use snapshot::{Changes, Reported, Restore};
 pub use stream::Stream;
 pub use transfer::{Pieces, Upload};

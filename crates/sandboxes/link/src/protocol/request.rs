@@ -8,6 +8,8 @@ use serde_json::value::RawValue;
 use towline_wire::ContainerPath;
 use towline_wire::channel::Exec;
 
+use crate::snapshot::{CaptureOptions, RestoreOptions};
+
 /// The first message of every stream. Any answer may be a refusal instead, which ends the stream.
 ///
 /// Where content follows, the proxy first sends an empty message to say that it has accepted the call.
@@ -73,6 +75,15 @@ pub enum Request<'a> {
     },
     /// Answered once all that the sandbox has written is on the disk.
     Sync,
+    /// Replaces the tracker's index with the batches of `Change`s that follow, and names it by `token`.
+    LoadIndex {
+        token: u64,
+    },
+    /// Batches of `Item`s come back.
+    Capture(CaptureOptions),
+    /// Batches of `Change`s follow, up to an empty message. `Item`s then say which files are needed, batches of
+    /// `Piece`s follow, and further `Item`s say how the index has changed.
+    Restore(RestoreOptions),
     Unpack,
     Diff,
     Versions,
@@ -115,6 +126,9 @@ impl Request<'_> {
             Self::Grep { .. } => "/tools/grep",
             Self::Glob { .. } => "/tools/glob",
             Self::Sync => "/filesystem/sync",
+            Self::LoadIndex { .. } => "/snapshot/index",
+            Self::Capture(_) => "/snapshot/capture",
+            Self::Restore(_) => "/snapshot/restore",
             Self::Unpack => "/checkout/unpack",
             Self::Diff => "/checkout/diff",
             Self::Versions => "/checkout/versions",
@@ -138,6 +152,8 @@ impl Request<'_> {
                 | Self::Spawn(_)
                 | Self::Input { .. }
                 | Self::Exec { .. }
+                | Self::LoadIndex { .. }
+                | Self::Restore(_)
                 | Self::Unpack
         )
     }

@@ -1,6 +1,15 @@
 //! How a sandbox describes its files to the server, which stores them as versions of a workspace.
 
+mod check;
+mod items;
+
 use serde::{Deserialize, Serialize};
+
+pub(crate) use check::{Checker, check_path};
+pub use check::{LISTING_BYTES_MAX, PATH_BYTES_MAX, listed_bytes};
+pub use items::{
+    Batch, CaptureOptions, Content, Item, MESSAGE_BYTES_MAX, Piece, QUIET_TIME, RestoreOptions, STALE, Totals, decode,
+};
 
 /// A path whose entry differs from that of the version before.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -27,7 +36,8 @@ pub struct Entry {
     /// The sandbox's own quick hash of a file's content, by which it tells whether to send it again. The server does
     /// not rely on it.
     pub checksum: u64,
-    /// The same for all the names of a file that has several hard links.
+    /// The same for all the names of a file that has several hard links. It is a hash of the first of them, so a restore
+    /// does not change it.
     pub link: Option<u64>,
     /// A hash of the inode number and the change time. While it stays the same, so does the content. `None` if the file
     /// has to be read again to be sure.

@@ -1,0 +1,123 @@
+//! Reads a file's data and holes, for its checksum and for the server.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::BorrowedFd;
+use std::os::unix::fs::FileExt;
+
+use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
+use rustix::io::Errno;
+use towline_link::protocol::PIECE_BYTES;
+use towline_link::snapshot::Item;
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+
+use super::root::{cannot, if_present, name};
+use super::{Fallible, Output};
+use crate::files::Status;
+
+/// The smallest hole that is kept.
+const PAGE_BYTES: usize = 4 << 10;
+static ZEROS: [u8; PAGE_BYTES] = [0; PAGE_BYTES];
+
+/// `None` if `path`, which is in `folder`, is no longer a regular file.
+pub fn open(folder: BorrowedFd, path: &[u8]) -> io::Result<Option<(File, Status)>> {
+    let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+    let opened = match rustix::fs::openat(folder, name(path), flags | OFlags::NOATIME, Mode::empty()) {
+        Err(Errno::PERM) => rustix::fs::openat(folder, name(path), flags, Mode::empty()),
+        // A socket.
+        Err(Errno::NXIO) => return Ok(None),
+        opened => opened,
+    };
+    let Some(file) = if_present(opened)? else { return Ok(None) };
+    let status = Status::of(&file)?;
+    Ok((status.kind == FileType::RegularFile).then(|| (file.into(), status)))
+}
+
+/// What a reading found.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Digest {
+    pub size: u64,
+    /// It does not depend on where the file system has put holes.
+    pub checksum: u64,
+}
+
+#[derive(Default)]
+pub struct Reader {
+    buffer: Vec<u8>,
+}
+
+impl Reader {
+    /// Reads no further than the size in `status`, so that a file which keeps growing still ends.
+    pub(super) fn read(
+        &mut self,
+        file: &File,
+        status: &Status,
+        path: &[u8],
+        mut output: Option<&mut Output>,
+    ) -> Fallible<Digest> {
+        let is_sparse = status.allocated_bytes < status.size;
+        let mut digest = Digest { size: status.size, checksum: 0 };
+        let mut offset = 0;
+        let mut sent = 0;
+        loop {
+            if is_sparse {
+                offset = match rustix::fs::seek(file, SeekFrom::Data(offset)) {
+                    Ok(data) => offset.max(data - data % PIECE_BYTES as u64),
+                    Err(Errno::NXIO) => break,
+                    Err(_) => offset,
+                };
+            }
+            if offset >= digest.size {
+                break;
+            }
+            let wanted = (digest.size - offset).min(PIECE_BYTES as u64) as usize;
+            let piece = self.fill(file, offset, wanted).map_err(cannot("read", path))?;
+            if piece.len() < wanted {
+                digest.size = offset + piece.len() as u64;
+            }
+            if !piece.chunks(PAGE_BYTES).all(is_zero) {
+                let words = [digest.checksum, offset].map(u64::to_le_bytes);
+                digest.checksum = xxh3_64_with_seed(piece, xxh3_64(words.as_flattened()));
+            }
+            if let Some(output) = &mut output {
+                let parts = piece.chunks(if is_sparse { PAGE_BYTES } else { PIECE_BYTES });
+                for (start, part) in (offset..).step_by(PAGE_BYTES).zip(parts) {
+                    if !(is_sparse && is_zero(part)) {
+                        send_hole(output, start - sent)?;
+                        output.push(&Item::Data(part))?;
+                        sent = start + part.len() as u64;
+                    }
+                }
+            }
+            offset += wanted as u64;
+            if offset >= digest.size {
+                break;
+            }
+        }
+        output.map_or(Ok(()), |output| send_hole(output, digest.size - sent))?;
+        Ok(digest)
+    }
+
+    /// Shorter than `wanted` only at the file's end.
+    fn fill(&mut self, file: &File, offset: u64, wanted: usize) -> io::Result<&[u8]> {
+        self.buffer.resize(self.buffer.len().max(wanted), 0);
+        let mut length = 0;
+        while length < wanted {
+            match file.read_at(&mut self.buffer[length..wanted], offset + length as u64) {
+                Ok(0) => break,
+                Ok(read) => length += read,
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(&self.buffer[..length])
+    }
+}
+
+fn is_zero(page: &[u8]) -> bool {
+    page == &ZEROS[..page.len()]
+}
+
+fn send_hole(output: &mut Output, length: u64) -> Fallible {
+    if length == 0 { Ok(()) } else { output.push(&Item::Hole(length)) }
+}
