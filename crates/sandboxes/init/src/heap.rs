@@ -1,4 +1,4 @@
-//! Keeps the heap warm during a transfer, and small once the sandbox is idle.
+//! Tunes malloc to reuse freed memory during a transfer, and to give it back once the sandbox is idle.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -1,8 +1,10 @@
-//! The sandbox's end of the link: PID 1.
+//! The sandbox's end of the link: PID 1, also called the proxy, since it acts there on the server's behalf.
 //!
 //! One thread runs every task and does the small, local file operations itself. Long jobs get a thread each.
 
+mod call;
 mod checkout;
+mod exec;
 mod files;
 mod heap;
 mod limits;
@@ -13,6 +15,7 @@ mod routes;
 mod snapshot;
 mod threads;
 mod tools;
+mod transfer;
 mod tree;
 
 use std::fs::File;
@@ -64,7 +67,7 @@ struct Cgroup {
     weighs_processor: bool,
 }
 
-/// What the calls share.
+/// The state that all calls share.
 struct Sandbox {
     processes: process::Processes,
     disk: limits::Disk,
@@ -72,7 +75,7 @@ struct Sandbox {
     program: program::Program,
     program_folder: Option<PathBuf>,
     ports: ports::Listeners,
-    inputs: process::Inputs,
+    inputs: exec::Inputs,
     trees: Semaphore,
     snapshots: snapshot::Snapshots,
     /// Held through an unpack and its clean-up, so that a retry starts after both.
@@ -116,7 +119,7 @@ impl Config {
 }
 
 fn block_on(serving: impl Future<Output = io::Result<()>>) -> io::Result<()> {
-    // Dropping the runtime would wait for its jobs.
+    // The process is about to exit, and dropping the runtime would wait for its blocking jobs.
     ManuallyDrop::new(prepare()?).block_on(serving)
 }
 
@@ -150,7 +153,7 @@ async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config, cgroup: 
         program: program::Program::default(),
         program_folder: config.program_folder,
         ports: ports::Listeners::new().map_err(during("listen on ports 80 to 82 of its loopback"))?,
-        inputs: process::Inputs::default(),
+        inputs: exec::Inputs::default(),
         trees: Semaphore::new(tree::TREES_MAX),
         unpacking: tokio::sync::Mutex::default(),
         call_ended: Notify::new(),

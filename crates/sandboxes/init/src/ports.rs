@@ -14,7 +14,7 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Notify;
 use towline_wire::Failure;
 
-use super::routes::Call;
+use crate::call::Call;
 use towline_link::Result;
 use towline_link::protocol::{PIECE_BYTES, Port, Receiver, Sender, Shape};
 
@@ -97,7 +97,7 @@ async fn relay(call: &mut Call, mut socket: TcpStream) -> Result<()> {
             ended?;
             tokio::select! {
                 ended = inward => ended,
-                // Leaving resets the stream, which stops the server's download.
+                // Returning resets the stream, which tells the server to stop sending.
                 () = unwritable.notified() => Ok(()),
             }
         }

@@ -5,35 +5,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 use h2::RecvStream;
 use h2::server::SendResponse;
-use serde::Serialize;
-use towline_wire::Failure;
 
-use super::{Sandbox, checkout, files, ports, process, program, snapshot, threads, tools, tree};
+use crate::call::Call;
+use crate::{Sandbox, checkout, exec, files, ports, process, program, snapshot, tools, transfer, tree};
 use towline_link::Result;
-use towline_link::protocol::{self, LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
-
-pub struct Call {
-    pub input: Receiver,
-    pub output: Sender,
-}
-
-impl Call {
-    pub fn accept(&mut self) -> Result<()> {
-        self.output.queue(Bytes::new())
-    }
-
-    pub fn reply(&mut self, value: &impl Serialize) -> Result<()> {
-        self.output.queue(protocol::json(value))
-    }
-
-    async fn tool<T: Serialize + Send + 'static>(
-        &mut self,
-        job: impl FnOnce() -> std::result::Result<T, Failure> + Send + 'static,
-    ) -> Result<()> {
-        let answer = threads::run(job).await??;
-        self.reply(&answer)
-    }
-}
+use towline_link::protocol::{LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
 
 pub async fn answer(sandbox: Arc<Sandbox>, request: http::Request<RecvStream>, mut respond: SendResponse<Bytes>) {
     let Ok(stream) = respond.send_response(http::Response::new(()), false) else { return };
@@ -52,13 +28,13 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
     match request {
         Request::Ready => call.reply(&()),
         Request::Tree => tree::serve(&sandbox, call).await,
-        Request::Read { path } => files::read(call, &path.checked()?).await,
-        Request::Write { path } => files::write(&sandbox, call, &path.checked()?).await,
+        Request::Read { path } => transfer::read(call, &path.checked()?).await,
+        Request::Write { path } => transfer::write(&sandbox, call, &path.checked()?).await,
         Request::Accept { port } => sandbox.ports.accept(call, port).await,
         Request::Dial { port } => ports::dial(call, port).await,
-        Request::Spawn(exec) => process::spawn(&sandbox, call, &exec).await,
+        Request::Spawn(program) => exec::spawn(&sandbox, call, &program).await,
         Request::Input { id } => sandbox.inputs.feed(call, id).await,
-        Request::Exec { command, timeout } => process::exec(&sandbox, call, &command, timeout).await,
+        Request::Exec { command, timeout } => exec::run_command(&sandbox, call, &command, timeout).await,
         Request::ProcessCount => call.reply(&process::table().iter().filter(|process| process.live).count()),
         Request::ReadFile { path, offset, limit } => call.tool(move || tools::read_file(&path, offset, limit)).await,
         Request::ReadText { path, bytes_max } => call.tool(move || tools::read_text(&path, bytes_max)).await,

@@ -1,7 +1,7 @@
 //! The link: the one byte stream between the server and a sandbox, on which each call is an HTTP/2 stream.
 //!
 //! [`protocol`] is what both ends agree on. [`Link`] is the server's end, which trusts nothing that it receives. The
-//! sandbox's end is in `towline-init`.
+//! sandbox's end, called the proxy, is in `towline-init`.
 
 mod handle;
 pub mod protocol;

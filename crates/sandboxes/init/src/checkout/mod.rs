@@ -20,8 +20,8 @@ use tokio::sync::mpsc;
 use tokio_util::sync::CancellationToken;
 use towline_wire::Failure;
 
-use super::routes::Call;
 use super::{Sandbox, threads};
+use crate::call::Call;
 use towline_link::Result;
 use towline_link::protocol::{PIECE_BYTES, Shape};
 

@@ -5,7 +5,6 @@ mod open;
 mod staged;
 mod status;
 mod sync;
-mod transfer;
 mod walk;
 
 use std::fmt::Display;
@@ -18,7 +17,6 @@ pub use open::{descriptor_path, open_folder, open_regular, open_regular_in, open
 pub use staged::{Staged, is_staged_name};
 pub use status::{Status, Time};
 pub use sync::sync;
-pub use transfer::{read, write};
 pub use walk::{Step, Walk};
 
 /// Words an error as "cannot `verb` `path`: cause".

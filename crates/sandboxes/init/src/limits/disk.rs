@@ -7,8 +7,9 @@ use std::os::fd::AsFd;
 use towline_wire::Failure;
 
 use super::quota::Quota;
-use super::{Breach, usage};
+use super::usage;
 use crate::files::Status;
+use crate::process::Breach;
 
 /// A writable mount with a size of its own.
 pub struct Volume {
@@ -36,22 +37,22 @@ impl Disk {
         Ok(Self { root, volumes: volumes.collect::<io::Result<_>>()?, enforcing: Default::default() })
     }
 
-    /// Called before the first process starts. What the disk lost while there was none is not this sandbox's.
+    /// Called before the first process starts. Space that was used up while none ran is not this sandbox's doing.
     pub fn resume(&self) {
         self.quotas().for_each(Quota::resume);
     }
 
-    /// Books `bytes` that the proxy is about to write to `target`, if it is plain without a walk that they fit.
+    /// Counts `bytes` that the proxy is about to write to `target`. False if only a walk can tell whether they fit.
     pub fn admit_at_once(&self, target: impl AsFd, bytes: u64) -> Result<bool, Failure> {
         self.quota_of(&target).admit_at_once(target, bytes)
     }
 
-    /// Books `bytes` or refuses them. It may take a walk.
+    /// Counts `bytes` against the limit, or refuses them. It may take a walk.
     pub fn admit(&self, target: impl AsFd, bytes: u64) -> Result<(), Failure> {
         self.quota_of(&target).admit(target, bytes)
     }
 
-    /// Books `bytes` that a restore writes to the root. The sandbox has held them before, so only a full disk refuses.
+    /// Counts `bytes` that a restore writes to the root. The sandbox has held them before, so only a full disk refuses.
     pub fn admit_restored(&self, target: impl AsFd, bytes: u64) -> Result<(), Failure> {
         if !self.root.admit_at_once(target, bytes)? {
             self.root.book(bytes);

@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use rustix::process::Signal;
 
-use super::{Breach, REST_FACTOR, pause_for};
-use crate::process::{self, Process};
+use super::{REST_FACTOR, pause_for};
+use crate::process::{self, Breach, Process};
 use crate::{Sandbox, lock};
 
 pub async fn watch_memory(sandbox: Arc<Sandbox>, limit_bytes: u64) {

@@ -1,6 +1,5 @@
 //! The limits that are enforced by sampling. Nothing here wakes while the sandbox has no processes.
 
-mod breach;
 mod disk;
 mod memory;
 mod oom;
@@ -11,12 +10,11 @@ mod usage;
 
 use std::time::Duration;
 
-pub use breach::Breach;
 pub use disk::{Disk, Volume};
 pub use memory::watch_memory;
 pub use oom::{OomCounters, container_counters};
 pub use overrun::{check_disk, watch_disk};
-pub use processor::{COMMAND_NICE, watch_processor};
+pub use processor::watch_processor;
 pub use usage::now;
 
 /// The pace at which a process is assumed able to fill memory or disk.

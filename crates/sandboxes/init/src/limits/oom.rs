@@ -3,7 +3,7 @@
 use std::fs::File;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 
-use super::Breach;
+use crate::process::Breach;
 
 /// Where an engine's container sees the counters of its own cgroup, on v2 and on v1.
 const CONTAINER_COUNTERS: [&str; 3] = [

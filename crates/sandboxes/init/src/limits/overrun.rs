@@ -36,7 +36,7 @@ pub async fn watch_disk(sandbox: Arc<Sandbox>) {
     }
 }
 
-/// Usually one system call.
+/// Checks the limit when a command has ended. Usually that is one system call.
 pub async fn check_disk(sandbox: &Arc<Sandbox>) {
     if sandbox.disk.is_suspect() {
         let _ = tokio::time::timeout(OUTCOME_DELAY_MAX, tokio::spawn(enforce(sandbox.clone()))).await;

@@ -14,12 +14,10 @@ use super::{REST_FACTOR, SAMPLE_PAUSE_MAX};
 use crate::Sandbox;
 use crate::process;
 
-/// What every command starts with, so that it never keeps the proxy from answering.
-pub const COMMAND_NICE: i32 = 10;
 const NICE_MAX: i32 = 19;
 /// Each step of nice divides the weight by this.
 const NICE_STEP: f64 = 1.25;
-/// Of one thread at nice 0, such as one of the server's.
+/// The weight that a sandbox may have, where 1 is a thread at nice 0, such as one of the server's.
 const SHARE: f64 = 0.5;
 /// The kernel takes one change of an autogroup in 100 ms from all unprivileged users together.
 const AUTOGROUP_PAUSE: Duration = Duration::from_millis(110);

@@ -1,4 +1,4 @@
-//! The ledger of one limit on what is written.
+//! The accounting for one disk limit.
 //!
 //! Measuring takes a walk. Between walks, each fall in the file system's free space is assumed to be this sandbox's
 //! doing, and a walk is due only when that assumption would put it over the limit.
@@ -10,10 +10,10 @@ use std::sync::Mutex;
 
 use towline_wire::Failure;
 
-use super::Breach;
 use super::usage::{self, FILE_BYTES_MIN, Usage};
 use crate::files::{Status, Time};
 use crate::lock;
+use crate::process::Breach;
 
 /// The free space that is left to the host and to the server's store.
 const RESERVE_BYTES: u64 = 256 << 20;
@@ -23,7 +23,7 @@ const RESERVE_FILES: u64 = 4 << 10;
 const SLACK_BYTES: u64 = 256 << 10;
 
 pub(super) struct Quota {
-    /// What a refusal calls it.
+    /// The limit's name in error messages.
     name: &'static str,
     limit_bytes: u64,
     root: File,
@@ -33,19 +33,19 @@ pub(super) struct Quota {
     /// See [`Config::mounts`](crate::Config::mounts).
     mounts: Vec<(File, Status)>,
     woke: Time,
-    ledger: Mutex<Ledger>,
+    counters: Mutex<Counters>,
     walking: Mutex<()>,
 }
 
 #[derive(Default)]
-struct Ledger {
-    /// At the last walk.
+struct Counters {
+    /// The bytes in use at the last walk.
     used: Option<u64>,
     /// What may have been written since.
     unmeasured: u64,
     /// The usage that growth is counted from: the last that was within the limits, or that writers were stopped at.
     settled: u64,
-    /// At the last sample.
+    /// The free space at the last sample.
     free: Free,
 }
 
@@ -94,7 +94,7 @@ impl Quota {
             written,
             mounts: Vec::new(),
             woke: usage::now(),
-            ledger: Mutex::default(),
+            counters: Mutex::default(),
             walking: Mutex::default(),
         })
     }
@@ -109,7 +109,7 @@ impl Quota {
     }
 
     pub fn resume(&self) {
-        lock(&self.ledger).free = self.free_on_every_disk();
+        lock(&self.counters).free = self.free_on_every_disk();
     }
 
     pub fn admit_at_once(&self, target: impl AsFd, bytes: u64) -> Result<bool, Failure> {
@@ -119,9 +119,10 @@ impl Quota {
         if bytes == 0 || Status::of(&target).is_ok_and(|status| !self.holds(&status)) {
             return Ok(true);
         }
-        let mut ledger = lock(&self.ledger);
-        let fits = ledger.used.is_some_and(|used| (used + ledger.unmeasured).saturating_add(bytes) <= self.limit_bytes);
-        ledger.unmeasured += if fits { bytes } else { 0 };
+        let mut counters = lock(&self.counters);
+        let fits =
+            counters.used.is_some_and(|used| (used + counters.unmeasured).saturating_add(bytes) <= self.limit_bytes);
+        counters.unmeasured += if fits { bytes } else { 0 };
         Ok(fits)
     }
 
@@ -139,46 +140,46 @@ impl Quota {
             );
             return Err(Failure::new("disk", error));
         }
-        lock(&self.ledger).unmeasured += bytes;
+        lock(&self.counters).unmeasured += bytes;
         Ok(())
     }
 
     /// Counts `bytes` whether or not they fit. Before the first walk there is no need, since that will find them.
     pub fn book(&self, bytes: u64) {
-        let mut ledger = lock(&self.ledger);
-        ledger.unmeasured += if ledger.used.is_some() { bytes } else { 0 };
+        let mut counters = lock(&self.counters);
+        counters.unmeasured += if counters.used.is_some() { bytes } else { 0 };
     }
 
     pub fn is_suspect(&self) -> bool {
-        let mut ledger = lock(&self.ledger);
+        let mut counters = lock(&self.counters);
         let free = self.free_on_every_disk();
-        ledger.unmeasured += free.fall_since(ledger.free);
-        ledger.free = free;
-        match ledger.used {
-            Some(used) => self.overruns(&ledger, used + ledger.unmeasured),
-            None => ledger.unmeasured > SLACK_BYTES,
+        counters.unmeasured += free.fall_since(counters.free);
+        counters.free = free;
+        match counters.used {
+            Some(used) => self.overruns(&counters, used + counters.unmeasured),
+            None => counters.unmeasured > SLACK_BYTES,
         }
     }
 
     pub fn headroom_bytes(&self) -> u64 {
-        let ledger = lock(&self.ledger);
-        let within_limit = self.limit_bytes.saturating_sub(ledger.used.unwrap_or(0) + ledger.unmeasured);
-        within_limit.min(ledger.free.bytes.saturating_sub(RESERVE_BYTES))
+        let counters = lock(&self.counters);
+        let within_limit = self.limit_bytes.saturating_sub(counters.used.unwrap_or(0) + counters.unmeasured);
+        within_limit.min(counters.free.bytes.saturating_sub(RESERVE_BYTES))
     }
 
     pub fn overrun(&self) -> Option<Breach> {
         let used = self.measure();
         let breach = if used > self.limit_bytes { Breach::Disk } else { Breach::HostDisk };
-        self.overruns(&lock(&self.ledger), used).then_some(breach)
+        self.overruns(&lock(&self.counters), used).then_some(breach)
     }
 
     pub fn settle(&self) {
         let used = self.measure();
-        lock(&self.ledger).settled = used;
+        lock(&self.counters).settled = used;
     }
 
     pub fn is_within_limits(&self) -> bool {
-        !self.is_past_limits(lock(&self.ledger).used.unwrap_or(0))
+        !self.is_past_limits(lock(&self.counters).used.unwrap_or(0))
     }
 
     fn free_on_every_disk(&self) -> Free {
@@ -192,8 +193,8 @@ impl Quota {
         blocks(file.as_fd()) == blocks(self.root.as_fd())
     }
 
-    fn overruns(&self, ledger: &Ledger, used: u64) -> bool {
-        used > ledger.settled + SLACK_BYTES && self.is_past_limits(used)
+    fn overruns(&self, counters: &Counters, used: u64) -> bool {
+        used > counters.settled + SLACK_BYTES && self.is_past_limits(used)
     }
 
     fn is_past_limits(&self, used: u64) -> bool {
@@ -202,8 +203,8 @@ impl Quota {
 
     fn measure(&self) -> u64 {
         let _alone = lock(&self.walking);
-        // What is written during the walk may be missed by it, and so stays on the books.
-        let covered = lock(&self.ledger).unmeasured;
+        // What is written during the walk may be missed by it, and so still counts as unmeasured.
+        let covered = lock(&self.counters).unmeasured;
         let folder = self.written.as_ref().unwrap_or(&self.root);
         let Usage { bytes, mut recent_bytes } = usage::measure(folder, &self.root_status, self.woke);
         let mut used = if self.mounts.is_empty() { bytes } else { recent_bytes };
@@ -213,16 +214,16 @@ impl Quota {
             used += usage.bytes + Status::of(mount).map_or(0, |status| status.allocated_bytes);
             recent_bytes += usage.recent_bytes;
         }
-        let mut ledger = lock(&self.ledger);
-        ledger.settled = match ledger.used {
+        let mut counters = lock(&self.counters);
+        counters.settled = match counters.used {
             _ if !self.is_past_limits(used) => used,
-            Some(_) => ledger.settled.min(used),
+            Some(_) => counters.settled.min(used),
             // The sandbox may have been past its limit when it woke. Each of these overstates its growth since: one
             // by what others wrote to the disk, the other by what the changed files held before.
-            None => used - recent_bytes.min(ledger.unmeasured),
+            None => used - recent_bytes.min(counters.unmeasured),
         };
-        ledger.unmeasured -= covered;
-        ledger.used = Some(used);
+        counters.unmeasured -= covered;
+        counters.used = Some(used);
         used
     }
 }

@@ -14,11 +14,13 @@ use rustix::process::WaitOptions;
 use tokio::signal::unix::Signal;
 use tokio::sync::watch;
 
+use super::Breach;
 use super::output::Output;
-use crate::limits::{Breach, COMMAND_NICE};
 use crate::{Sandbox, WORKSPACE, lock, threads};
 use towline_link::protocol::End;
 
+/// The nice value that every command starts with, so that it never keeps the proxy from answering.
+const COMMAND_NICE: i32 = 10;
 /// Makes a process the kernel's first choice when memory runs out.
 const OOM_SCORE_FIRST: &[u8] = b"1000";
 
@@ -82,7 +84,7 @@ impl Sandbox {
     }
 
     /// Gives `command` the container's variables, a session of its own and, unless it has a folder, `/workspace`.
-    pub(super) fn prepare(&self, command: &mut Command, role: Role) -> io::Result<()> {
+    pub fn prepare(&self, command: &mut Command, role: Role) -> io::Result<()> {
         fs::create_dir_all(WORKSPACE).map_err(|error| io::Error::other(format!("{WORKSPACE}: {error}")))?;
         command.env_clear().envs(self.processes.env.iter().cloned());
         if command.get_current_dir().is_none() {
@@ -111,7 +113,7 @@ impl Sandbox {
         Ok(())
     }
 
-    pub(super) fn launch(&self, mut command: Command) -> io::Result<(i32, Exit)> {
+    pub fn launch(&self, mut command: Command) -> io::Result<(i32, Exit)> {
         let processes = &self.processes;
         if !*processes.exist.borrow() {
             self.disk.resume();

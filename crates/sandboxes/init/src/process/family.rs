@@ -93,7 +93,7 @@ pub fn signal(pid: i32, signal: Signal) {
 }
 
 /// The leader is stopped first and killed last. Meanwhile orphans fall to it and stay there as zombies, so a
-/// process that forks and exits between two looks still leaves a trace.
+/// process that forks and exits between two scans still leaves a trace.
 pub async fn kill_family(leader: i32) {
     // As a group, 1 would mean every process.
     if let Some(group) = Pid::from_raw(leader).filter(|group| !group.is_init()) {

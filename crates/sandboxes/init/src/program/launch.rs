@@ -10,8 +10,8 @@ use towline_wire::Failure;
 
 use super::client::{self, Error};
 use super::{EXIT_NOTICE_MAX, Registered, failure};
+use crate::call::Call;
 use crate::process::{Child, Role, kill_family};
-use crate::routes::Call;
 use crate::{Sandbox, exit, lock};
 use towline_link::Result;
 use towline_link::protocol::End;

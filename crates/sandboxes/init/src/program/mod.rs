@@ -21,7 +21,7 @@ pub use self::events::Parser as EventParser;
 pub use self::launch::register;
 use super::lock;
 use super::process::Exit;
-use super::routes::Call;
+use crate::call::Call;
 use towline_link::Result;
 use towline_link::protocol::{self, EnqueueOutcome};
 

@@ -36,7 +36,7 @@ use self::index::Index;
 use self::root::Root;
 pub use self::root::fingerprint;
 use self::watcher::Watcher;
-use crate::routes::Call;
+use crate::call::Call;
 use crate::{Sandbox, lock, threads};
 
 /// Messages on their way between the link and a job's thread, in each direction.

@@ -131,7 +131,7 @@ impl Charset {
     }
 }
 
-/// The errors say why not, after the file's name.
+/// Each error is the rest of a sentence that starts with the file's name.
 impl Encoding {
     pub const PLAIN: Self = Self { charset: Charset::Utf8, mark_bytes: 0 };
 

@@ -27,7 +27,7 @@ fn resolve(path: &str) -> PathBuf {
     Path::new(WORKSPACE).join(path).components().collect()
 }
 
-/// As the model would write it.
+/// The path as the model would write it: relative, if it is in the workspace.
 fn shown(path: &Path) -> String {
     let relative = path.strip_prefix(WORKSPACE).ok().filter(|relative| !relative.as_os_str().is_empty());
     relative.unwrap_or(path).display().to_string()

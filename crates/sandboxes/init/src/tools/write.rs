@@ -1,4 +1,4 @@
-//! Writing a file for the model, who means the file behind a symlink and not the link.
+//! Writing a file for the model. A symlink is followed, and not replaced.
 
 use std::fs;
 use std::io::Write;
@@ -25,7 +25,7 @@ pub fn write_file(disk: &Disk, path: &str, content: &str) -> Result<String, Fail
         Ok((mut file, _)) => read_start(&mut file).map_err(cannot("read", &path))?,
         Err(_) => (Encoding::PLAIN, Vec::new()),
     };
-    let bytes = in_the_way_of(encoding, old, content).map_err(|why| {
+    let bytes = encode_like(encoding, old, content).map_err(|why| {
         refusal(format!("{name} {why}, so nothing was written: use edit_file, or convert or remove it in bash first"))
     })?;
     replace(disk, &path, &bytes)?;
@@ -35,7 +35,7 @@ pub fn write_file(disk: &Disk, path: &str, content: &str) -> Result<String, Fail
 }
 
 /// `content` with the encoding, the byte order mark and the line ends of `old`, none of which the model has seen.
-fn in_the_way_of(encoding: Encoding, old: Vec<u8>, content: &str) -> Result<Vec<u8>, String> {
+fn encode_like(encoding: Encoding, old: Vec<u8>, content: &str) -> Result<Vec<u8>, String> {
     match encoding.charset {
         Charset::Unknown => return Err("is in an unknown encoding".into()),
         Charset::StrayBytes if content.contains('\u{fffd}') => {

@@ -20,7 +20,7 @@ use crate::WORKSPACE;
 use crate::files::{Walk, cannot, open_folder, open_unfollowed};
 use towline_link::protocol::EVENT_BYTES_MAX;
 
-/// inotify events that are read before any is acted on. Those on one name become one look.
+/// inotify events that are read before any is acted on. Those on one name cost one `stat`.
 const BATCH_EVENTS_MAX: usize = 4096;
 /// A batch with no folder and at most this many names is not worth a thread.
 const QUICK_NAMES_MAX: usize = 32;

@@ -17,7 +17,7 @@ pub type Name = (Watch, Box<OsStr>);
 
 #[derive(Default)]
 pub struct Links {
-    /// By inode. A name that has gone stale costs only a look.
+    /// By inode. A name that has gone stale costs only a `stat`.
     names: HashMap<u64, Vec<Name>>,
     touched: HashSet<u64>,
 }

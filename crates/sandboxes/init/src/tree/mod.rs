@@ -15,8 +15,8 @@ use towline_wire::Failure;
 
 use self::follow::Follower;
 pub use self::scan::OWN_MOUNTS;
-use super::routes::Call;
 use super::{Sandbox, threads};
+use crate::call::Call;
 use towline_link::Result;
 
 /// Filetrees open at once. Each has an inotify instance, and the host gives a user only so many.

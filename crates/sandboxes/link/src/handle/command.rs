@@ -10,7 +10,7 @@ use super::answers::Answers;
 use crate::Result;
 use crate::protocol::{self, Control, LinkError, Outcome, Report, Request, Sender};
 
-/// Questions to one command that are unanswered at once. Further ones wait.
+/// Requests for one command's output that are unanswered at once. Further ones wait.
 const ASKS_MAX: usize = 8;
 
 enum Ask {
@@ -101,7 +101,7 @@ async fn follow(mut sender: Sender, mut answers: Answers, mut asked: mpsc::Recei
                 }
             },
         };
-        // If the stream is over, the answers say why.
+        // If the stream has ended, the next read reports why.
         let _ = sender.queue(protocol::json(&control));
     }
 }

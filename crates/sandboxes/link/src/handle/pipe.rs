@@ -16,18 +16,18 @@ pub struct Pipe {
     /// Taken only by `drop`.
     sender: Option<Sender>,
     closed: CancellationToken,
-    pub(super) parting: Arc<Parting>,
+    pub(super) end_guard: Arc<EndGuard>,
 }
 
 /// Ends the stream once the pipe and whatever reads the other direction are both gone.
-pub(super) struct Parting {
+pub(super) struct EndGuard {
     sender: OnceLock<Sender>,
     _slot: Arc<OwnedSemaphorePermit>,
 }
 
 impl Pipe {
     pub(super) fn new(sender: Sender, closed: CancellationToken, slot: Arc<OwnedSemaphorePermit>) -> Self {
-        Self { sender: Some(sender), closed, parting: Arc::new(Parting { sender: OnceLock::new(), _slot: slot }) }
+        Self { sender: Some(sender), closed, end_guard: Arc::new(EndGuard { sender: OnceLock::new(), _slot: slot }) }
     }
 
     /// Waits while the container is behind. Cancel-safe.
@@ -60,12 +60,12 @@ impl Drop for Pipe {
     fn drop(&mut self) {
         if let Some(mut sender) = self.sender.take() {
             let _ = sender.queue(Bytes::new());
-            let _ = self.parting.sender.set(sender);
+            let _ = self.end_guard.sender.set(sender);
         }
     }
 }
 
-impl Drop for Parting {
+impl Drop for EndGuard {
     fn drop(&mut self) {
         if let Some(sender) = self.sender.get_mut() {
             sender.end();

@@ -22,7 +22,7 @@ pub struct Connection {
 
 impl Connection {
     fn new(to_container: Pipe, answers: Answers) -> Self {
-        let content = Content::Socket { runtime: Handle::current(), _parting: to_container.parting.clone() };
+        let content = Content::Socket { runtime: Handle::current(), _end_guard: to_container.end_guard.clone() };
         Self { from_container: Pieces::new(answers, content), to_container }
     }
 }

@@ -8,7 +8,7 @@ use tokio::runtime::Handle;
 use towline_wire::{Failure, tree};
 
 use super::answers::Answers;
-use super::pipe::Parting;
+use super::pipe::EndGuard;
 use crate::Result;
 use crate::protocol::{self, CHUNK_BYTES_MAX, EVENT_BYTES_MAX, LinkError, Sender, Shape};
 
@@ -20,7 +20,7 @@ pub(super) enum Content {
     /// so when dropped it is drained on this runtime instead.
     Socket {
         runtime: Handle,
-        _parting: Arc<Parting>,
+        _end_guard: Arc<EndGuard>,
     },
 }
 

@@ -37,7 +37,7 @@ pub const EVENT_BYTES_MAX: usize = 32 << 20;
 /// One chunk of an agent program's loop.
 pub const CHUNK_BYTES_MAX: usize = 8 << 20;
 
-/// How the proxy ends a refusal for that reason. People and models both read it.
+/// The end of the error when no process or thread can be started. People and models both read it.
 pub const AT_PROCESS_LIMIT: &str = "the sandbox is at its limit of processes. End a running command or job; \
     or, once the agent is idle, `towline stop` ends all that were left running, and keeps its files";
 

@@ -182,7 +182,7 @@ impl Port {
     }
 }
 
-/// It shares the command's stream, so a kill needs no new one and cannot overtake the start.
+/// A request about a running command. It shares the command's stream, so a kill needs no new one and cannot overtake the start.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
     Output,

@@ -61,7 +61,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// The kernel tells the foreground job.
+    /// The kernel sends SIGWINCH to the foreground job.
     pub fn resize(&self, TerminalSize { rows, columns }: TerminalSize) {
         let size = Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 };
         let _ = termios::tcsetwinsize(&*self.master.0, size);
@@ -81,7 +81,7 @@ impl Terminal {
 
 pub struct Streams {
     pub stdout: Descriptor,
-    /// On a terminal there is none.
+    /// `None` on a terminal, which has one output for both.
     pub stderr: Option<Descriptor>,
     pub terminal: Option<Terminal>,
 }

@@ -1,4 +1,4 @@
-//! Which limit a command ran into, and how that is put to whoever ran it.
+//! Which limit a command ran into, and how that is reported to its caller.
 
 use towline_link::protocol::End;
 

@@ -5,10 +5,10 @@ use std::io;
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use super::Exit;
 use super::stdio::{Descriptor, Terminal};
+use crate::call::Call;
 use crate::lock;
-use crate::routes::Call;
+use crate::process::Exit;
 use towline_link::Result;
 use towline_link::protocol::{Receiver, Shape};
 
@@ -18,7 +18,7 @@ pub struct Input {
     pub exit: Exit,
 }
 
-/// Those whose call has yet to come.
+/// The inputs of the programs whose `Input` call has not arrived yet.
 #[derive(Default)]
 pub struct Inputs {
     next_id: AtomicU64,

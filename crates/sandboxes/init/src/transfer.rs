@@ -1,4 +1,4 @@
-//! The read and write channels. A piece goes to or from the page cache sooner than it could change threads.
+//! The read and write channels. They run on the main thread, since copying a piece costs less than a thread switch.
 
 use std::io::Write;
 use std::path::Path;
@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use rustix::buffer::spare_capacity;
 
-use super::{Staged, cannot, open_regular};
-use crate::routes::Call;
+use crate::call::Call;
+use crate::files::{Staged, cannot, open_regular};
 use crate::{Sandbox, threads};
 use towline_link::Result;
 use towline_link::protocol::{PIECE_BYTES, Shape};

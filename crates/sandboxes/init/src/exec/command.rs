@@ -11,8 +11,8 @@ use tempfile::TempPath;
 use towline_wire::Failure;
 
 use super::capture::{self, Capture};
-use super::{Child, Role, kill_family};
-use crate::routes::Call;
+use crate::call::Call;
+use crate::process::{Child, Role, kill_family};
 use crate::{Sandbox, limits, lock};
 use towline_link::Result;
 use towline_link::protocol::AT_PROCESS_LIMIT;
@@ -26,7 +26,7 @@ const CONTROL_BYTES_MAX: usize = 64;
 /// It shares the command's first line, so that the shell's messages number the lines rightly.
 const PREFIX: &str = "trap : EXIT; ";
 
-pub async fn exec(sandbox: &Arc<Sandbox>, call: &mut Call, command: &str, timeout: Duration) -> Result<()> {
+pub async fn run_command(sandbox: &Arc<Sandbox>, call: &mut Call, command: &str, timeout: Duration) -> Result<()> {
     if command.contains('\0') {
         let error = "a command cannot hold a NUL character: have printf '\\0' make it";
         return Err(Failure::new("command", error).into());
@@ -73,7 +73,7 @@ async fn supervise(call: &mut Call, child: &mut Child, capture: &mut Capture, ti
                 // A cancelled call is a kill too.
                 let Some(Control::Output) = control else { break };
                 child.output.read_waiting(|bytes| capture.push(bytes));
-                // The handle has only a few questions open, which bounds what is queued.
+                // The server has only a few of these requests open at once, which bounds what is queued.
                 let _ = call.output.queue(protocol::json(&Report::Output(capture.text())));
             }
             () = child.output.read(|bytes| capture.push(bytes)), if child.output.open => {}
