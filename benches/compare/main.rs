@@ -1,5 +1,6 @@
 //! Measures Towline and its baselines in one run, and prints a Markdown table. docs/performance.md has the method.
 
+mod checkpoints;
 mod codex;
 mod console;
 mod crowd;
@@ -64,6 +65,8 @@ const MEASURES: &[Measure] = &[
     Measure { name: "takeover", needs: podman::NEEDS, take: |lab| Box::pin(replicas::takeover(lab)) },
     Measure { name: "repository", needs: &[], take: |lab| Box::pin(repository::start_and_wake(lab)) },
     Measure { name: "filetree", needs: filetree::NEEDS, take: |lab| Box::pin(filetree::snapshot_and_change(lab)) },
+    Measure { name: "checkpoints", needs: checkpoints::NEEDS, take: |lab| Box::pin(checkpoints::costs(lab)) },
+    Measure { name: "sharing", needs: checkpoints::NEEDS, take: |lab| Box::pin(checkpoints::sharing(lab)) },
     Measure { name: "gateway", needs: gateway::NEEDS, take: |lab| Box::pin(gateway::download(lab)) },
     Measure { name: "fairness", needs: &[], take: |lab| Box::pin(transfer::fairness(lab)) },
     Measure { name: "transfer", needs: podman::NEEDS, take: |lab| Box::pin(transfer::both_ways(lab)) },

@@ -1,7 +1,7 @@
 //! Starting on a large repository against `git clone`, and waking on one against an empty start.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use towline_client::Listing;
@@ -14,7 +14,7 @@ use crate::sampling::{Rounds, timed};
 use crate::table::{Line, Target};
 use crate::towline::Towline;
 
-const FOLDERS: usize = 1_000;
+pub const FOLDERS: usize = 1_000;
 const FILES_EACH: usize = 50;
 const LINES_EACH: usize = 60;
 
@@ -24,13 +24,7 @@ const WAKE_ROUNDS: Rounds = Rounds { warm: 1, kept: 11 };
 pub async fn start_and_wake(lab: &Lab) -> Result<Vec<Line>> {
     let scratch = lab.scratch()?;
     let git = async |arguments: &[&str]| lab::output(lab::peer("git".as_ref(), scratch.path()).args(arguments)).await;
-    let source = scratch.path().join("source");
-    write_files(&source)?;
-    fs::write(scratch.path().join(".gitconfig"), "[user]\nname = B\nemail = b@example.com\n[gc]\nauto = 0")?;
-    git(&["init", "source"]).await?;
-    // The threshold sends every file straight to one pack, as a clone would have them.
-    git(&["-C", "source", "-c", "core.bigFileThreshold=1", "add", "."]).await?;
-    git(&["-C", "source", "commit", "--quiet", "--message", "Begin"]).await?;
+    let source = make(scratch.path(), FOLDERS).await?;
 
     let model = ScriptedModel::start().await;
     let towline = Towline::start(lab, Some(&model), &[("TOWLINE_IDLE_PARK", "50ms")]).await?;
@@ -71,10 +65,24 @@ pub async fn start_and_wake(lab: &Lab) -> Result<Vec<Line>> {
     ])
 }
 
+/// Makes the repository `source` in `home`, with one commit. It ignores the folder `deps`.
+pub async fn make(home: &Path, folders: usize) -> Result<PathBuf> {
+    let git = async |arguments: &[&str]| lab::output(lab::peer("git".as_ref(), home).args(arguments)).await;
+    let source = home.join("source");
+    write_files(&source, folders)?;
+    fs::write(source.join(".gitignore"), "/deps/\n")?;
+    fs::write(home.join(".gitconfig"), "[user]\nname = B\nemail = b@example.com\n[gc]\nauto = 0")?;
+    git(&["init", "source"]).await?;
+    // The threshold sends every file straight to one pack, as a clone would have them.
+    git(&["-C", "source", "-c", "core.bigFileThreshold=1", "add", "."]).await?;
+    git(&["-C", "source", "commit", "--quiet", "--message", "Begin"]).await?;
+    Ok(source)
+}
+
 /// About 2 KiB each, and all different.
-fn write_files(root: &Path) -> Result<()> {
+fn write_files(root: &Path, folders: usize) -> Result<()> {
     let mut random = fastrand::Rng::with_seed(1);
-    for folder in (0..FOLDERS).map(|number| root.join(format!("folder-{number}"))) {
+    for folder in (0..folders).map(|number| root.join(format!("folder-{number}"))) {
         fs::create_dir_all(&folder)?;
         for file in 0..FILES_EACH {
             let lines = (0..LINES_EACH).map(|line| format!("pub const VALUE_{line}: u32 = {};\n", random.u32(..)));
