@@ -27,11 +27,11 @@ pub struct Keepalive {
 
 impl Keepalive {
     /// Removes its keywords from `words`.
-    pub fn take(words: &mut Keywords) -> Result<Self, Error> {
+    pub fn take(keywords: &mut Keywords) -> Result<Self, Error> {
         let mut number = |name: &str, most: u32| {
             let parse = |text: String| text.parse().ok().filter(|number| *number <= most);
             let bad = || Error::Url(format!("has a {name} that is not a whole number from 0 to {most}"));
-            words.remove(name).map(|text| parse(text).ok_or_else(bad)).transpose()
+            keywords.remove(name).map(|text| parse(text).ok_or_else(bad)).transpose()
         };
         // As in libpq, 0 asks for the default.
         let or = |given: Option<u32>, default| given.filter(|number| *number > 0).unwrap_or(default);
@@ -69,8 +69,8 @@ mod tests {
                 (false, 7, 2, 5, 900),
             ),
         ] {
-            let mut words = crate::url::parse(&format!("postgres://?{query}")).unwrap();
-            Keepalive::take(&mut words).unwrap().apply(&socket).unwrap();
+            let mut keywords = crate::url::parse(&format!("postgres://?{query}")).unwrap();
+            Keepalive::take(&mut keywords).unwrap().apply(&socket).unwrap();
             let found = (
                 sockopt::socket_keepalive(&socket).unwrap(),
                 sockopt::tcp_keepidle(&socket).unwrap().as_secs(),
@@ -78,7 +78,7 @@ mod tests {
                 sockopt::tcp_keepcnt(&socket).unwrap(),
                 sockopt::tcp_user_timeout(&socket).unwrap(),
             );
-            assert_eq!((found, words.len()), (expected, 0));
+            assert_eq!((found, keywords.len()), (expected, 0));
         }
     }
 }

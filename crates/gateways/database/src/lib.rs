@@ -12,6 +12,7 @@ mod loopback;
 mod relay;
 mod settings;
 mod startup;
+mod stream;
 mod tls;
 mod url;
 mod watchdog;
@@ -29,20 +30,21 @@ pub use error::Error;
 use login::Session;
 pub use loopback::LoopbackPort;
 use settings::Settings;
-use startup::{Opening, Parameters};
+use startup::{Parameters, Startup};
+use stream::send;
 
 /// A database and the credentials for it, parsed from a `postgres://` URL.
 #[derive(Clone)]
 pub struct Database(Arc<Connector>);
 
 impl Database {
-    /// Logs in once, and leaves.
+    /// Checks the URL by logging in and disconnecting.
     pub async fn check(&self) -> Result<(), Error> {
         let mut session = self.log_in(Parameters::new()).await?;
-        let mut goodbye = BytesMut::new();
-        frontend::terminate(&mut goodbye);
-        // The login has worked. The goodbye only keeps a complaint out of the database's log.
-        let _ = relay::send(&mut session.stream, &goodbye).await;
+        let mut terminate = BytesMut::new();
+        frontend::terminate(&mut terminate);
+        // The login has worked. Terminate is sent only so that the database logs no lost connection.
+        let _ = send(&mut session.stream, &terminate).await;
         let _ = session.stream.shutdown().await;
         Ok(())
     }
@@ -67,20 +69,20 @@ impl Database {
 
     async fn open(&self, sandbox: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<Option<Session>, Error> {
         match startup::read(sandbox).await? {
-            Opening::Session(parameters) => self.log_in(parameters).await.map(Some),
-            Opening::Cancel(request) => self.cancel(&request).await.map(|()| None),
-            Opening::Left => Ok(None),
+            Startup::Session(parameters) => self.log_in(parameters).await.map(Some),
+            Startup::Cancel(request) => self.cancel(&request).await.map(|()| None),
+            Startup::Closed => Ok(None),
         }
     }
 
-    async fn log_in(&self, asked: Parameters) -> Result<Session, Error> {
-        self.in_time(async { login::run(self.0.connect().await?, &self.0.settings, asked).await }).await
+    async fn log_in(&self, requested: Parameters) -> Result<Session, Error> {
+        self.with_timeout(async { login::run(self.0.connect().await?, &self.0.settings, requested).await }).await
     }
 
     async fn cancel(&self, request: &[u8]) -> Result<(), Error> {
-        self.in_time(async {
+        self.with_timeout(async {
             let mut stream = self.0.connect().await?.stream;
-            relay::send(&mut stream, request).await.map_err(Error::Lost)?;
+            send(&mut stream, request).await.map_err(Error::Lost)?;
             // The database closes once it has acted. A program that went on sooner could have its next query cancelled.
             let _ = stream.read(&mut [0]).await;
             Ok(())
@@ -88,8 +90,8 @@ impl Database {
         .await
     }
 
-    async fn in_time<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-        let Settings { address, login_time: limit, .. } = &self.0.settings;
+    async fn with_timeout<T>(&self, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let Settings { address, connect_timeout: limit, .. } = &self.0.settings;
         let late = |_| Error::TimedOut { address: address.to_string(), limit: *limit };
         tokio::time::timeout(*limit, work).await.map_err(late)?
     }

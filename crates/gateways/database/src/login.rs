@@ -10,16 +10,14 @@ use postgres_protocol::message::backend::{ErrorResponseBody, Message};
 use postgres_protocol::message::frontend;
 use tokio::io::AsyncReadExt;
 
+use crate::Error;
 use crate::connect::{Connection, Duplex};
 use crate::settings::{Binding, Settings};
 use crate::startup::Parameters;
-use crate::{Error, relay};
+use crate::stream::{HEADER_BYTES, send};
 
 /// The most that the database may send before it is ready for a query.
 const LOGIN_BYTES_MAX: usize = 256 << 10;
-
-/// A message's type and length.
-const HEADER_BYTES: usize = 5;
 
 pub struct Session {
     pub stream: Box<dyn Duplex>,
@@ -27,9 +25,9 @@ pub struct Session {
     pub greeting: Vec<u8>,
 }
 
-pub async fn run(connection: Connection, settings: &Settings, asked: Parameters) -> Result<Session, Error> {
+pub async fn run(connection: Connection, settings: &Settings, requested: Parameters) -> Result<Session, Error> {
     let mut login = Login { connection, settings, received: Vec::new(), last: 0, disclosed: None };
-    let parameters = merge(settings, asked);
+    let parameters = merge(settings, requested);
     let pairs = parameters.iter().map(|(name, value)| (name.as_str(), value.as_str()));
     login.send(|out| frontend::startup_message(pairs, out)).await?;
     login.authenticate().await?;
@@ -40,16 +38,16 @@ pub async fn run(connection: Connection, settings: &Settings, asked: Parameters)
 }
 
 /// The program's settings go over the URL's, since it could `SET` them a moment later anyway.
-fn merge(settings: &Settings, mut asked: Parameters) -> Parameters {
+fn merge(settings: &Settings, mut requested: Parameters) -> Parameters {
     for (name, value) in &settings.parameters {
-        match asked.get_mut(name) {
+        match requested.get_mut(name) {
             Some(options) if name == "options" => *options = format!("{value} {options}"),
             Some(_) => {}
-            None => drop(asked.insert(name.clone(), value.clone())),
+            None => drop(requested.insert(name.clone(), value.clone())),
         }
     }
-    asked.extend([("user".into(), settings.user.clone()), ("database".into(), settings.database.clone())]);
-    asked
+    requested.extend([("user".into(), settings.user.clone()), ("database".into(), settings.database.clone())]);
+    requested
 }
 
 struct Login<'a> {
@@ -118,7 +116,7 @@ impl<'a> Login<'a> {
     async fn send(&mut self, encode: impl FnOnce(&mut BytesMut) -> io::Result<()>) -> Result<(), Error> {
         let mut message = BytesMut::new();
         encode(&mut message).map_err(malformed)?;
-        relay::send(&mut self.connection.stream, &message).await.map_err(Error::Lost)
+        send(&mut self.connection.stream, &message).await.map_err(Error::Lost)
     }
 
     /// The next message that is not a notice. Nothing is read past it, since what follows the login is the relay's.

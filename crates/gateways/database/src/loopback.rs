@@ -13,10 +13,10 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::{JoinHandle, JoinSet};
 use tokio::time::timeout;
 
-use crate::startup::{self, Opening};
+use crate::startup::{self, Startup};
 use crate::{Database, Error, watchdog};
 
-/// How long a connection may take to show the secret.
+/// How long a connection may take to send its start-up message, which holds the secret.
 const STARTUP_TIME_MAX: Duration = Duration::from_secs(5);
 /// The pause when accepting fails, as it does while descriptors are short.
 const ACCEPT_RETRY: Duration = Duration::from_millis(100);
@@ -65,7 +65,7 @@ impl Database {
     }
 }
 
-/// Names it for a message, with no secret.
+/// The database's name and address, for messages. It holds no secret.
 impl fmt::Display for Database {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "the database {} at {}", self.0.settings.database, self.0.settings.address)
@@ -73,17 +73,17 @@ impl fmt::Display for Database {
 }
 
 async fn serve(database: Database, mut client: TcpStream, secret: Arc<str>, silence_max: Duration) {
-    let Ok(Ok(Opening::Session(mut asked))) = timeout(STARTUP_TIME_MAX, startup::read(&mut client)).await else {
+    let Ok(Ok(Startup::Session(mut requested))) = timeout(STARTUP_TIME_MAX, startup::read(&mut client)).await else {
         return;
     };
     // Digests are compared so that the time taken tells nothing of the secret.
-    let shown = asked.remove("application_name").map(Sha256::digest);
+    let shown = requested.remove("application_name").map(Sha256::digest);
     if shown != Some(Sha256::digest(secret.as_bytes())) || client.set_nodelay(true).is_err() {
         return;
     }
-    // PgBouncer refuses it, and since PostgreSQL 12 the default prints floats exactly too.
-    asked.remove("extra_float_digits");
-    match database.log_in(asked).await {
+    // PgBouncer refuses this parameter, and since PostgreSQL 12 the default prints floats exactly too.
+    requested.remove("extra_float_digits");
+    match database.log_in(requested).await {
         Ok(session) => watchdog::relay(&mut client, session, silence_max).await,
         Err(error @ (Error::Unreachable { .. } | Error::Lost(_))) => {
             let away = Error::Refused { code: CANNOT_CONNECT_NOW.into(), message: error.to_string() };

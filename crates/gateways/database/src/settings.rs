@@ -1,4 +1,4 @@
-//! Gives libpq's keywords their meaning.
+//! Turns libpq's keywords and `PG*` variables into checked settings.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -11,7 +11,7 @@ use crate::startup::Parameters;
 use crate::url::Keywords;
 
 /// How long connecting and logging in may take, unless the URL sets `connect_timeout`.
-const LOGIN_TIME_DEFAULT: Duration = Duration::from_secs(30);
+const CONNECT_TIMEOUT_DEFAULT: Duration = Duration::from_secs(30);
 
 const PORT_DEFAULT: u16 = 5432;
 
@@ -52,7 +52,7 @@ pub struct Settings {
     /// The files of the client's certificate and of its key.
     pub client_certificate: Option<(PathBuf, PathBuf)>,
     pub channel_binding: Binding,
-    pub login_time: Duration,
+    pub connect_timeout: Duration,
     /// The session's settings, unless a program has its own.
     pub parameters: Parameters,
 }
@@ -79,37 +79,37 @@ pub enum Binding {
 }
 
 impl Settings {
-    pub fn new(mut words: Keywords, variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
-        if choose(&mut words, "ssl", &[("true", true), ("false", false)])? == Some(true) {
-            words.entry("sslmode".into()).or_insert("require".into());
+    pub fn new(mut keywords: Keywords, variable: impl Fn(&str) -> Option<String>) -> Result<Self, Error> {
+        if choose(&mut keywords, "ssl", &[("true", true), ("false", false)])? == Some(true) {
+            keywords.entry("sslmode".into()).or_insert("require".into());
         }
         for (keyword, name) in VARIABLES {
             if let Some(value) = variable(name).filter(|value| !value.is_empty()) {
-                words.entry(keyword.into()).or_insert(value);
+                keywords.entry(keyword.into()).or_insert(value);
             }
         }
-        let user = words.remove("user").or_else(|| variable("USER"));
+        let user = keywords.remove("user").or_else(|| variable("USER"));
         let user = user.ok_or_else(|| Error::Url("names no user; write postgres://USER@HOST/DATABASE".into()))?;
-        let (ssl_mode, root_certificates) = tls(&mut words, variable("HOME"))?;
+        let (ssl_mode, root_certificates) = tls(&mut keywords, variable("HOME"))?;
         let bindings = [("disable", Binding::Disable), ("prefer", Binding::Prefer), ("require", Binding::Require)];
         let settings = Self {
-            ip: ip(&mut words)?,
-            address: address(&mut words)?,
-            keepalive: Keepalive::take(&mut words)?,
-            password: words.remove("password"),
-            database: words.remove("dbname").unwrap_or_else(|| user.clone()),
+            ip: ip(&mut keywords)?,
+            address: address(&mut keywords)?,
+            keepalive: Keepalive::take(&mut keywords)?,
+            password: keywords.remove("password"),
+            database: keywords.remove("dbname").unwrap_or_else(|| user.clone()),
             user,
             ssl_mode,
             root_certificates,
-            client_certificate: client_certificate(&mut words)?,
-            channel_binding: choose(&mut words, "channel_binding", &bindings)?.unwrap_or(Binding::Prefer),
-            login_time: login_time(&mut words)?,
-            parameters: parameters(&mut words),
+            client_certificate: client_certificate(&mut keywords)?,
+            channel_binding: choose(&mut keywords, "channel_binding", &bindings)?.unwrap_or(Binding::Prefer),
+            connect_timeout: connect_timeout(&mut keywords)?,
+            parameters: parameters(&mut keywords),
         };
-        choose(&mut words, "gssencmode", &[("disable", ()), ("prefer", ())])?;
-        choose(&mut words, "sslnegotiation", &[("postgres", ())])?;
-        choose(&mut words, "target_session_attrs", &[("any", ()), ("prefer-standby", ())])?;
-        match words.keys().find(|name| !IGNORED.contains(&name.as_str())) {
+        choose(&mut keywords, "gssencmode", &[("disable", ()), ("prefer", ())])?;
+        choose(&mut keywords, "sslnegotiation", &[("postgres", ())])?;
+        choose(&mut keywords, "target_session_attrs", &[("any", ()), ("prefer-standby", ())])?;
+        match keywords.keys().find(|name| !IGNORED.contains(&name.as_str())) {
             Some(name) => {
                 Err(Error::Url(format!("has the parameter {name:?}, which Towline does not know; remove it")))
             }
@@ -118,27 +118,27 @@ impl Settings {
     }
 }
 
-/// It stands for the host too, if none is named.
-fn ip(words: &mut Keywords) -> Result<Option<IpAddr>, Error> {
-    let Some(text) = words.remove("hostaddr") else { return Ok(None) };
+/// Reads `hostaddr`, which is also the host if the URL names none.
+fn ip(keywords: &mut Keywords) -> Result<Option<IpAddr>, Error> {
+    let Some(text) = keywords.remove("hostaddr") else { return Ok(None) };
     let ip = text.parse().map_err(|_| Error::Url("has a hostaddr that is not an IP address".into()))?;
-    words.entry("host".into()).or_insert(text);
+    keywords.entry("host".into()).or_insert(text);
     Ok(Some(ip))
 }
 
-fn client_certificate(words: &mut Keywords) -> Result<Option<(PathBuf, PathBuf)>, Error> {
-    match (words.remove("sslcert"), words.remove("sslkey")) {
+fn client_certificate(keywords: &mut Keywords) -> Result<Option<(PathBuf, PathBuf)>, Error> {
+    match (keywords.remove("sslcert"), keywords.remove("sslkey")) {
         (Some(certificate), Some(key)) => Ok(Some((certificate.into(), key.into()))),
         (None, None) => Ok(None),
         _ => Err(Error::Url("has only one of sslcert and sslkey; give both".into())),
     }
 }
 
-fn address(words: &mut Keywords) -> Result<Address, Error> {
+fn address(keywords: &mut Keywords) -> Result<Address, Error> {
     let bad_port = |_| Error::Url("has a port that is not a number up to 65535; an IPv6 address goes in [ ]".into());
-    let port = words.remove("port").map_or(Ok(PORT_DEFAULT), |port| port.parse()).map_err(bad_port)?;
+    let port = keywords.remove("port").map_or(Ok(PORT_DEFAULT), |port| port.parse()).map_err(bad_port)?;
     let socket = |folder: &str| Path::new(folder).join(format!(".s.PGSQL.{port}"));
-    Ok(match words.remove("host") {
+    Ok(match keywords.remove("host") {
         Some(folder) if folder.starts_with('/') => Address::Socket(socket(&folder)),
         Some(host) => Address::Tcp(host, port),
         None => {
@@ -148,7 +148,7 @@ fn address(words: &mut Keywords) -> Result<Address, Error> {
     })
 }
 
-fn tls(words: &mut Keywords, home: Option<String>) -> Result<(SslMode, Option<PathBuf>), Error> {
+fn tls(keywords: &mut Keywords, home: Option<String>) -> Result<(SslMode, Option<PathBuf>), Error> {
     use SslMode::{Disable, Prefer, Require, VerifyCa, VerifyFull};
     let modes = [
         ("disable", Disable),
@@ -159,8 +159,8 @@ fn tls(words: &mut Keywords, home: Option<String>) -> Result<(SslMode, Option<Pa
         ("verify-ca", VerifyCa),
         ("verify-full", VerifyFull),
     ];
-    let mode = choose(words, "sslmode", &modes)?.unwrap_or(Prefer);
-    Ok(match (mode, words.remove("sslrootcert")) {
+    let mode = choose(keywords, "sslmode", &modes)?.unwrap_or(Prefer);
+    Ok(match (mode, keywords.remove("sslrootcert")) {
         (Disable, _) => (Disable, None),
         // Anyone can get a certificate from a public authority, so only the name in it proves something.
         (_, Some(roots)) if roots == "system" => (VerifyFull, None),
@@ -174,15 +174,15 @@ fn tls(words: &mut Keywords, home: Option<String>) -> Result<(SslMode, Option<Pa
     })
 }
 
-fn login_time(words: &mut Keywords) -> Result<Duration, Error> {
-    match words.remove("connect_timeout").map(|seconds| seconds.parse::<i32>()) {
+fn connect_timeout(keywords: &mut Keywords) -> Result<Duration, Error> {
+    match keywords.remove("connect_timeout").map(|seconds| seconds.parse::<i32>()) {
         Some(Ok(seconds @ 1..)) => Ok(Duration::from_secs(seconds as u64)),
         Some(Err(_)) => Err(Error::Url("has a connect_timeout that is not a whole number of seconds".into())),
-        _ => Ok(LOGIN_TIME_DEFAULT),
+        _ => Ok(CONNECT_TIMEOUT_DEFAULT),
     }
 }
 
-fn parameters(words: &mut Keywords) -> Parameters {
+fn parameters(keywords: &mut Keywords) -> Parameters {
     // Of two keywords for one parameter, the later wins. `schema` is Prisma's.
     let names = [
         ("fallback_application_name", "application_name"),
@@ -191,11 +191,11 @@ fn parameters(words: &mut Keywords) -> Parameters {
         ("options", "options"),
         ("schema", "search_path"),
     ];
-    names.into_iter().filter_map(|(keyword, name)| Some((name.into(), words.remove(keyword)?))).collect()
+    names.into_iter().filter_map(|(keyword, name)| Some((name.into(), keywords.remove(keyword)?))).collect()
 }
 
-fn choose<T: Copy>(words: &mut Keywords, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Error> {
-    let Some(given) = words.remove(name) else { return Ok(None) };
+fn choose<T: Copy>(keywords: &mut Keywords, name: &str, choices: &[(&str, T)]) -> Result<Option<T>, Error> {
+    let Some(given) = keywords.remove(name) else { return Ok(None) };
     let chosen = choices.iter().find(|(word, _)| *word == given).map(|(_, value)| Some(*value));
     chosen.ok_or_else(|| {
         let known: Vec<&str> = choices.iter().map(|(word, _)| *word).collect();

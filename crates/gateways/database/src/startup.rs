@@ -1,4 +1,4 @@
-//! Plays the server to a program in the sandbox, up to its start-up message. Nothing that it sends is trusted.
+//! The server's side of PostgreSQL's start-up, spoken to a program in the sandbox. Its input is untrusted.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -6,12 +6,13 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite};
 use tokio::time::timeout;
 
-use crate::{Error, relay};
+use crate::Error;
+use crate::stream::send;
 
 /// The longest start-up message, as in PostgreSQL.
 const STARTUP_BYTES_MAX: usize = 10_000;
 
-/// How long a program may take to say what it wants, or to take a refusal. PostgreSQL allows the same.
+/// How long a program may take to send its start-up message, or to read an error. PostgreSQL allows the same.
 const STARTUP_TIME_MAX: Duration = Duration::from_secs(60);
 
 /// A program may ask once for GSSAPI encryption and once for TLS.
@@ -28,39 +29,40 @@ const CANCEL_REQUEST: u32 = 1234 << 16 | 5678;
 const SSL_REQUEST: u32 = 1234 << 16 | 5679;
 const GSSENC_REQUEST: u32 = 1234 << 16 | 5680;
 
-/// These choose the session. Every other parameter is a setting, which the database checks against the user's rights.
-const WITHHELD: [&str; 3] = ["user", "database", "replication"];
+/// The URL fixes these, so a program's own values are dropped. Every other parameter is a setting, which the database
+/// checks against the user's rights.
+const FIXED_PARAMETERS: [&str; 3] = ["user", "database", "replication"];
 
 /// Marks a parameter as a request for an extension of the protocol.
 const EXTENSION_PREFIX: &str = "_pq_.";
 
 pub type Parameters = BTreeMap<String, String>;
 
-pub enum Opening {
+pub enum Startup {
     Session(Parameters),
     /// A whole CancelRequest.
     Cancel(Vec<u8>),
     /// The program closed without asking for anything, as one does that waits for the port to open.
-    Left,
+    Closed,
 }
 
-pub async fn read(sandbox: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<Opening, Error> {
+pub async fn read(sandbox: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<Startup, Error> {
     timeout(STARTUP_TIME_MAX, negotiate(sandbox)).await.map_err(|_| Error::BadStartup("no start-up message came"))?
 }
 
 /// Sends `error` as a fatal ErrorResponse, if the program is still there to take it.
 pub async fn refuse(sandbox: &mut (impl AsyncWrite + Unpin), error: &Error) {
-    let words = match error {
+    let text = match error {
         Error::Refused { message, .. } => message.clone(),
         _ => format!("towline: {error}"),
     };
-    let fields = format!("SFATAL\0VFATAL\0C{}\0M{words}\0\0", error.sqlstate());
-    let _ = timeout(STARTUP_TIME_MAX, relay::send(sandbox, &message(b'E', fields.as_bytes()))).await;
+    let fields = format!("SFATAL\0VFATAL\0C{}\0M{text}\0\0", error.sqlstate());
+    let _ = timeout(STARTUP_TIME_MAX, send(sandbox, &message(b'E', fields.as_bytes()))).await;
 }
 
-async fn negotiate(sandbox: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<Opening, Error> {
+async fn negotiate(sandbox: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<Startup, Error> {
     for _ in 0..=ENCRYPTION_REQUESTS_MAX {
-        let Ok(length) = sandbox.read_u32().await else { return Ok(Opening::Left) };
+        let Ok(length) = sandbox.read_u32().await else { return Ok(Startup::Closed) };
         if !(HEADER_BYTES..=STARTUP_BYTES_MAX).contains(&(length as usize)) {
             return Err(Error::BadStartup("its first bytes are not PostgreSQL's protocol, without TLS"));
         }
@@ -68,9 +70,9 @@ async fn negotiate(sandbox: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Resul
         let mut body = vec![0; length as usize - HEADER_BYTES];
         sandbox.read_exact(&mut body).await.map_err(cut_short)?;
         match code {
-            SSL_REQUEST | GSSENC_REQUEST => relay::send(sandbox, b"N").await.map_err(cut_short)?,
+            SSL_REQUEST | GSSENC_REQUEST => send(sandbox, b"N").await.map_err(cut_short)?,
             CANCEL_REQUEST if length as usize == CANCEL_BYTES => {
-                return Ok(Opening::Cancel([&length.to_be_bytes()[..], &code.to_be_bytes(), &body].concat()));
+                return Ok(Startup::Cancel([&length.to_be_bytes()[..], &code.to_be_bytes(), &body].concat()));
             }
             version if version >> 16 == PROTOCOL_3_0 >> 16 => return accept(sandbox, version, &body).await,
             _ => return Err(Error::BadStartup("it does not speak version 3 of the protocol")),
@@ -79,17 +81,17 @@ async fn negotiate(sandbox: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Resul
     Err(Error::BadStartup("it kept asking for encryption"))
 }
 
-async fn accept(sandbox: &mut (impl AsyncWrite + Unpin), version: u32, body: &[u8]) -> Result<Opening, Error> {
+async fn accept(sandbox: &mut (impl AsyncWrite + Unpin), version: u32, body: &[u8]) -> Result<Startup, Error> {
     let mut parameters = parse(body).ok_or(Error::BadStartup("its start-up message is malformed"))?;
     let extensions: Vec<_> = parameters.extract_if(.., |name, _| name.starts_with(EXTENSION_PREFIX)).collect();
     // Every database and pooler speaks 3.0, and a program that asks for more must be ready to fall back to it.
     if version != PROTOCOL_3_0 || !extensions.is_empty() {
         let mut body = [PROTOCOL_3_0.to_be_bytes(), (extensions.len() as u32).to_be_bytes()].concat();
         body.extend(extensions.iter().flat_map(|(name, _)| name.bytes().chain([0])));
-        relay::send(sandbox, &message(b'v', &body)).await.map_err(cut_short)?;
+        send(sandbox, &message(b'v', &body)).await.map_err(cut_short)?;
     }
-    parameters.retain(|name, _| !WITHHELD.iter().any(|withheld| name.eq_ignore_ascii_case(withheld)));
-    Ok(Opening::Session(parameters))
+    parameters.retain(|name, _| !FIXED_PARAMETERS.iter().any(|fixed| name.eq_ignore_ascii_case(fixed)));
+    Ok(Startup::Session(parameters))
 }
 
 /// Names and values that each end in a zero byte, and then one more.

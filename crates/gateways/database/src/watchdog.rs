@@ -6,16 +6,14 @@ use std::io;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, split};
+use tokio::io::{AsyncReadExt, split};
 use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep_until};
 
 use crate::login::Session;
-use crate::{Error, relay, startup};
+use crate::stream::{HEADER_BYTES, copy};
+use crate::{Error, startup};
 
-const BUFFER_BYTES: usize = 64 << 10;
-/// A message's type and length.
-const HEADER_BYTES: usize = 5;
 const QUERY: u8 = b'Q';
 const SYNC: u8 = b'S';
 const READY_FOR_QUERY: u8 = b'Z';
@@ -48,7 +46,7 @@ impl Framing {
     }
 }
 
-struct Exchange {
+struct Progress {
     requests: Framing,
     answers: Framing,
     /// Each Query and each Sync is answered by one ReadyForQuery.
@@ -58,7 +56,7 @@ struct Exchange {
     last_progress: Instant,
 }
 
-impl Exchange {
+impl Progress {
     fn note_request(&mut self, bytes: &[u8]) {
         self.last_progress = Instant::now();
         self.requests.feed(bytes, |kind| {
@@ -79,13 +77,13 @@ impl Exchange {
     }
 }
 
-fn lock(exchange: &Mutex<Exchange>) -> MutexGuard<'_, Exchange> {
-    exchange.lock().unwrap_or_else(PoisonError::into_inner)
+fn lock(progress: &Mutex<Progress>) -> MutexGuard<'_, Progress> {
+    progress.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Returns when either side closes, or after `silence_max` without a byte while an answer is due.
 pub async fn relay(client: &mut TcpStream, session: Session, silence_max: Duration) {
-    let exchange = Mutex::new(Exchange {
+    let progress = Mutex::new(Progress {
         requests: Framing::default(),
         answers: Framing::default(),
         unanswered: 0,
@@ -96,41 +94,27 @@ pub async fn relay(client: &mut TcpStream, session: Session, silence_max: Durati
     let (from_database, to_database) = split(session.stream);
     let from_database = AsyncReadExt::chain(session.greeting.as_slice(), from_database);
     tokio::select! {
-        // Bytes that came while this process was frozen count before the time does.
+        // If this process was suspended, bytes that arrived meanwhile are read before the timeout is checked.
         biased;
-        _ = pump(from_database, to_client, |bytes| lock(&exchange).note_answer(bytes)) => return,
-        _ = pump(from_client, to_database, |bytes| lock(&exchange).note_request(bytes)) => return,
-        () = silence(&exchange, silence_max) => {}
+        _ = copy(from_database, to_client, |bytes| lock(&progress).note_answer(bytes)) => return,
+        _ = copy(from_client, to_database, |bytes| lock(&progress).note_request(bytes)) => return,
+        () = silence(&progress, silence_max) => {}
     }
-    let can_be_told = lock(&exchange).answers.is_between_messages();
+    let can_be_told = lock(&progress).answers.is_between_messages();
     if can_be_told {
         let cause = io::Error::new(io::ErrorKind::TimedOut, format!("no answer came for {silence_max:?}"));
         startup::refuse(client, &Error::Lost(cause)).await;
     }
 }
 
-async fn silence(exchange: &Mutex<Exchange>, limit: Duration) {
+async fn silence(progress: &Mutex<Progress>, limit: Duration) {
     loop {
-        let since = lock(exchange).waiting_since();
+        let since = lock(progress).waiting_since();
         if since.is_some_and(|since| since.elapsed() >= limit) {
             return;
         }
         sleep_until(since.unwrap_or_else(Instant::now) + limit).await;
     }
-}
-
-async fn pump(
-    mut from: impl AsyncRead + Unpin,
-    mut to: impl AsyncWrite + Unpin,
-    note: impl Fn(&[u8]),
-) -> io::Result<()> {
-    let mut buffer = Vec::with_capacity(BUFFER_BYTES);
-    while from.read_buf(&mut buffer).await? > 0 {
-        note(&buffer);
-        relay::send(&mut to, &buffer).await?;
-        buffer.clear();
-    }
-    Ok(())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Opens a connection along a route that has been judged.
+//! Opens a connection along a route that the policy has allowed.
 
 use std::io;
 use std::net::SocketAddr;
@@ -30,8 +30,8 @@ use crate::upstream::Upstream;
 /// For all of a name's addresses, an upstream's answer and a TLS handshake together.
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(30);
 
-/// How long an address has to itself before the next is tried beside it, as in RFC 8305.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// How long one address is tried before the next is tried in parallel, as in RFC 8305.
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// The most addresses of one name that are tried.
 const ADDRESSES_MAX: usize = 16;
@@ -44,7 +44,7 @@ pub(crate) type Stream = Box<dyn Duplex>;
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Purpose {
     Tunnel,
-    /// An upstream proxy takes such requests itself, and seldom allows a tunnel to port 80.
+    /// A plain HTTP request. An upstream proxy is sent it as it is, since few allow a tunnel to port 80.
     Http,
     /// BusyBox's wget and some libraries ask a proxy for an https URL, and leave TLS to it.
     Https,
@@ -59,26 +59,26 @@ pub(crate) async fn dial(
     let unreachable = |error: io::Error| Failure::Unreachable(target.clone(), error.to_string());
     let dialling = async {
         let stream: Stream = match route {
-            Route::Direct(addresses) => Box::new(first_of(addresses).await.map_err(unreachable)?),
-            Route::Through(upstream) => {
+            Route::Direct(addresses) => Box::new(connect_to_any(addresses).await.map_err(unreachable)?),
+            Route::Proxied(upstream) => {
                 let stream = to_upstream(resolver, upstream).await.map_err(|error| {
                     Failure::Unreachable(target.clone(), format!("the server's upstream proxy failed: {error}"))
                 })?;
                 if purpose == Purpose::Http { stream } else { tunnel(stream, upstream, target).await? }
             }
         };
-        if purpose == Purpose::Https { secured(stream, target).await.map_err(unreachable) } else { Ok(stream) }
+        if purpose == Purpose::Https { start_tls(stream, target).await.map_err(unreachable) } else { Ok(stream) }
     };
-    timeout(CONNECT_WAIT_MAX, dialling).await.map_err(|_| Failure::Late(target.clone()))?
+    timeout(CONNECT_WAIT_MAX, dialling).await.map_err(|_| Failure::TimedOut(target.clone()))?
 }
 
-async fn first_of(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+async fn connect_to_any(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     let mut waiting = alternating(addresses).into_iter().take(ADDRESSES_MAX);
     let mut attempts = FuturesUnordered::new();
     let mut failure = io::Error::other("it has no address");
     loop {
         attempts.extend(waiting.next().map(TcpStream::connect));
-        match timeout(HEAD_START, attempts.next()).await {
+        match timeout(ATTEMPT_DELAY, attempts.next()).await {
             Ok(Some(Ok(stream))) => return stream.set_nodelay(true).map(|()| stream),
             Ok(Some(Err(error))) => failure = error,
             Ok(None) => return Err(failure),
@@ -87,7 +87,7 @@ async fn first_of(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
     }
 }
 
-/// IPv4 and IPv6 take turns, so that a broken family costs one head start.
+/// Alternates IPv4 and IPv6, so that a broken family costs only one `ATTEMPT_DELAY`.
 fn alternating(addresses: &[SocketAddr]) -> Vec<SocketAddr> {
     let mut counts = [0, 0];
     let mut ordered = addresses.to_vec();
@@ -104,8 +104,8 @@ async fn to_upstream(resolver: &Resolver, upstream: &Upstream) -> io::Result<Str
     if !matches!(scheme, "http" | "https") {
         return Err(io::Error::other(format!("{scheme} is not supported; the operator can name an http(s) proxy")));
     }
-    let stream = Box::new(first_of(&resolver.addresses(&upstream.target).await?).await?);
-    if scheme == "https" { secured(stream, &upstream.target).await } else { Ok(stream) }
+    let stream = Box::new(connect_to_any(&resolver.addresses(&upstream.target).await?).await?);
+    if scheme == "https" { start_tls(stream, &upstream.target).await } else { Ok(stream) }
 }
 
 /// Nothing of the proxy's answer but its status goes on to the client.
@@ -126,7 +126,7 @@ async fn tunnel(stream: Stream, upstream: &Upstream, target: &Target) -> Result<
     Ok(Box::new(TokioIo::new(hyper::upgrade::on(response).await.map_err(broken)?)))
 }
 
-async fn secured(stream: Stream, target: &Target) -> io::Result<Stream> {
+async fn start_tls(stream: Stream, target: &Target) -> io::Result<Stream> {
     // Made at its first use, as it reads the system's certificates.
     static CONFIG: OnceLock<Result<Arc<ClientConfig>, rustls::Error>> = OnceLock::new();
     let config = CONFIG.get_or_init(|| {
@@ -151,8 +151,8 @@ mod tests {
         let live = TcpListener::bind("127.0.0.1:0").await.unwrap();
         dead.bind(([127, 0, 0, 1], 0).into()).unwrap();
         let addresses = [dead.local_addr().unwrap(), live.local_addr().unwrap()];
-        assert_eq!(first_of(&addresses).await.unwrap().peer_addr().unwrap(), addresses[1]);
-        assert_eq!(first_of(&addresses[..1]).await.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+        assert_eq!(connect_to_any(&addresses).await.unwrap().peer_addr().unwrap(), addresses[1]);
+        assert_eq!(connect_to_any(&addresses[..1]).await.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Why a request went no further, in words for the agent and its user.
+//! Why the proxy did not serve a request. The messages are for the agent and its user.
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, PROXY_AUTHENTICATE};
@@ -23,7 +23,7 @@ pub(crate) enum Failure {
     #[error("could not reach {0}: {1}")]
     Unreachable(Target, String),
     #[error("gave up on {0}: it did not answer in time")]
-    Late(Target),
+    TimedOut(Target),
     #[error("could not reach {0}: the server's upstream proxy answered {1}; the operator can check its settings")]
     Upstream(Target, StatusCode),
     #[error("hides the error page for {0}, which may quote the upstream proxy's password; the status is {1}")]
@@ -46,14 +46,14 @@ impl Failure {
     }
 
     pub fn response(&self) -> Response<Full<Bytes>> {
-        let words = format!("Towline {self}").replace(|letter: char| !letter.is_ascii_graphic(), " ");
-        let mut response = Response::new(Full::from(format!("{words}\n")));
+        let message = format!("Towline {self}").replace(|letter: char| !letter.is_ascii_graphic(), " ");
+        let mut response = Response::new(Full::from(format!("{message}\n")));
         *response.status_mut() = match self {
             Self::NoNetwork(_) | Self::NotListed(_) | Self::NotPublic(_) => StatusCode::FORBIDDEN,
             Self::Upstream(_, StatusCode::FORBIDDEN) => StatusCode::FORBIDDEN,
             Self::Unresolved(..) | Self::Unreachable(..) | Self::Upstream(..) => StatusCode::BAD_GATEWAY,
             Self::Withheld(_, status) => *status,
-            Self::Late(_) => StatusCode::GATEWAY_TIMEOUT,
+            Self::TimedOut(_) => StatusCode::GATEWAY_TIMEOUT,
             Self::Malformed => StatusCode::BAD_REQUEST,
             Self::Unauthorized => StatusCode::PROXY_AUTHENTICATION_REQUIRED,
             Self::Busy => StatusCode::SERVICE_UNAVAILABLE,
@@ -63,7 +63,7 @@ impl Failure {
             response.headers_mut().insert(PROXY_AUTHENTICATE, HeaderValue::from_static("Basic realm=\"Towline\""));
         }
         // Of the answer to a CONNECT, most programs show only the status line.
-        response.extensions_mut().insert(ReasonPhrase::try_from(words).expect("the words are printable"));
+        response.extensions_mut().insert(ReasonPhrase::try_from(message).expect("the words are printable"));
         response
     }
 }

@@ -1,4 +1,4 @@
-//! Passes on a request that came with a whole URL, and its response.
+//! Forwards a plain proxy request (one with an absolute URL, not a CONNECT) and its response.
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, EXPECT, HOST, PROXY_AUTHORIZATION, TRANSFER_ENCODING};
@@ -32,60 +32,69 @@ pub(crate) type Body = Either<Incoming, Full<Bytes>>;
 
 /// Where a request goes.
 #[derive(PartialEq)]
-pub(crate) struct Way {
+pub(crate) struct Destination {
     pub target: Target,
     pub purpose: Purpose,
     pub route: Route,
 }
 
 /// The connection that carries a client's latest response, and may carry its next.
-pub(crate) struct Onward {
-    way: Way,
+pub(crate) struct OriginConnection {
+    destination: Destination,
     sender: SendRequest<Body>,
     _connection: AbortOnDropHandle<hyper::Result<()>>,
 }
 
 pub(crate) async fn forward(
     resolver: &Resolver,
-    kept: &mut Option<Onward>,
-    way: Way,
+    kept: &mut Option<OriginConnection>,
+    destination: Destination,
     request: Request<Incoming>,
 ) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
-    readdress(&mut head, &way).ok_or(Failure::Malformed)?;
-    // The origin may close a kept connection at any moment, so it gets only what can be sent again.
-    if let Some(onward) = kept.as_mut().filter(|kept| kept.way == way && head.method.is_safe() && body.is_end_stream())
-        && onward.sender.ready().await.is_ok()
-        && let Ok(response) =
-            onward.sender.send_request(Request::from_parts(head.clone(), Either::Right(Full::default()))).await
+    rewrite_request(&mut head, &destination).ok_or(Failure::Malformed)?;
+    // The origin may close a kept-alive connection at any moment, so it is reused only for requests that can be
+    // retried.
+    if let Some(origin_connection) =
+        kept.as_mut().filter(|kept| kept.destination == destination && head.method.is_safe() && body.is_end_stream())
+        && origin_connection.sender.ready().await.is_ok()
+        && let Ok(response) = origin_connection
+            .sender
+            .send_request(Request::from_parts(head.clone(), Either::Right(Full::default())))
+            .await
     {
-        return passed_back(response, &way);
+        return rewrite_response(response, &destination);
     }
     *kept = None;
-    let target = way.target.clone();
+    let target = destination.target.clone();
     let broken = |error: hyper::Error| Failure::Unreachable(target.clone(), error.to_string());
-    let stream = TokioIo::new(dial(resolver, &way.route, &target, way.purpose).await?);
+    let stream = TokioIo::new(dial(resolver, &destination.route, &target, destination.purpose).await?);
     let mut builder = Builder::new();
     builder.preserve_header_case(true).title_case_headers(true).max_buf_size(BUFFER_BYTES_MAX);
     let (sender, connection) = builder.handshake(stream).await.map_err(broken)?;
-    let onward = kept.insert(Onward { way, sender, _connection: AbortOnDropHandle::new(tokio::spawn(connection)) });
-    let response = onward.sender.send_request(Request::from_parts(head, Either::Left(body))).await.map_err(broken)?;
-    passed_back(response, &onward.way)
+    let origin_connection = kept.insert(OriginConnection {
+        destination,
+        sender,
+        _connection: AbortOnDropHandle::new(tokio::spawn(connection)),
+    });
+    let response =
+        origin_connection.sender.send_request(Request::from_parts(head, Either::Left(body))).await.map_err(broken)?;
+    rewrite_response(response, &origin_connection.destination)
 }
 
-/// The next hop sees only the host that was judged, whatever else the client wrote.
-fn readdress(head: &mut Parts, way: &Way) -> Option<()> {
+/// Rewrites the request so that the next hop sees only the host that was checked, whatever else the client wrote.
+fn rewrite_request(head: &mut Parts, destination: &Destination) -> Option<()> {
     strip_hop_by_hop(&mut head.headers);
     head.headers.remove(EXPECT);
     head.version = Version::HTTP_11;
-    let host = match (way.purpose, way.target.port) {
-        (Purpose::Http, 80) | (Purpose::Https, 443) => way.target.host.to_string(),
-        _ => way.target.to_string(),
+    let host = match (destination.purpose, destination.target.port) {
+        (Purpose::Http, 80) | (Purpose::Https, 443) => destination.target.host.to_string(),
+        _ => destination.target.to_string(),
     };
     head.headers.insert(HOST, HeaderValue::try_from(&host).ok()?);
     let mut address = head.uri.path().to_owned();
     address.extend(head.uri.query().into_iter().flat_map(|query| ["?", query]));
-    if let (Route::Through(upstream), Purpose::Http) = (&way.route, way.purpose) {
+    if let (Route::Proxied(upstream), Purpose::Http) = (&destination.route, destination.purpose) {
         address = format!("http://{host}{address}");
         head.headers.extend(upstream.authorization.clone().map(|value| (PROXY_AUTHORIZATION, value)));
     }
@@ -93,21 +102,21 @@ fn readdress(head: &mut Parts, way: &Way) -> Option<()> {
     Some(())
 }
 
-fn passed_back(mut response: Response<Incoming>, way: &Way) -> Result<Response<Body>, Failure> {
+fn rewrite_response(mut response: Response<Incoming>, destination: &Destination) -> Result<Response<Body>, Failure> {
     let status = response.status();
-    if let (Route::Through(upstream), Purpose::Http) = (&way.route, way.purpose) {
+    if let (Route::Proxied(upstream), Purpose::Http) = (&destination.route, destination.purpose) {
         if status == StatusCode::PROXY_AUTHENTICATION_REQUIRED {
-            return Err(Failure::Upstream(way.target.clone(), status));
+            return Err(Failure::Upstream(destination.target.clone(), status));
         }
         // A proxy's own error page can quote the request that it was sent.
         let is_page =
             response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind.as_bytes().starts_with(b"text/html"));
         if upstream.authorization.is_some() && status.as_u16() >= 400 && is_page {
-            return Err(Failure::Withheld(way.target.clone(), status));
+            return Err(Failure::Withheld(destination.target.clone(), status));
         }
     }
     if status.is_informational() {
-        return Err(Failure::Unreachable(way.target.clone(), "it switched protocols unasked".into()));
+        return Err(Failure::Unreachable(destination.target.clone(), "it switched protocols unasked".into()));
     }
     strip_hop_by_hop(response.headers_mut());
     *response.version_mut() = Version::HTTP_11;

@@ -1,4 +1,4 @@
-//! The HTTP proxy: reads a client's requests, has each judged, and sends it on its way.
+//! The HTTP proxy: reads a client's requests, checks each against the rules, and forwards or tunnels it.
 
 use std::convert::Infallible;
 use std::io;
@@ -19,7 +19,7 @@ use tokio::sync::{Mutex, Semaphore};
 
 use crate::dial::{Duplex, Purpose, Stream, dial};
 use crate::failure::Failure;
-use crate::forward::{Body, Onward, Way, forward};
+use crate::forward::{Body, Destination, OriginConnection, forward};
 use crate::idle::Activity;
 use crate::relay::{BUFFER_BYTES_MAX, relay};
 use crate::route::Resolver;
@@ -40,9 +40,9 @@ const IDLE_MAX: Duration = Duration::from_secs(30 * 60);
 
 /// Clones share their limits.
 #[derive(Clone)]
-pub struct Gateway(Arc<Shared>);
+pub struct Gateway(Arc<State>);
 
-struct Shared {
+struct State {
     policy: Box<dyn Fn() -> Policy + Send + Sync>,
     reach: Reach,
     refused: Box<dyn Fn(&str) + Send + Sync>,
@@ -52,11 +52,11 @@ struct Shared {
 
 /// One client's connection.
 struct Client<'a> {
-    gateway: &'a Shared,
-    required: Option<&'a HeaderValue>,
-    has_place: bool,
+    gateway: &'a State,
+    password: Option<&'a HeaderValue>,
+    has_permit: bool,
     activity: Activity,
-    onward: Mutex<Option<Onward>>,
+    origin_connection: Mutex<Option<OriginConnection>>,
     tunnel: Mutex<Option<(OnUpgrade, Stream)>>,
 }
 
@@ -70,12 +70,12 @@ impl Gateway {
         let policy = Box::new(policy);
         let refused = Box::new(refused);
         let connections = Semaphore::new(CONNECTIONS_MAX);
-        Self(Arc::new(Shared { policy, reach, refused, resolver: Resolver::new(), connections }))
+        Self(Arc::new(State { policy, reach, refused, resolver: Resolver::new(), connections }))
     }
 
     /// Serves one client's connection to its end. Dropping the future closes all that it opened.
     pub async fn serve(&self, stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static) {
-        self.serve_requiring(Box::new(stream), None).await;
+        self.serve_with_password(Box::new(stream), None).await;
     }
 
     /// The same gateway on a loopback port, behind a random password, for programs and clients that take a proxy's URL.
@@ -83,20 +83,26 @@ impl Gateway {
         LocalProxy::start(self.clone()).await
     }
 
-    pub(crate) async fn serve_requiring(&self, stream: Stream, required: Option<&HeaderValue>) {
-        let place = self.0.connections.try_acquire();
+    pub(crate) async fn serve_with_password(&self, stream: Stream, password: Option<&HeaderValue>) {
+        let permit = self.0.connections.try_acquire();
         let (stream, activity) = Activity::watch(stream);
-        let (onward, tunnel) = Default::default();
-        let client = Client { gateway: &self.0, required, has_place: place.is_ok(), activity, onward, tunnel };
+        let client = Client {
+            gateway: &self.0,
+            password,
+            has_permit: permit.is_ok(),
+            activity,
+            origin_connection: Mutex::default(),
+            tunnel: Mutex::default(),
+        };
         tokio::select! {
-            () = client.converse(stream) => {}
+            () = client.serve(stream) => {}
             () = client.activity.quiet_for(IDLE_MAX) => {}
         }
     }
 }
 
 impl Client<'_> {
-    async fn converse(&self, stream: impl Duplex + 'static) {
+    async fn serve(&self, stream: impl Duplex + 'static) {
         let service = service_fn(|request| async {
             Ok::<_, Infallible>(self.answer(request).await.unwrap_or_else(|failure| {
                 if let Some(target) = failure.refused() {
@@ -107,9 +113,9 @@ impl Client<'_> {
         });
         let mut builder = Builder::new();
         builder.timer(TokioTimer::new()).header_read_timeout(HEAD_WAIT_MAX).max_buf_size(BUFFER_BYTES_MAX);
-        builder.half_close(true).keep_alive(self.has_place).preserve_header_case(true).title_case_headers(true);
+        builder.half_close(true).keep_alive(self.has_permit).preserve_header_case(true).title_case_headers(true);
         let served = builder.serve_connection(TokioIo::new(stream), service).with_upgrades().await;
-        *self.onward.lock().await = None;
+        *self.origin_connection.lock().await = None;
         let tunnel = self.tunnel.lock().await.take();
         if let (Ok(()), Some((upgrade, origin))) = (served, tunnel)
             && let Ok(client) = upgrade.await
@@ -120,14 +126,14 @@ impl Client<'_> {
 
     async fn answer(&self, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
         let given = request.headers().get(PROXY_AUTHORIZATION).map(HeaderValue::as_bytes).unwrap_or_default();
-        if self.required.is_some_and(|required| required.as_bytes().ct_ne(given).into()) {
+        if self.password.is_some_and(|password| password.as_bytes().ct_ne(given).into()) {
             return Err(Failure::Unauthorized);
         }
-        if !self.has_place {
+        if !self.has_permit {
             return Err(Failure::Busy);
         }
-        let Shared { policy, reach, resolver, .. } = self.gateway;
-        let (target, purpose) = destination(&request).ok_or(Failure::Malformed)?;
+        let State { policy, reach, resolver, .. } = self.gateway;
+        let (target, purpose) = requested_target(&request).ok_or(Failure::Malformed)?;
         reach.check(&target)?;
         let route = resolver.route(&policy(), &target, purpose != Purpose::Http).await?;
         if purpose == Purpose::Tunnel {
@@ -135,15 +141,16 @@ impl Client<'_> {
             *self.tunnel.lock().await = Some((hyper::upgrade::on(request), origin));
             return Ok(Response::new(Either::Right(Full::default())));
         }
-        let mut onward = self.onward.lock().await;
+        let mut origin_connection = self.origin_connection.lock().await;
+        let destination = Destination { target: target.clone(), purpose, route };
         tokio::select! {
-            response = forward(resolver, &mut onward, Way { target: target.clone(), purpose, route }, request) => response,
-            () = self.activity.quiet_for(RESPONSE_WAIT_MAX) => Err(Failure::Late(target)),
+            response = forward(resolver, &mut origin_connection, destination, request) => response,
+            () = self.activity.quiet_for(RESPONSE_WAIT_MAX) => Err(Failure::TimedOut(target)),
         }
     }
 }
 
-fn destination(request: &Request<Incoming>) -> Option<(Target, Purpose)> {
+fn requested_target(request: &Request<Incoming>) -> Option<(Target, Purpose)> {
     let (purpose, default_port) = match (request.method(), request.uri().scheme_str()) {
         (&Method::CONNECT, None) => (Purpose::Tunnel, None),
         // An upstream proxy would answer a TRACE with the password that it was sent.

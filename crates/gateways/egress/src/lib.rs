@@ -1,4 +1,4 @@
-//! Which addresses the server may reach on an account's behalf, and the HTTP proxy that holds to it.
+//! Which addresses the server may reach on an account's behalf, and the HTTP proxy that enforces this.
 //!
 //! Knows nothing of agents, of who asks, or of how a client's connection gets here.
 

@@ -14,7 +14,8 @@ use crate::Gateway;
 use crate::gateway::CONNECTIONS_MAX;
 use crate::upstream::basic;
 
-/// The most connections that are accepted at once, with room to refuse those that the gateway has no place for.
+/// The most connections that are accepted at once. It is above the gateway's limit, so that the excess can be answered
+/// 503.
 const ACCEPTED_MAX: usize = CONNECTIONS_MAX + 64;
 
 /// Accepting fails when the process is out of files, which a retry at once would not mend.
@@ -42,20 +43,20 @@ impl LocalProxy {
     }
 }
 
-async fn accept(listener: TcpListener, gateway: Gateway, required: HeaderValue) {
+async fn accept(listener: TcpListener, gateway: Gateway, password: HeaderValue) {
     let mut clients = JoinSet::new();
     loop {
         tokio::select! {
-                    Some(_) = clients.join_next() => {}
-                    accepted = listener.accept(), if clients.len() < ACCEPTED_MAX => {
-                        let Ok(stream) = accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) else {
-                            tokio::time::sleep(ACCEPT_PAUSE).await;
-                            continue;
-                        };
-        let gateway = gateway.clone();
-        let required = required.clone();
-                        clients.spawn(async move { gateway.serve_requiring(Box::new(stream), Some(&required)).await });
-                    }
-                }
+            Some(_) = clients.join_next() => {}
+            accepted = listener.accept(), if clients.len() < ACCEPTED_MAX => {
+                let Ok(stream) = accepted.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) else {
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                    continue;
+                };
+                let gateway = gateway.clone();
+                let password = password.clone();
+                clients.spawn(async move { gateway.serve_with_password(Box::new(stream), Some(&password)).await });
+            }
+        }
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use url::Host;
 
 use crate::address::is_public;
-use crate::target::{Target, is_beneath};
+use crate::target::{Target, is_subdomain};
 use crate::upstream::Upstreams;
 
 /// Names beneath these mean something only inside a private network.
@@ -42,7 +42,7 @@ impl Policy {
     /// Whether a name with no known address may be left to an upstream proxy.
     pub(crate) fn allows_unresolved(&self, target: &Target) -> bool {
         let looks_public =
-            |name: &str| name.contains('.') && !PRIVATE_DOMAINS.iter().any(|domain| is_beneath(name, domain));
+            |name: &str| name.contains('.') && !PRIVATE_DOMAINS.iter().any(|domain| is_subdomain(name, domain));
         self.admitted.contains(target) || matches!(&target.host, Host::Domain(name) if looks_public(name))
     }
 }

@@ -1,11 +1,11 @@
-//! What one gateway's client may ask for, judged by name before anything is looked up.
+//! The hosts that one sandbox may reach (`--network`), checked by name before any DNS look-up.
 
 use std::sync::Arc;
 
 use url::Host;
 
 use crate::failure::Failure;
-use crate::target::{Target, host_and_port, is_beneath};
+use crate::target::{Target, host_and_port, is_subdomain};
 
 /// The most entries in a list.
 const HOSTS_MAX: usize = 256;
@@ -13,7 +13,7 @@ const HOSTS_MAX: usize = 256;
 /// The longest entry, which may be a pasted URL.
 const ENTRY_BYTES_MAX: usize = 2048;
 
-/// It only narrows the [`Policy`](crate::Policy): a listed host must still be public or admitted.
+/// Narrows the [`Policy`](crate::Policy), and never widens it: a listed host must still be public or admitted.
 #[derive(Debug, Clone)]
 pub enum Reach {
     Public,
@@ -75,7 +75,7 @@ impl Entry {
     fn covers(&self, target: &Target) -> bool {
         self.port.is_none_or(|port| port == target.port)
             && match (&self.host, &target.host) {
-                (Host::Domain(parent), Host::Domain(name)) if self.subdomains => is_beneath(name, parent),
+                (Host::Domain(parent), Host::Domain(name)) if self.subdomains => is_subdomain(name, parent),
                 (listed, asked) => listed == asked,
             }
     }

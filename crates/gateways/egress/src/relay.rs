@@ -13,7 +13,7 @@ pub(crate) const BUFFER_BYTES_MAX: usize = 256 << 10;
 const BUFFER_BYTES_MIN: usize = 4 << 10;
 
 /// A large buffer is given back after this long without a byte.
-const BUFFER_REST: Duration = Duration::from_secs(1);
+const BUFFER_SHRINK_DELAY: Duration = Duration::from_secs(1);
 
 enum Broken {
     Reader,
@@ -40,7 +40,7 @@ async fn copy(mut from: impl AsyncRead + Unpin, mut to: impl AsyncWrite + Unpin)
     loop {
         let is_large = buffer.capacity() >= BUFFER_BYTES_MAX;
         let reading = from.read_buf(&mut buffer);
-        let Ok(read) = (if is_large { timeout(BUFFER_REST, reading).await } else { Ok(reading.await) }) else {
+        let Ok(read) = (if is_large { timeout(BUFFER_SHRINK_DELAY, reading).await } else { Ok(reading.await) }) else {
             buffer = Vec::with_capacity(BUFFER_BYTES_MIN);
             continue;
         };

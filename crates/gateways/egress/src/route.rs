@@ -1,4 +1,5 @@
-//! Looks a target up, and judges its addresses.
+//! Resolves a target, checks its addresses against the policy, and chooses between a direct route and an upstream
+//! proxy.
 
 use std::io;
 use std::net::{IpAddr, SocketAddr, ToSocketAddrs};
@@ -22,7 +23,7 @@ const LOOKUP_WAIT_WITH_UPSTREAM_MAX: Duration = Duration::from_secs(2);
 /// A look-up holds a thread and cannot be cancelled, so slow names could take every thread that the server has.
 const LOOKUPS_MAX: usize = 128;
 
-/// One gateway's share of them.
+/// The most look-ups that one gateway has running.
 const GATEWAY_LOOKUPS_MAX: usize = 16;
 
 static LOOKUPS: Semaphore = Semaphore::const_new(LOOKUPS_MAX);
@@ -31,16 +32,16 @@ static LOOKUPS: Semaphore = Semaphore::const_new(LOOKUPS_MAX);
 pub(crate) enum Route {
     /// Connect to these, and not to the name, which may change its answer.
     Direct(Vec<SocketAddr>),
-    Through(Upstream),
+    Proxied(Upstream),
 }
 
 pub(crate) struct Resolver {
-    turns: Arc<Semaphore>,
+    permits: Arc<Semaphore>,
 }
 
 impl Resolver {
     pub fn new() -> Self {
-        Self { turns: Arc::new(Semaphore::new(GATEWAY_LOOKUPS_MAX)) }
+        Self { permits: Arc::new(Semaphore::new(GATEWAY_LOOKUPS_MAX)) }
     }
 
     /// `secure` chooses between the upstream proxies for https and for http.
@@ -52,9 +53,9 @@ impl Resolver {
                 let own = own_addresses(&found).map_err(|error| {
                     Failure::Unreachable(target.clone(), format!("the server cannot list its own addresses: {error}"))
                 })?;
-                judge(policy, target, upstream, found, &own)
+                choose_route(policy, target, upstream, found, &own)
             }
-            (Err(_), Some(upstream)) if policy.allows_unresolved(target) => Ok(Route::Through(upstream.clone())),
+            (Err(_), Some(upstream)) if policy.allows_unresolved(target) => Ok(Route::Proxied(upstream.clone())),
             (Err(_), Some(_)) => Err(Failure::NotPublic(target.clone())),
             (Err(error), None) => Err(Failure::Unresolved(target.clone(), error.to_string())),
         }
@@ -68,20 +69,21 @@ impl Resolver {
         if let Some(address) = target.literal() {
             return Ok(vec![SocketAddr::new(address, target.port)]);
         }
-        let question = (target.name(), target.port);
-        let asking = async {
-            let turns = (self.turns.clone().acquire_owned().await, LOOKUPS.acquire().await);
+        let name_and_port = (target.name(), target.port);
+        let lookup = async {
+            let permits = (self.permits.clone().acquire_owned().await, LOOKUPS.acquire().await);
             tokio::task::spawn_blocking(move || {
-                let _turns = turns;
-                question.to_socket_addrs().map(Vec::from_iter)
+                let _permits = permits;
+                name_and_port.to_socket_addrs().map(Vec::from_iter)
             })
             .await?
         };
-        timeout(wait, asking).await.map_err(|_| io::Error::other("DNS did not answer in time"))?
+        timeout(wait, lookup).await.map_err(|_| io::Error::other("DNS did not answer in time"))?
     }
 }
 
-/// Read at each request, as interfaces come and go. They matter only to an address that would pass as public.
+/// This machine's addresses. They are read at each request, as interfaces come and go, and only if one of `found` is
+/// public.
 fn own_addresses(found: &[SocketAddr]) -> io::Result<Vec<IpAddr>> {
     if !found.iter().any(|address| is_public(address.ip())) {
         return Ok(Vec::new());
@@ -89,7 +91,7 @@ fn own_addresses(found: &[SocketAddr]) -> io::Result<Vec<IpAddr>> {
     Ok(if_addrs::get_if_addrs()?.iter().map(if_addrs::Interface::ip).collect())
 }
 
-fn judge(
+fn choose_route(
     policy: &Policy,
     target: &Target,
     upstream: Option<&Upstream>,
@@ -100,7 +102,7 @@ fn judge(
     match upstream.filter(|_| !allowed.iter().all(|address| policy.upstreams.exempts(address))) {
         None if !allowed.is_empty() => Ok(Route::Direct(allowed)),
         // The proxy is given the name, for its own rules, and may choose any of the addresses.
-        Some(upstream) if refused.is_empty() => Ok(Route::Through(upstream.clone())),
+        Some(upstream) if refused.is_empty() => Ok(Route::Proxied(upstream.clone())),
         _ => Err(Failure::NotPublic(target.clone())),
     }
 }
@@ -114,7 +116,7 @@ mod tests {
         let policy = Policy::admitting(&["127.0.0.1:80".into()]).unwrap().with_upstream(var).unwrap();
         let target = Target::parse("a.example", Some(80)).unwrap();
         let found = found.iter().map(|address| SocketAddr::new(address.parse().unwrap(), 80)).collect();
-        judge(&policy, &target, policy.upstreams.by_name(&target, true), found, &[]).ok()
+        choose_route(&policy, &target, policy.upstreams.by_name(&target, true), found, &[]).ok()
     }
 
     fn direct(address: &str) -> Option<Route> {
@@ -129,7 +131,7 @@ mod tests {
 
     #[test]
     fn an_upstream_gets_a_name_only_if_all_of_its_addresses_are_allowed() {
-        assert!(matches!(route(Some("p:1"), &["1.1.1.1"]), Some(Route::Through(_))));
+        assert!(matches!(route(Some("p:1"), &["1.1.1.1"]), Some(Route::Proxied(_))));
         assert_eq!(route(Some("p:1"), &["10.0.0.1", "1.1.1.1"]), None);
         assert_eq!(route(Some("p:1"), &["10.0.0.1"]), None);
         assert_eq!(route(Some("p:1"), &["::1", "127.0.0.1"]), direct("127.0.0.1:80"));

@@ -1,4 +1,4 @@
-//! A host and a port, in the one spelling that rules are compared in.
+//! A host and a port, normalized so that rules can be compared with it.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -64,7 +64,7 @@ pub(crate) fn host_and_port(text: &str) -> Option<(Host, Option<u16>)> {
 }
 
 /// Whether `name` is a subdomain of `parent`, at any depth.
-pub(crate) fn is_beneath(name: &str, parent: &str) -> bool {
+pub(crate) fn is_subdomain(name: &str, parent: &str) -> bool {
     name.strip_suffix(parent).is_some_and(|rest| rest.ends_with('.'))
 }
 

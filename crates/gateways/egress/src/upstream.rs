@@ -9,7 +9,7 @@ use ipnet::IpNet;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use crate::target::{Target, host_and_port, is_beneath};
+use crate::target::{Target, host_and_port, is_subdomain};
 
 /// Curl's port for a proxy whose URL has no scheme that gives one.
 const DEFAULT_PORT: u16 = 1080;
@@ -23,7 +23,7 @@ pub(crate) struct Upstreams {
 
 #[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Upstream {
-    /// One that the gateway cannot speak fails each request, and not the server's start: it may need no network.
+    /// An unsupported scheme fails each request, and not the server's start, since the server may need no network.
     pub scheme: String,
     pub target: Target,
     /// Marked as sensitive, so that it is not printed.
@@ -59,7 +59,7 @@ impl Upstreams {
             (Exempt::All, _) => true,
             (Exempt::Network(_), _) => false,
             (Exempt::Host(_, Some(port)), _) if *port != target.port => false,
-            (Exempt::Host(Host::Domain(parent), _), Host::Domain(name)) => name == parent || is_beneath(name, parent),
+            (Exempt::Host(Host::Domain(parent), _), Host::Domain(name)) => name == parent || is_subdomain(name, parent),
             (Exempt::Host(host, _), asked) => host == asked,
         });
         if secure { &self.secure } else { &self.plain }.as_ref().filter(|_| !exempt)

@@ -1,4 +1,4 @@
-//! The HTTP clients, and bounded reading of what they are told.
+//! The HTTP clients for GitHub, and reading a response up to a size limit.
 
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -23,7 +23,8 @@ pub(crate) enum Kind {
     Git,
 }
 
-/// By kind, then by whether the address is loopback. Each is made at its first use, as it reads the certificates.
+/// One client for each `Kind`, with and without the proxy variables (loopback bypasses them). Each is built at its
+/// first use, since that reads the system's certificates.
 #[derive(Default)]
 pub(crate) struct Clients([[OnceLock<reqwest::Result<Client>>; 2]; 2]);
 
@@ -33,7 +34,7 @@ impl Clients {
         let is_loopback = towline_http::is_loopback(&url);
         match self.0[kind as usize][usize::from(is_loopback)].get_or_init(|| build(kind, &url)) {
             Ok(client) => Ok(client.request(method, url)),
-            Err(error) => Err(Error::unanswered(error)),
+            Err(error) => Err(Error::transport(error)),
         }
     }
 }
@@ -56,10 +57,10 @@ fn within_origin(attempt: Attempt) -> Action {
 
 pub(crate) async fn read(response: Response, bytes_max: usize) -> Result<Bytes, Error> {
     let body = Limited::new(Body::from(response), bytes_max).collect().await;
-    Ok(body.map_err(|error| Error::unanswered(&*error))?.to_bytes())
+    Ok(body.map_err(|error| Error::transport(&*error))?.to_bytes())
 }
 
-/// GitHub's words as one short line.
-pub(crate) fn quote(words: &str) -> String {
-    words.trim().replace(char::is_control, " ").chars().take(QUOTE_CHARS_MAX).collect()
+/// GitHub's message as one short line.
+pub(crate) fn quote(message: &str) -> String {
+    message.trim().replace(char::is_control, " ").chars().take(QUOTE_CHARS_MAX).collect()
 }

@@ -8,31 +8,31 @@ use reqwest::header::HeaderValue;
 
 use crate::limits::Key;
 
-/// One more takes the place of the one that was used longest ago.
+/// Past this, the least recently used response is evicted.
 const ANSWERS_MAX: usize = 512;
 
-/// A larger answer is not kept. That for a fork, with its parent and its source, is about half of this.
+/// A larger response is not cached. A fork's, which includes its parent and its source, is about half of this.
 const ANSWER_BYTES_MAX: usize = 32 << 10;
 
 #[derive(Clone)]
-pub(crate) struct Tagged {
+pub(crate) struct CachedResponse {
     pub etag: HeaderValue,
     pub body: Bytes,
 }
 
 #[derive(Default)]
-pub(crate) struct Etags(Mutex<VecDeque<(Key, Tagged)>>);
+pub(crate) struct Etags(Mutex<VecDeque<(Key, CachedResponse)>>);
 
 impl Etags {
-    fn answers(&self) -> MutexGuard<'_, VecDeque<(Key, Tagged)>> {
+    fn answers(&self) -> MutexGuard<'_, VecDeque<(Key, CachedResponse)>> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn get(&self, key: Key) -> Option<Tagged> {
+    pub fn get(&self, key: Key) -> Option<CachedResponse> {
         self.answers().iter().find(|(kept, _)| *kept == key).map(|(_, answer)| answer.clone())
     }
 
-    pub fn keep(&self, key: Key, answer: Tagged) {
+    pub fn keep(&self, key: Key, answer: CachedResponse) {
         let mut answers = self.answers();
         answers.retain(|(kept, _)| *kept != key);
         if answer.body.len() <= ANSWER_BYTES_MAX {

@@ -1,5 +1,5 @@
-//! Git's smart HTTP between a sandbox and GitHub. Both requests and responses are made anew here, so that
-//! no path or header of the sandbox's choosing goes out, and no redirect, cookie or challenge comes back.
+//! Proxies git's smart HTTP from a sandbox to GitHub. Requests and responses are rebuilt here, so that no path or
+//! header of the sandbox's choosing goes out, and no redirect, cookie or challenge comes back.
 
 mod body;
 mod guard;
@@ -19,7 +19,7 @@ use reqwest::RequestBuilder;
 use crate::clients::{Kind, quote, read};
 use crate::limits::Key;
 use crate::{Error, GitHub, Site};
-use body::Pieces;
+use body::ByteStream;
 pub use guard::{PushLog, Tip};
 use push::Verdict;
 
@@ -53,9 +53,9 @@ pub fn git_refusal(message: &str) -> Response {
 }
 
 impl GitHub {
-    /// `asked` is the request's path and query after the repository's URL, such as `/git-upload-pack`.
-    pub async fn git(&self, origin: Origin<'_>, asked: &str, request: Request) -> Response {
-        self.pass_on(origin, asked, request).await.unwrap_or_else(|error| {
+    /// `requested` is the request's path and query after the repository's URL, such as `/git-upload-pack`.
+    pub async fn git(&self, origin: Origin<'_>, requested: &str, request: Request) -> Response {
+        self.proxy(origin, requested, request).await.unwrap_or_else(|error| {
             let mut response = git_refusal(&error.to_string());
             if matches!(error, Error::Unavailable(_) | Error::Paused { .. }) {
                 *response.status_mut() = StatusCode::BAD_GATEWAY;
@@ -64,45 +64,45 @@ impl GitHub {
         })
     }
 
-    async fn pass_on(&self, origin: Origin<'_>, asked: &str, request: Request) -> Result<Response, Error> {
+    async fn proxy(&self, origin: Origin<'_>, requested: &str, request: Request) -> Result<Response, Error> {
         let (head, sent) = request.into_parts();
         let service = match head.method {
-            Method::GET => asked.strip_prefix("/info/refs?service="),
-            Method::POST => asked.strip_prefix('/'),
+            Method::GET => requested.strip_prefix("/info/refs?service="),
+            Method::POST => requested.strip_prefix('/'),
             _ => None,
         };
         let Some(service @ (FETCH | PUSH)) = service else {
             return Err(Error::Invalid("origin serves only git's fetch and push, and not Git LFS".into()));
         };
-        let mut onward = self.onward(origin, head.method.clone(), service)?;
+        let mut upstream = self.git_request(origin, head.method.clone(), service)?;
         if let Some(protocol) = head.headers.get("git-protocol") {
-            onward = onward.header("git-protocol", protocol);
+            upstream = upstream.header("git-protocol", protocol);
         }
         let answer_type = answer_type(&head.method, service);
         if head.method == Method::POST {
-            let sent = body::plain(sent, head.headers.get(CONTENT_ENCODING))?;
+            let sent = body::decoded(sent, head.headers.get(CONTENT_ENCODING))?;
             if service == PUSH {
-                return Ok(respond(&answer_type, self.push(origin, onward, sent).await?));
+                return Ok(respond(&answer_type, self.push(origin, upstream, sent).await?));
             }
-            onward = onward.body(reqwest::Body::wrap_stream(sent));
+            upstream = upstream.body(reqwest::Body::wrap_stream(sent));
         }
-        let response = self.exchange(origin, onward, head.method, service).await?;
+        let response = self.send_git_request(origin, upstream, head.method, service).await?;
         Ok(respond(&answer_type, Body::new(reqwest::Body::from(response))))
     }
 
-    /// Gives the report: GitHub's, or that of a refusal.
-    async fn push(&self, origin: Origin<'_>, onward: RequestBuilder, sent: Pieces) -> Result<Body, Error> {
+    /// Checks a push and forwards it. Returns git's status report: GitHub's, or Towline's own if it refuses the push.
+    async fn push(&self, origin: Origin<'_>, upstream: RequestBuilder, sent: ByteStream) -> Result<Body, Error> {
         let branch = origin.branch;
-        let mut push = match push::judge(sent, branch).await? {
+        let mut push = match push::check_refs(sent, branch).await? {
             Verdict::Pass(push) => push,
             Verdict::Refuse(report) => return Ok(report.into()),
         };
         let update = push.update();
         let mut protected = None;
         if let Some(update) = &update {
-            protected = self.protected(origin, update).await?;
+            protected = self.protected_commit(origin, update).await?;
             if let Some(protected) = &protected
-                && !self.keeps(origin, &mut push, update, protected).await?
+                && !self.keeps_commit(origin, &mut push, update, protected).await?
             {
                 let reason = format!(
                     "Towline will not erase {protected:.8}, which someone else pushed. Merge it, then push: \
@@ -111,44 +111,44 @@ impl GitHub {
                 return Ok(push.refuse(reason).await?.into());
             }
         }
-        let onward = onward.body(reqwest::Body::wrap_stream(push.whole()));
-        let answer = body::answer(self.exchange(origin, onward, Method::POST, PUSH).await?);
-        let (report, answer) = body::peek(answer, REPORT_BYTES_MAX).await.map_err(|error| Error::unanswered(&error))?;
-        // Only now: a push that failed must not make a commit the agent's own.
+        let upstream = upstream.body(reqwest::Body::wrap_stream(push.into_stream()));
+        let answer = body::answer(self.send_git_request(origin, upstream, Method::POST, PUSH).await?);
+        let (report, answer) = body::peek(answer, REPORT_BYTES_MAX).await.map_err(|error| Error::transport(&error))?;
+        // Recorded only after GitHub has accepted it, so that a failed push cannot mark a commit as the agent's own.
         if let Some(update) = update.filter(|update| update.is_done(&report)) {
             origin.pushes.record(&update.new, protected.as_deref()).await;
         }
         Ok(Body::from_stream(answer))
     }
 
-    /// A GET asks for the refs, and a POST does the work.
-    fn onward(&self, origin: Origin<'_>, method: Method, service: &str) -> Result<RequestBuilder, Error> {
+    /// Builds the request to GitHub. A GET lists the refs, and a POST fetches or pushes.
+    fn git_request(&self, origin: Origin<'_>, method: Method, service: &str) -> Result<RequestBuilder, Error> {
         let url = format!("{}/{}.git", origin.site.url, origin.repository);
-        let onward = if method == Method::GET {
+        let upstream = if method == Method::GET {
             self.clients.request(Kind::Git, method, &format!("{url}/info/refs?service={service}"))?
         } else {
             let request_type = format!("application/x-{service}-request");
             self.clients.request(Kind::Git, method, &format!("{url}/{service}"))?.header(CONTENT_TYPE, request_type)
         };
-        let onward = onward.header(USER_AGENT, concat!("git/towline-", env!("CARGO_PKG_VERSION")));
+        let upstream = upstream.header(USER_AGENT, concat!("git/towline-", env!("CARGO_PKG_VERSION")));
         match origin.token {
-            Some(token) => Ok(onward.basic_auth(USER, Some(token))),
+            Some(token) => Ok(upstream.basic_auth(USER, Some(token))),
             None if service == PUSH => Err(Error::sign_in("a push needs a sign-in")),
-            None => Ok(onward),
+            None => Ok(upstream),
         }
     }
 
     /// Sends a request, and fails unless the answer is git's.
-    async fn exchange(
+    async fn send_git_request(
         &self,
         origin: Origin<'_>,
-        onward: RequestBuilder,
+        upstream: RequestBuilder,
         method: Method,
         service: &str,
     ) -> Result<reqwest::Response, Error> {
         let limit = Key::new(&origin.site.url, origin.token);
         self.limits.check(limit)?;
-        let response = onward.send().await.map_err(|error| Error::unanswered(&error))?;
+        let response = upstream.send().await.map_err(|error| Error::transport(&error))?;
         self.limits.note(limit, response.status(), response.headers(), false)?;
         if response.status() != StatusCode::OK || !has_type(&response, &answer_type(&method, service)) {
             return Err(self.failure(origin, response).await);
@@ -166,8 +166,8 @@ impl GitHub {
                 Error::sign_in("GitHub refuses the account's token")
             }
             403 | 404 | 451 => {
-                let words = explanation(response, token).await.unwrap_or_else(|| status.to_string());
-                Error::NotReachable(format!("check that the account's token has access to {repository}: {words}"))
+                let message = explanation(response, token).await.unwrap_or_else(|| status.to_string());
+                Error::NotReachable(format!("check that the account's token has access to {repository}: {message}"))
             }
             200 => Error::Unavailable("the answer is not git's; the operator can check TOWLINE_GITHUB_URL".into()),
             _ => Error::Unavailable(format!("GitHub answered {status}")),
@@ -178,9 +178,10 @@ impl GitHub {
 /// GitHub explains itself in plain text. A proxy on the way might quote the request that it was sent.
 async fn explanation(response: reqwest::Response, token: Option<&str>) -> Option<String> {
     let response = Some(response).filter(|response| has_type(response, "text/plain"))?;
-    let words = String::from_utf8(read(response, EXPLANATION_BYTES_MAX).await.ok()?.into()).ok()?;
-    let is_quoted = |token| words.contains(token) || words.contains(&BASE64_STANDARD.encode(format!("{USER}:{token}")));
-    (!token.is_some_and(is_quoted)).then(|| quote(&words)).filter(|words| !words.is_empty())
+    let message = String::from_utf8(read(response, EXPLANATION_BYTES_MAX).await.ok()?.into()).ok()?;
+    let is_quoted =
+        |token| message.contains(token) || message.contains(&BASE64_STANDARD.encode(format!("{USER}:{token}")));
+    (!token.is_some_and(is_quoted)).then(|| quote(&message)).filter(|message| !message.is_empty())
 }
 
 fn answer_type(method: &Method, service: &str) -> String {
@@ -198,6 +199,8 @@ fn respond(content_type: &str, body: Body) -> Response {
 #[cfg(fuzzing)]
 pub async fn passed_push(pieces: Vec<bytes::Bytes>, branch: &str) -> Option<Vec<u8>> {
     use futures_util::{StreamExt, TryStreamExt, stream};
-    let Ok(Verdict::Pass(push)) = push::judge(stream::iter(pieces).map(Ok).boxed(), branch).await else { return None };
-    Some(push.whole().try_collect::<Vec<_>>().await.ok()?.concat())
+    let Ok(Verdict::Pass(push)) = push::check_refs(stream::iter(pieces).map(Ok).boxed(), branch).await else {
+        return None;
+    };
+    Some(push.into_stream().try_collect::<Vec<_>>().await.ok()?.concat())
 }

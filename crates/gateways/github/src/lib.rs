@@ -50,7 +50,7 @@ impl Error {
         Self::SignInRequired(format!("{cause}: give a GitHub token with `towline account github`"))
     }
 
-    fn unanswered(error: &(dyn std::error::Error + 'static)) -> Self {
+    fn transport(error: &(dyn std::error::Error + 'static)) -> Self {
         let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
         Self::Unavailable(format!("GitHub did not answer ({cause})"))
     }

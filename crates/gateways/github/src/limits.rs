@@ -49,22 +49,22 @@ impl RateLimits {
         until.duration_since(SystemTime::now()).map_or(Ok(()), |left| Err(paused(cause, left)))
     }
 
-    /// Takes note of an answer, and fails if it is a refusal that asks for a pause. `says_limited` is for a secondary
-    /// limit, which may show only in the body.
+    /// Records a response's rate limit headers, and fails if it is a refusal that asks for a pause. `says_limited` is
+    /// for a secondary limit, which may show only in the body.
     pub fn note(&self, key: Key, status: StatusCode, headers: &HeaderMap, says_limited: bool) -> Result<(), Error> {
         let now = SystemTime::now();
-        let is_spent = headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
+        let is_exhausted = headers.get("x-ratelimit-remaining").is_some_and(|left| left == "0");
         let is_limited = status == StatusCode::TOO_MANY_REQUESTS
-            || (status == StatusCode::FORBIDDEN && (is_spent || says_limited || headers.contains_key(RETRY_AFTER)));
+            || (status == StatusCode::FORBIDDEN && (is_exhausted || says_limited || headers.contains_key(RETRY_AFTER)));
         let is_refused = is_limited || (status.is_server_error() && headers.contains_key(RETRY_AFTER));
-        let asked = asked_pause(headers, is_spent, now);
+        let requested = asked_pause(headers, is_exhausted, now);
 
         let mut pauses = self.pauses();
         // A pause that is over is remembered for a while, so that the next can be longer.
         pauses.retain(|_, pause| pause.until + FIRST_PAUSE > now);
-        let length = match (asked, pauses.get(&key)) {
+        let length = match (requested, pauses.get(&key)) {
             // An answer that uses up the allowance is still good.
-            (Some(asked), _) if is_refused || is_spent => asked,
+            (Some(requested), _) if is_refused || is_exhausted => requested,
             _ if !is_refused => return Ok(()),
             // This request was under way when the pause began.
             (_, Some(running)) if running.until > now => running.length,
@@ -85,13 +85,13 @@ fn paused(cause: &'static str, left: Duration) -> Error {
 }
 
 /// Times are compared with GitHub's own clock, as ours may be wrong.
-fn asked_pause(headers: &HeaderMap, is_spent: bool, now: SystemTime) -> Option<Duration> {
+fn asked_pause(headers: &HeaderMap, is_exhausted: bool, now: SystemTime) -> Option<Duration> {
     let text = |name: &str| headers.get(name)?.to_str().ok();
     let seconds = |name| text(name)?.parse().ok().map(Duration::from_secs);
     let date = |name| httpdate::parse_http_date(text(name)?).ok();
     let until = |end: SystemTime| end.duration_since(date(DATE.as_str()).unwrap_or(now)).unwrap_or_default();
     let retry = seconds(RETRY_AFTER.as_str()).or_else(|| date(RETRY_AFTER.as_str()).map(until));
-    let reset = seconds("x-ratelimit-reset").filter(|_| is_spent).and_then(|end| UNIX_EPOCH.checked_add(end));
+    let reset = seconds("x-ratelimit-reset").filter(|_| is_exhausted).and_then(|end| UNIX_EPOCH.checked_add(end));
     retry.max(reset.map(until))
 }
 

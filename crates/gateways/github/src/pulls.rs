@@ -20,20 +20,20 @@ struct Pull {
     state: String,
     draft: Option<bool>,
     merged_at: Option<String>,
-    head: End,
-    base: End,
+    head: BranchRef,
+    base: BranchRef,
 }
 
 #[derive(Deserialize)]
-struct End {
+struct BranchRef {
     #[serde(rename = "ref")]
     branch: String,
     /// Null once a fork is deleted.
-    repo: Option<Identity>,
+    repo: Option<RepositoryId>,
 }
 
 #[derive(Deserialize, PartialEq)]
-struct Identity {
+struct RepositoryId {
     id: u64,
 }
 
@@ -63,8 +63,9 @@ impl GitHub {
         Ok(Rest::new(self, site, token, repository).newest(branch, "all").await?.map(Into::into))
     }
 
-    /// Opens one with `base` and `title`, and says `true`. If one is open, it changes only in the title, body and base
-    /// that `new` has: the REST API cannot change whether it is a draft.
+    /// Opens a pull request with `base` and `title`, and returns it with `true`. If one is open already, updates the
+    /// title, body and base that `new` gives, and returns it with `false`. The REST API cannot change whether it is a
+    /// draft.
     #[allow(clippy::too_many_arguments, reason = "the first four say where, as in the other calls")]
     pub async fn open_pull_request(
         &self,

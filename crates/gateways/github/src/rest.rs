@@ -6,7 +6,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::clients::{Kind, quote, read};
-use crate::etags::Tagged;
+use crate::etags::CachedResponse;
 use crate::limits::Key;
 use crate::{Error, GitHub, Site};
 
@@ -64,13 +64,13 @@ impl<'a> Rest<'a> {
             request = request.header(IF_NONE_MATCH, &earlier.etag);
         }
         let response = request.header(ACCEPT, "application/vnd.github+json").send().await;
-        let response = response.map_err(|error| Error::unanswered(&error))?;
+        let response = response.map_err(|error| Error::transport(&error))?;
         let status = response.status();
         let headers = response.headers().clone();
         let text = read(response, ANSWER_BYTES_MAX).await?;
         limits.note(self.limit, status, &headers, String::from_utf8_lossy(&text).contains("rate limit"))?;
         let (etag, body) = match earlier {
-            Some(Tagged { etag, body }) if status == StatusCode::NOT_MODIFIED => (Some(etag), body),
+            Some(CachedResponse { etag, body }) if status == StatusCode::NOT_MODIFIED => (Some(etag), body),
             _ if status.is_success() => (headers.get(ETAG).cloned(), text),
             _ => return Err(self.refusal(status, &serde_json::from_slice(&text).unwrap_or_default())),
         };
@@ -78,15 +78,15 @@ impl<'a> Rest<'a> {
             Error::Unavailable("the answer is not GitHub's; the operator can check TOWLINE_GITHUB_API_URL".into())
         })?;
         if let Some((key, etag)) = etag_key.zip(etag) {
-            etags.keep(key, Tagged { etag, body });
+            etags.keep(key, CachedResponse { etag, body });
         }
         Ok(answer)
     }
 
     fn refusal(&self, status: StatusCode, answer: &Value) -> Error {
         let Self { repository, token, .. } = *self;
-        let words = explanation(answer).unwrap_or_else(|| status.to_string());
-        let words = quote(&token.map(|token| words.replace(token, "***")).unwrap_or(words));
+        let message = explanation(answer).unwrap_or_else(|| status.to_string());
+        let message = quote(&token.map(|token| message.replace(token, "***")).unwrap_or(message));
         match status.as_u16() {
             401 | 404 if token.is_none() => Error::sign_in(&format!("{repository} is private, or does not exist")),
             401 => {
@@ -95,9 +95,9 @@ impl<'a> Rest<'a> {
             }
             403 | 404 | 451 => Error::NotReachable(format!(
                 "cannot reach {repository}: check its name, and that the account's GitHub token has access to it \
-                 (GitHub says: {words})"
+                 (GitHub says: {message})"
             )),
-            422 => Error::Invalid(format!("GitHub refuses: {words}")),
+            422 => Error::Invalid(format!("GitHub refuses: {message}")),
             _ => Error::Unavailable(format!("GitHub answered {status}")),
         }
     }

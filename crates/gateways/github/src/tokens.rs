@@ -12,17 +12,17 @@ use tokio::sync::OnceCell;
 use crate::rest::Rest;
 use crate::{App, Error, GitHub, Site};
 
-/// A token with less of its hour left is replaced, so that it outlasts any clone or push that it begins.
+/// A token lives an hour. One with less than this left is replaced, so that it cannot expire during a clone or push.
 const LIFE_LEFT_MIN: Duration = Duration::from_secs(20 * 60);
 
-/// A token has these as far as the installation does, and none of its other permissions.
+/// A token gets those of these permissions that the installation has, and no others.
 const PERMISSIONS: [&str; 3] = ["contents", "pull_requests", "workflows"];
 
-/// By the API's address, the App and the repository. Those who ask at once wait on one cell.
+/// Tokens by API address, App and repository. Concurrent callers share one cell, so only one token is requested.
 #[derive(Default)]
-pub(crate) struct Tokens(Mutex<Cells>);
+pub(crate) struct Tokens(Mutex<TokenCells>);
 
-type Cells = HashMap<[String; 3], Arc<OnceCell<Token>>>;
+type TokenCells = HashMap<[String; 3], Arc<OnceCell<Token>>>;
 
 struct Token {
     secret: String,
@@ -44,7 +44,7 @@ struct Issued {
 }
 
 impl Tokens {
-    fn cells(&self) -> MutexGuard<'_, Cells> {
+    fn cells(&self) -> MutexGuard<'_, TokenCells> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 

@@ -11,9 +11,10 @@ use tokio::sync::Semaphore;
 use towline_wire::channel::Mcp;
 use towline_wire::{Answer, Failure};
 
-use crate::server::{Server, within};
+use crate::server::{Server, with_timeout};
 
-/// The longest name that model APIs take, and the share of it that a server's name keeps when the two are too long.
+/// The longest tool name that model APIs accept, and how much of the server's name is kept when a name must be
+/// shortened.
 const NAME_BYTES_MAX: usize = 64;
 const PREFIX_BYTES_MAX: usize = 16;
 /// Tells apart the names that cutting or replacing characters has made alike.
@@ -90,7 +91,7 @@ impl Catalog {
             _ => return Err(ErrorData::invalid_params("a tool's arguments must be an object", None)),
         };
         let call = server.peer.call_tool(CallToolRequestParams::new(tool.name).with_arguments(arguments));
-        Ok(json!(within(CALL_WAIT_MAX, call).await.map_err(|error| blame(server, error))?))
+        Ok(json!(with_timeout(CALL_WAIT_MAX, call).await.map_err(|error| describe_failure(server, error))?))
     }
 
     /// A link in a tool's result need not be in any list, so then each server is asked in turn.
@@ -100,9 +101,9 @@ impl Catalog {
         let may_have = |server: &&Server| if is_listed { server.has_listed(uri) } else { server.has_resources() };
         let mut last = ErrorData::resource_not_found("no MCP server has resources", None);
         for server in self.servers.iter().filter(may_have).collect::<Vec<_>>() {
-            match within(CALL_WAIT_MAX, server.peer.read_resource(ReadResourceRequestParams::new(uri))).await {
+            match with_timeout(CALL_WAIT_MAX, server.peer.read_resource(ReadResourceRequestParams::new(uri))).await {
                 Ok(result) => return Ok(json!(result)),
-                Err(error) => last = blame(server, error),
+                Err(error) => last = describe_failure(server, error),
             }
         }
         Err(last)
@@ -127,8 +128,8 @@ fn internal(message: String) -> ErrorData {
     ErrorData::internal_error(message, None)
 }
 
-/// This goes to the sandbox, so it leaves out a transport's own words, which may quote a URL with a key.
-fn blame(server: &Server, error: ServiceError) -> ErrorData {
+/// The error goes to the sandbox, so it leaves out the transport's message, which may quote a URL with a key.
+fn describe_failure(server: &Server, error: ServiceError) -> ErrorData {
     let what = match error {
         ServiceError::McpError(error) => return error,
         _ if error.auth_challenge().is_some() => "refused the caller's login".into(),

@@ -1,4 +1,5 @@
-//! A server that is a program. It has a process group of its own, since launchers such as `npx` leave the work to a child.
+//! An MCP server that runs as a child process. It has its own process group, since launchers such as `npx` leave the
+//! work to a child.
 
 use std::process::Stdio;
 use std::sync::Arc;
@@ -73,17 +74,17 @@ impl Child {
     }
 
     /// Ends it, and gives its exit status if it exited by itself, and its last standard error.
-    pub async fn last_words(mut self) -> String {
+    pub async fn kill_and_describe(mut self) -> String {
         let status = timeout(EXIT_WAIT_MAX, self.process.wait()).await.ok().and_then(Result::ok);
         let mut stderr = self.stderr.clone();
         drop(self);
         let _ = timeout(EXIT_WAIT_MAX, stderr.wait_for(|_| false)).await;
-        let mut words = status.map(|status| format!(" ({status})")).unwrap_or_default();
+        let mut description = status.map(|status| format!(" ({status})")).unwrap_or_default();
         let stderr = stderr.borrow();
         if !stderr.trim_ascii().is_empty() {
-            words += &format!("\nIts last messages:\n{}", String::from_utf8_lossy(stderr.trim_ascii()));
+            description += &format!("\nIts last messages:\n{}", String::from_utf8_lossy(stderr.trim_ascii()));
         }
-        words
+        description
     }
 
     /// Its input must be closed already.
@@ -104,7 +105,7 @@ impl Child {
     }
 }
 
-/// The leader is reaped only just before this, so the group's id cannot have passed to a stranger.
+/// The group's leader is reaped only just before this, so its id cannot have been reused by another process.
 impl Drop for Child {
     fn drop(&mut self) {
         self.signal(Signal::KILL);
@@ -115,7 +116,7 @@ async fn keep_tail(mut stderr: ChildStderr, kept: watch::Sender<Arc<[u8]>>) {
     let mut tail = Vec::with_capacity(2 * STDERR_BYTES_MAX);
     while let Ok(1..) = stderr.read_buf(&mut tail).await {
         if let Some(excess @ 1..) = tail.len().checked_sub(STDERR_BYTES_MAX) {
-            // Whole lines go where they can, since half a secret would not be recognised.
+            // Cut at a line's end where possible: half of a secret would not be recognized and hidden.
             let line_end =
                 tail[excess..].iter().position(|&byte| byte == b'\n').filter(|at| excess + at + 1 < tail.len());
             tail.drain(..excess + line_end.unwrap_or(0));

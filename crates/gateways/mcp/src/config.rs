@@ -18,11 +18,11 @@ const SERVERS_MAX: usize = 64;
 
 pub struct Entry {
     pub name: String,
-    pub way: Way,
+    pub transport: Transport,
     pub secrets: Secrets,
 }
 
-pub enum Way {
+pub enum Transport {
     Program(Program),
     Http { url: Url, headers: HeaderMap },
 }
@@ -36,7 +36,7 @@ pub struct Program {
 
 #[derive(Deserialize)]
 #[serde(expecting = "an object with a command or a url")]
-struct Written {
+struct RawEntry {
     #[serde(rename = "type")]
     kind: Option<String>,
     command: Option<String>,
@@ -67,36 +67,36 @@ fn parse(text: &str) -> Result<Vec<Entry>, String> {
         .map_err(|error| format!("it is not JSON: {error}"))?;
     let servers = ["mcpServers", "servers"].into_iter().find_map(|key| file[key].as_object());
     let servers = servers.ok_or(r#"it should hold {"mcpServers": {"NAME": {"command": …}}}"#)?;
-    let enabled: Vec<_> = servers.iter().filter(|(_, written)| written["disabled"] != true).collect();
+    let enabled: Vec<_> = servers.iter().filter(|(_, raw)| raw["disabled"] != true).collect();
     if enabled.len() > SERVERS_MAX {
         return Err(format!("it has over {SERVERS_MAX} servers: disable some"));
     }
-    let entry = |(name, written): (&String, &Value)| {
+    let entry = |(name, raw): (&String, &Value)| {
         let mut secrets = Secrets::default();
-        let way = way(written, &mut secrets).map_err(|cause| format!("server {name:?}: {cause}"))?;
-        Ok(Entry { name: name.trim().replace(char::is_control, ""), way, secrets })
+        let transport = parse_transport(raw, &mut secrets).map_err(|cause| format!("server {name:?}: {cause}"))?;
+        Ok(Entry { name: name.trim().replace(char::is_control, ""), transport, secrets })
     };
     enabled.into_iter().map(entry).collect()
 }
 
-fn way(written: &Value, secrets: &mut Secrets) -> Result<Way, String> {
-    let written: Written = serde_path_to_error::deserialize(written).map_err(|error| error.to_string())?;
-    let mut fill = |text: &str| expand(text, &|name| std::env::var(name).ok(), secrets);
-    let kind = written.kind.map(|kind| kind.trim().to_ascii_lowercase().replace(['-', '_'], ""));
-    match (kind.as_deref(), written.command, written.url) {
+fn parse_transport(raw: &Value, secrets: &mut Secrets) -> Result<Transport, String> {
+    let raw: RawEntry = serde_path_to_error::deserialize(raw).map_err(|error| error.to_string())?;
+    let mut expand_variables = |text: &str| expand(text, &|name| std::env::var(name).ok(), secrets);
+    let kind = raw.kind.map(|kind| kind.trim().to_ascii_lowercase().replace(['-', '_'], ""));
+    match (kind.as_deref(), raw.command, raw.url) {
         (None | Some("stdio"), Some(command), _) => {
             let program = Program {
-                command: fill(command.trim())?,
-                args: list(&written.args)?.iter().map(|argument| fill(argument)).collect::<Result<_, _>>()?,
-                env: table("env", &written.env, &mut fill)?.into_iter().collect(),
-                cwd: written.cwd.map(|cwd| fill(cwd.trim())).transpose()?.filter(|cwd| !cwd.is_empty()),
+                command: expand_variables(command.trim())?,
+                args: list(&raw.args)?.iter().map(|argument| expand_variables(argument)).collect::<Result<_, _>>()?,
+                env: table("env", &raw.env, &mut expand_variables)?.into_iter().collect(),
+                cwd: raw.cwd.map(|cwd| expand_variables(cwd.trim())).transpose()?.filter(|cwd| !cwd.is_empty()),
             };
             program.env.iter().for_each(|(name, value)| secrets.add_variable(name, value));
-            Ok(Way::Program(program))
+            Ok(Transport::Program(program))
         }
         (None | Some("http" | "streamablehttp"), _, Some(url)) => {
-            let url = fill(&url)?;
-            let headers = table("headers", &written.headers, &mut fill)?;
+            let url = expand_variables(&url)?;
+            let headers = table("headers", &raw.headers, &mut expand_variables)?;
             http(&url, headers, secrets)
         }
         (None | Some("stdio" | "http" | "streamablehttp"), ..) => {
@@ -106,7 +106,7 @@ fn way(written: &Value, secrets: &mut Secrets) -> Result<Way, String> {
     }
 }
 
-fn http(url: &str, written: BTreeMap<String, String>, secrets: &mut Secrets) -> Result<Way, String> {
+fn http(url: &str, raw: BTreeMap<String, String>, secrets: &mut Secrets) -> Result<Transport, String> {
     let url = Url::parse(url).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
     let url = url.ok_or("its url should start with http:// or https://")?;
     // Services put keys in the path as well as in the query.
@@ -114,7 +114,7 @@ fn http(url: &str, written: BTreeMap<String, String>, secrets: &mut Secrets) -> 
         secrets.add(part);
     }
     let mut headers = HeaderMap::new();
-    for (name, value) in written {
+    for (name, value) in raw {
         let header = HeaderName::try_from(&name).ok().zip(HeaderValue::try_from(value.trim()).ok());
         let (name, mut header) =
             header.ok_or_else(|| format!("the header {name:?} has a character that HTTP forbids"))?;
@@ -122,7 +122,7 @@ fn http(url: &str, written: BTreeMap<String, String>, secrets: &mut Secrets) -> 
         headers.insert(name, header);
         secrets.add(value.split_whitespace().last().unwrap_or_default());
     }
-    Ok(Way::Http { url, headers })
+    Ok(Transport::Http { url, headers })
 }
 
 fn scalar(value: &Value) -> Option<String> {
@@ -144,12 +144,12 @@ fn list(args: &Value) -> Result<Vec<String>, &'static str> {
 fn table(
     key: &str,
     table: &Value,
-    fill: &mut dyn FnMut(&str) -> Result<String, String>,
+    expand_variables: &mut dyn FnMut(&str) -> Result<String, String>,
 ) -> Result<BTreeMap<String, String>, String> {
     let wrong = || format!("{key:?} should be an object of strings");
     if table.is_null() {
         return Ok(BTreeMap::new());
     }
     let pairs = table.as_object().ok_or_else(wrong)?.iter().filter(|(_, value)| !value.is_null());
-    pairs.map(|(name, value)| Ok((name.trim().into(), fill(&scalar(value).ok_or_else(wrong)?)?))).collect()
+    pairs.map(|(name, value)| Ok((name.trim().into(), expand_variables(&scalar(value).ok_or_else(wrong)?)?))).collect()
 }

@@ -54,7 +54,7 @@ impl Servers {
         self.catalog.servers.iter().map(|server| (server.name.clone(), server.tools().len())).collect()
     }
 
-    /// What gives each MCP channel its responses.
+    /// A handler that turns an MCP channel's request into its stream of responses.
     pub fn answerer(&self) -> impl Fn(Mcp) -> BoxStream<'static, Answer> + Clone + Send + Sync + use<> {
         let catalog = self.catalog.clone();
         let changes = self.changes.clone();

@@ -16,7 +16,7 @@ use tokio::time::timeout;
 
 use crate::Error;
 use crate::child::Child;
-use crate::config::{Entry, Way};
+use crate::config::{Entry, Transport};
 
 pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
 const RESOURCES_CHANGED: &str = "notifications/resources/list_changed";
@@ -26,33 +26,33 @@ const START_WAIT_MAX: Duration = Duration::from_secs(120);
 /// For all the pages of one list.
 const LIST_WAIT_MAX: Duration = Duration::from_secs(30);
 const PAGES_MAX: usize = 100;
-/// For a session's end to be sent.
+/// How long closing a session may take.
 const CLOSE_WAIT_MAX: Duration = Duration::from_secs(2);
 /// Redirects within the server's origin. Any other would take its headers elsewhere, and is not followed.
 const REDIRECTS_MAX: usize = 5;
 /// The cause in an error, which may quote a whole web page.
 const CAUSE_BYTES_MAX: usize = 1 << 10;
 
-type Session = RunningService<RoleClient, Listener>;
+type Session = RunningService<RoleClient, ChangeListener>;
 
-/// What keeps a server alive.
+/// A server's session and process. Dropping it ends both.
 pub struct Running {
     session: Session,
     child: Option<Child>,
 }
 
-/// What requests share.
+/// The handle through which requests reach a server.
 pub struct Server {
     pub name: String,
     pub peer: Peer<RoleClient>,
     tools: watch::Sender<Arc<[Tool]>>,
-    /// Of the resources that it last listed.
+    /// The URIs of the resources that it last listed.
     uris: watch::Sender<HashSet<String>>,
 }
 
-struct Listener(broadcast::Sender<&'static str>);
+struct ChangeListener(broadcast::Sender<&'static str>);
 
-impl ClientHandler for Listener {
+impl ClientHandler for ChangeListener {
     fn get_info(&self) -> ClientConfig {
         let mut config = ClientConfig::default();
         // The channels carry results in the shape that revisions up to this one have.
@@ -71,16 +71,16 @@ impl ClientHandler for Listener {
 }
 
 pub async fn start(entry: Entry, changes: broadcast::Sender<&'static str>) -> Result<(Running, Server), Error> {
-    let Entry { name, way, secrets } = entry;
+    let Entry { name, transport, secrets } = entry;
     let mut child = None;
     let connect = async {
-        let session = match way {
-            Way::Program(program) => {
+        let session = match transport {
+            Transport::Program(program) => {
                 let (started, pipes) = Child::start(&program)?;
                 child = Some(started);
-                Listener(changes).serve(pipes).await
+                ChangeListener(changes).serve(pipes).await
             }
-            Way::Http { url, headers } => Listener(changes).serve(http(url, &headers)?).await,
+            Transport::Http { url, headers } => ChangeListener(changes).serve(http(url, &headers)?).await,
         };
         let session = session.map_err(|error| explain(&error, child.is_some()))?;
         let peer = session.peer().clone();
@@ -90,14 +90,14 @@ pub async fn start(entry: Entry, changes: broadcast::Sender<&'static str>) -> Re
         server.refresh_tools().await.map_err(|error| format!("it did not list its tools: {error}"))?;
         Ok::<_, String>((session, server))
     };
-    let late = |_| Err(format!("it did not answer within {} s", START_WAIT_MAX.as_secs()));
-    match timeout(START_WAIT_MAX, connect).await.unwrap_or_else(late) {
+    let timed_out = |_| Err(format!("it did not answer within {} s", START_WAIT_MAX.as_secs()));
+    match timeout(START_WAIT_MAX, connect).await.unwrap_or_else(timed_out) {
         Ok((session, server)) => Ok((Running { session, child }, server)),
         Err(cause) => {
             let mut cause = secrets.clean(&cause);
             cause.truncate(cause.floor_char_boundary(CAUSE_BYTES_MAX));
             if let Some(child) = child {
-                cause += &secrets.clean(&child.last_words().await);
+                cause += &secrets.clean(&child.kill_and_describe().await);
             }
             Err(Error::Server { name, cause })
         }
@@ -142,14 +142,14 @@ impl Running {
 }
 
 impl Server {
-    /// As it last listed them.
+    /// Its tools, as it last listed them.
     pub fn tools(&self) -> Arc<[Tool]> {
         self.tools.borrow().clone()
     }
 
     pub async fn refresh_tools(&self) -> Result<(), ServiceError> {
         if self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some()) {
-            let listed = within(LIST_WAIT_MAX, self.peer.list_all_tools_with_max_pages(PAGES_MAX)).await?;
+            let listed = with_timeout(LIST_WAIT_MAX, self.peer.list_all_tools_with_max_pages(PAGES_MAX)).await?;
             self.tools.send_replace(listed.items.into());
         }
         Ok(())
@@ -160,7 +160,7 @@ impl Server {
     }
 
     pub async fn resources(&self) -> Result<Vec<Resource>, ServiceError> {
-        let listed = within(LIST_WAIT_MAX, self.peer.list_all_resources_with_max_pages(PAGES_MAX)).await?.items;
+        let listed = with_timeout(LIST_WAIT_MAX, self.peer.list_all_resources_with_max_pages(PAGES_MAX)).await?.items;
         self.uris.send_replace(listed.iter().map(|resource| resource.uri.clone()).collect());
         Ok(listed)
     }
@@ -170,7 +170,7 @@ impl Server {
     }
 }
 
-pub async fn within<T>(
+pub async fn with_timeout<T>(
     wait: Duration,
     request: impl Future<Output = Result<T, ServiceError>>,
 ) -> Result<T, ServiceError> {

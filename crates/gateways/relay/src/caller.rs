@@ -1,4 +1,4 @@
-//! One question to the caller, and its one answer.
+//! Sends one request to the caller (the client that is attached to the container), and waits for its response.
 
 use std::time::Duration;
 
@@ -17,16 +17,16 @@ pub const QUICK_WAIT_MAX: Duration = Duration::from_secs(60);
 /// For a tool, a resource or a lock.
 pub const SLOW_WAIT_MAX: Duration = Duration::from_secs(600);
 
-pub enum Unanswered {
+pub enum NoResponse {
     NotServed,
-    Late(Duration),
+    TimedOut(Duration),
 }
 
-impl Unanswered {
+impl NoResponse {
     pub fn explain(&self) -> String {
         match self {
             Self::NotServed => "no caller serves this: one that does must be attached".into(),
-            Self::Late(wait) => format!("the caller did not answer within {} s", wait.as_secs()),
+            Self::TimedOut(wait) => format!("the caller did not answer within {} s", wait.as_secs()),
         }
     }
 }
@@ -53,10 +53,10 @@ impl RpcError {
 }
 
 impl Relay {
-    pub(crate) async fn exchange(&self, channel: ServerChannel, wait: Duration) -> Result<Bytes, Unanswered> {
+    pub(crate) async fn exchange(&self, channel: ServerChannel, wait: Duration) -> Result<Bytes, NoResponse> {
         match tokio::time::timeout(wait, (self.ask)(channel).next()).await {
-            Ok(response) => response.ok_or(Unanswered::NotServed),
-            Err(_) => Err(Unanswered::Late(wait)),
+            Ok(response) => response.ok_or(NoResponse::NotServed),
+            Err(_) => Err(NoResponse::TimedOut(wait)),
         }
     }
 
@@ -65,8 +65,8 @@ impl Relay {
         let internal = |message: String| RpcError::new(RpcError::INTERNAL, message);
         let is_list = matches!(request, Mcp::ListTools(_) | Mcp::ListResources(_));
         let response = self.exchange(ServerChannel::Mcp(request), if is_list { QUICK_WAIT_MAX } else { SLOW_WAIT_MAX });
-        let response = response.await.map_err(|unanswered| match unanswered {
-            Unanswered::NotServed => internal("no MCP servers are attached: use `towline attach --mcp FILE`".into()),
+        let response = response.await.map_err(|failure| match failure {
+            NoResponse::NotServed => internal("no MCP servers are attached: use `towline attach --mcp FILE`".into()),
             other => internal(other.explain()),
         })?;
         let result = match Answer::decode(response) {
@@ -81,7 +81,7 @@ impl Relay {
     }
 }
 
-/// A list channel's request.
+/// The parameters that ask for one page of a list.
 pub fn page(cursor: Option<&str>) -> Value {
     cursor.map_or(Value::Null, |cursor| serde_json::json!({ "cursor": cursor }))
 }

@@ -20,7 +20,7 @@ use towline_wire::channel::{Mcp, ServerChannel};
 
 use crate::Relay;
 use crate::caller::RpcError;
-use crate::gate::Refusal;
+use crate::limiter::Refusal;
 use crate::rpc::{self, Reply, VERSIONS};
 
 /// Messages in one batch, which only revision 2025-03-26 has. Their answers are all held at once.
@@ -29,7 +29,7 @@ const BATCH_MESSAGES_MAX: usize = 8;
 const RECONNECT_WAIT: Duration = Duration::from_secs(10);
 
 pub async fn post(State(relay): State<Relay>, headers: HeaderMap, body: Body) -> Response {
-    let (_slot, body) = match relay.gate.request(&headers, body).await {
+    let (_slot, body) = match relay.limiter.request(&headers, body).await {
         Ok(admitted) => admitted,
         Err(refusal) => return refuse(refusal),
     };
@@ -59,7 +59,7 @@ async fn batch(relay: &Relay, messages: Vec<&RawValue>) -> Option<Response> {
 }
 
 pub async fn get(State(relay): State<Relay>, headers: HeaderMap) -> Response {
-    let slot = match check_version(&headers).and_then(|()| relay.gate.stream(&headers)) {
+    let slot = match check_version(&headers).and_then(|()| relay.limiter.stream(&headers)) {
         Ok(slot) => slot,
         Err(refusal) => return refuse(refusal),
     };
@@ -74,7 +74,8 @@ pub async fn get(State(relay): State<Relay>, headers: HeaderMap) -> Response {
     Sse::new(events.map(Ok::<_, Infallible>)).keep_alive(KeepAlive::new()).into_response()
 }
 
-/// Written anew, so that it is one line and can be nothing but a notification.
+/// A notification as an event. It is parsed and serialized again, so that it is one line and can only be a
+/// notification.
 fn event(body: Bytes) -> Option<Event> {
     #[derive(Serialize, Deserialize)]
     struct Notification {

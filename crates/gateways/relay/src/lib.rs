@@ -4,7 +4,7 @@
 
 mod caller;
 mod endpoint;
-mod gate;
+mod limiter;
 mod rpc;
 mod schema;
 mod tools;
@@ -28,12 +28,12 @@ pub type Responses = BoxStream<'static, Bytes>;
 #[derive(Clone)]
 pub struct Relay {
     ask: Arc<dyn Fn(ServerChannel) -> Responses + Send + Sync>,
-    gate: gate::Gate,
+    limiter: limiter::Limiter,
 }
 
 impl Relay {
     pub fn new(ask: impl Fn(ServerChannel) -> Responses + Send + Sync + 'static) -> Relay {
-        Relay { ask: Arc::new(ask), gate: gate::Gate::new() }
+        Relay { ask: Arc::new(ask), limiter: limiter::Limiter::new() }
     }
 
     /// `/mcp` and `/vault/*`, with no fallback.

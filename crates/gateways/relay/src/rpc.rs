@@ -65,7 +65,7 @@ async fn call(relay: &Relay, method: &str, params: Option<&RawValue>) -> Result<
             .map_err(|_| invalid("params must be an object".into()))?;
         let text = |name: &str| params.get(name).and_then(Value::as_str);
         match method {
-            "initialize" => return own(greeting(text("protocolVersion"))),
+            "initialize" => return own(initialize_result(text("protocolVersion"))),
             "ping" => return own(json!({})),
             // Clients ask this of every server that has resources, and no channel carries it.
             "resources/templates/list" => return own(json!({ "resourceTemplates": [] })),
@@ -81,7 +81,7 @@ async fn call(relay: &Relay, method: &str, params: Option<&RawValue>) -> Result<
     relay.ask_mcp(request).await
 }
 
-fn greeting(wanted: Option<&str>) -> Value {
+fn initialize_result(wanted: Option<&str>) -> Value {
     json!({
         "protocolVersion": wanted.filter(|wanted| VERSIONS.contains(wanted)).unwrap_or(VERSIONS[0]),
         "capabilities": { "tools": { "listChanged": true }, "resources": { "listChanged": true } },

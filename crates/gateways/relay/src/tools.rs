@@ -35,13 +35,13 @@ pub struct Called {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Page {
-    tools: Vec<Listed>,
+    tools: Vec<ListedTool>,
     next_cursor: Option<String>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Listed {
+struct ListedTool {
     name: String,
     description: Option<String>,
     input_schema: Option<Map<String, Value>>,
@@ -49,7 +49,7 @@ struct Listed {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Outcome<'a> {
+struct CallResult<'a> {
     content: Option<Vec<Block>>,
     #[serde(borrow)]
     structured_content: Option<&'a RawValue>,
@@ -79,14 +79,14 @@ struct Contents {
 impl Relay {
     /// A tool whose name is repeated, or is one that model APIs refuse, is left out.
     pub async fn tools(&self) -> Result<Vec<Tool>, String> {
-        let late = |_| format!("the caller did not list its MCP tools within {} s", QUICK_WAIT_MAX.as_secs());
-        let listed = tokio::time::timeout(QUICK_WAIT_MAX, self.all_pages()).await.map_err(late)??;
+        let timed_out = |_| format!("the caller did not list its MCP tools within {} s", QUICK_WAIT_MAX.as_secs());
+        let listed = tokio::time::timeout(QUICK_WAIT_MAX, self.all_pages()).await.map_err(timed_out)??;
         let mut names = HashSet::new();
         let usable = listed.into_iter().filter(|tool| is_name(&tool.name) && names.insert(tool.name.clone()));
         Ok(usable.map(Tool::from).collect())
     }
 
-    async fn all_pages(&self) -> Result<Vec<Listed>, String> {
+    async fn all_pages(&self) -> Result<Vec<ListedTool>, String> {
         let mut tools = Vec::new();
         let mut cursor = None;
         let mut bytes = 0;
@@ -116,21 +116,21 @@ impl Relay {
     pub async fn call(&self, name: &str, arguments: Value) -> Result<Called, String> {
         let arguments = if arguments.is_null() { json!({}) } else { arguments };
         let result = self.ask_for_model(Mcp::CallTool(json!({ "name": name, "arguments": arguments }))).await?;
-        let Outcome { content, structured_content, is_error } = parse(&result)?;
+        let CallResult { content, structured_content, is_error } = parse(&result)?;
         let blocks = content.unwrap_or_default();
         // A server should repeat its structured result as text, but not all do.
         let structured = structured_content.filter(|_| blocks.iter().all(|block| block.kind != "text"));
         let parts = blocks.into_iter().map(Block::into_text).chain(structured.map(|json| json.get().to_owned()));
-        Ok(Called { text: bounded(&parts.collect::<Vec<_>>().join("\n")), is_error: is_error == Some(true) })
+        Ok(Called { text: truncated(&parts.collect::<Vec<_>>().join("\n")), is_error: is_error == Some(true) })
     }
 
     async fn ask_for_model(&self, request: Mcp) -> Result<Box<RawValue>, String> {
-        self.ask_mcp(request).await.map_err(|error| bounded(&error.message))
+        self.ask_mcp(request).await.map_err(|error| truncated(&error.message))
     }
 }
 
-impl From<Listed> for Tool {
-    fn from(Listed { name, description, input_schema }: Listed) -> Self {
+impl From<ListedTool> for Tool {
+    fn from(ListedTool { name, description, input_schema }: ListedTool) -> Self {
         let (input_schema, rules) = schema::for_model(input_schema.unwrap_or_default());
         let mut description = description.unwrap_or_default();
         if !rules.is_empty() {
@@ -155,7 +155,7 @@ impl Block {
 
 fn parse<'a, T: Deserialize<'a>>(result: &'a RawValue) -> Result<T, String> {
     serde_json::from_str(result.get())
-        .map_err(|error| bounded(&format!("the caller's MCP result is malformed: {error}")))
+        .map_err(|error| truncated(&format!("the caller's MCP result is malformed: {error}")))
 }
 
 fn is_name(name: &str) -> bool {
@@ -163,7 +163,7 @@ fn is_name(name: &str) -> bool {
 }
 
 /// NUL is valid UTF-8, but databases and some model providers refuse it.
-fn bounded(text: &str) -> String {
+fn truncated(text: &str) -> String {
     let mut text = text.replace('\0', "\u{fffd}");
     if text.len() > TEXT_BYTES_MAX {
         let note = format!("\n[… cut here: the whole has {} bytes]", text.len());

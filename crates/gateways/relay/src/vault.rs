@@ -9,8 +9,8 @@ use bytes::Bytes;
 use towline_wire::channel::{ServerChannel, Vault};
 
 use crate::Relay;
-use crate::caller::{QUICK_WAIT_MAX, SLOW_WAIT_MAX, Unanswered};
-use crate::gate::Refusal;
+use crate::caller::{NoResponse, QUICK_WAIT_MAX, SLOW_WAIT_MAX};
+use crate::limiter::Refusal;
 
 pub fn routes() -> Router<Relay> {
     ["get", "set", "delete", "lock", "unlock"].into_iter().fold(Router::new(), |router, verb| {
@@ -20,11 +20,11 @@ pub fn routes() -> Router<Relay> {
 }
 
 async fn serve(relay: Relay, verb: &str, headers: HeaderMap, body: Body) -> Result<Bytes, Refusal> {
-    let (_slot, body) = relay.gate.request(&headers, body).await?;
+    let (_slot, body) = relay.limiter.request(&headers, body).await?;
     let request = Vault::new(verb, body).map_err(|error| (StatusCode::BAD_REQUEST, error.to_string()))?;
     let wait = if verb == "lock" { SLOW_WAIT_MAX } else { QUICK_WAIT_MAX };
-    relay.exchange(ServerChannel::Vault(request), wait).await.map_err(|unanswered| match unanswered {
-        Unanswered::Late(_) => (StatusCode::GATEWAY_TIMEOUT, unanswered.explain()),
-        Unanswered::NotServed => (StatusCode::BAD_GATEWAY, unanswered.explain()),
+    relay.exchange(ServerChannel::Vault(request), wait).await.map_err(|failure| match failure {
+        NoResponse::TimedOut(_) => (StatusCode::GATEWAY_TIMEOUT, failure.explain()),
+        NoResponse::NotServed => (StatusCode::BAD_GATEWAY, failure.explain()),
     })
 }

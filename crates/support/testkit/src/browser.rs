@@ -36,9 +36,7 @@ impl Browser {
 
 /// `None` for a 401.
 async fn post(origin: &str, url: &str, body: Value) -> Option<Value> {
-    // This fails only when a provider is installed already.
-    #[allow(deprecated, reason = "it is the provider that Towline uses")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    towline_http::install_tls();
     let http = reqwest::Client::builder().no_proxy().tls_certs_only([]).build().expect("nothing is loaded");
     let answer = http.post(url).header("origin", origin).json(&body).send().await.expect("the server answers");
     if answer.status() == 401 {

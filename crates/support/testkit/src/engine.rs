@@ -35,7 +35,7 @@ impl Engine {
         variables.into_iter().map(|(name, value)| (name.into(), value)).collect()
     }
 
-    /// The one that it holds.
+    /// The one image that the lab has.
     pub fn image() -> String {
         lab("LAB_IMAGE")
     }
@@ -81,7 +81,7 @@ impl Engine {
         }
     }
 
-    /// Its volumes or its claim.
+    /// A sandbox's volumes, or its persistent volume claim.
     pub async fn files(self, sandbox: impl std::fmt::Display) -> Vec<String> {
         match self {
             Self::Docker => self.labelled("volume ls -q --filter label=", sandbox).await,

@@ -35,6 +35,7 @@ pub fn small_mcp_server(greeting: &str) -> Value {
 
 /// npm's `@modelcontextprotocol/server-everything`. Panics if it is not installed.
 pub fn real_mcp_server() -> Value {
-    let program = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../tests/mcp/node_modules/.bin/mcp-server-everything");
+    let program =
+        Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../tests/mcp/node_modules/.bin/mcp-server-everything");
     json!({ "command": program.canonicalize().expect("run `npm ci --prefix tests/mcp` first") })
 }

@@ -149,7 +149,7 @@ impl Cluster {
         cluster
     }
 
-    /// The server and its port, once it is ready. If it exits first, its words are in `log`.
+    /// The server and its port, once it is ready. If it exits first, its output is in `log`.
     fn launch(&self, port: u16, log: &mut String) -> Option<(Child, u16)> {
         let mut postgres = self.command("postgres");
         postgres.args(["-D", "data", "-h", "127.0.0.1", "-p", &port.to_string(), "-k"]).arg(self.folder.path());

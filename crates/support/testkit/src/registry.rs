@@ -55,7 +55,7 @@ enum Fault {
 }
 
 impl Registry {
-    /// This machine's, as images name it.
+    /// This machine's architecture, as OCI images name it.
     pub const ARCHITECTURE: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
 
     pub async fn start() -> Self {

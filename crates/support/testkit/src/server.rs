@@ -17,7 +17,7 @@ pub struct Server {
 }
 
 impl Server {
-    /// The owner's.
+    /// The owner's token.
     pub const TOKEN: &str = "token-of-the-owner";
 
     /// The server gets `variables`, and of the test's own only those that find its toolchains.
@@ -87,7 +87,7 @@ impl Server {
         self.signal(Signal::KILL);
     }
 
-    /// By SIGTERM. Says whether it exited cleanly.
+    /// Stops it with SIGTERM, and returns whether it exited cleanly.
     pub fn stop(&mut self) -> bool {
         self.signal(Signal::TERM)
     }

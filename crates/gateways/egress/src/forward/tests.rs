@@ -14,12 +14,12 @@ use crate::upstream::Upstreams;
 const SIGNED_IN: &str = "Proxy-Authorization: Basic bWU6cEBzcw==\r\n";
 
 /// The way to a target through a proxy that gives `answer`, and the head that the proxy is sent.
-async fn through_proxy(purpose: Purpose, answer: &'static str) -> (Way, JoinHandle<String>) {
+async fn through_proxy(purpose: Purpose, answer: &'static str) -> (Destination, JoinHandle<String>) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     let upstreams = Upstreams::read(|name| (name == "ALL_PROXY").then(|| format!("http://me:p%40ss@{address}")));
     let target = Target::parse("localhost", Some(address.port())).unwrap();
-    let route = Route::Through(upstreams.unwrap().by_name(&target, true).unwrap().clone());
+    let route = Route::Proxied(upstreams.unwrap().by_name(&target, true).unwrap().clone());
     let heard = tokio::spawn(async move {
         let mut stream = listener.accept().await.unwrap().0;
         let mut head = String::new();
@@ -29,19 +29,19 @@ async fn through_proxy(purpose: Purpose, answer: &'static str) -> (Way, JoinHand
         stream.write_all(answer.as_bytes()).await.unwrap();
         head.replace(&address.port().to_string(), "PORT")
     });
-    (Way { target, purpose, route }, heard)
+    (Destination { target, purpose, route }, heard)
 }
 
 /// What the proxy hears of a plain request, and what the client then gets.
 async fn get(answer: &'static str) -> (String, String) {
-    let (way, heard) = through_proxy(Purpose::Http, answer).await;
+    let (destination, heard) = through_proxy(Purpose::Http, answer).await;
     let (mut client, served) = duplex(4096);
-    client.write_all(format!("GET http://{}/a?b HTTP/1.0\r\n\r\n", way.target).as_bytes()).await.unwrap();
-    let way = std::sync::Mutex::new(Some(way));
+    client.write_all(format!("GET http://{}/a?b HTTP/1.0\r\n\r\n", destination.target).as_bytes()).await.unwrap();
+    let destination = std::sync::Mutex::new(Some(destination));
     let kept = tokio::sync::Mutex::new(None);
     let service = service_fn(|request| async {
-        let way = way.lock().unwrap().take().unwrap();
-        let response = forward(&Resolver::new(), &mut *kept.lock().await, way, request).await;
+        let destination = destination.lock().unwrap().take().unwrap();
+        let response = forward(&Resolver::new(), &mut *kept.lock().await, destination, request).await;
         Ok::<_, Infallible>(response.unwrap_or_else(|failure| failure.response().map(Either::Right)))
     });
     http1::Builder::new().serve_connection(TokioIo::new(served), service).await.unwrap();
@@ -67,15 +67,18 @@ async fn the_proxys_challenge_and_error_page_stay_with_the_server() {
 
 #[tokio::test]
 async fn a_tunnel_is_asked_of_the_proxy_by_name() {
-    let (way, heard) = through_proxy(Purpose::Tunnel, "HTTP/1.0 200 Connection established\r\n\r\nbanner").await;
-    let mut stream = dial(&Resolver::new(), &way.route, &way.target, way.purpose).await.unwrap();
+    let (destination, heard) =
+        through_proxy(Purpose::Tunnel, "HTTP/1.0 200 Connection established\r\n\r\nbanner").await;
+    let mut stream =
+        dial(&Resolver::new(), &destination.route, &destination.target, destination.purpose).await.unwrap();
     let mut got = String::new();
     stream.read_to_string(&mut got).await.unwrap();
     let heard = heard.await.unwrap();
     assert!(heard.starts_with("CONNECT localhost:PORT HTTP/1.1\r\n") && heard.contains(SIGNED_IN), "{heard}");
     assert_eq!(got, "banner");
 
-    let (way, _) = through_proxy(Purpose::Tunnel, "HTTP/1.1 403 Forbidden\r\n\r\n").await;
-    let failure = dial(&Resolver::new(), &way.route, &way.target, way.purpose).await.err().unwrap();
+    let (destination, _) = through_proxy(Purpose::Tunnel, "HTTP/1.1 403 Forbidden\r\n\r\n").await;
+    let failure =
+        dial(&Resolver::new(), &destination.route, &destination.target, destination.purpose).await.err().unwrap();
     assert_eq!(failure.response().status(), StatusCode::FORBIDDEN);
 }

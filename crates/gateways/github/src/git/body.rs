@@ -1,4 +1,5 @@
-//! A request's body as a bounded stream. It goes on inflated, so that GitHub reads the very bytes that were judged.
+//! A request's body as a stream with a size limit. It is forwarded decompressed, so that GitHub reads exactly the bytes
+//! that were checked.
 
 use std::io::{self, Write};
 use std::mem;
@@ -15,9 +16,9 @@ use crate::Error;
 /// GitHub's own limit for one push.
 const BODY_BYTES_MAX: u64 = 2 << 30;
 
-pub(super) type Pieces = BoxStream<'static, io::Result<Bytes>>;
+pub(super) type ByteStream = BoxStream<'static, io::Result<Bytes>>;
 
-pub(super) fn plain(body: Body, encoding: Option<&HeaderValue>) -> Result<Pieces, Error> {
+pub(super) fn decoded(body: Body, encoding: Option<&HeaderValue>) -> Result<ByteStream, Error> {
     let sent = body.into_data_stream().map_err(io::Error::other).boxed();
     let pieces = match encoding.map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
         None | Some(b"identity") => sent,
@@ -36,12 +37,12 @@ pub(super) fn plain(body: Body, encoding: Option<&HeaderValue>) -> Result<Pieces
     Ok(counted.fuse().boxed())
 }
 
-pub(super) fn answer(response: reqwest::Response) -> Pieces {
+pub(super) fn answer(response: reqwest::Response) -> ByteStream {
     response.bytes_stream().map_err(io::Error::other).fuse().boxed()
 }
 
-/// The first pieces, until they reach `bytes_max` or the end, and then the whole stream again.
-pub(super) async fn peek(mut pieces: Pieces, bytes_max: usize) -> io::Result<(Bytes, Pieces)> {
+/// Reads at least `bytes_max` bytes, or to the end. Returns them, and a stream that starts again from the beginning.
+pub(super) async fn peek(mut pieces: ByteStream, bytes_max: usize) -> io::Result<(Bytes, ByteStream)> {
     let mut head = Vec::new();
     while head.len() < bytes_max
         && let Some(piece) = pieces.try_next().await?
@@ -53,7 +54,7 @@ pub(super) async fn peek(mut pieces: Pieces, bytes_max: usize) -> io::Result<(By
 }
 
 /// One `write` takes only as much as fills the decoder's own buffer, however well the input was compressed.
-fn inflated(sent: Pieces) -> Pieces {
+fn inflated(sent: ByteStream) -> ByteStream {
     let pieces = stream::try_unfold(Some((sent, Bytes::new(), GzDecoder::new(Vec::new()))), |state| async {
         let Some((mut sent, mut input, mut decoder)) = state else { return Ok(None) };
         while decoder.get_ref().is_empty() {

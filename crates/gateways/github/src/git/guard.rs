@@ -40,7 +40,8 @@ pub enum Tip {
         protected: Option<String>,
     },
     Foreign,
-    /// The agent is older than the log, so its commits are told by this `NAME <EMAIL>`.
+    /// The agent was started before pushes were recorded, so its commits are recognized by this committer, as `NAME
+    /// <EMAIL>`.
     Unrecorded {
         committer: &'static str,
     },
@@ -52,7 +53,7 @@ fn is_null(id: &str) -> bool {
 
 impl GitHub {
     /// The commit that a push must keep in the branch's history, if there is one.
-    pub(super) async fn protected(&self, origin: Origin<'_>, update: &Update) -> Result<Option<String>, Error> {
+    pub(super) async fn protected_commit(&self, origin: Origin<'_>, update: &Update) -> Result<Option<String>, Error> {
         if is_null(&update.old) {
             // Git takes this for a deletion of whatever is there.
             let is_deletion = is_null(&update.new);
@@ -65,12 +66,12 @@ impl GitHub {
         match origin.pushes.find(&update.old).await? {
             Tip::Own { protected } => Ok(protected),
             Tip::Foreign => Ok(Some(update.old.clone())),
-            Tip::Unrecorded { committer } => self.newest_not_by(origin, &update.old, committer).await,
+            Tip::Unrecorded { committer } => self.newest_foreign_commit(origin, &update.old, committer).await,
         }
     }
 
     /// Whether `protected` is in the history of what is pushed.
-    pub(super) async fn keeps(
+    pub(super) async fn keeps_commit(
         &self,
         origin: Origin<'_>,
         push: &mut Push,
@@ -99,7 +100,12 @@ impl GitHub {
     }
 
     /// Goes back from `tip` over the commits that `committer` made. `None` if they lead into the default branch.
-    async fn newest_not_by(&self, origin: Origin<'_>, tip: &str, committer: &str) -> Result<Option<String>, Error> {
+    async fn newest_foreign_commit(
+        &self,
+        origin: Origin<'_>,
+        tip: &str,
+        committer: &str,
+    ) -> Result<Option<String>, Error> {
         let Some(head) = self.head(origin).await?.filter(|head| head != tip) else { return Ok(Some(tip.into())) };
         let commits = read_commits(self.fetch(origin, tip, &[&head], PACK_HEAD_BYTES_MAX).await?, tip).await?;
         let mut id = tip;
@@ -111,7 +117,8 @@ impl GitHub {
         Ok((!self.is_ancestor(origin, id, &[&head]).await?).then(|| id.into()))
     }
 
-    /// One who has a descendant of a commit is sent nothing when they fetch it.
+    /// Whether `id` is an ancestor of any commit in `of`. If it is, a fetch of it that says it has those gets an empty
+    /// pack.
     async fn is_ancestor(&self, origin: Origin<'_>, id: &str, of: &[&str]) -> Result<bool, Error> {
         Ok(pack::is_empty(&self.fetch(origin, id, of, ANSWER_HEAD_BYTES_MAX).await?))
     }
@@ -123,9 +130,9 @@ impl GitHub {
         request.extend(FLUSH);
         request.extend(haves.iter().flat_map(|id| packet(&[b"have ", id.as_bytes(), b"\n"])));
         request.extend(packet(&[b"done\n"]));
-        let onward = self.onward(origin, Method::POST, FETCH)?.body(request);
-        let answer = body::answer(self.exchange(origin, onward, Method::POST, FETCH).await?);
-        let (head, _) = body::peek(answer, bytes_max).await.map_err(|error| Error::unanswered(&error))?;
+        let upstream = self.git_request(origin, Method::POST, FETCH)?.body(request);
+        let answer = body::answer(self.send_git_request(origin, upstream, Method::POST, FETCH).await?);
+        let (head, _) = body::peek(answer, bytes_max).await.map_err(|error| Error::transport(&error))?;
         let mut rest = &head[..];
         while packet::take(&mut rest).is_some() {}
         Ok(head.slice_ref(rest))
@@ -133,9 +140,9 @@ impl GitHub {
 
     /// The commit that the default branch is at.
     async fn head(&self, origin: Origin<'_>) -> Result<Option<String>, Error> {
-        let onward = self.onward(origin, Method::GET, FETCH)?;
-        let answer = body::answer(self.exchange(origin, onward, Method::GET, FETCH).await?);
-        let (head, _) = body::peek(answer, ANSWER_HEAD_BYTES_MAX).await.map_err(|error| Error::unanswered(&error))?;
+        let upstream = self.git_request(origin, Method::GET, FETCH)?;
+        let answer = body::answer(self.send_git_request(origin, upstream, Method::GET, FETCH).await?);
+        let (head, _) = body::peek(answer, ANSWER_HEAD_BYTES_MAX).await.map_err(|error| Error::transport(&error))?;
         Ok(packet::all(&head).find_map(|line| Some(str::from_utf8(line).ok()?.split_once(" HEAD\0")?.0.into())))
     }
 }

@@ -9,7 +9,7 @@ use std::io::Read;
 use flate2::bufread::ZlibDecoder;
 use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
 
-/// Of all the commits together, inflated. That is some 30,000 of them.
+/// The decompressed size of all commits together, which allows about 30,000.
 const COMMITS_BYTES_MAX: usize = 16 << 20;
 const COMMITS_MAX: usize = 30_000;
 
@@ -27,7 +27,8 @@ pub(super) fn is_empty(pack: &[u8]) -> bool {
     pack.starts_with(b"PACK") && pack.get(8..12) == Some(&[0; 4])
 }
 
-/// By id, up to the first object that is no commit or cannot be read. `id_digits` tells which hash is in use.
+/// The pack's commits by id, up to the first object that is not a commit or cannot be read. `id_digits` tells which
+/// hash is in use.
 pub(super) fn commits(pack: &[u8], id_digits: usize) -> HashMap<String, Commit> {
     let hash = if id_digits == 64 { &SHA256 } else { &SHA1_FOR_LEGACY_USE_ONLY };
     let mut reader = Reader {
@@ -36,7 +37,7 @@ pub(super) fn commits(pack: &[u8], id_digits: usize) -> HashMap<String, Commit> 
         hash,
         contents: HashMap::new(),
         offsets: HashMap::new(),
-        room: COMMITS_BYTES_MAX,
+        bytes_left: COMMITS_BYTES_MAX,
     };
     while reader.contents.len() < COMMITS_MAX && reader.read_commit().is_some() {}
     reader.offsets.into_iter().map(|(id, offset)| (id, parse(&reader.contents[&offset]))).collect()
@@ -50,7 +51,7 @@ struct Reader<'a> {
     contents: HashMap<usize, Vec<u8>>,
     /// By id.
     offsets: HashMap<String, usize>,
-    room: usize,
+    bytes_left: usize,
 }
 
 impl Reader<'_> {
@@ -65,11 +66,11 @@ impl Reader<'_> {
             _ => return None,
         };
         let mut content = Vec::new();
-        ZlibDecoder::new(&mut self.rest).take(self.room as u64 + 1).read_to_end(&mut content).ok()?;
-        self.room = self.room.checked_sub(content.len())?;
+        ZlibDecoder::new(&mut self.rest).take(self.bytes_left as u64 + 1).read_to_end(&mut content).ok()?;
+        self.bytes_left = self.bytes_left.checked_sub(content.len())?;
         if let Some(base) = base {
-            content = apply_delta(self.contents.get(&base)?, &content, self.room)?;
-            self.room -= content.len();
+            content = apply_delta(self.contents.get(&base)?, &content, self.bytes_left)?;
+            self.bytes_left -= content.len();
         }
         let object = [format!("commit {}\0", content.len()).as_bytes(), &content].concat();
         self.offsets.insert(hex(digest(self.hash, &object).as_ref()), offset);
@@ -101,7 +102,7 @@ fn distance(bytes: &mut &[u8]) -> Option<usize> {
 }
 
 fn apply_delta(base: &[u8], mut delta: &[u8], bytes_max: usize) -> Option<Vec<u8>> {
-    // Those of the base and of the result.
+    // A delta begins with the sizes of its base and of its result.
     skip_size(&mut delta)?;
     skip_size(&mut delta)?;
     let mut result = Vec::new();

@@ -1,4 +1,4 @@
-//! Reads the commands that open a push, and lets it by only if it is for one branch alone.
+//! Reads the commands that open a push, and allows the push only if it updates the agent's branch and nothing else.
 //!
 //! The grammar is in gitprotocol-pack(5). Whatever falls outside it is refused, as GitHub might read it otherwise.
 
@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio_util::io::StreamReader;
 
-use super::body::{self, Pieces};
+use super::body::{self, ByteStream};
 use super::packet::{self, FLUSH, LENGTH_BYTES, packet};
 use crate::Error;
 
@@ -29,7 +29,7 @@ pub(super) enum Verdict {
 /// A request of which only the commands have been read.
 pub(super) struct Push {
     commands: Commands,
-    pack: Pieces,
+    pack: ByteStream,
 }
 
 /// One command. An id of zeros stands for a ref that is not there.
@@ -48,7 +48,7 @@ struct Commands {
     capabilities: Vec<u8>,
 }
 
-pub(super) async fn judge(sent: Pieces, branch: &str) -> Result<Verdict, Error> {
+pub(super) async fn check_refs(sent: ByteStream, branch: &str) -> Result<Verdict, Error> {
     let mut reader = StreamReader::new(sent);
     let commands = Commands::read(&mut reader).await?;
     let (rest, begun) = reader.into_inner_with_chunk();
@@ -79,7 +79,7 @@ impl Push {
         Ok(head)
     }
 
-    pub fn whole(self) -> Pieces {
+    pub fn into_stream(self) -> ByteStream {
         stream::iter([Ok(self.commands.bytes.into())]).chain(self.pack).boxed()
     }
 
@@ -171,8 +171,8 @@ mod tests {
 
     async fn passed(sent: &[u8], piece_bytes: usize) -> Option<Vec<u8>> {
         let pieces: Vec<_> = sent.chunks(piece_bytes).map(|piece| Ok(Bytes::copy_from_slice(piece))).collect();
-        let Ok(Verdict::Pass(push)) = judge(stream::iter(pieces).boxed(), "own").await else { return None };
-        Some(push.whole().try_collect::<Vec<_>>().await.unwrap().concat())
+        let Ok(Verdict::Pass(push)) = check_refs(stream::iter(pieces).boxed(), "own").await else { return None };
+        Some(push.into_stream().try_collect::<Vec<_>>().await.unwrap().concat())
     }
 
     #[tokio::test]

@@ -5,10 +5,10 @@ use tokio::sync::watch;
 use super::PATIENCE;
 
 #[derive(Clone, Debug, Default)]
-pub struct Gate(watch::Sender<Passage>);
+pub struct Gate(watch::Sender<GateState>);
 
 #[derive(Debug, Default)]
-struct Passage {
+struct GateState {
     reached: bool,
     open: bool,
     abandoned: bool,
@@ -40,11 +40,11 @@ impl Gate {
         self.until(|passage| passage.open).await;
     }
 
-    async fn until(&self, condition: fn(&Passage) -> bool) {
+    async fn until(&self, condition: fn(&GateState) -> bool) {
         self.0.subscribe().wait_for(condition).await.expect("this gate is a sender");
     }
 
-    async fn expect(&self, failure: &str, condition: fn(&Passage) -> bool) {
+    async fn expect(&self, failure: &str, condition: fn(&GateState) -> bool) {
         let waited = tokio::time::timeout(PATIENCE, self.until(condition)).await;
         assert!(waited.is_ok(), "{failure} within {PATIENCE:?}");
     }

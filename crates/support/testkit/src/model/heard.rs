@@ -1,4 +1,4 @@
-//! A request as the model got it, read alike in every format.
+//! A request that the scripted model received, with accessors that work for every API format.
 
 use std::net::SocketAddr;
 use std::time::Instant;

@@ -1,4 +1,4 @@
-//! What every request from the container passes before the caller hears of it.
+//! The checks on every request from the container before it is relayed: its origin, its size, and how many are open.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,12 +19,12 @@ const BODY_WAIT_MAX: Duration = Duration::from_secs(30);
 pub type Refusal = (StatusCode, String);
 
 #[derive(Clone)]
-pub struct Gate {
+pub struct Limiter {
     requests: Arc<Semaphore>,
     streams: Arc<Semaphore>,
 }
 
-impl Gate {
+impl Limiter {
     pub fn new() -> Self {
         Self { requests: Arc::new(Semaphore::new(REQUESTS_MAX)), streams: Arc::new(Semaphore::new(STREAMS_MAX)) }
     }
