@@ -2,7 +2,7 @@
 FROM docker.io/library/rust:1-bookworm AS build
 WORKDIR /source
 COPY . .
-RUN cargo build --release --locked --features docker,kubernetes,postgres
+RUN cargo build --profile dist --locked --all-features --bin towline
 
 FROM docker.io/library/debian:bookworm-slim
 RUN apt-get update \
@@ -10,7 +10,7 @@ RUN apt-get update \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 65532 --user-group --home-dir /data towline \
     && install -d -m 700 -o towline -g towline /data
-COPY --from=build /source/target/release/towline /usr/local/bin/towline
+COPY --from=build /source/target/dist/towline /usr/local/bin/towline
 USER 65532:65532
 ENV TOWLINE_DATA=/data/towline TOWLINE_LISTEN=0.0.0.0:7477
 VOLUME /data
