@@ -20,10 +20,10 @@ pub mod turn;
 pub mod watch;
 
 mod download;
-mod handback;
 mod launch;
 mod lending;
-mod mirror;
+mod results;
 mod sandbox_flags;
 mod settings;
 mod stdio;
+mod tree_diff;

@@ -22,40 +22,40 @@ const PAUSE_MAX: Duration = Duration::from_secs(2);
 #[derive(Clone)]
 pub struct Link {
     place: Arc<Place>,
-    to_work: bool,
-    /// A person started the local server. One started in its absence would keep them from starting it again.
+    for_work: bool,
+    /// A person started the local server. While it is down, starting one in the background would block theirs.
     by_hand: bool,
     client: watch::Sender<Client>,
 }
 
 impl Link {
-    pub async fn to_look(place: &Place) -> Result<Self> {
+    pub async fn for_reading(place: &Place) -> Result<Self> {
         Ok(Self::new(place, place.connect().await?, false))
     }
 
     /// For commands that may lead to a model call.
-    pub async fn to_work(place: &Place) -> Result<Self> {
+    pub async fn for_work(place: &Place) -> Result<Self> {
         Ok(Self::new(place, place.connect_to_work().await?, true))
     }
 
-    /// Likewise, and has `start` carry this shell's variables to a server that takes them.
-    pub async fn to_start(place: &Place, start: &mut Start) -> Result<Self> {
+    /// For starting an agent. Adds this shell's variables to `start` if the server accepts them.
+    pub async fn for_start(place: &Place, start: &mut Start) -> Result<Self> {
         let (client, shell) = place.connect_from_shell().await?;
         start.server_variables = shell.map(|shell| shell.variables);
         Ok(Self::new(place, client, true))
     }
 
-    fn new(place: &Place, client: Client, to_work: bool) -> Self {
+    fn new(place: &Place, client: Client, for_work: bool) -> Self {
         let by_hand = local_server(place).is_some_and(|server| !server.background && server.url == client.url());
-        Self { place: place.clone().into(), to_work, by_hand, client: watch::Sender::new(client) }
+        Self { place: place.clone().into(), for_work, by_hand, client: watch::Sender::new(client) }
     }
 
     pub fn client(&self) -> Client {
         self.client.borrow().clone()
     }
 
-    /// Repeats a request while it fails for a passing reason, so the request must be safe to repeat.
-    pub async fn persist<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T>
+    /// Repeats a request while its error is transient, so the request must be safe to repeat.
+    pub async fn retry<T, F>(&self, request: impl Fn(Client) -> F) -> Result<T>
     where
         F: Future<Output = Result<T, Error>>,
     {
@@ -85,7 +85,7 @@ impl Link {
         if self.by_hand && local_server(&self.place).is_none() {
             return Ok(());
         }
-        let client = if self.to_work { self.place.connect_to_work().await } else { self.place.connect().await };
+        let client = if self.for_work { self.place.connect_to_work().await } else { self.place.connect().await };
         self.client.send_replace(client?);
         Ok(())
     }
@@ -93,7 +93,7 @@ impl Link {
     /// Sends under one fresh key, so that the agent gets the message once however often it is tried.
     pub async fn send(&self, id: AgentId, text: &str, delivery: Delivery) -> Result<Sent> {
         let message = &Message::new(checked_text(text)?, delivery).with_key(uuid::Uuid::new_v4());
-        self.persist(|client| async move { client.send(id, message).await }).await
+        self.retry(|client| async move { client.send(id, message).await }).await
     }
 
     /// Joins an agent's sandbox, waiting for one that is starting.
@@ -101,13 +101,13 @@ impl Link {
         self.attach_through(&|connection| connection, attach).await
     }
 
-    /// Likewise, on a connection that `equip` has told how to answer the sandbox.
+    /// Like `attach`. `equip` adds the handlers for the sandbox's requests to each new connection.
     pub async fn attach_through(
         &self,
         equip: &impl Fn(Connection) -> Connection,
         attach: &Attach,
     ) -> Result<Container> {
-        self.persist(|client| async move { equip(client.connect().await?).attach(attach).await }).await
+        self.retry(|client| async move { equip(client.connect().await?).attach(attach).await }).await
     }
 }
 

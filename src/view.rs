@@ -1,25 +1,25 @@
 //! Showing an agent as it works, and passing on what the user says to it.
 //!
-//! The `feed` brings events, and the `narrator` turns them into text that is only ever added to. A `printer` writes
+//! The `feed` brings events, and the `renderer` turns them into append-only text. A `printer` writes
 //! that to a pipe, and a `screen` writes it above an input line. The `session` joins them to the user's input.
 
+mod buffer;
 mod editor;
 mod feed;
-mod flow;
 mod footer;
-mod front;
+mod frontend;
 mod input;
 mod keys;
-mod narrator;
 mod outbox;
 mod printer;
+mod renderer;
 mod screen;
-mod script;
 mod session;
 mod terminal;
 mod tool;
+mod wrap;
 
-pub use feed::{Fed, feed};
+pub use feed::{FeedItem, feed};
 pub use printer::Printer;
 pub use session::{Session, Stay};
 

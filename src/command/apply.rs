@@ -35,7 +35,7 @@ pub struct Args {
 pub async fn apply(args: Args, place: &Place) -> Result<()> {
     let checkout = current_checkout("run this in the one that is to get the changes")?;
     let paths = args.paths.iter().map(|path| from_root(checkout.root(), path)).collect::<Result<_>>()?;
-    let link = Link::to_look(place).await?;
+    let link = Link::for_reading(place).await?;
     let agent = args.id.agent(&link.client()).await?;
     merge(&link, agent.id, &checkout, &Options { paths, conflicts: args.conflicts }).await?;
     if agent.status.is_active() {
@@ -54,7 +54,7 @@ pub async fn merge(link: &Link, id: AgentId, checkout: &Checkout, options: &Opti
     };
     report(&applied, checkout.root(), versions.is_empty());
     if applied.is_complete && !versions.is_empty() {
-        // Without the mark, `rm` only asks once too often.
+        // A failure here is harmless: `rm` then asks about work that is already applied.
         let _ = link.client().mark_applied(id, &digest).await;
     }
     if !applied.conflicts.is_empty() {

@@ -14,19 +14,19 @@ use crate::print::{self, Line, Tone};
 use crate::signals::{Signal, Signals};
 use crate::view::{Format, Session, Stay};
 
-/// Complaints about what is lent that may wait to be shown. More are dropped.
-const COMPLAINTS_MAX: usize = 16;
+/// Warnings about what is lent that may wait to be shown. More are dropped.
+const WARNINGS_MAX: usize = 16;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent
     id: Prefix,
     #[command(flatten)]
-    viewing: Viewing,
+    view: ViewFlags,
 }
 
 #[derive(clap::Args)]
-pub struct Viewing {
+pub struct ViewFlags {
     #[command(flatten)]
     pub lent: lending::Flags,
     #[command(flatten)]
@@ -34,17 +34,17 @@ pub struct Viewing {
 }
 
 pub async fn attach(args: Args, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
-    let lending = signals.unless(args.viewing.lent.prepare()).await?;
-    let link = signals.unless(Link::to_work(place)).await?;
+    let lending = signals.unless(args.view.lent.prepare()).await?;
+    let link = signals.unless(Link::for_work(place)).await?;
     let id = signals.unless(args.id.id(&link.client())).await?;
-    let agent = args.viewing.show(&link, id, lending, Stay::AcrossTurns, signals).await?;
+    let agent = args.view.show(&link, id, lending, Stay::AcrossTurns, signals).await?;
     if agent.status.is_active() {
-        farewell(id);
+        say_agent_works_on(id);
     }
     Ok(exit_code(agent.status))
 }
 
-impl Viewing {
+impl ViewFlags {
     /// Shows the agent until the view ends, and returns it as it then stands.
     pub async fn show(
         &self,
@@ -54,10 +54,10 @@ impl Viewing {
         stay: Stay,
         signals: &mut Signals,
     ) -> Result<Agent> {
-        let (complain, complaints) = mpsc::channel(COMPLAINTS_MAX);
+        let (warn, warnings) = mpsc::channel(WARNINGS_MAX);
         let (activity, active) = watch::channel(false);
-        let serving = lending.serve(link, id, active, complain);
-        let shown = Session::open(link, id, self.format, stay, activity)?.run(signals, complaints).await;
+        let serving = lending.serve(link, id, active, warn);
+        let shown = Session::open(link, id, self.format, stay, activity)?.run(signals, warnings).await;
         drop(serving);
         lending.close().await;
         shown
@@ -72,7 +72,7 @@ pub fn exit_code(status: Status) -> ExitCode {
     }
 }
 
-pub fn farewell(id: AgentId) {
+pub fn say_agent_works_on(id: AgentId) {
     print::hint("The agent works on.");
     suggest("attach", id, "watch it again");
     suggest("stop", id, "stop it");

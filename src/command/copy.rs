@@ -63,7 +63,7 @@ pub async fn copy(args: Args, place: &Place) -> Result<()> {
 
 /// Attaches to an agent's sandbox.
 pub async fn join(id: &Prefix, place: &Place) -> Result<Container> {
-    let link = Link::to_look(place).await?;
+    let link = Link::for_reading(place).await?;
     let attach = Attach::new(id.id(&link.client()).await?);
     Progress::new("waiting for the sandbox", None).during(link.attach(&attach)).await
 }

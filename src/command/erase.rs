@@ -24,7 +24,7 @@ pub struct Args {
 
 pub async fn erase(args: Args, place: &Place) -> Result<()> {
     let client = place.connect().await?;
-    // A slip in one id erases none.
+    // Resolve every id first, so that a typo in one erases nothing.
     let mut agents = BTreeMap::new();
     for prefix in &args.ids {
         let agent = prefix.agent(&client).await?;

@@ -18,7 +18,7 @@ use crate::print;
 use crate::signals::{Signal, Signals};
 use crate::typed;
 
-/// As `env` and `timeout` have them, so that they are not taken for the program's own.
+/// The exit codes that `env` and `timeout` use, so that they are not mistaken for the program's own.
 const OWN_FAILURE: u8 = 125;
 const NOT_STARTED: u8 = 127;
 
@@ -50,13 +50,13 @@ pub struct ShellArgs {
 }
 
 pub async fn exec(ExecArgs { args, command }: ExecArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
-    step_inside(args, Exec::new(command), place, signals).await.or_else(report)
+    run_inside(args, Exec::new(command), place, signals).await.or_else(report)
 }
 
 pub async fn shell(ShellArgs { args, command }: ShellArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
     let mut exec = Exec::new(command);
     exec.terminal = (io::stdin().is_terminal() && io::stdout().is_terminal()).then(terminal_size);
-    step_inside(args, exec, place, signals).await.or_else(report)
+    run_inside(args, exec, place, signals).await.or_else(report)
 }
 
 fn report(error: anyhow::Error) -> Result<ExitCode> {
@@ -70,7 +70,7 @@ fn report(error: anyhow::Error) -> Result<ExitCode> {
 }
 
 /// However this ends, leaving the scope hangs up on the program.
-async fn step_inside(args: Args, mut exec: Exec, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+async fn run_inside(args: Args, mut exec: Exec, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
     exec.env = args.env.into_iter().collect();
     let container = signals.unless(join(&args.id, place)).await?;
     let Process { input, output, control, .. } = signals.unless(async { Ok(container.exec(&exec).await?) }).await?;
@@ -101,7 +101,8 @@ async fn show(mut output: Streamed<ExecOutput>, on_terminal: bool) -> Result<Exi
     bail!("the program's output ended with no exit status")
 }
 
-/// Returns the signal on which to leave: the second, or on a terminal, whose keys are not signals here, the first.
+/// Forwards the first signal to the program, and returns the second. On a raw terminal Ctrl-C is a byte, not a signal,
+/// so there the first is returned.
 async fn pass_signal(signals: &mut Signals, control: &Controller, on_terminal: bool) -> Signal {
     if !on_terminal {
         drop(control.send(Control::Signal(signals.next().await.number())));

@@ -19,9 +19,9 @@ use crate::lookup::{Prefix, short};
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone};
 
-/// Carried at once, which is all that a sandbox takes. The next one waits.
+/// Connections forwarded at once, which is the sandbox's own limit. Further ones wait.
 const CONNECTIONS_MAX: usize = 240;
-/// Of the buffer in each direction.
+/// The size of the buffer in each direction.
 const PIECE_BYTES: usize = 128 << 10;
 /// How long a refused request is read on, so that its sender gets to see the answer.
 const LINGER_MAX: Duration = Duration::from_secs(2);
@@ -59,7 +59,7 @@ impl FromStr for Ports {
 pub async fn forward(Args { id, ports, allow_host }: Args, place: &Place) -> Result<()> {
     let allowed: Arc<[String]> = allow_host.iter().map(|name| host::name(name)).collect();
     let listener = listen(ports).await?;
-    let link = Link::to_look(place).await?;
+    let link = Link::for_reading(place).await?;
     let attach = Attach::new(id.id(&link.client()).await?);
     // While this is held, the sandbox's parking is put off.
     let _joined = Progress::new("waiting for the sandbox", None).during(link.attach(&attach)).await?;

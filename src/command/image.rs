@@ -86,13 +86,12 @@ pub async fn resolve(client: &Client, name: &str) -> Result<Image> {
 async fn pull(client: &Client, reference: &str) -> Result<ImageInfo> {
     let progress = Progress::new(format!("pulling {reference}"), None);
     let mut layers = HashMap::new();
-    let gauge = progress.gauge();
     let pulled = client.pull_image(reference, |digest, done, total| {
         layers.insert(digest.to_owned(), (done, total));
         let (done, total) = layers
             .values()
             .fold((0u64, 0u64), |all, layer| (all.0.saturating_add(layer.0), all.1.saturating_add(layer.1)));
-        gauge(done, total);
+        progress.set(done, total);
     });
     let image = progress.during(pulled).await?;
     print::hint(format!("Pulled {} ({}).", image.name, units::size(image.bytes)));

@@ -42,14 +42,13 @@ pub fn current_checkout(remedy: &str) -> Result<Checkout> {
 /// Says on stderr what was started, and with what.
 pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, signals: &mut Signals) -> Result<Agent> {
     let Some(checkout) = files else {
-        let started = Progress::new("starting", None).during(create(client, start));
-        let agent = signals.unless(started).await?;
+        let agent = signals.unless(Progress::new("starting", None).during(create(client, start))).await?;
         announce(&agent, agent.repository.as_deref().unwrap_or("an empty workspace"));
         return Ok(agent);
     };
     let mut start = start.clone();
     start.upload_within = Some(UPLOAD_WITHIN_SECONDS);
-    // A signal waits for the id, so that the agent is erased at once.
+    // Not interruptible: the id is needed to erase the agent if a signal comes.
     let agent = create(client, &start).await?;
     let name = checkout.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
     let packed = match signals.unless(upload(client, agent.id, checkout)).await {
@@ -76,7 +75,7 @@ pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, sig
 
 async fn create(client: &Client, start: &Start) -> Result<Agent> {
     match client.start(start).await {
-        // The first thing that a new user meets, and the server cannot know the flag.
+        // Often a new user's first error. The server does not know the command line's flags, so add the hint here.
         Err(Error::Refused(refusal)) if start.model.is_none() && refusal.message.contains("TOWLINE_MODEL") => {
             bail!("{refusal}\nTo try it with no key: towline run --model shell 'git log -3; ls'")
         }

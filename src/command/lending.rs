@@ -31,7 +31,7 @@ pub struct Flags {
     mcp: Option<PathBuf>,
 }
 
-/// Which of the two an agent is told to expect.
+/// Whether a new agent is set up for a database and for MCP tools, which an attached client then serves.
 #[derive(Clone, Copy)]
 pub struct Expected {
     pub postgres: bool,
@@ -84,7 +84,7 @@ impl Lending {
         link: &Link,
         id: AgentId,
         mut active: watch::Receiver<bool>,
-        complain: mpsc::Sender<String>,
+        warn: mpsc::Sender<String>,
     ) -> Option<AbortOnDropHandle<()>> {
         let link = link.clone();
         let database = self.database.clone();
@@ -96,15 +96,16 @@ impl Lending {
             (Some(_), Some(_)) => "the database and the MCP servers",
         };
         let mut attach = Attach::new(id);
-        (attach.postgres, attach.mcp) = (database.is_some().then_some(true), answerer.is_some().then_some(true));
+        attach.postgres = database.is_some().then_some(true);
+        attach.mcp = answerer.is_some().then_some(true);
         let equip =
             move |connection: Connection| answerer.clone().into_iter().fold(connection, Connection::serving_mcp);
         Some(AbortOnDropHandle::new(tokio::spawn(async move {
             loop {
                 match (link.attach_through(&equip, &attach).await, &database) {
-                    (Ok(container), Some(database)) => serve_database(&container, database, &complain).await,
+                    (Ok(container), Some(database)) => serve_database(&container, database, &warn).await,
                     (Ok(container), None) => container.ended().await,
-                    (Err(error), _) => drop(complain.try_send(format!("The sandbox cannot reach {what}: {error:#}"))),
+                    (Err(error), _) => drop(warn.try_send(format!("The sandbox cannot reach {what}: {error:#}"))),
                 }
                 tokio::time::sleep(ATTACH_PAUSE).await;
                 // Attaching wakes a sandbox, so one that was parked is left alone until it has work.
@@ -122,15 +123,15 @@ impl Lending {
     }
 }
 
-async fn serve_database(container: &Container, database: &Database, complain: &mpsc::Sender<String>) {
+async fn serve_database(container: &Container, database: &Database, warn: &mpsc::Sender<String>) {
     let mut relays = JoinSet::new();
     while let Some(connection) = container.next_database_connection().await {
         while relays.try_join_next().is_some() {}
         let database = database.clone();
-        let complain = complain.clone();
+        let warn = warn.clone();
         relays.spawn(async move {
             if let Err(error) = database.serve(connection).await {
-                let _ = complain.try_send(format!("A database connection failed: {:#}", anyhow::Error::new(error)));
+                let _ = warn.try_send(format!("A database connection failed: {:#}", anyhow::Error::new(error)));
             }
         });
     }

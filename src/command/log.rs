@@ -8,7 +8,7 @@ use crate::link::Link;
 use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::{self, Line, Tone, text};
-use crate::view::{Fed, Format, Printer, feed};
+use crate::view::{FeedItem, Format, Printer, feed};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -22,14 +22,14 @@ pub struct Args {
 }
 
 pub async fn log(args: Args, place: &Place) -> Result<()> {
-    let link = Link::to_look(place).await?;
+    let link = Link::for_reading(place).await?;
     let mut feed = feed(link.clone(), args.id.id(&link.client()).await?);
     let mut transcript = Transcript::default();
     let mut printer = Printer::new(args.format);
     while transcript.agent().is_none_or(|agent| args.follow && agent.status.is_active()) {
         match feed.try_next().await? {
-            Some(Fed::Event(event)) => printer.print(&mut transcript, event)?,
-            Some(Fed::Lost) | None => printer.lose_touch()?,
+            Some(FeedItem::Event(event)) => printer.print(&mut transcript, event)?,
+            Some(FeedItem::Lost) | None => printer.disconnected()?,
         }
     }
     printer.end_line()?;

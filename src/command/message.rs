@@ -32,7 +32,7 @@ pub struct WithdrawArgs {
 }
 
 pub async fn send(args: SendArgs, place: &Place) -> Result<()> {
-    let link = Link::to_work(place).await?;
+    let link = Link::for_work(place).await?;
     // Before the text, so that a wrong id does not cost what was typed.
     let id = args.id.id(&link.client()).await?;
     let text = typed::words_or_stdin(&args.text, "the message").await?;

@@ -64,7 +64,7 @@ pub async fn run(command: Command, place: &Place) -> Result<()> {
             print::line(&Line::plain(id.to_string()))?;
         }
         Command::Rm { ids, force } => {
-            // A slip in one id deletes none.
+            // Resolve every id first, so that a typo in one deletes nothing.
             let ids = ids.iter().map(|id| choose(&orphans, id)).collect::<Result<std::collections::BTreeSet<_>>>()?;
             let mut answers = BufReader::new(tokio::io::stdin());
             for id in ids {

@@ -34,13 +34,15 @@ pub struct Args {
 }
 
 pub async fn pull_request(args: Args, place: &Place) -> Result<()> {
-    let client = Link::to_look(place).await?.client();
+    let client = Link::for_reading(place).await?.client();
     let id = args.id.id(&client).await?;
     let (shown, verb) = if args.show {
         (client.pull_request(id).await?, "")
     } else {
         let mut new = NewPullRequest::default();
-        (new.title, new.base, new.draft) = (given(args.title), given(args.base), args.draft.then_some(true));
+        new.title = given(args.title);
+        new.base = given(args.base);
+        new.draft = args.draft.then_some(true);
         if let Some(body) = args.body {
             new.body = Some(typed::words_or_stdin(&[body], "the description").await?);
         }

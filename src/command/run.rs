@@ -6,10 +6,10 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use towline_checkout::Checkout;
 
-use super::attach::{Viewing, exit_code, farewell};
-use super::handback::Handback;
+use super::attach::{ViewFlags, exit_code, say_agent_works_on};
 use super::launch::{current_checkout, launch, say_what_is_lent};
 use super::lending::{Expected, database_url};
+use super::results::Results;
 use super::settings::Settings;
 use crate::link::Link;
 use crate::place::Place;
@@ -26,7 +26,7 @@ pub struct RunArgs {
     #[arg(long, value_name = "FILE")]
     patch: Option<PathBuf>,
     #[command(flatten)]
-    viewing: Viewing,
+    view: ViewFlags,
     #[command(flatten)]
     settings: Settings,
 }
@@ -47,22 +47,22 @@ pub struct StartArgs {
 }
 
 pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
-    // All that can be found wrong at once is found before an agent exists.
+    // Check all that can be checked locally before an agent is made.
     let files = files(&args.settings)?;
-    let handback = Handback::prepare(args.patch, args.apply)?;
-    let mut start = signals.unless(args.settings.start(args.viewing.lent.expected())).await?;
-    let lending = signals.unless(args.viewing.lent.prepare()).await?;
-    let link = signals.unless(Link::to_start(place, &mut start)).await?;
+    let results = Results::prepare(args.patch, args.apply)?;
+    let mut start = signals.unless(args.settings.start(args.view.lent.expected())).await?;
+    let lending = signals.unless(args.view.lent.prepare()).await?;
+    let link = signals.unless(Link::for_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
 
     let id = launch(&link.client(), &start, files, signals).await?.id;
     signals.unless(say_what_is_lent(&link.client(), &start)).await?;
     print::note(&Line::default());
-    let agent = args.viewing.show(&link, id, lending, Stay::UntilIdle, signals).await?;
+    let agent = args.view.show(&link, id, lending, Stay::UntilIdle, signals).await?;
     if agent.status.is_active() {
-        farewell(id);
+        say_agent_works_on(id);
     } else {
-        signals.unless(handback.deliver(&link, &agent)).await?;
+        signals.unless(results.deliver(&link, &agent)).await?;
     }
     Ok(exit_code(agent.status))
 }
@@ -79,7 +79,7 @@ pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Res
     let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
     ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");
     let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp })).await?;
-    let link = signals.unless(Link::to_start(place, &mut start)).await?;
+    let link = signals.unless(Link::for_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
     let agent = launch(&link.client(), &start, files, signals).await?;
     if args.json { print::json(&agent) } else { print::line(&Line::plain(agent.id.to_string())) }?;

@@ -24,7 +24,7 @@ fn network(text: &str) -> Result<Network, &'static str> {
     match hosts[..] {
         ["public"] => Ok(Network::Public),
         ["none"] => Ok(Network::None),
-        // Docker's words would pass for the names of hosts.
+        // Docker's network modes would otherwise be read as host names.
         _ if hosts.is_empty() || hosts.iter().any(|host| ["public", "none", "host", "bridge"].contains(host)) => {
             Err("write public, none, or hosts with commas between them")
         }

@@ -103,7 +103,7 @@ impl Settings {
         !self.empty && self.repository.is_none()
     }
 
-    /// All but the image, which takes the server to settle.
+    /// The request, without its image: resolving that needs the server.
     pub async fn start(&self, expected: Expected) -> Result<Start> {
         let (harness, preset) = match self.agent {
             Kind::Coder => (None, None),
@@ -119,7 +119,8 @@ impl Settings {
         let mut start = Start::new(checked_text(&typed::words_or_stdin(&self.task, "the task").await?)?);
         start.upload = self.uploads().then_some(true);
         start.postgres = expected.postgres.then_some(true);
-        (start.harness, start.command) = (harness, self.command.clone().map(|words| words.0));
+        start.harness = harness;
+        start.command = self.command.clone().map(|words| words.0);
         let usual = || given(env::var("TOWLINE_MODEL").ok()).filter(|model| self.agent.can_use(model));
         start.model = given(self.model.as_ref()).or_else(usual);
         start.title = given(self.title.as_ref());
@@ -129,7 +130,8 @@ impl Settings {
         start.env = (!self.env.is_empty()).then(|| self.env.iter().cloned().collect());
         start.network = self.sandbox.network.clone();
         start.mounts = Some(self.sandbox.mounts.clone()).filter(|mounts| !mounts.is_empty());
-        (start.memory, start.disk) = (self.memory, self.disk);
+        start.memory = self.memory;
+        start.disk = self.disk;
         let settings = [
             ("preset", json!(preset)),
             // A program's settings are its own, and it finds the tools at /mcp.

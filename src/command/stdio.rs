@@ -27,7 +27,7 @@ impl RawMode {
 
 impl Drop for RawMode {
     fn drop(&mut self) {
-        // A terminal that has hung up takes neither.
+        // Both fail if the terminal has hung up.
         let _ = print::bytes(MODES_OFF);
         let _ = disable_raw_mode();
     }

@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use towline_client::Error;
 
 use super::copy::{join, sandbox_path};
-use super::mirror::{Change, Entry, Mirror, Verb};
+use super::tree_diff::{Change, Entry, TreeDiff, Verb};
 use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::{self, Line, Tone, units};
@@ -29,14 +29,14 @@ pub async fn watch(args: Args, place: &Place) -> Result<()> {
     let container = join(&args.id, place).await?;
     let root = sandbox_path(&args.path);
     let mut events = container.filetree();
-    let mut mirror = Mirror::new(root.0.clone(), args.all);
+    let mut tree_diff = TreeDiff::new(root.0.clone(), args.all);
     let mut first = true;
     while let Some(event) = events.next().await.filter(|event| !event.as_ref().is_err_and(is_end)) {
-        for change in mirror.apply(event?) {
+        for change in tree_diff.apply(event?) {
             if args.json { print::json(&change) } else { print::line(&line(&change)) }?;
         }
         if std::mem::take(&mut first) {
-            print::hint(match mirror.has_root() {
+            print::hint(match tree_diff.has_root() {
                 true => format!("Watching {root}. Ctrl-C leaves."),
                 false => format!("{root} does not exist yet, or is a mount. Watching for it."),
             });

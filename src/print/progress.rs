@@ -1,108 +1,84 @@
-//! Progress on stderr, for work that turns out to be long.
+//! Progress on stderr, for work that turns out to be long: a bar on a terminal, and otherwise a line now and then.
 
-use std::io::{self, Write};
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::convert::Infallible;
+use std::io;
 use std::time::Duration;
 
 use bytes::Bytes;
-use tokio::time::{Instant, sleep};
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tokio::time::sleep;
 
-use super::{Line, Tone, units};
+use super::{text, units};
 
 /// Work that is over sooner shows nothing.
 const QUIET_START: Duration = Duration::from_millis(300);
 /// Between two lines when stderr is a log, not a terminal.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
-const BAR_COLUMNS: usize = 16;
-
-const ERASE_LINE: &str = "\r\x1b[K";
-
 pub struct Progress {
     label: String,
-    /// Zero while it is not known.
-    total: Arc<AtomicU64>,
-    done: Arc<AtomicU64>,
-    drawn: bool,
+    bar: ProgressBar,
 }
 
 impl Progress {
-    pub fn new(label: impl Into<String>, total: Option<u64>) -> Self {
-        Self { label: label.into(), total: Arc::new(total.unwrap_or(0).into()), done: Arc::default(), drawn: false }
+    pub fn new(label: impl AsRef<str>, total_bytes: Option<u64>) -> Self {
+        let bar = ProgressBar::with_draw_target(total_bytes, ProgressDrawTarget::hidden());
+        Self { label: text::safe(&text::one_line(label.as_ref())), bar }
     }
 
-    /// Counts the bytes that it is shown.
+    /// Adds each piece that it is called with to the bytes done.
     pub fn counter(&self) -> impl Fn(&Bytes) + Send + use<> {
-        let done = self.done.clone();
-        move |bytes| {
-            done.fetch_add(bytes.len() as u64, Ordering::Relaxed);
-        }
+        let bar = self.bar.clone();
+        move |bytes| bar.inc(bytes.len() as u64)
     }
 
-    /// Sets how many bytes are done, and of how many.
-    pub fn gauge(&self) -> impl Fn(u64, u64) + Send + use<> {
-        let done = self.done.clone();
-        let total = self.total.clone();
-        move |now, of| {
-            done.store(now, Ordering::Relaxed);
-            total.store(of, Ordering::Relaxed);
-        }
+    pub fn set(&self, done_bytes: u64, total_bytes: u64) {
+        self.bar.set_length(total_bytes);
+        self.bar.set_position(done_bytes);
     }
 
-    pub async fn during<T>(mut self, work: impl Future<Output = T>) -> T {
-        tokio::select! {
+    pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {
+        let result = tokio::select! {
             result = work => result,
             never = self.show() => match never {},
-        }
+        };
+        self.bar.finish_and_clear();
+        result
     }
 
-    async fn show(&mut self) -> std::convert::Infallible {
-        let began = Instant::now();
-        let on_screen = super::is_screen(io::stderr());
-        sleep(if on_screen { QUIET_START } else { LOG_INTERVAL }).await;
+    async fn show(&self) -> Infallible {
+        while !super::is_screen(io::stderr()) {
+            sleep(LOG_INTERVAL).await;
+            super::hint(self.message());
+        }
+        sleep(QUIET_START).await;
         loop {
-            let text = self.text(began.elapsed());
-            if on_screen {
-                let line = self
-                    .bar(Line::of(Tone::Accent, units::spinner(began.elapsed())))
-                    .and(Tone::Dim, format!(" {text}"));
-                let line = line.clipped(super::size(io::stderr()).0 - 1).painted(super::palette(io::stderr()));
-                let _ = io::stderr().write_all(format!("{ERASE_LINE}{line}").as_bytes());
-                self.drawn = true;
-            } else {
-                super::hint(text);
+            let bar = if self.bar.length().unwrap_or(0) > 0 { "{bar:16.cyan/dim} " } else { "" };
+            let style = ProgressStyle::with_template(&["{prefix:.cyan} ", bar, "{wide_msg:.dim}"].concat());
+            self.bar.set_style(style.expect("the template is valid").progress_chars("━─"));
+            self.bar.set_prefix(units::spinner(self.bar.elapsed()));
+            if self.bar.is_hidden() {
+                self.bar.set_draw_target(ProgressDrawTarget::stderr());
             }
-            sleep(if on_screen { units::FRAME } else { LOG_INTERVAL }).await;
+            self.bar.set_message(self.message());
+            sleep(units::FRAME).await;
         }
     }
 
-    fn amounts(&self) -> (u64, u64) {
-        (self.done.load(Ordering::Relaxed), self.total.load(Ordering::Relaxed))
-    }
-
-    fn bar(&self, line: Line) -> Line {
-        let (done, total @ 1..) = self.amounts() else { return line };
-        let filled = (done.min(total) as f64 / total as f64 * BAR_COLUMNS as f64) as usize;
-        line.and(Tone::Accent, format!(" {}", "━".repeat(filled))).and(Tone::Dim, "─".repeat(BAR_COLUMNS - filled))
-    }
-
-    fn text(&self, elapsed: Duration) -> String {
-        let amount = match self.amounts() {
+    fn message(&self) -> String {
+        let amount = match (self.bar.position(), self.bar.length().unwrap_or(0)) {
             (0, _) => String::new(),
             (done, 0) => format!(" · {}", units::size(done)),
-            // An image is still unpacked after its last byte.
+            // An image is still being unpacked after its last byte.
             (done, total) if done >= total => format!(" · {} · finishing", units::size(done)),
             (done, total) => format!(" · {} of {}", units::size(done), units::size(total)),
         };
-        format!("{}{amount} · {}", self.label, units::seconds(elapsed))
+        format!("{}{amount} · {}", self.label, units::seconds(self.bar.elapsed()))
     }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
-        if self.drawn {
-            let _ = io::stderr().write_all(ERASE_LINE.as_bytes());
-        }
+        self.bar.finish_and_clear();
     }
 }

@@ -13,7 +13,7 @@ use crate::link::Link;
 /// Before a stream is opened again, so that a server which ends each one at once is not hammered.
 const REOPEN_PAUSE: Duration = Duration::from_millis(100);
 
-pub enum Fed {
+pub enum FeedItem {
     Event(Event),
     /// The stream broke. The next status says that a new one has caught up.
     Lost,
@@ -28,26 +28,27 @@ struct Feed {
 }
 
 /// It ends only with an error.
-pub fn feed(link: Link, id: AgentId) -> LocalBoxStream<'static, Result<Fed>> {
+pub fn feed(link: Link, id: AgentId) -> LocalBoxStream<'static, Result<FeedItem>> {
     let feed = Feed { link, id, cursor: Cursor::default(), events: None, was_lost: false };
     stream::try_unfold(feed, async |mut feed| Ok(Some((feed.next().await?, feed)))).boxed_local()
 }
 
 impl Feed {
-    async fn next(&mut self) -> Result<Fed> {
+    async fn next(&mut self) -> Result<FeedItem> {
         let mut events = match self.events.take() {
             Some(events) => events,
             None => self.open().await?,
         };
         match events.next().await {
             Some(Ok(event)) => {
-                (self.cursor, self.events) = (events.cursor(), Some(events));
-                Ok(Fed::Event(event))
+                self.cursor = events.cursor();
+                self.events = Some(events);
+                Ok(FeedItem::Event(event))
             }
             Some(Err(error)) if !error.is_transient() => Err(error.into()),
             _ => {
                 self.was_lost = true;
-                Ok(Fed::Lost)
+                Ok(FeedItem::Lost)
             }
         }
     }
@@ -56,7 +57,7 @@ impl Feed {
         if self.was_lost {
             tokio::time::sleep(REOPEN_PAUSE).await;
         }
-        let opened = self.link.persist(|client| async move { client.events(self.id, self.cursor).await }).await;
+        let opened = self.link.retry(|client| async move { client.events(self.id, self.cursor).await }).await;
         match opened.as_ref().err().and_then(|error| error.downcast_ref()) {
             Some(Error::Refused(refusal)) if refusal.error == Slug::NotFound => bail!("the agent has been erased"),
             _ => opened,

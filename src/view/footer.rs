@@ -6,8 +6,8 @@ use towline_client::Transcript;
 use towline_client::wire::api::{Delivery, Part, Status};
 
 use super::editor::{Editor, Layout};
-use super::narrator::is_under_way;
 use super::outbox::Outbox;
+use super::renderer::is_in_progress;
 use super::tool;
 use crate::print::{Line, Tone, text, units};
 
@@ -18,15 +18,15 @@ const INPUT_ROWS_MAX: usize = 8;
 
 const PROMPT: &str = "› ";
 
-/// The session's state, as far as it shows.
-pub struct Standing<'a> {
+/// The part of a session that the footer shows.
+pub struct SessionState<'a> {
     pub transcript: &'a Transcript,
     pub outbox: &'a Outbox,
     pub connected: bool,
     pub stopping: bool,
 }
 
-impl Standing<'_> {
+impl SessionState<'_> {
     fn status(&self) -> Status {
         self.transcript.agent().map_or(Status::Starting, |agent| agent.status)
     }
@@ -34,8 +34,8 @@ impl Standing<'_> {
     /// What is being waited for, if anything is.
     pub fn activity(&self) -> Option<Activity> {
         let newest = self.transcript.conversation(0).next_back();
-        let under_way = newest.and_then(|row| row.parts.iter().find(|part| is_under_way(part)));
-        let (name, call) = match (self.status(), under_way) {
+        let in_progress = newest.and_then(|row| row.parts.iter().find(|part| is_in_progress(part)));
+        let (name, call) = match (self.status(), in_progress) {
             _ if !self.connected => ("reconnecting".into(), None),
             (status, _) if !status.is_active() => return None,
             _ if self.stopping => ("stopping".into(), None),
@@ -63,14 +63,14 @@ pub struct Footer {
 
 impl Footer {
     /// `activity` comes with how long it has lasted.
-    pub fn new(standing: &Standing, activity: Option<(&str, Duration)>, editor: &Editor, room: usize) -> Self {
+    pub fn new(state: &SessionState, activity: Option<(&str, Duration)>, editor: &Editor, room: usize) -> Self {
         let mut rows = vec![Line::default()];
         rows.extend(activity.map(|(what, elapsed)| {
             let clock = if elapsed.as_secs() == 0 { String::new() } else { format!(" · {}", units::seconds(elapsed)) };
             let doing = Line::of(Tone::Accent, units::spinner(elapsed)).and(Tone::Dim, format!(" {what}"));
             doing.clipped(room.saturating_sub(text::width(&clock))).and(Tone::Dim, clock)
         }));
-        rows.extend(waiting(standing));
+        rows.extend(waiting(state));
 
         let indent = text::width(PROMPT);
         let Layout { rows: input, cursor: (row, column) } = editor.layout(room.saturating_sub(indent));
@@ -79,12 +79,12 @@ impl Footer {
         rows.extend(input.iter().enumerate().skip(first).take(INPUT_ROWS_MAX).map(|(index, text)| {
             Line::of(Tone::Accent, if index == 0 { PROMPT } else { "  " }).and(Tone::Plain, text)
         }));
-        rows.push(Line::of(Tone::Dim, format!("  {}", keys(standing).join(" · "))));
+        rows.push(Line::of(Tone::Dim, format!("  {}", keys(state).join(" · "))));
         Self { rows, cursor }
     }
 }
 
-fn waiting(Standing { transcript, outbox, .. }: &Standing) -> Vec<Line> {
+fn waiting(SessionState { transcript, outbox, .. }: &SessionState) -> Vec<Line> {
     let line =
         |label, text: &str| Line::of(Tone::Warning, format!("  {label}: ")).and(Tone::Plain, text::one_line(text));
     let unsent = outbox.unsent().rev().map(|text| line("sending", text));
@@ -99,12 +99,12 @@ fn waiting(Standing { transcript, outbox, .. }: &Standing) -> Vec<Line> {
     lines
 }
 
-fn keys(standing: &Standing) -> &'static [&'static str] {
-    match standing.status() {
-        _ if standing.transcript.agent().is_some_and(|agent| agent.retired) => &["retired", "ctrl-d leaves"],
+fn keys(state: &SessionState) -> &'static [&'static str] {
+    match state.status() {
+        _ if state.transcript.agent().is_some_and(|agent| agent.retired) => &["retired", "ctrl-d leaves"],
         Status::Completed => &["enter sends", "ctrl-d leaves"],
         Status::Failed | Status::Cancelled => &["enter sends", "ctrl-r resumes", "ctrl-d leaves"],
-        _ if standing.transcript.waiting().len() == 0 => &["enter steers", "tab queues", "esc stops", "ctrl-d leaves"],
+        _ if state.transcript.waiting().len() == 0 => &["enter steers", "tab queues", "esc stops", "ctrl-d leaves"],
         _ => &["enter steers", "tab queues", "↑ takes back", "esc stops", "ctrl-d leaves"],
     }
 }

@@ -67,7 +67,7 @@ impl Input {
     fn read(&mut self) -> bool {
         let stdin = io::stdin();
         let ready = poll(&mut [PollFd::new(&stdin, PollFlags::IN)], Some(&Timespec::default())) == Ok(1);
-        if self.ended || !ready || !is_ours() {
+        if self.ended || !ready || !is_foreground() {
             return false;
         }
         let mut bytes = [0; READ_BYTES];
@@ -95,7 +95,7 @@ impl Input {
     }
 }
 
-/// False for a background job, which its terminal would stop for reading.
-pub fn is_ours() -> bool {
+/// False for a background job, which would get SIGTTIN if it read its terminal.
+pub fn is_foreground() -> bool {
     rustix::termios::tcgetpgrp(io::stdin()).ok().is_none_or(|foreground| foreground == rustix::process::getpgrp())
 }

@@ -8,7 +8,7 @@ use crate::typed;
 
 /// What the user asks of the session.
 #[derive(Debug, PartialEq, Eq)]
-pub enum Wish {
+pub enum Action {
     Say(String, Delivery),
     TakeBack,
     Stop,
@@ -19,8 +19,8 @@ pub enum Wish {
     Leave,
 }
 
-/// Edits the line, or gives the wish that the key stands for.
-pub fn press(editor: &mut Editor, event: Event) -> Option<Wish> {
+/// Edits the line, or returns the action that the key stands for.
+pub fn press(editor: &mut Editor, event: Event) -> Option<Action> {
     use KeyCode::*;
     let KeyEvent { code, modifiers, .. } = match event {
         Event::Key(key) => key,
@@ -37,12 +37,12 @@ pub fn press(editor: &mut Editor, event: Event) -> Option<Wish> {
         // Enter arrives as Ctrl-J when it was typed before the view began.
         (Enter, ..) | (Char('j'), true, _) => return say(editor, Delivery::Steer),
         (Tab, ..) => return say(editor, Delivery::Queue),
-        (Esc, ..) => return Some(Wish::Stop),
-        (Char('c'), true, _) => return Some(Wish::Interrupt),
-        (Char('r'), true, _) => return Some(Wish::Resume),
-        (Char('z'), true, _) => return Some(Wish::Suspend),
-        (Char('d'), true, _) if editor.at_end() => return Some(Wish::Leave),
-        (Up, ..) | (Char('p'), true, _) if editor.is_empty() => return Some(Wish::TakeBack),
+        (Esc, ..) => return Some(Action::Stop),
+        (Char('c'), true, _) => return Some(Action::Interrupt),
+        (Char('r'), true, _) => return Some(Action::Resume),
+        (Char('z'), true, _) => return Some(Action::Suspend),
+        (Char('d'), true, _) if editor.at_end() => return Some(Action::Leave),
+        (Up, ..) | (Char('p'), true, _) if editor.is_empty() => return Some(Action::TakeBack),
 
         (Left, false, false) | (Char('b'), true, _) => editor.go(Motion::Left),
         (Right, false, false) | (Char('f'), true, _) => editor.go(Motion::Right),
@@ -66,8 +66,8 @@ pub fn press(editor: &mut Editor, event: Event) -> Option<Wish> {
     None
 }
 
-fn say(editor: &mut Editor, delivery: Delivery) -> Option<Wish> {
-    Some(editor.take()).filter(|text| !text.trim().is_empty()).map(|text| Wish::Say(text, delivery))
+fn say(editor: &mut Editor, delivery: Delivery) -> Option<Action> {
+    Some(editor.take()).filter(|text| !text.trim().is_empty()).map(|text| Action::Say(text, delivery))
 }
 
 #[test]
@@ -75,6 +75,6 @@ fn a_paste_of_several_lines_is_one_message() {
     let mut editor = Editor::default();
     assert_eq!(press(&mut editor, Event::Key(KeyCode::Enter.into())), None);
     assert_eq!(press(&mut editor, Event::Paste("a\r\n\tb\rc".into())), None);
-    let wish = press(&mut editor, Event::Key(KeyCode::Tab.into()));
-    assert_eq!(wish, Some(Wish::Say("a\n\tb\nc".into(), Delivery::Queue)));
+    let action = press(&mut editor, Event::Key(KeyCode::Tab.into()));
+    assert_eq!(action, Some(Action::Say("a\n\tb\nc".into(), Delivery::Queue)));
 }

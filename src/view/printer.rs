@@ -1,4 +1,4 @@
-//! The view for pipes, files and dumb terminals: text that is only added to, or JSON.
+//! The view for pipes, files and dumb terminals: append-only text, or JSON.
 
 use std::io;
 
@@ -6,33 +6,33 @@ use anyhow::Result;
 use towline_client::{Event, Transcript};
 
 use super::Format;
-use super::narrator::Narrator;
-use super::script::Piece;
+use super::buffer::Piece;
+use super::renderer::Renderer;
 use crate::print::{self, Line, Palette, Tone};
 
 pub struct Printer {
     /// None for JSON.
-    narrator: Option<Narrator>,
+    renderer: Option<Renderer>,
     palette: Palette,
 }
 
 impl Printer {
     pub fn new(format: Format) -> Self {
-        Self { narrator: (!format.json).then(|| Narrator::new(format.full)), palette: print::palette(io::stdout()) }
+        Self { renderer: (!format.json).then(|| Renderer::new(format.full)), palette: print::palette(io::stdout()) }
     }
 
     pub fn print(&mut self, transcript: &mut Transcript, event: Event) -> Result<()> {
-        let Some(narrator) = &mut self.narrator else {
+        let Some(renderer) = &mut self.renderer else {
             let printed = print::json(&event);
             transcript.apply(event);
             return printed;
         };
-        narrator.hear(transcript, event);
+        renderer.apply(transcript, event);
         self.flush()
     }
 
-    pub fn lose_touch(&mut self) -> Result<()> {
-        self.narrator.iter_mut().for_each(Narrator::lose_touch);
+    pub fn disconnected(&mut self) -> Result<()> {
+        self.renderer.iter_mut().for_each(Renderer::disconnected);
         self.note(&Line::of(Tone::Warning, "The event stream has ended. Reconnecting…"))
     }
 
@@ -44,12 +44,12 @@ impl Printer {
     }
 
     pub fn end_line(&mut self) -> Result<()> {
-        self.narrator.iter_mut().for_each(|narrator| narrator.script.end_line());
+        self.renderer.iter_mut().for_each(|renderer| renderer.buffer.end_line());
         self.flush()
     }
 
     fn flush(&mut self) -> Result<()> {
-        let pieces = self.narrator.iter_mut().flat_map(|narrator| narrator.script.take());
+        let pieces = self.renderer.iter_mut().flat_map(|renderer| renderer.buffer.take());
         let text = pieces.map(|piece| match piece {
             Piece::Line(line) => line.painted(self.palette) + "\n",
             Piece::Prose(tone, text) => self.palette.paint(tone, &text),

@@ -1,6 +1,6 @@
 //! The loop of an attached view: events in, messages out, and when to end.
 
-mod wishes;
+mod actions;
 
 use std::time::Duration;
 
@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 use towline_client::wire::api::{Agent, AgentId, Delivery};
 use towline_client::{Event, Transcript};
 
-use super::footer::Standing;
-use super::front::Front;
-use super::keys::Wish;
+use super::footer::SessionState;
+use super::frontend::Frontend;
+use super::keys::Action;
 use super::outbox::Outbox;
-use super::{Fed, Format, feed};
+use super::{FeedItem, Format, feed};
 use crate::link::Link;
 use crate::print::{self, Closed, Line, Tone, units};
 use crate::signals::{Signal, Signals};
@@ -30,27 +30,27 @@ const LEAVE_WAIT_MAX: Duration = Duration::from_secs(3);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Stay {
     UntilIdle,
-    /// On a terminal. With plain streams nobody could end it, so it is the same as the other.
+    /// Only on a terminal. With pipes nobody could end the view, so it falls back to `UntilIdle`.
     AcrossTurns,
 }
 
 pub struct Session {
     link: Link,
     id: AgentId,
-    front: Front,
+    frontend: Frontend,
     stay: Stay,
     transcript: Transcript,
     outbox: Outbox,
-    /// Stops, resumes and withdrawals. One that gives a text puts it in the input line.
-    errands: FuturesUnordered<LocalBoxFuture<'static, Result<Option<String>>>>,
+    /// Stops, resumes and withdrawals in flight. A text that one returns goes into the input line.
+    requests: FuturesUnordered<LocalBoxFuture<'static, Result<Option<String>>>>,
     activity: watch::Sender<bool>,
     connected: bool,
     stopping: bool,
-    /// After a stop, the rest of a piped script must not start the agent again.
+    /// After a stop, the rest of the piped input must not start the agent again.
     interrupted: bool,
-    /// The agent went idle while the user typed. Only the user ends that wait.
+    /// The agent went idle while the user was typing, so the view stays open until they send or leave.
     lingering: bool,
-    /// How many rows there were at the newest status. It says nothing of later ones.
+    /// How many rows there were at the newest status. That status does not cover later rows.
     rows_at_status: usize,
     /// Piped lines that the server refused.
     refusals: usize,
@@ -59,15 +59,15 @@ pub struct Session {
 impl Session {
     /// `activity` is told whether the agent is at work.
     pub fn open(link: &Link, id: AgentId, format: Format, stay: Stay, activity: watch::Sender<bool>) -> Result<Self> {
-        let mut front = Front::open(format)?;
+        let mut frontend = Frontend::open(format)?;
         Ok(Self {
             link: link.clone(),
             id,
-            stay: if front.terminal().is_some() { stay } else { Stay::UntilIdle },
-            front,
+            stay: if frontend.terminal().is_some() { stay } else { Stay::UntilIdle },
+            frontend,
             transcript: Transcript::default(),
             outbox: Outbox::new(link.clone(), id),
-            errands: FuturesUnordered::new(),
+            requests: FuturesUnordered::new(),
             activity,
             connected: true,
             stopping: false,
@@ -79,14 +79,14 @@ impl Session {
     }
 
     /// Returns the agent as it stood at the end. However it ends, text that was not sent is printed.
-    pub async fn run(mut self, signals: &mut Signals, complaints: mpsc::Receiver<String>) -> Result<Agent> {
-        let ended = self.attend(signals, complaints).await;
+    pub async fn run(mut self, signals: &mut Signals, warnings: mpsc::Receiver<String>) -> Result<Agent> {
+        let ended = self.event_loop(signals, warnings).await;
         let behind = !self.is_current();
-        let Self { link, id, front, transcript, mut outbox, mut errands, refusals, .. } = self;
-        let mut unsent = front.close();
+        let Self { link, id, frontend, transcript, mut outbox, mut requests, refusals, .. } = self;
+        let mut unsent = frontend.close();
         let deadline = Instant::now() + LEAVE_WAIT_MAX;
-        while let Ok(Some(errand)) = timeout_at(deadline, errands.next()).await {
-            unsent.extend(errand.ok().flatten());
+        while let Ok(Some(request)) = timeout_at(deadline, requests.next()).await {
+            unsent.extend(request.ok().flatten());
         }
         while !outbox.is_empty()
             && let Ok(sent) = timeout_at(deadline, outbox.send_one()).await
@@ -103,7 +103,7 @@ impl Session {
         fresh.and_then(Result::ok).or(transcript.agent().cloned()).context("left before the server answered")
     }
 
-    async fn attend(&mut self, signals: &mut Signals, mut complaints: mpsc::Receiver<String>) -> Result<()> {
+    async fn event_loop(&mut self, signals: &mut Signals, mut warnings: mpsc::Receiver<String>) -> Result<()> {
         let mut feed = feed(self.link.clone(), self.id);
         let mut drawn = Instant::now();
         let mut stale = true;
@@ -111,26 +111,27 @@ impl Session {
             let moving = !self.connected || *self.activity.borrow();
             let due = drawn + if stale { DRAW_INTERVAL_MIN } else { units::FRAME };
             let has_room = self.outbox.is_empty() && !self.interrupted;
-            let mut wish = None;
+            let mut action = None;
             tokio::select! {
-                () = sleep_until(due), if stale || moving => {
-                    self.refresh()?;
-                    (drawn, stale) = (Instant::now(), false);
-                    continue;
-                }
-                fed = feed.try_next() => self.hear(fed?.unwrap_or(Fed::Lost))?,
-                wished = self.front.wish(has_room) => wish = wished?,
-                signal = signals.next() => match signal {
-                    Signal::INTERRUPT => wish = Some(Wish::Interrupt),
-                    other => return Err(other.into()),
-                },
-                sent = self.outbox.send_one() => sent.or_else(|refused| self.give_back(refused))?,
-                Some(errand) = self.errands.next() => self.finish(errand)?,
-                Some(complaint) = complaints.recv() => self.front.note(Line::of(Tone::Warning, complaint))?,
-            }
+                            () = sleep_until(due), if stale || moving => {
+                                self.refresh()?;
+                                drawn = Instant::now();
+            stale = false;
+                                continue;
+                            }
+                            item = feed.try_next() => self.apply(item?.unwrap_or(FeedItem::Lost))?,
+                            next = self.frontend.action(has_room) => action = next?,
+                            signal = signals.next() => match signal {
+                                Signal::INTERRUPT => action = Some(Action::Interrupt),
+                                other => return Err(other.into()),
+                            },
+                            sent = self.outbox.send_one() => sent.or_else(|refused| self.return_to_user(refused))?,
+                            Some(request) = self.requests.next() => self.finish(request)?,
+                            Some(warning) = warnings.recv() => self.frontend.note(Line::of(Tone::Warning, warning))?,
+                        }
             stale = true;
-            if let Some(wish) = wish
-                && !self.grant(wish)?
+            if let Some(action) = action
+                && !self.perform(action)?
             {
                 break;
             }
@@ -140,14 +141,14 @@ impl Session {
 
     fn refresh(&mut self) -> Result<()> {
         let Self { ref transcript, ref outbox, connected, stopping, .. } = *self;
-        self.front.refresh(&Standing { transcript, outbox, connected, stopping })
+        self.frontend.refresh(&SessionState { transcript, outbox, connected, stopping })
     }
 
-    /// Whether the newest status takes in all that the user has done.
+    /// Whether the newest status reflects all that the user has done.
     fn is_current(&self) -> bool {
         let newer = &self.transcript.rows()[self.rows_at_status..];
         self.transcript.agent().is_some()
-            && self.errands.is_empty()
+            && self.requests.is_empty()
             && self.outbox.is_shown_in(&self.transcript)
             // A message that was withdrawn at once may never change the status.
             && newer.iter().all(|row| row.metadata.fate.is_some())
@@ -157,18 +158,18 @@ impl Session {
         if self.stay == Stay::AcrossTurns || self.lingering || *self.activity.borrow() || !self.is_current() {
             return false;
         }
-        if self.front.terminal().is_some_and(|terminal| !terminal.editor.is_blank()) {
+        if self.frontend.terminal().is_some_and(|terminal| !terminal.editor.is_blank()) {
             self.lingering = true;
             return false;
         }
-        let line = (!self.interrupted).then(|| self.front.ready_line()).flatten();
+        let line = (!self.interrupted).then(|| self.frontend.ready_line()).flatten();
         line.map(|line| self.outbox.push(line, Delivery::Steer)).is_none()
     }
 
-    fn hear(&mut self, fed: Fed) -> Result<()> {
-        let Fed::Event(event) = fed else {
+    fn apply(&mut self, item: FeedItem) -> Result<()> {
+        let FeedItem::Event(event) = item else {
             self.connected = false;
-            return self.front.lose_touch();
+            return self.frontend.disconnected();
         };
         if let Event::Status(agent) = &event {
             let active = agent.status.is_active();
@@ -180,9 +181,10 @@ impl Session {
                 print::bytes(b"\x07")?;
             }
             self.activity.send_replace(active);
-            (self.connected, self.rows_at_status) = (true, self.transcript.rows().len());
+            self.connected = true;
+            self.rows_at_status = self.transcript.rows().len();
         }
-        self.front.hear(&mut self.transcript, event)
+        self.frontend.apply(&mut self.transcript, event)
     }
 }
 

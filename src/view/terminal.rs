@@ -9,11 +9,11 @@ use crossterm::terminal::{disable_raw_mode, enable_raw_mode};
 use futures_util::StreamExt;
 
 use super::editor::Editor;
-use super::flow::Flow;
-use super::footer::{Activity, Footer, Standing};
-use super::keys::{self, Wish};
-use super::narrator::Narrator;
+use super::footer::{Activity, Footer, SessionState};
+use super::keys::{self, Action};
+use super::renderer::Renderer;
 use super::screen::Screen;
+use super::wrap::WordWrap;
 use crate::print::{self, Line};
 use crate::signals::Signal;
 
@@ -22,40 +22,40 @@ const PASTE_MARKS_OFF: &[u8] = b"\x1b[?2004l";
 
 /// Dropping it, in a panic too, gives the terminal back as it was.
 pub struct Terminal {
-    pub narrator: Narrator,
+    pub renderer: Renderer,
     pub editor: Editor,
     keys: EventStream,
-    flow: Flow,
+    wrap: WordWrap,
     screen: Screen,
     /// What the agent is doing, and since when.
     activity: Option<(Activity, Instant)>,
 }
 
 impl Terminal {
-    pub fn open(narrator: Narrator) -> Result<Self> {
+    pub fn open(renderer: Renderer) -> Result<Self> {
         let editor = Editor::default();
-        let flow = Flow::default();
+        let wrap = WordWrap::default();
         let screen = Screen::new(print::palette(io::stdout()));
-        let terminal = Self { narrator, editor, keys: EventStream::new(), flow, screen, activity: None };
-        take_over()?;
+        let terminal = Self { renderer, editor, keys: EventStream::new(), wrap, screen, activity: None };
+        enter_raw_mode()?;
         Ok(terminal)
     }
 
-    /// Waits for a key. None says that only the drawing is out of date.
-    pub async fn wish(&mut self) -> Result<Option<Wish>> {
+    /// Waits for a key. None means that it only edited the input line.
+    pub async fn action(&mut self) -> Result<Option<Action>> {
         let event = self.keys.next().await.and_then(Result::ok).ok_or(Signal::HANGUP)?;
         Ok(keys::press(&mut self.editor, event))
     }
 
-    pub fn draw(&mut self, standing: &Standing) -> Result<()> {
+    pub fn draw(&mut self, state: &SessionState) -> Result<()> {
         let (size, done) = self.lay_out();
-        self.activity = match (standing.activity(), self.activity.take()) {
+        self.activity = match (state.activity(), self.activity.take()) {
             (Some(now), Some((before, since))) if now == before => Some((now, since)),
             (now, _) => now.map(|now| (now, Instant::now())),
         };
         let activity = self.activity.as_ref().map(|(what, since)| (what.name.as_str(), since.elapsed()));
-        let mut footer = Footer::new(standing, activity, &self.editor, size.0 - 1);
-        if let Some(open) = self.flow.open() {
+        let mut footer = Footer::new(state, activity, &self.editor, size.0 - 1);
+        if let Some(open) = self.wrap.open() {
             footer.rows.insert(0, open);
             footer.cursor.0 += 1;
         }
@@ -64,25 +64,25 @@ impl Terminal {
 
     /// Ctrl-Z. It returns when the shell brings the command back.
     pub fn suspend(&mut self) -> Result<()> {
-        self.give_back();
+        self.restore();
         rustix::process::kill_current_process_group(rustix::process::Signal::TSTP)?;
-        take_over()
+        enter_raw_mode()
     }
 
     /// The terminal's size, and the lines that are ready for the scrollback.
     fn lay_out(&mut self) -> ((usize, usize), Vec<Line>) {
-        // Asked each time, since the news of a resize comes later than its effect.
+        // Asked each time, since SIGWINCH arrives after the terminal has been resized.
         let size = print::size(io::stdout());
         let mut done = Vec::new();
-        self.flow.wrap(size.0 - 1, &mut done);
-        self.narrator.script.take().into_iter().for_each(|piece| self.flow.push(piece, size.0 - 1, &mut done));
+        self.wrap.wrap(size.0 - 1, &mut done);
+        self.renderer.buffer.take().into_iter().for_each(|piece| self.wrap.push(piece, size.0 - 1, &mut done));
         (size, done)
     }
 
-    fn give_back(&mut self) {
-        self.narrator.script.end_line();
+    fn restore(&mut self) {
+        self.renderer.buffer.end_line();
         let (size, done) = self.lay_out();
-        // A terminal that has hung up takes neither.
+        // Both fail if the terminal has hung up.
         let _ = print::bytes(&[self.screen.frame(&done, None, size).as_bytes(), PASTE_MARKS_OFF].concat());
         let _ = disable_raw_mode();
     }
@@ -90,11 +90,11 @@ impl Terminal {
 
 impl Drop for Terminal {
     fn drop(&mut self) {
-        self.give_back();
+        self.restore();
     }
 }
 
-fn take_over() -> Result<()> {
+fn enter_raw_mode() -> Result<()> {
     enable_raw_mode().context("cannot read single keys from the terminal: pipe the output, or pass --json")?;
     print::bytes(PASTE_MARKS_ON)
 }

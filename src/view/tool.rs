@@ -68,7 +68,8 @@ pub fn activity(call: &ToolPart) -> String {
 
 /// The call in a few words, on one line.
 fn summary(call: &ToolPart) -> String {
-    let (name, has) = (call.name(), |name| !call.input[name].is_null());
+    let name = call.name();
+    let has = |name| !call.input[name].is_null();
     let input = |name| {
         argument(call, name)
             .map_or_else(|| if has(name) { call.input[name].to_string() } else { String::new() }, Into::into)

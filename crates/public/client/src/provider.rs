@@ -5,15 +5,15 @@
 
 mod connection;
 mod container;
+mod exec;
+mod handlers;
 mod inbox;
-mod inside;
 mod outbox;
-mod questions;
 mod routes;
 mod socket;
 mod tunnel;
 
 pub use connection::Connection;
 pub use container::Container;
-pub use inside::{Controller, Process};
+pub use exec::{Controller, Process};
 pub use tunnel::{Input, Tunnel};

@@ -1,21 +1,24 @@
 //! Dialling `/provider`, and the requests that open a scope.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::{FutureExt, Stream, StreamExt};
 use reqwest::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use reqwest::{Method, StatusCode};
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use towline_wire::api::Slug;
-use towline_wire::endpoint::{Attach, Availability, Endpoint, ImageName, Run};
+use towline_wire::channel::{Mcp, Vault};
+use towline_wire::endpoint::{Availability, Endpoint, ImageName};
 use towline_wire::volume::{Reported, Volume};
-use towline_wire::{Done, Frame};
+use towline_wire::{Answer, Done, Frame};
 
-use super::container::body;
+use super::handlers::Handlers;
+use super::inbox::body;
 use super::outbox::Outbox;
-use super::questions::Answerers;
 use super::routes::{OpenedScope, Routes};
-use super::{Container, socket};
+use super::socket;
 use crate::client::ANSWER_WAIT_MAX;
 use crate::{Client, Error, Result};
 
@@ -24,7 +27,7 @@ use crate::{Client, Error, Result};
 pub struct Connection {
     pub(super) outbox: Outbox,
     pub(super) routes: Routes,
-    pub(super) answerers: Answerers,
+    pub(super) handlers: Handlers,
 }
 
 impl Client {
@@ -47,7 +50,7 @@ impl Client {
         }
         let (outbox, routes) = socket::spawn(response.upgrade().await.map_err(Error::lost)?).await;
         outbox.send(Frame::authorization(&self.token));
-        let connection = Connection { outbox, routes, answerers: Answerers::default() };
+        let connection = Connection { outbox, routes, handlers: Handlers::default() };
         match connection.version().await {
             // The protocol's only answer to a bad token is to hang up, as a dying server does too.
             Err(lost @ Error::Disconnected(_)) => Err(match self.server().await {
@@ -60,19 +63,31 @@ impl Client {
 }
 
 impl Connection {
+    /// Answers the MCP requests of the containers that are run from now on, or joined with `with_mcp`.
+    ///
+    /// `answer` gives one result or error, or for [`Mcp::Notifications`] any number.
+    pub fn serving_mcp<S>(mut self, answer: impl Fn(Mcp) -> S + Send + Sync + 'static) -> Self
+    where
+        S: Stream<Item = Answer> + Send + 'static,
+    {
+        self.handlers.mcp = Some(Arc::new(move |request| answer(request).boxed()));
+        self
+    }
+
+    /// Answers the vault requests of the containers that are run from now on.
+    ///
+    /// `answer` gives the channel's whole response, with its tag.
+    pub fn serving_vault<F>(mut self, answer: impl Fn(Vault) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Bytes> + Send + 'static,
+    {
+        self.handlers.vault = Some(Arc::new(move |request| answer(request).boxed()));
+        self
+    }
+
     /// The revision of the protocol that the server speaks.
     pub async fn version(&self) -> Result<String> {
         String::from_utf8(self.ask(Endpoint::Version).await?.into()).map_err(Error::unexpected)
-    }
-
-    /// Starts a container, which ends when its handle is dropped or the connection is lost.
-    pub async fn run(&self, run: &Run) -> Result<Container> {
-        Container::join(self.clone(), self.open(&Endpoint::Run(Box::new(run.clone())))).await
-    }
-
-    /// Joins a running container or a hosted agent, and wakes a parked one. Dropping the handle only leaves.
-    pub async fn attach(&self, attach: &Attach) -> Result<Container> {
-        Container::join(self.clone(), self.open(&Endpoint::Attach(attach.clone()))).await
     }
 
     /// Whether this account can run the server's image of this name. An empty digest matches any.
@@ -82,7 +97,7 @@ impl Connection {
         Ok(availability == Availability::Available)
     }
 
-    /// This account's.
+    /// This account's volumes.
     pub async fn volumes(&self) -> Result<Vec<Volume>> {
         Ok(Reported::decode(&self.ask(Endpoint::ListVolumes).await?)?.0?)
     }
@@ -106,8 +121,8 @@ impl Connection {
         self.open(&endpoint).answer.only().await
     }
 
-    fn open(&self, endpoint: &Endpoint) -> OpenedScope {
-        self.routes.open_scope(&self.outbox, endpoint, self.answerers.clone())
+    pub(super) fn open(&self, endpoint: &Endpoint) -> OpenedScope {
+        self.routes.open_scope(&self.outbox, endpoint, self.handlers.clone())
     }
 }
 

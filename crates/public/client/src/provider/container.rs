@@ -10,10 +10,10 @@ use serde_json::Value;
 use tokio::sync::{Mutex, mpsc, oneshot};
 use tokio_util::sync::CancellationToken;
 use towline_wire::channel::{ClientChannel, Enqueued, Fate};
-use towline_wire::endpoint::Joined;
-use towline_wire::{Answer, Chunk, ContainerPath, Done, tree};
+use towline_wire::endpoint::{Attach, Endpoint, Joined, Run};
+use towline_wire::{Chunk, ContainerPath, Done, tree};
 
-use super::inbox::Inbox;
+use super::inbox::{Inbox, body};
 use super::outbox::{PIECE_BYTES, Responder, SUCCESS_TAG};
 use super::routes::OpenedScope;
 use super::{Connection, Input, Tunnel};
@@ -30,8 +30,20 @@ pub struct Container {
     pub(super) ended: CancellationToken,
 }
 
+impl Connection {
+    /// Starts a container, which ends when its handle is dropped or the connection is lost.
+    pub async fn run(&self, run: &Run) -> Result<Container> {
+        Container::join(self.clone(), self.open(&Endpoint::Run(Box::new(run.clone())))).await
+    }
+
+    /// Joins a running container or a hosted agent, and wakes a parked one. Dropping the handle only leaves.
+    pub async fn attach(&self, attach: &Attach) -> Result<Container> {
+        Container::join(self.clone(), self.open(&Endpoint::Attach(attach.clone()))).await
+    }
+}
+
 impl Container {
-    pub(super) async fn join(connection: Connection, scope: OpenedScope) -> Result<Self> {
+    async fn join(connection: Connection, scope: OpenedScope) -> Result<Self> {
         let OpenedScope { number, answer, connections, ended } = scope;
         // Made before the answer, so that a caller who gives up waiting leaves no container behind.
         let mut container =
@@ -48,7 +60,7 @@ impl Container {
 
     /// Ends a container that was run, or leaves one that was joined, and waits until the server has done so.
     pub async fn stop(&self) {
-        // While this is held, a stalled reader counts as holding somebody up.
+        // An open channel with a waiting reader makes the socket task drop any stalled channel that blocks it.
         let _waiting = self.open(ClientChannel::Stop);
         self.ended().await;
     }
@@ -144,10 +156,6 @@ impl fmt::Debug for Container {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Container").field("id", &self.id).finish_non_exhaustive()
     }
-}
-
-pub(super) fn body(payload: Bytes) -> Result<Bytes> {
-    Ok(Answer::decode(payload)?.0?)
 }
 
 async fn send_content(mut responder: Responder, content: impl Stream<Item = io::Result<Bytes>>) -> io::Result<()> {

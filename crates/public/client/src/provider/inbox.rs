@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
+use towline_wire::Answer;
 
 use crate::{Error, Result, Streamed};
 
@@ -84,4 +85,9 @@ impl Inbox {
         });
         items.fuse().boxed()
     }
+}
+
+/// The payload of a successful response, or the error that the response carries.
+pub fn body(payload: Bytes) -> Result<Bytes> {
+    Ok(Answer::decode(payload)?.0?)
 }

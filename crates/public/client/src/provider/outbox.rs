@@ -16,7 +16,7 @@ pub const SUCCESS_TAG: &[u8] = &[0];
 const UNSENT_BYTES_MAX: usize = 1 << 20;
 
 pub struct Outgoing {
-    /// Encoded.
+    /// An encoded frame.
     pub frame: Bytes,
     /// Held until the socket has taken the frame.
     pub room: Option<OwnedSemaphorePermit>,

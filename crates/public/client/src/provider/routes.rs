@@ -10,9 +10,9 @@ use towline_wire::Frame;
 use towline_wire::channel::{ClientChannel, ServerChannel};
 use towline_wire::endpoint::Endpoint;
 
+use super::handlers::{Handlers, OpenRequests};
 use super::inbox::{Inbox, Slot, inbox};
 use super::outbox::{Outbox, Responder};
-use super::questions::{Answerers, Questions};
 use crate::Error;
 
 /// Database connections that may wait to be accepted. More are declined.
@@ -35,7 +35,7 @@ struct Scope {
     channels: HashMap<u32, Channel>,
     last_channel: u32,
     connections: mpsc::Sender<(u32, Responder)>,
-    questions: Questions,
+    requests: OpenRequests,
     _ends: DropGuard,
 }
 
@@ -57,7 +57,7 @@ impl Routes {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn open_scope(&self, outbox: &Outbox, endpoint: &Endpoint, answerers: Answerers) -> OpenedScope {
+    pub fn open_scope(&self, outbox: &Outbox, endpoint: &Endpoint, handlers: Handlers) -> OpenedScope {
         let (slot, answer) = inbox();
         let ended = CancellationToken::new();
         let (announce, connections) = mpsc::channel(UNACCEPTED_CONNECTIONS_MAX);
@@ -66,7 +66,7 @@ impl Routes {
             channels: HashMap::new(),
             last_channel: 0,
             connections: announce,
-            questions: Questions::new(answerers),
+            requests: OpenRequests::new(handlers),
             _ends: ended.clone().drop_guard(),
         };
         let table = &mut *self.table();
@@ -166,14 +166,14 @@ impl Scope {
                 }
             }
             Ok(ServerChannel::Postgres { connection }) => drop(self.connections.try_send((connection, responder))),
-            Ok(ServerChannel::Mcp(request)) => self.questions.mcp(request, responder),
-            Ok(ServerChannel::Vault(request)) => self.questions.vault(request, responder),
+            Ok(ServerChannel::Mcp(request)) => self.requests.mcp(request, responder),
+            Ok(ServerChannel::Vault(request)) => self.requests.vault(request, responder),
             _ => {}
         }
     }
 }
 
-/// Counts up and does not take the lowest, so that a late frame for something closed meets nothing new.
+/// Counts up and does not take the lowest, so that a late frame for a closed number cannot reach its successor.
 fn next_free<T>(last: &mut u32, open: &HashMap<u32, T>) -> u32 {
     loop {
         *last = last.wrapping_add(1);

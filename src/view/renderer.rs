@@ -1,4 +1,4 @@
-//! Tells a changing transcript as text that is only ever added to. No I/O and no clock.
+//! Renders a changing transcript as append-only text. No I/O and no clock.
 
 use std::collections::HashSet;
 
@@ -7,28 +7,28 @@ use towline_client::wire::api::{
 };
 use towline_client::{Event, Transcript};
 
-use super::script::Script;
+use super::buffer::Buffer;
 use super::tool;
 use crate::print::{Line, Tone, text};
 
 #[derive(Default)]
-pub struct Narrator {
-    pub script: Script,
+pub struct Renderer {
+    pub buffer: Buffer,
     /// Whether all of each tool call's output is wanted.
     full: bool,
-    /// Rows come in the order in which they were made, so their order here is known only at a status.
+    /// False until a stream's first status. Before it, rows arrive in creation order, not in conversation order.
     caught_up: bool,
-    /// Of the first row that has not been begun.
+    /// The position of the first row that has not been printed.
     position: u64,
-    /// The newest assistant row that has been begun, and what has been told of each of its parts.
-    open: Option<(RowId, Vec<Told>)>,
+    /// The newest assistant row that has been started, and what has been printed of each of its parts.
+    open: Option<(RowId, Vec<Printed>)>,
     last: Block,
     missed: HashSet<RowId>,
-    /// The newest failure that has been told.
+    /// The newest failure that has been printed.
     failure: Option<String>,
 }
 
-enum Told {
+enum Printed {
     Prose(Tone, String),
     Call { id: String, ended: bool },
     Notice,
@@ -45,16 +45,16 @@ enum Block {
     Other,
 }
 
-impl Narrator {
+impl Renderer {
     pub fn new(full: bool) -> Self {
         Self { full, ..Self::default() }
     }
 
-    pub fn lose_touch(&mut self) {
+    pub fn disconnected(&mut self) {
         self.caught_up = false;
     }
 
-    pub fn hear(&mut self, transcript: &mut Transcript, event: Event) {
+    pub fn apply(&mut self, transcript: &mut Transcript, event: Event) {
         let whole = matches!(event, Event::Status(_));
         // A message that is put back can be missed again.
         if let Event::Row(Row { id, metadata: Metadata { fate: None, .. }, .. }) = &event {
@@ -66,86 +66,89 @@ impl Narrator {
         // With the model `shell`, the output is all that the user came for.
         self.full |= agent.model.as_deref() == Some("shell");
 
-        let mut settled = self.open.as_ref().and_then(|(id, _)| transcript.row(*id)).is_none_or(|row| self.go_on(row));
+        let mut settled =
+            self.open.as_ref().and_then(|(id, _)| transcript.row(*id)).is_none_or(|row| self.continue_row(row));
         for row in transcript.conversation(self.position) {
             let position = row.metadata.position.unwrap_or_default();
             // The rows of one commit come one by one: an earlier row, or the end of one, may be still to come.
             if !whole && (!settled || position != self.position.max(1)) {
                 break;
             }
-            (self.position, settled) = (position + 1, self.begin(row));
+            self.position = position + 1;
+            settled = self.begin(row);
         }
         if whole {
-            self.tell_standing(transcript, agent);
+            self.render_status(transcript, agent);
         }
     }
 
-    /// Says whether nothing in the row is under way.
+    /// Starts printing a row. True if none of its parts is still in progress.
     fn begin(&mut self, row: &Row) -> bool {
         self.last = Block::Other;
         if row.role == Role::Assistant {
             self.open = Some((row.id, Vec::new()));
-            return self.go_on(row);
+            return self.continue_row(row);
         }
-        self.script.gap();
+        self.buffer.gap();
         for (index, line) in row.text().lines().enumerate() {
-            self.script.line(Line::of(Tone::Accent, if index == 0 { "› " } else { "  " }).and(Tone::Accent, line));
+            self.buffer.line(Line::of(Tone::Accent, if index == 0 { "› " } else { "  " }).and(Tone::Accent, line));
         }
         true
     }
 
-    /// Tells what is new in the open row, and says whether nothing in it is under way.
-    fn go_on(&mut self, row: &Row) -> bool {
-        let mut told = self.open.take().map(|(_, told)| told).unwrap_or_default();
-        let kept = told.iter().zip(&row.parts).take_while(|(told, part)| told.agrees_with(part)).count();
-        if told.drain(kept..).any(|told| matches!(told, Told::Prose(Tone::Plain, text) if !text.is_empty())) {
-            self.script.line(Line::of(Tone::Dim, "(That answer was cut off, and does not count.)"));
+    /// Prints what is new in the open row. True if none of its parts is still in progress.
+    fn continue_row(&mut self, row: &Row) -> bool {
+        let mut printed = self.open.take().map(|(_, printed)| printed).unwrap_or_default();
+        let kept = printed.iter().zip(&row.parts).take_while(|(printed, part)| printed.matches(part)).count();
+        if printed.drain(kept..).any(|printed| matches!(printed, Printed::Prose(Tone::Plain, text) if !text.is_empty()))
+        {
+            self.buffer.line(Line::of(Tone::Dim, "(That answer was cut off, and does not count.)"));
         }
         if matches!(self.last, Block::Part(index) if index >= kept) {
             self.last = Block::Other;
         }
         let mut settled = true;
         for (index, part) in row.parts.iter().enumerate() {
-            if index == told.len() {
-                told.push(self.introduce(index, part));
+            if index == printed.len() {
+                printed.push(self.start_part(index, part));
             }
-            self.add(index, part, &mut told[index]);
-            settled = !is_under_way(part);
+            self.add(index, part, &mut printed[index]);
+            settled = !is_in_progress(part);
             // Calls run one after another, so the later ones have not started.
             if !settled && matches!(part, Part::Tool(_)) {
                 break;
             }
         }
-        self.open = Some((row.id, told));
+        self.open = Some((row.id, printed));
         settled
     }
 
-    fn introduce(&mut self, index: usize, part: &Part) -> Told {
+    fn start_part(&mut self, index: usize, part: &Part) -> Printed {
         match part {
             Part::Tool(call) => {
                 for line in tool::opening(call, self.full) {
                     self.enter(Block::Part(index));
-                    self.script.line(line);
+                    self.buffer.line(line);
                 }
-                Told::Call { id: call.tool_call_id.clone(), ended: false }
+                Printed::Call { id: call.tool_call_id.clone(), ended: false }
             }
             Part::DataNotice { data } => {
                 self.notice(data);
-                Told::Notice
+                Printed::Notice
             }
-            _ => prose(part).map_or(Told::Nothing, |(tone, _)| Told::Prose(tone, String::new())),
+            _ => prose(part).map_or(Printed::Nothing, |(tone, _)| Printed::Prose(tone, String::new())),
         }
     }
 
-    fn add(&mut self, index: usize, part: &Part, told: &mut Told) {
-        match (told, part, prose(part)) {
-            (Told::Prose(tone, said), _, Some((_, text))) if text.len() > said.len() => {
+    fn add(&mut self, index: usize, part: &Part, printed: &mut Printed) {
+        match (printed, part, prose(part)) {
+            (Printed::Prose(tone, said), _, Some((_, text))) if text.len() > said.len() => {
                 let new = &text[said.len()..];
                 self.enter(Block::Part(index));
-                self.script.prose(*tone, new);
+                self.buffer.prose(*tone, new);
                 said.push_str(new);
             }
-            (Told::Call { ended: ended @ false, .. }, Part::Tool(call), _) if !is_under_way(part) => {
+            (Printed::Call { ended: ended @ false, .. }, Part::Tool(call), _) if !is_in_progress(part) => {
                 *ended = true;
                 self.end_call(index, call);
             }
@@ -157,12 +160,12 @@ impl Narrator {
         let lines = tool::outcome(call, self.full);
         let opened = self.last == Block::Part(index);
         self.enter(if lines.len() == 1 && !opened { Block::OneLineCall } else { Block::Part(index) });
-        lines.into_iter().for_each(|line| self.script.line(line));
+        lines.into_iter().for_each(|line| self.buffer.line(line));
     }
 
     fn enter(&mut self, block: Block) {
         if self.last != block || block == Block::Other {
-            self.script.gap();
+            self.buffer.gap();
         }
         self.last = block;
     }
@@ -177,40 +180,40 @@ impl Narrator {
         self.failure = (kind == "failure").then(|| message.clone());
         self.enter(Block::Other);
         for (index, line) in message.lines().enumerate() {
-            self.script.line(Line::of(tone, if index == 0 { label } else { "  " }).and(tone, text::settled(line)));
+            self.buffer.line(Line::of(tone, if index == 0 { label } else { "  " }).and(tone, text::settled(line)));
         }
     }
 
-    /// What no row of the conversation shows.
-    fn tell_standing(&mut self, transcript: &Transcript, agent: &Agent) {
+    /// Prints what no row shows: a failure outside any turn, and missed messages.
+    fn render_status(&mut self, transcript: &Transcript, agent: &Agent) {
         if agent.status.is_active() {
             return;
         }
-        self.script.end_line();
+        self.buffer.end_line();
         if let Some(failure) = agent.failure.as_ref().filter(|it| self.failure.as_ref() != Some(&it.message)) {
             self.notice(&Notice { kind: "failure".into(), message: failure.message.clone() });
         }
         for row in transcript.rows().iter().filter(|row| row.metadata.fate == Some(Fate::Missed)) {
             if self.missed.insert(row.id) {
-                self.script
+                self.buffer
                     .line(Line::of(Tone::Warning, "Not delivered: ").and(Tone::Plain, text::one_line(&row.text())));
             }
         }
     }
 }
 
-impl Told {
-    /// False when the part that was told has been discarded.
-    fn agrees_with(&self, part: &Part) -> bool {
+impl Printed {
+    /// False when the part that was printed has been discarded.
+    fn matches(&self, part: &Part) -> bool {
         match (self, part, prose(part)) {
             // A server that was killed has lost the last of the text that it streamed.
-            (Self::Prose(told, said), _, Some((tone, text))) => {
-                *told == tone && (text.starts_with(said.as_str()) || said.starts_with(text))
+            (Self::Prose(printed, said), _, Some((tone, text))) => {
+                *printed == tone && (text.starts_with(said.as_str()) || said.starts_with(text))
             }
             (Self::Call { id, .. }, Part::Tool(call), _) => *id == call.tool_call_id,
             (Self::Notice, Part::DataNotice { .. }, _) => true,
             (Self::Nothing, Part::Tool(_) | Part::DataNotice { .. }, _) => false,
-            (told, _, prose) => matches!((told, prose), (Self::Nothing, None)),
+            (printed, _, prose) => matches!((printed, prose), (Self::Nothing, None)),
         }
     }
 }
@@ -223,7 +226,7 @@ fn prose(part: &Part) -> Option<(Tone, &str)> {
     }
 }
 
-pub fn is_under_way(part: &Part) -> bool {
+pub fn is_in_progress(part: &Part) -> bool {
     match part {
         Part::Text { state, .. } | Part::Reasoning { state, .. } => *state == Some(TextState::Streaming),
         Part::Tool(call) => call.state == ToolState::InputAvailable,

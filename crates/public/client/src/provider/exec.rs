@@ -1,4 +1,4 @@
-//! Stepping inside a container: running a program, and connecting to a port.
+//! Running a program in a container, and connecting to one of its ports.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 use tokio::sync::oneshot;
 use towline_wire::channel::{ClientChannel, Control, Exec, ExecOutput};
 
-use super::container::body;
+use super::inbox::body;
 use super::outbox::{Responder, SUCCESS_TAG};
 use super::{Connection, Container, Input, Tunnel};
 use crate::{Error, Result, Streamed};

@@ -5,19 +5,18 @@ use std::future::poll_fn;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::StreamExt;
 use futures_util::future::BoxFuture;
 use futures_util::stream::BoxStream;
-use futures_util::{FutureExt, Stream, StreamExt};
 use serde_json::json;
 use tokio::task::{AbortHandle, JoinSet};
 use towline_wire::channel::{Mcp, Vault};
 use towline_wire::{Answer, Failure};
 
-use super::Connection;
 use super::outbox::Responder;
 
-/// Of one scope, unanswered at once. More are not served.
-const QUESTIONS_MAX: usize = 1024;
+/// Requests of one scope that may be unanswered at once. More are not served.
+const OPEN_REQUESTS_MAX: usize = 1024;
 /// The server cannot say that it has stopped listening to notifications, so past this the oldest stream is finished.
 const LISTENERS_MAX: usize = 32;
 /// The server hangs up on a message of over 4 MiB.
@@ -26,49 +25,26 @@ const RESPONSE_BYTES_MAX: usize = 4_000_000;
 const INTERNAL_ERROR: i32 = -32603;
 
 #[derive(Clone, Default)]
-pub struct Answerers {
-    mcp: Option<Arc<dyn Fn(Mcp) -> BoxStream<'static, Answer> + Send + Sync>>,
-    vault: Option<Arc<dyn Fn(Vault) -> BoxFuture<'static, Bytes> + Send + Sync>>,
+pub struct Handlers {
+    pub mcp: Option<Arc<dyn Fn(Mcp) -> BoxStream<'static, Answer> + Send + Sync>>,
+    pub vault: Option<Arc<dyn Fn(Vault) -> BoxFuture<'static, Bytes> + Send + Sync>>,
 }
 
-impl Connection {
-    /// Answers the MCP requests of the containers that are run from now on, or joined with `with_mcp`.
-    ///
-    /// `answer` gives one result or error, or for [`Mcp::Notifications`] any number.
-    pub fn serving_mcp<S>(mut self, answer: impl Fn(Mcp) -> S + Send + Sync + 'static) -> Self
-    where
-        S: Stream<Item = Answer> + Send + 'static,
-    {
-        self.answerers.mcp = Some(Arc::new(move |request| answer(request).boxed()));
-        self
-    }
-
-    /// Answers the vault requests of the containers that are run from now on.
-    ///
-    /// `answer` gives the channel's whole response, with its tag.
-    pub fn serving_vault<F>(mut self, answer: impl Fn(Vault) -> F + Send + Sync + 'static) -> Self
-    where
-        F: Future<Output = Bytes> + Send + 'static,
-    {
-        self.answerers.vault = Some(Arc::new(move |request| answer(request).boxed()));
-        self
-    }
-}
-
-/// One scope's. Dropping it cancels them. An answerer runs on a task of its own, and so never under the routes' lock.
-pub struct Questions {
-    answerers: Answerers,
+/// The requests of one scope that are being answered. Dropping it cancels them. A handler runs on a task of its own,
+/// and so never under the routes' lock.
+pub struct OpenRequests {
+    handlers: Handlers,
     open: JoinSet<()>,
     listeners: VecDeque<AbortHandle>,
 }
 
-impl Questions {
-    pub fn new(answerers: Answerers) -> Self {
-        Self { answerers, open: JoinSet::new(), listeners: VecDeque::new() }
+impl OpenRequests {
+    pub fn new(handlers: Handlers) -> Self {
+        Self { handlers, open: JoinSet::new(), listeners: VecDeque::new() }
     }
 
     pub fn mcp(&mut self, request: Mcp, mut responder: Responder) {
-        let Some(answer) = self.answerers.mcp.clone() else { return };
+        let Some(answer) = self.handlers.mcp.clone() else { return };
         let listens = request == Mcp::Notifications;
         let task = self.spawn(async move {
             let mut answers = answer(request);
@@ -84,7 +60,7 @@ impl Questions {
     }
 
     pub fn vault(&mut self, request: Vault, mut responder: Responder) {
-        let Some(answer) = self.answerers.vault.clone() else { return };
+        let Some(answer) = self.handlers.vault.clone() else { return };
         self.spawn(async move {
             if let Some(response) = Some(answer(request).await).filter(fits) {
                 respond(&mut responder, response).await;
@@ -94,7 +70,7 @@ impl Questions {
 
     fn spawn(&mut self, answering: impl Future<Output = ()> + Send + 'static) -> Option<AbortHandle> {
         while self.open.try_join_next().is_some() {}
-        (self.open.len() < QUESTIONS_MAX).then(|| self.open.spawn(answering))
+        (self.open.len() < OPEN_REQUESTS_MAX).then(|| self.open.spawn(answering))
     }
 }
 

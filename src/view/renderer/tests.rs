@@ -3,7 +3,7 @@ use towline_client::wire::api::Delta;
 
 use super::*;
 use crate::print::Palette;
-use crate::view::script::Piece;
+use crate::view::buffer::Piece;
 
 fn id(number: u8) -> String {
     format!("{number:032x}")
@@ -44,14 +44,14 @@ fn status(status: &str, failure: Option<&str>) -> Event {
 
 #[track_caller]
 fn check(events: impl IntoIterator<Item = Event>, expected: &str) {
-    let mut narrator = Narrator::new(false);
+    let mut renderer = Renderer::new(false);
     let mut transcript = Transcript::default();
-    events.into_iter().for_each(|event| narrator.hear(&mut transcript, event));
-    let told = narrator.script.take().into_iter().map(|piece| match piece {
+    events.into_iter().for_each(|event| renderer.apply(&mut transcript, event));
+    let printed = renderer.buffer.take().into_iter().map(|piece| match piece {
         Piece::Line(line) => line.painted(Palette::None) + "\n",
         Piece::Prose(_, text) => text,
     });
-    assert_eq!(told.collect::<String>(), expected);
+    assert_eq!(printed.collect::<String>(), expected);
 }
 
 #[test]

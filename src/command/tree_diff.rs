@@ -1,4 +1,4 @@
-//! Turns filetree events into the changes under one folder. Events repeat and snapshots come again, and neither shows.
+//! Turns filetree events into the changes under one folder. Repeated events and snapshots yield no change.
 
 use std::collections::BTreeMap;
 
@@ -33,14 +33,14 @@ pub struct Change {
 
 type Entries = BTreeMap<Vec<String>, Entry>;
 
-pub struct Mirror {
+pub struct TreeDiff {
     root: Vec<String>,
     with_git: bool,
     /// None before the first snapshot.
     entries: Option<Entries>,
 }
 
-impl Mirror {
+impl TreeDiff {
     pub fn new(root: Vec<String>, with_git: bool) -> Self {
         Self { root, with_git, entries: None }
     }
@@ -122,9 +122,10 @@ mod tests {
 
     #[test]
     fn only_real_changes_under_the_root_show() {
-        let mut mirror = Mirror::new(vec!["w".into()], false);
+        let mut tree_diff = TreeDiff::new(vec!["w".into()], false);
         let mut check = |event, expected: &[&str]| {
-            let changes = mirror.apply(event).into_iter().map(|change| format!("{:?} {}", change.event, change.path));
+            let changes =
+                tree_diff.apply(event).into_iter().map(|change| format!("{:?} {}", change.event, change.path));
             assert_eq!(changes.collect::<Vec<_>>(), expected);
         };
         let snapshot = |children| Event::Snapshot { children: vec![file("outside", 1), folder("w", children)] };

@@ -1,4 +1,4 @@
-//! What the narrator has written and nobody has shown yet.
+//! Rendered text that has not been written to the terminal or the pipe yet.
 
 use std::mem;
 
@@ -12,20 +12,20 @@ pub enum Piece {
     Prose(Tone, String),
 }
 
-pub struct Script {
+pub struct Buffer {
     pieces: Vec<Piece>,
     /// How many newlines the text so far ends in.
     newlines: usize,
 }
 
-impl Default for Script {
+impl Default for Buffer {
     /// As if after a blank line, so that the text does not begin with one.
     fn default() -> Self {
         Self { pieces: Vec::new(), newlines: 2 }
     }
 }
 
-impl Script {
+impl Buffer {
     pub fn line(&mut self, line: Line) {
         self.end_line();
         self.pieces.push(Piece::Line(line));

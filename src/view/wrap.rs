@@ -2,18 +2,18 @@
 
 use std::mem;
 
-use super::script::Piece;
+use super::buffer::Piece;
 use crate::print::{Line, Tone, text};
 
 #[derive(Default)]
-pub struct Flow {
+pub struct WordWrap {
     /// The row that may still grow.
     open: String,
     columns: usize,
     tone: Tone,
 }
 
-impl Flow {
+impl WordWrap {
     /// Adds the rows that `piece` completes to `done`. A whole line is left for the terminal to wrap.
     pub fn push(&mut self, piece: Piece, room: usize, done: &mut Vec<Line>) {
         let (tone, text) = match piece {
@@ -62,10 +62,10 @@ mod tests {
     use crate::print::Palette;
 
     fn rows(fragments: impl IntoIterator<Item = String>) -> Vec<String> {
-        let mut flow = Flow::default();
+        let mut wrap = WordWrap::default();
         let mut done = Vec::new();
-        fragments.into_iter().for_each(|text| flow.push(Piece::Prose(Tone::Plain, text), 9, &mut done));
-        done.into_iter().chain(flow.open()).map(|line| line.painted(Palette::None)).collect()
+        fragments.into_iter().for_each(|text| wrap.push(Piece::Prose(Tone::Plain, text), 9, &mut done));
+        done.into_iter().chain(wrap.open()).map(|line| line.painted(Palette::None)).collect()
     }
 
     #[test]

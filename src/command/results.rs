@@ -16,12 +16,12 @@ use super::patch::Patch;
 use crate::link::Link;
 use crate::print::{self, Line, Tone};
 
-pub struct Handback {
+pub struct Results {
     save_to: Option<PathBuf>,
     apply_to: Option<Checkout>,
 }
 
-impl Handback {
+impl Results {
     /// Fails now for what would otherwise fail after the work is done.
     pub fn prepare(save_to: Option<PathBuf>, apply: bool) -> Result<Self> {
         // Opening a pipe just to try it would end its reader.

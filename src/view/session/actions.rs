@@ -1,0 +1,72 @@
+//! Doing what the user asks, and telling them how it went.
+
+use anyhow::Result;
+use futures_util::FutureExt;
+
+use super::{Session, print_unsent};
+use crate::print::{Line, Tone};
+use crate::signals::Signal;
+use crate::view::keys::Action;
+use crate::view::outbox::Refused;
+
+impl Session {
+    /// False when the user leaves.
+    pub(super) fn perform(&mut self, action: Action) -> Result<bool> {
+        let client = self.link.client();
+        let id = self.id;
+        let active = *self.activity.borrow();
+        match action {
+            Action::Say(text, delivery) => {
+                self.lingering = false;
+                self.outbox.push(text, delivery);
+            }
+            Action::Stop | Action::Interrupt if active && self.connected && !self.stopping => {
+                self.stopping = true;
+                self.interrupted = true;
+                self.requests.push(async move { Ok(client.stop(id).await.map(|_| None)?) }.boxed_local());
+            }
+            Action::Interrupt => {
+                match self.frontend.terminal().filter(|terminal| !active && !terminal.editor.is_empty()) {
+                    Some(terminal) => terminal.editor.delete_all(),
+                    None if active => return Err(Signal::INTERRUPT.into()),
+                    None => return Ok(false),
+                }
+            }
+            Action::Resume if !active => {
+                self.requests.push(async move { Ok(client.resume(id).await.map(|_| None)?) }.boxed_local());
+            }
+            Action::TakeBack if self.requests.is_empty() => {
+                if let Some((message, text)) = self.transcript.waiting().next_back().map(|row| (row.id, row.text())) {
+                    self.requests
+                        .push(async move { Ok(client.withdraw(id, message).await.map(|_| Some(text))?) }.boxed_local());
+                }
+            }
+            Action::Suspend => self.frontend.terminal().map_or(Ok(()), |terminal| terminal.suspend())?,
+            Action::Leave => return Ok(false),
+            Action::Stop | Action::Resume | Action::TakeBack => {}
+        }
+        Ok(true)
+    }
+
+    pub(super) fn finish(&mut self, request: Result<Option<String>>) -> Result<()> {
+        self.stopping &= !self.requests.is_empty();
+        match (request, self.frontend.terminal()) {
+            (Ok(Some(text)), Some(terminal)) => terminal.editor.put_back(&text),
+            (Ok(_), _) => {}
+            (Err(error), _) => self.frontend.note(Line::of(Tone::Bad, format!("{error:#}")))?,
+        }
+        Ok(())
+    }
+
+    pub(super) fn return_to_user(&mut self, Refused { text, error }: Refused) -> Result<()> {
+        self.frontend.note(Line::of(Tone::Bad, format!("Refused: {error:#}")))?;
+        match self.frontend.terminal() {
+            Some(terminal) => terminal.editor.put_back(&text),
+            None => {
+                self.refusals += 1;
+                print_unsent("Not sent: ", &text);
+            }
+        }
+        Ok(())
+    }
+}
