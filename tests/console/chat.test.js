@@ -44,11 +44,11 @@ check("messages wait, are edited and withdrawn, and enter at their true place", 
   second.text("Two").end();
   (await model.next()).text("Three").end();
   const conversation = ["Begin", "One", "urgent", "steered", "Two", "later still", "Three"];
-  await reads("article", conversation);
+  await reads("article p", conversation);
   await reads(STACK, []);
   await see("12.6K tokens");
   await page.reload();
-  await reads("article", conversation);
+  await reads("article p", conversation);
 });
 
 check("an edit that comes too late is not lost", async ({ model, page, box, open, say, press, waiting, see }) => {
@@ -105,11 +105,11 @@ check("the box keeps a draft, refuses too much, and waits for a composition", as
   await page.reload();
   assert.equal(await box.inputValue(), "echo 日本");
   await box.press("Enter");
-  await reads("article.user", ["true", "echo 日本"]);
+  await reads("article.user p", ["true", "echo 日本"]);
 
   const longest = `#${"x".repeat(15_999)}`;
   await say(` ${longest} `);
-  await reads("article.user", ["true", "echo 日本", longest]);
+  await reads("article.user p", ["true", "echo 日本", longest]);
   await server.api("POST", `${agent}/retire`);
   await see("takes no more messages");
   await box.waitFor({ state: "hidden" });

@@ -74,7 +74,7 @@ check("a send whose answer is lost is tried under the same key, even after a rel
   await see("echo once", ".waiting");
   await tail.continue();
   await say("echo last");
-  await reads("article.user", ["true", "echo once", "echo last"]);
+  await reads("article.user p", ["true", "echo once", "echo last"]);
   await reads(".waiting li", []);
   assert(keys.length > 2);
   assert.equal(new Set(keys).size, 2);

@@ -12,6 +12,7 @@ import { chromium } from "playwright-core";
 import { startModel } from "./model.js";
 
 export const TOKEN = "token-of-the-owner";
+export const PHONE = { viewport: { width: 375, height: 740 }, isMobile: true, hasTouch: true };
 const TEST_MILLISECONDS_MAX = 180_000;
 const { TOWLINE_BIN = "", TOWLINE_GITHUB_URL, TOWLINE_GITHUB_API_URL, PATH = "", SCREENSHOTS } = process.env;
 assert(TOWLINE_BIN, "run these by `cargo test --test console -- --ignored`");
@@ -116,6 +117,22 @@ function rig(server, model, page) {
     async say(text, key = "Enter") {
       await box.fill(text);
       await box.press(key);
+    },
+
+    /** Lets the next POST to `url` reach the server, and drops its response. @param {string} url */
+    loseResponse: (url) => page.route(url, (route) => route.fetch().then(() => route.abort()), { times: 1 }),
+
+    /** Holds back the next request to `url`. Gives it, to be continued, once the page has made it.
+     * @param {string} url @param {() => Promise<unknown>} cause makes the page send it
+     * @returns {Promise<import("playwright-core").Route>} */
+    hold: (url, cause) =>
+      new Promise((resolve, reject) => page.route(url, resolve, { times: 1 }).then(cause).catch(reject)),
+
+    /** Fails if the page scrolls sideways. */
+    async fitsWidth() {
+      const wider = (/** @type {Element[]} */ all) =>
+        all.filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.outerHTML);
+      assert.deepEqual(await page.locator("html, main, .scroller, .input-area, .body, dialog").evaluateAll(wider), []);
     },
 
     /** Saves the page, light and dark, when SCREENSHOTS names a folder. @param {string} name */

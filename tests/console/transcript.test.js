@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { execFile } from "node:child_process";
 import { promisify } from "node:util";
-import { check } from "./rig.js";
+import { PHONE, check } from "./rig.js";
 
 const BEFORE = `/** One page of the orders, newest first. */
 export function page(orders: Order[], index: number, size = 20) {
@@ -75,16 +75,14 @@ check(
     const { page, press, see, shoot } = rig;
     /** @param {string} name */
     const fits = async (name) => {
-      const wider = (/** @type {Element[]} */ all) =>
-        all.filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.outerHTML);
-      assert.deepEqual(await page.locator("html, main, .scroller, .input-area").evaluateAll(wider), []);
+      await rig.fitsWidth();
       await shoot(`phone-${name}`);
     };
     await page.getByRole("link", { name: "New agent" }).click();
     await see("What should an agent do?");
     await fits("start");
     await session(rig);
-    await fits("talk");
+    await fits("chat");
     assert(await page.getByText("Latest").isHidden());
     await press("Changes");
     await page.locator(".change .added").first().waitFor();
@@ -93,7 +91,7 @@ check(
     await see("Fix paging", "aside");
     await fits("list");
   },
-  { device: { viewport: { width: 375, height: 740 }, isMobile: true, hasTouch: true } },
+  { device: PHONE },
 );
 
 check("a tool of any name and input is shown", async ({ model, open, reads, shoot }) => {
@@ -147,13 +145,13 @@ check("a long transcript opens at its end, and scrolls back to its start in orde
   }
   const all = ["Begin", "answer -1", ...numbers.flatMap((number) => [`ask ${number}`, `answer ${number}`])];
   for (const shown of [100, 50]) {
-    await reads("article", all.slice(-shown));
+    await reads("article p", all.slice(-shown));
     await see("Done");
     await page.waitForFunction(() => {
       document.querySelector(".scroller")?.scrollTo(0, 0);
-      return document.querySelector("article:not([hidden])")?.textContent === "Begin";
+      return document.querySelector("article:not([hidden]) p")?.textContent === "Begin";
     });
-    await reads("article", all);
+    await reads("article p", all);
     await page.reload();
   }
 });

@@ -1,6 +1,7 @@
 // Signs in, then shows the list beside the page that the URL names.
 
 import { showAgent } from "./app/agent.js";
+import { attemptsPage } from "./app/attempts.js";
 import { List } from "./app/list.js";
 import { followLink, signInPage } from "./app/sign-in.js";
 import { startPage } from "./app/start.js";
@@ -10,18 +11,25 @@ import { SESSION_KEY, forgetTicket, hasSession, showSignIn } from "./server/sess
 
 const root = /** @type {HTMLElement} */ (document.getElementById("console"));
 
+function closeDialogs() {
+  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+}
+
 function run() {
   const list = new List();
   let view = new AbortController();
   const route = () => {
     view.abort();
     view = new AbortController();
-    const id = location.hash.match(/^#\/agents\/([\w-]+)\/?$/)?.[1]?.toLowerCase();
+    // A dialog is about the page on which it was opened.
+    closeDialogs();
+    const [, id, attempts] = location.hash.toLowerCase().match(/^#\/agents\/([\w-]+)(\/attempts)?\/?$/) ?? [];
     document.title = "Towline";
     // A phone shows one of the two at a time.
     root.className = id || location.hash === "#/new" ? "at-main" : "at-list";
     list.choose(id);
-    fill(root, list.element, id ? showAgent(id, list, view.signal) : startPage(list));
+    const page = !id ? startPage(list) : attempts ? attemptsPage(id, view.signal) : showAgent(id, list, view.signal);
+    fill(root, list.element, page);
     if (!matchMedia("(pointer: coarse)").matches) root.querySelector("textarea")?.focus();
   };
   addEventListener("hashchange", route);
@@ -39,6 +47,16 @@ function run() {
   route();
 }
 
+// After a first click, a dialog or another row may be under the pointer, so a double click presses only once.
+addEventListener(
+  "click",
+  (event) => {
+    if (event.detail < 2 || !(event.target instanceof Element && event.target.closest("button, dialog label"))) return;
+    event.preventDefault();
+    event.stopPropagation();
+  },
+  { capture: true },
+);
 // A link that is pasted into an open tab changes only the fragment.
 addEventListener("hashchange", () => location.hash.startsWith("#sign-in=") && location.reload());
 // Another tab has signed in or out.
@@ -51,7 +69,7 @@ addEventListener("signed-out", (event) => {
   forgetTicket();
   // Every suspended request fires this event. Drawing the form again would wipe a half-typed token.
   if (root.querySelector(".sign-in")) return;
-  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
+  closeDialogs();
   document.title = "Towline";
   root.className = "";
   fill(root, h("main", { class: "centred" }, signInPage(/** @type {CustomEvent} */ (event).detail)));

@@ -12,12 +12,33 @@ interface Agent {
   retired: boolean;
   usage: { promptTokens: number; completionTokens: number; totalTokens: number };
   createdAt: number;
+  /** The newest one's number. */
+  checkpoint?: number;
+  forkOf?: { id: string; checkpoint: number };
+  attempt?: { group: string; number: number; of: number };
+  check?: { command: string; passed?: boolean };
+  steps?: number;
+}
+
+interface Checkpoint {
+  number: number;
+  label: string;
+  kind: "start" | "step" | "turn-end" | "outside" | "before-rewind" | "before-fork" | "recovered";
+  changedFiles: number;
+  createdAt: number;
+  /** The conversation's last row then, and how many parts it had. */
+  rowId?: string;
+  parts?: number;
+  leftOutBytes?: number;
+  /** The checkpoint that its files followed. */
+  parent?: number;
+  inConversation: boolean;
 }
 
 interface Row {
   id: string;
   role: "user" | "assistant";
-  metadata: { position?: number; delivery?: Delivery; fate?: "withdrawn" | "missed" };
+  metadata: { position?: number; delivery?: Delivery; fate?: "withdrawn" | "missed" | "rewound"; checkpoint?: number };
   parts: Part[];
 }
 
@@ -39,6 +60,13 @@ interface PullRequest {
   state: string;
   branch: string;
   base: string;
+}
+
+/** A panel beside the transcript. */
+interface Pane {
+  element: HTMLElement;
+  /** Says that the files may have changed, and gives the agent if it has changed too. */
+  refresh: (agent?: Agent) => void;
 }
 
 /** What an element may hold. Strings become text, never HTML. */

@@ -8,19 +8,22 @@ import { Composer } from "../chat/composer.js";
 import { Banner } from "../chat/banner.js";
 import { Transcript } from "../chat/transcript.js";
 import { Waiting } from "../chat/waiting.js";
+import { Actions } from "../checkpoints/actions.js";
+import { checkpointsPane } from "../checkpoints/pane.js";
+import { TranscriptSteps } from "../checkpoints/transcript-steps.js";
 import { changesPane } from "../panes/changes.js";
 import { filesPane } from "../panes/files.js";
 import { header } from "./header.js";
-
-/** `refresh` says that the files may have changed, and gives the agent if it has changed too.
- * @typedef {{element: HTMLElement, refresh: (agent?: Agent) => void}} Pane */
+import { originLine } from "./origin.js";
 
 /** A pane makes requests and may wake the sandbox, so it exists only while it is open.
- * @param {string} id @param {AbortSignal} signal */
-function panes(id, signal) {
+ * @param {string} id @param {Actions} actions @param {AbortSignal} signal */
+function panes(id, actions, signal) {
   const element = h("section", { class: "pane", hidden: true });
   /** @type {Pane | undefined} */
   let pane;
+  /** @type {Agent | undefined} */
+  let latest;
   let opened = new AbortController();
   /** @param {string} label @param {string} icon @param {(id: string, signal: AbortSignal) => Pane} make */
   const tab = (label, icon, make) => {
@@ -33,25 +36,36 @@ function panes(id, signal) {
       element.hidden = !opening;
       element.ariaLabel = label;
       fill(element, pane?.element);
+      pane?.refresh(latest);
     };
     const own = Object.assign(button(label, toggle, { icon }), { ariaPressed: "false" });
     return own;
   };
   /** @type {HTMLElement[]} */
-  const tabs = [tab("Changes", "changes", changesPane), tab("Files", "folder", filesPane)];
+  const tabs = [
+    tab("Changes", "changes", changesPane),
+    tab("Files", "folder", filesPane),
+    tab("Checkpoints", "history", (id, signal) => checkpointsPane(id, actions, signal)),
+  ];
   /** @type {Pane["refresh"]} */
-  const refresh = (agent) => pane?.refresh(agent);
+  const refresh = (agent) => {
+    latest = agent ?? latest;
+    pane?.refresh(agent);
+  };
   return { element, tabs, refresh };
 }
 
 /** @param {string} id @param {import("./list.js").List} list @param {AbortSignal} signal */
 export function showAgent(id, list, signal) {
   const feed = new Feed(id, signal);
-  const side = panes(id, signal);
   const composer = new Composer(id);
+  const actions = new Actions(id, composer, signal);
+  const steps = new TranscriptSteps(id, actions, signal);
+  const side = panes(id, actions, signal);
+  const origin = originLine(signal);
   const banner = new Banner(id);
   const waiting = new Waiting(id, composer, (missed) => banner.set({ missed }));
-  const transcript = new Transcript(feed, (row) => waiting.put(row));
+  const transcript = new Transcript(feed, steps, (row) => waiting.put(row));
   const top = header(id, side.tabs, () => {
     localStorage.removeItem(`draft:${id}`);
     list.update(id);
@@ -59,11 +73,17 @@ export function showAgent(id, list, signal) {
   });
   const inputArea = h("div", { class: "input-area" }, banner.element, waiting.element, composer.element);
   const chat = h("div", { class: "chat" }, transcript.element, inputArea);
-  const page = h("main", { class: "agent" }, top.element, h("div", { class: "split" }, chat, side.element));
+  const page = h(
+    "main",
+    { class: "agent" },
+    top.element,
+    origin.element,
+    h("div", { class: "split" }, chat, side.element),
+  );
 
   /** @param {Row} row */
   const put = (row) => {
-    if (row.role === "user" && !waiting.has(row.id)) markEchoed(id, row);
+    if (row.role === "user" && !row.metadata.fate && !waiting.has(row.id)) markEchoed(id, row);
     transcript.put(row);
     waiting.put(row);
     if (row.parts.some((part) => part.output)) side.refresh();
@@ -75,7 +95,9 @@ export function showAgent(id, list, signal) {
     list.update(id, agent);
     banner.set({ agent, explained: transcript.endsInFailure() });
     top.show(agent);
-    for (const part of [transcript, composer, waiting]) part.status(agent);
+    origin.show(agent);
+    page.classList.toggle("retired", agent.retired);
+    for (const part of [transcript, composer, waiting, actions, steps]) part.status(agent);
     side.refresh(agent);
   };
 

@@ -2,7 +2,7 @@
 
 import { ask } from "../ui/dialog.js";
 import { button, fill, h, icon } from "../ui/dom.js";
-import { count, isActive } from "../ui/format.js";
+import { checkResult, count, isActive } from "../ui/format.js";
 import { call } from "../server/api.js";
 import { pullRequestButton } from "./pull-request.js";
 import { badge } from "./list.js";
@@ -61,7 +61,9 @@ export function header(id, tabs, onErased) {
     const usage = totalTokens > 0 && h("span", { title: detail }, `${compact.format(totalTokens)} tokens`);
     const named = [agent.repository, agent.model].map((text) => text && h("span", { class: "clipped" }, text));
     title.textContent = title.title = agent.title;
-    fill(facts, badge(agent), ...named, usage);
+    const result = checkResult(agent);
+    const check = result && h("span", { class: result, title: agent.check?.command }, `Check ${result}`);
+    fill(facts, badge(agent), check, ...named, usage);
     retire.hidden = agent.retired;
     endProcesses.hidden = agent.retired || isActive(agent);
     if (!pullRequest && /^[\w.-]+\/[\w.-]+$/.test(agent.repository ?? "")) {

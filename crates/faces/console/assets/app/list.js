@@ -105,7 +105,9 @@ export class List {
     const shown = state(agent) + age(agent.createdAt);
     if (shown !== item.shown) {
       const where = h("span", { class: "clipped" }, agent.repository ?? "");
-      const details = h("small", {}, badge(agent), where, h("time", {}, age(agent.createdAt)));
+      const origin = agent.attempt ? `attempt ${agent.attempt.number}` : agent.forkOf && "fork";
+      const tag = origin && h("span", { class: "tag" }, origin);
+      const details = h("small", {}, badge(agent), tag, where, h("time", {}, age(agent.createdAt)));
       fill(item.link, h("span", { class: "clipped" }, agent.title), details);
     }
     return { ...item, shown };

@@ -1,10 +1,9 @@
 // The form that starts an agent.
 
 import { field, form } from "../ui/dialog.js";
-import { button, h, icon, isSendKey, remember, setValue } from "../ui/dom.js";
+import { button, fill, h, icon, isSendKey, remember, setValue, toast } from "../ui/dom.js";
 import { lengthError } from "../ui/format.js";
-import { call } from "../server/api.js";
-import { newKey } from "../server/http.js";
+import { call, createAgent } from "../server/api.js";
 
 const AGENTS = {
   coder: "Built-in",
@@ -13,6 +12,9 @@ const AGENTS = {
   opencode: "opencode",
   program: "The image's own program",
 };
+
+/** The server's limit. */
+const ATTEMPTS_MAX = 16;
 
 const TIPS = [
   ["It works in a sandbox", "Each agent has a container and a branch of its own, and goes on when you close this tab."],
@@ -32,6 +34,28 @@ function inputWithChoices(name, placeholder, choices) {
   return { input, choices: h("datalist", { id: `${name}-choices` }, ...options) };
 }
 
+/** How many attempts to run, and the models of those after the first. */
+function attemptFields() {
+  const number = h("input", { type: "number", min: 1, max: ATTEMPTS_MAX, placeholder: "1" });
+  const models = Array.from({ length: ATTEMPTS_MAX - 1 }, () =>
+    h("input", { list: "model-choices", placeholder: "As the first", spellcheck: "false", autocapitalize: "none" }),
+  );
+  const fields = models.map((input, place) => field(`Model of attempt ${place + 2}`, input));
+  const element = h("div", { class: "grid" });
+  const extra = () => (number.validity.valid && number.value ? number.valueAsNumber - 1 : 0);
+  return {
+    number,
+    element,
+    /** @param {boolean} takesModel */
+    draw: (takesModel) => fill(element, ...fields.slice(0, takesModel ? extra() : 0)),
+    /** A model for each attempt, or `undefined` if there is only one. @param {string} first */
+    models(first) {
+      const others = models.slice(0, extra()).map((input) => (input.isConnected && input.value.trim()) || first);
+      return others.length ? [first, ...others] : undefined;
+    },
+  };
+}
+
 /** @param {import("./list.js").List} list */
 export function startPage(list) {
   const task = h("textarea", { required: true, rows: 4, placeholder: "Make the failing test pass" });
@@ -43,6 +67,13 @@ export function startPage(list) {
   const model = inputWithChoices("model", "The server's default", [...list.agents.map((it) => it.model), "shell"]);
   const image = inputWithChoices("image", "host", ["host"]);
   const agent = h("select", {}, ...Object.entries(AGENTS).map(([value, name]) => h("option", { value }, name)));
+  const checkCommand = h("input", {
+    placeholder: "A command that must pass, or none",
+    spellcheck: "false",
+    autocapitalize: "none",
+  });
+  const attempts = attemptFields();
+  remember("start:check", checkCommand);
   remember("start:task", task);
   remember("start:agent", agent);
 
@@ -60,22 +91,24 @@ export function startPage(list) {
     return known ? { server: { name, digest: known.digest } } : { registry: { reference: name } };
   };
 
-  // The same request keeps its idempotency key, so a retry after a lost response starts no second agent.
-  let tried = { json: "", idempotencyKey: "" };
   /** @param {object} body */
   const start = async (body) => {
-    if (tried.json !== JSON.stringify(body)) tried = { json: JSON.stringify(body), idempotencyKey: newKey() };
-    const { agent } = await call("POST", "api/agents", { body: { ...body, idempotencyKey: tried.idempotencyKey } });
+    const agent = await createAgent("api/agents", body);
     list.update(agent.id, agent);
-    location.hash = `#/agents/${agent.id}`;
+    if (element.isConnected) location.hash = `#/agents/${agent.id}${agent.attempt ? "/attempts" : ""}`;
+    else toast(`Started “${agent.title}”.`);
   };
 
   const submit = async () => {
     const preset = { harness: "acp", agent: { preset: agent.value } };
+    const firstModel = model.input.disabled ? "" : model.input.value.trim();
+    const models = attempts.models(firstModel);
     await start({
       task: task.value,
       repository: repository.input.value.trim() || undefined,
-      model: (!model.input.disabled && model.input.value.trim()) || undefined,
+      model: (!models && firstModel) || undefined,
+      attempts: models,
+      check: checkCommand.value.trim() || undefined,
       image: await chosenImage(),
       ...(agent.value === "coder" ? {} : agent.value === "program" ? { harness: "program" } : preset),
     });
@@ -85,7 +118,14 @@ export function startPage(list) {
   const excess = h("p", { class: "error-text", role: "alert" });
   const go = h("button", { class: "primary" }, "Start agent");
   const fields = [field("Repository", repository.input), field("Model", model.input), field("Image", image.input)];
-  const grid = h("div", { class: "grid" }, ...fields, field("Agent", agent));
+  const grid = h(
+    "div",
+    { class: "grid" },
+    ...fields,
+    field("Agent", agent),
+    field("Check", checkCommand),
+    field("Attempts", attempts.number),
+  );
   const demo = button(
     "No model key? Try one with shell commands",
     () => start({ task: DEMO_TASK, title: "A first look", model: "shell" }),
@@ -93,17 +133,18 @@ export function startPage(list) {
   );
   const element = form(
     submit,
-    [field("Task", task), excess, grid, repository.choices, model.choices, image.choices],
+    [field("Task", task), excess, grid, attempts.element, repository.choices, model.choices, image.choices],
     [demo, go],
   );
 
-  const check = () => {
+  const validate = () => {
     excess.textContent = lengthError(task.value);
     go.disabled = !!excess.textContent;
     model.input.disabled = agent.value === "program";
+    attempts.draw(!model.input.disabled);
   };
-  check();
-  element.addEventListener("input", check);
+  validate();
+  element.addEventListener("input", validate);
   task.addEventListener("keydown", (event) => {
     if (!isSendKey(event)) return;
     event.preventDefault();

@@ -8,12 +8,21 @@ import { toolCall } from "./tool.js";
  * @typedef {{element: Element, update?: (part: Part) => void}} View */
 
 /** @type {Record<string, string>} */
-const NOTICE_ICONS = { failure: "alert", stopped: "stop", summary: "check", agent: "more" };
+const NOTICE_ICONS = {
+  failure: "alert",
+  stopped: "stop",
+  summary: "check",
+  agent: "more",
+  checkpoint: "history",
+  check: "more",
+};
 
 export class RowView {
   /** @type {(View & {key: string})[]} */
   #parts = [];
   #role;
+  /** By the number of parts before them. @type {Map<number, HTMLElement>} */
+  #slots = new Map();
 
   /** @param {Row} row */
   constructor(row) {
@@ -25,10 +34,25 @@ export class RowView {
 
   /** @param {Row} row */
   show(row) {
-    // A retried model call removes the parts of the failed one.
+    // A rewind, or the retry of a model call, removes parts.
     for (const { element } of this.#parts.splice(row.parts.length)) element.remove();
+    for (const [parts, slot] of this.#slots) if (parts > row.parts.length) slot.remove();
     row.parts.forEach((part, place) => this.showPart(part, place));
     return this.element;
+  }
+
+  /** A container that is on the page right after the first `parts` parts, whenever the row has that many.
+   * @param {number} parts */
+  slotAfter(parts) {
+    const slot = this.#slots.get(parts) ?? h("div", { class: "slot" });
+    this.#slots.set(parts, slot);
+    if (!slot.parentNode) this.#parts[parts - 1]?.element.after(slot);
+    return slot;
+  }
+
+  /** Puts a button beside a user's message. @param {HTMLElement} button */
+  setAction(button) {
+    this.element.prepend(button);
   }
 
   /** @param {Part} part @param {number} place */
@@ -39,6 +63,8 @@ export class RowView {
       const { element } = (this.#parts[place] = { key, ...this.#view(part) });
       if (old) old.element.replaceWith(element);
       else this.element.append(element);
+      const slot = this.#slots.get(place + 1);
+      if (slot && !old) element.after(slot);
     }
     this.#parts[place].update?.(part);
   }

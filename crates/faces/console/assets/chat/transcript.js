@@ -13,11 +13,12 @@ const END_PIXELS = 24;
 
 export class Transcript {
   #feed;
+  #steps;
   #onLoaded;
   /** By position. @type {RowView[]} */
   #views = [];
-  /** The ids of the rows that have left the page, oldest first. @type {string[]} */
-  #detached = [];
+  /** The ids of the rows that are in the conversation but have left the page. @type {Set<string>} */
+  #detached = new Set();
   #following = true;
   /** The scroller's last measurements. */
   #was = { scrollTop: 0, scrollHeight: 0, clientHeight: 0 };
@@ -34,8 +35,10 @@ export class Transcript {
     button("Latest", () => this.#follow(true), { icon: "down", look: "latest" }),
   );
 
-  /** @param {import("../server/feed.js").Feed} feed @param {(row: Row) => void} onLoaded */
-  constructor(feed, onLoaded) {
+  /** @param {import("../server/feed.js").Feed} feed
+   * @param {import("../checkpoints/transcript-steps.js").TranscriptSteps} steps @param {(row: Row) => void} onLoaded */
+  constructor(feed, steps, onLoaded) {
+    this.#steps = steps;
     this.#feed = feed;
     this.#onLoaded = onLoaded;
     this.#earlier.hidden = true;
@@ -44,7 +47,7 @@ export class Transcript {
     this.#scroller.addEventListener("scroll", () => this.#track());
     // What the reader unfolds stays where it is.
     this.#rows.addEventListener("click", ({ target }) => {
-      if (target instanceof Element && target.closest("summary, .unfold")) this.#follow(false);
+      if (target instanceof Element && target.closest("summary, .unfold, .expand")) this.#follow(false);
     });
     const resized = new ResizeObserver(() => (this.#following ? this.#follow(true) : this.#track()));
     resized.observe(this.#content);
@@ -57,14 +60,18 @@ export class Transcript {
 
   /** @param {Row} row */
   put(row) {
-    if (row.metadata.position === undefined) return;
-    (this.#find(row.id) ?? this.#insert(row)).show(row);
-    if (!this.#following) return;
-    for (const view of this.#views.splice(0, this.#views.length - FOLLOWED_ROWS_MAX)) {
-      view.element.remove();
-      this.#detached.push(view.id);
-      this.#earlier.hidden = false;
+    const { position } = row.metadata;
+    const old = this.#find(row.id);
+    // A rewind takes a row's position away, and taking the rewind back gives it one again.
+    if (old && old.position !== position) this.#remove(old);
+    this.#detached.delete(row.id);
+    if (position === undefined) return this.#offerEarlier();
+    (old?.position === position ? old : this.#insert(row)).show(row);
+    while (this.#following && this.#views.length > FOLLOWED_ROWS_MAX) {
+      this.#detached.add(this.#views[0].id);
+      this.#remove(this.#views[0]);
     }
+    this.#offerEarlier();
   }
 
   /** @param {Row} row @param {number} place */
@@ -92,11 +99,28 @@ export class Transcript {
     const place = this.#views.findLastIndex((other) => other.position < view.position) + 1;
     this.#rows.insertBefore(view.element, this.#views[place]?.element ?? null);
     this.#views.splice(place, 0, view);
+    this.#steps.add(view, row);
     return view;
   }
 
+  /** @param {RowView} view */
+  #remove(view) {
+    if (view.element.contains(document.activeElement)) this.#scroller.focus();
+    view.element.remove();
+    this.#views.splice(this.#views.indexOf(view), 1);
+    this.#steps.remove(view);
+  }
+
+  #offerEarlier() {
+    this.#earlier.hidden = !this.#detached.size && !this.#feed.next;
+  }
+
   async #showEarlier() {
-    const detached = this.#detached.splice(-RESTORED_ROWS).flatMap((id) => this.#feed.rows.get(id) ?? []);
+    const detached = [...this.#detached]
+      .flatMap((id) => this.#feed.rows.get(id) ?? [])
+      .sort((a, b) => (a.metadata.position ?? 0) - (b.metadata.position ?? 0))
+      .slice(-RESTORED_ROWS);
+    for (const { id } of detached) this.#detached.delete(id);
     const rows = detached.length ? detached : await this.#feed.earlier();
     rows.forEach(this.#onLoaded);
     const placed = rows.filter((row) => row.metadata.position !== undefined && !this.#find(row.id));
@@ -105,7 +129,7 @@ export class Transcript {
     await allRendered();
     const belowTop = this.#scroller.scrollHeight - this.#scroller.scrollTop;
     for (const element of elements) element.hidden = false;
-    this.#earlier.hidden = !this.#detached.length && !this.#feed.next;
+    this.#offerEarlier();
     this.#scroller.scrollTop = this.#scroller.scrollHeight - belowTop;
     this.#follow(this.#following);
     // Observing again fires the callback, which loads more if the top is still near.

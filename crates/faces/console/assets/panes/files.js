@@ -14,7 +14,7 @@ const WORKSPACE = ["workspace"];
 /** A build changes thousands of files a second. */
 const DRAW_GAP_MILLISECONDS = 100;
 
-/** @param {string} id @param {AbortSignal} signal @returns {import("../app/agent.js").Pane} */
+/** @param {string} id @param {AbortSignal} signal @returns {Pane} */
 export function filesPane(id, signal) {
   const tree = new Tree();
   /** @type {Sandbox} */

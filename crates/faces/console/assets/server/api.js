@@ -1,9 +1,11 @@
 // Authenticated requests to the server, and retries.
 
-import { ApiError, sendJson, unreachable } from "./http.js";
+import { ApiError, newKey, sendJson, unreachable } from "./http.js";
 import { forgetTicket, ticket } from "./session.js";
 
 const RETRY_MILLISECONDS_MAX = 5000;
+/** Restoring a large workspace can take a while. */
+const COMMAND_SECONDS_MAX = 120;
 
 /** Whether the same request may succeed in a moment. @param {unknown} error */
 function isTransient(error) {
@@ -37,6 +39,29 @@ export async function call(method, path, options = {}) {
   return response.status === 204 ? undefined : received(response.json(), options.signal);
 }
 
+/** A request whose outcome the user is waiting for, so it has a deadline. Leaving the page does not abort it.
+ * @param {string} method @param {string} path @param {object} [body] */
+export function command(method, path, body) {
+  return call(method, path, { body, signal: AbortSignal.timeout(COMMAND_SECONDS_MAX * 1000) }).catch((error) => {
+    if (error.name !== "TimeoutError") throw error;
+    throw new Error(`the server has not answered in ${COMMAND_SECONDS_MAX} s. It may still do what was asked.`);
+  });
+}
+
+/** Starts or forks an agent. Until it succeeds, the same request keeps its idempotency key, also across a reload, so a
+ * retry after a lost response makes no second agent.
+ * @param {string} path @param {object} body @returns {Promise<Agent>} */
+export async function createAgent(path, body) {
+  const name = `unanswered:${path}`;
+  const json = JSON.stringify(body);
+  const last = JSON.parse(sessionStorage.getItem(name) ?? "{}");
+  const idempotencyKey = last.json === json ? last.idempotencyKey : newKey();
+  sessionStorage.setItem(name, JSON.stringify({ json, idempotencyKey }));
+  const { agent } = await command("POST", path, { ...body, idempotencyKey });
+  sessionStorage.removeItem(name);
+  return agent;
+}
+
 /** Awaits a step of a request, and reports a network failure as `unreachable`.
  * @template T @param {Promise<T>} step @param {AbortSignal} [signal] */
 export function received(step, signal) {
@@ -64,4 +89,23 @@ export async function retry(attempt, onRetry) {
     }
     await pause(Math.min(250 * 2 ** failures, RETRY_MILLISECONDS_MAX));
   }
+}
+
+/** Returns a function that asks for `read` to run. Runs never overlap, and calls during one lead to one more.
+ * @param {() => Promise<unknown>} read must not reject @param {number} gapMilliseconds @param {AbortSignal} signal */
+export function coalesce(read, gapMilliseconds, signal) {
+  let wanted = false;
+  let running = false;
+  const run = async () => {
+    for (; wanted && !signal.aborted; await pause(gapMilliseconds)) {
+      wanted = false;
+      await read();
+    }
+    running = false;
+  };
+  return () => {
+    wanted = true;
+    if (!running) queueMicrotask(run);
+    running = true;
+  };
 }

@@ -1,13 +1,22 @@
 // Forms and modal dialogs.
 
-import { button, describeError, h } from "./dom.js";
+import { button, describeError, h, showError } from "./dom.js";
 
 /** @param {string} label @param {HTMLElement} control */
 export function field(label, control) {
   return h("label", { class: "field" }, h("span", {}, label), control);
 }
 
-/** A form that shows in place why `action` failed, and keeps what was typed.
+/** Radio buttons, of which the first is checked. @param {string} legend @param {Record<string, string>} labels by value */
+export function choice(legend, labels) {
+  const options = Object.entries(labels).map(([value, label], place) =>
+    h("label", {}, h("input", { type: "radio", name: legend, value, checked: place === 0 }), label),
+  );
+  const element = h("fieldset", {}, h("legend", {}, legend), ...options);
+  return { element, value: () => [...element.querySelectorAll("input")].find(({ checked }) => checked)?.value };
+}
+
+/** A form that shows in place why `action` failed, and keeps what was typed. If it has left the page, a toast says why.
  * @param {() => unknown} action @param {Child[]} fields @param {Child[]} buttons */
 export function form(action, fields, buttons) {
   const failure = h("p", { class: "error-text", role: "alert" });
@@ -20,7 +29,8 @@ export function form(action, fields, buttons) {
     try {
       await action();
     } catch (error) {
-      failure.textContent = describeError(error);
+      if (element.isConnected) failure.textContent = describeError(error);
+      else showError(error);
     }
     element.ariaBusy = null;
   };
@@ -34,6 +44,8 @@ export function form(action, fields, buttons) {
 export function ask({ title, verb, danger, action }, ...fields) {
   const dialog = h("dialog", { "aria-label": title });
   dialog.addEventListener("close", () => dialog.remove());
+  // An Enter that is held down has pressed the button that opened the dialog, and must not also confirm it.
+  dialog.addEventListener("keydown", (event) => event.key === "Enter" && event.repeat && event.preventDefault());
   const agree = async () => {
     await action();
     dialog.close();

@@ -46,6 +46,13 @@ export function state(agent) {
   return agent.retired && agent.status !== "failed" ? "Retired" : STATES[agent.status];
 }
 
+/** Empty if the agent has no check. @param {Agent} agent */
+export function checkResult(agent) {
+  if (!agent.check) return "";
+  if (agent.check.passed === undefined) return isActive(agent) ? "pending" : "not run";
+  return agent.check.passed ? "passed" : "failed";
+}
+
 /** Escapes control and bidirectional characters, which could disguise a name. @param {string} name */
 export function escapeName(name) {
   return name.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`);

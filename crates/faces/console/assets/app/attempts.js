@@ -1,0 +1,155 @@
+// The attempts at one task, side by side, and the choice of one.
+
+import { Patch, lineCounts } from "../panes/patch.js";
+import { call, coalesce, command, pause } from "../server/api.js";
+import { ask, choice } from "../ui/dialog.js";
+import { button, describeError, fill, h, icon, toast } from "../ui/dom.js";
+import { checkResult, count } from "../ui/format.js";
+import { badge } from "./list.js";
+
+/** The API has no stream for a group. */
+const POLL_MILLISECONDS = 2000;
+/** With more attempts, a diff is read only when it is unfolded. */
+const UNFOLDED_ATTEMPTS_MAX = 4;
+
+const OTHERS = {
+  retire: "Retire them: they stop for good, and can still be read",
+  erase: "Erase them, with their files. This cannot be undone",
+  keep: "Leave them as they are",
+};
+
+/** @param {Agent} agent */
+const nameOf = (agent) => `Attempt ${agent.attempt?.number}`;
+
+/** @param {Agent} first @param {() => unknown} onChoose @param {AbortSignal} signal */
+function column(first, onChoose, signal) {
+  const path = `api/agents/${first.id}`;
+  const status = h("small");
+  const facts = { Model: h("dd"), Check: h("dd"), Changes: h("dd"), Steps: h("dd"), Tokens: h("dd") };
+  const choose = button("Choose", onChoose, { look: "primary" });
+  const patch = new Patch("No changes yet.");
+  /** Changes whenever the files may have. Empty until there are files. */
+  let revision = "";
+  let patchRevision = "";
+
+  const readChanges = async () => {
+    if (!revision) return;
+    try {
+      /** @type {{files: {added: number, removed: number}[]}} */
+      const { files } = await call("GET", `${path}/diffstat?renames=true`, { signal });
+      fill(facts.Changes, count(files.length, "file"), lineCounts(files));
+    } catch (error) {
+      fill(facts.Changes, h("span", { class: "error-text" }, describeError(error)));
+      // The next poll tries again.
+      revision = "";
+      return;
+    }
+    if (!diff.open || (patch.isLoaded && patchRevision === revision)) return;
+    patchRevision = revision;
+    await patch.load(`${path}/diff?renames=true`, signal);
+  };
+  const update = coalesce(readChanges, 0, signal);
+  const open = (first.attempt?.of ?? 0) <= UNFOLDED_ATTEMPTS_MAX;
+  const diff = h("details", { class: "diff", open, ontoggle: update }, h("summary", {}, "Diff"), patch.element);
+
+  /** @param {Agent} agent @param {boolean} isChosen */
+  const show = (agent, isChosen) => {
+    fill(status, badge(agent), isChosen && h("span", { class: "tag steer" }, "chosen"));
+    const texts = {
+      Model: agent.model ?? "",
+      Check: checkResult(agent) || "none",
+      Steps: `${agent.steps ?? 0}`,
+      Tokens: agent.usage.totalTokens.toLocaleString("en"),
+    };
+    for (const [name, text] of Object.entries(texts)) {
+      const cell = facts[/** @type {keyof typeof texts} */ (name)];
+      if (cell.textContent !== text) cell.textContent = text;
+    }
+    facts.Check.className = checkResult(agent);
+    facts.Check.title = agent.check?.command ?? "";
+    choose.disabled = agent.retired || agent.checkpoint === undefined;
+    const now = agent.checkpoint === undefined ? "" : `${agent.checkpoint} ${agent.status}`;
+    if (now === revision) return;
+    revision = now;
+    update();
+  };
+  const element = h(
+    "section",
+    { class: "attempt", "aria-label": nameOf(first) },
+    h("header", {}, h("h2", {}, h("a", { href: `#/agents/${first.id}` }, nameOf(first))), status, choose),
+    h("dl", {}, ...Object.entries(facts).flatMap(([name, cell]) => [h("dt", {}, name), cell])),
+    diff,
+  );
+  return { element, show };
+}
+
+/** @param {Agent} chosen */
+function askToChoose(chosen) {
+  const others = choice("The other attempts", OTHERS);
+  const name = nameOf(chosen).toLowerCase();
+  const action = async () => {
+    const fate = others.value();
+    // Read again, so that a retry skips what is done, and nothing goes if the chosen one has been erased.
+    /** @type {{agents: Agent[]}} */
+    const { agents } = await command("GET", `api/agents/${chosen.id}/attempts`);
+    for (const { id, retired } of agents.filter(({ id }) => id !== chosen.id)) {
+      if (fate === "erase") await command("DELETE", `api/agents/${id}`);
+      else if (fate === "retire" && !retired) await command("POST", `api/agents/${id}/retire`);
+    }
+    toast(`Chose ${name} of “${chosen.title}”.`);
+    if (others.element.isConnected) location.hash = `#/agents/${chosen.id}`;
+  };
+  return ask(
+    { title: `Choose ${name}?`, verb: "Choose", action },
+    h("p", {}, "You go on with this one. To take its changes into your own tree, run:"),
+    h("pre", { class: "quote" }, `towline apply ${chosen.id.slice(0, 8)}`),
+    others.element,
+  );
+}
+
+/** @param {string} id any of the attempts @param {AbortSignal} signal */
+export function attemptsPage(id, signal) {
+  const title = h("h1", { class: "clipped" }, "Attempts");
+  const note = h("small", { role: "status" }, "Reading…");
+  const columns = h("div", { class: "attempts" });
+  /** By the agent's id. @type {Map<string, ReturnType<typeof column>>} */
+  const views = new Map();
+
+  /** @param {Agent[]} agents */
+  const show = (agents) => {
+    const attempts = agents.filter(({ attempt }) => attempt);
+    const remaining = attempts.filter(({ retired }) => !retired);
+    const elements = attempts.map((agent) => {
+      const view = views.get(agent.id) ?? column(agent, () => askToChoose(agent), signal);
+      views.set(agent.id, view);
+      view.show(agent, attempts.length > 1 && remaining.length === 1 && remaining[0] === agent);
+      return view.element;
+    });
+    fill(columns, ...elements, !elements.length && h("p", { class: "empty" }, "This agent was started alone."));
+    const planned = attempts[0]?.attempt?.of ?? 0;
+    title.textContent = attempts[0]?.title ?? "Attempts";
+    document.title = `Attempts · ${title.textContent}`;
+    say(`${attempts.length < planned ? `${attempts.length} of ` : ""}${count(planned, "attempt")}`, false);
+  };
+
+  /** Unchanged text is left alone, or a screen reader would say it at each poll.
+   * @param {string} text @param {boolean} isError */
+  const say = (text, isError) => {
+    if (note.textContent !== text) fill(note, h("div", { class: isError ? "clipped error-text" : "clipped" }, text));
+  };
+
+  const poll = async () => {
+    for (; !signal.aborted; await pause(POLL_MILLISECONDS)) {
+      if (document.hidden) continue;
+      await command("GET", `api/agents/${id}/attempts`).then(
+        ({ agents }) => signal.aborted || show(agents),
+        (error) => say(describeError(error), true),
+      );
+    }
+  };
+  poll();
+
+  const back = h("a", { class: "back button bare", href: "#/" }, icon("back"), h("span", {}, "Agents"));
+  const top = h("header", { class: "top" }, back, h("div", { class: "name" }, title, note));
+  return h("main", { class: "agent" }, top, columns);
+}
