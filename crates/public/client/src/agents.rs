@@ -7,8 +7,8 @@ use futures_util::{Stream, StreamExt, TryStreamExt};
 use reqwest::{Method, RequestBuilder, StatusCode};
 use serde::Serialize;
 use towline_wire::api::{
-    Agent, AgentAnswer, AgentId, AgentList, Applied, Cursor, Edit, Message, NewPullRequest, Page, PullRequest,
-    PullRequestAnswer, Row, RowId, Sent, Start, Unsaved,
+    Agent, AgentAnswer, AgentId, AgentList, Applied, Cursor, DiffQuery, Edit, Message, NewPullRequest, Page,
+    PullRequest, PullRequestAnswer, Row, RowId, Sent, Start, Unsaved,
 };
 
 use crate::client::ANSWER_WAIT_MAX;
@@ -113,7 +113,7 @@ impl Client {
 
     /// All of the agent's work, as a patch for `git apply`.
     pub async fn diff(&self, id: AgentId) -> Result<Streamed<Bytes>> {
-        Ok(self.open(self.about(Method::GET, id, "/diff")).await?.bytes_stream().map_err(Error::lost).boxed())
+        self.diff_with(id, &DiffQuery::default()).await
     }
 
     /// The starting and the present version of each changed file, in the format that the HTTP manual describes.
@@ -149,10 +149,6 @@ impl Client {
     pub async fn pull_request(&self, id: AgentId) -> Result<PullRequest> {
         let answer = self.fetch(self.about(Method::GET, id, "/pull-request"));
         answer.await.map(|answer: PullRequestAnswer| answer.pull_request)
-    }
-
-    fn about(&self, method: Method, id: AgentId, rest: &str) -> RequestBuilder {
-        self.request(method, format_args!("/api/agents/{id}{rest}"))
     }
 
     async fn fetch_agent(&self, request: RequestBuilder) -> Result<Agent> {

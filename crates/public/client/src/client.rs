@@ -10,7 +10,7 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
-use towline_wire::api::Refusal;
+use towline_wire::api::{AgentId, Refusal};
 use url::Url;
 
 use crate::error::root_cause;
@@ -61,6 +61,11 @@ impl Client {
 
     pub(crate) fn request(&self, method: Method, path: impl fmt::Display) -> RequestBuilder {
         self.http.request(method, format!("{}{path}", self.url)).header(AUTHORIZATION, self.authorization.clone())
+    }
+
+    /// A request to a route under `/api/agents/{id}`.
+    pub(crate) fn about(&self, method: Method, id: AgentId, rest: &str) -> RequestBuilder {
+        self.request(method, format_args!("/api/agents/{id}{rest}"))
     }
 
     /// Sends the request, and turns any answer but a success into an error.

@@ -17,6 +17,7 @@
 
 mod accounts;
 mod agents;
+mod checkpoints;
 mod client;
 mod error;
 mod events;

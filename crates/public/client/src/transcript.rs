@@ -66,6 +66,12 @@ impl Transcript {
     fn replace(&mut self, mut row: Row) {
         self.measured.take_if(|measured| measured.row == row.id);
         let index = *self.by_id.entry(row.id).or_insert(self.rows.len());
+        // A rewind takes a row's position away, and may already have given that position to another row.
+        if let Some(old) = self.rows.get(index).and_then(|old| old.metadata.position)
+            && self.by_position.get(&old) == Some(&index)
+        {
+            self.by_position.remove(&old);
+        }
         if let Some(position) = row.metadata.position {
             self.by_position.insert(position, index);
         }
@@ -148,6 +154,22 @@ mod tests {
         check(delta(4, "c"), "a😀bc");
         check(row(1, json!({}), "a", "done"), "a");
         check(delta(1, "x"), "a");
+    }
+
+    #[test]
+    fn rewound_rows_leave_and_come_back_in_any_order() {
+        let mut transcript = Transcript::default();
+        let mut check = |number, metadata, expected: &[&str]| {
+            transcript.apply(row(number, metadata, &number.to_string(), "done"));
+            assert_eq!(transcript.conversation(0).map(Row::text).collect::<Vec<_>>(), expected);
+        };
+        check(1, json!({"position": 1}), &["1"]);
+        check(2, json!({"position": 2}), &["1", "2"]);
+        check(2, json!({"fate": "rewound"}), &["1"]);
+        check(3, json!({"position": 2}), &["1", "3"]);
+        check(2, json!({"position": 2}), &["1", "2"]);
+        check(3, json!({"fate": "rewound"}), &["1", "2"]);
+        check(2, json!({"position": 5}), &["1", "2"]);
     }
 
     #[test]

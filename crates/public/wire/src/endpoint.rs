@@ -213,6 +213,11 @@ impl Attach {
         Self { id: id.to_string(), postgres: None, mcp: None }
     }
 
+    /// A copy of a hosted agent's files at one of its checkpoints, in a container that ends with the scope.
+    pub fn at(agent: impl std::fmt::Display, checkpoint: u64) -> Self {
+        Self::new(format!("{agent}@{checkpoint}"))
+    }
+
     pub fn with_mcp(self) -> Self {
         Self { mcp: Some(true), ..self }
     }

@@ -46,7 +46,7 @@ impl Listeners {
             _ if row.role != api::Role::User || row.metadata.delivery.is_some() => return,
             None => Fate::Delivered,
             Some(api::Fate::Withdrawn) => Fate::Dequeued,
-            Some(api::Fate::Missed) => Fate::Missed,
+            Some(api::Fate::Missed | api::Fate::Rewound) => Fate::Missed,
         };
         match &mut self.running {
             Some(running) if running.prompt == row.id && fate == Fate::Dequeued => {

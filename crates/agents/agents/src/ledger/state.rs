@@ -160,6 +160,11 @@ impl AgentState {
             retired: self.retired,
             usage: self.usage,
             created_at,
+            steps: 0,
+            checkpoint: None,
+            fork_of: None,
+            check: None,
+            attempt: None,
         }
     }
 }

@@ -29,7 +29,7 @@ use crate::console::{self, Arrival};
 use crate::forward::forward;
 use crate::health;
 
-struct Refused(Refusal);
+pub(crate) struct Refused(pub Refusal);
 
 type Answer<T> = Result<T, Refused>;
 

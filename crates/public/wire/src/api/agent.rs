@@ -7,8 +7,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentId, TurnId};
+use super::{AgentId, ForkOf, TurnId};
 use crate::endpoint::{Harness, Image, Network};
+
+/// The most attempts in one start.
+pub const ATTEMPTS_MAX: usize = 16;
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -68,6 +71,14 @@ pub struct Start {
     /// The agent is erased unless its upload begins within this many seconds, from 1 to 600. Left out: 600.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload_within: Option<u64>,
+    /// A command that is run whenever the model has finished. A failure goes back to the model, three times at most, and
+    /// then fails the turn.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<String>,
+    /// Prepares once, and gives the task to 2 to 16 agents: one for each model here, where `""` is the default model.
+    /// The answer is the first of them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempts: Option<Vec<String>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -104,6 +115,37 @@ pub struct Agent {
     pub retired: bool,
     pub usage: Usage,
     pub created_at: u64,
+    /// How many steps the model has taken.
+    #[serde(default)]
+    pub steps: u64,
+    /// The number of its newest checkpoint.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fork_of: Option<ForkOf>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub check: Option<Check>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attempt: Option<Attempt>,
+}
+
+/// The command that judges an agent's work.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Check {
+    pub command: String,
+    /// Left out until it has run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub passed: Option<bool>,
+}
+
+/// An agent's place among those that one start gave the same task.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Attempt {
+    /// The id of the first attempt.
+    pub group: AgentId,
+    /// Counted from 1.
+    pub number: u64,
+    pub of: u64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

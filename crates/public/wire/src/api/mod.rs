@@ -2,6 +2,7 @@
 
 mod account;
 mod agent;
+mod checkpoint;
 mod id;
 mod image;
 mod message;
@@ -14,7 +15,11 @@ mod work;
 pub use account::{
     Account, AccountGrants, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables,
 };
-pub use agent::{Agent, AgentAnswer, AgentList, FailureReason, Mount, Start, Status, TurnFailure, Usage};
+pub use agent::{
+    ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Check, FailureReason, Mount, Start, Status, TurnFailure,
+    Usage,
+};
+pub use checkpoint::{Checkpoint, CheckpointKind, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, RewindOnly};
 pub use id::{AccountId, AgentId, RowId, TurnId};
 pub use image::{ImageAnswer, ImageInfo, ImageList, Pull, PullEvent};
 pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};
@@ -24,4 +29,4 @@ pub use refusal::{Refusal, Slug};
 pub use transcript::{
     Cursor, Delta, Fate, Metadata, Notice, Page, Part, Role, Row, Tail, TextState, ToolOutput, ToolPart, ToolState,
 };
-pub use work::{Applied, Unsaved};
+pub use work::{Applied, DiffQuery, Diffstat, FileStat, Unsaved};

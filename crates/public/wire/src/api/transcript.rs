@@ -46,9 +46,12 @@ pub struct Metadata {
     /// Present while the message waits.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub delivery: Option<Delivery>,
-    /// Present when the message will not be delivered.
+    /// Present when the message will not be delivered, or a rewind has taken the row out of the conversation.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub fate: Option<Fate>,
+    /// On a user's row: the checkpoint just before it entered the conversation. A rewind to that undoes the message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +60,8 @@ pub enum Fate {
     Withdrawn,
     /// Its turn was stopped or failed, or the agent was retired.
     Missed,
+    /// A rewind took it out of the conversation. Rewinding to a later checkpoint brings it back.
+    Rewound,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -95,7 +100,7 @@ pub enum TextState {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
-    /// `retry`, `summary`, `restart`, `stopped`, `failure`, or `agent` for what a program or an ACP agent notifies.
+    /// `retry`, `summary`, `restart`, `stopped`, `failure`, `checkpoint`, `check`, or `agent` for what a program or an ACP agent notifies.
     pub kind: String,
     pub message: String,
 }

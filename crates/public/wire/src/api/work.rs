@@ -1,7 +1,103 @@
-//! Whether an agent's work has left its sandbox.
+//! An agent's work: what has changed, and whether that has left its sandbox.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::{Refusal, Slug};
+
+/// Which changes a diff shows. The default is all of the agent's work.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct DiffQuery {
+    /// A checkpoint. None: the start.
+    pub from: Option<u64>,
+    /// A checkpoint. None: now.
+    pub to: Option<u64>,
+    /// Files, folders or globs, from `/workspace`. Empty: all.
+    pub paths: Vec<String>,
+    /// Whether a moved file is shown as a rename. None: only if `from` or `to` is given.
+    pub renames: Option<bool>,
+}
+
+impl DiffQuery {
+    pub fn between(from: u64, to: u64) -> Self {
+        Self { from: Some(from), to: Some(to), ..Self::default() }
+    }
+
+    pub fn finds_renames(&self) -> bool {
+        self.renames.unwrap_or(self.from.is_some() || self.to.is_some())
+    }
+
+    /// The parameters of a URL's query, where `path` repeats.
+    pub fn to_pairs(&self) -> Vec<(&'static str, String)> {
+        let mut pairs = Vec::new();
+        pairs.extend(self.from.map(|from| ("from", from.to_string())));
+        pairs.extend(self.to.map(|to| ("to", to.to_string())));
+        pairs.extend(self.renames.map(|renames| ("renames", renames.to_string())));
+        pairs.extend(self.paths.iter().map(|path| ("path", path.clone())));
+        pairs
+    }
+
+    /// The reverse of [`Self::to_pairs`]. An empty value is no value.
+    pub fn from_pairs(pairs: impl IntoIterator<Item = (String, String)>) -> Result<Self, Refusal> {
+        let mut query = Self::default();
+        for (name, value) in pairs {
+            let invalid = |expected| Slug::InvalidRequest.because(format!("`{name}` is {expected}, not {value:?}"));
+            let number = || value.trim().parse().map_err(|_| invalid("the number of a checkpoint"));
+            let is_repeated = match name.as_str() {
+                "from" | "to" | "renames" | "path" if value.is_empty() => false,
+                "from" => query.from.replace(number()?).is_some(),
+                "to" => query.to.replace(number()?).is_some(),
+                "renames" => {
+                    let renames = value.trim().to_ascii_lowercase().parse().map_err(|_| invalid("true or false"))?;
+                    query.renames.replace(renames).is_some()
+                }
+                "path" => {
+                    query.paths.push(value);
+                    false
+                }
+                _ => {
+                    let message = format!("unknown parameter {name:?}: a diff takes from, to, path and renames");
+                    return Err(Slug::InvalidRequest.because(message));
+                }
+            };
+            if is_repeated {
+                return Err(Slug::InvalidRequest.because(format!("`{name}` is given twice")));
+            }
+        }
+        Ok(query)
+    }
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Diffstat {
+    pub files: Vec<FileStat>,
+}
+
+impl Diffstat {
+    /// Lines, in all files.
+    pub fn added(&self) -> u64 {
+        self.files.iter().map(|file| file.added).sum()
+    }
+
+    pub fn removed(&self) -> u64 {
+        self.files.iter().map(|file| file.removed).sum()
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct FileStat {
+    /// From `/workspace`.
+    pub path: String,
+    /// Where a renamed file was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub old_path: Option<String>,
+    /// Lines. Both counts are 0 for a binary file.
+    pub added: u64,
+    pub removed: u64,
+    pub binary: bool,
+}
 
 /// Says that all of an agent's work is in a working tree.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -18,4 +114,16 @@ pub struct Unsaved {
     /// Why, as a sentence for the user.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+#[test]
+fn a_diffs_query_is_read_back_or_refused_by_name() {
+    let read = |pairs: &[(&str, &str)]| DiffQuery::from_pairs(pairs.iter().map(|&(a, b)| (a.into(), b.into())));
+    let query =
+        DiffQuery { paths: vec!["a b".into(), "*.rs".into()], renames: Some(false), ..DiffQuery::between(3, 0) };
+    assert_eq!(DiffQuery::from_pairs(query.to_pairs().into_iter().map(|(a, b)| (a.into(), b))), Ok(query));
+    assert_eq!(read(&[("from", ""), ("to", "")]), Ok(DiffQuery::default()));
+    for wrong in [&[("from", "-1")][..], &[("renames", "2")], &[("to", "1"), ("to", "2")], &[("paths", "a")]] {
+        assert!(read(wrong).unwrap_err().message.contains(wrong[0].0), "{wrong:?}");
+    }
 }
