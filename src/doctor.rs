@@ -3,8 +3,9 @@
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
-use towline_agents::{LiveSettings, Settings};
-use towline_embedded::{Finding, Verdict, diagnose};
+use towline_settings::{LiveSettings, Settings};
+use towline_embedded::diagnose;
+use towline_runtime::{Finding, Verdict};
 use towline_engine::Kind;
 
 use crate::place::Place;
@@ -17,9 +18,10 @@ pub fn run(place: &Place) -> Result<ExitCode> {
     // On the data folder's disk, as that is where sandboxes will be.
     let scratch = tempfile::Builder::new().prefix("doctor-").tempdir_in(folder.path());
     let scratch = scratch.with_context(|| format!("could not write in {}", folder.path().display()))?;
+    let open = async |identity| crate::runtime::open(&settings.runtime, identity, scratch.path()).await;
     let mut findings = match settings.runtime.kind {
         Kind::Embedded => tokio::runtime::Runtime::new()?.block_on(diagnose(scratch.path(), &settings.lent()?)),
-        _ => tokio::runtime::Runtime::new()?.block_on(towline_engine::diagnose(&settings.runtime, scratch.path())),
+        _ => tokio::runtime::Runtime::new()?.block_on(towline_engine::diagnose(&settings.runtime, open)),
     };
     let data =
         Finding { topic: "data", verdict: Verdict::Good, detail: folder.path().display().to_string(), remedy: None };

@@ -8,6 +8,7 @@ mod link;
 mod lookup;
 mod place;
 mod print;
+mod runtime;
 mod serve;
 mod signals;
 mod typed;

@@ -6,7 +6,8 @@ mod background;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use towline_agents::{DataFolder, SHARED_VARIABLES};
+use towline_settings::{DataFolder};
+use towline_settings::shells::{SHARED_VARIABLES};
 use towline_client::Client;
 use towline_client::wire::api::Variables;
 

@@ -11,7 +11,8 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use towline_agents::{DataFolder, Host};
+use towline_settings::{DataFolder, Settings};
+use towline_agents::{Host};
 use towline_server::Server;
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
@@ -112,7 +113,9 @@ fn raise_open_files() -> Result<()> {
 async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
     let mut terminated = signal(SignalKind::terminate())?;
     let mut interrupted = signal(SignalKind::interrupt())?;
-    let server = Server::new(Host::open(folder, args.background).await?);
+    let sandboxes = folder.sandboxes();
+    let open_runtime = async |settings: &Settings, identity| crate::runtime::open(&settings.runtime, identity, &sandboxes).await;
+    let server = Server::new(Host::open(folder, args.background, open_runtime).await?);
     let stopped = async {
         let mut signalled = async || {
             tokio::select! {
@@ -138,7 +141,7 @@ async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
 }
 
 async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()> {
-    let listener = match args.listen.clone().or(server.host().settings().listen.clone()) {
+    let listener = match args.listen.clone().or(server.host().settings.current().listen.clone()) {
         None if args.background => port::listen_as_before(folder).await?,
         asked => {
             let asked = asked.as_deref().unwrap_or(DEFAULT_ADDRESS).trim();
@@ -148,8 +151,8 @@ async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()>
     };
     let address = listener.local_addr()?;
     let url = format!("http://{}", from_this_machine(address));
-    let replica_url = server.host().settings().replica_url.clone();
-    if server.host().is_replica() && replica_url.is_none() && address.ip().is_unspecified() {
+    let replica_url = server.host().settings.current().replica_url.clone();
+    if server.host().replicas.is_replica() && replica_url.is_none() && address.ip().is_unspecified() {
         bail!(
             "set TOWLINE_REPLICA_URL to where other replicas reach this one, such as http://10.0.0.5:{}",
             address.port()
@@ -158,7 +161,7 @@ async fn listen(args: &Args, folder: &DataFolder, server: &Server) -> Result<()>
     server.host().recover(replica_url.unwrap_or_else(|| url.clone())).await?;
     let _posted =
         Announcement { url: url.clone(), pid: std::process::id(), background: args.background }.post(folder)?;
-    server.host().refill_reserve();
+    server.host().reserve.refill();
     tracing::info!("listening on http://{address}, with its data in {}", folder.path().display());
     if !address.ip().is_loopback() {
         tracing::warn!("tokens and code cross the network unencrypted: put a proxy with TLS in front");

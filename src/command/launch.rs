@@ -128,7 +128,7 @@ async fn upload(client: &Client, id: AgentId, checkout: Checkout) -> Result<Pack
     let (writer, reader) = tokio::io::duplex(UPLOAD_PIECE_BYTES);
     let mut writer = BufWriter::with_capacity(UPLOAD_PIECE_BYTES, SyncIoBridge::new(writer));
     let packing = tokio::task::spawn_blocking(move || {
-        let packed = checkout.pack(&towline_agents::branch(id), &mut writer).map_err(io::Error::other)?;
+        let packed = checkout.pack(&towline_workspaces::branch(id), &mut writer).map_err(io::Error::other)?;
         writer.flush().map(|()| packed)
     });
     // An archive that broke off must fail the request, and not end as if it were whole.

@@ -1,26 +1,18 @@
-//! What an agent is started with, checked against what is served and what its account is granted.
-
-use std::collections::BTreeMap;
+//! What an agent was started with.
 
 use serde::{Deserialize, Serialize};
-use towline_egress::{HostList, Reach};
-use towline_embedded::{Files, Lent, Spec};
-use towline_wire::api::{Mount, Slug};
-use towline_wire::endpoint::{DEFAULT_DISK_BYTES, DEFAULT_MEMORY_BYTES, Image, Network};
+use towline_cluster::Cluster;
+use towline_refusal::{Result, invalid, no_such_agent, unavailable};
+use towline_store::Store;
+use towline_wire::api::AgentId;
+use towline_workspaces::{Container, Repository, WorkspaceId};
 
 use crate::harness_config::HarnessConfig;
-use crate::host::StoredVariables;
-use crate::repository::Repository;
-use crate::{Caller, Result};
+use crate::variables::StoredVariables;
 
-/// Where programs in a sandbox find the caller's database. The caller does the real login.
-pub(crate) const DATABASE_URL: &str = "postgres://towline@127.0.0.1:81/towline?sslmode=disable";
+const KEY_CHARS_MAX: usize = 128;
 
-/// For all the variables that are asked for, but not those that Towline adds. The kernel refuses to run a program with
-/// a single longer one.
-const ENV_BYTES_MAX: usize = 128 << 10;
-
-/// All that a hosted agent was started with. It is stored, so a change of shape needs a migration.
+/// It is stored, so a change of shape needs a migration.
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct AgentSpec {
     pub title: String,
@@ -37,104 +29,37 @@ pub(crate) struct AgentSpec {
     pub variables: Option<StoredVariables>,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Container {
-    pub image: Image,
-    /// What `image` stood for at the first start. The sandbox's files lie over that, whatever the name means later.
-    pub digest: Option<String>,
-    /// That image's, if it is on an engine. There `digest` is a whole reference.
-    #[serde(default)]
-    pub entrypoint: Vec<String>,
-    pub mounts: Vec<Mount>,
-    pub memory: u64,
-    pub disk: u64,
-    pub env: BTreeMap<String, String>,
-    pub network: Network,
+impl AgentSpec {
+    pub fn new(title: String, container: Container, harness_config: HarnessConfig) -> Self {
+        Self { title, container, harness_config, repository: None, reference: None, base: None, setup: None, variables: None }
+    }
+
+    pub async fn load(store: &Store, id: AgentId) -> Result<Self> {
+        serde_json::from_str(&store.agent_spec(id).await?.ok_or_else(no_such_agent)?).map_err(unavailable)
+    }
+
+    pub async fn save(&self, store: &Store, cluster: &Cluster, id: AgentId) -> Result<()> {
+        let json = serde_json::to_string(self).map_err(unavailable)?;
+        Ok(store.amend_agent_spec(id, cluster.fence(id).await?, &json).await?)
+    }
 }
 
-/// What a run and a start both ask of a container.
-pub(crate) struct ContainerRequest {
-    pub image: Option<Image>,
-    pub memory: Option<u64>,
-    pub disk: Option<u64>,
-    pub env: Option<BTreeMap<String, String>>,
-    pub network: Option<Network>,
-    pub mounts: Vec<Mount>,
+/// An agent's workspace has the agent's UUID, so that files which outlive the store still say whose they were.
+pub(crate) fn workspace_of(agent: AgentId) -> WorkspaceId {
+    WorkspaceId::Lasting(agent.0)
 }
 
-pub(crate) fn invalid(cause: impl std::fmt::Display) -> towline_wire::api::Refusal {
-    Slug::InvalidRequest.because(cause)
-}
-
-fn within_grant(name: &str, asked: Option<u64>, default: u64, granted: Option<u64>) -> Result<u64> {
-    let granted = granted.unwrap_or(u64::MAX);
-    match asked.unwrap_or(default.min(granted)) {
-        bytes if bytes <= granted => Ok(bytes),
-        _ => {
-            Err(Slug::Forbidden
-                .because(format!("ask for at most {granted} bytes of {name}, or ask the owner for more")))
+pub(crate) fn check_length(name: &str, text: Option<&str>, chars_max: usize) -> Result<()> {
+    match text {
+        Some(text) if !(1..=chars_max).contains(&text.chars().count()) => {
+            Err(invalid(format!("{name} must be 1 to {chars_max} characters long")))
         }
+        _ => Ok(()),
     }
 }
 
-impl Container {
-    pub fn new(caller: &Caller, asked: ContainerRequest) -> Result<Self> {
-        let grants = caller.grants.as_deref();
-        let container = Self {
-            image: asked.image.unwrap_or_else(Image::host),
-            digest: None,
-            entrypoint: Vec::new(),
-            mounts: asked.mounts,
-            memory: within_grant("memory", asked.memory, DEFAULT_MEMORY_BYTES, grants.map(|grants| grants.memory))?,
-            disk: within_grant("disk", asked.disk, DEFAULT_DISK_BYTES, grants.map(|grants| grants.disk))?,
-            env: asked.env.unwrap_or_default(),
-            network: asked.network.unwrap_or(Network::Public),
-        };
-        if container.is_on_host() && grants.is_some_and(|grants| !grants.host) {
-            return Err(Slug::Forbidden.because("name an image, or ask the owner to grant you the image `host`"));
-        }
-        if !container.mounts.is_empty() {
-            caller.require_owner("mount the server's folders")?;
-        }
-        if container.env.iter().map(|(name, value)| name.len() + value.len() + "=\0".len()).sum::<usize>()
-            > ENV_BYTES_MAX
-        {
-            return Err(invalid(format!("the variables take more than {} KiB", ENV_BYTES_MAX >> 10)));
-        }
-        container.reach()?;
-        container.spec("unstarted".into(), Files::Fresh)?.check().map_err(invalid)?;
-        Ok(container)
-    }
-
-    pub fn is_on_host(&self) -> bool {
-        matches!(&self.image, Image::Server { name, .. } if name == "host")
-    }
-
-    pub fn reach(&self) -> Result<Reach> {
-        Ok(match &self.network {
-            Network::Public => Reach::Public,
-            Network::None => Reach::None,
-            Network::Hosts(hosts) => Reach::Hosts(HostList::parse(hosts).map_err(invalid)?),
-        })
-    }
-
-    /// All but the image, and what the fleet adds.
-    pub fn spec(&self, name: String, files: Files) -> Result<Spec> {
-        let mounts = self.mounts.iter().map(|Mount { source, target }| {
-            towline_embedded::Mount::folder(source.as_ref(), target.as_ref().unwrap_or(source).as_ref())
-                .map_err(invalid)
-        });
-        Ok(Spec {
-            name,
-            files,
-            fence: 0,
-            memory_bytes: self.memory,
-            disk_bytes: self.disk,
-            env: self.env.clone().into_iter().collect(),
-            lent: Lent::default(),
-            image: None,
-            mounts: mounts.collect::<Result<_>>()?,
-            online: self.network != Network::None,
-        })
-    }
+/// For the keys by which a client repeats a request safely.
+pub(crate) fn check_key(name: &str, key: Option<&str>) -> Result<()> {
+    check_length(name, key, KEY_CHARS_MAX)
 }
+

@@ -1,14 +1,15 @@
 //! Tells an agent's readers of each commit and each fragment. An agent with no reader costs nothing here.
 
 use std::collections::{HashMap, VecDeque};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use parking_lot::Mutex;
 
 use tokio::sync::broadcast;
+use towline_refusal::{Result, no_such_agent, unavailable};
 use towline_store::{Changes, PageSize, Store};
 use towline_wire::api::{Agent, AgentId, Cursor, Delta, Row};
 
-use crate::host::show;
-use crate::{Result, lock, no_such_agent, unavailable};
+use crate::ledger::show;
 
 /// A reader that is further behind than this catches up from the store.
 const UNREAD_NEWS_MAX: usize = 256;
@@ -27,8 +28,8 @@ pub(crate) enum News {
     BareCommit,
     /// On top of the commit with this revision.
     Delta { revision: u64, delta: Delta },
-    /// Look in the store.
-    Unsure,
+    /// Something may have changed: read the store.
+    Stale,
 }
 
 #[derive(Default)]
@@ -36,16 +37,16 @@ pub(crate) struct Feeds(Mutex<HashMap<AgentId, broadcast::Sender<Arc<News>>>>);
 
 impl Feeds {
     pub fn subscribe(self: &Arc<Self>, id: AgentId) -> Subscription {
-        let news = lock(&self.0).entry(id).or_insert_with(|| broadcast::Sender::new(UNREAD_NEWS_MAX)).subscribe();
+        let news = self.0.lock().entry(id).or_insert_with(|| broadcast::Sender::new(UNREAD_NEWS_MAX)).subscribe();
         Subscription { feeds: self.clone(), id, news: Some(news) }
     }
 
     pub fn followed(&self) -> Vec<AgentId> {
-        lock(&self.0).keys().copied().collect()
+        self.0.lock().keys().copied().collect()
     }
 
     pub fn announce(&self, id: AgentId, news: impl FnOnce() -> News) {
-        let readers = lock(&self.0).get(&id).cloned();
+        let readers = self.0.lock().get(&id).cloned();
         if let Some(readers) = readers {
             let news = match news() {
                 News::Commit { rows, .. } if !rows.is_empty() && readers.len() >= UNREAD_ROWS_MAX => News::BareCommit,
@@ -66,7 +67,7 @@ pub(crate) struct Subscription {
 impl Subscription {
     async fn next(&mut self) -> Arc<News> {
         let news = self.news.as_mut().expect("it is there until the drop").recv().await;
-        news.unwrap_or_else(|_lagged| News::Unsure.into())
+        news.unwrap_or_else(|_lagged| News::Stale.into())
     }
 
     pub async fn next_commit(&mut self) {
@@ -76,7 +77,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut feeds = lock(&self.feeds.0);
+        let mut feeds = self.feeds.0.lock();
         self.news = None;
         if feeds.get(&self.id).is_some_and(|readers| readers.receiver_count() == 0) {
             feeds.remove(&self.id);
@@ -123,7 +124,7 @@ impl Follower {
                 continue;
             }
             match &*self.subscription.next().await {
-                News::Unsure => (self.must_read, self.in_step) = (true, false),
+                News::Stale => (self.must_read, self.in_step) = (true, false),
                 News::BareCommit => (self.must_read, self.in_step) = (true, true),
                 News::Commit { .. } if !self.in_step => (self.must_read, self.in_step) = (true, true),
                 News::Commit { cursor, rows, agent } if cursor.revision > self.cursor.revision => {
@@ -145,7 +146,7 @@ impl Follower {
         let cursor = self.cursor;
         // In a task of its own: a stream that is no longer polled must not hold one of the store's connections.
         let read = tokio::spawn(async move { store.changes(id, cursor, CATCH_UP).await });
-        read.await.map_err(unavailable)?.map_err(unavailable)?.ok_or_else(no_such_agent)
+        read.await.map_err(unavailable)??.ok_or_else(no_such_agent)
     }
 
     fn advance(&mut self, cursor: Cursor, rows: Vec<(Cursor, Row)>, agent: Option<Agent>) {

@@ -7,13 +7,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use towline_harness::{AcpLaunch, AcpSettings, CoderSettings, GuestLaunch};
 use towline_model::{Api, ChoiceError, Providers};
+use towline_accounts::Caller;
+use towline_refusal::{Result, invalid};
+use towline_settings::Settings;
+use towline_settings::shells::AgentVariables;
+use towline_workspaces::Image;
 use towline_wire::endpoint::Harness;
 
-use crate::agent_spec::invalid;
-use crate::fleet::Image;
 use crate::installed::Installed;
-use crate::settings::shells::AgentVariables;
-use crate::{Caller, Result, Settings};
 
 /// Part of an agent spec. A model is always set where there is one, so that a new default does not change a conversation.
 #[derive(Clone, Serialize, Deserialize)]

@@ -3,8 +3,7 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    Histogram, IntCounter, IntCounterVec, IntGauge, exponential_buckets, register_histogram, register_int_counter,
-    register_int_counter_vec, register_int_gauge,
+    Histogram, IntCounterVec, IntGauge, exponential_buckets, register_histogram,     register_int_counter_vec, register_int_gauge,
 };
 
 const VALID: &str = "each metric has a valid name of its own";
@@ -18,10 +17,6 @@ pub static BUSY_AGENTS: LazyLock<IntGauge> = LazyLock::new(|| {
 
 pub static REPLICAS: LazyLock<IntGauge> = LazyLock::new(|| {
     register_int_gauge!("towline_replicas", "Replicas that this one knows of, and itself.").expect(VALID)
-});
-
-pub static EXPULSIONS: LazyLock<IntCounter> = LazyLock::new(|| {
-    register_int_counter!("towline_expulsions_total", "Replicas that this one found with a lapsed lease.").expect(VALID)
 });
 
 pub static TURNS: LazyLock<IntCounterVec> = LazyLock::new(|| {

@@ -17,7 +17,8 @@ use axum::routing::{get, post};
 use axum::{Json, Router, middleware};
 use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
-use towline_agents::{Caller, Host};
+use towline_accounts::{Caller};
+use towline_agents::{Host};
 use towline_console::{ASSETS, HEADERS, Piece, Rendered};
 use towline_wire::api::{Refusal, Slug};
 use uuid::Uuid;
@@ -33,11 +34,11 @@ const RENDERS_AT_ONCE_MAX: usize = 2;
 
 #[derive(Clone)]
 struct Console {
-    host: Host,
+    host: Arc<Host>,
     renders: Arc<Semaphore>,
 }
 
-pub(crate) fn router(host: Host) -> Router {
+pub(crate) fn router(host: Arc<Host>) -> Router {
     let files = ASSETS.iter().fold(Router::new(), |router, asset| {
         router.route(asset.path, get(([(header::CONTENT_TYPE, asset.content_type())], asset.text)))
     });

@@ -1,5 +1,6 @@
 //! What a load balancer and a monitor ask. None of it names an account or an agent, so it needs no token.
 
+use std::sync::Arc;
 use std::sync::LazyLock;
 use std::time::Instant;
 
@@ -10,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use axum::routing::get;
 use prometheus::{HistogramVec, TEXT_FORMAT, TextEncoder, exponential_buckets, register_histogram_vec};
-use towline_agents::Host;
+use towline_agents::{Host};
 
 static REQUEST_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let about = "From a request under /api to the head of its answer.";
@@ -22,13 +23,13 @@ static REQUEST_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
         .expect("the metric has a valid name of its own")
 });
 
-pub(crate) fn router() -> Router<Host> {
-    let ready = async |State(host): State<Host>| match host.check_ready_to_serve().await {
+pub(crate) fn router() -> Router<Arc<Host>> {
+    let ready = async |State(host): State<Arc<Host>>| match host.check_ready_to_serve().await {
         Ok(()) => (StatusCode::OK, "ok\n"),
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "not ready: the log says why\n"),
     };
-    let metrics = async |State(host): State<Host>| {
-        host.take_census();
+    let metrics = async |State(host): State<Arc<Host>>| {
+        host.update_gauges();
         let text = TextEncoder.encode_to_string(&prometheus::gather()).expect("every metric has a name and a value");
         ([(header::CONTENT_TYPE, TEXT_FORMAT)], text)
     };

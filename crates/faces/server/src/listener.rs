@@ -14,7 +14,7 @@ use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use towline_agents::Host;
+use towline_agents::{Host};
 use towline_wire::api::Refusal;
 
 use crate::backlog::Backlog;
@@ -37,14 +37,14 @@ const ACCEPT_RETRY_WAIT: Duration = Duration::from_millis(100);
 const CLOSING_WAIT_MAX: Duration = Duration::from_secs(2);
 
 pub struct Server {
-    host: Host,
+    host: Arc<Host>,
     router: Router,
     connections: TaskTracker,
     backlog: Arc<Backlog>,
 }
 
 impl Server {
-    pub fn new(host: Host) -> Self {
+    pub fn new(host: Arc<Host>) -> Self {
         let connections = TaskTracker::new();
         let sockets = Arc::new(provider::Sockets::new(host.clone(), connections.clone()));
         let router = api::router(host.clone()).route("/provider", get(provider::upgrade).with_state(sockets));
@@ -55,7 +55,7 @@ impl Server {
 
     /// What to put after the server's URL for a link that signs a browser in with `token`, once.
     pub async fn sign_in_path(&self, token: &str) -> Result<String, Refusal> {
-        console::link_path(&self.host, &self.host.authenticate(token).await?).await
+        console::link_path(&self.host, &self.host.accounts.authenticate(token).await?).await
     }
 
     pub fn host(&self) -> &Host {

@@ -147,11 +147,6 @@ impl Store {
         query_scalar("SELECT charter FROM charters").fetch(&self.reads).err_into()
     }
 
-    pub async fn history(&self, id: AgentId) -> Result<Vec<String>> {
-        let found = || query_scalar("SELECT entry FROM history WHERE agent = $1 ORDER BY place").bind(id.to_string());
-        self.patiently(|| found().fetch_all(&self.reads)).await
-    }
-
     pub async fn agent_count(&self, account: AccountId) -> Result<u64> {
         let count = query_scalar("SELECT count(*) FROM agents WHERE account = $1").bind(account.to_string());
         Ok(unsigned(count.fetch_one(&self.reads).await?))

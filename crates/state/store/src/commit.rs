@@ -4,7 +4,7 @@ use sqlx::{AnyConnection, AnyPool, query};
 use tokio::sync::{mpsc, oneshot};
 use towline_wire::api::{AgentId, Cursor, Part, Row};
 
-use crate::{Envelope, Error, Result, Store, signed};
+use crate::{Envelope, Error, HistoryEntry, Result, Store, history, signed};
 
 const BATCH_COMMITS_MAX: usize = 256;
 
@@ -18,7 +18,7 @@ pub struct Commit {
     /// The newest sequence and revision.
     pub cursor: Cursor,
     pub rows: Vec<RowChange>,
-    pub history: HistoryChange,
+    pub history: Vec<HistoryEntry>,
 }
 
 #[derive(Debug, Clone)]
@@ -34,13 +34,6 @@ pub struct RowChange {
     pub parts: Vec<(usize, Part)>,
     /// Removes the parts from this place on, before `parts` are written.
     pub cut_at: Option<usize>,
-}
-
-/// Writes `entries` from the place `from` on. From 0, they replace the history.
-#[derive(Debug, Clone, Default)]
-pub struct HistoryChange {
-    pub from: u64,
-    pub entries: Vec<String>,
 }
 
 pub(crate) struct Pending {
@@ -107,19 +100,7 @@ pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, commit: &
     for row in &commit.rows {
         write_row(connection, agent, row).await?;
     }
-    let HistoryChange { from, entries } = &commit.history;
-    if *from == 0 && !entries.is_empty() {
-        query("DELETE FROM history WHERE agent = $1").bind(agent).execute(&mut *connection).await?;
-    }
-    for (entry, place) in entries.iter().zip(signed(*from)..) {
-        query("INSERT INTO history (agent, place, entry) VALUES ($1, $2, $3)")
-            .bind(agent)
-            .bind(place)
-            .bind(entry)
-            .execute(&mut *connection)
-            .await?;
-    }
-    Ok(())
+    history::insert(connection, agent, &commit.history).await
 }
 
 async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange) -> Result<()> {

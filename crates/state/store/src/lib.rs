@@ -6,6 +6,7 @@
 mod accounts;
 mod agents;
 mod commit;
+mod history;
 mod model_keys;
 mod open;
 mod pushes;
@@ -19,7 +20,8 @@ use std::time::Duration;
 
 pub use accounts::{AccountRecord, OWNER};
 pub use agents::{AgentRecord, NewAgent};
-pub use commit::{Commit, HistoryChange, RowChange};
+pub use commit::{Commit, RowChange};
+pub use history::{HistoryEntry, HistoryRange};
 pub use model_keys::ModelKey;
 pub use replicas::Replica;
 pub use secrets::Keyring;
@@ -111,10 +113,12 @@ fn named(error: &dyn sqlx::error::DatabaseError) -> Option<Error> {
     }
 }
 
-impl Error {
-    /// Whether it lasts until a person has mended its cause.
-    pub fn needs_operator(&self) -> bool {
-        matches!(self, Self::Damaged(_) | Self::Full | Self::Unreadable(_))
+impl From<Error> for towline_wire::api::Refusal {
+    fn from(error: Error) -> Self {
+        match error {
+            Error::Damaged(_) | Error::Full | Error::Unreadable(_) => towline_refusal::unavailable_until_mended(error),
+            _ => towline_refusal::unavailable(error),
+        }
     }
 }
 
@@ -125,6 +129,11 @@ impl From<serde_json::Error> for Error {
 }
 
 type Result<T> = std::result::Result<T, Error>;
+
+/// The time as the store keeps it: milliseconds since 1970.
+pub fn now_millis() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
 
 fn parse_id<T: std::str::FromStr<Err: ToString>>(text: &str) -> Result<T> {
     text.parse().map_err(|error: T::Err| Error::Unreadable(error.to_string()))

@@ -2,16 +2,17 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use parking_lot::Mutex;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
+use towline_refusal::{Result, unavailable};
 use towline_store::Envelope;
 use towline_wire::api::{AccountId, Agent, AgentId, Edit, RowId, Status};
 
-use super::listeners::{ChunkSender, FateSender};
-use crate::host::Shared;
-use crate::{Result, lock, unavailable};
+use super::Actors;
+use crate::listeners::{ChunkSender, FateSender};
 
 /// How long a request may wait for its actor to take it up.
 const HAND_OVER_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -40,7 +41,7 @@ pub(crate) enum Ask {
     Filled,
     /// What a guest has said or done since its turn ended.
     LateOutput(Vec<towline_harness::Record>),
-    /// Only that the actor be there, and go on with whatever is due.
+    /// Starts the actor, which goes on with whatever is due.
     Wake,
     /// The agent has been erased.
     Leave,
@@ -72,7 +73,7 @@ pub(crate) struct Mailboxes(Mutex<HashMap<AgentId, Address>>);
 
 struct Address {
     requests: mpsc::UnboundedSender<Request>,
-    /// Whose the agent is, and how it once stood after its start.
+    /// The agent's account, and the agent as it was when its first start ended.
     started: Option<(AccountId, Agent)>,
 }
 
@@ -81,39 +82,35 @@ pub(super) type Mailbox = mpsc::UnboundedReceiver<Request>;
 impl Mailboxes {
     /// Fails if a request has come meanwhile, for which the actor must stay.
     pub(super) fn give_up(&self, id: AgentId, mailbox: &Mailbox) -> bool {
-        let mut mailboxes = lock(&self.0);
+        let mut mailboxes = self.0.lock();
         mailbox.is_empty() && mailboxes.remove(&id).is_some()
     }
 
     pub(super) fn note_start(&self, account: AccountId, agent: Agent) {
         let id = agent.id;
         let started = (agent.status != Status::Starting).then_some((account, agent));
-        lock(&self.0).entry(id).and_modify(|address| address.started = started);
+        self.0.lock().entry(id).and_modify(|address| address.started = started);
     }
 
     pub fn started(&self, account: AccountId, id: AgentId) -> Option<Agent> {
-        lock(&self.0).get(&id)?.started.clone().filter(|(whose, _)| *whose == account).map(|(_, agent)| agent)
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.count() == 0
+        self.0.lock().get(&id)?.started.clone().filter(|(whose, _)| *whose == account).map(|(_, agent)| agent)
     }
 
     pub fn count(&self) -> usize {
-        lock(&self.0).len()
+        self.0.lock().len()
     }
 
     pub fn has(&self, id: AgentId) -> bool {
-        lock(&self.0).contains_key(&id)
+        self.0.lock().contains_key(&id)
     }
 }
 
-impl Shared {
+impl Actors {
     /// The request is posted at once. If the future is dropped, it is served all the same.
     pub(crate) fn ask(self: &Arc<Self>, id: AgentId, ask: Ask) -> impl Future<Output = Result<Answer>> + use<> {
         let decided = Arc::new(AtomicBool::new(false));
         let (answer, mut answered) = oneshot::channel();
-        let mut mailboxes = lock(&self.mailboxes.0);
+        let mut mailboxes = self.mailboxes.0.lock();
         if mailboxes.get(&id).is_none_or(|address| address.requests.is_closed()) {
             let (requests, mailbox) = mpsc::unbounded_channel();
             mailboxes.insert(id, Address { requests, started: None });

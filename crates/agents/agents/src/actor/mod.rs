@@ -2,8 +2,6 @@
 //!
 //! An actor exists only while its agent has work or has lately had a request, so a parked agent holds no memory.
 
-mod first_start;
-mod listeners;
 mod mailbox;
 mod requests;
 mod restore;
@@ -17,18 +15,21 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use towline_harness::{GuestEvent, Record};
-use towline_store::Error;
-use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Status};
+use tokio_util::task::TaskTracker;
+use towline_cluster::Cluster;
+use towline_refusal::unavailable;
+use towline_store::{Error, Store};
+use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Refusal, Status};
 
-use self::listeners::Listeners;
-pub(crate) use self::listeners::UNSENT_CHUNKS_MAX;
 use self::mailbox::{Answer, Mailbox, Request};
 pub(crate) use self::mailbox::{Ask, Mailboxes};
 use self::worker::{Report, Worker};
-use crate::feed::News;
-use crate::host::Shared;
+use crate::feed::{Feeds, News};
+use crate::agent_spec::workspace_of;
+use crate::launcher::{Launcher, Workspaces};
 use crate::ledger::{AgentSummary, Ending, Ledger, Phase, RunningCall};
-use crate::{metrics, unavailable};
+use crate::listeners::Listeners;
+use crate::metrics;
 
 /// How long streamed text may stay uncommitted.
 const TEXT_COMMIT_DELAY: Duration = Duration::from_millis(150);
@@ -39,8 +40,44 @@ const LINGER: Duration = Duration::from_secs(2);
 /// How long an actor whose store has failed waits before it tries again unasked.
 const STORE_RETRY_WAIT: Duration = Duration::from_secs(2);
 
+/// Starts actors, and has what each of them works with.
+pub(crate) struct Actors {
+    pub mailboxes: Mailboxes,
+    /// What must finish before the store closes.
+    pub tasks: TaskTracker,
+    pub closing: CancellationToken,
+    store: Store,
+    feeds: Arc<Feeds>,
+    cluster: Arc<Cluster>,
+    launcher: Arc<Launcher>,
+    workspaces: Arc<Workspaces>,
+}
+
+impl Actors {
+    pub fn new(launcher: Arc<Launcher>, feeds: Arc<Feeds>) -> Arc<Self> {
+        Arc::new(Self {
+            mailboxes: Mailboxes::default(),
+            tasks: TaskTracker::new(),
+            closing: CancellationToken::new(),
+            store: launcher.store.clone(),
+            feeds,
+            cluster: launcher.cluster.clone(),
+            workspaces: launcher.workspaces.clone(),
+            launcher,
+        })
+    }
+
+    /// Runs `work` to its end, even if the request that asked for it goes away.
+    pub async fn run_to_end<T: Send + 'static>(
+        &self,
+        work: impl Future<Output = Result<T, Refusal>> + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.tasks.spawn(work).await.unwrap_or_else(|panic| Err(unavailable(panic)))
+    }
+}
+
 struct Actor {
-    shared: Arc<Shared>,
+    actors: Arc<Actors>,
     id: AgentId,
     account: AccountId,
     summary: AgentSummary,
@@ -57,35 +94,35 @@ struct Actor {
 }
 
 /// A failure of the store is handled as a crash of this one agent: all is dropped, and restored from what was committed.
-async fn run(shared: Arc<Shared>, id: AgentId, mut mailbox: Mailbox) {
+async fn run(actors: Arc<Actors>, id: AgentId, mut mailbox: Mailbox) {
     let mut first = mailbox.recv().await;
     let mut has_failed = false;
-    while !shared.closing.is_cancelled() {
-        let served = match Actor::restore(&shared, id, has_failed).await {
+    while !actors.closing.is_cancelled() {
+        let served = match Actor::restore(&actors, id, has_failed).await {
             Ok(Ok(mut actor)) => {
                 let served = actor.serve(first.take(), &mut mailbox).await;
                 actor.halt().await;
                 served.map(|()| None)
             }
             Err(error @ (Error::Unreadable(_) | Error::Damaged(_))) => {
-                Actor::give_up_on(&shared, id, error).await.map(Some)
+                Actor::give_up_on(&actors, id, error).await.map(Some)
             }
             restored => restored.map(Result::err),
         };
         has_failed = served.is_err();
-        let refusal = served.unwrap_or_else(|error| Some(unavailable(error)));
+        let refusal = served.unwrap_or_else(|error| Some(error.into()));
         if let Some((unserved, refusal)) = first.take().zip(refusal) {
             unserved.answer.send(Err(refusal)).ok();
         }
         if has_failed {
-            shared.feeds.announce(id, || News::Unsure);
-        } else if shared.mailboxes.give_up(id, &mailbox) {
+            actors.feeds.announce(id, || News::Stale);
+        } else if actors.mailboxes.give_up(id, &mailbox) {
             return;
         }
         first = tokio::select! {
             request = mailbox.recv() => request,
             () = sleep(STORE_RETRY_WAIT) => None,
-            () = shared.closing.cancelled() => None,
+            () = actors.closing.cancelled() => None,
         };
     }
 }
@@ -104,34 +141,35 @@ impl Actor {
                 let applied = if recalled.is_ok() { self.apply(ask).await } else { Ok(None) };
                 let committed = if recalled.is_ok() { self.commit().await } else { recalled };
                 let agent = self.ledger.state().show(self.id, &self.summary);
-                let outcome = committed.clone().map_err(unavailable).and(applied);
+                let outcome = committed.clone().map_err(Refusal::from).and(applied);
                 answer.send(outcome.map(|message| Answer { agent, message })).ok();
                 committed?;
             }
-            let draining = self.shared.cluster.as_ref().map(|cluster| cluster.draining.clone());
-            if draining.as_ref().is_some_and(CancellationToken::is_cancelled) && !self.ledger.has_open_call() {
+            let draining = self.actors.cluster.draining.clone();
+            if draining.is_cancelled() && !self.ledger.has_open_call() {
                 self.halt().await;
                 self.commit().await?;
-                return self.shared.hand_over(self.id).await;
+                self.actors.workspaces.end(workspace_of(self.id)).await;
+                return self.actors.cluster.release(self.id).await;
             }
             let is_starting = self.ledger.state().status == Status::Starting;
             if was_starting.replace(is_starting) != Some(is_starting) {
-                self.shared.mailboxes.note_start(self.account, self.ledger.state().show(self.id, &self.summary));
+                self.actors.mailboxes.note_start(self.account, self.ledger.state().show(self.id, &self.summary));
             }
             self.match_worker_to_work().await;
             let idle = self.worker.is_none();
-            let draining = draining.filter(|draining| !draining.is_cancelled());
+            let is_draining = draining.is_cancelled();
             tokio::select! {
-                () = self.shared.closing.cancelled() => {
+                () = self.actors.closing.cancelled() => {
                     let running = self.halt().await;
                     self.ledger.suspend(running);
                     return self.commit().await;
                 }
                 () = self.term.cancelled() => return Err(Error::Fenced),
-                Some(()) = OptionFuture::from(draining.map(CancellationToken::cancelled_owned)) => {}
+                () = draining.cancelled(), if !is_draining => {}
                 next = mailbox.recv() => request = next,
                 Some(report) = OptionFuture::from(self.worker.as_mut().map(|worker| worker.reports.recv())) => {
-                    self.hear(report).await?;
+                    self.handle_report(report).await?;
                 }
                 Some(()) = OptionFuture::from(self.text_due.map(sleep_until)) => self.commit().await?,
                 () = sleep(LINGER), if idle => return Ok(()),
@@ -143,9 +181,8 @@ impl Actor {
         if !self.ledger.has_work() {
             self.halt().await;
         } else if self.worker.is_none() {
-            let agent = (self.id, self.account);
             let steered = self.steered.subscribe();
-            self.worker = Some(Worker::start(self.shared.clone(), agent, self.ledger.state(), steered));
+            self.worker = Some(Worker::start(self.actors.clone(), self.id, self.account, self.ledger.state(), steered));
         } else if let Some(worker) = &self.worker {
             self.ledger.hand_over().into_iter().for_each(|command| drop(worker.commands.send(command)));
         }
@@ -153,17 +190,17 @@ impl Actor {
 
     async fn halt(&mut self) -> RunningCall {
         match self.worker.take() {
-            Some(worker) => worker.halt(&self.shared, self.id).await,
+            Some(worker) => worker.halt(&self.actors.workspaces, self.id).await,
             None => RunningCall::NeverStarted,
         }
     }
 
-    async fn hear(&mut self, report: Option<Report>) -> Result<(), Error> {
+    async fn handle_report(&mut self, report: Option<Report>) -> Result<(), Error> {
         match report {
             Some(Report::Record { record, kept }) => {
                 if let Some(delta) = self.ledger.record(&record) {
                     let revision = self.committed.revision;
-                    self.shared.feeds.announce(self.id, || News::Delta { revision, delta });
+                    self.actors.feeds.announce(self.id, || News::Delta { revision, delta });
                     self.text_due.get_or_insert_with(|| Instant::now() + TEXT_COMMIT_DELAY);
                 } else {
                     self.commit().await?;
@@ -216,19 +253,18 @@ impl Actor {
             let cursor = commit.cursor;
             let changed: Vec<_> = commit.rows.iter().map(|row| (row.sequence, row.revision)).collect();
             let began = Instant::now();
-            self.shared.store.commit(self.id, commit).await?;
+            self.actors.store.commit(self.id, commit).await?;
             metrics::COMMIT_SECONDS.observe(began.elapsed().as_secs_f64());
-            self.shared.cluster.iter().for_each(|cluster| cluster.tell_commit(self.id));
+            self.actors.cluster.notify_commit(self.id);
             self.count_ending();
             let before = std::mem::replace(&mut self.committed, cursor);
-            self.shared.feeds.announce(self.id, || {
+            self.actors.feeds.announce(self.id, || {
                 let rows = changed.iter().filter(|_| reshaped).map(|&(sequence, revision)| {
                     (Cursor { sequence: sequence.max(before.sequence), revision }, self.ledger.row(sequence).clone())
                 });
                 News::Commit { cursor, rows: rows.collect(), agent: self.ledger.state().show(self.id, &self.summary) }
             });
-            changed.iter().for_each(|(sequence, _)| self.listeners.changed(self.ledger.row(*sequence)));
-            self.listeners.stands(self.ledger.state());
+            self.listeners.committed(&self.ledger, changed.iter().map(|(sequence, _)| *sequence));
         }
         self.ledger.tidy();
         let since = self.ledger.is_steered().then(|| self.steered.borrow().unwrap_or_else(Instant::now));

@@ -4,13 +4,12 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 use towline_harness::{GuestCommand, GuestEvent, Record};
-use towline_store::Envelope;
-use towline_wire::api::{RowId, Slug, Status};
-use towline_wire::channel::Fate;
+use towline_refusal::Result;
+use towline_wire::api::{RowId, Slug};
 
 use super::{Actor, Ask, Report};
+use crate::agent_spec::workspace_of;
 use crate::ledger::Phase;
-use crate::{Result, unavailable};
 
 /// How long a request waits for a guest to give its steers back.
 const RECALL_WAIT_MAX: Duration = Duration::from_secs(5);
@@ -31,7 +30,7 @@ impl Actor {
             && let Ok(report) = timeout_at(deadline, worker.reports.recv()).await
         {
             let is_last = matches!(report, Some(Report::Record { record: Record::Guest(GuestEvent::Recalled), .. }));
-            self.hear(report).await?;
+            self.handle_report(report).await?;
             if is_last || Instant::now() >= deadline {
                 break;
             }
@@ -45,27 +44,14 @@ impl Actor {
         match ask {
             Ask::Send { text, envelope, client_key } => {
                 if let Some(key) = &client_key
-                    && let Some(first) = self.shared.store.row_id_by_key(self.id, key).await.map_err(unavailable)?
+                    && let Some(first) = self.actors.store.row_id_by_key(self.id, key).await?
                 {
                     return Ok(Some(first));
                 }
                 return self.ledger.send(text, envelope, client_key).map(Some);
             }
-            Ask::RunLoop { chunks, .. } if status == Status::Running => {
-                drop(chunks.try_send(Err(towline_harness::busy())))
-            }
-            Ask::RunLoop { text, chunks } => {
-                let prompt = self.ledger.send(text, Envelope::default(), None)?;
-                self.listeners.follow(prompt, chunks);
-            }
-            Ask::Enqueue { text, fate } if status == Status::Running => {
-                let message = self.ledger.send(text, Envelope { steer: true, by_channel: true }, None)?;
-                self.listeners.fates.insert(message, fate);
-            }
-            Ask::Enqueue { fate, .. } => {
-                self.ledger.check_ready()?;
-                fate.send(Fate::Missed).ok();
-            }
+            Ask::RunLoop { text, chunks } => self.listeners.run_loop(&mut self.ledger, text, chunks)?,
+            Ask::Enqueue { text, fate } => self.listeners.enqueue(&mut self.ledger, text, fate)?,
             Ask::Dequeue => return Ok(self.ledger.dequeue()),
             Ask::Edit(message, edit) => {
                 self.fetch(message).await?;
@@ -75,7 +61,7 @@ impl Actor {
                 self.fetch(message).await?;
                 self.ledger.withdraw(message)?;
             }
-            Ask::Stop if !status.is_active() => self.shared.fleet.end_processes(&self.id.to_string()).await,
+            Ask::Stop if !status.is_active() => self.actors.workspaces.end_processes(workspace_of(self.id)).await,
             Ask::Stop => {
                 let running = self.halt().await;
                 self.ledger.stop(running);
@@ -98,10 +84,10 @@ impl Actor {
         Ok(None)
     }
 
-    /// The ledger holds only the rows that are in play.
+    /// Loads an old row, which the ledger no longer holds.
     async fn fetch(&mut self, id: RowId) -> Result<()> {
         if !self.ledger.holds(id)
-            && let Some(row) = self.shared.store.row(self.id, id).await.map_err(unavailable)?
+            && let Some(row) = self.actors.store.row(self.id, id).await?
         {
             self.ledger.hold(row);
         }

@@ -1,42 +1,39 @@
-//! Taking an agent up from the store.
+//! Restoring an agent from the store.
 
 use std::sync::Arc;
 
 use tokio::sync::watch;
+use towline_cluster::changing_hands;
+use towline_refusal::no_such_agent;
 use towline_store::{Commit, Error};
 use towline_wire::api::{AgentId, Cursor, Refusal};
 use uuid::Uuid;
 
-use super::{Actor, Listeners};
-use crate::cluster::changing_hands;
+use super::{Actor, Actors, Listeners};
 use crate::feed::News;
-use crate::host::{Shared, unreadable};
-use crate::ledger::{AgentState, Ledger};
-use crate::no_such_agent;
+use crate::ledger::{AgentState, Ledger, unreadable};
 
 impl Actor {
     /// The inner error is for an agent that is gone, or is another replica's.
     pub(super) async fn restore(
-        shared: &Arc<Shared>,
+        actors: &Arc<Actors>,
         id: AgentId,
         has_failed: bool,
-    ) -> Result<crate::Result<Self>, Error> {
-        let store = &shared.store;
-        let cluster = shared.cluster.as_ref();
-        // Taken before the agent is read, so that an expulsion after that is heard of.
-        let term = cluster.map(|cluster| cluster.term()).unwrap_or_default();
-        if let Some(cluster) = cluster.filter(|_| has_failed) {
+    ) -> Result<Result<Self, Refusal>, Error> {
+        let store = &actors.store;
+        let cluster = &actors.cluster;
+        // Taken before the agent is read, so that an expulsion after that is noticed.
+        let term = cluster.term();
+        if has_failed && cluster.is_replica() {
             store.raise_fence(id, &cluster.me().id).await?;
         }
         let mut record = store.agent(id).await?;
-        if let Some(cluster) = cluster.filter(|cluster| !cluster.draining.is_cancelled())
-            && record.as_ref().is_some_and(|record| record.owner.is_none())
-        {
+        if record.as_ref().is_some_and(|record| cluster.may_claim(record)) {
             store.claim(id, cluster.me()).await?;
             record = store.agent(id).await?;
         }
         let Some(record) = record else { return Ok(Err(no_such_agent())) };
-        if cluster.is_some_and(|cluster| record.owner.as_ref() != Some(&cluster.me().id)) {
+        if !cluster.owns(&record) {
             return Ok(Err(changing_hands()));
         }
 
@@ -47,7 +44,7 @@ impl Actor {
             rows.push(row.ok_or_else(|| Error::Unreadable(format!("row {sequence} is missing")))?);
         }
         let mut actor = Self {
-            shared: shared.clone(),
+            actors: actors.clone(),
             id,
             account: record.account,
             summary: serde_json::from_str(&record.summary)?,
@@ -67,18 +64,18 @@ impl Actor {
     }
 
     /// Shows as failed an agent of which a record cannot be read. It is tried again only when a request comes for it.
-    pub(super) async fn give_up_on(shared: &Shared, id: AgentId, error: Error) -> Result<Refusal, Error> {
+    pub(super) async fn give_up_on(actors: &Actors, id: AgentId, error: Error) -> Result<Refusal, Error> {
         tracing::error!(agent = %id, "{error}");
         let refusal = unreadable(error);
         // A state that cannot be read is shown as failed anyway, and is left as it is.
-        if let Some(record) = shared.store.agent(id).await?
+        if let Some(record) = actors.store.agent(id).await?
             && let Ok(mut state) = serde_json::from_str::<AgentState>(&record.state)
         {
             state.show_as_failed(&refusal);
             let cursor = Cursor { revision: record.cursor.revision + 1, ..record.cursor };
             let state = serde_json::to_string(&state)?;
-            shared.store.commit(id, Commit { fence: record.fence, state, cursor, ..Commit::default() }).await?;
-            shared.feeds.announce(id, || News::Unsure);
+            actors.store.commit(id, Commit { fence: record.fence, state, cursor, ..Commit::default() }).await?;
+            actors.feeds.announce(id, || News::Stale);
         }
         Ok(refusal)
     }

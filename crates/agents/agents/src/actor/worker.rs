@@ -1,6 +1,7 @@
 //! The task that does an agent's slow work, and reports to the actor, which alone changes the agent's state.
 
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
+use parking_lot::Mutex;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -8,18 +9,17 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use towline_embedded::{Error, Files};
+use super::{Actors, Ask};
+use crate::agent_spec::workspace_of;
+use crate::launcher::{AgentContext, SandboxGuard, Workspaces};
+use crate::ledger::{AgentState, InstanceId, Phase, RunningCall};
 use towline_harness::{
     Entry, GuestCommand, GuestEvent, Halted, Journal, Record, Spent, ToolContext, ToolResult, TurnError,
 };
+use towline_store::HistoryRange;
+use towline_workspaces::{Error, Files, Use, setup};
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
 
-use super::first_start::first_start;
-use crate::agent_context::AgentContext;
-use crate::fleet::{SandboxGuard, Use};
-use crate::host::Shared;
-use crate::ledger::{AgentState, InstanceId, Phase, RunningCall};
-use crate::lock;
 
 /// Past this many fragments that the actor has not seen, the model's stream waits.
 const UNSEEN_REPORTS_MAX: usize = 64;
@@ -37,7 +37,7 @@ pub(super) enum Report {
 
 pub(super) struct Worker {
     pub reports: mpsc::Receiver<Report>,
-    /// For a guest. No more are sent than there are messages and requests.
+    /// For a guest. It needs no bound, since each command stands for one message or request.
     pub commands: mpsc::UnboundedSender<GuestCommand>,
     halt: CancellationToken,
     task: JoinHandle<Option<ToolResult>>,
@@ -45,8 +45,9 @@ pub(super) struct Worker {
 
 impl Worker {
     pub fn start(
-        shared: Arc<Shared>,
-        (id, account): (AgentId, AccountId),
+        actors: Arc<Actors>,
+        id: AgentId,
+        account: AccountId,
         state: &AgentState,
         steered: watch::Receiver<Option<Instant>>,
     ) -> Self {
@@ -54,11 +55,12 @@ impl Worker {
         let halt = CancellationToken::new();
         let phase = state.phase;
         let spent = state.turn.as_ref().map(|turn| turn.spent).unwrap_or_default();
+        let history = state.history();
         let halted = halt.clone();
         let (commands, received_commands) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
             let prepare = async {
-                let mut context = AgentContext::new(shared, id, account).await?;
+                let mut context = actors.launcher.load(id, account).await?;
                 context.keep_variables().await.map(|()| context)
             };
             let (ending, files_gone) = match halted.run_until_cancelled(prepare).await {
@@ -75,12 +77,12 @@ impl Worker {
                 }
                 Some(Ok(context)) => {
                     let work =
-                        Working { context, report: report.clone(), steered, halt: halted, held: Mutex::default() };
+                        Working { actors, context, history, report: report.clone(), steered, halt: halted, held: Mutex::default() };
                     let ending = work.turn(spent, received_commands).await.map_err(|error| match error {
                         TurnError::Failed(failure) => work.context.with_advice(failure).into(),
                         halted => halted,
                     });
-                    (ending, lock(&work.held).files_gone)
+                    (ending, work.held.lock().files_gone)
                 }
             };
             match ending {
@@ -94,23 +96,41 @@ impl Worker {
         Self { reports, commands, halt, task }
     }
 
-    /// Nothing that it reports from here on is heard. Returns once its commands are gone.
-    pub async fn halt(mut self, shared: &Shared, id: AgentId) -> RunningCall {
+    /// What it reports from here on is dropped. Returns once its commands are gone.
+    pub async fn halt(mut self, workspaces: &Workspaces, id: AgentId) -> RunningCall {
         self.halt.cancel();
         drop(self.reports);
         match tokio::time::timeout(HALT_WAIT_MAX, &mut self.task).await {
-            Ok(Ok(result)) => result.map_or(RunningCall::NeverStarted, RunningCall::Came),
+            Ok(Ok(result)) => result.map_or(RunningCall::NeverStarted, RunningCall::Finished),
             _ => {
                 self.task.abort();
-                shared.fleet.end(&id.to_string()).await;
+                workspaces.end(workspace_of(id)).await;
                 RunningCall::Unknown
             }
         }
     }
 }
 
+/// Fills the workspace and runs the set-up command. The error also says how far that came: files that are in place are
+/// kept, so that the user can look into a failed set-up and mend its cause.
+async fn first_start(mut context: AgentContext, phase: Phase) -> Result<(), (TurnFailure, Phase)> {
+    let sandbox_failed = |error| FailureReason::Sandbox.because(error);
+    let guard = match phase {
+        Phase::Empty => context.check_out().await,
+        _ => context.open(Files::Kept, Use::Work).await.map_err(sandbox_failed),
+    };
+    let guard = guard.map_err(|failure| (failure, phase))?;
+    // No model has had a turn yet, so the lock files are still the project's own.
+    let lent = guard.lend_locked_packages(context.spec.container.disk).await;
+    lent.map_err(|error| (sandbox_failed(error), Phase::Filled))?;
+    let Some(command) = &context.spec.setup else { return Ok(()) };
+    setup::run_command(guard.link(), command).await.map_err(|failure| (failure, Phase::Filled))
+}
+
 struct Working {
+    actors: Arc<Actors>,
     context: AgentContext,
+    history: HistoryRange,
     report: mpsc::Sender<Report>,
     steered: watch::Receiver<Option<Instant>>,
     halt: CancellationToken,
@@ -129,55 +149,50 @@ fn other(cause: impl std::fmt::Display) -> TurnFailure {
 
 impl Working {
     async fn turn(&self, spent: Spent, commands: mpsc::UnboundedReceiver<GuestCommand>) -> Result<(), TurnError> {
-        let AgentContext { shared, caller, agent_spec, variables, guest, .. } = &self.context;
-        let Some(guest) = guest else {
-            return shared
-                .coder(caller, variables, &agent_spec.harness_config, self.history().await?)
-                .map_err(other)?
-                .turn(self, spent)
-                .await;
+        let Some(guest) = &self.context.guest else {
+            return self.context.coder(self.history().await?).map_err(other)?.turn(self, spent).await;
         };
         let ending = guest.as_ref().map_err(other)?.launch.turn(self, self.history(), commands, spent).await;
-        let guard = lock(&self.held).guard.take();
-        if let Some(mut late) = guard.as_ref().and_then(|guard| guard.tool_context().late_output()) {
-            let shared = shared.clone();
+        let guard = self.held.lock().guard.take();
+        if let Some(mut late) = guard.as_ref().and_then(|guard| guard.occupant().tool_context.late_output()) {
+            let actors = self.actors.clone();
             let id = self.context.id;
             tokio::spawn(async move {
                 while let Some(records) = late.next().await
-                    && shared.ask(id, super::Ask::LateOutput(records)).await.is_ok()
+                    && actors.ask(id, Ask::LateOutput(records)).await.is_ok()
                 {}
             });
         }
         if let Some(guard) = guard.filter(|_| ending.is_err()) {
-            guard.instance.end().await;
+            guard.end().await;
         }
         ending
     }
 
     async fn history(&self) -> Result<Vec<Entry>, TurnFailure> {
-        let history = self.context.shared.store.history(self.context.id).await.map_err(other)?;
+        let history = self.actors.store.history(self.context.id, self.history).await.map_err(other)?;
         history.iter().map(|entry| serde_json::from_str(entry).map_err(other)).collect()
     }
 
-    async fn tell(&self, report: Report) -> Result<(), Halted> {
+    async fn report(&self, report: Report) -> Result<(), Halted> {
         self.report.send(report).await.map_err(|_| Halted)
     }
 
     /// So that a turn which is recorded as completed has its files after a power cut too.
     async fn sync_files(&self) -> Result<(), TurnFailure> {
-        let Some(guard) = lock(&self.held).guard.clone() else { return Ok(()) };
-        match self.halt.run_until_cancelled(self.context.shared.fleet.runtime.sync(guard.link())).await {
+        let Some(guard) = self.held.lock().guard.clone() else { return Ok(()) };
+        match self.halt.run_until_cancelled(self.actors.workspaces.sync(&guard)).await {
             Some(Err(error)) if guard.is_usable() => Err(FailureReason::Sandbox.because(error)),
             _ => Ok(()),
         }
     }
 
     async fn acquire(&self) -> Result<Arc<SandboxGuard>, TurnFailure> {
-        if let Some(guard) = lock(&self.held).guard.clone().filter(|guard| guard.is_usable()) {
+        if let Some(guard) = self.held.lock().guard.clone().filter(|guard| guard.is_usable()) {
             return Ok(guard);
         }
-        let guard = self.halt.run_until_cancelled(self.context.acquire(Files::Kept, Use::Work)).await;
-        let mut held = lock(&self.held);
+        let guard = self.halt.run_until_cancelled(self.context.open(Files::Kept, Use::Work)).await;
+        let mut held = self.held.lock();
         held.files_gone = matches!(guard, Some(Err(Error::FilesGone)));
         let guard = guard.unwrap_or(Err(Error::Closed)).map_err(|error| FailureReason::Sandbox.because(error))?;
         Ok(held.guard.insert(guard.into()).clone())
@@ -195,28 +210,28 @@ impl Journal for Working {
         let counted = self.halt.run_until_cancelled(guard.link().process_count());
         let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
         let (entries, taken) = oneshot::channel();
-        let last_loss = guard.instance.last_loss.get().copied();
-        self.tell(Report::Step { instance: guard.instance.id, last_loss, quiet, entries }).await?;
+        let last_loss = guard.last_loss();
+        self.report(Report::Step { instance: InstanceId(guard.instance()), last_loss, quiet, entries }).await?;
         Ok(taken.await.map_err(|_| Halted)?)
     }
 
     async fn record(&self, record: Record) -> Result<(), Halted> {
         if matches!(record, Record::Fragment(..)) {
-            return self.tell(Report::Record { record, kept: None }).await;
+            return self.report(Report::Record { record, kept: None }).await;
         }
         if matches!(record, Record::Guest(GuestEvent::Ended { .. }))
             && let Err(failure) = self.sync_files().await
         {
-            self.tell(Report::Failed { failure, files_gone: false }).await?;
+            self.report(Report::Failed { failure, files_gone: false }).await?;
             return Err(Halted);
         }
         let (kept, committed) = oneshot::channel();
-        self.tell(Report::Record { record, kept: Some(kept) }).await?;
+        self.report(Report::Record { record, kept: Some(kept) }).await?;
         committed.await.map_err(|_| Halted)
     }
 
     async fn tool_context(&self) -> Result<Arc<ToolContext>, TurnFailure> {
-        Ok(self.acquire().await?.tool_context().clone())
+        Ok(self.acquire().await?.occupant().tool_context.clone())
     }
 
     fn steered(&self) -> watch::Receiver<Option<Instant>> {

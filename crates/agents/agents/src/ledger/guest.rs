@@ -7,7 +7,7 @@ use towline_model::Part;
 use towline_store::Envelope;
 use towline_wire::api::{RowId, Status};
 
-use super::state::Turn;
+use super::state::{CallState, Turn};
 use super::{Ledger, RunningCall};
 
 /// Not stored: a guest does not outlive the server, and neither does what it holds.
@@ -34,7 +34,7 @@ impl Ledger {
             .collect()
     }
 
-    /// With `None`, whether any message that was enqueued by channel is.
+    /// Whether the guest holds this message, or with `None`, any that was enqueued by channel.
     pub fn is_handed(&self, message: Option<RowId>) -> bool {
         let mut handed = self.handover.handed.iter().map(|sequence| self.rows.get(*sequence));
         handed.any(|held| message.map_or(held.envelope.by_channel, |message| held.row.id == message))
@@ -50,9 +50,8 @@ impl Ledger {
             GuestEvent::Listening(listening) => self.handover.listening = *listening,
             GuestEvent::Acknowledged => self.acknowledge(""),
             GuestEvent::Output(parts) => {
-                self.reply(parts);
-                let turn = self.turn();
-                (turn.interruptions, turn.side_by_side) = (0, true);
+                self.reply(parts, CallState::RunningInGuest);
+                self.turn().interruptions = 0;
             }
             GuestEvent::Result { id, result } => self.show_result(id, result),
             GuestEvent::Receipt { message, text, acknowledged } => {
@@ -60,8 +59,7 @@ impl Ledger {
                     self.accept(text.clone(), Envelope::default(), None);
                     self.rows.cursor.sequence
                 });
-                let entry = self.enter(sequence, false);
-                self.remember(&entry);
+                self.enter(sequence, false);
                 if *acknowledged {
                     self.acknowledge("");
                 }
@@ -89,8 +87,10 @@ impl Ledger {
         self.state.turn = open;
     }
 
+    /// Records that the guest has every message so far.
     fn acknowledge(&mut self, answer: &str) {
         let parts = Vec::from_iter((!answer.is_empty()).then(|| Part::Text { text: answer.into() }));
-        self.remember(&Entry::reply(parts));
+        let row = self.turn().row;
+        self.remember(&Entry::reply(parts), row);
     }
 }

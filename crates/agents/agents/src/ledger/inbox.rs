@@ -6,6 +6,8 @@ use towline_wire::api::{Delivery, Edit, Fate, Metadata, Part, Refusal, Role, Row
 use super::Ledger;
 
 const WAITING_MESSAGES_MAX: usize = 1_000;
+/// A container of the channel protocol takes far longer messages than a hosted agent.
+const WAITING_BYTES_MAX: usize = 16 << 20;
 
 fn delivery(envelope: Envelope) -> Delivery {
     if envelope.steer { Delivery::Steer } else { Delivery::Queue }
@@ -18,6 +20,10 @@ impl Ledger {
             return Err(Slug::TooMany.because(format!(
                 "{WAITING_MESSAGES_MAX} messages are waiting: withdraw some, or let the agent take them"
             )));
+        }
+        let bytes = |held: &StoredRow| if let [Part::Text { text, .. }] = &held.row.parts[..] { text.len() } else { 0 };
+        if envelope.by_channel && self.rows.waiting().map(bytes).sum::<usize>() + text.len() > WAITING_BYTES_MAX {
+            return Err(Slug::TooMany.because("the loop's inbox is full: dequeue, or wait for it to be taken"));
         }
         Ok(self.accept(text, envelope, client_key))
     }
@@ -117,13 +123,15 @@ impl Ledger {
         for &sequence in &missed {
             let delivery = delivery(self.rows.get(sequence).envelope);
             let metadata = self.rows.metadata(sequence);
-            (metadata.delivery, metadata.fate) = (Some(delivery), None);
+            metadata.delivery = Some(delivery);
+            metadata.fate = None;
         }
         !missed.is_empty()
     }
 
     fn settle(&mut self, sequence: u64, fate: Fate) {
         let metadata = self.rows.metadata(sequence);
-        (metadata.delivery, metadata.fate) = (None, Some(fate));
+        metadata.delivery = None;
+        metadata.fate = Some(fate);
     }
 }

@@ -3,9 +3,11 @@
 //! The actor calls a method, commits what [`Ledger::seal`] gives, and only then answers or acts. If a commit fails, the
 //! ledger is thrown away and restored from the store, exactly as after a crash.
 
+mod calls;
 mod guest;
 mod inbox;
 mod output;
+mod record;
 mod rows;
 #[cfg(test)]
 mod simulation;
@@ -13,7 +15,7 @@ mod state;
 mod turn;
 
 use towline_harness::Entry;
-use towline_store::{Commit, Envelope, HistoryChange, StoredRow};
+use towline_store::{Commit, Envelope, HistoryEntry, HistoryRange, StoredRow};
 use towline_wire::api::{Cursor, Row, Status};
 use uuid::Uuid;
 
@@ -21,16 +23,18 @@ use self::guest::Handover;
 use self::rows::Rows;
 use self::state::Turn;
 pub(crate) use self::state::{AgentState, AgentSummary, Ending, InstanceId, Phase};
-pub(crate) use self::turn::RunningCall;
+pub(crate) use self::calls::RunningCall;
+pub(crate) use self::record::{show, state_of, unreadable};
 
 pub(crate) struct Ledger {
-    /// The agent's, when this ledger was restored.
+    /// The agent's fence when this ledger was restored. Every commit checks it.
     pub fence: u64,
     state: AgentState,
     /// The state as last sealed.
     sealed: Option<AgentState>,
     rows: Rows,
-    history: HistoryChange,
+    /// Entries that are not sealed yet.
+    history: Vec<HistoryEntry>,
     handover: Handover,
     /// The length of the streaming part, in UTF-16 units.
     streamed_units: usize,
@@ -44,8 +48,8 @@ impl Ledger {
         ledger
     }
 
-    /// For an agent that is given existing files, and has had no message yet.
-    pub fn adopted(seed: u64) -> Self {
+    /// For an agent that has its files, and has had no message yet.
+    pub fn idle(seed: u64) -> Self {
         let mut ledger = Self::restore(seed, AgentState::new(Phase::Ready), Cursor::default(), Vec::new());
         ledger.close_turn(Status::Completed, None);
         ledger
@@ -55,7 +59,7 @@ impl Ledger {
     pub fn restore(seed: u64, state: AgentState, cursor: Cursor, rows: Vec<StoredRow>) -> Self {
         let mut ledger = Self {
             fence: 0,
-            history: HistoryChange { from: state.history_len, entries: Vec::new() },
+            history: Vec::new(),
             sealed: Some(state.clone()),
             state,
             rows: Rows::default(),
@@ -65,6 +69,7 @@ impl Ledger {
         };
         ledger.rows.cursor = cursor;
         rows.into_iter().for_each(|row| ledger.hold(row));
+        ledger.find_calls_of_first_release();
         ledger
     }
 
@@ -109,20 +114,19 @@ impl Ledger {
     pub fn seal(&mut self) -> Option<Commit> {
         self.choose_opener();
         self.state.status = self.status();
-        if !self.rows.is_changed() && self.history.entries.is_empty() && !self.is_reshaped() {
+        if !self.rows.is_changed() && self.history.is_empty() && !self.is_reshaped() {
             return None;
         }
         let rows = self.rows.seal();
         self.rows.cursor.revision += u64::from(rows.is_empty());
         self.sealed = Some(self.state.clone());
-        let next = HistoryChange { from: self.state.history_len, entries: Vec::new() };
         Some(Commit {
             fence: self.fence,
             state: serde_json::to_string(&self.state).expect("a state has string keys"),
             active: self.has_work(),
             cursor: self.rows.cursor,
             rows,
-            history: std::mem::replace(&mut self.history, next),
+            history: std::mem::take(&mut self.history),
         })
     }
 
@@ -137,12 +141,17 @@ impl Ledger {
         });
     }
 
-    fn remember(&mut self, entry: &Entry) {
+    /// Adds an entry to the history. `row` is the transcript row that shows it.
+    fn remember(&mut self, entry: &Entry, row: Option<u64>) {
         if *entry == Entry::Retraction {
             self.state.retracted = self.state.turn.as_ref().map(|turn| turn.id);
         }
-        self.history.entries.push(serde_json::to_string(entry).expect("an entry has string keys"));
+        let HistoryRange { start, end } = self.state.history();
+        let place = self.state.history_len;
+        let json = serde_json::to_string(entry).expect("an entry has string keys");
+        self.history.push(HistoryEntry { place, parent: end.checked_sub(1), row, json });
         self.state.history_len += 1;
+        self.state.conversation = Some(HistoryRange { start: if entry.is_summary() { place } else { start }, end: place + 1 });
     }
 
     fn new_id(&mut self) -> Uuid {

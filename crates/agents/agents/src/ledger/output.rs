@@ -1,15 +1,13 @@
 //! Writes what the loop records into assistant rows and into the history.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
-use towline_harness::{Fragment, Record, ToolResult};
+use towline_harness::{Fragment, Record};
 use towline_model::Part as ReplyPart;
-use towline_store::{Envelope, HistoryChange};
-use towline_wire::api::{Delta, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolOutput, ToolPart, ToolState};
+use towline_store::Envelope;
+use towline_wire::api::{Delta, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolPart, ToolState};
 
-use super::state::Turn;
-use super::{Ledger, RunningCall};
+use super::Ledger;
+use super::state::{CallState, Turn};
 
 /// An assistant row ends after this many steps, which keeps rows small.
 const ROW_STEPS_MAX: usize = 20;
@@ -39,29 +37,27 @@ impl Ledger {
                     self.notice("retry", format!("{error} (trying again in {:.1} s)", wait.as_secs_f64()));
                 }
             }
-            Record::Reply { parts, .. } => self.reply(parts),
+            Record::Reply { parts, .. } => self.reply(parts, CallState::Queued),
             Record::Unfinished { parts, shortfall, .. } => {
-                self.reply(parts);
+                self.reply(parts, CallState::Queued);
                 self.notice("retry", shortfall.notice());
             }
             Record::Appended(_) => {}
             Record::Result { id, result } => self.show_result(id, result),
             Record::Guest(guest_event) => self.guest_event(guest_event),
-            Record::Shortened { history, usage } => {
-                (self.history, self.state.history_len) = (HistoryChange::default(), 0);
-                history.iter().for_each(|entry| self.remember(entry));
-                if usage.is_some() {
-                    self.notice("summary", "Older steps were summarised, to make room in the model's context.".into());
-                }
+            Record::Summary { usage: None, .. } => {}
+            Record::Summary { .. } => {
+                self.notice("summary", "Older steps were summarised, to make room in the model's context.".into());
             }
         }
         for entry in record.entries() {
             let turn = self.turn();
             turn.answered = entry.is_answer();
+            let row = turn.row;
             if matches!(record, Record::Reply { .. } | Record::Unfinished { .. }) {
                 turn.interruptions = 0;
             }
-            self.remember(&entry);
+            self.remember(&entry, row);
         }
         None
     }
@@ -80,7 +76,8 @@ impl Ledger {
             return row;
         }
         let mut metadata = Metadata::default();
-        (metadata.position, metadata.turn_id) = (Some(self.next_position()), Some(self.turn().id));
+        metadata.position = Some(self.next_position());
+        metadata.turn_id = Some(self.turn().id);
         let row = Row { id: RowId(self.new_id()), role: Role::Assistant, metadata, parts: Vec::new() };
         let sequence = self.rows.add(row, Envelope::default(), None);
         *self.turn().row.insert(sequence)
@@ -93,9 +90,7 @@ impl Ledger {
 
     /// Later output goes to a new row.
     pub(super) fn leave_row(&mut self) {
-        let unsettled = self.open_calls().map(|(row, ..)| row).collect::<BTreeSet<_>>();
-        let turn = self.turn();
-        (turn.row, turn.unsettled) = (None, unsettled.into_iter().collect());
+        self.turn().row = None;
     }
 
     /// The row that this model call's parts go to. A call that is made again keeps the start of its step.
@@ -160,57 +155,17 @@ impl Ledger {
         }
     }
 
-    /// The reply's own parts take the place of what was streamed.
-    pub(super) fn reply(&mut self, parts: &[ReplyPart]) {
+    /// The reply's own parts take the place of what was streamed. Its tool calls begin in `state`.
+    pub(super) fn reply(&mut self, parts: &[ReplyPart], state: CallState) {
         self.discard_attempt();
         for part in parts.iter().filter_map(shown) {
             let row = self.begin_attempt();
+            if matches!(part, Part::Tool(_)) {
+                self.open_call(row, self.row(row).parts.len(), state);
+            }
             self.rows.push(row, part);
         }
         self.turn().attempt_from = None;
-    }
-
-    /// The row and the place of each call that has no result, oldest first.
-    fn open_calls(&self) -> impl Iterator<Item = (u64, usize, &ToolPart)> {
-        self.state.turn.iter().flat_map(Turn::rows).flat_map(|row| {
-            self.row(row).parts.iter().enumerate().filter_map(move |(place, part)| match part {
-                Part::Tool(call) if call.state == ToolState::InputAvailable => Some((row, place, call)),
-                _ => None,
-            })
-        })
-    }
-
-    pub fn has_open_call(&self) -> bool {
-        self.open_calls().next().is_some()
-    }
-
-    pub(super) fn show_result(&mut self, id: &str, result: &ToolResult) {
-        let Some((row, place, _)) = self.open_calls().find(|(.., call)| call.tool_call_id == id) else { return };
-        let Part::Tool(call) = self.rows.part(row, place) else { return };
-        let ToolResult { text, exit_code, is_error, milliseconds } = result.clone();
-        if is_error {
-            (call.state, call.error_text) = (ToolState::OutputError, Some(text));
-        } else {
-            call.state = ToolState::OutputAvailable;
-            call.output = Some(ToolOutput { exit_code, text, milliseconds: Some(milliseconds) });
-        }
-    }
-
-    /// Gives every call its one result, when the loop cannot.
-    pub(super) fn answer_calls(&mut self, mut running: RunningCall, because: &str) {
-        let ids: Vec<_> = self.open_calls().map(|(.., call)| call.tool_call_id.clone()).collect();
-        for id in ids {
-            if self.turn().side_by_side {
-                self.show_result(&id, &ToolResult::outcome_unknown(because));
-                continue;
-            }
-            let result = match std::mem::replace(&mut running, RunningCall::NeverStarted) {
-                RunningCall::NeverStarted => ToolResult::never_started(because),
-                RunningCall::Came(result) => result,
-                RunningCall::Unknown => ToolResult::outcome_unknown(because),
-            };
-            self.record(&Record::Result { id, result });
-        }
     }
 
     /// What was streamed before it stays. With no turn open there is no row to put it in.

@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use towline_harness::Spent;
+use towline_store::HistoryRange;
 use towline_wire::api::{Agent, AgentId, FailureReason, Refusal, Slug, Status, TurnFailure, TurnId, Usage};
 use uuid::Uuid;
 
@@ -25,7 +26,11 @@ pub(crate) struct AgentState {
     pub usage: Usage,
     /// The newest position given to a row.
     pub position: u64,
+    /// How many entries the history has, on all of its branches.
     pub history_len: u64,
+    /// Read it through [`Self::history`]. Release 0.1.0 stored none.
+    #[serde(default)]
+    pub(super) conversation: Option<HistoryRange>,
     /// The sequence of the message that opens the next turn, chosen as soon as that turn is due. A steer that arrives
     /// while the sandbox wakes thus joins that message, and does not overtake it.
     pub opener: Option<u64>,
@@ -72,9 +77,13 @@ pub(crate) struct Turn {
     pub answered: bool,
     /// The sequence of the assistant row that output goes to.
     pub row: Option<u64>,
-    /// Earlier rows of the turn in which a guest's calls still await their results.
+    /// Oldest first.
+    #[serde(default)]
+    pub calls: Vec<OpenCall>,
+    /// What release 0.1.0 stored in place of `calls`: earlier rows with open calls, and whether those are a guest's.
+    #[serde(default, skip_serializing)]
     pub unsettled: Vec<u64>,
-    /// Whether the calls that have no result may all be running, as a guest's do.
+    #[serde(default, skip_serializing)]
     pub side_by_side: bool,
     /// Where in `row` the parts of an unfinished model call begin.
     pub attempt_from: Option<usize>,
@@ -84,6 +93,25 @@ pub(crate) struct Turn {
     pub note: Option<String>,
 }
 
+/// A tool call that has no result yet, by its place in the transcript.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub(crate) struct OpenCall {
+    pub row: u64,
+    pub part: usize,
+    pub state: CallState,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum CallState {
+    /// An earlier call of its step has no result yet, so it has surely not started.
+    Queued,
+    /// It is next, and may have started.
+    Running,
+    /// A guest runs it, perhaps beside others. Its result is shown, but is no part of our history.
+    RunningInGuest,
+}
+
 impl Turn {
     pub fn new(id: TurnId) -> Self {
         Self {
@@ -91,6 +119,7 @@ impl Turn {
             spent: Spent::default(),
             answered: false,
             row: None,
+            calls: Vec::new(),
             unsettled: Vec::new(),
             side_by_side: false,
             attempt_from: None,
@@ -99,9 +128,9 @@ impl Turn {
         }
     }
 
-    /// Those that can still change.
+    /// The rows that can still change.
     pub fn rows(&self) -> impl Iterator<Item = u64> {
-        self.unsettled.iter().copied().chain(self.row)
+        self.unsettled.iter().copied().chain(self.calls.iter().map(|call| call.row)).chain(self.row)
     }
 }
 
@@ -124,12 +153,18 @@ impl AgentState {
             usage: Usage::default(),
             position: 0,
             history_len: 0,
+            conversation: None,
             opener: None,
             resumable: Vec::new(),
             leftovers_in: None,
             retracted: None,
             last_loss: None,
         }
+    }
+
+    /// The entries that the model sees.
+    pub fn history(&self) -> HistoryRange {
+        self.conversation.unwrap_or(HistoryRange { start: 0, end: self.history_len })
     }
 
     pub fn check_not_retired(&self) -> Result<(), Refusal> {

@@ -1,10 +1,10 @@
 //! A turn's beginning, its steps, and each way in which it can end or be interrupted.
 
-use towline_harness::{Entry, ToolResult};
+use towline_harness::Entry;
 use towline_wire::api::{FailureReason, Refusal, Slug, Status, TurnFailure, TurnId};
 
 use super::state::{Ending, Loss, Turn};
-use super::{InstanceId, Ledger, Phase};
+use super::{InstanceId, Ledger, Phase, RunningCall};
 
 /// A turn that is interrupted this often at one step fails, as it may be what brings the server down.
 const INTERRUPTIONS_MAX: u32 = 10;
@@ -16,14 +16,6 @@ running have ended.";
 const CHANGES_LOST: &str = "The sandbox has been restarted, and its processes have ended. /workspace and your home are \
 kept, but changes elsewhere, such as installed packages and files in /tmp, may have been lost. Check before you rely on \
 them.";
-
-/// What is known of the first call that has no result, when a turn is cut short.
-#[derive(Debug, Clone)]
-pub(crate) enum RunningCall {
-    NeverStarted,
-    Came(ToolResult),
-    Unknown,
-}
 
 impl Ledger {
     pub fn advance(&mut self, phase: Phase) {
@@ -59,20 +51,24 @@ impl Ledger {
         let restart = if lost { Some(CHANGES_LOST) } else { woken.then_some(WOKEN) };
         let notes = [turn.note.take(), restart.map(str::to_owned)];
         let mut entries: Vec<_> = notes.iter().flatten().map(|note| Entry::note(note)).collect();
+        entries.iter().for_each(|note| self.remember(note, None));
         entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
-        entries.iter().for_each(|entry| self.remember(entry));
         Some(entries)
     }
 
-    /// Gives a waiting message its place in the open turn.
+    /// Gives a waiting message its place in the open turn, and in the history.
     pub(super) fn enter(&mut self, sequence: u64, opens_turn: bool) -> Entry {
         self.leave_row();
         self.turn().answered = false;
         let position = self.next_position();
         let turn = self.turn().id;
         let metadata = self.rows.metadata(sequence);
-        (metadata.delivery, metadata.position, metadata.turn_id) = (None, Some(position), Some(turn));
-        Entry::Message { text: self.row(sequence).text(), opens_turn }
+        metadata.delivery = None;
+        metadata.position = Some(position);
+        metadata.turn_id = Some(turn);
+        let entry = Entry::message(self.row(sequence).text(), opens_turn);
+        self.remember(&entry, Some(sequence));
+        entry
     }
 
     pub fn stop(&mut self, running: RunningCall) {
@@ -116,7 +112,7 @@ impl Ledger {
         self.answer_calls(running, "the server was restarted");
     }
 
-    /// Readies a turn that was open when its loop was lost to go on.
+    /// Prepares the open turn to go on after a crash or a restart.
     pub fn recover(&mut self) {
         self.discard_attempt();
         self.suspend(RunningCall::Unknown);

@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
-use towline_agents::Event;
+use towline_agents::{Event};
 use towline_wire::api::{
     Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail, Unsaved,
 };
@@ -26,7 +26,7 @@ fn shown(agent: Result<Agent, Refusal>) -> Shown {
 }
 
 pub(super) async fn start(asking: Asking, body: Body) -> Answer<(StatusCode, Json<AgentAnswer>)> {
-    let (agent, new) = asking.host.start(&asking.caller, json(body, LARGE_BODY_BYTES_MAX).await?).await?;
+    let (agent, new) = asking.host.starter.start(&asking.caller, json(body, LARGE_BODY_BYTES_MAX).await?).await?;
     Ok((if new { StatusCode::CREATED } else { StatusCode::OK }, Json(AgentAnswer { agent })))
 }
 
@@ -41,7 +41,7 @@ struct Listing {
 
 pub(super) async fn list(asking: Asking, uri: Uri) -> Answer<Json<AgentList>> {
     let Listing { after, limit, prefix } = query(&uri)?;
-    Ok(Json(asking.host.agents(&asking.caller, &prefix, after, limit).await?))
+    Ok(Json(asking.host.agents.list(&asking.caller, &prefix, after, limit).await?))
 }
 
 pub(super) async fn show(asking: Asking) -> Shown {
@@ -49,42 +49,42 @@ pub(super) async fn show(asking: Asking) -> Shown {
 }
 
 pub(super) async fn stop(asking: Asking) -> Shown {
-    shown(asking.host.stop(&asking.agent().await?).await)
+    shown(asking.host.controls.stop(&asking.agent().await?).await)
 }
 
 pub(super) async fn resume(asking: Asking) -> Shown {
-    shown(asking.host.resume(&asking.agent().await?).await)
+    shown(asking.host.controls.resume(&asking.agent().await?).await)
 }
 
 pub(super) async fn retire(asking: Asking) -> Shown {
-    shown(asking.host.retire(&asking.agent().await?).await)
+    shown(asking.host.controls.retire(&asking.agent().await?).await)
 }
 
 pub(super) async fn set_variables(asking: Asking, body: Body) -> Answer<StatusCode> {
     let agent = asking.agent().await?;
-    asking.host.set_agent_variables(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
+    asking.host.controls.set_variables(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn erase(asking: Asking) -> Answer<StatusCode> {
-    asking.host.erase(&asking.agent().await?).await?;
+    asking.host.controls.erase(&asking.agent().await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn send(asking: Asking, body: Body) -> Answer<(StatusCode, Json<Sent>)> {
     // The body is read first, so that the agent's status is fresh, and judged second.
     let message = json(body, BODY_BYTES_MAX).await;
-    let agent = asking.host.addressee(&asking.caller, asking.path("id")).await?;
-    Ok((StatusCode::ACCEPTED, Json(asking.host.send(&asking.caller, &agent, message?).await?)))
+    let agent = asking.host.messages.recipient(&asking.caller, asking.path("id")).await?;
+    Ok((StatusCode::ACCEPTED, Json(asking.host.messages.send(&asking.caller, &agent, message?).await?)))
 }
 
 pub(super) async fn edit(asking: Asking, body: Body) -> Shown {
     let agent = asking.agent().await?;
-    shown(asking.host.edit(&agent, asking.path("messageId"), json(body, BODY_BYTES_MAX).await?).await)
+    shown(asking.host.messages.edit(&agent, asking.path("messageId"), json(body, BODY_BYTES_MAX).await?).await)
 }
 
 pub(super) async fn withdraw(asking: Asking) -> Shown {
-    shown(asking.host.withdraw(&asking.agent().await?, asking.path("messageId")).await)
+    shown(asking.host.messages.withdraw(&asking.agent().await?, asking.path("messageId")).await)
 }
 
 #[derive(Deserialize)]
@@ -97,7 +97,7 @@ struct Reading {
 pub(super) async fn page(asking: Asking, uri: Uri) -> Answer<Json<Page>> {
     let agent = asking.agent().await?;
     tokio::select! {
-        page = asking.host.page(&agent, query::<Reading>(&uri)?.after) => Ok(Json(page?)),
+        page = asking.host.agents.page(&agent, query::<Reading>(&uri)?.after) => Ok(Json(page?)),
         () = asking.caller.revoked() => Err(Slug::InvalidToken.because("the token has been revoked").into()),
     }
 }
@@ -109,7 +109,7 @@ struct Backwards {
 }
 
 pub(super) async fn tail(asking: Asking, uri: Uri) -> Answer<Json<Tail>> {
-    Ok(Json(asking.host.tail(&asking.agent().await?, query::<Backwards>(&uri)?.before).await?))
+    Ok(Json(asking.host.agents.tail(&asking.agent().await?, query::<Backwards>(&uri)?.before).await?))
 }
 
 pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answer<impl IntoResponse> {
@@ -118,7 +118,7 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
         Some(id) => String::from_utf8_lossy(id.as_bytes()).parse()?,
         None => query::<Reading>(&uri)?.after,
     };
-    let events = asking.host.events(&agent, after).await?.map(|event| {
+    let events = asking.host.agents.events(&agent, after).await?.map(|event| {
         let named = |name| sse::Event::default().event(name);
         let encoded = match event {
             Event::Row(cursor, row) => named("row").id(cursor.to_string()).json_data(row),
@@ -138,41 +138,41 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
 }
 
 pub(super) async fn diff(asking: Asking) -> Answer<impl IntoResponse> {
-    let patch = asking.host.diff(&asking.caller, &asking.agent().await?).await?;
+    let patch = asking.host.work.diff(&asking.caller, &asking.agent().await?).await?;
     Ok(([(header::CONTENT_TYPE, "text/x-patch")], Body::from_stream(patch)))
 }
 
 pub(super) async fn versions(asking: Asking) -> Answer<impl IntoResponse> {
-    let versions = asking.host.versions(&asking.caller, &asking.agent().await?).await?;
+    let versions = asking.host.work.versions(&asking.caller, &asking.agent().await?).await?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(versions)))
 }
 
 pub(super) async fn mark_applied(asking: Asking, body: Body) -> Answer<StatusCode> {
     let agent = asking.agent().await?;
-    asking.host.mark_applied(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
+    asking.host.work.mark_applied(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn unsaved(asking: Asking) -> Answer<Json<Unsaved>> {
-    Ok(Json(asking.host.unsaved(&asking.caller, &asking.agent().await?).await))
+    Ok(Json(asking.host.work.unsaved(&asking.caller, &asking.agent().await?).await))
 }
 
 pub(super) async fn upload(asking: Asking, body: Body) -> Answer<StatusCode> {
     let cut = |error| Slug::InvalidRequest.because(format!("the archive did not arrive whole: {error}"));
     let archive = Upload::pieces(body).map_err(cut);
-    asking.host.upload(&asking.caller, &asking.agent().await?, archive).await?;
+    asking.host.uploads.upload(&asking.caller, &asking.agent().await?, archive).await?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 pub(super) async fn pull_request(asking: Asking) -> Answer<Json<PullRequestAnswer>> {
     Ok(Json(PullRequestAnswer {
-        pull_request: asking.host.pull_request(&asking.caller, &asking.agent().await?).await?,
+        pull_request: asking.host.work.pull_request(&asking.caller, &asking.agent().await?).await?,
     }))
 }
 
 pub(super) async fn open_pull_request(asking: Asking, body: Body) -> Answer<(StatusCode, Json<PullRequestAnswer>)> {
     let agent = asking.agent().await?;
     let new = json(body, LARGE_BODY_BYTES_MAX).await?;
-    let (pull_request, is_new) = asking.host.open_pull_request(&asking.caller, &agent, &new).await?;
+    let (pull_request, is_new) = asking.host.work.open_pull_request(&asking.caller, &agent, &new).await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(PullRequestAnswer { pull_request })))
 }

@@ -26,12 +26,12 @@ struct Named {
 }
 
 pub(super) async fn list(asking: Asking) -> Answer<Json<ImageList>> {
-    Ok(Json(ImageList { images: asking.host.images(&asking.caller)? }))
+    Ok(Json(ImageList { images: asking.host.images.list(&asking.caller)? }))
 }
 
 pub(super) async fn pull(asking: Asking, body: Body) -> Answer<impl IntoResponse> {
     let Pull { reference } = json(body, BODY_BYTES_MAX).await?;
-    let events = asking.host.pull_image(&asking.caller, reference).boxed();
+    let events = asking.host.images.pull_with_progress(&asking.caller, reference).boxed();
     let lines = stream::unfold(Some(events), async |events| {
         let mut events = events?;
         let Ok(event) = tokio::time::timeout(KEEP_ALIVE_INTERVAL, events.next()).await else {
@@ -46,11 +46,11 @@ pub(super) async fn pull(asking: Asking, body: Body) -> Answer<impl IntoResponse
 pub(super) async fn import(asking: Asking, uri: Uri, body: Body) -> Answer<Json<ImageAnswer>> {
     let archive = StreamReader::new(Upload::pieces(body).map_err(std::io::Error::other));
     let owner = asking.caller.require_owner("import images")?;
-    Ok(Json(ImageAnswer { image: asking.host.import_image(owner, &query::<Named>(&uri)?.name, archive).await? }))
+    Ok(Json(ImageAnswer { image: asking.host.images.import(owner, &query::<Named>(&uri)?.name, archive).await? }))
 }
 
 pub(super) async fn remove(asking: Asking, uri: Uri) -> Answer<StatusCode> {
     let owner = asking.caller.require_owner("remove images")?;
-    asking.host.remove_image(owner, &query::<Named>(&uri)?.name).await?;
+    asking.host.images.remove(owner, &query::<Named>(&uri)?.name).await?;
     Ok(StatusCode::NO_CONTENT)
 }

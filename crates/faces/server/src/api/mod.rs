@@ -8,6 +8,7 @@ mod operations;
 mod orphans;
 mod request;
 
+use std::sync::Arc;
 use std::collections::HashMap;
 
 use axum::Extension;
@@ -20,7 +21,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use futures_util::StreamExt;
-use towline_agents::{Caller, Host};
+use towline_accounts::{Caller};
+use towline_agents::{Host};
 use towline_wire::api::{Refusal, Slug};
 
 pub use self::document::openapi;
@@ -48,11 +50,11 @@ impl IntoResponse for Refused {
     }
 }
 
-pub(crate) fn router(host: Host) -> Router {
+pub(crate) fn router(host: Arc<Host>) -> Router {
     let open = health::router()
         .route("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], openapi())));
-    let add = |router: Router<Host>, Operation { name, path, mut handler, served, .. }| {
-        if served != Served::Anywhere && host.is_replica() {
+    let add = |router: Router<Arc<Host>>, Operation { name, path, mut handler, served, .. }| {
+        if served != Served::Anywhere && host.replicas.is_replica() {
             handler = handler.route_layer(middleware::from_fn_with_state((host.clone(), served), at_owner));
         }
         router.route(path, handler.route_layer(middleware::from_fn_with_state(name, health::time)))
@@ -69,7 +71,7 @@ pub(crate) fn router(host: Host) -> Router {
 }
 
 /// Guards by the path and not by the route, so that no route under `/api` can be left open.
-async fn authenticate(State(host): State<Host>, mut request: Request, next: Next) -> Answer<Response> {
+async fn authenticate(State(host): State<Arc<Host>>, mut request: Request, next: Next) -> Answer<Response> {
     let mut session = None;
     if request.uri().path().split('/').nth(1) == Some("api") {
         let token = console::bearer(request.headers());
@@ -88,21 +90,21 @@ async fn authenticate(State(host): State<Host>, mut request: Request, next: Next
         && response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream")
     {
         response =
-            response.map(|body| Body::from_stream(body.into_data_stream().take_until(host.session_ended(session))));
+            response.map(|body| Body::from_stream(body.into_data_stream().take_until(host.sessions.clone().ended(session))));
     }
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)
 }
 
 async fn at_owner(
-    State((host, served)): State<(Host, Served)>,
+    State((host, served)): State<(Arc<Host>, Served)>,
     Extension(caller): Extension<Caller>,
     path: Result<Path<HashMap<String, String>>, PathRejection>,
     request: Request,
     next: Next,
 ) -> Answer<Response> {
     let id = path.ok().and_then(|Path(mut path)| path.remove("id")).unwrap_or_default();
-    let holder = host.holder(&caller, &id, served == Served::ByOwner).await;
+    let holder = host.replicas.holder(&caller, &id, served == Served::ByOwner).await;
     if served == Served::ByOwner {
         return Ok(match holder? {
             Some(peer) => forward(peer, request).await?,

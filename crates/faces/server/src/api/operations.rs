@@ -1,10 +1,12 @@
 //! Every route under `/api`, with what the OpenAPI document says of it.
 
+use std::sync::Arc;
+
 use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use towline_agents::Host;
+use towline_agents::{Host};
 use towline_wire::api::Slug::{
     self, AgentNotReady, AgentRetired, Forbidden, GithubSignInRequired, InvalidRequest, MessageSettled, MessageTooLong,
     NotFound, RepositoryNotReachable, TooMany,
@@ -32,7 +34,7 @@ pub(super) struct Operation {
     pub name: &'static str,
     pub method: Method,
     pub path: &'static str,
-    pub handler: MethodRouter<Host>,
+    pub handler: MethodRouter<Arc<Host>>,
     pub summary: &'static str,
     /// Each with its meaning.
     pub query: &'static [(&'static str, &'static str)],
@@ -55,7 +57,7 @@ pub(super) enum Served {
 
 impl Operation {
     /// `route` is the method and the path.
-    fn new<T: 'static>(name: &'static str, route: &'static str, handler: impl Handler<T, Host>) -> Self {
+    fn new<T: 'static>(name: &'static str, route: &'static str, handler: impl Handler<T, Arc<Host>>) -> Self {
         let (method, path) = route.split_once(' ').expect("a route has a method");
         let method: Method = method.parse().expect("a route has a method");
         let handler = on(method.clone().try_into().expect("the method is a usual one"), handler);

@@ -10,18 +10,18 @@ use super::request::{Asking, BODY_BYTES_MAX, json};
 
 pub(super) async fn list(asking: Asking) -> Answer<Json<OrphanList>> {
     let owner = asking.caller.require_owner("list orphans")?;
-    Ok(Json(OrphanList { orphans: asking.host.orphans(owner).await? }))
+    Ok(Json(OrphanList { orphans: asking.host.orphans.list(owner).await? }))
 }
 
 pub(super) async fn adopt(asking: Asking, body: Body) -> Answer<(StatusCode, Json<AgentAnswer>)> {
     asking.caller.require_owner("adopt orphans")?;
     let adoption = json(body, BODY_BYTES_MAX).await?;
-    let agent = asking.host.adopt_orphan(&asking.caller, asking.path("id"), adoption).await?;
+    let agent = asking.host.orphans.adopt(&asking.caller, asking.path("id"), adoption).await?;
     Ok((StatusCode::CREATED, Json(AgentAnswer { agent })))
 }
 
 pub(super) async fn remove(asking: Asking) -> Answer<StatusCode> {
     let owner = asking.caller.require_owner("remove orphans")?;
-    asking.host.remove_orphan(owner, asking.path("id")).await?;
+    asking.host.orphans.remove(owner, asking.path("id")).await?;
     Ok(StatusCode::NO_CONTENT)
 }

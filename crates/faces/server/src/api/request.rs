@@ -1,5 +1,6 @@
 //! Reads the parts of a request, and refuses bad ones in the API's own words.
 
+use std::sync::Arc;
 use std::collections::HashMap;
 use std::task::{Context, Poll};
 use std::time::Duration;
@@ -9,7 +10,8 @@ use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
-use towline_agents::{Caller, Host};
+use towline_accounts::{Caller};
+use towline_agents::{Host};
 use towline_wire::api::{Agent, Slug, decode_body};
 
 use super::{Answer, Refused};
@@ -29,7 +31,7 @@ const LINGER_MAX: Duration = Duration::from_secs(5);
 
 /// Who asks, and the named parts of the path.
 pub(super) struct Asking {
-    pub host: Host,
+    pub host: Arc<Host>,
     pub caller: Caller,
     path: HashMap<String, String>,
 }
@@ -49,14 +51,14 @@ impl Asking {
     }
 
     pub async fn agent(&self) -> Answer<Agent> {
-        Ok(self.host.agent(&self.caller, self.path("id")).await?)
+        Ok(self.host.agents.get(&self.caller, self.path("id")).await?)
     }
 }
 
-impl FromRequestParts<Host> for Asking {
+impl FromRequestParts<Arc<Host>> for Asking {
     type Rejection = Refused;
 
-    async fn from_request_parts(parts: &mut Parts, host: &Host) -> Answer<Self> {
+    async fn from_request_parts(parts: &mut Parts, host: &Arc<Host>) -> Answer<Self> {
         let caller = parts.extensions.remove().expect("every route under /api is authenticated");
         let path = Path::from_request_parts(parts, host).await.map(|Path(path)| path).unwrap_or_default();
         Ok(Self { host: host.clone(), caller, path })

@@ -12,7 +12,8 @@ use base64::prelude::BASE64_STANDARD;
 use ring::hmac;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use towline_agents::{Caller, Host, Session};
+use towline_accounts::{Caller, Session};
+use towline_agents::{Host};
 use towline_wire::api::{Refusal, Slug};
 use uuid::Uuid;
 
@@ -28,13 +29,13 @@ pub(crate) async fn authenticate(
     token: &str,
     arrival: &Arrival,
 ) -> Result<(Caller, Option<Uuid>), Refusal> {
-    let Some(ticket) = token.strip_prefix(TICKET_PREFIX) else { return Ok((host.authenticate(token).await?, None)) };
+    let Some(ticket) = token.strip_prefix(TICKET_PREFIX) else { return Ok((host.accounts.authenticate(token).await?, None)) };
     let stale = || Slug::InvalidToken.because("the ticket is not for this run of the server: reload the page");
     let [id, run, signature] = ticket.split('.').collect::<Vec<_>>()[..] else { return Err(stale()) };
     let (session, caller) = bound_session(host, id, arrival).await?;
     let signature = BASE64_STANDARD.decode(signature).unwrap_or_default();
     hmac::verify(&key(&session), format!("ticket {run}").as_bytes(), &signature).map_err(|_| stale())?;
-    if host.is_running(run).await? { Ok((caller, Some(session.id))) } else { Err(stale()) }
+    if host.sessions.is_running(run).await? { Ok((caller, Some(session.id))) } else { Err(stale()) }
 }
 
 /// For what would outlast the session: a link, another session or an account.
@@ -47,7 +48,7 @@ fn key(session: &Session) -> hmac::Key {
 }
 
 async fn bound_session(host: &Host, id: &str, arrival: &Arrival) -> Result<(Session, Caller), Refusal> {
-    let (session, caller) = host.session(id).await?;
+    let (session, caller) = host.sessions.find(id).await?;
     match Binding::deserialize(&session.binding) {
         Ok(binding) if binding.admits(arrival).await => Ok((session, caller)),
         _ => {
@@ -59,7 +60,7 @@ async fn bound_session(host: &Host, id: &str, arrival: &Arrival) -> Result<(Sess
 
 /// The code is in the fragment, which reaches no proxy's log.
 pub(crate) async fn link_path(host: &Host, caller: &Caller) -> Result<String, Refusal> {
-    Ok(format!("/#sign-in={}", host.create_link(caller).await?))
+    Ok(format!("/#sign-in={}", host.sessions.create_link(caller).await?))
 }
 
 pub(super) async fn link(
@@ -85,10 +86,10 @@ pub(super) async fn sign_in(
     let arrival = Arrival::of(request.extensions(), request.headers());
     let token = bearer(request.headers()).unwrap_or_default().to_owned();
     let caller = match body(request).await? {
-        SignIn { code: Some(code) } => host.redeem_link(&code).await?,
-        SignIn { code: None } => host.authenticate(&token).await?,
+        SignIn { code: Some(code) } => host.sessions.redeem_link(&code).await?,
+        SignIn { code: None } => host.accounts.authenticate(&token).await?,
     };
-    let Session { id, secret, .. } = host.create_session(&caller, json!(Binding::to(&arrival).await)).await?;
+    let Session { id, secret, .. } = host.sessions.create(&caller, json!(Binding::to(&arrival).await)).await?;
     Ok(Json(json!({ "id": id, "secret": secret })))
 }
 
@@ -105,14 +106,14 @@ pub(super) async fn resume(
     let arrival = Arrival::of(request.extensions(), request.headers());
     let Challenge { id, nonce } = body(request).await?;
     let (session, _) = bound_session(&host, &id, &arrival).await?;
-    let run = host.run_id();
+    let run = host.sessions.run_id();
     let proof = hmac::sign(&key(&session), format!("server {run} {nonce}").as_bytes());
     Ok(Json(json!({ "run": run, "proof": BASE64_STANDARD.encode(proof) })))
 }
 
 pub(super) async fn sign_out(State(console): State<Console>, visitor: Visitor) -> Result<StatusCode, Refused> {
     if let Some(session) = visitor.session {
-        console.host.end_session(session).await?;
+        console.host.sessions.end(session).await?;
     }
     Ok(StatusCode::NO_CONTENT)
 }

@@ -9,7 +9,8 @@ use futures_util::future::OptionFuture;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
-use towline_agents::{Caller, Host};
+use towline_accounts::{Caller};
+use towline_agents::{Host};
 use towline_wire::channel::ClientChannel;
 use towline_wire::endpoint::Endpoint;
 use towline_wire::{Failure, Frame};
@@ -33,7 +34,7 @@ struct Route {
 }
 
 pub(super) struct Connection {
-    host: Host,
+    host: Arc<Host>,
     caller: Caller,
     outbox: Outbox,
     disk: Disk,
@@ -53,9 +54,9 @@ fn share(of: &Arc<Semaphore>, payload: &[u8], what: &str) -> Result<OwnedSemapho
 }
 
 impl Connection {
-    pub fn new(host: Host, caller: Caller, outbox: Outbox) -> Arc<Self> {
+    pub fn new(host: Arc<Host>, caller: Caller, outbox: Outbox) -> Arc<Self> {
         Arc::new(Self {
-            disk: Disk::new(host.scratch().to_owned()),
+            disk: Disk::new(host.scratch.clone()),
             host,
             caller,
             outbox,
@@ -126,7 +127,7 @@ impl Connection {
         let admitted = async {
             let share = share(&self.scope_shares, &payload, "scopes")?;
             let Endpoint::Attach(attach) = &endpoint else { return Ok((share, Vec::new())) };
-            Ok((share, self.host.attach_holders(&self.caller, &attach.id).await?))
+            Ok((share, self.host.replicas.attach_holders(&self.caller, &attach.id).await?))
         };
         let (share, peers) = match admitted.await {
             Ok(admitted) => admitted,

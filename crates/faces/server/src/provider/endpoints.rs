@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
-use towline_agents::{Caller, Host, Joined};
+use towline_accounts::{Caller};
+use towline_agents::{Host, Joined};
 use towline_wire::endpoint::{self, Availability, Endpoint, PROTOCOL_VERSION};
 use towline_wire::volume::Reported;
 use towline_wire::{Answer, Done, Failure};
@@ -40,21 +41,21 @@ pub(super) async fn serve(
     let response = match endpoint {
         Endpoint::Run(run) => {
             let wants = Wants { postgres: true, mcp: true, vault: true };
-            return join(scope, host.run(caller, &run), wants, opened).await;
+            return join(scope, host.containers.run(caller, &run), wants, opened).await;
         }
         Endpoint::Attach(attach) => {
             let wants = Wants { postgres: attach.postgres == Some(true), mcp: attach.mcp == Some(true), vault: false };
-            return join(scope, async { Ok(host.attach(caller, &attach.id).await?) }, wants, opened).await;
+            return join(scope, async { Ok(host.containers.attach(caller, &attach.id).await?) }, wants, opened).await;
         }
-        Endpoint::ListVolumes => Reported(host.volumes(caller).await.map_err(Failure::from)).encode(),
-        Endpoint::VolumeCapacity => Reported(host.volume_capacity(caller).await.map_err(Failure::from)).encode(),
+        Endpoint::ListVolumes => Reported(host.volumes.list(caller).await.map_err(Failure::from)).encode(),
+        Endpoint::VolumeCapacity => Reported(host.volumes.capacity(caller).await.map_err(Failure::from)).encode(),
         Endpoint::CreateVolume { name, bytes } => {
-            Done(host.create_volume(caller, name, bytes).await.map_err(Failure::from)).encode()
+            Done(host.volumes.create(caller, name, bytes).await.map_err(Failure::from)).encode()
         }
         Endpoint::DeleteVolume { name } => {
-            Done(host.delete_volume(caller, &name).await.map_err(Failure::from)).encode()
+            Done(host.volumes.delete(caller, &name).await.map_err(Failure::from)).encode()
         }
-        Endpoint::CheckImage(image) if host.has_image(caller, &image).await => json(&Availability::Available),
+        Endpoint::CheckImage(image) if host.images.has(caller, &image).await => json(&Availability::Available),
         Endpoint::CheckImage(_) => json(&Availability::Unavailable),
         Endpoint::Version => PROTOCOL_VERSION.into(),
         _ => return,

@@ -24,7 +24,7 @@ use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use towline_agents::Host;
+use towline_agents::{Host};
 use towline_wire::{Frame, PIECE_BYTES_MAX};
 
 use self::connection::Connection;
@@ -43,14 +43,14 @@ const STRANGERS_MAX: usize = 256;
 const EARLY_MESSAGES_MAX: usize = 64;
 
 pub(crate) struct Sockets {
-    host: Host,
+    host: Arc<Host>,
     connections: TaskTracker,
     /// The sockets that have yet to send a token, oldest first. A cancelled one has left.
     strangers: Mutex<VecDeque<CancellationToken>>,
 }
 
 impl Sockets {
-    pub fn new(host: Host, connections: TaskTracker) -> Self {
+    pub fn new(host: Arc<Host>, connections: TaskTracker) -> Self {
         Self { host, connections, strangers: Mutex::default() }
     }
 
@@ -80,7 +80,7 @@ pub(crate) async fn upgrade(
     })
 }
 
-async fn serve(host: Host, stay: CancellationToken, arrival: Arrival, mut socket: WebSocket) {
+async fn serve(host: Arc<Host>, stay: CancellationToken, arrival: Arrival, mut socket: WebSocket) {
     let first = tokio::time::timeout(AUTHORIZATION_WAIT_MAX, stay.run_until_cancelled(token(&mut socket))).await;
     stay.cancel();
     let Ok(Some(Some(token))) = first else { return };
@@ -94,7 +94,7 @@ async fn serve(host: Host, stay: CancellationToken, arrival: Arrival, mut socket
         () = writer.write(sink) => {}
         () = outbox.until_silent() => {}
         () = caller.revoked() => {}
-        Some(()) = OptionFuture::from(session.map(|session| host.clone().session_ended(session))) => {}
+        Some(()) = OptionFuture::from(session.map(|session| host.sessions.clone().ended(session))) => {}
         () = host.closing() => {}
     }
     connection.end();

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
-use towline_agents::Question;
+use towline_workspaces::{Question};
 use towline_wire::channel::{Mcp, ServerChannel};
 use towline_wire::{Answer, Failure, Frame};
 

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use towline_harness::Entry;
 use towline_model::Part as ReplyPart;
-use towline_store::{Commit, StoredRow};
+use towline_store::{Commit, HistoryEntry, StoredRow};
 use towline_wire::api::{Cursor, Fate, Part, Role, RowId, TextState, ToolState};
 
 use crate::ledger::{AgentState, Ledger};
@@ -17,7 +17,7 @@ pub(super) struct Disk {
     pub rows: BTreeMap<u64, StoredRow>,
     pub keys: HashMap<String, RowId>,
     pub history: Vec<Entry>,
-    /// Every message that the model was ever given, in order. A summary does not shorten it.
+    /// Every message that the model was ever given, in order.
     pub heard: Vec<String>,
 }
 
@@ -63,19 +63,23 @@ impl Disk {
             }
             self.rows.insert(held.sequence, held);
         }
-        let entries = commit.history.entries.iter().map(|entry| serde_json::from_str(entry).unwrap());
-        let entries: Vec<Entry> = entries.collect();
-        let said =
-            entries.iter().filter_map(|entry| if let Entry::Message { text, .. } = entry { Some(text) } else { None });
-        assert!(said.clone().cloned().eq(entered.iter().map(|held| held.row.text())), "taken, but not word for word");
-        self.heard.extend(said.cloned());
-        if commit.history.from == 0 && !entries.is_empty() {
-            self.history.clear();
+        let mut said = Vec::new();
+        for HistoryEntry { place, parent, row, json } in commit.history {
+            assert_eq!((place, parent), (self.history.len() as u64, place.checked_sub(1)), "the history only grows");
+            let entry: Entry = serde_json::from_str(&json).unwrap();
+            match &entry {
+                Entry::Message { .. } => said.push((row.unwrap(), entry.text())),
+                Entry::Reply { .. } | Entry::Result { .. } => assert_eq!(self.rows[&row.unwrap()].row.role, Role::Assistant),
+                _ => {}
+            }
+            self.history.push(entry);
         }
-        assert_eq!(commit.history.from, self.history.len() as u64);
-        self.history.extend(entries);
+        let shown = entered.iter().map(|held| (held.sequence, held.row.text()));
+        assert!(said.iter().cloned().eq(shown), "taken, but not word for word");
+        self.heard.extend(said.into_iter().map(|(_, text)| text));
         let before = self.state.replace(serde_json::from_str(&commit.state).unwrap());
-        (self.cursor, self.active) = (commit.cursor, commit.active);
+        self.cursor = commit.cursor;
+        self.active = commit.active;
         self.check_order(before.as_ref(), &entered);
         self.check_rest();
     }

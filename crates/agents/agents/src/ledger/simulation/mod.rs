@@ -67,7 +67,8 @@ impl World {
 
     fn crash(&mut self) {
         self.ledger = self.disk.restore(self.random.u64(..));
-        (self.at, self.instance) = (Loop::BetweenSteps, InstanceId(Uuid::from_u128(self.random.u128(..))));
+        self.at = Loop::BetweenSteps;
+        self.instance = InstanceId(Uuid::from_u128(self.random.u128(..)));
         self.ledger.recover();
         self.commit();
     }
@@ -128,7 +129,7 @@ impl World {
 
     fn halt(&mut self) -> RunningCall {
         match std::mem::replace(&mut self.at, Loop::BetweenSteps) {
-            Loop::Running(_) if self.random.bool() => RunningCall::Came(ToolResult::default()),
+            Loop::Running(_) if self.random.bool() => RunningCall::Finished(ToolResult::default()),
             _ => RunningCall::NeverStarted,
         }
     }
@@ -181,7 +182,7 @@ impl World {
             other => {
                 self.at = Loop::BetweenSteps;
                 return match other {
-                    9 => Record::Shortened { history: vec![Entry::note("summary")], usage: Some(Default::default()) },
+                    9 => Record::Summary { entry: Entry::Summary { text: Some("summary".into()), kept: Vec::new() }, usage: Some(Default::default()) },
                     _ => Record::Retry { cause: (other == 10).then(|| ("busy".into(), Duration::ZERO)), discard: true },
                 };
             }

@@ -1,0 +1,184 @@
+//! One agent with all that it needs to work, and the opening of its workspace.
+
+use std::pin::pin;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use tokio::time::timeout;
+use towline_accounts::Caller;
+use towline_harness::{Coder, Entry, ModelAccess, Publisher, RefusedHosts, SandboxInfo, ToolContext};
+use towline_link::Link;
+use towline_model::Api;
+use towline_refusal::{Result, invalid, unavailable};
+use towline_runtime::Mount;
+use towline_settings::shells::AgentVariables;
+use towline_wire::api::{AgentId, FailureReason, NewPullRequest, PullRequest, Slug, TurnFailure};
+use towline_workspaces::{Error, Files, Gateways, Image, OpenRequest, Origin, Use, WorkspaceId, branch, services_url, setup};
+
+use super::allowance::Allowance;
+use super::model_gateway::{self, ModelGateway};
+use super::{Launcher, Runner, SandboxGuard};
+use crate::agent_spec::AgentSpec;
+use crate::harness_config::{Guest, HarnessConfig};
+
+/// How long a request waits for a place among the live sandboxes.
+const ROOM_WAIT_MAX: Duration = Duration::from_secs(30);
+
+pub(crate) struct AgentContext {
+    pub(super) launcher: Arc<Launcher>,
+    pub id: AgentId,
+    pub workspace: WorkspaceId,
+    pub caller: Caller,
+    pub spec: AgentSpec,
+    pub variables: AgentVariables,
+    /// `None` for `coder`. A guest that has been uninstalled is an error: its turns fail, but its files can be had.
+    pub guest: Option<Result<Guest>>,
+    pub(super) image: Option<Image>,
+    pub volumes: Vec<Mount>,
+}
+
+impl AgentContext {
+    /// Waits for as long as every live sandbox is at work.
+    pub async fn open(&self, files: Files, kind: Use) -> std::result::Result<SandboxGuard, Error> {
+        let Launcher { settings, cluster, workspaces, models, .. } = &*self.launcher;
+        let container = self.spec.container.clone();
+        let guest = self.guest.iter().flatten().next();
+        let gateway = guest.map(|_| ModelGateway::new(models.clone(), self.model_access(), self.caller.clone()));
+        let services = services_url(&settings.current());
+        // Whoever sets a provider's address or key means to use their own.
+        let is_unset = |pair: &[(&str, String); 2]| pair.iter().all(|(name, _)| !container.env.contains_key(*name));
+        let providers = model_gateway::variables(&services).into_iter().filter(|pair| guest.is_some() && is_unset(pair));
+        let refused = Arc::new(RefusedHosts::default());
+        let origin = self.launcher.origin(&self.caller, self.id, &self.spec);
+        let request = OpenRequest {
+            id: self.workspace,
+            files,
+            kind,
+            caller: self.caller.clone(),
+            // Read at the last moment, so that a replica which has been frozen starts nothing when it thaws.
+            fence: match self.workspace {
+                WorkspaceId::Lasting(_) => cluster.fence(self.id).await.map_err(|refusal| Error::NotUp(refusal.message))?,
+                WorkspaceId::Temporary(_) => 0,
+            },
+            image: self.image.clone(),
+            volumes: self.volumes.clone(),
+            variables: self.variables.clone(),
+            lend: guest.map(|guest| guest.lend.clone()).unwrap_or_default(),
+            origin: origin.clone(),
+            services: gateway.clone().map(|gateway| gateway.router(&container.network)).unwrap_or_default(),
+            env: providers.flatten().map(|(name, value)| (name.into(), value)).collect(),
+            on_refused_host: {
+                let refused = refused.clone();
+                Arc::new(move |host| refused.add(host))
+            },
+            container: container.clone(),
+        };
+        let system_is_writable = self.image.is_some();
+        let occupy = move |link: &Link, gateways: &Gateways| {
+            let info = SandboxInfo {
+                network: container.network,
+                system_is_writable,
+                refused,
+                relay: gateways.relay.clone(),
+                publisher: origin.map(|origin| Arc::new(OriginPublisher(origin)) as _),
+                services,
+                meter: gateway.map(|gateway| gateway.meter.clone()).unwrap_or_default(),
+            };
+            Runner { tool_context: ToolContext::new(link.clone(), info), harness: OnceLock::new() }
+        };
+        workspaces.open(request, occupy).await
+    }
+
+    /// As [`Self::open`], for a client who waits. Once the sandbox has its place, the runtime bounds its start.
+    pub async fn open_for_request(&self, files: Files, kind: Use) -> Result<SandboxGuard> {
+        let mut opening = pin!(self.open(files, kind));
+        loop {
+            return match timeout(ROOM_WAIT_MAX, &mut opening).await {
+                Ok(Ok(guard)) => Ok(guard),
+                Ok(Err(error @ Error::Invalid(_))) => Err(invalid(error)),
+                Ok(Err(error)) => Err(Slug::Unavailable.because(error)),
+                Err(_) if self.launcher.workspaces.is_live(self.workspace) => continue,
+                Err(_) => Err(Slug::TooMany.because("every live sandbox is at work: wait for one to finish, or stop one")),
+            };
+        }
+    }
+
+    /// Empties the workspace, and copies the agent's repository into it if it has one.
+    pub async fn check_out(&mut self) -> std::result::Result<SandboxGuard, TurnFailure> {
+        let failed = |refusal| FailureReason::Repository.because(refusal);
+        let mut checkout = None;
+        if let Some(repository) = self.spec.repository.clone() {
+            let fetched = self.launcher.repositories.fetch(&self.caller, &repository, self.spec.reference.as_deref());
+            let fetched = fetched.await.map_err(failed)?;
+            self.spec.base = fetched.branch();
+            self.save_spec().await.map_err(failed)?;
+            checkout = Some((fetched, repository));
+        }
+        let guard = self.open(Files::Fresh, Use::Work).await.map_err(|error| FailureReason::Sandbox.because(error))?;
+        if let Some((checkout, repository)) = checkout {
+            setup::fill(guard.link(), checkout, &repository, branch(self.id)).await?;
+        }
+        Ok(guard)
+    }
+
+    pub fn coder(&self, history: Vec<Entry>) -> Result<Coder> {
+        let (HarnessConfig::Coder(settings), Some(model)) = (&self.spec.harness_config, self.spec.harness_config.model()) else {
+            return Err(unavailable("the agent is not the built-in one"));
+        };
+        let models = self.launcher.models.clone();
+        Ok(Coder::new(settings.clone(), model.parse().map_err(unavailable)?, models, self.model_access(), history))
+    }
+
+    fn model_access(&self) -> Arc<dyn ModelAccess> {
+        Arc::new(Allowance {
+            caller: self.caller.clone(),
+            variables: self.variables.clone(),
+            store: self.launcher.store.clone(),
+            settings: self.launcher.settings.clone(),
+        })
+    }
+
+    pub async fn save_spec(&self) -> Result<()> {
+        self.spec.save(&self.launcher.store, &self.launcher.cluster, self.id).await
+    }
+
+    /// Release 0.1.0 stored no variables. Such an agent keeps the first that let it call its model.
+    pub async fn keep_variables(&mut self) -> Result<()> {
+        let suffice = |model: String| {
+            self.launcher.settings.current().shells.providers(&self.variables).choose(Some(&model)).is_ok()
+        };
+        if self.spec.variables.is_none() && self.spec.harness_config.model().is_none_or(suffice) {
+            self.spec.variables = Some(self.launcher.variables.replace(self.id, &self.variables).await?);
+ self.save_spec().await?;
+        }
+        Ok(())
+    }
+
+    /// Adds to a model's failure how to give the agent another address, where that might help.
+    pub fn with_advice(&self, mut failure: TurnFailure) -> TurnFailure {
+        let model = self.spec.harness_config.model().and_then(|model| model.parse().ok());
+        let Some((api, _)) = model.as_ref().and_then(Api::of) else { return failure };
+        let shells = &self.launcher.settings.current().shells;
+        let setting = api.url_setting();
+        let is_blamed = self.variables.own.contains_key(setting) && failure.message.contains(setting);
+        let differs = shells.address(api, &self.variables) != shells.address(api, &shells.for_new_agent(None));
+        if failure.reason == FailureReason::Model && self.caller.is_owner() && (is_blamed || differs) {
+            let id = &self.id.to_string()[..8];
+            failure.message += &format!(
+                "\nThis agent keeps the {setting} that it was started with. `towline resume --this-shell {id}` gives \
+                 it that of your shell."
+            );
+        }
+        failure
+    }
+}
+
+struct OriginPublisher(Arc<Origin>);
+
+#[async_trait]
+impl Publisher for OriginPublisher {
+    async fn publish(&self, link: &Link, new: &NewPullRequest) -> Result<(PullRequest, bool)> {
+        self.0.publish(link, new).await
+    }
+}

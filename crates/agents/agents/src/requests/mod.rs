@@ -1,0 +1,21 @@
+//! The requests that the two APIs make about agents. Each file has one service, which holds only what it needs.
+
+mod agents;
+mod containers;
+mod controls;
+mod messages;
+mod orphans;
+mod replicas;
+mod start;
+mod uploads;
+mod work;
+
+pub use agents::Agents;
+pub use containers::{Containers, Joined};
+pub use controls::Controls;
+pub use messages::Messages;
+pub use orphans::Orphans;
+pub use replicas::Replicas;
+pub use start::Starter;
+pub use uploads::Uploads;
+pub use work::Work;

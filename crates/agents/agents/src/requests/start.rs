@@ -1,0 +1,177 @@
+//! Starting a hosted agent.
+
+use std::sync::Arc;
+
+use towline_accounts::Caller;
+use towline_refusal::{Result, invalid, no_such_agent, unavailable};
+use towline_settings::Reserve;
+use towline_settings::shells::AgentVariables;
+use towline_workspaces::{Container, ContainerRequest, DATABASE_URL, Repository};
+use serde_json::json;
+use towline_store::{NewAgent, Store, now_millis};
+use towline_wire::api::{Agent, AgentId, Slug, Start, checked_text};
+use towline_wire::endpoint::{Harness, Image};
+use uuid::Uuid;
+
+use super::Uploads;
+use crate::actor::{Actors, Ask};
+use crate::agent_spec::{AgentSpec, check_key, check_length};
+use crate::harness_config::HarnessConfig;
+use crate::launcher::Launcher;
+use crate::ledger::{AgentSummary, Ledger, Phase, show};
+
+const TITLE_CHARS_MAX: usize = 200;
+const REFERENCE_CHARS_MAX: usize = 255;
+
+/// A title that is not given is this much of the task's first line.
+const TASK_TITLE_CHARS: usize = 80;
+
+pub struct Starter {
+    pub(crate) store: Store,
+    pub(crate) launcher: Arc<Launcher>,
+    pub(crate) actors: Arc<Actors>,
+    pub(crate) uploads: Arc<Uploads>,
+    pub(crate) reserve: Arc<Reserve>,
+}
+
+impl Starter {
+    /// Also says whether the agent is new, which it is not for a key that the account has used.
+    pub async fn start(&self, caller: &Caller, start: Start) -> Result<(Agent, bool)> {
+        let Launcher { settings, images, repositories, workspaces, .. } = &*self.launcher;
+        let task = checked_text(&start.task)?.to_owned();
+        let key = start.idempotency_key.clone();
+        let title = start.title.as_deref().map(str::trim);
+        check_key("idempotencyKey", key.as_deref())?;
+        check_length("title", title, TITLE_CHARS_MAX)?;
+        let first_line = || task.lines().next().unwrap_or_default().chars().take(TASK_TITLE_CHARS).collect();
+        let title = title.map_or_else(first_line, str::to_owned);
+        if let Some(earlier) = self.started_with(caller, key.as_deref()).await? {
+            return Ok((earlier, false));
+        }
+        let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
+        let upload_wait = super::uploads::upload_wait(&start)?;
+        let variables = self.launcher.variables.for_new_agent(caller, start.server_variables.as_ref())?;
+        let mut agent_spec = self.agent_spec(caller, start, title, &variables)?;
+        if !agent_spec.container.mounts.is_empty() {
+            workspaces.require_host_folders()?;
+        }
+        // One that must be pulled is pulled while the agent is starting.
+        if !matches!(agent_spec.container.image, Image::Registry { .. }) {
+            let image = images.pin(caller, &mut agent_spec.container).await?;
+            agent_spec.harness_config.guest(caller, &settings.current(), &variables, image.as_ref())?;
+        }
+        if let Some(repository) = &agent_spec.repository {
+            repositories.check(caller, repository).await?;
+        }
+        self.check_agent_count(caller).await?;
+        self.reserve.check_disk()?;
+        workspaces.admit(caller)?;
+
+        let ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
+        let id = AgentId(Uuid::new_v4());
+        // Before the agent exists, so that it is watched even if this request goes away.
+        if let Some(wait) = upload_wait {
+            self.uploads.expect(id, wait, wait);
+        }
+        match self.create(caller, id, key.clone(), agent_spec, &variables, ledger).await? {
+            Some(agent) => Ok((agent, true)),
+            None => Ok((self.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false)),
+        }
+    }
+
+    /// Stores a new agent and sets it going. `None`, and nothing is made, if the account has used the key.
+    pub(super) async fn create(
+        &self,
+        caller: &Caller,
+        id: AgentId,
+        idempotency_key: Option<String>,
+        mut agent_spec: AgentSpec,
+        variables: &AgentVariables,
+        mut ledger: Ledger,
+    ) -> Result<Option<Agent>> {
+        let summary = AgentSummary {
+            title: agent_spec.title.clone(),
+            repository: agent_spec.repository.as_ref().map(|repository| repository.as_str().to_owned()),
+            model: agent_spec.harness_config.model(),
+            created_at: now_millis(),
+        };
+        let (stored, model_keys) = self.launcher.variables.seal(variables);
+        agent_spec.variables = Some(stored);
+        let first = ledger.seal().expect("a new agent has something to store");
+        let new = NewAgent {
+            id,
+            account: caller.id,
+            idempotency_key,
+            summary: serde_json::to_string(&summary).map_err(unavailable)?,
+            agent_spec: serde_json::to_string(&agent_spec).map_err(unavailable)?,
+            model_keys,
+            owner: self.store.is_shared().then(|| self.launcher.cluster.me().clone()),
+        };
+        let store = self.store.clone();
+        let actors = self.actors.clone();
+        let made = self.actors.run_to_end(async move {
+            let made = store.create_agent(&new, &first).await?;
+            if made {
+                drop(actors.ask(id, Ask::Wake));
+            }
+            Ok(made)
+        });
+        Ok(made.await?.then(|| ledger.state().show(id, &summary)))
+    }
+
+    async fn check_agent_count(&self, caller: &Caller) -> Result<()> {
+        if let Some(grants) = &caller.grants
+            && self.store.agent_count(caller.id).await? >= grants.agents.into()
+        {
+            return Err(Slug::TooMany.because(format!(
+                "this account has all the agents that it is granted, {}: erase some, or ask the owner for more",
+                grants.agents
+            )));
+        }
+        Ok(())
+    }
+
+    async fn started_with(&self, caller: &Caller, key: Option<&str>) -> Result<Option<Agent>> {
+        let Some(key) = key else { return Ok(None) };
+        Ok(self.store.agent_by_key(caller.id, key).await?.as_ref().map(show))
+    }
+
+    pub(super) fn agent_spec(
+        &self,
+        caller: &Caller,
+        start: Start,
+        title: String,
+        variables: &AgentVariables,
+    ) -> Result<AgentSpec> {
+        let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
+        let settings = self.launcher.settings.current();
+        let reference = reference.map(|reference| reference.trim().to_owned());
+        check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
+        if repository.is_some() && start.upload == Some(true) {
+            return Err(invalid("give `repository` or `upload`, not both"));
+        }
+        if repository.is_none() && reference.is_some() {
+            return Err(invalid("`ref` needs a `repository`"));
+        }
+        let agent = serde_json::value::to_raw_value(&agent.unwrap_or_else(|| json!({}))).map_err(invalid)?;
+        let harness = start.harness.unwrap_or(Harness::Coder);
+        let harness_config =
+            HarnessConfig::new(caller, &settings.shells.providers(variables), harness, start.command, &agent, model)?;
+        if start.postgres == Some(true) {
+            env.get_or_insert_default().insert("DATABASE_URL".into(), DATABASE_URL.into());
+        }
+        Ok(AgentSpec {
+            container: Container::new(
+                caller,
+                ContainerRequest { image, memory, disk, env, network, mounts: start.mounts.unwrap_or_default() },
+            )?,
+            repository: repository.map(|text| Repository::parse(&text, caller, &settings)).transpose()?,
+            title,
+            harness_config,
+            base: None,
+            variables: None,
+            reference,
+            setup,
+        })
+    }
+}

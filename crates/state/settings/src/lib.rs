@@ -1,0 +1,10 @@
+//! What a server is configured by: its data folder, its settings file, and the variables that shells hand to it.
+
+mod folder;
+mod reserve;
+mod settings;
+pub mod shells;
+
+pub use folder::{DataFolder, OpenError};
+pub use reserve::Reserve;
+pub use settings::{LiveSettings, Settings};

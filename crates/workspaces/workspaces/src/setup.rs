@@ -1,0 +1,74 @@
+//! Making a new workspace ready: its checkout, and its set-up command.
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::mpsc;
+use towline_checkout::Checkout;
+use crate::Repository;
+use crate::origin::ORIGIN_PATH;
+use towline_link::{End, Link, Outcome};
+use towline_wire::api::{FailureReason, TurnFailure};
+
+
+const SETUP_TIME_MAX: Duration = Duration::from_secs(3600);
+
+/// How much of a failed set-up's output is shown.
+const SETUP_TAIL_BYTES: usize = 2_000;
+
+const PIECE_BYTES: usize = 256 << 10;
+
+fn sandbox_failed(cause: impl std::fmt::Display) -> TurnFailure {
+    FailureReason::Sandbox.because(cause)
+}
+
+pub async fn run_command(link: &Link, setup: &str) -> Result<(), TurnFailure> {
+    let command = link.exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
+    let Outcome { end, output } = command.wait().await.map_err(sandbox_failed)?;
+    let how = match end {
+        End::Exited(0) => return Ok(()),
+        End::Exited(code) => format!("exited with {code}"),
+        End::TimedOut => format!("took more than {}", humantime::format_duration(SETUP_TIME_MAX)),
+        End::OutOfMemory => "passed the memory limit".into(),
+        End::OutOfDisk => "passed the disk limit".into(),
+        End::Signalled(_) | End::Killed => "was killed".into(),
+    };
+    let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(SETUP_TAIL_BYTES))..];
+    Err(sandbox_failed(format!("the set-up command {how}\n{tail}").trim_end()))
+}
+
+/// Copies a clone of `repository` into the workspace, on a new `branch`.
+pub async fn fill(link: &Link, checkout: Checkout, repository: &Repository, branch: String) -> Result<(), TurnFailure> {
+    let checkout = match repository {
+        Repository::GitHub(_) => checkout.with_origin(&format!("http://127.0.0.1{ORIGIN_PATH}")),
+        Repository::Url(url) => checkout.with_origin(url),
+        Repository::Path(_) => checkout,
+    };
+    let mut upload = link.unpack().await.map_err(sandbox_failed)?;
+    let (pieces, mut packed) = mpsc::channel(2);
+    let packing = tokio::task::spawn_blocking(move || {
+        let mut out = BufWriter::with_capacity(PIECE_BYTES, Pieces(pieces));
+        checkout.pack(&branch, &mut out).map_err(|error| error.to_string())?;
+        out.flush().map_err(|error| error.to_string())
+    });
+    while let Some(piece) = packed.recv().await {
+        upload.send(piece).await.map_err(sandbox_failed)?;
+    }
+    let packing = packing.await.unwrap_or_else(|panic| Err(panic.to_string()));
+    packing.map_err(|cause| FailureReason::Repository.because(cause))?;
+    upload.finish().await.map_err(sandbox_failed)
+}
+
+struct Pieces(mpsc::Sender<Bytes>);
+
+impl Write for Pieces {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.blocking_send(Bytes::copy_from_slice(bytes)).map_err(|_| io::ErrorKind::BrokenPipe)?;
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
