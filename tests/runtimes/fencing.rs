@@ -1,10 +1,11 @@
 //! Several servers of one deployment on one engine, each as its runtime alone.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use towline_embedded::{Error, Files, Lent, Spec};
-use towline_engine::{Identity, Runtime, Sandbox, Settings, Table};
+use towline_engine::{Kind, Settings, Table};
+use towline_runtime::{Error, Files, HostView, Identity, Image, Runtime, Sandbox, Spec};
 use towline_testkit::Engine;
 
 use crate::rig::soon;
@@ -13,22 +14,28 @@ fn unique() -> String {
     uuid::Uuid::new_v4().to_string()
 }
 
-async fn open(engine: Engine, deployment: &str, incarnation: &str) -> Runtime {
+async fn open(engine: Engine, deployment: &str, incarnation: &str) -> Arc<dyn Runtime> {
     let variables = HashMap::<_, _>::from_iter(engine.variables());
     let settings = Settings::read(Table::default(), |name| variables.get(name).cloned()).unwrap();
     let identity = Identity { deployment: deployment.into(), incarnation: incarnation.into() };
-    Runtime::open(&settings, identity, "unused".as_ref()).await.unwrap()
+    match settings.kind {
+        Kind::Kubernetes => towline_kubernetes::open(&settings, identity).await.unwrap(),
+        _ => towline_docker::open(&settings, identity).await.unwrap(),
+    }
 }
 
-async fn start(runtime: &Runtime, name: &str, files: Files, fence: u64) -> Result<Sandbox, Error> {
-    let name = name.into();
-    let env = Vec::new();
-    let lent = Lent::default();
-    let mounts = Vec::new();
-    let memory_bytes = 256 << 20;
-    let disk_bytes = 1 << 30;
-    let spec = Spec { name, files, fence, memory_bytes, disk_bytes, env, lent, image: None, mounts, online: false };
-    soon(runtime.start(spec, None)).await
+async fn start(runtime: &Arc<dyn Runtime>, name: &str, files: Files, fence: u64) -> Result<Sandbox, Error> {
+    let spec = Spec {
+        name: name.into(),
+        files,
+        fence,
+        memory_bytes: 256 << 20,
+        disk_bytes: 1 << 30,
+        env: Vec::new(),
+        image: Image::Host(HostView::default()),
+        mounts: Vec::new(),
+    };
+    soon(runtime.start(spec)).await
 }
 
 async fn sh(sandbox: &Sandbox, command: &str) -> String {
@@ -71,13 +78,14 @@ pub async fn a_sweep_spares_the_living_the_kept_and_other_deployments(engine: En
     else {
         unreachable!()
     };
-    let names = [sweeper, alive, foreign, dead, dead].map(|runtime| (runtime, unique()));
+    let names = [(sweeper, ""), (alive, ""), (foreign, ""), (dead, "stored-"), (dead, "")];
+    let names = names.map(|(runtime, prefix)| (runtime, format!("{prefix}{}", unique())));
     let starts = names.iter().map(|(runtime, name)| start(runtime, name, Files::Fresh, 0));
     let sandboxes = futures_util::future::try_join_all(starts).await.unwrap();
     let [.., (_, stored), (_, orphan)] = &names;
 
-    let survey = sweeper.survey().await.unwrap();
-    sweeper.sweep(survey, |name| name != stored, &HashSet::from(["alive".into()])).await.unwrap();
+    let living = Box::pin(async { Ok(HashSet::from(["alive".into()])) });
+    sweeper.sweep(|name| !name.starts_with("stored-"), living).await.unwrap();
     for sandbox in &sandboxes[..3] {
         assert_eq!(sh(sandbox, "echo spared").await, "spared\n");
     }

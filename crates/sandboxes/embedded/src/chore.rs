@@ -8,8 +8,8 @@ use std::process::Stdio;
 
 use rustix::thread::UnshareFlags;
 use serde::{Deserialize, Serialize};
+use towline_runtime::{During, Error};
 
-use crate::error::{During, Error};
 use crate::ids::Ids;
 use crate::ownership::{self, Attributes};
 use crate::{launch, trash};

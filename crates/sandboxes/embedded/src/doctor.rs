@@ -4,10 +4,12 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use towline_runtime::{Error, Files, Finding, Image, Runtime, Spec, TASKS_MAX, Verdict};
+
 use crate::cgroup::Cgroups;
 use crate::ids::Ids;
-use crate::plan::TASKS_MAX;
-use crate::{Error, Files, Lent, Runtime, Spec};
+use crate::image::Lent;
+use crate::runtime::EmbeddedRuntime;
 
 /// The trial runs only a shell and a few small programs.
 const TRIAL_MEMORY_BYTES: u64 = 128 << 20;
@@ -16,41 +18,13 @@ const TRIAL_WAIT: Duration = Duration::from_secs(20);
 /// Shows the filter's state, and whether a program that was built in the workspace could be run.
 const TRIAL: &str = "cat /proc/self/status; echo '#!/bin/sh' >trial; chmod +x trial; ./trial && echo Runs: yes";
 
-/// One line of `towline doctor`.
-#[derive(Clone, Debug)]
-pub struct Finding {
-    pub topic: &'static str,
-    pub verdict: Verdict,
-    pub detail: String,
-    /// What to do about it. It may have several lines.
-    pub remedy: Option<String>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
-    Good,
-    /// Sandboxes work, with a softer guarantee.
-    Weaker,
-    /// Sandboxes do not work.
-    Broken,
-}
-
-impl Finding {
-    fn new(topic: &'static str, verdict: Verdict, detail: impl Into<String>) -> Finding {
-        Finding { topic, verdict, detail: detail.into(), remedy: None }
-    }
-
-    fn remedy(self, remedy: impl Into<String>) -> Finding {
-        Finding { remedy: Some(remedy.into()), ..self }
-    }
-}
-
 /// Starts a sandbox in a new folder under `scratch`, runs a command in it, and removes it all again. `scratch` should
 /// be on the data folder's disk.
 pub async fn diagnose(scratch: &Path, lent: &Lent) -> Vec<Finding> {
     let data = scratch.join(format!("doctor-{}", std::process::id()));
     let folder = data.join("sandboxes");
-    let opened = tokio::task::spawn_blocking(move || Runtime::open(&folder)).await.unwrap_or(Err(Error::Closed));
+    let opened =
+        tokio::task::spawn_blocking(move || EmbeddedRuntime::open(&folder)).await.unwrap_or(Err(Error::Closed));
     let mut findings = match opened {
         Ok(runtime) => {
             let mut findings = trial(&runtime, lent).await;
@@ -58,7 +32,7 @@ pub async fn diagnose(scratch: &Path, lent: &Lent) -> Vec<Finding> {
             let ids = runtime.ids();
             findings.extend(tokio::task::spawn_blocking(move || owners(ids)).await);
             let _ = runtime.remove_files("trial").await;
-            runtime.close().await;
+            runtime.dispose().await;
             findings
         }
         Err(error) => vec![failure(error)],
@@ -70,7 +44,7 @@ pub async fn diagnose(scratch: &Path, lent: &Lent) -> Vec<Finding> {
     findings
 }
 
-async fn trial(runtime: &Runtime, lent: &Lent) -> Vec<Finding> {
+async fn trial(runtime: &EmbeddedRuntime, lent: &Lent) -> Vec<Finding> {
     let spec = Spec {
         name: "trial".into(),
         files: Files::Fresh,
@@ -78,10 +52,8 @@ async fn trial(runtime: &Runtime, lent: &Lent) -> Vec<Finding> {
         memory_bytes: TRIAL_MEMORY_BYTES,
         disk_bytes: TRIAL_DISK_BYTES,
         env: Vec::new(),
-        lent: lent.clone(),
-        image: None,
+        image: Image::Host(lent.view(false)),
         mounts: Vec::new(),
-        online: false,
     };
     let sandbox = match runtime.start(spec).await {
         Ok(sandbox) => sandbox,

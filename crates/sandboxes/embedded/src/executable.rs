@@ -14,8 +14,8 @@ use rustix::fs::{CWD, MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 use rustix::io::{Errno, retry_on_intr};
 use rustix::mount::{MountAttrFlags, OpenTreeFlags, open_tree};
 use rustix::process::{Pid, WaitOptions, waitpid};
+use towline_runtime::{During, Error};
 
-use crate::error::{During, Error};
 use crate::launcher::restrict;
 use crate::plan::PROCESS_NAME;
 

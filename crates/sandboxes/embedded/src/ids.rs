@@ -5,9 +5,9 @@ use std::sync::OnceLock;
 
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
+use towline_runtime::{During, Error};
 
 use crate::chore::Chore;
-use crate::error::{During, Error};
 use crate::subordinate;
 
 /// Above what `useradd` and systemd hand out to users and containers, and below 2³¹, which some programs mishandle.

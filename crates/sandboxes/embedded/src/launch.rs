@@ -9,7 +9,8 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use crate::error::{During, Error};
+use towline_runtime::{During, Error};
+
 use crate::executable;
 use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
 use crate::process::Init;

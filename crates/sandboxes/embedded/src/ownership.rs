@@ -8,9 +8,9 @@ use std::path::Path;
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use towline_runtime::{During, Error};
 
 use crate::chore::Chore;
-use crate::error::{During, Error};
 use crate::ids::{Ids, RANGE_IDS};
 
 /// Stands in for an id that no sandbox has.

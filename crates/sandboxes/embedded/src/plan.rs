@@ -7,17 +7,14 @@ use std::io;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use towline_runtime::Error;
 
-use crate::Error;
 use crate::ids::Ids;
 
 /// Set in a launcher's environment, which holds nothing else.
 pub(crate) const LAUNCHER_VARIABLE: &str = "TOWLINE_SANDBOX_LAUNCHER";
 /// What `ps` shows for a sandbox.
 pub(crate) const PROCESS_NAME: &std::ffi::CStr = c"towline-sandbox";
-/// Processes and threads in one sandbox.
-pub const TASKS_MAX: u64 = 4096;
-pub const HOSTNAME: &str = "towline";
 /// In the folder of a root that lies over an image: what the sandbox has written.
 pub(crate) const UPPER: &str = "upper";
 

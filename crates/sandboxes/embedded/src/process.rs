@@ -9,8 +9,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{Pid, PidfdFlags, Signal, WaitId, WaitIdOptions, pidfd_open, pidfd_send_signal, waitid};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-
-use crate::error::{During, Error};
+use towline_runtime::{During, Error};
 
 /// How long a killed sandbox of an earlier server may take to go. Only a hung disk makes it slow.
 const ORPHAN_WAIT: Timespec = Timespec { tv_sec: 30, tv_nsec: 0 };

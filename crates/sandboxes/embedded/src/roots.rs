@@ -5,15 +5,15 @@ use std::io::ErrorKind;
 use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
-use crate::error::{During, Error};
+use towline_runtime::{During, Error, Files, Spec};
+
 use crate::ids::Ids;
 use crate::plan::UPPER;
 use crate::trash::Trash;
-use crate::{Files, Spec};
 
 const ROOTS: &str = "roots";
 
-/// Whether the folder, which [`Runtime::open`](crate::Runtime::open) takes, has the files of any sandbox.
+/// Whether the folder, which [`EmbeddedRuntime::open`](crate::EmbeddedRuntime::open) takes, has the files of any sandbox.
 pub fn keeps_files(sandboxes: &Path) -> Result<bool, Error> {
     match fs::read_dir(sandboxes.join(ROOTS)) {
         Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(false),
@@ -38,7 +38,7 @@ impl Roots {
 
     pub fn prepare(&self, Spec { name, files, image, .. }: &Spec, ids: Ids) -> Result<(), Error> {
         let root = self.folder.join(name);
-        if *files == Files::Kept && image.is_some() && !root.join(UPPER).exists() {
+        if *files == Files::Kept && image.layers().is_some() && !root.join(UPPER).exists() {
             return Err(Error::FilesGone);
         }
         if *files == Files::Fresh {

@@ -1,28 +1,30 @@
 //! Starts sandboxes, and sees each one to its end.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 use tokio::sync::oneshot;
-use tokio_util::sync::DropGuard;
 use towline_link::Link;
+use towline_runtime::{
+    Claim, During, EngineImages, Error, Files, Image, Instances, Mount, Runtime, Sandbox, Spec, Started, check_name,
+};
 
 use crate::cgroup::{Cgroups, Group};
-use crate::error::{During, Error};
 use crate::ids::Ids;
-use crate::instances::{Claim, Instance, Instances};
+use crate::image;
 use crate::launch::{START_WAIT, launch};
 use crate::plan::Plan;
 use crate::process::{Init, end_orphans};
 use crate::roots::{Roots, private_folder};
-use crate::spec::check_name;
 use crate::template::Template;
-use crate::{Files, Mount, Spec, image};
 
 /// The embedded runtime. Clones share it.
 #[derive(Clone)]
-pub struct Runtime(Arc<Shared>);
+pub struct EmbeddedRuntime(Arc<Shared>);
 
 struct Shared {
     /// No sandbox may see this folder.
@@ -36,31 +38,13 @@ struct Shared {
     instances: Instances,
 }
 
-/// A running sandbox. Dropping it kills it, and the rest of [`Sandbox::stop`] happens in the background.
-pub struct Sandbox {
-    link: Link,
-    instance: Instance,
-    _end_on_drop: DropGuard,
-}
-
-impl Sandbox {
-    pub fn link(&self) -> &Link {
-        &self.link
-    }
-
-    /// Kills the sandbox, and returns when its processes and cgroups are gone. Its files stay.
-    pub async fn stop(&self) {
-        self.instance.end().await;
-    }
-}
-
-impl Runtime {
+impl EmbeddedRuntime {
     /// Opens `DATA/sandboxes`, and makes it if it is absent. The caller must hold a lock on `DATA`, which is hidden
     /// from every sandbox.
     ///
     /// Blocks until the sandboxes of an earlier, killed server are gone. On cgroup v2 it may move this process into
     /// another cgroup, so call it before starting other children.
-    pub fn open(folder: &Path) -> Result<Runtime, Error> {
+    pub fn open(folder: &Path) -> Result<EmbeddedRuntime, Error> {
         let canonical = private_folder(folder)?;
         // Resolved apart from `folder`, which may be a link to another disk.
         let absolute = std::path::absolute(folder).during_at("resolve", folder)?;
@@ -71,17 +55,42 @@ impl Runtime {
         let ids = Ids::of_this_process()?;
         let cgroups = Cgroups::open();
         let template = Template::start(roots.folder()).inspect_err(|_| cgroups.close())?;
-        Ok(Runtime(Arc::new(Shared { data, records, roots, cgroups, template, ids, instances: Instances::default() })))
+        Ok(EmbeddedRuntime(Arc::new(Shared {
+            data,
+            records,
+            roots,
+            cgroups,
+            template,
+            ids,
+            instances: Instances::default(),
+        })))
     }
 
-    /// Returns once the proxy answers. A sandbox that still runs under the same name is stopped first.
-    ///
-    /// If it fails or is dropped, nothing is left but the files that [`Files::Kept`] named.
-    pub async fn start(&self, spec: Spec) -> Result<Sandbox, Error> {
+    /// Closes the runtime, and waits until removed files are deleted. It is for a folder that is not opened again.
+    pub async fn dispose(&self) {
+        self.close().await;
+        let shared = self.0.clone();
+        let _ = blocking(move || shared.roots.finish_removals()).await;
+    }
+
+    pub(crate) fn ids(&self) -> Ids {
+        self.0.ids
+    }
+
+    pub(crate) fn cgroups(&self) -> &Cgroups {
+        &self.0.cgroups
+    }
+}
+
+#[async_trait]
+impl Runtime for EmbeddedRuntime {
+    async fn start(&self, spec: Spec) -> Result<Sandbox, Error> {
+        if let Image::Reference(_) = spec.image {
+            return Err(Error::needs_another_runtime());
+        }
         spec.check()?;
         let claim = self.0.instances.claim(&spec.name).await?;
         let instance = claim.instance.clone();
-        let _end_on_drop = instance.ending.clone().drop_guard();
         let keep_files = Arc::new(AtomicBool::new(spec.files == Files::Kept));
         let supervisor = Supervisor {
             init: None,
@@ -93,13 +102,16 @@ impl Runtime {
         };
         let (answer, answered) = oneshot::channel();
         tokio::spawn(supervisor.run(spec, answer));
-        let link = answered.await.map_err(|_| Error::Closed)??;
-        keep_files.store(true, Ordering::SeqCst);
-        Ok(Sandbox { link, instance, _end_on_drop })
+        let starting = async {
+            let link = answered.await.map_err(|_| Error::Closed)??;
+            keep_files.store(true, Ordering::SeqCst);
+            Ok(Started { link, last_loss: None })
+        };
+        Sandbox::once_started(instance, starting).await
     }
 
-    /// Removes a sandbox's files, if it has any, and stops it first if it runs. The deleting goes on in the background.
-    pub async fn remove_files(&self, name: &str) -> Result<(), Error> {
+    /// The deleting goes on in the background.
+    async fn remove_files(&self, name: &str) -> Result<(), Error> {
         check_name(name)?;
         let claim = self.0.instances.claim(name).await?;
         let shared = self.0.clone();
@@ -110,31 +122,26 @@ impl Runtime {
         .await?
     }
 
-    /// Removes the files of every sandbox whose name `keep` refuses. It is meant for start-up.
-    pub fn retain(&self, keep: impl Fn(&str) -> bool) -> Result<(), Error> {
-        self.0.roots.retain(|name| keep(name) || self.0.instances.is_held(name))
-    }
-
-    /// The sandboxes that have files here.
-    pub fn names(&self) -> Result<Vec<String>, Error> {
+    async fn names(&self) -> Result<Vec<String>, Error> {
         self.0.roots.names()
     }
 
-    /// Whether the files of this sandbox were made over an image, and so open only over one.
-    pub fn lies_over_image(&self, name: &str) -> bool {
-        self.0.roots.lies_over_image(name)
-    }
-
-    /// Returns once all that sandboxes have written would survive a power cut.
-    pub async fn sync(&self) -> Result<(), Error> {
+    async fn sync(&self, _: &Link) -> Result<(), Error> {
         let shared = self.0.clone();
         blocking(move || shared.roots.sync()).await?
     }
 
-    /// Stops every sandbox, and removes the runtime's cgroups. Nothing can be started after it.
-    ///
+    /// No other server uses this folder, so all that this one does not hold is an orphan.
+    async fn sweep(
+        &self,
+        disposable: for<'a> fn(&'a str) -> bool,
+        _: BoxFuture<'_, Result<HashSet<String>, Error>>,
+    ) -> Result<(), Error> {
+        self.0.roots.retain(|name| !disposable(name) || self.0.instances.is_held(name))
+    }
+
     /// It does not wait for removed files to be deleted, which can take minutes. The next runtime finishes that.
-    pub async fn shut_down(&self) {
+    async fn close(&self) {
         self.0.instances.close().await;
         let shared = self.0.clone();
         let _ = blocking(move || {
@@ -144,19 +151,16 @@ impl Runtime {
         .await;
     }
 
-    /// Shuts down, and deletes what has been removed. It is for a folder that no runtime will open again.
-    pub async fn close(&self) {
-        self.shut_down().await;
-        let shared = self.0.clone();
-        let _ = blocking(move || shared.roots.finish_removals()).await;
+    fn is_shared(&self) -> bool {
+        false
     }
 
-    pub(crate) fn ids(&self) -> Ids {
-        self.0.ids
+    fn needs_image(&self, name: &str) -> bool {
+        self.0.roots.lies_over_image(name)
     }
 
-    pub(crate) fn cgroups(&self) -> &Cgroups {
-        &self.0.cgroups
+    fn engine(&self) -> Option<&dyn EngineImages> {
+        None
     }
 }
 
@@ -192,9 +196,9 @@ impl Supervisor {
         roots.prepare(&spec, *ids)?;
         let group = self.group.insert(cgroups.create(&spec.name, spec.memory_bytes)?);
         let plan = Plan {
-            layers: spec.image.as_ref().map(|image| image.layers_from(roots.folder())).unwrap_or_default(),
-            program_folder: spec.image.as_ref().and_then(|image| image.working_folder.clone()),
-            ids: if spec.image.is_some() { ids.widened() } else { *ids },
+            layers: spec.image.layers().map(|image| image::layers_from(image, roots.folder())).unwrap_or_default(),
+            program_folder: spec.image.layers().and_then(|image| image.working_folder.clone()),
+            ids: if spec.image.layers().is_some() { ids.widened() } else { *ids },
             cgroups: group.membership(),
             steps,
             env: image::environment(&spec),

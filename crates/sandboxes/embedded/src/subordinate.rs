@@ -4,7 +4,8 @@ use std::ffi::CStr;
 use std::process::{Command, Stdio};
 use std::{fs, io};
 
-use crate::error::{During, Error};
+use towline_runtime::{During, Error};
+
 use crate::ids::RANGE_IDS;
 
 /// Where distributions keep `newuidmap` and `newgidmap`. A launcher has no `PATH` of its own.

@@ -11,8 +11,8 @@ use std::process::{Child, Stdio};
 use std::sync::{Mutex, PoisonError};
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
+use towline_runtime::{During, Error};
 
-use crate::error::{During, Error};
 use crate::launch::{START_WAIT, command};
 use crate::process::Process;
 

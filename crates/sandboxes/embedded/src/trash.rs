@@ -14,9 +14,9 @@ use std::time::SystemTime;
 use rustix::fs::{AtFlags, CWD, Dir, FileType, Mode, OFlags, chmodat, openat, renameat, statat, unlinkat};
 use rustix::io::{Errno, Result};
 use rustix::path::Arg;
+use towline_runtime::{During, Error};
 
 use crate::chore::Chore;
-use crate::error::{During, Error};
 use crate::ids::Ids;
 use crate::roots::private_folder;
 

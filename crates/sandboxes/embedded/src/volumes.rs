@@ -12,10 +12,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
+use towline_runtime::{During, Error, Mount, MountSource};
 
-use crate::error::{During, Error};
 use crate::ids::Ids;
-use crate::mount::{Mount, Source};
 use crate::roots::private_folder;
 use crate::runtime::blocking;
 use crate::trash::Trash;
@@ -140,7 +139,7 @@ impl Volumes {
         }
         let table = self.table();
         let Volume { info, files } = table.get(&key(account, name)?).ok_or_else(|| unknown(name))?;
-        Mount::new(Source::Volume { files: files.clone(), inside: inside.to_vec(), bytes: info.bytes }, target)
+        Mount::new(MountSource::Volume { files: files.clone(), inside: inside.to_vec(), bytes: info.bytes }, target)
     }
 
     /// Every volume is taken to be empty yet, since to find out would take a walk.

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use crate::inside::FLAG;
 
 /// Where a sandbox finds it, read-only.
-pub(crate) const FOLDER: &str = "/.towline-proxy";
+pub const FOLDER: &str = "/.towline-proxy";
 const PROGRAM: &str = "towline";
 const LOADER: &str = "towline-sandbox";
 
 /// Each file's name in the bundle, and its path here.
-pub(crate) fn files() -> Vec<(PathBuf, PathBuf)> {
+pub fn files() -> Vec<(PathBuf, PathBuf)> {
     unsafe extern "C" fn note(object: *mut libc::dl_phdr_info, _: usize, files: *mut c_void) -> c_int {
         // SAFETY: the loader gives a valid object with a C string for its name, and `files` is the vector below.
         let (name, address, loader_address, files) = unsafe {
@@ -33,7 +33,7 @@ pub(crate) fn files() -> Vec<(PathBuf, PathBuf)> {
 }
 
 /// Runs the bundle as the proxy.
-pub(crate) fn command(arguments: &[&str]) -> Vec<String> {
+pub fn command(arguments: &[&str]) -> Vec<String> {
     let loader = format!("{FOLDER}/{LOADER}");
     let program = format!("{FOLDER}/{PROGRAM}");
     let loading: &[&str] = if cfg!(target_feature = "crt-static") { &[] } else { &[&loader, "--library-path", FOLDER] };

@@ -5,26 +5,26 @@ use std::time::Duration;
 use async_trait::async_trait;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::time::Instant;
-use towline_embedded::{Error, Spec};
+use towline_runtime::{EngineImages, Error, ImageReference, Spec};
 
 use crate::labels::Labels;
 
-pub(crate) type Result<T> = std::result::Result<T, Error>;
+pub type Result<T> = std::result::Result<T, Error>;
 
 /// The folders that a park keeps, each with its name among a sandbox's files: the work, the home, and the proxy's own.
-pub(crate) const KEPT: [(&str, &str); 3] = [("workspace", "/workspace"), ("home", "/towline"), ("state", "/.towline")];
+pub const KEPT: [(&str, &str); 3] = [("workspace", "/workspace"), ("home", "/towline"), ("state", "/.towline")];
 /// Enough to own the sandbox's files, processes and ports, as on the embedded runtime.
-pub(crate) const CAPABILITIES: [&str; 8] =
+pub const CAPABILITIES: [&str; 8] =
     ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE"];
 /// Between the memory limit, which the proxy samples, and the engine's. Past that, Kubernetes and gVisor end a whole
 /// sandbox and not one process.
-pub(crate) const MEMORY_MARGIN_BYTES: u64 = 128 << 20;
+pub const MEMORY_MARGIN_BYTES: u64 = 128 << 20;
 /// A limit above this is as good as none, and would overflow an engine's numbers.
-pub(crate) const BYTES_MAX: u64 = 1 << 50;
+pub const BYTES_MAX: u64 = 1 << 50;
 
 /// How long a proxy that is told to stop has to save its root, before the engine kills it. Docker's client gives up on
 /// a request after 120 s.
-pub(crate) const STOP_GRACE_SECONDS: u32 = 100;
+pub const STOP_GRACE_SECONDS: u32 = 100;
 /// For something that was told to go.
 const GONE_WAIT: Duration = Duration::from_secs(STOP_GRACE_SECONDS as u64 + 60);
 /// Bounds on the pause between two looks at something that is changing.
@@ -33,45 +33,25 @@ const PAUSE_MAX: Duration = Duration::from_secs(1);
 /// The pause is this fraction of the time waited so far.
 const PAUSE_DIVISOR: u32 = 8;
 
-/// An image that an engine has, or pulls.
-#[derive(Clone, Debug)]
-pub struct Image {
-    pub reference: String,
-    /// Its `Entrypoint`, then its `Cmd`.
-    pub entrypoint: Vec<String>,
-    /// Whether a pull may use the logins that are stored for the server's user.
-    pub stored_logins: bool,
-}
-
-/// Hears a layer's name, how many of its bytes have come, and how many it has.
-pub type Progress<'a> = &'a (dyn Fn(String, u64, u64) + Send + Sync);
-
 /// A container, a pod, or a sandbox's files.
 #[derive(Clone, Debug)]
-pub(crate) struct Resource {
+pub struct Resource {
     /// Never used again by the engine. Docker's volumes have none.
     pub id: String,
     pub labels: Labels,
 }
 
-pub(crate) trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
+pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Duplex for S {}
 
 /// Each works within one deployment. `None` always means that the engine said so: no answer is an error.
 #[async_trait]
-pub(crate) trait Engine: Send + Sync {
-    /// Its product and version.
-    fn describe(&self) -> String;
-
-    /// An image that it has under this name, pinned.
-    async fn image(&self, name: &str) -> Result<Option<Image>>;
-    /// Does nothing if it has the image, or pulls only when it starts a sandbox.
-    async fn pull(&self, image: &Image, progress: Progress<'_>) -> Result<()>;
-
+pub trait Engine: EngineImages {
     async fn containers(&self) -> Result<Vec<Resource>>;
     async fn container(&self, sandbox: &str) -> Result<Option<Resource>>;
     /// `None` if the name is taken. `key` is a secret of this instance's.
-    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Result<Option<Resource>>;
+    async fn create(&self, spec: &Spec, image: &ImageReference, labels: &Labels, key: &str)
+    -> Result<Option<Resource>>;
     /// Starts it, and gives a stream to its proxy and to nobody else.
     async fn connect(&self, container: &Resource, key: &str) -> Result<Box<dyn Duplex>>;
     /// Asks for this very container to go, and gives its proxy time to save.
@@ -89,12 +69,12 @@ pub(crate) trait Engine: Send + Sync {
     async fn remove_bundle(&self, incarnation: &str) -> Result<()>;
 }
 
-pub(crate) async fn pause(began: Instant) {
+pub async fn pause(began: Instant) {
     tokio::time::sleep((began.elapsed() / PAUSE_DIVISOR).clamp(PAUSE_MIN, PAUSE_MAX)).await;
 }
 
 /// Repeats `is_gone` until it says so.
-pub(crate) async fn until_gone<F: Future<Output = Result<bool>>>(what: &str, is_gone: impl Fn() -> F) -> Result<()> {
+pub async fn until_gone<F: Future<Output = Result<bool>>>(what: &str, is_gone: impl Fn() -> F) -> Result<()> {
     let began = Instant::now();
     while !is_gone().await? {
         if began.elapsed() > GONE_WAIT {
@@ -104,10 +84,4 @@ pub(crate) async fn until_gone<F: Future<Output = Result<bool>>>(what: &str, is_
         pause(began).await;
     }
     Ok(())
-}
-
-/// An error with all of its causes.
-pub(crate) fn causes(error: &dyn std::error::Error) -> String {
-    let sources = std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
-    sources.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }

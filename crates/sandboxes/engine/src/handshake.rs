@@ -9,21 +9,21 @@ use std::time::Duration;
 use rustix::net::sockopt;
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
-use towline_embedded::{Error, Files, Spec};
 use towline_link::Link;
+use towline_runtime::{Error, Files, Spec, Started};
 
 use crate::engine::{Duplex, Result};
 
-pub(crate) const VERSION: &str = env!("CARGO_PKG_VERSION");
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// Where a proxy that has no stream of its engine's waits for the server.
-pub(crate) const PORT: u16 = 7478;
+pub const PORT: u16 = 7478;
 const ANSWER_BYTES_MAX: u64 = 16 << 10;
 /// A peer that has vanished is noticed after four times this.
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(15);
 const KEEP_ALIVE_PROBES: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Orders {
+pub struct Orders {
     pub version: String,
     pub env: Vec<(String, String)>,
     pub memory_bytes: u64,
@@ -33,22 +33,15 @@ pub(crate) struct Orders {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) enum Answer {
-    /// See [`Sandbox::last_loss`](crate::Sandbox::last_loss).
+pub enum Answer {
+    /// See [`Sandbox::last_loss`](towline_runtime::Sandbox::last_loss).
     Ready {
         last_loss: Option<u64>,
     },
     Failed(String),
 }
 
-/// A proxy that has answered.
-#[derive(Clone)]
-pub(crate) struct Started {
-    pub link: Link,
-    pub last_loss: Option<u64>,
-}
-
-pub(crate) async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Started> {
+pub async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Started> {
     let orders = Orders {
         version: VERSION.into(),
         env: spec.env.clone(),
@@ -78,7 +71,7 @@ pub(crate) async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Starte
     }
 }
 
-pub(crate) fn tune(socket: impl AsFd) -> io::Result<()> {
+pub fn tune(socket: impl AsFd) -> io::Result<()> {
     sockopt::set_tcp_nodelay(&socket, true)?;
     sockopt::set_socket_keepalive(&socket, true)?;
     sockopt::set_tcp_keepidle(&socket, KEEP_ALIVE_PERIOD)?;

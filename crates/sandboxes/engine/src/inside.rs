@@ -3,7 +3,7 @@
 mod listen;
 mod stop;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::fd::{AsFd, OwnedFd};
@@ -13,8 +13,8 @@ use std::path::{Path, PathBuf};
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Resource, Rlimit, WaitOptions, set_dumpable_behavior, setrlimit};
 use rustix::stdio;
-use towline_embedded::{GITCONFIG, HOME, variables_over};
 use towline_init::Config;
+use towline_runtime::{GITCONFIG, HOME, variables};
 use uuid::Uuid;
 
 use crate::bundle;
@@ -25,15 +25,15 @@ use crate::rootfs::Rootfs;
 use crate::tls::KeyPair;
 
 /// An argument, since an image chooses the variables.
-pub(crate) const FLAG: &str = "--as-proxy";
+pub const FLAG: &str = "--as-proxy";
 /// The link is the standard input and output.
-pub(crate) const ATTACHED: &str = "attached";
+pub const ATTACHED: &str = "attached";
 /// The link is the first TLS connection with the server's key, whose fingerprint follows.
-pub(crate) const LISTEN: &str = "listen";
+pub const LISTEN: &str = "listen";
 /// A pod's init container: it proves the pod's isolation, copies the bundle to its folder, and makes the pod's key.
-pub(crate) const INIT_POD: &str = "init-pod";
+pub const INIT_POD: &str = "init-pod";
 /// What a proxy of another version says.
-pub(crate) const UNKNOWN_ARGUMENTS: &str = "its arguments are not this version's";
+pub const UNKNOWN_ARGUMENTS: &str = "its arguments are not this version's";
 
 /// In the bundle's folder. The pod's key is made from it.
 const SECRET: &str = "secret";
@@ -137,7 +137,7 @@ fn prepare(Orders { version, env, memory_bytes, disk_bytes, is_woken }: Orders) 
     let rootfs = Rootfs::restore(Path::new("/"), outside_the_root(&mounts), Path::new(ROOTFS_FOLDER), is_woken)
         .map_err(|error| io::Error::other(format!("cannot list the image's files: {error}")))?;
     let config = Config {
-        env: variables_over(image_variables(), env),
+        env: variables(image_variables().into_iter().chain(env)),
         disk_bytes,
         written: None,
         mounts: writable_on_disk(&mounts),
@@ -156,14 +156,17 @@ fn seed_home() -> io::Result<()> {
 }
 
 /// This process's, less what engines add: the API server's address, and the proxies of Podman's own host.
-fn image_variables() -> Vec<(String, String)> {
+fn image_variables() -> BTreeMap<String, String> {
     let is_added = |name: &str| {
         let name = name.to_uppercase();
         name.starts_with("KUBERNETES_")
             || ["TERM", "HTTP_PROXY", "HTTPS_PROXY", "FTP_PROXY", "ALL_PROXY", "NO_PROXY"].contains(&name.as_str())
     };
     let all = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    all.filter(|(name, _)| !is_added(name)).collect()
+    let mut variables = towline_runtime::image_variables(&Vec::from_iter(all.filter(|(name, _)| !is_added(name))));
+    // The image's home is not on a volume.
+    variables.insert("HOME".into(), HOME.into());
+    variables
 }
 
 struct Mount {

@@ -13,7 +13,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpSocket;
 
 /// How long a network plugin may take to apply its policy to a new pod.
-pub(crate) const POLICY_WAIT: Duration = Duration::from_secs(15);
+pub const POLICY_WAIT: Duration = Duration::from_secs(15);
 /// One lost packet must not pass for a policy, so each round opens several connections, this far apart.
 const ATTEMPTS: u32 = 4;
 const ATTEMPT_GAP: Duration = Duration::from_millis(100);
@@ -29,7 +29,7 @@ const ACCEPTED: u8 = b'+';
 
 /// The init container's termination message, which the server reads from the pod's status.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Report {
+pub struct Report {
     /// The address that it could not reach.
     pub unreachable: SocketAddr,
     /// Of the key that the pod's proxy will show.
@@ -37,7 +37,7 @@ pub(crate) struct Report {
 }
 
 /// The server's part. It must hold the listener until it has the [`Report`].
-pub(crate) async fn offer(mut pod: tokio::net::TcpStream) -> io::Result<tokio::net::TcpListener> {
+pub async fn offer(mut pod: tokio::net::TcpStream) -> io::Result<tokio::net::TcpListener> {
     let own = pod.local_addr()?.ip();
     let socket = if own.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.bind((own, 0).into())?;
@@ -50,7 +50,7 @@ pub(crate) async fn offer(mut pod: tokio::net::TcpStream) -> io::Result<tokio::n
 }
 
 /// The pod's part. It returns the server's address once that cannot be reached.
-pub(crate) fn prove(listener: TcpListener, policy_wait: Duration) -> io::Result<SocketAddr> {
+pub fn prove(listener: TcpListener, policy_wait: Duration) -> io::Result<SocketAddr> {
     let address = receive_offer(listener)?;
     let began = Instant::now();
     while is_reachable(address) {

@@ -1,8 +1,8 @@
 //! What is written on every container, pod, volume and claim, and is all that another server knows of it.
 
-use towline_embedded::Error;
+use towline_runtime::Error;
 
-pub(crate) const DEPLOYMENT: &str = "towline/deployment";
+pub const DEPLOYMENT: &str = "towline/deployment";
 const SANDBOX: &str = "towline/sandbox";
 const INCARNATION: &str = "towline/incarnation";
 const INSTANCE: &str = "towline/life";
@@ -11,17 +11,8 @@ const FENCE: &str = "towline/fence";
 /// Kubernetes takes no longer label.
 const VALUE_BYTES_MAX: usize = 63;
 
-/// Who this server is. Each id is up to 63 small letters, digits and inner dashes, as a UUID is.
-#[derive(Clone, Debug)]
-pub struct Identity {
-    /// The same for all servers that share a store. Another deployment's sandboxes are never touched.
-    pub deployment: String,
-    /// New each time that a server starts.
-    pub incarnation: String,
-}
-
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Labels {
+pub struct Labels {
     pub deployment: String,
     pub sandbox: String,
     /// Of the server that made the thing.
@@ -31,7 +22,7 @@ pub(crate) struct Labels {
     pub fence: u64,
 }
 
-pub(crate) fn check_value(text: &str) -> Result<(), Error> {
+pub fn check_value(text: &str) -> Result<(), Error> {
     let plain = text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
     if plain && (1..=VALUE_BYTES_MAX).contains(&text.len()) && text.trim_matches('-') == text {
         return Ok(());
@@ -41,7 +32,7 @@ pub(crate) fn check_value(text: &str) -> Result<(), Error> {
 
 /// What the engine calls a sandbox's container and files. It gives a name to one container at a time, and that is
 /// what keeps two servers from running one sandbox.
-pub(crate) fn engine_name(deployment: &str, sandbox: &str) -> String {
+pub fn engine_name(deployment: &str, sandbox: &str) -> String {
     format!("towline-{deployment}-{sandbox}")
 }
 

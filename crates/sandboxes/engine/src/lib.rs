@@ -1,31 +1,27 @@
-//! Where sandboxes run: on the embedded runtime, on Docker or Podman, or on Kubernetes. [`Runtime`] is the way in.
+//! What the Docker and Kubernetes runtimes share.
 //!
-//! An engine only makes, finds and removes things. The order of those steps, and fencing, are the same for all
-//! engines, and are in `tenancy`. Nothing here knows of agents or accounts.
+//! An [`Engine`] only makes, finds and removes containers and volumes. [`open`] turns one into a runtime, which orders
+//! those steps and fences servers off from each other. `inside` is this program as PID 1 of such a container.
 
-#![cfg_attr(not(all(feature = "docker", feature = "kubernetes")), allow(dead_code, reason = "an engine is left out"))]
-
-mod bundle;
-#[cfg(feature = "docker")]
-mod docker;
+pub mod bundle;
 mod doctor;
 mod engine;
-mod handshake;
-mod inside;
-mod isolation;
-#[cfg(feature = "kubernetes")]
-mod kubernetes;
-mod labels;
-mod pull_failure;
+pub mod handshake;
+pub mod inside;
+pub mod isolation;
+pub mod labels;
+pub mod pull_failure;
 mod rootfs;
 mod runtime;
 mod settings;
 mod supervisor;
-mod tls;
+pub mod tls;
 
 pub use doctor::diagnose;
-pub use engine::{Image, Progress};
+pub use engine::{
+    BYTES_MAX, CAPABILITIES, Duplex, Engine, KEPT, MEMORY_MARGIN_BYTES, Resource, Result, STOP_GRACE_SECONDS, pause,
+    until_gone,
+};
 pub use inside::enter_if_proxy;
-pub use labels::Identity;
-pub use runtime::{Runtime, Sandbox, Survey};
+pub use runtime::{not_built, open};
 pub use settings::{Kind, Settings, Table};

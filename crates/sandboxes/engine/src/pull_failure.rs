@@ -24,7 +24,7 @@ const TRANSIENT_PHRASES: [&str; 19] = [
     "server misbehaving",
 ];
 
-pub(crate) fn may_pass(message: &str) -> bool {
+pub fn may_pass(message: &str) -> bool {
     let message = message.to_lowercase();
     TRANSIENT_PHRASES.iter().any(|phrase| message.contains(phrase))
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use serde::Deserialize;
+use towline_runtime::ImageReference;
 
 /// Debian with git, curl and a C toolchain.
 const DEFAULT_IMAGE: &str = "docker.io/library/buildpack-deps:bookworm";
@@ -23,16 +24,16 @@ pub enum Kind {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub kind: Kind,
-    pub(crate) default_image: String,
-    pub(crate) start_wait: Duration,
-    pub(crate) docker_host: Option<String>,
-    pub(crate) docker_shared: bool,
-    pub(crate) oci_runtime: Option<String>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) proxy_image: Option<String>,
-    pub(crate) runtime_class: Option<String>,
-    pub(crate) storage_class: Option<String>,
-    pub(crate) schedule_wait: Duration,
+    pub default_image: ImageReference,
+    pub start_wait: Duration,
+    pub docker_host: Option<String>,
+    pub docker_shared: bool,
+    pub oci_runtime: Option<String>,
+    pub namespace: Option<String>,
+    pub proxy_image: Option<String>,
+    pub runtime_class: Option<String>,
+    pub storage_class: Option<String>,
+    pub schedule_wait: Duration,
 }
 
 #[derive(Default, Deserialize)]
@@ -72,7 +73,11 @@ impl Settings {
                     return Err(format!("TOWLINE_RUNTIME is {other:?}: give embedded, docker or kubernetes"));
                 }
             },
-            default_image: text("TOWLINE_DEFAULT_IMAGE", table.default_image).unwrap_or(DEFAULT_IMAGE.into()),
+            default_image: ImageReference {
+                reference: text("TOWLINE_DEFAULT_IMAGE", table.default_image).unwrap_or(DEFAULT_IMAGE.into()),
+                entrypoint: Vec::new(),
+                stored_logins: true,
+            },
             start_wait: wait("TOWLINE_START_WAIT", table.start_wait, START_WAIT)?,
             docker_host: text("DOCKER_HOST", table.docker_host),
             docker_shared: match word("TOWLINE_DOCKER_SHARED", table.docker_shared.map(|it| it.to_string())).as_deref()

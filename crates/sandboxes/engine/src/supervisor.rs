@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
-use towline_embedded::{Claim, Error, Files, Instances, Spec};
+use towline_runtime::{Claim, Error, Files, Identity, ImageReference, Instances, Spec, Started};
 use uuid::Uuid;
 
-use crate::engine::{Engine, Image, Resource, Result, pause, until_gone};
-use crate::handshake::Started;
-use crate::labels::{Identity, Labels};
-use crate::{Settings, handshake};
+use crate::engine::{Engine, Resource, Result, pause, until_gone};
+use crate::handshake;
+use crate::labels::Labels;
+use crate::settings::Settings;
 
 /// An engine, and what this server has on it.
 pub(crate) struct Backend {
@@ -40,13 +40,13 @@ pub(crate) struct Supervisor {
     backend: Arc<Backend>,
     claim: Claim,
     spec: Spec,
-    image: Image,
+    image: ImageReference,
     labels: Labels,
     deadline: Instant,
 }
 
 impl Supervisor {
-    pub fn new(backend: Arc<Backend>, claim: Claim, spec: Spec, image: Image) -> Self {
+    pub fn new(backend: Arc<Backend>, claim: Claim, spec: Spec, image: ImageReference) -> Self {
         let Identity { deployment, incarnation } = backend.identity.clone();
         let instance = Uuid::new_v4().to_string();
         let labels = Labels { deployment, sandbox: spec.name.clone(), incarnation, instance, fence: spec.fence };

@@ -22,7 +22,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 const ED25519_PKCS8_PREFIX: [u8; 16] =
     [0x30, 0x2e, 0x02, 0x01, 0x00, 0x30, 0x05, 0x06, 0x03, 0x2b, 0x65, 0x70, 0x04, 0x22, 0x04, 0x20];
 
-pub(crate) struct KeyPair(Arc<CertifiedKey>);
+pub struct KeyPair(Arc<CertifiedKey>);
 
 impl KeyPair {
     /// The same secret always gives the same pair.

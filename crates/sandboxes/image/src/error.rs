@@ -46,8 +46,8 @@ impl Error {
     }
 }
 
-impl From<towline_embedded::Error> for Error {
-    fn from(error: towline_embedded::Error) -> Error {
+impl From<towline_runtime::Error> for Error {
+    fn from(error: towline_runtime::Error) -> Error {
         Error::Unavailable(quoted(error))
     }
 }

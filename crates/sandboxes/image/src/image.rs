@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use towline_embedded::ImageRoot;
+use towline_runtime::ImageRoot;
 
 use crate::digest::Digest;
 use crate::layer::Layer;

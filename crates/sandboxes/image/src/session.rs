@@ -12,6 +12,7 @@ use oci_client::secrets::RegistryAuth;
 use reqwest::header::{HeaderMap, WWW_AUTHENTICATE};
 use reqwest::{Client, Method, Proxy, RequestBuilder, Response, StatusCode};
 use serde::Deserialize;
+use towline_runtime::causes;
 use url::Url;
 
 use crate::error::quoted;
@@ -56,7 +57,7 @@ impl Session {
         let stored_logins = access.stored_logins;
         // Both a credential helper and the reading of the system's CA store block.
         let prepared = blocking(move || {
-            let client = client(tap.as_ref()).map_err(|fault| Error::Unavailable(causes(&fault)))?;
+            let client = client(tap.as_ref()).map_err(|fault| Error::Unavailable(quoted(causes(&fault))))?;
             let login = if stored_logins { Login::stored(reference.registry()) } else { Login::none() };
             Ok(Session { reference, client, base, login, credentials: RegistryAuth::Anonymous.into(), tap })
         });
@@ -107,7 +108,7 @@ impl Session {
     pub fn broken(&self, fault: reqwest::Error) -> Failure {
         let is_permanent = fault.is_builder() || fault.is_redirect();
         // The URL of a blob may hold a signature.
-        let cause = self.explain(&causes(&fault.without_url()));
+        let cause = self.explain(&quoted(causes(&fault.without_url())));
         match self.tap.as_ref().and_then(Tap::take_refusal) {
             Some(refusal) => refusal,
             None if is_permanent || cause.contains("invalid peer certificate") => Error::Unavailable(cause).into(),
@@ -184,11 +185,6 @@ fn authorized(request: RequestBuilder, credentials: &RegistryAuth) -> RequestBui
         RegistryAuth::Basic(user, password) => request.basic_auth(user, Some(password)),
         RegistryAuth::Bearer(token) => request.bearer_auth(token),
     }
-}
-
-fn causes(fault: &dyn std::error::Error) -> String {
-    let sources = std::iter::successors(fault.source(), |&cause| cause.source());
-    quoted(sources.fold(fault.to_string(), |text, cause| format!("{text}: {cause}")))
 }
 
 fn is_loopback(registry: &str) -> bool {

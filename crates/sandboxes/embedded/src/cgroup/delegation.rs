@@ -8,10 +8,11 @@ use std::io::{self, ErrorKind};
 use std::path::Path;
 use std::sync::{Mutex, PoisonError};
 
+use towline_runtime::{During, Error};
+
 use super::hierarchy::{self, Hierarchy, Version};
 use super::systemd::{self, Systemd};
 use super::{logout, set};
-use crate::error::{During, Error};
 
 const LEAF: &str = "server";
 

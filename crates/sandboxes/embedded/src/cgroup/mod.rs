@@ -12,12 +12,13 @@ use std::fs::{self, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
+use towline_runtime::{During, Error, TASKS_MAX};
+
 use self::hierarchy::Hierarchy;
 pub(crate) use self::hierarchy::Version;
 pub use self::logout::outlive_logout;
 use self::nest::Nest;
-use crate::error::{During, Error};
-use crate::plan::{Membership, TASKS_MAX};
+use crate::plan::Membership;
 
 /// What all of a server's sandboxes weigh together, on v1 and on v2: half of what the server does. Each sandbox has
 /// the default weight beneath that, so they divide it equally, however many processes each runs.

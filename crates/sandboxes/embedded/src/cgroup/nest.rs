@@ -8,7 +8,7 @@ use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use crate::error::{During, Error};
+use towline_runtime::{During, Error};
 
 const PREFIX: &str = "towline-";
 /// A name is lost only to a server with the same id in another PID namespace, or to a sweep at the wrong moment.

@@ -1,26 +1,22 @@
 //! What a sandbox borrows from the server's user.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
 use towline_link::Link;
+use towline_runtime::{During, Error, HOME, HostView, PROXY_STATE, WORKSPACE};
 
 use super::packages::Caches;
 use super::toolchains::{self, Loan, lies_in};
 use super::view::View;
-use super::{HOME, PROXY_STATE, SYSTEM_PATH, WORKSPACE, credentials, system};
-use crate::error::{During, Error};
+use super::{credentials, search_path, system};
 
-/// Where `pip`, `cargo` and `go` install programs inside a sandbox, relative to its home.
-const HOME_PATH: [&str; 3] = [".local/bin", ".cargo/bin", "go/bin"];
 /// The sandbox's own. A loan may not cover them, nor lie inside them.
 const RESERVED: [&str; 6] = [WORKSPACE, HOME, PROXY_STATE, "/proc", "/sys", "/dev"];
 /// A loan may lie inside these, but not cover them.
 const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/etc"];
-/// Covered if a loan holds them.
-const PRIVATE_KEYS: [&str; 2] = ["/etc/ssl/private", "/etc/pki/tls/private"];
 
 /// Where Go looks by default.
 const GO_PROXIES: &str = "https://proxy.golang.org,direct";
@@ -131,11 +127,15 @@ impl Lent {
         is_shown(entry).then(|| entry.to_owned()).or_else(resolved).or_else(linked)
     }
 
-    pub(super) fn show(&self, view: &mut View, online: bool) {
+    /// What a sandbox is to see now. One that is not `online` gets read-only caches, and its tools are told not to
+    /// download. It blocks, to look for credentials among the lent files.
+    pub fn view(&self, online: bool) -> HostView {
+        let mut view = HostView { variables: self.environment(online), ..HostView::default() };
+        let mut secrets = View::default();
         for Loan { source, in_home, parts, levels, .. } in &self.loans {
             if let Some(place) = in_home {
-                let show = if online { View::show_cache } else { View::show };
-                show(view, source, &Path::new(HOME).join(place));
+                let list = if online { &mut view.caches } else { &mut view.shown };
+                list.push((source.clone(), Path::new(HOME).join(place)));
                 continue;
             }
             // Scripts may name a toolchain by the path on `PATH`, or by the one that it resolves to.
@@ -144,28 +144,22 @@ impl Lent {
             };
             for place in BTreeSet::from([source, &canonical]) {
                 match parts {
-                    None => view.show(source, place),
-                    Some(parts) => parts.iter().for_each(|part| view.show(&source.join(part), &place.join(part))),
+                    None => view.shown.push((source.clone(), place.clone())),
+                    Some(parts) => view.shown.extend(parts.iter().map(|part| (source.join(part), place.join(part)))),
                 }
             }
-            credentials::hide_below(view, &canonical, *levels);
+            credentials::hide_below(&mut secrets, &canonical, *levels);
         }
-        self.withheld.iter().map(PathBuf::as_path).chain(PRIVATE_KEYS.map(Path::new)).for_each(|path| view.hide(path));
+        view.hidden = [secrets.into_hidden(), self.withheld.clone()].concat();
+        view
     }
 
-    pub(super) fn environment(&self, online: bool) -> BTreeMap<String, String> {
-        let usual = SYSTEM_PATH.map(String::from).into_iter().chain(HOME_PATH.map(|place| format!("{HOME}/{place}")));
-        let mut path = Vec::new();
-        for entry in self.path.iter().cloned().chain(usual) {
-            if !path.contains(&entry) {
-                path.push(entry);
-            }
-        }
+    fn environment(&self, online: bool) -> Vec<(String, String)> {
         let variables = self.loans.iter().flat_map(|loan| &loan.variables);
         let variables = variables.map(|(name, value)| (name.to_string(), value.clone()));
-        let mut variables: BTreeMap<_, _> = variables.chain([("PATH".to_owned(), path.join(":"))]).collect();
+        let mut variables: Vec<_> = variables.chain([("PATH".to_owned(), search_path(&self.path))]).collect();
         if !online && self.caches.cargo.is_some() {
-            variables.insert("CARGO_NET_OFFLINE".into(), "true".into());
+            variables.push(("CARGO_NET_OFFLINE".into(), "true".into()));
         }
         variables
     }

@@ -8,27 +8,23 @@ mod system;
 mod toolchains;
 mod view;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-pub use self::layered::ImageRoot;
+use towline_runtime::{
+    Error, GITCONFIG, HOME, HOSTNAME, Image, Mount, MountSource, PROXY_STATE, SHM_MEMORY_DIVISOR, SYSTEM_PATH, Spec,
+    WORKSPACE, image_variables, variables,
+};
+
+pub(crate) use self::layered::layers_from;
 pub use self::lent::Lent;
 use self::view::View;
-use crate::mount::Source;
-use crate::plan::{Action, HOSTNAME, Step};
-use crate::{Error, Mount, Spec};
+use crate::plan::{Action, Step};
 
-/// Not under `/root` or `/home`, where lent folders keep their own paths.
-pub const HOME: &str = "/towline/home";
-pub(crate) const WORKSPACE: &str = "/workspace";
-const PROXY_STATE: &str = "/.towline";
-const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+/// Where `pip`, `cargo` and `go` install programs inside a sandbox, relative to its home.
+const HOME_PATH: [&str; 3] = [".local/bin", ".cargo/bin", "go/bin"];
 
 /// `/etc` and `/dev` hold only a few lines of text, links and mount points.
 const SCAFFOLD_BYTES_MAX: u64 = 1 << 20;
-/// `/dev/shm` may take this fraction of the memory. Killing a command does not free it, so it must never crowd out
-/// the proxy.
-const SHM_MEMORY_DIVISOR: u64 = 4;
 /// The host's supply of pseudo-terminals, 4096 by default, is shared by all.
 const TERMINALS_MAX: u32 = 256;
 
@@ -44,40 +40,20 @@ const PROC_PROTECTED: [&str; 5] = ["/proc/sys", "/proc/sysrq-trigger", "/proc/ir
 const PROC_HIDDEN: [&str; 7] =
     ["/proc/kcore", "/proc/keys", "/proc/cmdline", "/proc/timer_list", "/proc/sched_debug", "/proc/acpi", "/proc/scsi"];
 
-pub const GITCONFIG: &str = "[user]\n\tname = Towline\n\temail = towline@localhost\n[safe]\n\tdirectory = *\n\
-                         [init]\n\tdefaultBranch = main\n";
-
-/// Nobody is at a terminal, so nothing may page, prompt or open an editor.
-const VARIABLES: [(&str, &str); 10] = [
-    ("HOME", HOME),
-    ("USER", "root"),
-    ("LOGNAME", "root"),
-    ("SHELL", "/bin/bash"),
-    ("LANG", "C.UTF-8"),
-    ("TERM", "dumb"),
-    ("PAGER", "cat"),
-    ("GIT_PAGER", "cat"),
-    ("GIT_TERMINAL_PROMPT", "0"),
-    ("GIT_EDITOR", "true"),
-];
-
-/// Whether `path` is one that the sandbox's walls rest on, and that nothing may be mounted over.
-pub(crate) fn is_walled(path: &Path) -> bool {
-    path.parent().is_none() || ["/proc", "/sys", "/dev", PROXY_STATE].iter().any(|own| path.starts_with(own))
-}
-
 /// Nothing at or under a `secret` path is shown, wherever it lies.
 pub(crate) fn steps(spec: &Spec, secret: &[&Path]) -> Result<Vec<Step>, Error> {
     let mut view = View::default();
     secret.iter().for_each(|path| view.hide(path));
-    let mut steps = spec.image.as_ref().map_or_else(own_folders, |image| image.own_files(spec.files));
+    let mut steps = spec.image.layers().map_or_else(own_folders, |image| layered::own_files(image, spec.files));
     steps.extend(dev(spec.memory_bytes));
     steps.extend(proc());
     system::show_processors(&mut view);
-    if spec.image.is_none() {
+    if let Image::Host(host) = &spec.image {
         steps.extend(etc());
         system::show(&mut view);
-        spec.lent.show(&mut view, spec.online);
+        host.shown.iter().for_each(|(source, at)| view.show(source, at));
+        host.caches.iter().for_each(|(source, at)| view.show_cache(source, at));
+        host.hidden.iter().for_each(|path| view.hide(path));
     }
     steps.extend(view.into_steps());
 
@@ -87,30 +63,39 @@ pub(crate) fn steps(spec: &Spec, secret: &[&Path]) -> Result<Vec<Step>, Error> {
         steps.push(mount(source, secret)?.through_links(target));
     }
     // After the mounts, which may need a place in it.
-    steps.extend(spec.image.is_none().then(|| Action::Seal.at("/etc")));
+    steps.extend(spec.image.layers().is_none().then(|| Action::Seal.at("/etc")));
     Ok(steps)
 }
 
 pub(crate) fn environment(spec: &Spec) -> Vec<(String, String)> {
-    let mut variables: BTreeMap<_, _> = VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    variables.extend(spec.image.as_ref().map_or_else(|| spec.lent.environment(spec.online), ImageRoot::environment));
-    variables.extend(spec.env.iter().cloned());
-    variables.into_iter().collect()
+    let mut overrides = Vec::new();
+    match &spec.image {
+        Image::Host(host) => {
+            overrides.push(("PATH".to_owned(), search_path(&[])));
+            overrides.extend_from_slice(&host.variables);
+        }
+        Image::Layers(image) => overrides.extend(image_variables(&image.env)),
+        Image::Reference(_) => {}
+    }
+    variables(overrides.into_iter().chain(spec.env.iter().cloned()))
 }
 
-/// The variables of a sandbox on another engine, from its image's and its own. The home is one that a park keeps.
-pub fn variables_over(image: Vec<(String, String)>, own: Vec<(String, String)>) -> Vec<(String, String)> {
-    let mut variables: BTreeMap<_, _> = VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned())).into();
-    variables.extend(ImageRoot { layers: Vec::new(), env: image, working_folder: None }.environment());
-    variables.insert("HOME".into(), HOME.into());
-    variables.extend(own);
-    variables.into_iter().collect()
+/// The `PATH` on the image `host`: the `first` entries, and then the usual ones.
+fn search_path(first: &[String]) -> String {
+    let usual = SYSTEM_PATH.map(String::from).into_iter().chain(HOME_PATH.map(|place| format!("{HOME}/{place}")));
+    let mut path = Vec::new();
+    for entry in first.iter().cloned().chain(usual) {
+        if !path.contains(&entry) {
+            path.push(entry);
+        }
+    }
+    path.join(":")
 }
 
-fn mount(source: &Source, secret: &[&Path]) -> Result<Action, Error> {
+fn mount(source: &MountSource, secret: &[&Path]) -> Result<Action, Error> {
     let folder = match source {
-        Source::Folder(folder) => folder,
-        Source::Volume { files, inside, bytes } => {
+        MountSource::Folder(folder) => folder,
+        MountSource::Volume { files, inside, bytes } => {
             return Ok(Action::Volume { source: files.to_path_buf(), inside: inside.clone(), bytes: *bytes });
         }
     };

@@ -45,7 +45,8 @@ const ETC_PREFIXES: [&str; 3] = ["java", "python3.", "ld-musl-"];
 const PREFIXES: [&str; 2] = ["/usr", "/usr/local"];
 /// Administrators often keep a server's key in one file with its certificate.
 const CERTIFICATES: [&str; 2] = ["/etc/ssl/certs", "/etc/pki/tls/certs"];
-const PRIVATE_KEYS: [&str; 2] = ["/usr/local/ssl/private", "/usr/local/etc/ssl/private"];
+const PRIVATE_KEYS: [&str; 4] =
+    ["/etc/ssl/private", "/etc/pki/tls/private", "/usr/local/ssl/private", "/usr/local/etc/ssl/private"];
 
 /// Whether every sandbox has `path`.
 pub(super) fn holds(path: &Path) -> bool {

@@ -6,8 +6,10 @@ use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use towline_runtime::WORKSPACE;
+
+use super::credentials;
 use super::packages::{Caches, CargoHome, GoModules};
-use super::{WORKSPACE, credentials};
 
 /// What pyenv and rbenv need of their roots. Users keep other things there too, such as rbenv's `vars`.
 const VERSION_MANAGER_PARTS: &[&str] =

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::{HOME, PROXY_STATE};
+use towline_runtime::{HOME, PROXY_STATE};
+
 use crate::plan::{Action, Step};
 
 /// Paths that do not exist on the host are passed over. Both collections sort a folder just before its contents.
@@ -45,6 +46,10 @@ impl View {
         if path.exists() {
             self.hidden.extend(fs::canonicalize(path));
         }
+    }
+
+    pub fn into_hidden(self) -> Vec<PathBuf> {
+        self.hidden.into_iter().collect()
     }
 
     pub fn into_steps(self) -> Vec<Step> {

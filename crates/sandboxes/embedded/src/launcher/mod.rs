@@ -17,6 +17,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use rustix::stdio;
+use towline_runtime::{During, Error};
 
 use self::mounts::HostTrees;
 pub(crate) use self::mounts::restrict;
@@ -25,7 +26,6 @@ use self::overlay::Layers;
 use self::template::Returned;
 use crate::cgroup;
 use crate::chore::{CHORE, Chore};
-use crate::error::{During, Error};
 use crate::ids::Ids;
 use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
 

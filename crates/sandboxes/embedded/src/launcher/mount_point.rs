@@ -13,8 +13,8 @@ use std::time::SystemTime;
 
 use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::{Errno, Result};
+use towline_runtime::is_reserved;
 
-use crate::image::is_walled;
 use crate::open_in_root;
 
 /// The mode of a folder that is made only to hold something else.
@@ -35,7 +35,7 @@ pub(super) fn resolve(root: &OwnedFd, path: &Path) -> PathBuf {
         let parts = [Path::new("/"), found.strip_prefix(place(root)?).ok()?, path.strip_prefix(start).ok()?];
         Some(parts.iter().flat_map(|part| part.components()).collect::<PathBuf>())
     });
-    resolved.filter(|resolved| !is_walled(resolved)).unwrap_or_else(|| path.to_owned())
+    resolved.filter(|resolved| !is_reserved(resolved)).unwrap_or_else(|| path.to_owned())
 }
 
 pub(super) fn descriptor_path(file: &OwnedFd) -> String {

@@ -11,10 +11,10 @@ use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
 };
 use towline_init::Volume;
+use towline_runtime::{During, Error};
 
 use super::mount_point::{self, PLAIN_FOLDER};
 use super::{checked, overlay};
-use crate::error::{During, Error};
 use crate::plan::{Action, Step};
 
 const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;

@@ -7,10 +7,9 @@ use std::path::Path;
 use std::ptr::NonNull;
 
 use rustix::net::{AddressFamily, SocketType};
+use towline_runtime::{During, Error, HOSTNAME};
 
 use super::checked;
-use crate::error::{During, Error};
-use crate::plan::HOSTNAME;
 
 pub(super) const ALL_NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
 use rustix::mount::{self, MountFlags};
+use towline_runtime::{During, Error};
 
 use super::mount_point::{self, PLAIN_FOLDER};
 use super::mounts;
-use crate::error::{During, Error};
 use crate::plan::UPPER;
 
 /// Without `volatile`, each stop would wait for all that anyone has written to the disk.

@@ -3,10 +3,9 @@
 use rustix::io::Errno;
 use rustix::process::{DumpableBehavior, Gid, Resource, Rlimit, Uid, getrlimit, set_dumpable_behavior, setrlimit};
 use rustix::thread::{self, CapabilitySet, CapabilitySets};
+use towline_runtime::{During, Error, TASKS_MAX};
 
-use crate::error::{During, Error};
 use crate::ids::Ids;
-use crate::plan::TASKS_MAX;
 
 /// Enough to own the sandbox's files, processes and ports. None of them changes its walls.
 const KEPT: CapabilitySet = CapabilitySet::CHOWN

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use towline_embedded::{Error, Files, Lent, Runtime, Spec};
+use towline_embedded::{EmbeddedRuntime, Lent};
+use towline_runtime::{Error, Files, Image, Runtime, Spec};
 
 use crate::rig::{Rig, names, run_c, sh, spec};
 
@@ -35,7 +36,9 @@ async fn traps_in_a_kept_root_neither_lead_outside_nor_block_a_start() {
     fs::create_dir(&outside).unwrap();
     fs::set_permissions(&outside, std::os::unix::fs::PermissionsExt::from_mode(0o777)).unwrap();
     let lent = Lent::toolchains(|_| None, std::slice::from_ref(&tool), &[]).unwrap();
-    let start = async |files| rig.runtime.start(Spec { lent: lent.clone(), ..rig.spec(files) }).await.unwrap();
+    let start = async |files| {
+        rig.runtime.start(Spec { image: Image::Host(lent.view(false)), ..rig.spec(files) }).await.unwrap()
+    };
 
     let sandbox = start(Files::Fresh).await;
     let outside_path = outside.display();
@@ -59,7 +62,7 @@ async fn traps_in_a_kept_root_neither_lead_outside_nor_block_a_start() {
     assert_eq!(sh(&sandbox, &look).await, "mine\nprecious\nlent\ndirectory 1777\ndirectory 1777");
     assert_eq!(names(&outside), [""; 0]);
     rig.runtime.remove_files(&rig.name).await.unwrap();
-    rig.runtime.close().await;
+    rig.runtime.dispose().await;
 }
 
 #[tokio::test]
@@ -84,7 +87,7 @@ async fn a_deep_locked_tree_full_of_links_is_removed() {
 
     rig.runtime.remove_files(&rig.name).await.unwrap();
     assert_eq!(rig.list("roots"), [""; 0]);
-    rig.runtime.close().await;
+    rig.runtime.dispose().await;
     assert_eq!(rig.list("trash"), [""; 0]);
     assert!(outside.exists());
 }
@@ -95,12 +98,12 @@ async fn the_next_runtime_finishes_removals_and_keeps_only_what_is_wanted() {
     for name in ["wanted", "unwanted"] {
         rig.runtime.start(spec(name, Files::Fresh)).await.unwrap().stop().await;
     }
-    rig.runtime.close().await;
+    rig.runtime.dispose().await;
     rig.write("data/sandboxes/trash/7/half/removed", "");
 
-    let next = Runtime::open(&rig.path("data/sandboxes")).unwrap();
-    next.retain(|name| name == "wanted").unwrap();
-    next.close().await;
+    let next = EmbeddedRuntime::open(&rig.path("data/sandboxes")).unwrap();
+    next.sweep(|name| name != "wanted", Box::pin(async { Ok(Default::default()) })).await.unwrap();
+    next.dispose().await;
     assert_eq!(rig.list("roots"), ["wanted"]);
     assert_eq!(rig.list("trash"), [""; 0]);
 }

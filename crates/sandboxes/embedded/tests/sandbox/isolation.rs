@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::fd::AsRawFd;
 
-use towline_embedded::{Files, Spec};
+use towline_runtime::{Files, Runtime, Spec};
 
 use crate::rig::{Rig, names, run_c, sh};
 

@@ -6,7 +6,8 @@ use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::Command;
 
-use towline_embedded::{Error, Files, Lent, Sandbox, Spec};
+use towline_embedded::Lent;
+use towline_runtime::{Error, Files, Image, Runtime, Sandbox, Spec};
 
 use crate::rig::{Rig, names, sh};
 
@@ -25,7 +26,7 @@ fn lend(rig: &Rig, path: &[&str], add: &[PathBuf], remove: &[PathBuf]) -> Lent {
 }
 
 async fn start(rig: &Rig, lent: Lent) -> Sandbox {
-    rig.runtime.start(Spec { lent, ..rig.spec(Files::Fresh) }).await.unwrap()
+    rig.runtime.start(Spec { image: Image::Host(lent.view(false)), ..rig.spec(Files::Fresh) }).await.unwrap()
 }
 
 /// The contents of every file that the sandbox sees in the rig's folder and in its own cargo home.
@@ -104,8 +105,9 @@ async fn online_a_lent_cache_takes_downloads_and_the_hosts_stays_as_it_is() {
         rig.write(&format!("home/.cargo/{}", file.replace("MAIN", CRATES_IO)), "lent\n");
     }
     let lent = lend(&rig, &[".cargo/bin"], &[], &[]);
-    let start =
-        async |files, online| rig.runtime.start(Spec { lent: lent.clone(), online, ..rig.spec(files) }).await.unwrap();
+    let start = async |files, online| {
+        rig.runtime.start(Spec { image: Image::Host(lent.view(online)), ..rig.spec(files) }).await.unwrap()
+    };
     let download = &format!(
         "cd ~/.cargo/registry && mkdir -p index/other && cd cache/{CRATES_IO} && echo new >new.crate && \
          echo new >../../index/{CRATES_IO}/config.json"

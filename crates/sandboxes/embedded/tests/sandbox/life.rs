@@ -8,7 +8,8 @@ use std::process::Stdio;
 use std::task::{Context, Waker};
 
 use rustix::process::{Pid, Signal, kill_process};
-use towline_embedded::{Error, Files, Runtime};
+use towline_embedded::EmbeddedRuntime;
+use towline_runtime::{Error, Files, Runtime};
 
 use crate::rig::{PATIENCE, Rig, cgroups_of, in_own_process, names, only_init, sh, spec};
 
@@ -88,7 +89,7 @@ async fn close_stops_everything_and_removes_the_cgroups() {
     let _sandbox = rig.start(Files::Fresh).await;
     let mut traces = traces(rig.init());
     traces.extend(cgroups_of(rig.init()).iter().map(|folder| folder.parent().unwrap().to_owned()));
-    rig.runtime.close().await;
+    rig.runtime.dispose().await;
     assert_eq!(remaining(&traces), [] as [&Path; 0]);
     assert!(matches!(rig.runtime.start(rig.spec(Files::Kept)).await, Err(Error::Closed)));
 }
@@ -121,7 +122,7 @@ async fn the_next_open_clears_up_after_a_killed_server() {
 #[ignore = "another test runs it, in a process of its own"]
 async fn serve_until_killed() {
     let Some(host) = std::env::var_os(HOST_VARIABLE) else { return };
-    let runtime = Runtime::open(&Path::new(&host).join("data/sandboxes")).unwrap();
+    let runtime = EmbeddedRuntime::open(&Path::new(&host).join("data/sandboxes")).unwrap();
     let sandbox = runtime.start(spec("orphan", Files::Fresh)).await.unwrap();
     println!("{}", sh(&sandbox, "echo kept >a; echo ready").await);
     std::io::stdin().read_line(&mut String::new()).unwrap();

@@ -3,8 +3,9 @@
 use std::fs;
 use std::path::PathBuf;
 
-use towline_embedded::{Error, Files, Lent, Spec, Verdict, diagnose};
+use towline_embedded::{Lent, diagnose};
 use towline_link::End;
+use towline_runtime::{Error, Files, Runtime, Spec, Verdict};
 
 use crate::rig::{PATIENCE, Rig, cgroups_of, names, run_c, sh};
 

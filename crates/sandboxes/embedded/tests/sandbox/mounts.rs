@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use towline_embedded::{Error, Files, Mount, Sandbox, Spec};
+use towline_runtime::{Error, Files, Mount, Runtime, Sandbox, Spec};
 
 use crate::rig::{Rig, names, sh};
 

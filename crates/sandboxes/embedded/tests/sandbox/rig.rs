@@ -7,13 +7,14 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use tempfile::TempDir;
-use towline_embedded::{Files, Lent, Runtime, Sandbox, Spec};
+use towline_embedded::EmbeddedRuntime;
+use towline_runtime::{Files, HostView, Image, Runtime, Sandbox, Spec};
 
 /// Only a broken test waits this long.
 pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Rig {
-    pub runtime: Runtime,
+    pub runtime: EmbeddedRuntime,
     /// The one sandbox that most tests need. No other test uses the name.
     pub name: String,
     /// Holds the data folder, and whatever else a test wants on the host.
@@ -29,7 +30,7 @@ impl Rig {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         fs::set_permissions(host.path(), fs::Permissions::from_mode(0o755)).unwrap();
-        Rig { runtime: Runtime::open(&host.path().join("data/sandboxes")).unwrap(), name, host }
+        Rig { runtime: EmbeddedRuntime::open(&host.path().join("data/sandboxes")).unwrap(), name, host }
     }
 
     pub fn spec(&self, files: Files) -> Spec {
@@ -71,10 +72,8 @@ pub fn spec(name: &str, files: Files) -> Spec {
         memory_bytes: 1 << 30,
         disk_bytes: 2 << 30,
         env: vec![],
-        lent: Lent::default(),
-        image: None,
+        image: Image::Host(HostView::default()),
         mounts: Vec::new(),
-        online: false,
     }
 }
 

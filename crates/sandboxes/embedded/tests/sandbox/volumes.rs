@@ -1,7 +1,8 @@
 //! Volumes outlive sandboxes, belong to one account, and have a size.
 
-use towline_embedded::{Error, Files, Sandbox, Spec, Volumes};
+use towline_embedded::Volumes;
 use towline_link::End;
+use towline_runtime::{Error, Files, Runtime, Sandbox, Spec};
 
 use crate::rig::{PATIENCE, Rig, names, sh};
 

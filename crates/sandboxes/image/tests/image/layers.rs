@@ -1,8 +1,8 @@
 //! What a sandbox sees of an image, and what it keeps of its own.
 
 use serde_json::json;
-use towline_embedded::{Error, Files, Mount, Spec};
 use towline_link::End;
+use towline_runtime::{Error, Files, Mount, Runtime, Spec};
 use towline_testkit::{Tar, shell_rootfs, zstd};
 
 use crate::rig::{Rig, has_other_users, run, sh};
@@ -54,7 +54,7 @@ async fn files_keep_their_modes_links_and_owners() {
 
     sh(&sandbox, "mkdir -p own/deep; chmod 700 own; chown -R 7:7 own /").await;
     rig.runtime.remove_files(&rig.name).await.unwrap();
-    rig.runtime.close().await;
+    rig.runtime.dispose().await;
     assert_eq!(rig.count("data/sandboxes/trash"), 0);
     rig.images.remove(image.name(), &Default::default()).await.unwrap();
     drop(image);

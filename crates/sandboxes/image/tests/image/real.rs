@@ -4,8 +4,8 @@ use std::fs;
 use std::process::Stdio;
 
 use tokio::process::Command;
-use towline_embedded::Files;
 use towline_image::Access;
+use towline_runtime::{Files, Runtime};
 use towline_testkit::{Tar, debian_rootfs, until};
 
 use crate::rig::{Rig, assert_fails, has_other_users, proxy_to, sh};

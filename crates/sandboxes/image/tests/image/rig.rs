@@ -8,9 +8,10 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 use towline_egress::{Gateway, LocalProxy, Policy, Reach};
-use towline_embedded::{Files, Lent, Runtime, Sandbox, Spec};
+use towline_embedded::EmbeddedRuntime;
 use towline_image::{Access, Error, Image, Images};
 use towline_link::Outcome;
+use towline_runtime::{Files, Runtime, Sandbox, Spec};
 use towline_testkit::{Registry, shell_rootfs, until};
 
 /// Only a broken test waits this long.
@@ -19,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Rig {
     pub images: Images,
     pub registry: Registry,
-    pub runtime: Runtime,
+    pub runtime: EmbeddedRuntime,
     pub name: String,
     proxy: LocalProxy,
     host: TempDir,
@@ -32,7 +33,7 @@ impl Rig {
         let host = tempfile::tempdir().unwrap();
         let registry = Registry::start().await;
         let images = Images::open(&host.path().join("data/images")).unwrap();
-        let runtime = Runtime::open(&host.path().join("data/sandboxes")).unwrap();
+        let runtime = EmbeddedRuntime::open(&host.path().join("data/sandboxes")).unwrap();
         Rig { images, proxy: proxy_to(&[registry.host()]).await, registry, runtime, name, host }
     }
 
@@ -67,10 +68,8 @@ impl Rig {
             memory_bytes: 1 << 30,
             disk_bytes: 1 << 30,
             env: Vec::new(),
-            lent: Lent::default(),
-            image: Some(image.root()),
+            image: towline_runtime::Image::Layers(image.root()),
             mounts: Vec::new(),
-            online: false,
         }
     }
 
@@ -99,7 +98,7 @@ impl Drop for Rig {
     fn drop(&mut self) {
         let close = async {
             let _ = self.runtime.remove_files(&self.name).await;
-            self.runtime.close().await;
+            self.runtime.dispose().await;
         };
         tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(close));
         if let Ok(trash) = towline_embedded::Trash::open(&self.path("trash")) {

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fs;
 
 use towline_image::Images;
+use towline_runtime::Runtime;
 use towline_testkit::{Tar, shell_rootfs};
 
 use crate::rig::{Rig, assert_fails};

@@ -6,8 +6,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tempfile::TempDir;
-use towline_embedded::{Files, Lent, Runtime, Sandbox, Spec};
+use towline_embedded::EmbeddedRuntime;
 use towline_link::{End, Link, LinkError, Outcome, Pieces, Result, Upload};
+use towline_runtime::{Files, HostView, Image, Runtime, Sandbox, Spec};
 use towline_wire::Failure;
 
 /// Only a broken test waits this long.
@@ -15,7 +16,7 @@ pub const PATIENCE: Duration = Duration::from_secs(120);
 
 pub struct Rig {
     sandbox: Sandbox,
-    runtime: Runtime,
+    runtime: EmbeddedRuntime,
     name: String,
     disk_bytes: u64,
     _data: TempDir,
@@ -30,7 +31,7 @@ impl Rig {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name = format!("proxy-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
         let data = tempfile::tempdir().unwrap();
-        let runtime = Runtime::open(&data.path().join("sandboxes")).unwrap();
+        let runtime = EmbeddedRuntime::open(&data.path().join("sandboxes")).unwrap();
         let sandbox = runtime.start(spec(&name, Files::Fresh, disk_bytes)).await.unwrap();
         Rig { sandbox, runtime, name, disk_bytes, _data: data }
     }
@@ -48,10 +49,8 @@ fn spec(name: &str, files: Files, disk_bytes: u64) -> Spec {
         memory_bytes: 1 << 30,
         disk_bytes,
         env: vec![],
-        lent: Lent::default(),
-        image: None,
+        image: Image::Host(HostView::default()),
         mounts: Vec::new(),
-        online: false,
     }
 }
 
@@ -69,7 +68,7 @@ impl Drop for Rig {
         tokio::task::block_in_place(|| {
             tokio::runtime::Handle::current().block_on(async {
                 let _ = self.runtime.remove_files(&self.name).await;
-                self.runtime.close().await;
+                self.runtime.dispose().await;
             })
         });
     }

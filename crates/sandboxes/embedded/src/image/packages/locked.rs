@@ -5,10 +5,9 @@ use std::path::{Path, PathBuf};
 
 use tokio::io::AsyncReadExt;
 use towline_link::{Link, LinkError};
+use towline_runtime::{During, Error, HOME, WORKSPACE};
 
 use super::{CachedFile, Caches};
-use crate::error::{During, Error};
-use crate::image::{HOME, WORKSPACE};
 use crate::runtime::blocking;
 
 const CARGO_LOCK: &str = "Cargo.lock";

@@ -6,11 +6,11 @@ use bollard::auth::DockerCredentials;
 use bollard::query_parameters::CreateImageOptions;
 use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
-use towline_embedded::Error;
+use towline_engine::Result;
+use towline_engine::pull_failure::may_pass;
+use towline_runtime::{Error, ImageReference, Progress};
 
 use super::{failed, found, untyped};
-use crate::engine::{Image, Progress, Result};
-use crate::pull_failure::may_pass;
 
 /// Room for a repository of 255 bytes, a tag and a digest.
 const NAME_BYTES_MAX: usize = 512;
@@ -28,7 +28,7 @@ fn is_name(name: &str) -> bool {
     name.len() <= NAME_BYTES_MAX && name.split('/').all(is_part)
 }
 
-pub(super) async fn find(api: &bollard::Docker, name: &str) -> Result<Option<Image>> {
+pub(super) async fn find(api: &bollard::Docker, name: &str) -> Result<Option<ImageReference>> {
     if !is_name(name) {
         return Ok(None);
     }
@@ -40,11 +40,11 @@ pub(super) async fn find(api: &bollard::Docker, name: &str) -> Result<Option<Ima
     Ok(image.and_then(|image| {
         let words = ["Entrypoint", "Cmd"].into_iter().filter_map(|part| image["Config"][part].as_array()).flatten();
         let entrypoint = words.filter_map(|word| word.as_str().map(str::to_owned)).collect();
-        Some(Image { reference: image["Id"].as_str()?.into(), entrypoint, stored_logins: false })
+        Some(ImageReference { reference: image["Id"].as_str()?.into(), entrypoint, stored_logins: false })
     }))
 }
 
-pub(super) async fn pull(api: &bollard::Docker, image: &Image, progress: Progress<'_>) -> Result<()> {
+pub(super) async fn pull(api: &bollard::Docker, image: &ImageReference, progress: Progress<'_>) -> Result<()> {
     let reference = &image.reference;
     if find(api, reference).await?.is_some() {
         return Ok(());

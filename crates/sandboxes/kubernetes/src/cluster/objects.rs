@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use serde_json::{Value, json};
-use towline_embedded::{HOSTNAME, Spec};
+use towline_engine::bundle;
+use towline_engine::inside::{FLAG, INIT_POD, LISTEN};
+use towline_engine::labels::Labels;
+use towline_engine::tls::KeyPair;
+use towline_engine::{BYTES_MAX, CAPABILITIES, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
+use towline_runtime::{HOSTNAME, ImageReference, Spec};
 
 use super::Cluster;
-use crate::bundle;
-use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
-use crate::inside::{FLAG, INIT_POD, LISTEN};
-use crate::labels::Labels;
-use crate::tls::KeyPair;
 
 /// What the scheduler sets aside, at most. Agents mostly wait for their model.
 const MEMORY_REQUEST_BYTES_MAX: u64 = 256 << 20;
@@ -37,7 +37,7 @@ pub(super) fn claim(cluster: &Cluster, spec: &Spec, labels: &Labels) -> Persiste
     serde_json::from_value(claim).expect("it has the shape of a claim")
 }
 
-pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Pod {
+pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &ImageReference, labels: &Labels, key: &str) -> Pod {
     let memory = spec.memory_bytes.min(BYTES_MAX);
     let disk = spec.disk_bytes.min(BYTES_MAX);
     let resources = json!({

@@ -1,23 +1,21 @@
 //! A sandbox's container, as the engine is asked for it.
 
 use bollard::models::{ContainerCreateBody, HealthConfig, HostConfig, HostConfigLogConfig};
-use towline_embedded::{HOSTNAME, Spec, TASKS_MAX};
+use towline_engine::bundle;
+use towline_engine::inside::ATTACHED;
+use towline_engine::labels::Labels;
+use towline_engine::{BYTES_MAX, CAPABILITIES, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
+use towline_runtime::{HOSTNAME, ImageReference, SHM_MEMORY_DIVISOR, Spec, TASKS_MAX};
 
 use super::Docker;
-use crate::bundle;
-use crate::engine::{BYTES_MAX, CAPABILITIES, Image, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
-use crate::inside::ATTACHED;
-use crate::labels::Labels;
 
-/// `/dev/shm` may take this fraction of the memory, as on the embedded runtime.
-const SHM_MEMORY_DIVISOR: i64 = 4;
 /// The weight on busy processors. Other containers, such as the server's, have 1024.
 const CPU_SHARES: i64 = 256;
 
 pub(super) fn body(
     docker: &Docker,
     spec: &Spec,
-    image: &Image,
+    image: &ImageReference,
     labels: &Labels,
     bundle: String,
 ) -> ContainerCreateBody {
@@ -28,13 +26,13 @@ pub(super) fn body(
         network_mode: Some("none".into()),
         memory: Some(memory + MEMORY_MARGIN_BYTES as i64),
         memory_swap: Some(memory + MEMORY_MARGIN_BYTES as i64),
-        shm_size: Some(memory / SHM_MEMORY_DIVISOR),
+        shm_size: Some(memory / SHM_MEMORY_DIVISOR as i64),
         cpu_shares: docker.weighs_processors.then_some(CPU_SHARES),
         pids_limit: Some(TASKS_MAX as i64),
         cap_drop: Some(vec!["ALL".into()]),
         cap_add: Some(CAPABILITIES.map(String::from).into()),
         security_opt: Some(vec!["no-new-privileges".into()]),
-        runtime: docker.oci_runtime.clone(),
+        runtime: docker.settings.oci_runtime.clone(),
         init: Some(false),
         auto_remove: Some(true),
         // The standard output is the link, with all of the user's code on it.

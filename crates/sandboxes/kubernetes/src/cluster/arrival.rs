@@ -8,16 +8,16 @@ use k8s_openapi::api::core::v1::PodStatus;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::time::{Instant, timeout};
 use tokio_rustls::client::TlsStream;
-use towline_embedded::Error;
+use towline_engine::handshake::{self, PORT};
+use towline_engine::inside::UNKNOWN_ARGUMENTS;
+use towline_engine::isolation::{self, Report};
+use towline_engine::pull_failure::may_pass;
+use towline_engine::tls::KeyPair;
+use towline_engine::{Resource, Result, pause};
+use towline_runtime::Error;
 
 use super::objects::INIT_CONTAINER;
 use super::{Cluster, failed};
-use crate::engine::{Resource, Result, pause};
-use crate::handshake::{self, PORT};
-use crate::inside::UNKNOWN_ARGUMENTS;
-use crate::isolation::{self, Report};
-use crate::pull_failure::may_pass;
-use crate::tls::KeyPair;
 
 /// For a connection to open.
 const DIAL_WAIT: Duration = Duration::from_secs(2);

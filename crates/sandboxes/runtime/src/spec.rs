@@ -2,7 +2,9 @@
 
 use std::collections::HashSet;
 
-use crate::{Error, ImageRoot, Lent, Mount};
+use crate::error::Error;
+use crate::image::Image;
+use crate::mount::Mount;
 
 /// Less than this does not hold the proxy and a shell.
 const MEMORY_BYTES_MIN: u64 = 16 << 20;
@@ -15,7 +17,7 @@ pub struct Spec {
     /// Names the sandbox's files: letters, digits, `-` and `_`.
     pub name: String,
     pub files: Files,
-    /// Orders the servers that have held the name. A shared runtime refuses a lower one than its live sandbox's.
+    /// A fencing token, which grows each time another server takes the name. A shared runtime refuses a stale one.
     pub fence: u64,
     /// For all of its processes together.
     pub memory_bytes: u64,
@@ -23,13 +25,8 @@ pub struct Spec {
     pub disk_bytes: u64,
     /// Variables for its commands. They override the image's.
     pub env: Vec<(String, String)>,
-    /// For the image `host` only.
-    pub lent: Lent,
-    /// `None` for the image `host`. Kept files need the image that they were written over.
-    pub image: Option<ImageRoot>,
+    pub image: Image,
     pub mounts: Vec<Mount>,
-    /// Whether its tools can download. If not, those that are lent are told not to try.
-    pub online: bool,
 }
 
 /// The files that a sandbox starts with.
@@ -69,7 +66,7 @@ impl Spec {
     }
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+pub fn check_name(name: &str) -> Result<(), Error> {
     let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
     if plain && (1..=NAME_BYTES_MAX).contains(&name.len()) {
         return Ok(());

@@ -8,12 +8,12 @@ use std::io;
 use bollard::models::{ContainerCreateBody, HostConfig};
 use bollard::query_parameters::{CreateContainerOptions, CreateImageOptions, UploadToContainerOptions};
 use futures_util::TryStreamExt;
-use towline_embedded::Error;
+use towline_engine::bundle::{self, FOLDER};
+use towline_engine::labels::DEPLOYMENT;
+use towline_engine::{Result, until_gone};
+use towline_runtime::Error;
 
 use super::{Docker, failed, found, images, untyped};
-use crate::bundle::{self, FOLDER};
-use crate::engine::{Result, until_gone};
-use crate::labels::DEPLOYMENT;
 
 /// Its value is the server's incarnation.
 pub(super) const LABEL: &str = "towline/proxy-of";

@@ -43,7 +43,7 @@ fn remedy(cause: &io::Error) -> &'static str {
 }
 
 /// Names the step that a failed system call belonged to. A step reads on from "could not".
-pub(crate) trait During<T>: Sized {
+pub trait During<T>: Sized {
     fn during(self, step: &str) -> Result<T, Error>;
     fn during_at(self, step: &str, path: impl AsRef<Path>) -> Result<T, Error>;
 }
@@ -59,9 +59,13 @@ impl<T, E: Into<io::Error>> During<T> for Result<T, E> {
 }
 
 impl Error {
+    pub fn needs_another_runtime() -> Error {
+        Error::Invalid("the sandbox's image or mounts need another runtime than this one".into())
+    }
+
     /// For the steps at which a host's policy on user namespaces shows itself. `ENOSPC` is the kernel's answer when
     /// a `user.max_*_namespaces` limit is reached.
-    pub(crate) fn or_forbidden(self) -> Error {
+    pub fn or_forbidden(self) -> Error {
         match self {
             Error::Failed { step, cause }
                 if matches!(cause.raw_os_error(), Some(libc::EPERM | libc::EACCES | libc::ENOSPC | libc::EINVAL)) =>
@@ -71,4 +75,10 @@ impl Error {
             other => other,
         }
     }
+}
+
+/// An error with all of its causes.
+pub fn causes(error: &dyn std::error::Error) -> String {
+    let sources = std::iter::successors(error.source(), |&cause| cause.source()).map(ToString::to_string);
+    sources.fold(error.to_string(), |text, cause| if text.contains(&cause) { text } else { format!("{text}: {cause}") })
 }

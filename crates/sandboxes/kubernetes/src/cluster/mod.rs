@@ -10,11 +10,10 @@ use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use kube::api::{DeleteParams, ListParams, PostParams, Preconditions};
 use kube::{Api, Client, Config, ResourceExt};
 use serde::de::DeserializeOwned;
-use towline_embedded::{Error, Spec};
-
-use crate::Settings;
-use crate::engine::{Duplex, Engine, Image, Progress, Resource, Result, causes};
-use crate::labels::{DEPLOYMENT, Identity, Labels, engine_name};
+use towline_engine::Settings;
+use towline_engine::labels::{DEPLOYMENT, Labels, engine_name};
+use towline_engine::{Duplex, Engine, Resource, Result};
+use towline_runtime::{EngineImages, Error, Identity, ImageReference, Progress, Spec, causes};
 
 /// For one request to the API server.
 const ANSWER_WAIT: std::time::Duration = std::time::Duration::from_secs(30);
@@ -105,19 +104,26 @@ async fn delete<K: Clone + DeserializeOwned + Debug>(api: &Api<K>, name: &str, u
 }
 
 #[async_trait]
-impl Engine for Cluster {
+impl EngineImages for Cluster {
     fn describe(&self) -> String {
         self.description.clone()
     }
 
-    async fn image(&self, _: &str) -> Result<Option<Image>> {
+    fn default_image(&self) -> ImageReference {
+        self.settings.default_image.clone()
+    }
+
+    async fn image(&self, _: &str) -> Result<Option<ImageReference>> {
         Ok(None)
     }
 
-    async fn pull(&self, _: &Image, _: Progress<'_>) -> Result<()> {
+    async fn pull(&self, _: &ImageReference, _: Progress<'_>) -> Result<()> {
         Ok(())
     }
+}
 
+#[async_trait]
+impl Engine for Cluster {
     async fn containers(&self) -> Result<Vec<Resource>> {
         self.list(&self.pods).await
     }
@@ -129,7 +135,13 @@ impl Engine for Cluster {
         pod.map(|pod| resource(&pod).ok_or_else(foreign)).transpose()
     }
 
-    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, key: &str) -> Result<Option<Resource>> {
+    async fn create(
+        &self,
+        spec: &Spec,
+        image: &ImageReference,
+        labels: &Labels,
+        key: &str,
+    ) -> Result<Option<Resource>> {
         match self.pods.create(&PostParams::default(), &objects::pod(self, spec, image, labels, key)).await {
             Err(kube::Error::Api(status)) if status.is_already_exists() => Ok(None),
             answer => Ok(resource(&answer.map_err(failed("create the sandbox's pod"))?)),

@@ -16,11 +16,10 @@ use bollard::query_parameters::{
 use futures_util::future::try_join_all;
 use serde::Serialize;
 use serde_json::Value;
-use towline_embedded::{Error, Spec};
-
-use crate::Settings;
-use crate::engine::{Duplex, Engine, Image, KEPT, Progress, Resource, Result, causes};
-use crate::labels::{DEPLOYMENT, Identity, Labels, engine_name};
+use towline_engine::Settings;
+use towline_engine::labels::{DEPLOYMENT, Labels, engine_name};
+use towline_engine::{Duplex, Engine, KEPT, Resource, Result};
+use towline_runtime::{EngineImages, Error, Identity, ImageReference, Progress, Spec, causes};
 
 const DEFAULT_HOST: &str = "unix:///var/run/docker.sock";
 const API_VERSION_MIN: (usize, usize) = (1, 41);
@@ -30,7 +29,7 @@ pub(crate) struct Docker {
     api: bollard::Docker,
     description: String,
     identity: Identity,
-    oci_runtime: Option<String>,
+    settings: Settings,
     /// False for a rootless engine that lacks the cpu controller, where Podman would fail each start.
     weighs_processors: bool,
     /// Whether this server's bundle is whole.
@@ -109,7 +108,7 @@ impl Docker {
             api,
             description,
             identity: identity.clone(),
-            oci_runtime: settings.oci_runtime.clone(),
+            settings: settings.clone(),
             weighs_processors: !is_rootless || info["CPUShares"] == true,
             installed: false.into(),
         })
@@ -161,19 +160,26 @@ impl Docker {
 }
 
 #[async_trait]
-impl Engine for Docker {
+impl EngineImages for Docker {
     fn describe(&self) -> String {
         self.description.clone()
     }
 
-    async fn image(&self, name: &str) -> Result<Option<Image>> {
+    fn default_image(&self) -> ImageReference {
+        self.settings.default_image.clone()
+    }
+
+    async fn image(&self, name: &str) -> Result<Option<ImageReference>> {
         images::find(&self.api, name).await
     }
 
-    async fn pull(&self, image: &Image, progress: Progress<'_>) -> Result<()> {
+    async fn pull(&self, image: &ImageReference, progress: Progress<'_>) -> Result<()> {
         images::pull(&self.api, image, progress).await
     }
+}
 
+#[async_trait]
+impl Engine for Docker {
     async fn containers(&self) -> Result<Vec<Resource>> {
         let options = ListContainersOptions { all: true, filters: self.of_this_deployment(), ..Default::default() };
         let list = untyped(self.api.list_containers(Some(options)).await).map_err(failed("list containers"))?;
@@ -187,7 +193,7 @@ impl Engine for Docker {
         container.map(|it| resource(&it["Id"], &it["Config"]["Labels"]).ok_or_else(foreign)).transpose()
     }
 
-    async fn create(&self, spec: &Spec, image: &Image, labels: &Labels, _: &str) -> Result<Option<Resource>> {
+    async fn create(&self, spec: &Spec, image: &ImageReference, labels: &Labels, _: &str) -> Result<Option<Resource>> {
         let body = container::body(self, spec, image, labels, self.install_bundle().await?);
         let options = CreateContainerOptions { name: Some(self.name(&spec.name)), ..Default::default() };
         match self.api.create_container(Some(options), body).await {
@@ -200,7 +206,7 @@ impl Engine for Docker {
 
     async fn connect(&self, container: &Resource, _: &str) -> Result<Box<dyn Duplex>> {
         // Podman takes the request, and uses its service's runtime all the same.
-        if let Some(asked) = &self.oci_runtime {
+        if let Some(asked) = &self.settings.oci_runtime {
             let made = untyped(self.api.inspect_container(&container.id, None).await);
             if made.map_err(failed("inspect a container"))?["HostConfig"]["Runtime"] != *asked {
                 let remedy = "start its service with that as --runtime, and leave TOWLINE_OCI_RUNTIME unset";

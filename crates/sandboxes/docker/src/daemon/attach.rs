@@ -6,9 +6,9 @@ use bollard::container::{AttachContainerResults, LogOutput};
 use bollard::query_parameters::AttachContainerOptions;
 use futures_util::StreamExt;
 use tokio_util::io::StreamReader;
+use towline_engine::{Duplex, Result};
 
 use super::failed;
-use crate::engine::{Duplex, Result};
 
 /// Attaches first, so that nothing that the container says is missed.
 pub(super) async fn start(api: &bollard::Docker, id: &str) -> Result<Box<dyn Duplex>> {
