@@ -43,7 +43,8 @@ pub(crate) fn parse_settings<T: serde::de::DeserializeOwned>(json: &str, example
         .map_err(|error| format!("the agent value is not valid: {error}"))
 }
 
-pub(crate) fn not_blank(prompt: String) -> Result<String, Failure> {
+/// Refuses an empty prompt.
+pub fn not_blank(prompt: String) -> Result<String, Failure> {
     if prompt.trim().is_empty() {
         return Err(Failure::new("invalid-request", "the prompt is empty: say something"));
     }

@@ -1,7 +1,7 @@
 //! The conversation as the model sees it. The transcript that people read is kept apart from it.
 
-use serde::{Deserialize, Serialize};
-use towline_model::{Message, Part, ToolCall};
+use serde::{Deserialize, Deserializer, Serialize};
+use towline_model::{Block, Message, Part, ToolCall};
 
 /// A rough size of a token, on the small side so that estimates err towards summarising early.
 pub(crate) const BYTES_PER_TOKEN: usize = 3;
@@ -12,12 +12,14 @@ pub(crate) const BYTES_PER_TOKEN: usize = 3;
 pub enum Entry {
     /// The user's own words.
     Message {
-        text: String,
+        #[serde(alias = "text", deserialize_with = "blocks_or_text")]
+        content: Vec<Block>,
         opens_turn: bool,
     },
     /// Towline's words to the model: a summary, or news of a restart.
     Note {
-        text: String,
+        #[serde(alias = "text", deserialize_with = "blocks_or_text")]
+        content: Vec<Block>,
     },
     /// `context_tokens` is the provider's count of the conversation up to and with this reply.
     Reply {
@@ -28,14 +30,31 @@ pub enum Entry {
     },
     Result {
         id: String,
-        text: String,
+        #[serde(alias = "text", deserialize_with = "blocks_or_text")]
+        content: Vec<Block>,
         is_error: bool,
     },
+    /// Stands for everything before it: the model sees `text` as a note, and then `kept`. `shell` writes no text.
+    Summary { text: Option<String>, kept: Vec<Entry> },
     /// The turn before it was refused, and the model sees it no more: see [`append`].
     Retraction,
     /// A guest has worked on for some steps since the messages before this, so it has them, though it may summarise
     /// them away.
     Absorbed,
+}
+
+/// Release 0.1.0 stored content as one string.
+fn blocks_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Block>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "a list of content blocks, or a string")]
+    enum Stored {
+        Text(String),
+        Blocks(Vec<Block>),
+    }
+    Ok(match Stored::deserialize(deserializer)? {
+        Stored::Text(text) => vec![Block::text(text)],
+        Stored::Blocks(blocks) => blocks,
+    })
 }
 
 /// The provider's count of a whole request.
@@ -49,10 +68,20 @@ pub struct PromptCount {
 const RETRACTED: &str = "A request of the user's was refused or filtered. It has been removed from this conversation, \
 with your work on it, but any changes to files remain. Do not take it up again unless the user asks for it anew.";
 
+const SUMMARISED: &str = "The conversation so far, summarised to make room. Carry on from it.";
+
 impl Entry {
+    pub fn message(text: impl Into<String>, opens_turn: bool) -> Self {
+        Self::Message { content: vec![Block::text(text)], opens_turn }
+    }
+
+    pub fn result(id: impl Into<String>, text: impl Into<String>, is_error: bool) -> Self {
+        Self::Result { id: id.into(), content: vec![Block::text(text)], is_error }
+    }
+
     /// Marks the text as Towline's, so that the model does not take it for the user's.
     pub fn note(text: &str) -> Self {
-        Self::Note { text: Self::note_text(text) }
+        Self::Note { content: vec![Block::text(Self::note_text(text))] }
     }
 
     pub(crate) fn note_text(text: &str) -> String {
@@ -64,21 +93,40 @@ impl Entry {
         Self::Reply { parts, context_tokens: None, prompt: None }
     }
 
+    /// The entry's text, without a reply's reasoning and tool calls.
+    pub fn text(&self) -> String {
+        match self {
+            Self::Message { content, .. } | Self::Note { content } | Self::Result { content, .. } => {
+                Block::join_text(content).into()
+            }
+            Self::Reply { parts, .. } => reply_text(parts),
+            Self::Summary { text, .. } => text.clone().unwrap_or_default(),
+            Self::Retraction | Self::Absorbed => String::new(),
+        }
+    }
+
+    /// Whether the model's view can be built from this entry on, without reading any earlier one.
+    pub fn is_summary(&self) -> bool {
+        matches!(self, Self::Summary { .. })
+    }
+
     pub(crate) fn prompt_count(&self) -> Option<PromptCount> {
         if let Self::Reply { prompt, .. } = self { *prompt } else { None }
     }
 
     /// Whether this is the note that stands for a refused turn.
     pub(crate) fn is_retraction_note(&self) -> bool {
-        matches!(self, Self::Note { text } if text.contains(RETRACTED))
+        matches!(self, Self::Note { content } if Block::join_text(content).contains(RETRACTED))
     }
 
     pub(crate) fn as_message(&self) -> Message<'_> {
         match self {
-            Self::Retraction | Self::Absorbed => unreachable!("the view of the built-in agent holds no marks"),
-            Self::Message { text, .. } | Self::Note { text } => Message::User(text),
+            Self::Summary { .. } | Self::Retraction | Self::Absorbed => {
+                unreachable!("the model's view holds no markers")
+            }
+            Self::Message { content, .. } | Self::Note { content } => Message::User(content),
             Self::Reply { parts, .. } => Message::Assistant(parts),
-            Self::Result { id, text, is_error } => Message::ToolResult { id, text, is_error: *is_error },
+            Self::Result { id, content, is_error } => Message::ToolResult { id, content, is_error: *is_error },
         }
     }
 
@@ -89,17 +137,19 @@ impl Entry {
 
     pub(crate) fn estimated_tokens(&self) -> u64 {
         let bytes = match self {
-            Self::Message { text, .. } | Self::Note { text } | Self::Result { text, .. } => text.len(),
+            Self::Message { content, .. } | Self::Note { content } | Self::Result { content, .. } => {
+                Block::join_text(content).len()
+            }
             Self::Reply { parts, .. } => parts.iter().map(part_bytes).sum(),
-            Self::Retraction | Self::Absorbed => 0,
+            Self::Summary { .. } | Self::Retraction | Self::Absorbed => 0,
         };
         // Every message also has its framing.
         (bytes / BYTES_PER_TOKEN + 4) as u64
     }
 }
 
-/// Adds stored entries to the model's view of the conversation. A provider that has refused a turn refuses every request
-/// that holds it, so a retraction takes that turn out of the view, and leaves a note.
+/// Adds stored entries to the model's view of the conversation. A summary restarts the view. A provider that has refused
+/// a turn refuses every request that holds it, so a retraction takes that turn out of the view, and leaves a note.
 pub(crate) fn append(view: &mut Vec<Entry>, entries: impl IntoIterator<Item = Entry>) {
     for entry in entries {
         // Earlier releases stored a refusal as a reply.
@@ -107,6 +157,10 @@ pub(crate) fn append(view: &mut Vec<Entry>, entries: impl IntoIterator<Item = En
         if entry == Entry::Retraction || matches!(&entry, Entry::Reply { parts, .. } if parts.iter().any(is_refusal)) {
             view.truncate(retracted_from(view));
             view.push(Entry::note(RETRACTED));
+        } else if let Entry::Summary { text, kept } = entry {
+            view.clear();
+            view.extend(text.map(|text| Entry::note(&format!("{SUMMARISED}\n\n{text}"))));
+            view.extend(kept);
         } else {
             view.push(entry);
         }
@@ -128,6 +182,10 @@ fn part_bytes(part: &Part) -> usize {
         Part::Text { text } | Part::Refusal { text } | Part::Reasoning { text, .. } => text.len(),
         Part::ToolCall(call) => call.name.len() + call.arguments.len(),
     }
+}
+
+pub(crate) fn reply_text(parts: &[Part]) -> String {
+    parts.iter().filter_map(|part| if let Part::Text { text } = part { Some(&**text) } else { None }).collect()
 }
 
 pub(crate) fn calls(parts: &[Part]) -> impl Iterator<Item = &ToolCall> {
@@ -156,13 +214,13 @@ mod tests {
             '.' => Entry::reply(Vec::new()),
             '!' => Entry::Retraction,
             '?' => Entry::reply(vec![Part::Refusal { text: "no".into() }]),
-            's' => Entry::note("summary"),
-            letter => Entry::Message { text: letter.into(), opens_turn: letter.is_uppercase() },
+            's' => Entry::Summary { text: Some("summary".into()), kept: Vec::new() },
+            letter => Entry::message(letter, letter.is_uppercase()),
         };
         let mut view = Vec::new();
         append(&mut view, stored.chars().map(entry));
         let letter = |entry| match entry {
-            Entry::Message { text, .. } => text,
+            Entry::Message { .. } => entry.text(),
             Entry::Reply { .. } => ".".into(),
             _ => "n".into(),
         };
@@ -177,5 +235,43 @@ mod tests {
         assert_eq!(view("s.b.!"), "nn");
         assert_eq!(view("A!"), "n");
         assert_eq!(view("A.B?"), "A.n");
+    }
+
+    #[test]
+    fn a_summary_restarts_the_view() {
+        let kept = vec![Entry::message("kept", true)];
+        let mut view = vec![Entry::message("old", true)];
+        append(&mut view, [Entry::Summary { text: Some("Short.".into()), kept: kept.clone() }]);
+        let note =
+            "<towline>\nThe conversation so far, summarised to make room. Carry on from it.\n\nShort.\n</towline>";
+        assert_eq!(view.iter().map(Entry::text).collect::<Vec<_>>(), [note, "kept"]);
+        append(&mut view, [Entry::Summary { text: None, kept: kept.clone() }]);
+        assert_eq!(view, kept);
+    }
+
+    #[test]
+    fn entries_of_the_first_release_are_read() {
+        let stored = r#"[
+            {"type":"message","text":"task","opens_turn":true},
+            {"type":"note","text":"<towline>\nnews\n</towline>"},
+            {"type":"reply","parts":[{"type":"text","text":"hi"}],"context_tokens":null},
+            {"type":"result","id":"c","text":"out","is_error":true},
+            {"type":"retraction"},
+            {"type":"absorbed"}
+        ]"#;
+        let entries = vec![
+            Entry::message("task", true),
+            Entry::note("news"),
+            Entry::reply(vec![Part::Text { text: "hi".into() }]),
+            Entry::result("c", "out", true),
+            Entry::Retraction,
+            Entry::Absorbed,
+        ];
+        assert_eq!(serde_json::from_str::<Vec<Entry>>(stored).unwrap(), entries);
+
+        let summary = Entry::Summary { text: None, kept: entries };
+        let stored = serde_json::to_string(&summary).unwrap();
+        assert!(stored.contains(r#"{"type":"message","content":[{"type":"text","text":"task"}],"#), "{stored}");
+        assert_eq!(serde_json::from_str::<Entry>(&stored).unwrap(), summary);
     }
 }

@@ -82,9 +82,9 @@ pub enum Record {
         id: String,
         result: ToolResult,
     },
-    /// The history is replaced by a shorter one. `usage` is that of the summary, if one was written.
-    Shortened {
-        history: Vec<Entry>,
+    /// An [`Entry::Summary`]. `usage` is that of the model call that wrote it, if there was one.
+    Summary {
+        entry: Entry,
         usage: Option<Usage>,
     },
     Guest(GuestEvent),
@@ -105,18 +105,18 @@ impl Record {
             Self::Unfinished { parts, shortfall, .. } => {
                 vec![Entry::reply(parts.clone()), Entry::note(&shortfall.note())]
             }
-            Self::Appended(entry) => vec![entry.clone()],
+            Self::Appended(entry) | Self::Summary { entry, .. } => vec![entry.clone()],
             Self::Result { id, result } => {
-                vec![Entry::Result { id: id.clone(), text: result.for_model(), is_error: result.is_error }]
+                vec![Entry::result(id, result.for_model(), result.is_error)]
             }
-            Self::Fragment(..) | Self::Retry { .. } | Self::Shortened { .. } | Self::Guest(_) => Vec::new(),
+            Self::Fragment(..) | Self::Retry { .. } | Self::Guest(_) => Vec::new(),
         }
     }
 
     /// As the provider has reported it.
     pub fn usage(&self) -> Option<Usage> {
         match self {
-            Self::Reply { usage, .. } | Self::Unfinished { usage, .. } | Self::Shortened { usage, .. } => *usage,
+            Self::Reply { usage, .. } | Self::Unfinished { usage, .. } | Self::Summary { usage, .. } => *usage,
             Self::Guest(GuestEvent::Usage(usage)) => Some(*usage),
             Self::Fragment(..) | Self::Retry { .. } | Self::Appended(_) | Self::Result { .. } | Self::Guest(_) => None,
         }
@@ -151,12 +151,12 @@ impl Record {
                 structured_content: result.exit_code.map(|code| json!({ "exitCode": code })),
                 is_error: result.is_error.then_some(true),
             }],
-            Self::Shortened { usage: Some(_), .. } => vec![notification(json!({ "kind": "summary" }))],
+            Self::Summary { usage: Some(_), .. } => vec![notification(json!({ "kind": "summary" }))],
             Self::Guest(GuestEvent::Notice(text)) => vec![notification(json!(text))],
             Self::Unfinished { shortfall, .. } => {
                 vec![notification(json!({ "kind": "retry", "discard": false, "error": shortfall.notice() }))]
             }
-            Self::Shortened { usage: None, .. } | Self::Appended(_) | Self::Guest(_) => Vec::new(),
+            Self::Summary { usage: None, .. } | Self::Appended(_) | Self::Guest(_) => Vec::new(),
         };
         chunks.extend(self.usage().map(usage_chunk));
         chunks

@@ -10,21 +10,19 @@ mod meter;
 mod program;
 mod shortfall;
 mod tools;
-mod transient;
 mod waiting;
 
 use acp::Acp;
 pub use acp::{AcpLaunch, AcpSettings, DUMMY_KEY};
 pub use coder::{Coder, CoderSettings, Spent, TurnError};
 pub use guest::{GuestCommand, GuestEvent, GuestLaunch, LateOutput};
-pub use harness::{Chunks, Harness, PendingFate, busy};
+pub use harness::{Chunks, Harness, PendingFate, busy, not_blank};
 pub use history::{Entry, PromptCount};
 pub use journal::{Fragment, Halted, Journal, ModelAccess, Record};
 pub use meter::{Fault, Meter};
 use program::Program;
 pub use shortfall::Shortfall;
 pub use tools::{Publisher, RefusedHosts, SandboxInfo, ToolContext, ToolResult};
-pub use transient::TransientCoder;
 
 #[cfg(fuzzing)]
 pub use {acp::chunks_of_updates, guest::transcribe};

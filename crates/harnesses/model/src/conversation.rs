@@ -20,6 +20,27 @@ pub enum Effort {
     Max,
 }
 
+/// One piece of a user's message or of a tool's result. Its serialized form is stored, so it may only be added to.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Block {
+    Text { text: String },
+}
+
+impl Block {
+    pub fn text(text: impl Into<String>) -> Self {
+        Self::Text { text: text.into() }
+    }
+
+    /// The text of all the blocks, with a blank line between them.
+    pub fn join_text(blocks: &[Self]) -> Cow<'_, str> {
+        match blocks {
+            [Self::Text { text }] => text.into(),
+            _ => blocks.iter().map(|Self::Text { text }| &**text).collect::<Vec<_>>().join("\n\n").into(),
+        }
+    }
+}
+
 /// One piece of a reply. Its serialized form is stored, so it may only be added to.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
@@ -67,9 +88,9 @@ impl ToolCall {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Message<'a> {
-    User(&'a str),
+    User(&'a [Block]),
     Assistant(&'a [Part]),
-    ToolResult { id: &'a str, text: &'a str, is_error: bool },
+    ToolResult { id: &'a str, content: &'a [Block], is_error: bool },
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -25,7 +25,7 @@ mod relay;
 pub use backoff::Backoff;
 pub use call::Call;
 pub use clients::Models;
-pub use conversation::{Effort, Event, Message, Part, Reply, Request, ToolCall, ToolSpec, Usage};
+pub use conversation::{Block, Effort, Event, Message, Part, Reply, Request, ToolCall, ToolSpec, Usage};
 pub use endpoint::Api;
 pub use error::{ChoiceError, ModelError};
 pub use finish::Finish;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_model::{Api, Message, ModelId, Part, Reply, Request};
+use towline_model::{Api, Block, Message, ModelId, Reply, Request};
 use towline_wire::api::{FailureReason, TurnFailure};
 
 use super::call::{Attempt, Purpose};
@@ -10,7 +10,7 @@ use super::truncation::{Detector, Verdict};
 use super::turn::{Turn, refusal_text};
 use super::{Coder, TurnError, shell, summary};
 use crate::history::{self, BYTES_PER_TOKEN};
-use crate::{PromptCount, Record, Shortfall};
+use crate::{Entry, PromptCount, Record, Shortfall};
 
 /// Shares of the context: where a summary is made, how much is put to its writer, and how much stays as it is.
 const SUMMARISE_AT_PERCENT: u64 = 80;
@@ -120,8 +120,8 @@ impl Turn<'_> {
     /// Makes one attempt to replace old steps by a summary.
     pub async fn shorten(&mut self) -> Result<(), TurnError> {
         let Coder { model, models, model_access, history, .. } = &*self.coder;
-        let (history, usage) = if *model == ModelId::Shell {
-            (history[shell::turn_start(history)..].to_vec(), None)
+        let (entry, usage) = if *model == ModelId::Shell {
+            (Entry::Summary { text: None, kept: history[shell::turn_start(history)..].to_vec() }, None)
         } else {
             let split = summary::split(history, self.share(KEEP_PERCENT));
             let mut text = summary::render(&history[..split], self.share(SUMMARY_INPUT_PERCENT));
@@ -129,26 +129,24 @@ impl Turn<'_> {
                 text += summary::BE_BRIEF;
             }
             let providers = model_access.allow_call().await?;
+            let content = [Block::text(text)];
             let request =
-                Request { system: summary::SYSTEM, messages: &[Message::User(&text)], tools: &[], effort: None };
+                Request { system: summary::SYSTEM, messages: &[Message::User(&content)], tools: &[], effort: None };
             let call = models.call(&providers, model, &request);
             let reply = match self.attempt(call, Purpose::Summary).await? {
                 Attempt::Replied(reply) => reply,
                 Attempt::Again => return Ok(()),
                 Attempt::Overflowed(message) => return Ok(self.overflowed(&message)?),
             };
-            let texts =
-                reply.parts.iter().filter_map(|part| if let Part::Text { text } = part { Some(&**text) } else { None });
-            let summary: String = texts.collect();
+            let summary = history::reply_text(&reply.parts);
             // A summary that is not whole would lose the rest for good.
             if let Some(shortfall) = Shortfall::of(reply.finish).or(summary.is_empty().then_some(Shortfall::Empty)) {
                 let detail = format!("it was to summarise the old steps. {}", refusal_text(&reply.parts));
                 return self.fell_short(shortfall, detail.trim_end_matches(['.', ' '])).await;
             }
-            (summary::shortened(&summary, &self.coder.history[split..]), Some(reply.usage.unwrap_or_default()))
+            (summary::entry(summary, &self.coder.history[split..]), Some(reply.usage.unwrap_or_default()))
         };
-        self.record(Record::Shortened { history: history.clone(), usage }).await?;
-        self.coder.history = history;
+        self.record(Record::Summary { entry, usage }).await?;
         self.fit.is_too_long = false;
         self.fit.is_shortened = true;
         Ok(())

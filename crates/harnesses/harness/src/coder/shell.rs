@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 
 use serde_json::json;
-use towline_model::{Part, ToolCall};
+use towline_model::{Block, Part, ToolCall};
 
 use crate::Entry;
 
@@ -19,9 +19,10 @@ pub(super) fn reply(history: &[Entry]) -> Vec<Part> {
     for entry in &history[turn_start(history)..] {
         match entry {
             // It goes ahead of what is under way, but not of an earlier message that still waits.
-            Entry::Message { text, .. } => {
+            Entry::Message { content, .. } => {
+                let lines = content.iter().flat_map(|Block::Text { text }| text.lines());
                 let place = left.iter().rposition(|(_, begun)| !begun).map_or(0, |last| last + 1);
-                left.insert(place, (text.lines().filter(|line| !line.trim().is_empty()).collect(), false));
+                left.insert(place, (lines.filter(|line| !line.trim().is_empty()).collect(), false));
             }
             Entry::Reply { .. } => {
                 if let Some((lines, begun)) = left.front_mut() {
@@ -29,7 +30,7 @@ pub(super) fn reply(history: &[Entry]) -> Vec<Part> {
                     *begun = true;
                 }
             }
-            Entry::Note { .. } | Entry::Result { .. } | Entry::Retraction | Entry::Absorbed => {}
+            _ => {}
         }
         left.retain(|(lines, _)| !lines.is_empty());
     }
@@ -44,10 +45,6 @@ pub(super) fn reply(history: &[Entry]) -> Vec<Part> {
 mod tests {
     use super::*;
 
-    fn message(text: &str, opens_turn: bool) -> Entry {
-        Entry::Message { text: text.into(), opens_turn }
-    }
-
     fn step(history: &mut Vec<Entry>) -> Option<String> {
         let parts = reply(history);
         let arguments = crate::history::calls(&parts).next().map(|call| call.arguments.clone());
@@ -57,13 +54,13 @@ mod tests {
 
     #[test]
     fn a_steers_lines_run_next_and_a_stopped_turns_never() {
-        let mut history = vec![message("stopped\nnever", true)];
+        let mut history = vec![Entry::message("stopped\nnever", true)];
         step(&mut history);
-        history.extend([Entry::note("restarted"), message("a\r\n\r\nb", true)]);
+        history.extend([Entry::note("restarted"), Entry::message("a\r\n\r\nb", true)]);
         assert_eq!(step(&mut history).as_deref(), Some("a"));
-        history.extend([message("c\nd", false), message("e", false)]);
+        history.extend([Entry::message("c\nd", false), Entry::message("e", false)]);
         assert_eq!(step(&mut history).as_deref(), Some("c"));
-        history.push(message("f", false));
+        history.push(Entry::message("f", false));
         assert_eq!(std::iter::from_fn(|| step(&mut history)).collect::<Vec<_>>(), ["d", "e", "f", "b"]);
     }
 }

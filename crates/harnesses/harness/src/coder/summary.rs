@@ -53,10 +53,10 @@ pub(super) fn render(old: &[Entry], tokens: u64) -> String {
 
 fn render_entry(entry: &Entry, bytes: usize) -> String {
     match entry {
-        Entry::Message { text, .. } => format!("[user]\n{text}\n"),
-        Entry::Note { text } => format!("{text}\n"),
+        Entry::Message { .. } => format!("[user]\n{}\n", entry.text()),
+        Entry::Note { .. } | Entry::Summary { .. } => format!("{}\n", entry.text()),
         Entry::Retraction | Entry::Absorbed => String::new(),
-        Entry::Result { text, .. } => format!("[result]\n{}\n", clip(text, bytes)),
+        Entry::Result { .. } => format!("[result]\n{}\n", clip(&entry.text(), bytes)),
         Entry::Reply { parts, .. } => parts
             .iter()
             .map(|part| match part {
@@ -77,15 +77,13 @@ fn clip(text: &str, bytes: usize) -> String {
     format!("{}[…]{}", &text[..head], &text[tail..])
 }
 
-pub(super) fn shortened(summary: &str, kept: &[Entry]) -> Vec<Entry> {
-    let note =
-        Entry::note(&format!("The conversation so far, summarised to make room. Carry on from it.\n\n{summary}"));
+pub(super) fn entry(summary: String, kept: &[Entry]) -> Entry {
     // The provider's counts took in what is now gone.
     let uncounted = kept.iter().cloned().map(|entry| match entry {
         Entry::Reply { parts, .. } => Entry::reply(parts),
         other => other,
     });
-    [note].into_iter().chain(uncounted).collect()
+    Entry::Summary { text: Some(summary), kept: uncounted.collect() }
 }
 
 #[cfg(test)]
@@ -93,9 +91,9 @@ mod tests {
     use super::*;
 
     fn history() -> Vec<Entry> {
-        let message = |text: &str| Entry::Message { text: text.into(), opens_turn: false };
+        let message = |text: &str| Entry::message(text, false);
         let reply = Entry::reply(Vec::new());
-        let result = Entry::Result { id: "c".into(), text: "é".repeat(1500), is_error: false };
+        let result = Entry::result("c", "é".repeat(1500), false);
         vec![message("task"), reply.clone(), result.clone(), reply, result.clone(), result, message("unseen")]
     }
 

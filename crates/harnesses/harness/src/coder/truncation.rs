@@ -3,7 +3,7 @@
 //! Its count of the prompt then falls below the least that the request can hold. So does the count of a server that
 //! leaves out what it had cached. To tell the two apart, the call is made again with a start that no cache has.
 
-use towline_model::Part;
+use towline_model::{Block, Part};
 
 use crate::Entry;
 use crate::history::{BYTES_PER_TOKEN, PromptCount};
@@ -125,7 +125,7 @@ fn least_tokens(history: &[Entry], PromptCount { tokens, preamble_bytes }: Promp
                 from_count = from_count.saturating_sub(std::mem::take(&mut reasoning_tokens));
             }
             Entry::Reply { parts, .. } => reasoning_tokens += parts.iter().map(most_reasoning_tokens).sum::<u64>(),
-            Entry::Result { .. } | Entry::Retraction | Entry::Absorbed => {}
+            Entry::Result { .. } | Entry::Summary { .. } | Entry::Retraction | Entry::Absorbed => {}
         }
         let added = least_entry_tokens(entry);
         from_text += added;
@@ -143,7 +143,9 @@ fn most_reasoning_tokens(part: &Part) -> u64 {
 
 fn least_entry_tokens(entry: &Entry) -> u64 {
     match entry {
-        Entry::Message { text, .. } | Entry::Note { text } | Entry::Result { text, .. } => least_text_tokens(text),
+        Entry::Message { content, .. } | Entry::Note { content } | Entry::Result { content, .. } => {
+            least_text_tokens(&Block::join_text(content))
+        }
         Entry::Reply { parts, .. } => parts
             .iter()
             .map(|part| match part {
@@ -152,7 +154,7 @@ fn least_entry_tokens(entry: &Entry) -> u64 {
                 Part::Reasoning { .. } | Part::Refusal { .. } => 0,
             })
             .sum(),
-        Entry::Retraction | Entry::Absorbed => 0,
+        Entry::Summary { .. } | Entry::Retraction | Entry::Absorbed => 0,
     }
 }
 
@@ -174,7 +176,7 @@ mod tests {
     /// A step whose request was counted as `tokens`, and whose result is `text`.
     fn step(tokens: u64, parts: Vec<Part>, text: String) -> Vec<Entry> {
         let reply = Entry::Reply { parts, context_tokens: None, prompt: Some(count(tokens)) };
-        vec![reply, Entry::Result { id: "c".into(), text, is_error: false }]
+        vec![reply, Entry::result("c", text, false)]
     }
 
     #[test]

@@ -1,5 +1,7 @@
 //! What to say to a guest that has just been started, so that it has each message once. No I/O.
 
+use std::borrow::Borrow;
+
 use crate::Entry;
 
 /// How much of the conversation's end a guest that has lost it is told.
@@ -18,7 +20,7 @@ pub(crate) enum Memory {
     Replayed(String),
 }
 
-pub(crate) fn join_messages<'a>(texts: impl IntoIterator<Item = &'a str>) -> String {
+pub(crate) fn join_messages(texts: impl IntoIterator<Item: Borrow<str>>) -> String {
     texts.into_iter().collect::<Vec<_>>().join("\n\n")
 }
 
@@ -27,8 +29,8 @@ pub(super) fn acknowledged(history: &[Entry]) -> usize {
     history.iter().rposition(Entry::is_answer).map_or(0, |place| place + 1)
 }
 
-fn messages(entries: &[Entry]) -> impl Iterator<Item = &str> {
-    entries.iter().filter_map(|entry| if let Entry::Message { text, .. } = entry { Some(&**text) } else { None })
+fn messages(entries: &[Entry]) -> impl Iterator<Item = String> {
+    entries.iter().filter(|entry| matches!(entry, Entry::Message { .. })).map(Entry::text)
 }
 
 /// How often `text` stands in `said` on lines of its own.
@@ -51,7 +53,7 @@ fn without_notes(said: &str) -> String {
 
 fn recap(history: &[Entry]) -> Option<Entry> {
     let line = |entry: &Entry| match entry {
-        Entry::Message { text, .. } => format!("[user]\n{text}\n"),
+        Entry::Message { .. } => format!("[user]\n{}\n", entry.text()),
         Entry::Reply { parts, .. } => match &parts[..] {
             [towline_model::Part::Text { text }] => format!("[you]\n{text}\n"),
             _ => String::new(),
@@ -86,9 +88,7 @@ pub(super) fn prompt(history: &[Entry], memory: &Memory, entered: &[Entry]) -> S
         .then(|| Entry::note(CARRY_ON));
     let retracted = unsure.iter().rfind(|entry| entry.is_retraction_note());
     let notes = recap.iter().chain(retracted).chain(entered).chain(&nudge);
-    join_messages(
-        notes.filter_map(|entry| if let Entry::Note { text } = entry { Some(&**text) } else { None }).chain(due),
-    )
+    join_messages(notes.filter(|entry| matches!(entry, Entry::Note { .. })).map(Entry::text).chain(due))
 }
 
 #[cfg(test)]
@@ -100,7 +100,7 @@ mod tests {
         let entry = |text: &&str| match *text {
             "." => Entry::reply(Vec::new()),
             "~" => Entry::Absorbed,
-            text => Entry::Message { text: text.into(), opens_turn: false },
+            text => Entry::message(text, false),
         };
         texts.iter().map(entry).collect()
     }

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::capabilities::{self, Claude};
-use crate::{Message, Part, Request};
+use crate::{Block, Message, Part, Request};
 
 /// The last user turn is written to the cache. The one before is marked as well, because the API looks back only
 /// 20 blocks for an earlier entry, and one step's calls and results can be more.
@@ -23,7 +23,7 @@ struct Body<'a> {
     #[serde(skip_serializing_if = "Vec::is_empty")]
     tools: Vec<Tool<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    system: Option<[Block<'a>; 1]>,
+    system: Option<[Cacheable<'a>; 1]>,
     messages: Vec<Turn<'a>>,
 }
 
@@ -37,7 +37,7 @@ struct Tool<'a> {
 #[derive(Serialize)]
 struct Turn<'a> {
     role: Role,
-    content: Vec<Block<'a>>,
+    content: Vec<Cacheable<'a>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize)]
@@ -48,7 +48,7 @@ enum Role {
 }
 
 #[derive(Serialize)]
-struct Block<'a> {
+struct Cacheable<'a> {
     #[serde(flatten)]
     content: Content<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -75,7 +75,7 @@ enum Content<'a> {
     },
     ToolResult {
         tool_use_id: Cow<'a, str>,
-        content: &'a str,
+        content: Cow<'a, str>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_error: bool,
     },
@@ -108,7 +108,7 @@ pub(crate) fn body(model: &str, request: &Request<'_>) -> Vec<u8> {
             .collect(),
         // This entry covers the tools too, and outlives a summary.
         system: not_blank(request.system)
-            .map(|text| [Block { content: Content::Text { text }, cache_control: Some(&breakpoint) }]),
+            .map(|text| [Cacheable { content: Content::Text { text }, cache_control: Some(&breakpoint) }]),
         messages,
     };
     serde_json::to_vec(&body).expect("every key is a string")
@@ -118,11 +118,14 @@ fn turns<'a>(messages: &[Message<'a>]) -> Vec<Turn<'a>> {
     let mut turns = Vec::new();
     for message in messages {
         match *message {
-            Message::User(text) => {
-                push(&mut turns, Role::User, Content::Text { text: not_blank(text).unwrap_or("(empty message)") });
+            Message::User(blocks) => {
+                for Block::Text { text } in blocks {
+                    push(&mut turns, Role::User, Content::Text { text: not_blank(text).unwrap_or("(empty message)") });
+                }
             }
-            Message::ToolResult { id, text, is_error } => {
-                let content = not_blank(text).unwrap_or("(no output)");
+            Message::ToolResult { id, content, is_error } => {
+                let text = Block::join_text(content);
+                let content = if text.trim().is_empty() { "(no output)".into() } else { text };
                 push(&mut turns, Role::User, Content::ToolResult { tool_use_id: plain_id(id), content, is_error });
             }
             Message::Assistant(parts) => {
@@ -142,7 +145,7 @@ fn turns<'a>(messages: &[Message<'a>]) -> Vec<Turn<'a>> {
 }
 
 fn push<'a>(turns: &mut Vec<Turn<'a>>, role: Role, content: Content<'a>) {
-    let block = Block { content, cache_control: None };
+    let block = Cacheable { content, cache_control: None };
     match turns.last_mut() {
         Some(turn) if turn.role == role => turn.content.push(block),
         _ => turns.push(Turn { role, content: vec![block] }),

@@ -8,7 +8,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::capabilities;
-use crate::{Message, Part, Request, ToolCall};
+use crate::{Block, Message, Part, Request, ToolCall};
 
 #[derive(Serialize)]
 struct Body<'a> {
@@ -34,7 +34,7 @@ enum Turn<'a> {
     System { content: &'a str },
     User { content: Cow<'a, str> },
     Assistant(Assistant<'a>),
-    Tool { tool_call_id: &'a str, content: &'a str },
+    Tool { tool_call_id: &'a str, content: Cow<'a, str> },
 }
 
 #[derive(Default, Serialize)]
@@ -92,10 +92,14 @@ fn turns<'a>(request: &Request<'a>) -> Vec<Turn<'a>> {
     for message in request.messages {
         match (*message, turns.last_mut()) {
             // Many chat templates refuse two user messages in a row.
-            (Message::User(text), Some(Turn::User { content })) => content.to_mut().extend(["\n\n", text]),
-            (Message::User(text), _) => turns.push(Turn::User { content: text.into() }),
+            (Message::User(blocks), Some(Turn::User { content })) => {
+                content.to_mut().extend(["\n\n", &Block::join_text(blocks)])
+            }
+            (Message::User(blocks), _) => turns.push(Turn::User { content: Block::join_text(blocks) }),
             (Message::Assistant(parts), _) => turns.extend(assistant(parts).map(Turn::Assistant)),
-            (Message::ToolResult { id, text, .. }, _) => turns.push(Turn::Tool { tool_call_id: id, content: text }),
+            (Message::ToolResult { id, content, .. }, _) => {
+                turns.push(Turn::Tool { tool_call_id: id, content: Block::join_text(content) })
+            }
         }
     }
     turns

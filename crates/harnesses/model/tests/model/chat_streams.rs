@@ -89,8 +89,8 @@ async fn an_id_from_an_earlier_step_is_not_used_again() {
     let rig = Rig::start().await;
     rig.model.script(deltas([json!({"tool_calls": [{"id": "call_0", "function": {"name": "bash", "arguments": B}}]})]));
     let earlier = [bash("call_0", A)];
-    let messages = [Message::User("go"), Message::Assistant(&earlier), result("call_0", "")];
-    let reply = finish(rig.call(CHAT, &Request { messages: &messages, ..HELLO })).await.unwrap();
+    let messages = [user("go"), Message::Assistant(&earlier), result("call_0", "")];
+    let reply = finish(rig.call(CHAT, &Request { messages: &messages, ..hello() })).await.unwrap();
     assert_ne!(calls(&reply.parts)[0].id, "call_0");
 }
 

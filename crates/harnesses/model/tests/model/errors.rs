@@ -71,7 +71,7 @@ async fn a_refusal_names_the_setting_to_mend() {
     ] {
         check_fatal(rig.answer(id, reply).await.unwrap_err(), words);
     }
-    check_fatal(finish(rig.call("shell", &HELLO)).await.unwrap_err(), "not a model");
+    check_fatal(finish(rig.call("shell", &hello())).await.unwrap_err(), "not a model");
 }
 
 #[tokio::test]
@@ -136,7 +136,7 @@ async fn a_refused_connection_is_transient_and_names_the_setting() {
     socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
     let mut rig = Rig::start().await;
     rig.providers = providers(&format!("http://{}", socket.local_addr().unwrap()));
-    let error = finish(rig.call(CHAT, &HELLO)).await.unwrap_err();
+    let error = finish(rig.call(CHAT, &hello())).await.unwrap_err();
     assert!(matches!(&error, ModelError::Transient { message, .. } if message.contains("OPENAI_BASE_URL")), "{error}");
 }
 

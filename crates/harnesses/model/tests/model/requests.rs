@@ -1,7 +1,7 @@
 //! What each API is sent.
 
 use serde_json::{Value, json};
-use towline_model::Message::{Assistant, ToolResult, User};
+use towline_model::Message::{Assistant, ToolResult};
 use towline_model::{Effort, Part, Request};
 use towline_testkit::{Heard, ScriptedModel};
 
@@ -12,13 +12,13 @@ async fn awkward_history(id: &str) -> Heard {
     let empty = [text(""), Part::Reasoning { text: "hm".into(), replay: Some(json!({"signature": "s"})) }];
     let step = [text("On it"), bash("a:0", r#"{"command": "ls"}"#), bash("b", r#"{"comm"#)];
     let messages = [
-        User("one"),
+        user("one"),
         Assistant(&empty),
-        User("two"),
+        user("two"),
         Assistant(&step),
         result("a:0", ""),
-        ToolResult { id: "b", text: "cut off", is_error: true },
-        User("three"),
+        ToolResult { id: "b", content: blocks("cut off"), is_error: true },
+        user("three"),
     ];
     Rig::start()
         .await
@@ -100,10 +100,10 @@ async fn the_scripted_model_refuses_calls_and_results_that_do_not_pair() {
     let step = [bash("a", "{}")];
     for id in BOTH {
         for messages in
-            [&[User("go"), Assistant(&step), User("stop")][..], &[User("go"), Assistant(&step)], &[result("a", "")]]
+            [&[user("go"), Assistant(&step), user("stop")][..], &[user("go"), Assistant(&step)], &[result("a", "")]]
         {
             let rig = Rig::start().await;
-            let error = finish(rig.call(id, &Request { messages, ..HELLO })).await.unwrap_err();
+            let error = finish(rig.call(id, &Request { messages, ..hello() })).await.unwrap_err();
             assert!(error.to_string().contains(&format!("400: {}", rig.model.faults()[0])), "{error}");
         }
     }
@@ -126,7 +126,7 @@ async fn an_address_may_hold_some_of_the_route_and_needs_no_key() {
         rig.providers.openai_base_url = Some(format!(" {}{chat}", rig.model.url()));
         rig.providers.anthropic_base_url = Some(format!(" {}{messages}", rig.model.url()));
         for id in BOTH {
-            let headers = rig.sent(id, &HELLO).await.headers;
+            let headers = rig.sent(id, &hello()).await.headers;
             assert!(!headers.contains_key("authorization") && !headers.contains_key("x-api-key"));
         }
     }
@@ -151,7 +151,7 @@ async fn thinking_fits_each_generation_of_claude() {
         ("claude-3-5-haiku-latest", Some(Effort::High), json!([8192, null, null])),
         ("glm-5", Some(Effort::Low), json!([16000, budget(2000), null])),
     ] {
-        let Heard { body, headers, .. } = rig.sent(&format!("anthropic/{name}"), &Request { effort, ..HELLO }).await;
+        let Heard { body, headers, .. } = rig.sent(&format!("anthropic/{name}"), &Request { effort, ..hello() }).await;
         assert_eq!(json!([body["max_tokens"], body["thinking"], body["output_config"]["effort"]]), expected, "{name}");
         let has_beta = headers.get("anthropic-beta").is_some_and(|beta| beta == "thinking-binding-controls-2026-08-01");
         assert_eq!(has_beta, body["thinking"] == bound, "{name}");
@@ -172,7 +172,7 @@ async fn effort_fits_each_generation_of_gpt() {
         ("gpt-5.6-sol", None, Some("none")),
         ("openai/gpt-5.6-sol", Some(Effort::High), Some("high")),
     ] {
-        let heard = rig.sent(&format!("openai/{name}"), &Request { effort, tools: &tools(), ..HELLO }).await;
+        let heard = rig.sent(&format!("openai/{name}"), &Request { effort, tools: &tools(), ..hello() }).await;
         assert_eq!(heard.body.get("reasoning_effort"), expected.map(Value::from).as_ref(), "{name}");
     }
 }

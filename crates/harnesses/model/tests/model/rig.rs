@@ -1,13 +1,26 @@
 //! A scripted model, and short ways to call it.
 
 use serde_json::json;
-use towline_model::{Call, Event, Message, ModelError, Models, Part, Providers, Reply, Request, ToolCall, ToolSpec};
+use towline_model::{
+    Block, Call, Event, Message, ModelError, Models, Part, Providers, Reply, Request, ToolCall, ToolSpec,
+};
 use towline_testkit::{Heard, Reply as Scripted, ScriptedModel};
 
 pub const CHAT: &str = "openai/scripted";
 pub const MESSAGES: &str = "anthropic/scripted";
 pub const BOTH: [&str; 2] = [CHAT, MESSAGES];
-pub const HELLO: Request = Request { system: "", messages: &[Message::User("hello")], tools: &[], effort: None };
+
+pub fn hello() -> Request<'static> {
+    Request { system: "", messages: vec![user("hello")].leak(), tools: &[], effort: None }
+}
+
+pub fn blocks(text: &str) -> &'static [Block] {
+    vec![Block::text(text)].leak()
+}
+
+pub fn user(text: &str) -> Message<'static> {
+    Message::User(blocks(text))
+}
 
 pub struct Rig {
     pub model: ScriptedModel,
@@ -27,7 +40,7 @@ impl Rig {
 
     pub fn begin(&self, id: &str, reply: Scripted) -> Call {
         self.model.script(reply);
-        self.call(id, &HELLO)
+        self.call(id, &hello())
     }
 
     pub async fn answer(&self, id: &str, reply: Scripted) -> Result<Reply, ModelError> {
@@ -43,9 +56,9 @@ impl Rig {
     /// The assistant's message, as it goes back after it was stored and each of its calls was answered.
     pub async fn sent_back(&self, id: &str, parts: &[Part]) -> serde_json::Value {
         let stored: Vec<Part> = serde_json::from_str(&serde_json::to_string(parts).unwrap()).unwrap();
-        let mut messages = vec![Message::User("hello"), Message::Assistant(&stored)];
+        let mut messages = vec![user("hello"), Message::Assistant(&stored)];
         messages.extend(calls(&stored).iter().map(|call| result(&call.id, "done")));
-        self.sent(id, &Request { messages: &messages, ..HELLO }).await.body["messages"][1].take()
+        self.sent(id, &Request { messages: &messages, ..hello() }).await.body["messages"][1].take()
     }
 }
 
@@ -93,8 +106,8 @@ pub fn bash(id: &str, arguments: &str) -> Part {
     Part::ToolCall(ToolCall { id: id.into(), name: "bash".into(), arguments: arguments.into() })
 }
 
-pub fn result<'a>(id: &'a str, text: &'a str) -> Message<'a> {
-    Message::ToolResult { id, text, is_error: false }
+pub fn result<'a>(id: &'a str, text: &str) -> Message<'a> {
+    Message::ToolResult { id, content: blocks(text), is_error: false }
 }
 
 pub fn tools() -> [ToolSpec; 1] {
