@@ -1,0 +1,98 @@
+//! What `run` does with the agent's changes once it is idle.
+
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use towline_checkout::Checkout;
+use towline_checkout::apply::Options;
+use towline_client::wire::api::{Agent, Status, Usage};
+
+use super::apply;
+use super::attach::suggest;
+use super::download::Replacement;
+use super::launch::current_checkout;
+use super::patch::Patch;
+use crate::link::Link;
+use crate::print::{self, Line, Tone};
+
+pub struct Results {
+    save_to: Option<PathBuf>,
+    apply_to: Option<Checkout>,
+}
+
+impl Results {
+    /// Fails now for what would otherwise fail after the work is done.
+    pub fn prepare(save_to: Option<PathBuf>, apply: bool) -> Result<Self> {
+        // Opening a pipe just to try it would end its reader.
+        if let Some(path) = save_to.as_deref().filter(|path| path.is_file() || path.is_dir() || !path.exists()) {
+            Replacement::begin(path).context("--patch")?;
+        }
+        let apply_to = apply.then(|| current_checkout("run this inside one, or leave out --apply")).transpose()?;
+        Ok(Self { save_to, apply_to })
+    }
+
+    pub async fn deliver(self, link: &Link, agent: &Agent) -> Result<()> {
+        if let Usage { prompt_tokens, completion_tokens, total_tokens: 1.., .. } = agent.usage {
+            print::hint(format!("Tokens: {prompt_tokens} in, {completion_tokens} out"));
+        }
+        let mut patch = match Patch::fetch(link, agent.id).await {
+            // The failure has been shown, and a sandbox that never started has no changes to miss.
+            Err(_) if agent.retired && agent.status == Status::Failed => return Ok(()),
+            Err(error) if agent.status == Status::Cancelled => {
+                print::hint(format!("{error:#}"));
+                suggest("resume", agent.id, "carry the turn on");
+                return Ok(());
+            }
+            Err(error) => {
+                suggest("apply", agent.id, "merge the changes, or with PATH… a part of them");
+                return Err(error);
+            }
+            Ok(patch) => patch,
+        };
+        if let Some(path) = &self.save_to {
+            // Also when it is empty, or an older patch there would pass for this one.
+            let mut saved = Replacement::begin(path)?;
+            io::copy(&mut patch.file.reopen()?, saved.file())
+                .with_context(|| format!("cannot write {}", path.display()))?;
+            saved.commit()?;
+        }
+
+        if patch.is_empty() {
+            print::hint("No files were changed.");
+        } else {
+            patch.summarise();
+            print::note(&Line::default());
+            patch.file.disable_cleanup(self.save_to.is_none());
+            let path = self.save_to.as_deref().unwrap_or(patch.file.path());
+            print::note(&Line::of(Tone::Dim, "Saved as ").and(Tone::Plain, path.to_string_lossy()));
+            print::hint(
+                "Use `towline apply` rather than `git apply`, which can misplace a change in a file edited since.",
+            );
+            match &self.apply_to {
+                Some(checkout) if agent.status == Status::Completed => {
+                    apply::merge(link, agent.id, checkout, &Options::default()).await?
+                }
+                unapplied => {
+                    if unapplied.is_some() {
+                        print::note(&Line::of(Tone::Warning, "Not applied, since the turn did not complete."));
+                    }
+                    suggest("apply", agent.id, "merge the changes into your working tree");
+                }
+            }
+            // A path or a URL has no pull requests.
+            if !agent.retired
+                && agent.repository.as_ref().is_some_and(|name| !name.starts_with('/') && !name.contains(':'))
+            {
+                suggest("pr", agent.id, "open a pull request, or update it");
+            }
+        }
+        if !agent.retired {
+            if agent.status != Status::Completed {
+                suggest("resume", agent.id, "carry the turn on");
+            }
+            suggest("attach", agent.id, "go on with the conversation");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,238 @@
+//! Renders a changing transcript as append-only text. No I/O and no clock.
+
+use std::collections::HashSet;
+
+use towline_client::wire::api::{
+    Agent, Fate, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolPart, ToolState,
+};
+use towline_client::{Event, Transcript};
+
+use super::buffer::Buffer;
+use super::tool;
+use crate::print::{Line, Tone, text};
+
+#[derive(Default)]
+pub struct Renderer {
+    pub buffer: Buffer,
+    /// Whether all of each tool call's output is wanted.
+    full: bool,
+    /// False until a stream's first status. Before it, rows arrive in creation order, not in conversation order.
+    caught_up: bool,
+    /// The position of the first row that has not been printed.
+    position: u64,
+    /// The newest assistant row that has been started, and what has been printed of each of its parts.
+    open: Option<(RowId, Vec<Printed>)>,
+    last: Block,
+    missed: HashSet<RowId>,
+    /// The newest failure that has been printed.
+    failure: Option<String>,
+}
+
+enum Printed {
+    Prose(Tone, String),
+    Call { id: String, ended: bool },
+    Notice,
+    Nothing,
+}
+
+/// What the text so far ends in.
+#[derive(Default, PartialEq)]
+enum Block {
+    /// The part with this index in the open row.
+    Part(usize),
+    OneLineCall,
+    #[default]
+    Other,
+}
+
+impl Renderer {
+    pub fn new(full: bool) -> Self {
+        Self { full, ..Self::default() }
+    }
+
+    pub fn disconnected(&mut self) {
+        self.caught_up = false;
+    }
+
+    pub fn apply(&mut self, transcript: &mut Transcript, event: Event) {
+        let whole = matches!(event, Event::Status(_));
+        // A message that is put back can be missed again.
+        if let Event::Row(Row { id, metadata: Metadata { fate: None, .. }, .. }) = &event {
+            self.missed.remove(id);
+        }
+        transcript.apply(event);
+        self.caught_up |= whole;
+        let Some(agent) = transcript.agent().filter(|_| self.caught_up) else { return };
+        // With the model `shell`, the output is all that the user came for.
+        self.full |= agent.model.as_deref() == Some("shell");
+
+        let mut settled =
+            self.open.as_ref().and_then(|(id, _)| transcript.row(*id)).is_none_or(|row| self.continue_row(row));
+        for row in transcript.conversation(self.position) {
+            let position = row.metadata.position.unwrap_or_default();
+            // The rows of one commit come one by one: an earlier row, or the end of one, may be still to come.
+            if !whole && (!settled || position != self.position.max(1)) {
+                break;
+            }
+            self.position = position + 1;
+            settled = self.begin(row);
+        }
+        if whole {
+            self.render_status(transcript, agent);
+        }
+    }
+
+    /// Starts printing a row. True if none of its parts is still in progress.
+    fn begin(&mut self, row: &Row) -> bool {
+        self.last = Block::Other;
+        if row.role == Role::Assistant {
+            self.open = Some((row.id, Vec::new()));
+            return self.continue_row(row);
+        }
+        self.buffer.gap();
+        for (index, line) in row.text().lines().enumerate() {
+            self.buffer.line(Line::of(Tone::Accent, if index == 0 { "› " } else { "  " }).and(Tone::Accent, line));
+        }
+        true
+    }
+
+    /// Prints what is new in the open row. True if none of its parts is still in progress.
+    fn continue_row(&mut self, row: &Row) -> bool {
+        let mut printed = self.open.take().map(|(_, printed)| printed).unwrap_or_default();
+        let kept = printed.iter().zip(&row.parts).take_while(|(printed, part)| printed.matches(part)).count();
+        if printed.drain(kept..).any(|printed| matches!(printed, Printed::Prose(Tone::Plain, text) if !text.is_empty()))
+        {
+            self.buffer.line(Line::of(Tone::Dim, "(That answer was cut off, and does not count.)"));
+        }
+        if matches!(self.last, Block::Part(index) if index >= kept) {
+            self.last = Block::Other;
+        }
+        let mut settled = true;
+        for (index, part) in row.parts.iter().enumerate() {
+            if index == printed.len() {
+                printed.push(self.start_part(index, part));
+            }
+            self.add(index, part, &mut printed[index]);
+            settled = !is_in_progress(part);
+            // Calls run one after another, so the later ones have not started.
+            if !settled && matches!(part, Part::Tool(_)) {
+                break;
+            }
+        }
+        self.open = Some((row.id, printed));
+        settled
+    }
+
+    fn start_part(&mut self, index: usize, part: &Part) -> Printed {
+        match part {
+            Part::Tool(call) => {
+                for line in tool::opening(call, self.full) {
+                    self.enter(Block::Part(index));
+                    self.buffer.line(line);
+                }
+                Printed::Call { id: call.tool_call_id.clone(), ended: false }
+            }
+            Part::DataNotice { data } => {
+                self.notice(data);
+                Printed::Notice
+            }
+            _ => prose(part).map_or(Printed::Nothing, |(tone, _)| Printed::Prose(tone, String::new())),
+        }
+    }
+
+    fn add(&mut self, index: usize, part: &Part, printed: &mut Printed) {
+        match (printed, part, prose(part)) {
+            (Printed::Prose(tone, said), _, Some((_, text))) if text.len() > said.len() => {
+                let new = &text[said.len()..];
+                self.enter(Block::Part(index));
+                self.buffer.prose(*tone, new);
+                said.push_str(new);
+            }
+            (Printed::Call { ended: ended @ false, .. }, Part::Tool(call), _) if !is_in_progress(part) => {
+                *ended = true;
+                self.end_call(index, call);
+            }
+            _ => {}
+        }
+    }
+
+    fn end_call(&mut self, index: usize, call: &ToolPart) {
+        let lines = tool::outcome(call, self.full);
+        let opened = self.last == Block::Part(index);
+        self.enter(if lines.len() == 1 && !opened { Block::OneLineCall } else { Block::Part(index) });
+        lines.into_iter().for_each(|line| self.buffer.line(line));
+    }
+
+    fn enter(&mut self, block: Block) {
+        if self.last != block || block == Block::Other {
+            self.buffer.gap();
+        }
+        self.last = block;
+    }
+
+    fn notice(&mut self, Notice { kind, message }: &Notice) {
+        let (tone, label) = match kind.as_str() {
+            "failure" => (Tone::Bad, "✗ Failed: "),
+            "stopped" => (Tone::Warning, "■ "),
+            "retry" | "restart" => (Tone::Warning, "↻ "),
+            _ => (Tone::Dim, "· "),
+        };
+        self.failure = (kind == "failure").then(|| message.clone());
+        self.enter(Block::Other);
+        for (index, line) in message.lines().enumerate() {
+            self.buffer.line(Line::of(tone, if index == 0 { label } else { "  " }).and(tone, text::settled(line)));
+        }
+    }
+
+    /// Prints what no row shows: a failure outside any turn, and missed messages.
+    fn render_status(&mut self, transcript: &Transcript, agent: &Agent) {
+        if agent.status.is_active() {
+            return;
+        }
+        self.buffer.end_line();
+        if let Some(failure) = agent.failure.as_ref().filter(|it| self.failure.as_ref() != Some(&it.message)) {
+            self.notice(&Notice { kind: "failure".into(), message: failure.message.clone() });
+        }
+        for row in transcript.rows().iter().filter(|row| row.metadata.fate == Some(Fate::Missed)) {
+            if self.missed.insert(row.id) {
+                self.buffer
+                    .line(Line::of(Tone::Warning, "Not delivered: ").and(Tone::Plain, text::one_line(&row.text())));
+            }
+        }
+    }
+}
+
+impl Printed {
+    /// False when the part that was printed has been discarded.
+    fn matches(&self, part: &Part) -> bool {
+        match (self, part, prose(part)) {
+            // A server that was killed has lost the last of the text that it streamed.
+            (Self::Prose(printed, said), _, Some((tone, text))) => {
+                *printed == tone && (text.starts_with(said.as_str()) || said.starts_with(text))
+            }
+            (Self::Call { id, .. }, Part::Tool(call), _) => *id == call.tool_call_id,
+            (Self::Notice, Part::DataNotice { .. }, _) => true,
+            (Self::Nothing, Part::Tool(_) | Part::DataNotice { .. }, _) => false,
+            (printed, _, prose) => matches!((printed, prose), (Self::Nothing, None)),
+        }
+    }
+}
+
+fn prose(part: &Part) -> Option<(Tone, &str)> {
+    match part {
+        Part::Text { text, .. } => Some((Tone::Plain, text.trim_start())),
+        Part::Reasoning { text, .. } => Some((Tone::Reasoning, text.trim_start())),
+        _ => None,
+    }
+}
+
+pub fn is_in_progress(part: &Part) -> bool {
+    match part {
+        Part::Text { state, .. } | Part::Reasoning { state, .. } => *state == Some(TextState::Streaming),
+        Part::Tool(call) => call.state == ToolState::InputAvailable,
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests;
