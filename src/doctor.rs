@@ -3,10 +3,10 @@
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};
-use towline_settings::{LiveSettings, Settings};
 use towline_embedded::diagnose;
-use towline_runtime::{Finding, Verdict};
 use towline_engine::Kind;
+use towline_runtime::{Finding, Verdict};
+use towline_settings::{LiveSettings, Settings};
 
 use crate::place::Place;
 use crate::print::{self, Line, Tone};

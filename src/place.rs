@@ -6,10 +6,10 @@ mod background;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use towline_settings::{DataFolder};
-use towline_settings::shells::{SHARED_VARIABLES};
 use towline_client::Client;
 use towline_client::wire::api::Variables;
+use towline_settings::DataFolder;
+use towline_settings::shells::SHARED_VARIABLES;
 
 pub use self::announcement::Announcement;
 

@@ -11,9 +11,9 @@ use anyhow::{Context, Result, bail};
 use rustix::process::{Pid, Resource, Rlimit, Signal, getrlimit, kill_process, setrlimit};
 use tokio::net::TcpListener;
 use tokio::signal::unix::{SignalKind, signal};
-use towline_settings::{DataFolder, Settings};
-use towline_agents::{Host};
+use towline_agents::Host;
 use towline_server::Server;
+use towline_settings::{DataFolder, Settings};
 use tracing_subscriber::filter::{LevelFilter, Targets};
 use tracing_subscriber::prelude::*;
 
@@ -114,7 +114,8 @@ async fn serve(args: Args, folder: &DataFolder) -> Result<()> {
     let mut terminated = signal(SignalKind::terminate())?;
     let mut interrupted = signal(SignalKind::interrupt())?;
     let sandboxes = folder.sandboxes();
-    let open_runtime = async |settings: &Settings, identity| crate::runtime::open(&settings.runtime, identity, &sandboxes).await;
+    let open_runtime =
+        async |settings: &Settings, identity| crate::runtime::open(&settings.runtime, identity, &sandboxes).await;
     let server = Server::new(Host::open(folder, args.background, open_runtime).await?);
     let stopped = async {
         let mut signalled = async || {

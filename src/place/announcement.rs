@@ -5,7 +5,7 @@ use std::io::Write;
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
-use towline_settings::{DataFolder};
+use towline_settings::DataFolder;
 
 const FILE: &str = "server.json";
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail};
-use towline_settings::{DataFolder};
+use towline_settings::DataFolder;
 
 use super::Announcement;
 

@@ -4,7 +4,7 @@ use std::net::Ipv4Addr;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
-use towline_settings::{DataFolder};
+use towline_settings::DataFolder;
 
 const FILE: &str = "port";
 

@@ -31,7 +31,16 @@ pub(crate) struct AgentSpec {
 
 impl AgentSpec {
     pub fn new(title: String, container: Container, harness_config: HarnessConfig) -> Self {
-        Self { title, container, harness_config, repository: None, reference: None, base: None, setup: None, variables: None }
+        Self {
+            title,
+            container,
+            harness_config,
+            repository: None,
+            reference: None,
+            base: None,
+            setup: None,
+            variables: None,
+        }
     }
 
     pub async fn load(store: &Store, id: AgentId) -> Result<Self> {
@@ -62,4 +71,3 @@ pub(crate) fn check_length(name: &str, text: Option<&str>, chars_max: usize) -> 
 pub(crate) fn check_key(name: &str, key: Option<&str>) -> Result<()> {
     check_length(name, key, KEY_CHARS_MAX)
 }
-

@@ -1,8 +1,8 @@
 //! Tells an agent's readers of each commit and each fragment. An agent with no reader costs nothing here.
 
+use parking_lot::Mutex;
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use parking_lot::Mutex;
 
 use tokio::sync::broadcast;
 use towline_refusal::{Result, no_such_agent, unavailable};

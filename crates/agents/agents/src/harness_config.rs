@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
+use towline_accounts::Caller;
 use towline_harness::{AcpLaunch, AcpSettings, CoderSettings, GuestLaunch};
 use towline_model::{Api, ChoiceError, Providers};
-use towline_accounts::Caller;
 use towline_refusal::{Result, invalid};
 use towline_settings::Settings;
 use towline_settings::shells::AgentVariables;
-use towline_workspaces::Image;
 use towline_wire::endpoint::Harness;
+use towline_workspaces::Image;
 
 use crate::installed::Installed;
 

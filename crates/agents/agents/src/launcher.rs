@@ -73,7 +73,8 @@ impl Launcher {
         variables: AgentVariables,
     ) -> Result<AgentContext> {
         let image = self.images.pin(&caller, &mut spec.container).await?;
-        let guest = spec.harness_config.guest(&caller, &self.settings.current(), &variables, image.as_ref()).transpose();
+        let guest =
+            spec.harness_config.guest(&caller, &self.settings.current(), &variables, image.as_ref()).transpose();
         let launcher = self.clone();
         Ok(AgentContext { launcher, id, workspace, caller, spec, variables, guest, image, volumes: Vec::new() })
     }

@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 
 use prometheus::{
-    Histogram, IntCounterVec, IntGauge, exponential_buckets, register_histogram,     register_int_counter_vec, register_int_gauge,
+    Histogram, IntCounterVec, IntGauge, exponential_buckets, register_histogram, register_int_counter_vec,
+    register_int_gauge,
 };
 
 const VALID: &str = "each metric has a valid name of its own";

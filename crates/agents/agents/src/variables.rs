@@ -2,16 +2,15 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
 use towline_accounts::{Caller, IsOwner, Sealer};
+use towline_model::Api;
 use towline_refusal::{Result, invalid};
 use towline_settings::LiveSettings;
 use towline_settings::shells::{AgentVariables, Key, Values, check_names, is_toolchain};
-use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
-use towline_model::Api;
 use towline_store::{ModelKey, Store};
 use towline_wire::api::{self, AgentId};
-
 
 /// An address may hold a password.
 const ADDRESS_PURPOSE: &str = "model address";

@@ -9,7 +9,7 @@ use axum::http::header::{AUTHORIZATION, CONNECTION, CONTENT_LENGTH, HOST, TRANSF
 use axum::http::{HeaderMap, Method};
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
-use towline_cluster::{Peer};
+use towline_cluster::Peer;
 use towline_wire::api::{Refusal, Slug};
 
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(5);

@@ -11,7 +11,7 @@ use axum::middleware::Next;
 use axum::response::Response;
 use axum::routing::get;
 use prometheus::{HistogramVec, TEXT_FORMAT, TextEncoder, exponential_buckets, register_histogram_vec};
-use towline_agents::{Host};
+use towline_agents::Host;
 
 static REQUEST_SECONDS: LazyLock<HistogramVec> = LazyLock::new(|| {
     let about = "From a request under /api to the head of its answer.";

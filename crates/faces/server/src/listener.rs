@@ -14,7 +14,7 @@ use socket2::SockRef;
 use tokio::net::{TcpListener, TcpStream};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use towline_agents::{Host};
+use towline_agents::Host;
 use towline_wire::api::Refusal;
 
 use crate::backlog::Backlog;

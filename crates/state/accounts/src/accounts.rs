@@ -62,8 +62,7 @@ impl Accounts {
         let in_use = |(id, revoked): (&AccountId, &CancellationToken)| (!revoked.is_cancelled()).then_some(*id);
         let mut accounts: Vec<_> = self.revocations.lock().iter().filter_map(in_use).collect();
         if !accounts.is_empty() {
-            let kept: HashSet<_> =
-                self.store.accounts().await?.iter().map(|account| account.id).collect();
+            let kept: HashSet<_> = self.store.accounts().await?.iter().map(|account| account.id).collect();
             accounts.retain(|id| !kept.contains(id));
         }
         Ok(accounts)

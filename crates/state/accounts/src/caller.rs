@@ -71,4 +71,3 @@ pub(crate) fn token_hash(token: &str) -> [u8; 32] {
 pub fn new_token() -> String {
     format!("tl_{}{}", Uuid::new_v4().simple(), Uuid::new_v4().simple())
 }
-

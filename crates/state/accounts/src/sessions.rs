@@ -80,10 +80,7 @@ impl Sessions {
     pub async fn redeem_link(&self, code: &str) -> Result<Caller> {
         let id = link_id(code);
         match self.read_session(&id).await? {
-            Some((record, run_id))
-                if self.is_running(&run_id).await?
-                    && self.store.remove_session(&id).await? =>
-            {
+            Some((record, run_id)) if self.is_running(&run_id).await? && self.store.remove_session(&id).await? => {
                 self.accounts.by_id(record.account).await
             }
             _ => Err(Slug::InvalidToken.because("this link has been used or is too old: get a new one")),

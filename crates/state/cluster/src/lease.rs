@@ -11,7 +11,8 @@ use crate::{Cluster, ClusterEvent, Handler, Notification};
 const RENEWALS_PER_LEASE: u32 = 5;
 
 pub(crate) static EXPULSIONS: LazyLock<IntCounter> = LazyLock::new(|| {
-    register_int_counter!("towline_expulsions_total", "Replicas that this one found with a lapsed lease.").expect("its name is valid")
+    register_int_counter!("towline_expulsions_total", "Replicas that this one found with a lapsed lease.")
+        .expect("its name is valid")
 });
 
 impl Cluster {
@@ -24,7 +25,13 @@ impl Cluster {
         handler(ClusterEvent::PeerGone);
         let cluster = self.clone();
         tokio::spawn(async move {
-            let keeping = async { tokio::join!(cluster.keep_lease(&*handler), cluster.send_notifications(), cluster.receive_notifications(&*handler)) };
+            let keeping = async {
+                tokio::join!(
+                    cluster.keep_lease(&*handler),
+                    cluster.send_notifications(),
+                    cluster.receive_notifications(&*handler)
+                )
+            };
             cluster.left.run_until_cancelled(keeping).await;
         });
         Ok(())

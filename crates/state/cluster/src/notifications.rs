@@ -40,9 +40,8 @@ impl Cluster {
         while unsent.recv_many(&mut notifications, BATCH_NOTIFICATIONS_MAX).await > 0 {
             let notifications: BTreeSet<_> =
                 notifications.drain(..).map(|notification| notification.to_string()).collect();
-            let payload = notifications
-                .iter()
-                .fold(self.me().id.clone(), |payload, notification| payload + " " + notification);
+            let payload =
+                notifications.iter().fold(self.me().id.clone(), |payload, notification| payload + " " + notification);
             self.store.notify(&payload).await.ok();
         }
     }

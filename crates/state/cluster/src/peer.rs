@@ -40,7 +40,10 @@ impl Cluster {
     /// The account that another replica acts for with this token.
     pub fn acting_for(&self, token: &str) -> Option<AccountId> {
         let (secret, account) = token.split_once('.')?;
-        account.parse().ok().filter(|_| self.is_replica() && Sha256::digest(secret) == Sha256::digest(&self.me().secret))
+        account
+            .parse()
+            .ok()
+            .filter(|_| self.is_replica() && Sha256::digest(secret) == Sha256::digest(&self.me().secret))
     }
 
     /// The replica that must serve a request about the agent, or `None` for this one. With `claim`, an agent with no

@@ -1,10 +1,10 @@
 //! Disk space that the server holds back, so that on a full disk it can still start, and agents can be stopped, read
 //! and erased. It is a few files in the data folder, which hold inodes as well as bytes.
 
+use parking_lot::Mutex;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use parking_lot::Mutex;
 
 use rustix::fs::{FallocateFlags, fallocate, statvfs};
 
@@ -64,7 +64,9 @@ impl Reserve {
     pub fn check_disk(&self) -> Result<()> {
         self.refill();
         if self.space().is_some_and(|space| space.free_bytes < FREE_BYTES_MIN || space.free_inodes < FREE_INODES_MIN) {
-            return Err(unavailable_until_mended("the disk of the server's data folder is full: erase agents, or make room"));
+            return Err(unavailable_until_mended(
+                "the disk of the server's data folder is full: erase agents, or make room",
+            ));
         }
         Ok(())
     }

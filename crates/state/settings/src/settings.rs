@@ -1,8 +1,8 @@
 //! Settings: one file in the data folder, which variables override. A changed file takes effect without a restart.
 
+use parking_lot::Mutex;
 use std::path::PathBuf;
 use std::sync::Arc;
-use parking_lot::Mutex;
 use std::time::{Duration, SystemTime};
 
 use serde::Deserialize;
@@ -12,8 +12,8 @@ use towline_github::{App, Site};
 use towline_model::Providers;
 use url::Url;
 
-use crate::shells::{AgentVariables, Key, Shells, Values, check_names, is_toolchain, read_shared};
 use crate::DataFolder;
+use crate::shells::{AgentVariables, Key, Shells, Values, check_names, is_toolchain, read_shared};
 
 const FILE: &str = "settings.toml";
 

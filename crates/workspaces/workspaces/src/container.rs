@@ -98,8 +98,7 @@ impl Container {
     /// The part of a sandbox's spec that needs nothing but this.
     pub(crate) fn spec(&self, name: String, files: Files) -> Result<Spec> {
         let mounts = self.mounts.iter().map(|Mount { source, target }| {
-            towline_runtime::Mount::folder(source.as_ref(), target.as_ref().unwrap_or(source).as_ref())
-                .map_err(invalid)
+            towline_runtime::Mount::folder(source.as_ref(), target.as_ref().unwrap_or(source).as_ref()).map_err(invalid)
         });
         Ok(Spec {
             name,

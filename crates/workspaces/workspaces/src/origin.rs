@@ -8,8 +8,8 @@ use std::time::Duration;
 use axum::extract::Request;
 use axum::response::Response;
 use towline_accounts::{Caller, sign_in};
-use towline_refusal::{Result, invalid, unavailable};
 use towline_link::{End, Link};
+use towline_refusal::{Result, invalid, unavailable};
 use towline_wire::api::{AgentId, NewPullRequest, PullRequest, Slug};
 
 pub use self::pushes::Pushes;

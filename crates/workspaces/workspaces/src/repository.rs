@@ -1,21 +1,20 @@
 //! Where an agent's files come from, and whether its account still reaches them.
 
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use parking_lot::Mutex;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
+use towline_accounts::{Caller, GitHubTokens, sign_in};
 use towline_checkout::{Checkout, Remote, RemoteError};
 use towline_egress::LocalProxy;
 use towline_github::GitHub;
-use towline_accounts::{Caller, GitHubTokens, sign_in};
 use towline_refusal::{Result, invalid, unavailable};
 use towline_settings::{LiveSettings, Settings};
 use towline_wire::api::{Refusal, Slug};
 use url::Url;
-
 
 const LOCATION_BYTES_MAX: usize = 2048;
 

@@ -3,14 +3,13 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
+use crate::Repository;
+use crate::origin::ORIGIN_PATH;
 use bytes::Bytes;
 use tokio::sync::mpsc;
 use towline_checkout::Checkout;
-use crate::Repository;
-use crate::origin::ORIGIN_PATH;
 use towline_link::{End, Link, Outcome};
 use towline_wire::api::{FailureReason, TurnFailure};
-
 
 const SETUP_TIME_MAX: Duration = Duration::from_secs(3600);
 

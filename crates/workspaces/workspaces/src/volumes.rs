@@ -11,7 +11,6 @@ use towline_wire::api::Refusal;
 use towline_wire::endpoint::VolumeMount;
 use towline_wire::volume::Volume;
 
-
 fn refusal(error: Error) -> Refusal {
     if matches!(error, Error::Invalid(_)) { invalid(error) } else { unavailable(error) }
 }
@@ -69,8 +68,7 @@ impl Volumes {
     pub fn mount(&self, caller: &Caller, mount: &VolumeMount) -> Result<Mount> {
         self.require_volumes()?;
         let target = mount.container_path.checked().map_err(invalid)?;
-        self
-            .volumes
+        self.volumes
             .mount(&caller.id.to_string(), &mount.host_name, &mount.host_relative_path, &target)
             .map_err(refusal)
     }

@@ -88,25 +88,27 @@ impl<T: Occupant> Workspaces<T> {
         let _image = request.image.clone();
         // An engine may take minutes to pull, which neither a stop nor a shutdown waits for.
         let started = sandbox.ending.run_until_cancelled(self.start(request)).await;
-        let failed = match started.unwrap_or_else(|| Err(Error::Engine("the sandbox was stopped while it started".into()))) {
-            Ok((running, gateways)) => {
-                let link = running.link().clone();
-                let occupant = occupy(&link, &gateways);
-                let started = Started { instance: Uuid::new_v4(), link, gateways, last_loss: running.last_loss(), occupant };
-                let started = sandbox.started.get_or_init(|| started);
-                self.changed.notify_waiters();
-                report.send(Ok(())).ok();
-                tokio::select! {
-                    () = sandbox.ending.cancelled() => {}
-                    () = started.gateways.serve(&started.link) => {}
-                    () = self.until_parked(&sandbox), if !id.is_temporary() => {}
+        let failed =
+            match started.unwrap_or_else(|| Err(Error::Engine("the sandbox was stopped while it started".into()))) {
+                Ok((running, gateways)) => {
+                    let link = running.link().clone();
+                    let occupant = occupy(&link, &gateways);
+                    let started =
+                        Started { instance: Uuid::new_v4(), link, gateways, last_loss: running.last_loss(), occupant };
+                    let started = sandbox.started.get_or_init(|| started);
+                    self.changed.notify_waiters();
+                    report.send(Ok(())).ok();
+                    tokio::select! {
+                        () = sandbox.ending.cancelled() => {}
+                        () = started.gateways.serve(&started.link) => {}
+                        () = self.until_parked(&sandbox), if !id.is_temporary() => {}
+                    }
+                    sandbox.ending.cancel();
+                    running.stop().await;
+                    None
                 }
-                sandbox.ending.cancel();
-                running.stop().await;
-                None
-            }
-            Err(error) => Some((report, error)),
-        };
+                Err(error) => Some((report, error)),
+            };
         if id.is_temporary()
             && let Err(error) = self.remove(id).await
         {
@@ -162,7 +164,11 @@ impl<T: Occupant> Workspaces<T> {
 
     /// Refuses mounts of the server's folders, unless the sandboxes are on its machine.
     pub fn require_host_folders(&self) -> towline_refusal::Result<()> {
-        crate::require_embedded(&*self.runtime, "mounts none of its folders", "copy the files in, or put them in an image")
+        crate::require_embedded(
+            &*self.runtime,
+            "mounts none of its folders",
+            "copy the files in, or put them in an image",
+        )
     }
 
     /// Returns once all that the sandbox has written would survive a power cut.

@@ -1,25 +1,24 @@
 //! The task that does an agent's slow work, and reports to the actor, which alone changes the agent's state.
 
-use std::sync::Arc;
 use parking_lot::Mutex;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::{Actors, Ask};
+use crate::agent_spec::workspace_of;
+use crate::launcher::{AgentContext, SandboxGuard, Workspaces};
+use crate::ledger::{AgentState, InstanceId, Phase, RunningCall};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use super::{Actors, Ask};
-use crate::agent_spec::workspace_of;
-use crate::launcher::{AgentContext, SandboxGuard, Workspaces};
-use crate::ledger::{AgentState, InstanceId, Phase, RunningCall};
 use towline_harness::{
     Entry, GuestCommand, GuestEvent, Halted, Journal, Record, Spent, ToolContext, ToolResult, TurnError,
 };
 use towline_store::HistoryRange;
-use towline_workspaces::{Error, Files, Use, setup};
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
-
+use towline_workspaces::{Error, Files, Use, setup};
 
 /// Past this many fragments that the actor has not seen, the model's stream waits.
 const UNSEEN_REPORTS_MAX: usize = 64;
@@ -76,8 +75,15 @@ impl Worker {
                     return None;
                 }
                 Some(Ok(context)) => {
-                    let work =
-                        Working { actors, context, history, report: report.clone(), steered, halt: halted, held: Mutex::default() };
+                    let work = Working {
+                        actors,
+                        context,
+                        history,
+                        report: report.clone(),
+                        steered,
+                        halt: halted,
+                        held: Mutex::default(),
+                    };
                     let ending = work.turn(spent, received_commands).await.map_err(|error| match error {
                         TurnError::Failed(failure) => work.context.with_advice(failure).into(),
                         halted => halted,

@@ -29,21 +29,21 @@ fn owner_token(folder: &DataFolder) -> Result<String, OpenError> {
 /// Also gives the id of the deployment: all the servers that use this store.
 async fn open_store(folder: &DataFolder, settings: &Settings) -> Result<(Store, String), OpenError> {
     let id = folder.id()?;
-        let store = match &settings.database_url {
-            Some(url) => Store::connect(url, settings.lease).await?,
-            None => Store::open(&folder.store()?).await?,
-        };
-        // This process has the folder's lock, so an earlier run on it is dead, whatever its lease says.
-        for (earlier, _) in if store.is_shared() { store.replicas().await? } else { Vec::new() } {
-            if earlier.folder == id {
-                store.expel(&earlier.id, false).await?;
-            }
+    let store = match &settings.database_url {
+        Some(url) => Store::connect(url, settings.lease).await?,
+        None => Store::open(&folder.store()?).await?,
+    };
+    // This process has the folder's lock, so an earlier run on it is dead, whatever its lease says.
+    for (earlier, _) in if store.is_shared() { store.replicas().await? } else { Vec::new() } {
+        if earlier.folder == id {
+            store.expel(&earlier.id, false).await?;
         }
-        let deployment = store.deployment(&Uuid::new_v4().simple().to_string()).await?;
-        if let Err(refusal) = folder.bind_to(&deployment) {
-            store.close().await;
-            return Err(refusal);
-        }
+    }
+    let deployment = store.deployment(&Uuid::new_v4().simple().to_string()).await?;
+    if let Err(refusal) = folder.bind_to(&deployment) {
+        store.close().await;
+        return Err(refusal);
+    }
     Ok((store, deployment))
 }
 
@@ -81,25 +81,114 @@ impl Host {
         let volumes = Arc::new(Volumes::open(&folder.path().join("volumes"), runtime.clone())?);
         let workspaces = Workspaces::new(runtime, settings.clone());
 
-        let launcher = Arc::new(Launcher { store: store.clone(), cluster: cluster.clone(), settings: settings.clone(), accounts: accounts.clone(), variables: variables.clone(), images: images.clone(), repositories: repositories.clone(), workspaces: workspaces.clone(), models: Models::default() });
+        let launcher = Arc::new(Launcher {
+            store: store.clone(),
+            cluster: cluster.clone(),
+            settings: settings.clone(),
+            accounts: accounts.clone(),
+            variables: variables.clone(),
+            images: images.clone(),
+            repositories: repositories.clone(),
+            workspaces: workspaces.clone(),
+            models: Models::default(),
+        });
         let feeds = Arc::<Feeds>::default();
         let actors = Actors::new(launcher.clone(), feeds.clone());
 
-        let agents = Arc::new(Agents { store: store.clone(), feeds: feeds.clone(), settings: settings.clone(), closing: actors.closing.clone() });
-        let messages = Arc::new(Messages { store: store.clone(), agents: agents.clone(), actors: actors.clone(), repositories: repositories.clone() });
-        let controls = Arc::new(Controls { store: store.clone(), cluster: cluster.clone(), accounts: accounts.clone(), variables: variables.clone(), actors: actors.clone(), feeds: feeds.clone(), workspaces: workspaces.clone(), reserve: reserve.clone() });
-        let uploads = Arc::new(Uploads { agents: agents.clone(), controls: controls.clone(), actors: actors.clone(), launcher: launcher.clone(), under_way: Default::default(), awaited: Default::default() });
-        let starter = Arc::new(Starter { store: store.clone(), launcher: launcher.clone(), actors: actors.clone(), uploads: uploads.clone(), reserve: reserve.clone() });
+        let agents = Arc::new(Agents {
+            store: store.clone(),
+            feeds: feeds.clone(),
+            settings: settings.clone(),
+            closing: actors.closing.clone(),
+        });
+        let messages = Arc::new(Messages {
+            store: store.clone(),
+            agents: agents.clone(),
+            actors: actors.clone(),
+            repositories: repositories.clone(),
+        });
+        let controls = Arc::new(Controls {
+            store: store.clone(),
+            cluster: cluster.clone(),
+            accounts: accounts.clone(),
+            variables: variables.clone(),
+            actors: actors.clone(),
+            feeds: feeds.clone(),
+            workspaces: workspaces.clone(),
+            reserve: reserve.clone(),
+        });
+        let uploads = Arc::new(Uploads {
+            agents: agents.clone(),
+            controls: controls.clone(),
+            actors: actors.clone(),
+            launcher: launcher.clone(),
+            under_way: Default::default(),
+            awaited: Default::default(),
+        });
+        let starter = Arc::new(Starter {
+            store: store.clone(),
+            launcher: launcher.clone(),
+            actors: actors.clone(),
+            uploads: uploads.clone(),
+            reserve: reserve.clone(),
+        });
         let work = Arc::new(Work { agents: agents.clone(), launcher: launcher.clone(), reserve: reserve.clone() });
-        let containers = Arc::new(Containers { launcher: launcher.clone(), volumes: volumes.clone(), agents: agents.clone(), actors: actors.clone(), messages: messages.clone(), work: work.clone() });
-        let orphans = Arc::new(Orphans { launcher: launcher.clone(), starter: starter.clone(), controls: controls.clone(), reserve: reserve.clone(), count: 0.into() });
-        let replicas = Arc::new(Replicas { cluster: cluster.clone(), accounts: accounts.clone(), sessions: sessions.clone(), agents: agents.clone(), actors: actors.clone(), controls: controls.clone(), orphans: orphans.clone(), workspaces: workspaces.clone(), feeds });
+        let containers = Arc::new(Containers {
+            launcher: launcher.clone(),
+            volumes: volumes.clone(),
+            agents: agents.clone(),
+            actors: actors.clone(),
+            messages: messages.clone(),
+            work: work.clone(),
+        });
+        let orphans = Arc::new(Orphans {
+            launcher: launcher.clone(),
+            starter: starter.clone(),
+            controls: controls.clone(),
+            reserve: reserve.clone(),
+            count: 0.into(),
+        });
+        let replicas = Arc::new(Replicas {
+            cluster: cluster.clone(),
+            accounts: accounts.clone(),
+            sessions: sessions.clone(),
+            agents: agents.clone(),
+            actors: actors.clone(),
+            controls: controls.clone(),
+            orphans: orphans.clone(),
+            workspaces: workspaces.clone(),
+            feeds,
+        });
 
         // A replica sweeps a shared engine later, beside its work, because a dead node can hold a sweep up.
         if !(workspaces.is_shared() && cluster.is_replica()) {
             orphans.sweep().await?;
         }
         variables.renew_keys(now.shells.keys().cloned().collect()).await;
-        Ok(Arc::new(Self { accounts, sessions, variables, images, volumes, repositories, starter, uploads, agents, messages, controls, work, containers, orphans, replicas, reserve, settings, scratch, store, cluster, actors, workspaces, _lock }))
+        Ok(Arc::new(Self {
+            accounts,
+            sessions,
+            variables,
+            images,
+            volumes,
+            repositories,
+            starter,
+            uploads,
+            agents,
+            messages,
+            controls,
+            work,
+            containers,
+            orphans,
+            replicas,
+            reserve,
+            settings,
+            scratch,
+            store,
+            cluster,
+            actors,
+            workspaces,
+            _lock,
+        }))
     }
 }

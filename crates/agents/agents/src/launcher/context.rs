@@ -14,7 +14,9 @@ use towline_refusal::{Result, invalid, unavailable};
 use towline_runtime::Mount;
 use towline_settings::shells::AgentVariables;
 use towline_wire::api::{AgentId, FailureReason, NewPullRequest, PullRequest, Slug, TurnFailure};
-use towline_workspaces::{Error, Files, Gateways, Image, OpenRequest, Origin, Use, WorkspaceId, branch, services_url, setup};
+use towline_workspaces::{
+    Error, Files, Gateways, Image, OpenRequest, Origin, Use, WorkspaceId, branch, services_url, setup,
+};
 
 use super::allowance::Allowance;
 use super::model_gateway::{self, ModelGateway};
@@ -48,7 +50,8 @@ impl AgentContext {
         let services = services_url(&settings.current());
         // Whoever sets a provider's address or key means to use their own.
         let is_unset = |pair: &[(&str, String); 2]| pair.iter().all(|(name, _)| !container.env.contains_key(*name));
-        let providers = model_gateway::variables(&services).into_iter().filter(|pair| guest.is_some() && is_unset(pair));
+        let providers =
+            model_gateway::variables(&services).into_iter().filter(|pair| guest.is_some() && is_unset(pair));
         let refused = Arc::new(RefusedHosts::default());
         let origin = self.launcher.origin(&self.caller, self.id, &self.spec);
         let request = OpenRequest {
@@ -58,7 +61,9 @@ impl AgentContext {
             caller: self.caller.clone(),
             // Read at the last moment, so that a replica which has been frozen starts nothing when it thaws.
             fence: match self.workspace {
-                WorkspaceId::Lasting(_) => cluster.fence(self.id).await.map_err(|refusal| Error::NotUp(refusal.message))?,
+                WorkspaceId::Lasting(_) => {
+                    cluster.fence(self.id).await.map_err(|refusal| Error::NotUp(refusal.message))?
+                }
                 WorkspaceId::Temporary(_) => 0,
             },
             image: self.image.clone(),
@@ -99,7 +104,9 @@ impl AgentContext {
                 Ok(Err(error @ Error::Invalid(_))) => Err(invalid(error)),
                 Ok(Err(error)) => Err(Slug::Unavailable.because(error)),
                 Err(_) if self.launcher.workspaces.is_live(self.workspace) => continue,
-                Err(_) => Err(Slug::TooMany.because("every live sandbox is at work: wait for one to finish, or stop one")),
+                Err(_) => {
+                    Err(Slug::TooMany.because("every live sandbox is at work: wait for one to finish, or stop one"))
+                }
             };
         }
     }
@@ -123,7 +130,9 @@ impl AgentContext {
     }
 
     pub fn coder(&self, history: Vec<Entry>) -> Result<Coder> {
-        let (HarnessConfig::Coder(settings), Some(model)) = (&self.spec.harness_config, self.spec.harness_config.model()) else {
+        let (HarnessConfig::Coder(settings), Some(model)) =
+            (&self.spec.harness_config, self.spec.harness_config.model())
+        else {
             return Err(unavailable("the agent is not the built-in one"));
         };
         let models = self.launcher.models.clone();
@@ -150,7 +159,7 @@ impl AgentContext {
         };
         if self.spec.variables.is_none() && self.spec.harness_config.model().is_none_or(suffice) {
             self.spec.variables = Some(self.launcher.variables.replace(self.id, &self.variables).await?);
- self.save_spec().await?;
+            self.save_spec().await?;
         }
         Ok(())
     }

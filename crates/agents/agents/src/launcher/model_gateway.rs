@@ -11,11 +11,11 @@ use axum::{Json, Router};
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::sync::Semaphore;
+use towline_accounts::Caller;
 use towline_harness::{DUMMY_KEY, Fault, Meter, ModelAccess, Shortfall};
 use towline_model::{ModelError, Models, Relayed, RelayedBody};
 use towline_wire::api::{FailureReason, TurnFailure};
 use towline_wire::endpoint::Network;
-use towline_accounts::Caller;
 
 /// The providers' own limit.
 const REQUEST_BYTES_MAX: usize = 32 << 20;

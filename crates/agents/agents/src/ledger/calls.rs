@@ -60,8 +60,12 @@ impl Ledger {
             let id = self.id_of(&call).to_owned();
             let result = match (call.state, &running) {
                 (CallState::Running, RunningCall::Finished(result)) => result.clone(),
-                (CallState::Running, RunningCall::Unknown) | (CallState::RunningInGuest, _) => ToolResult::outcome_unknown(because),
-                (CallState::Running, RunningCall::NeverStarted) | (CallState::Queued, _) => ToolResult::never_started(because),
+                (CallState::Running, RunningCall::Unknown) | (CallState::RunningInGuest, _) => {
+                    ToolResult::outcome_unknown(because)
+                }
+                (CallState::Running, RunningCall::NeverStarted) | (CallState::Queued, _) => {
+                    ToolResult::never_started(because)
+                }
             };
             match call.state {
                 CallState::RunningInGuest => self.show_result(&id, &result),

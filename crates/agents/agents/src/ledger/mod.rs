@@ -19,12 +19,12 @@ use towline_store::{Commit, Envelope, HistoryEntry, HistoryRange, StoredRow};
 use towline_wire::api::{Cursor, Row, Status};
 use uuid::Uuid;
 
+pub(crate) use self::calls::RunningCall;
 use self::guest::Handover;
+pub(crate) use self::record::{show, state_of, unreadable};
 use self::rows::Rows;
 use self::state::Turn;
 pub(crate) use self::state::{AgentState, AgentSummary, Ending, InstanceId, Phase};
-pub(crate) use self::calls::RunningCall;
-pub(crate) use self::record::{show, state_of, unreadable};
 
 pub(crate) struct Ledger {
     /// The agent's fence when this ledger was restored. Every commit checks it.
@@ -151,7 +151,8 @@ impl Ledger {
         let json = serde_json::to_string(entry).expect("an entry has string keys");
         self.history.push(HistoryEntry { place, parent: end.checked_sub(1), row, json });
         self.state.history_len += 1;
-        self.state.conversation = Some(HistoryRange { start: if entry.is_summary() { place } else { start }, end: place + 1 });
+        self.state.conversation =
+            Some(HistoryRange { start: if entry.is_summary() { place } else { start }, end: place + 1 });
     }
 
     fn new_id(&mut self) -> Uuid {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::{Stream, StreamExt, stream};
+use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 use towline_accounts::Caller;
 use towline_refusal::{Result, invalid, no_such_agent};
 use towline_settings::LiveSettings;
-use futures_util::{Stream, StreamExt, stream};
-use tokio::time::{Instant, sleep_until, timeout_at};
 use towline_store::{AgentRecord, Changes, PageSize, Store};
 use towline_wire::api::{Agent, AgentId, AgentList, Cursor, Page, Slug, Status, Tail};
 
@@ -124,4 +124,3 @@ impl Agents {
         }
     }
 }
-

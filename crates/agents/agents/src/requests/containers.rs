@@ -105,7 +105,8 @@ impl Containers {
         self.launcher.workspaces.admit(caller)?;
         let id = Uuid::new_v4();
         let spec = AgentSpec::new(String::new(), container, harness_config);
-        let mut context = self.launcher.context(AgentId(id), WorkspaceId::Temporary(id), caller.clone(), spec, variables).await?;
+        let mut context =
+            self.launcher.context(AgentId(id), WorkspaceId::Temporary(id), caller.clone(), spec, variables).await?;
         let guest = context.guest.as_ref().map(|guest| guest.as_ref().map_err(Clone::clone)).transpose()?;
         for mount in run.volume_mounts.iter().flatten() {
             context.volumes.push(self.volumes.mount(caller, mount)?);
@@ -119,7 +120,9 @@ impl Containers {
             }),
         };
         match started {
-            Ok(harness) => Ok(Joined { id: id.to_string(), harness: runner.harness.get_or_init(|| harness).clone(), guard }),
+            Ok(harness) => {
+                Ok(Joined { id: id.to_string(), harness: runner.harness.get_or_init(|| harness).clone(), guard })
+            }
             Err(failure) => {
                 guard.release().await;
                 Err(failure)
@@ -141,6 +144,10 @@ impl Containers {
         // Retiring ends the sandbox that is live then, which may have been before this guard was taken.
         self.agents.check_ready(agent.id).await?;
         let id = agent.id.to_string();
-        Ok(Joined { id, harness: Arc::new(HostedAgent { containers: self.clone(), caller: caller.clone(), agent }), guard })
+        Ok(Joined {
+            id,
+            harness: Arc::new(HostedAgent { containers: self.clone(), caller: caller.clone(), agent }),
+            guard,
+        })
     }
 }

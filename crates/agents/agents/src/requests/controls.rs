@@ -104,7 +104,7 @@ impl Controls {
         let mut agent_spec = AgentSpec::load(&self.store, agent.id).await?;
         let before = self.variables.open(agent.id, agent_spec.variables.as_ref()).await?;
         agent_spec.variables = Some(self.variables.replace(agent.id, &variables).await?);
- agent_spec.save(&self.store, &self.cluster, agent.id).await?;
+        agent_spec.save(&self.store, &self.cluster, agent.id).await?;
         let has_other_tools =
             variables.own.iter().any(|(name, value)| is_toolchain(name) && before.own.get(name) != Some(value));
         // A guest's gateway was made with the old addresses.

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use towline_accounts::Caller;
 use towline_refusal::{Result, invalid};
-use towline_workspaces::Repositories;
 use towline_store::{Envelope, Store};
 use towline_wire::api::{Agent, Delivery, Edit, Message, RowId, Sent, Slug, Status, checked_text};
+use towline_workspaces::Repositories;
 
 use super::Agents;
 use crate::actor::{Actors, Ask};

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
 use towline_accounts::Caller;
 use towline_refusal::{Result, invalid, no_such_agent, unavailable};
 use towline_settings::Reserve;
 use towline_settings::shells::AgentVariables;
-use towline_workspaces::{Container, ContainerRequest, DATABASE_URL, Repository};
-use serde_json::json;
 use towline_store::{NewAgent, Store, now_millis};
 use towline_wire::api::{Agent, AgentId, Slug, Start, checked_text};
 use towline_wire::endpoint::{Harness, Image};
+use towline_workspaces::{Container, ContainerRequest, DATABASE_URL, Repository};
 use uuid::Uuid;
 
 use super::Uploads;

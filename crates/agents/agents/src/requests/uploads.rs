@@ -1,18 +1,18 @@
 //! An agent's files going in as an archive. An agent whose client goes away first is erased, since nobody else can
 //! complete it.
 
-use std::sync::Arc;
-use std::collections::{HashMap, HashSet};
 use bytes::Bytes;
-use parking_lot::Mutex;
 use futures_util::{Stream, StreamExt};
+use parking_lot::Mutex;
+use std::collections::{HashMap, HashSet};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
 use towline_accounts::Caller;
 use towline_link::LinkError;
 use towline_refusal::{Result, invalid, unavailable};
 use towline_store::now_millis;
 use towline_workspaces::{Files, Use};
-use std::pin::pin;
-use std::time::Duration;
 
 use tokio::time::{Instant, sleep, timeout};
 use towline_wire::api::{Agent, AgentId, Refusal, Start};
@@ -155,7 +155,9 @@ impl Uploads {
         let wait = awaited.get(&id).map_or(wait_max, |awaited| awaited.wait);
         if awaited.insert(id, Awaited { wait, deadline: Instant::now() + within.min(wait) }).is_none() {
             let uploads = self.clone();
-            self.actors.tasks.spawn(async move { uploads.actors.closing.run_until_cancelled(uploads.watch_upload(id)).await });
+            self.actors
+                .tasks
+                .spawn(async move { uploads.actors.closing.run_until_cancelled(uploads.watch_upload(id)).await });
         }
     }
 

@@ -3,20 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use towline_accounts::Caller;
-use towline_refusal::{Result, invalid};
-use towline_settings::Reserve;
-use towline_workspaces::{Files, Origin, Repository, Use, branch};
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
-use tokio::time::timeout;
 use super::Agents;
 use crate::agent_spec::AgentSpec;
 use crate::launcher::{Launcher, SandboxGuard};
 use crate::ledger::Phase;
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, stream};
+use tokio::time::timeout;
+use towline_accounts::Caller;
 use towline_link::{End, Link, LinkError, Pieces};
+use towline_refusal::{Result, invalid};
+use towline_settings::Reserve;
 use towline_wire::api::{Agent, Applied, NewPullRequest, PullRequest, Refusal, Slug, Status, Unsaved};
-
+use towline_workspaces::{Files, Origin, Repository, Use, branch};
 
 /// A sandbox that takes longer to say whether it has unsaved work is taken to have some.
 const UNSAVED_WAIT_MAX: Duration = Duration::from_secs(20);
@@ -130,7 +129,8 @@ impl Work {
         let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(None) };
         let link = guard.link();
         let summary = link.summary().await.map_err(failed)?;
-        let can_push = matches!(AgentSpec::load(&self.launcher.store, agent.id).await?.repository, Some(Repository::GitHub(_)));
+        let can_push =
+            matches!(AgentSpec::load(&self.launcher.store, agent.id).await?.repository, Some(Repository::GitHub(_)));
         let is_saved = summary.changed_files == 0
             || summary.is_applied
             || (can_push && is_pushed(link, &branch(agent.id)).await.map_err(failed)?);

@@ -9,7 +9,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
-use towline_agents::{Event};
+use towline_agents::Event;
 use towline_wire::api::{
     Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail, Unsaved,
 };

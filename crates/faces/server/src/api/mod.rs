@@ -8,8 +8,8 @@ mod operations;
 mod orphans;
 mod request;
 
-use std::sync::Arc;
 use std::collections::HashMap;
+use std::sync::Arc;
 
 use axum::Extension;
 use axum::body::Body;
@@ -21,8 +21,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use axum::{Json, Router};
 use futures_util::StreamExt;
-use towline_accounts::{Caller};
-use towline_agents::{Host};
+use towline_accounts::Caller;
+use towline_agents::Host;
 use towline_wire::api::{Refusal, Slug};
 
 pub use self::document::openapi;
@@ -89,8 +89,8 @@ async fn authenticate(State(host): State<Arc<Host>>, mut request: Request, next:
     if let Some(session) = session
         && response.headers().get(header::CONTENT_TYPE).is_some_and(|kind| kind == "text/event-stream")
     {
-        response =
-            response.map(|body| Body::from_stream(body.into_data_stream().take_until(host.sessions.clone().ended(session))));
+        response = response
+            .map(|body| Body::from_stream(body.into_data_stream().take_until(host.sessions.clone().ended(session))));
     }
     response.headers_mut().insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
     Ok(response)

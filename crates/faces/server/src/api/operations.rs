@@ -6,7 +6,7 @@ use axum::handler::Handler;
 use axum::http::Method;
 use axum::routing::{MethodRouter, on};
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use towline_agents::{Host};
+use towline_agents::Host;
 use towline_wire::api::Slug::{
     self, AgentNotReady, AgentRetired, Forbidden, GithubSignInRequired, InvalidRequest, MessageSettled, MessageTooLong,
     NotFound, RepositoryNotReachable, TooMany,

@@ -1,7 +1,7 @@
 //! Reads the parts of a request, and refuses bad ones in the API's own words.
 
-use std::sync::Arc;
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -10,8 +10,8 @@ use axum::extract::{FromRequestParts, Path, Query};
 use axum::http::request::Parts;
 use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
-use towline_accounts::{Caller};
-use towline_agents::{Host};
+use towline_accounts::Caller;
+use towline_agents::Host;
 use towline_wire::api::{Agent, Slug, decode_body};
 
 use super::{Answer, Refused};

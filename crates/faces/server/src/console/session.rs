@@ -13,7 +13,7 @@ use ring::hmac;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use towline_accounts::{Caller, Session};
-use towline_agents::{Host};
+use towline_agents::Host;
 use towline_wire::api::{Refusal, Slug};
 use uuid::Uuid;
 
@@ -29,7 +29,9 @@ pub(crate) async fn authenticate(
     token: &str,
     arrival: &Arrival,
 ) -> Result<(Caller, Option<Uuid>), Refusal> {
-    let Some(ticket) = token.strip_prefix(TICKET_PREFIX) else { return Ok((host.accounts.authenticate(token).await?, None)) };
+    let Some(ticket) = token.strip_prefix(TICKET_PREFIX) else {
+        return Ok((host.accounts.authenticate(token).await?, None));
+    };
     let stale = || Slug::InvalidToken.because("the ticket is not for this run of the server: reload the page");
     let [id, run, signature] = ticket.split('.').collect::<Vec<_>>()[..] else { return Err(stale()) };
     let (session, caller) = bound_session(host, id, arrival).await?;

@@ -7,11 +7,11 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
-use towline_agents::{Joined};
-use towline_workspaces::{Question};
+use towline_agents::Joined;
 use towline_link::Connection;
 use towline_wire::channel::{ClientChannel, Enqueued};
 use towline_wire::{Answer, Done, Failure};
+use towline_workspaces::Question;
 
 use super::inside::{self, Programs};
 use super::postgres::Pairs;

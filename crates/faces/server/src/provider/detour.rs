@@ -8,7 +8,7 @@ use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::Message;
 use tokio_tungstenite::tungstenite::handshake::client::generate_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use towline_cluster::{Peer};
+use towline_cluster::Peer;
 use towline_wire::{Answer, Frame};
 
 use super::outbox::Outbox;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::sync::mpsc;
-use towline_accounts::{Caller};
+use towline_accounts::Caller;
 use towline_agents::{Host, Joined};
 use towline_wire::endpoint::{self, Availability, Endpoint, PROTOCOL_VERSION};
 use towline_wire::volume::Reported;

@@ -24,7 +24,7 @@ use futures_util::StreamExt;
 use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
-use towline_agents::{Host};
+use towline_agents::Host;
 use towline_wire::{Frame, PIECE_BYTES_MAX};
 
 use self::connection::Connection;

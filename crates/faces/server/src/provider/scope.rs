@@ -7,9 +7,9 @@ use bytes::Bytes;
 use futures_util::{Stream, StreamExt};
 use tokio::sync::{OwnedSemaphorePermit, mpsc};
 use tokio_util::sync::CancellationToken;
-use towline_workspaces::{Question};
 use towline_wire::channel::{Mcp, ServerChannel};
 use towline_wire::{Answer, Failure, Frame};
+use towline_workspaces::Question;
 
 use super::outbox::{Outbox, Room};
 use super::spool::{Disk, Spool};

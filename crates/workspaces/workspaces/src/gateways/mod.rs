@@ -6,6 +6,9 @@ mod handlers;
 use std::sync::Arc;
 use std::time::Duration;
 
+use self::handlers::Handlers;
+use crate::Container;
+use crate::origin::{ORIGIN_PATH, Origin};
 use axum::extract::Request;
 use axum::routing::any;
 use bytes::Bytes;
@@ -16,16 +19,12 @@ use hyper_util::service::TowerToHyperService;
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use towline_egress::{Gateway, Reach};
-use self::handlers::Handlers;
-use crate::Container;
-use crate::origin::{ORIGIN_PATH, Origin};
 use towline_embedded::Lent;
-use towline_settings::{LiveSettings, Settings};
 use towline_link::{Connection, Link, Port};
 use towline_relay::Relay;
+use towline_settings::{LiveSettings, Settings};
 use towline_wire::channel::ServerChannel;
 use towline_wire::endpoint::Network;
-
 
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(120);
 

@@ -4,16 +4,15 @@
 //! given a reference only after the server has read that very digest with the account's own rights.
 
 use towline_accounts::Caller;
+use towline_image::{Description, Progress, describe};
 use towline_refusal::{Result, invalid, unavailable};
 use towline_runtime::{EngineImages, ImageReference};
 use towline_store::now_millis;
-use towline_image::{Description, Progress, describe};
 use towline_wire::api::ImageInfo;
 use towline_wire::endpoint;
 
 use super::{Images, from_the_client, refusal};
 use crate::Container;
-
 
 fn pinned(caller: &Caller, Description { repository, digest, entrypoint, .. }: &Description) -> ImageReference {
     ImageReference {
@@ -23,16 +22,25 @@ fn pinned(caller: &Caller, Description { repository, digest, entrypoint, .. }: &
     }
 }
 
-    pub(super) async fn held_by(engine: &dyn EngineImages, caller: &Caller, name: &str, digest: &str) -> Result<ImageReference> {
-        let held =
-            if caller.is_owner() { engine.image(name.trim()).await.map_err(unavailable)? } else { None };
-        held.filter(|image| digest.is_empty() || digest == image.reference).ok_or_else(|| {
-            invalid(format!("the server has no such image {name:?}: name one in a registry, or `host` for the default"))
-        })
-    }
+pub(super) async fn held_by(
+    engine: &dyn EngineImages,
+    caller: &Caller,
+    name: &str,
+    digest: &str,
+) -> Result<ImageReference> {
+    let held = if caller.is_owner() { engine.image(name.trim()).await.map_err(unavailable)? } else { None };
+    held.filter(|image| digest.is_empty() || digest == image.reference).ok_or_else(|| {
+        invalid(format!("the server has no such image {name:?}: name one in a registry, or `host` for the default"))
+    })
+}
 
 impl Images {
-    pub(super) async fn engine_image(&self, engine: &dyn EngineImages, caller: &Caller, container: &mut Container) -> Result<Option<ImageReference>> {
+    pub(super) async fn engine_image(
+        &self,
+        engine: &dyn EngineImages,
+        caller: &Caller,
+        container: &mut Container,
+    ) -> Result<Option<ImageReference>> {
         let image = match (&container.digest, &container.image) {
             _ if container.is_on_host() => return Ok(Some(engine.default_image())),
             (Some(reference), _) => {
@@ -54,7 +62,8 @@ impl Images {
     }
 
     pub(super) async fn pull_to_engine(
-        &self, engine: &dyn EngineImages,
+        &self,
+        engine: &dyn EngineImages,
         caller: &Caller,
         reference: &str,
         progress: impl Fn(Progress) + Send + Sync,
@@ -66,7 +75,13 @@ impl Images {
         Ok(ImageInfo { name: reference.trim().into(), digest, bytes, created_at: now_millis() })
     }
 
-    async fn pull_counted(&self, engine: &dyn EngineImages, caller: &Caller, image: &ImageReference, progress: towline_runtime::Progress<'_>) -> Result<()> {
+    async fn pull_counted(
+        &self,
+        engine: &dyn EngineImages,
+        caller: &Caller,
+        image: &ImageReference,
+        progress: towline_runtime::Progress<'_>,
+    ) -> Result<()> {
         let _turn = self.quota.turn(caller).await;
         let is_new = !self.holds_image(&image.reference).await?;
         self.count_image(caller, &image.reference, is_new).await?;

@@ -10,8 +10,8 @@ use futures_util::{Stream, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
-use towline_egress::LocalProxy;
 use towline_accounts::{Caller, IsOwner};
+use towline_egress::LocalProxy;
 use towline_image::{Access, Error, Progress};
 use towline_refusal::{Result, invalid, unavailable};
 use towline_runtime::{ImageReference, Runtime};
@@ -188,7 +188,11 @@ impl Images {
     }
 
     /// Dropping the stream ends the pull.
-    pub fn pull_with_progress(self: &Arc<Self>, caller: &Caller, reference: String) -> impl Stream<Item = PullEvent> + use<> {
+    pub fn pull_with_progress(
+        self: &Arc<Self>,
+        caller: &Caller,
+        reference: String,
+    ) -> impl Stream<Item = PullEvent> + use<> {
         let images = self.clone();
         let caller = caller.clone();
         let (events, mut unsent) = mpsc::channel(UNSENT_PROGRESS_MAX);

@@ -3,9 +3,9 @@
 //! Images are shared, so one counts against the account that fetched it first, and against nobody once the owner has
 //! pulled it too. The record is a file in the data folder, since each replica has images of its own.
 
+use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::sync::Arc;
-use parking_lot::Mutex;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::OwnedMutexGuard;

@@ -47,8 +47,7 @@ impl<T: Occupant> Workspaces<T> {
     pub(super) fn room(&self, live: &HashMap<WorkspaceId, Arc<Sandbox<T>>>, caller: &Caller) -> Room<T> {
         let granted = caller.grants.as_ref().map(|grants| (Some(caller.id), grants.sandboxes as usize));
         for (account, limit) in granted.into_iter().chain([(None, self.settings.current().max_sandboxes)]) {
-            let counted =
-                || live.values().filter(|sandbox| account.is_none_or(|account| sandbox.account == account));
+            let counted = || live.values().filter(|sandbox| account.is_none_or(|account| sandbox.account == account));
             if counted().count() >= limit {
                 let full = || Room::Full(format!("the limit of {limit} live sandboxes"));
                 return next_to_park(counted()).map_or_else(full, Room::After);
@@ -72,21 +71,21 @@ impl<T: Occupant> Workspaces<T> {
     }
 
     /// Returns once the sandbox has been idle for long enough, and has been told to end.
-pub(super) async fn until_parked(&self, sandbox: &Sandbox<T>) {
-    loop {
-        let patience = self.settings.current().idle_park;
-        let wait = {
-            // Guards are given out under this lock, so none is given on a sandbox that is being parked.
-            let _live = self.live.lock();
-            match sandbox.idleness().map(|(delayed, since)| (delayed, since.elapsed())) {
-                Some((false, idle)) if idle < patience => patience - idle,
-                Some((delayed, idle)) if !delayed || idle >= patience + PARKING_DELAY_MAX => {
-                    return sandbox.ending.cancel();
+    pub(super) async fn until_parked(&self, sandbox: &Sandbox<T>) {
+        loop {
+            let patience = self.settings.current().idle_park;
+            let wait = {
+                // Guards are given out under this lock, so none is given on a sandbox that is being parked.
+                let _live = self.live.lock();
+                match sandbox.idleness().map(|(delayed, since)| (delayed, since.elapsed())) {
+                    Some((false, idle)) if idle < patience => patience - idle,
+                    Some((delayed, idle)) if !delayed || idle >= patience + PARKING_DELAY_MAX => {
+                        return sandbox.ending.cancel();
+                    }
+                    _ => patience,
                 }
-                _ => patience,
-            }
-        };
-        tokio::time::sleep(wait.clamp(PARKING_CHECK_MIN, PARKING_CHECK_MAX)).await;
+            };
+            tokio::time::sleep(wait.clamp(PARKING_CHECK_MIN, PARKING_CHECK_MAX)).await;
+        }
     }
-}
 }

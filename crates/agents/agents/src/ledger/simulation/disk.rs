@@ -69,7 +69,9 @@ impl Disk {
             let entry: Entry = serde_json::from_str(&json).unwrap();
             match &entry {
                 Entry::Message { .. } => said.push((row.unwrap(), entry.text())),
-                Entry::Reply { .. } | Entry::Result { .. } => assert_eq!(self.rows[&row.unwrap()].row.role, Role::Assistant),
+                Entry::Reply { .. } | Entry::Result { .. } => {
+                    assert_eq!(self.rows[&row.unwrap()].row.role, Role::Assistant)
+                }
                 _ => {}
             }
             self.history.push(entry);

@@ -182,7 +182,10 @@ impl World {
             other => {
                 self.at = Loop::BetweenSteps;
                 return match other {
-                    9 => Record::Summary { entry: Entry::Summary { text: Some("summary".into()), kept: Vec::new() }, usage: Some(Default::default()) },
+                    9 => Record::Summary {
+                        entry: Entry::Summary { text: Some("summary".into()), kept: Vec::new() },
+                        usage: Some(Default::default()),
+                    },
                     _ => Record::Retry { cause: (other == 10).then(|| ("busy".into(), Duration::ZERO)), discard: true },
                 };
             }

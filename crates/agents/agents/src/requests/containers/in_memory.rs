@@ -11,7 +11,8 @@ use tokio::sync::{mpsc, oneshot, watch};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use towline_harness::{
-    Chunks, Coder, CoderSettings, Entry, Halted, Harness, Journal, PendingFate, Record, Spent, ToolContext, TurnError, busy, not_blank,
+    Chunks, Coder, CoderSettings, Entry, Halted, Harness, Journal, PendingFate, Record, Spent, ToolContext, TurnError,
+    busy, not_blank,
 };
 use towline_wire::Failure;
 use towline_wire::api::{FailureReason, TurnFailure};
@@ -63,7 +64,9 @@ impl Harness for InMemoryAgent {
         tokio::spawn(async move {
             match turn.agent.coder.lock().await.turn(&turn, Spent::default()).await {
                 Ok(()) => {}
-                Err(TurnError::Failed(failure)) => turn.agent.change(|ledger, _| ledger.fail(failure, RunningCall::NeverStarted, false)),
+                Err(TurnError::Failed(failure)) => {
+                    turn.agent.change(|ledger, _| ledger.fail(failure, RunningCall::NeverStarted, false))
+                }
                 Err(TurnError::Halted(_)) => turn.agent.change(|ledger, listeners| {
                     listeners.end_loop();
                     ledger.stop(RunningCall::Unknown);
