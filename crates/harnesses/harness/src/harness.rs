@@ -1,4 +1,4 @@
-//! The four verbs that every kind of agent answers.
+//! The four requests that the channel protocol makes of a container's agent.
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -15,7 +15,7 @@ pub type Chunks = BoxStream<'static, Result<Bytes, Failure>>;
 
 pub type PendingFate = BoxFuture<'static, Result<Fate, Failure>>;
 
-/// Each verb returns once it has taken effect, so a caller that awaits them in turn keeps their order.
+/// Each method returns once it has taken effect, so a caller that awaits them in turn keeps their order.
 #[async_trait]
 pub trait Harness: Send + Sync {
     async fn run(&self, prompt: String) -> Result<Chunks, Failure>;
@@ -29,7 +29,7 @@ pub trait Harness: Send + Sync {
     async fn dequeue(&self) -> Result<bool, Failure>;
 }
 
-/// The answer to a second loop.
+/// The refusal of a second loop while one runs.
 pub fn busy() -> Failure {
     Failure::new("busy", "a loop is running: enqueue the message, or wait for the loop to end")
 }

@@ -16,7 +16,7 @@ pub enum Entry {
         content: Vec<Block>,
         opens_turn: bool,
     },
-    /// Towline's words to the model: a summary, or news of a restart.
+    /// Towline's own words to the model, such as news of a restart.
     Note {
         #[serde(alias = "text", deserialize_with = "blocks_or_text")]
         content: Vec<Block>,
@@ -38,8 +38,8 @@ pub enum Entry {
     Summary { text: Option<String>, kept: Vec<Entry> },
     /// The turn before it was refused, and the model sees it no more: see [`append`].
     Retraction,
-    /// A guest has worked on for some steps since the messages before this, so it has them, though it may summarise
-    /// them away.
+    /// A guest has worked for some steps since the messages before this. So they must not be sent again, even if it has
+    /// summarised them away and no longer replays them.
     Absorbed,
 }
 

@@ -1,9 +1,10 @@
-//! What a loop asks of whoever keeps its conversation: memory, or a hosted agent's store.
+//! The interface between a loop and the owner of its conversation, who stores its records and has its inbox.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -12,11 +13,31 @@ use towline_model::{Part, Providers, Usage};
 use towline_wire::api::TurnFailure;
 use towline_wire::{Chunk, Content};
 
-use crate::{Entry, GuestEvent, PromptCount, Shortfall, ToolContext, ToolResult, TurnError, history};
+use crate::meter::usage_chunk;
+use crate::{Entry, GuestEvent, PromptCount, Shortfall, ToolContext, ToolResult, history};
 
-/// The keeper wants no more of this loop, and has not recorded what it was last given.
+/// The loop must stop. The record that it last passed to the journal was not stored.
 #[derive(Debug, Clone, Copy)]
 pub struct Halted;
+
+#[derive(Debug)]
+pub enum TurnError {
+    Failed(TurnFailure),
+    /// With the result of the call that was running, which the journal has not recorded.
+    Halted(Option<ToolResult>),
+}
+
+impl From<TurnFailure> for TurnError {
+    fn from(failure: TurnFailure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl From<Halted> for TurnError {
+    fn from(Halted: Halted) -> Self {
+        Self::Halted(None)
+    }
+}
 
 #[async_trait]
 pub trait Journal: Send + Sync {
@@ -24,13 +45,13 @@ pub trait Journal: Send + Sync {
     /// Looking into the inbox and ending the turn are one step, so no message falls between them.
     async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError>;
 
-    /// Returns once the record is kept. A fragment is only passed on.
+    /// Returns once the record is stored. A fragment is only streamed to readers.
     async fn record(&self, record: Record) -> Result<(), Halted>;
 
     /// The sandbox, started again if it has died and can be.
     async fn tool_context(&self) -> Result<Arc<ToolContext>, TurnFailure>;
 
-    /// Since when a steer that may cut things short has been waiting.
+    /// When the steer arrived that is waiting to interrupt the step, if there is one.
     fn steered(&self) -> watch::Receiver<Option<Instant>>;
 
     fn halt(&self) -> &CancellationToken;
@@ -130,7 +151,7 @@ impl Record {
         self.usage().unwrap_or_default().budget_tokens().saturating_add(estimated)
     }
 
-    /// How a run-loop channel tells of this.
+    /// The record as chunks of the channel protocol.
     pub fn chunks(&self) -> Vec<Chunk> {
         let notification = |message| Chunk::Notification { is_fatal: false, message };
         let mut chunks = match self {
@@ -163,12 +184,22 @@ impl Record {
     }
 }
 
-pub(crate) fn usage_chunk(Usage { prompt_tokens, completion_tokens, .. }: Usage) -> Chunk {
-    Chunk::Usage { prompt_tokens, completion_tokens, total_tokens: prompt_tokens.saturating_add(completion_tokens) }
+/// What a turn has used of its budgets.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub struct Spent {
+    pub steps: u64,
+    pub tokens: u64,
+}
+
+impl Spent {
+    pub fn add(&mut self, record: &Record) {
+        self.steps += u64::from(matches!(record, Record::Reply { .. } | Record::Unfinished { .. }));
+        self.tokens = self.tokens.saturating_add(record.budget_tokens());
+    }
 }
 
 /// Resolves, with the time of its arrival, once a steer is waiting.
-pub(crate) async fn steer_waits(steered: &mut watch::Receiver<Option<Instant>>) -> Instant {
+pub(crate) async fn wait_for_steer(steered: &mut watch::Receiver<Option<Instant>>) -> Instant {
     let since = steered.wait_for(Option::is_some).await.ok().and_then(|since| *since);
     match since {
         Some(since) => since,

@@ -13,16 +13,16 @@ use crate::Shortfall;
 /// The token budget of a turn whose agent value sets none.
 pub(crate) const DEFAULT_TOKENS_MAX: u64 = 20_000_000;
 
-pub struct Meter(Mutex<Reading>);
+pub struct Meter(Mutex<Counters>);
 
 #[derive(Default)]
-struct Reading {
+struct Counters {
     budget: u64,
     spent: u64,
-    /// What has not been told of in a loop yet. `None` while no provider has reported anything in this turn.
-    untold: Option<Usage>,
+    /// Usage that no [`LoopEvent`] has reported yet. `None` while no provider has reported anything in this turn.
+    unreported: Option<Usage>,
     /// The same for estimates.
-    untold_estimate: u64,
+    unreported_estimate: u64,
     fault: Option<Fault>,
 }
 
@@ -34,7 +34,7 @@ pub enum Fault {
 }
 
 /// What comes from a guest's loop.
-pub(crate) enum Heard {
+pub(crate) enum LoopEvent {
     /// It has taken its prompt.
     Begun,
     Chunk(Chunk),
@@ -42,85 +42,95 @@ pub(crate) enum Heard {
     Estimated(u64),
 }
 
-pub(crate) type Hearing = BoxStream<'static, Result<Heard, Failure>>;
+pub(crate) type LoopEvents = BoxStream<'static, Result<LoopEvent, Failure>>;
 
 impl Default for Meter {
     fn default() -> Self {
-        Self(Mutex::new(Reading { budget: DEFAULT_TOKENS_MAX, ..Reading::default() }))
+        Self(Mutex::new(Counters { budget: DEFAULT_TOKENS_MAX, ..Counters::default() }))
     }
 }
 
 impl Meter {
-    fn reading(&self) -> MutexGuard<'_, Reading> {
+    fn counters(&self) -> MutexGuard<'_, Counters> {
         self.0.lock().expect("nothing panics while it holds the meter")
     }
 
     /// Calls that are made between two turns count against the first, and show in the second.
     pub(crate) fn begin_turn(&self, budget: u64, spent: u64) {
-        let mut reading = self.reading();
-        let untold = reading.untold.filter(|untold| *untold != Usage::default());
-        *reading = Reading { budget, spent, untold, ..Reading::default() };
+        let mut counters = self.counters();
+        let unreported = counters.unreported.filter(|unreported| *unreported != Usage::default());
+        *counters = Counters { budget, spent, unreported, ..Counters::default() };
     }
 
     pub fn allow_call(&self) -> Result<(), TurnFailure> {
-        let Reading { budget, spent, .. } = *self.reading();
+        let Counters { budget, spent, .. } = *self.counters();
         let cause = || format!("the turn has used its budget of {budget} tokens (max_tokens): send a message to go on");
         if spent < budget { Ok(()) } else { Err(FailureReason::Budget.because(cause())) }
     }
 
-    /// Gives the tokens that count.
+    /// Returns the tokens that count against budgets.
     pub fn spend(&self, cost: Cost) -> u64 {
-        let mut reading = self.reading();
+        let mut counters = self.counters();
         let tokens = match cost {
             Cost::Estimated(tokens) => {
-                reading.untold_estimate = reading.untold_estimate.saturating_add(tokens);
+                counters.unreported_estimate = counters.unreported_estimate.saturating_add(tokens);
                 tokens
             }
             Cost::Reported(usage) => {
-                let untold = reading.untold.get_or_insert_default();
-                untold.prompt_tokens = untold.prompt_tokens.saturating_add(usage.prompt_tokens);
-                untold.cached_tokens = untold.cached_tokens.saturating_add(usage.cached_tokens);
-                untold.completion_tokens = untold.completion_tokens.saturating_add(usage.completion_tokens);
+                let unreported = counters.unreported.get_or_insert_default();
+                unreported.prompt_tokens = unreported.prompt_tokens.saturating_add(usage.prompt_tokens);
+                unreported.cached_tokens = unreported.cached_tokens.saturating_add(usage.cached_tokens);
+                unreported.completion_tokens = unreported.completion_tokens.saturating_add(usage.completion_tokens);
                 usage.budget_tokens()
             }
         };
-        reading.spent = reading.spent.saturating_add(tokens);
+        counters.spent = counters.spent.saturating_add(tokens);
         tokens
     }
 
     pub fn set_fault(&self, fault: Option<Fault>) {
-        self.reading().fault = fault;
+        self.counters().fault = fault;
     }
 
     pub(crate) fn fault(&self) -> Option<Fault> {
-        self.reading().fault.clone()
+        self.counters().fault.clone()
     }
 
     pub(crate) fn failure(&self) -> Option<TurnFailure> {
         if let Fault::Failed(failure) = self.fault()? { Some(failure) } else { None }
     }
 
-    /// What stands for `heard`, or for the loop's end. The gateway's count takes the place of the guest's own.
-    fn with_usage(&self, heard: Option<Result<Heard, Failure>>) -> [Option<Result<Heard, Failure>>; 3] {
-        let mut reading = self.reading();
-        let heard = match heard {
-            Some(Ok(Heard::Chunk(Chunk::Usage { prompt_tokens, completion_tokens, .. }))) => {
+    /// Puts the unreported usage ahead of `event`, which is `None` at the loop's end.
+    /// The gateway's count takes the place of the guest's own.
+    fn with_usage(&self, event: Option<Result<LoopEvent, Failure>>) -> [Option<Result<LoopEvent, Failure>>; 3] {
+        let mut counters = self.counters();
+        let event = match event {
+            Some(Ok(LoopEvent::Chunk(Chunk::Usage { prompt_tokens, completion_tokens, .. }))) => {
                 let own = Usage { prompt_tokens, cached_tokens: 0, completion_tokens };
-                reading.untold.is_none().then_some(Ok(Heard::Usage(own)))
+                counters.unreported.is_none().then_some(Ok(LoopEvent::Usage(own)))
             }
             other => other,
         };
-        let untold = reading.untold.as_mut().map(std::mem::take).filter(|untold| *untold != Usage::default());
-        let estimate = std::mem::take(&mut reading.untold_estimate);
-        [untold.map(|usage| Ok(Heard::Usage(usage))), (estimate > 0).then_some(Ok(Heard::Estimated(estimate))), heard]
+        let unreported =
+            counters.unreported.as_mut().map(std::mem::take).filter(|unreported| *unreported != Usage::default());
+        let estimate = std::mem::take(&mut counters.unreported_estimate);
+        [
+            unreported.map(|usage| Ok(LoopEvent::Usage(usage))),
+            (estimate > 0).then_some(Ok(LoopEvent::Estimated(estimate))),
+            event,
+        ]
     }
 
     pub(crate) fn add_usage(
         self: &std::sync::Arc<Self>,
-        heard: impl Stream<Item = Result<Heard, Failure>> + Send + 'static,
-    ) -> Hearing {
+        event: impl Stream<Item = Result<LoopEvent, Failure>> + Send + 'static,
+    ) -> LoopEvents {
         let meter = self.clone();
-        let with_end = heard.map(Some).chain(stream::iter([None]));
-        with_end.flat_map(move |heard| stream::iter(meter.with_usage(heard).into_iter().flatten())).boxed()
+        let with_end = event.map(Some).chain(stream::iter([None]));
+        with_end.flat_map(move |event| stream::iter(meter.with_usage(event).into_iter().flatten())).boxed()
     }
+}
+
+pub(crate) fn usage_chunk(Usage { prompt_tokens, completion_tokens, .. }: Usage) -> Chunk {
+    Chunk::Usage { prompt_tokens, completion_tokens, total_tokens: prompt_tokens.saturating_add(completion_tokens) }
 }

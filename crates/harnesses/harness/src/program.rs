@@ -11,10 +11,11 @@ use towline_link::{Link, LinkError, Pieces};
 use towline_wire::channel::Fate;
 use towline_wire::{Chunk, Failure};
 
-use crate::meter::Heard;
+use crate::meter::LoopEvent;
 use crate::{Chunks, Harness, PendingFate};
 
-/// A program may hold its answer, and tells in no other way that it has a request. After this it is taken to have it.
+/// A program need not answer a request at once, and sends no other acknowledgement. After this long it is assumed to
+/// have the request.
 const HEAD_START: Duration = Duration::from_millis(100);
 
 /// Gives `call` time to take effect before the next one is made.
@@ -32,7 +33,7 @@ impl Program {
         Ok(Self(link))
     }
 
-    /// A loop as it comes: nothing when the program has taken the prompt, and then each chunk.
+    /// Starts a loop. Yields `None` when the program has taken the prompt, and then each chunk.
     async fn begin(&self, prompt: String) -> impl Stream<Item = Result<Option<Bytes>, LinkError>> + use<> {
         let link = self.0.clone();
         let started = begun(async move { link.agent_run(&prompt).await }).await;
@@ -41,10 +42,10 @@ impl Program {
         started.map_ok(move |pieces| stream::iter([Ok(None)]).chain(chunks(pieces).map_ok(Some))).try_flatten_stream()
     }
 
-    pub async fn hear(&self, prompt: String) -> impl Stream<Item = Result<Heard, Failure>> + use<> {
+    pub async fn prompt(&self, prompt: String) -> impl Stream<Item = Result<LoopEvent, Failure>> + use<> {
         self.begin(prompt).await.map(|piece| match piece {
-            Ok(None) => Ok(Heard::Begun),
-            Ok(Some(chunk)) => Chunk::decode(&chunk).map(Heard::Chunk).map_err(|error| {
+            Ok(None) => Ok(LoopEvent::Begun),
+            Ok(Some(chunk)) => Chunk::decode(&chunk).map(LoopEvent::Chunk).map_err(|error| {
                 Failure::new("agent", format!("the agent program sent a chunk that is not valid: {error}"))
             }),
             Err(LinkError::Refused(failure)) => Err(failure),

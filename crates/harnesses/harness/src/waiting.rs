@@ -10,7 +10,7 @@ use crate::PendingFate;
 const WAITING_MESSAGES_MAX: usize = 1_000;
 const WAITING_BYTES_MAX: usize = 16 << 20;
 
-/// Dropping it says "missed".
+/// If it is dropped unsettled, its fate is `Missed`.
 pub(crate) struct Waiting {
     pub text: String,
     fate: oneshot::Sender<Fate>,

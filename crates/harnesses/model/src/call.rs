@@ -11,13 +11,13 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::decoder::Decoder;
-use crate::endpoint::Endpoint;
+use crate::endpoint::{Api, Endpoint};
 use crate::failure::Failure;
-use crate::{Event, Message, ModelError, Models};
+use crate::{Event, Message, ModelError, ModelId, Models, Providers, Request, anthropic, openai};
 
 /// Silence for this long is a stall. Some models think for minutes before their first byte.
 pub(crate) const SILENCE_MAX: Duration = Duration::from_secs(300);
-/// Ends a stream that sends signs of life for ever.
+/// Ends a stream that sends keep-alives for ever.
 const STREAM_TIME_MAX: Duration = Duration::from_secs(2 * 60 * 60);
 /// The wait for what normally follows at once: usage and `[DONE]` after a finish reason, the body's end after those,
 /// and the body of an error.
@@ -31,6 +31,28 @@ pub struct Call {
     tokens: Arc<AtomicU64>,
 }
 
+impl Models {
+    /// Serializes the request. It is sent when the call is first polled.
+    pub fn call(&self, providers: &Providers, model: &ModelId, request: &Request<'_>) -> Call {
+        let Some((api, name)) = Api::of(model) else {
+            return Call::failed(ModelError::Fatal("shell is not a model: use anthropic/NAME or openai/NAME".into()));
+        };
+        let endpoint = match providers.endpoint(api, name) {
+            Ok(endpoint) => endpoint,
+            Err(error) => return Call::failed(ModelError::Fatal(error.to_string())),
+        };
+        let mut headers = endpoint.credentials();
+        let body = match api {
+            Api::Anthropic => {
+                headers.extend(anthropic::headers(name));
+                anthropic::body(name, request)
+            }
+            Api::OpenAi => openai::body(name, request),
+        };
+        Call::new(self.clone(), endpoint, headers, body, request.messages)
+    }
+}
+
 impl Call {
     /// The next event. The last is [`Event::Done`] or an error. Cancel-safe.
     pub async fn next(&mut self) -> Result<Event, ModelError> {
@@ -42,17 +64,11 @@ impl Call {
         self.tokens.load(Ordering::Relaxed)
     }
 
-    pub(crate) fn failed(error: ModelError) -> Self {
+    fn failed(error: ModelError) -> Self {
         Self { events: stream::iter([Err(error)]).boxed(), tokens: Arc::default() }
     }
 
-    pub(crate) fn new(
-        models: Models,
-        endpoint: Endpoint,
-        headers: HeaderMap,
-        body: Vec<u8>,
-        history: &[Message<'_>],
-    ) -> Self {
+    fn new(models: Models, endpoint: Endpoint, headers: HeaderMap, body: Vec<u8>, history: &[Message<'_>]) -> Self {
         let decoder = Decoder::new(endpoint.api, history);
         let request_bytes = body.len();
         let shared = Arc::<AtomicU64>::default();

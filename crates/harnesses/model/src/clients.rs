@@ -6,8 +6,7 @@ use std::time::Duration;
 use reqwest::{Client, redirect};
 use tokio::sync::OnceCell;
 
-use crate::endpoint::{Api, Endpoint};
-use crate::{Call, ModelError, ModelId, Providers, Request, anthropic, openai};
+use crate::endpoint::Endpoint;
 
 /// For the TCP and TLS handshakes together.
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(15);
@@ -22,26 +21,6 @@ pub struct Models {
 }
 
 impl Models {
-    /// Serializes the request. It is sent when the call is first polled.
-    pub fn call(&self, providers: &Providers, model: &ModelId, request: &Request<'_>) -> Call {
-        let Some((api, name)) = Api::of(model) else {
-            return Call::failed(ModelError::Fatal("shell is not a model: use anthropic/NAME or openai/NAME".into()));
-        };
-        let endpoint = match providers.endpoint(api, name) {
-            Ok(endpoint) => endpoint,
-            Err(error) => return Call::failed(ModelError::Fatal(error.to_string())),
-        };
-        let mut headers = endpoint.credentials();
-        let body = match api {
-            Api::Anthropic => {
-                headers.extend(anthropic::headers(name));
-                anthropic::body(name, request)
-            }
-            Api::OpenAi => openai::body(name, request),
-        };
-        Call::new(self.clone(), endpoint, headers, body, request.messages)
-    }
-
     pub(crate) async fn client(&self, endpoint: &Endpoint) -> reqwest::Result<&Client> {
         let https = endpoint.url.scheme() == "https";
         let loopback = towline_http::is_loopback(&endpoint.url);

@@ -17,7 +17,7 @@ const EVENT_BYTES_MAX: NonZeroUsize = NonZeroUsize::new(8 << 20).unwrap();
 const EVENT_BYTES: &str = "bytes in one event";
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
-/// Told by the first byte that is not blank, since servers mislabel their bodies.
+/// Detected from the first byte that is not blank, since servers mislabel their bodies.
 enum Framing {
     Unknown,
     Events(SseDecoder),

@@ -1,4 +1,4 @@
-//! What a call is taken to have cost where its provider has not said.
+//! Estimates the cost of a call whose provider has not reported it.
 
 use crate::Usage;
 
@@ -8,7 +8,7 @@ const BYTES_PER_TOKEN: usize = 4;
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Traffic {
     pub request_bytes: usize,
-    /// Of text, reasoning and tool calls.
+    /// The bytes of text, reasoning and tool calls.
     pub reply_bytes: usize,
     pub reported: Usage,
     /// Whether `reported` was counted after the reply had ended.

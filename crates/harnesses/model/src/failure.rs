@@ -12,7 +12,7 @@ use crate::endpoint::{Api, Endpoint};
 /// How much of a server's own words an error quotes.
 const QUOTE_CHARS_MAX: usize = 600;
 
-/// How servers say, in lower case, that the history is too long.
+/// Phrases, in lower case, of errors that mean that the history is too long.
 const OVERFLOW_PHRASES: &[&str] = &[
     "prompt is too long",                // Anthropic
     "exceed context limit",              // Anthropic, when the input and `max_tokens` are too long together
@@ -31,11 +31,11 @@ const OVERFLOW_PHRASES: &[&str] = &[
     "reduce the length of the messages", // Groq
 ];
 
-/// How servers say that the account has no money, which some do with a 429.
+/// Phrases that mean that the account has no credit. Some servers send them with a 429.
 const QUOTA_PHRASES: &[&str] =
     &["insufficient_quota", "credit_balance_exhausted", "billing_error", "credit balance is too low"];
 
-/// How they say that the month's spending has reached a limit. Most of these come with a 429 too.
+/// Phrases that mean that the month's spending has reached a limit. Most of these come with a 429 too.
 const SPEND_LIMIT_PHRASES: &[&str] = &[
     "enforced_spend_limit_reached", // Anthropic, the tier's
     "api usage limits",             // Anthropic, one that the customer set
@@ -43,10 +43,10 @@ const SPEND_LIMIT_PHRASES: &[&str] = &[
     "usage_limit_exceeded",         // OpenAI, the tier's
 ];
 
-/// How they refuse the list of tools, which only MCP servers can have made unfit. OpenAI takes 128.
+/// Phrases that reject the list of tools, which only an MCP server can cause. OpenAI takes at most 128.
 const TOOLS_PHRASES: &[&str] = &["invalid 'tools': array too long", "invalid_function_parameters", ".input_schema"];
 
-/// How they say that a content filter has blocked the request or its reply.
+/// Phrases that mean that a content filter has blocked the request or its reply.
 const FILTER_PHRASES: &[&str] = &[
     "content filtering policy", // Anthropic
     "content_policy_violation", // OpenAI
@@ -75,7 +75,7 @@ pub(crate) enum Failure {
         retry_after: Option<Duration>,
         body: Vec<u8>,
     },
-    /// An error inside a 200.
+    /// An error in the body of a response with status 200.
     Reported(Value),
     /// The context filled up while the model wrote.
     ContextFull,
@@ -131,7 +131,7 @@ impl Failure {
     }
 }
 
-/// Whether an event or a body tells of an error, in any server's way.
+/// Whether an event or a body reports an error, in any server's format.
 pub(crate) fn has_error(value: &Value) -> bool {
     let described = match &value["error"] {
         Value::String(message) => !message.is_empty(),

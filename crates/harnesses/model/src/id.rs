@@ -4,11 +4,6 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::ChoiceError;
-use crate::anthropic::Claude;
-use crate::openai::Gpt;
-
-/// What a model that is not known by name is taken to have.
-const UNKNOWN_CONTEXT_TOKENS: u64 = 128_000;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum ModelId {
@@ -18,21 +13,6 @@ pub enum ModelId {
     OpenAi(String),
     /// No model: each line of a message is a command.
     Shell,
-}
-
-impl ModelId {
-    /// How many tokens of input the model can take.
-    pub fn context_tokens(&self) -> u64 {
-        self.known_context_tokens().unwrap_or(UNKNOWN_CONTEXT_TOKENS)
-    }
-
-    /// `None` for a model that is not known by name, as those on local servers are not.
-    pub fn known_context_tokens(&self) -> Option<u64> {
-        let (Self::Anthropic(name) | Self::OpenAi(name)) = self else { return None };
-        // Gateways serve each maker's models in the other's format too.
-        let known = Claude::named(name).map(Claude::context_tokens);
-        known.or_else(|| Gpt::named(name)?.context_tokens())
-    }
 }
 
 impl FromStr for ModelId {

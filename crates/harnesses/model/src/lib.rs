@@ -7,6 +7,7 @@ mod anthropic;
 mod backoff;
 mod call;
 mod clients;
+mod context_window;
 mod conversation;
 mod decoder;
 mod endpoint;

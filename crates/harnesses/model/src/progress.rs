@@ -51,8 +51,8 @@ impl Progress {
         within(self.bytes, REPLY_BYTES_MAX, "bytes in one reply")
     }
 
-    /// Adds a fragment to `text`, and announces it.
-    pub fn say(&mut self, text: &mut String, fragment: &str, event: fn(String) -> Event) -> Result<(), Failure> {
+    /// Adds a fragment to `text`, and emits it as an event.
+    pub fn append(&mut self, text: &mut String, fragment: &str, event: fn(String) -> Event) -> Result<(), Failure> {
         if !fragment.is_empty() {
             self.keep(fragment.len())?;
             text.push_str(fragment);

@@ -1,4 +1,4 @@
-//! Judges whether a prompt that has returned has finished the work. No I/O.
+//! Decides whether a prompt that has returned has finished the work. No I/O.
 
 use towline_wire::Failure;
 use towline_wire::api::{FailureReason, TurnFailure};
@@ -19,7 +19,7 @@ pub(super) enum Ending {
 
 /// `fault` is what the gateway saw of the last step. It counts because Codex gives a model's error as its answer, and
 /// ends the prompt as usual.
-pub(super) fn judge(stop_reason: &str, fault: Option<Fault>, shortfalls: &mut Shortfalls) -> Ending {
+pub(super) fn classify(stop_reason: &str, fault: Option<Fault>, shortfalls: &mut Shortfalls) -> Ending {
     let shortfall = match (stop_reason, fault) {
         ("refusal", _) => Shortfall::Refused,
         (_, Some(Fault::Failed(failure))) => return Ending::Failed(with_reason(failure)),
@@ -44,7 +44,7 @@ fn with_reason(TurnFailure { reason, message }: TurnFailure) -> Failure {
     Failure::new(&reason.to_string(), message)
 }
 
-/// The reason of a failure that [`judge`] has made.
+/// The reason of a failure that [`classify`] has made.
 pub(crate) fn reason_of(failure: &Failure) -> Option<FailureReason> {
     match failure.kind()?.as_str() {
         "model" | REFUSED => Some(FailureReason::Model),

@@ -1,4 +1,4 @@
-//! What an agent says and does while no prompt runs, as it does when a background task of its own ends.
+//! Buffers what an agent sends while no prompt runs, such as when a background task of its own ends.
 
 use std::time::Duration;
 
@@ -8,29 +8,29 @@ use towline_wire::Chunk;
 
 use super::updates::Updates;
 
-/// Of what waits to be taken. More is left out, with a notice.
+/// The size of the buffer. More is left out, with a notice.
 const WAITING_BYTES_MAX: usize = 8 << 20;
 
-/// Chunks are handed over once the agent has been silent for this long, so that a message stays in one piece.
+/// Chunks are flushed once the agent has been silent for this long, so that a message stays in one piece.
 const QUIET: Duration = Duration::from_millis(250);
 
 #[derive(Default)]
-pub(super) struct Late {
+pub(super) struct LateChunks {
     pub updates: Updates,
     /// With none, the chunks wait for the next loop.
-    pub taker: Option<oneshot::Sender<Vec<Chunk>>>,
+    pub reader: Option<oneshot::Sender<Vec<Chunk>>>,
     chunks: Vec<Chunk>,
     bytes: usize,
-    last_heard: Option<Instant>,
+    last_chunk_at: Option<Instant>,
 }
 
-impl Late {
+impl LateChunks {
     pub fn keep(&mut self, chunks: Vec<Chunk>) {
         for chunk in chunks {
             if self.bytes > WAITING_BYTES_MAX {
                 return;
             }
-            self.last_heard = Some(Instant::now());
+            self.last_chunk_at = Some(Instant::now());
             self.bytes += chunk.encode().len();
             self.chunks.push(chunk);
             if self.bytes > WAITING_BYTES_MAX {
@@ -40,21 +40,21 @@ impl Late {
         }
     }
 
-    /// When to hand over. A call goes with its result.
+    /// When to flush. Never between a call and its result.
     pub fn due(&self) -> Option<Instant> {
-        let is_ready = self.taker.is_some() && !self.updates.has_open_call();
-        self.last_heard.filter(|_| is_ready).map(|last| last + QUIET)
+        let is_ready = self.reader.is_some() && !self.updates.has_open_call();
+        self.last_chunk_at.filter(|_| is_ready).map(|last| last + QUIET)
     }
 
-    pub fn hand_over(&mut self) {
-        if let Some(taker) = self.taker.take() {
-            taker.send(self.take()).ok();
+    pub fn flush(&mut self) {
+        if let Some(reader) = self.reader.take() {
+            reader.send(self.take()).ok();
         }
     }
 
     pub fn take(&mut self) -> Vec<Chunk> {
         self.bytes = 0;
-        self.last_heard = None;
+        self.last_chunk_at = None;
         std::mem::take(&mut self.chunks)
     }
 }

@@ -1,11 +1,11 @@
 //! The `acp` harness: any agent that speaks version 1 of the Agent Client Protocol on its standard streams.
 
-mod conversation;
+mod actor;
+mod connection;
 mod ending;
 mod late;
-mod opening;
-mod peer;
 mod preset;
+mod session;
 mod updates;
 
 use std::num::NonZeroU64;
@@ -17,19 +17,19 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
+use towline_link::Link;
 use towline_wire::channel::Exec;
 use towline_wire::{Chunk, Failure};
 
-use self::conversation::{Ask, Conversation};
+use self::actor::{Actor, Command};
 pub(crate) use self::ending::{REFUSED, reason_of};
-pub(crate) use self::opening::forget_session;
 pub use self::preset::{DUMMY_KEY, Preset};
-use crate::guest::Memory;
+pub(crate) use self::session::forget_session;
+use crate::guest_prompt::GuestMemory;
 use crate::harness::{UNSENT_CHUNKS_MAX, not_blank};
-use crate::journal::usage_chunk;
-use crate::meter::{DEFAULT_TOKENS_MAX, Heard, Hearing};
+use crate::meter::{DEFAULT_TOKENS_MAX, LoopEvent, LoopEvents, usage_chunk};
 use crate::waiting::Waiting;
-use crate::{Chunks, Harness, Meter, PendingFate, ToolContext};
+use crate::{Chunks, Harness, Meter, PendingFate, SandboxInfo};
 
 /// The settings of an agent that Towline runs over the Agent Client Protocol.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -79,61 +79,63 @@ impl AcpLaunch {
     }
 }
 
-/// When the agent exits, its sandbox ends.
+/// A handle to a running ACP agent. When the agent exits, its sandbox ends.
 pub(crate) struct Acp {
-    asks: mpsc::UnboundedSender<Ask>,
+    commands: mpsc::UnboundedSender<Command>,
     meter: Arc<Meter>,
     tokens_max: u64,
 }
 
 fn ended<E>(_: E) -> Failure {
-    peer::failure("has ended")
+    connection::failure("has ended")
 }
 
 impl Acp {
     /// Returns once the agent has a session.
     pub async fn start(
-        tool_context: &ToolContext,
+        link: &Link,
+        sandbox_info: &SandboxInfo,
         launch: &AcpLaunch,
         replay: bool,
-    ) -> Result<(Self, Memory), Failure> {
-        let link = tool_context.link().clone();
-        let (asks, asked) = mpsc::unbounded_channel();
-        let (agent, memory) = opening::open(tool_context, launch, replay).await?;
-        let meter = tool_context.sandbox_info.meter.clone();
+    ) -> Result<(Self, GuestMemory), Failure> {
+        let link = link.clone();
+        let (commands, receiver) = mpsc::unbounded_channel();
+        let (agent, memory) = session::open(&link, sandbox_info, launch, replay).await?;
+        let meter = sandbox_info.meter.clone();
         tokio::spawn(async move {
-            Conversation::serve(agent, meter, asked).await;
+            Actor::serve(agent, meter, receiver).await;
             link.close();
         });
-        Ok((
-            Self { asks, meter: tool_context.sandbox_info.meter.clone(), tokens_max: launch.settings.tokens_max() },
-            memory,
-        ))
+        Ok((Self { commands, meter: sandbox_info.meter.clone(), tokens_max: launch.settings.tokens_max() }, memory))
     }
 
-    pub fn prompt(&self, text: String) -> Result<Hearing, Failure> {
+    pub fn prompt(&self, text: String) -> Result<LoopEvents, Failure> {
         let (chunks, mut unsent) = mpsc::channel(UNSENT_CHUNKS_MAX);
-        self.asks.send(Ask::Run(text, chunks)).map_err(ended)?;
-        Ok(self.meter.add_usage(stream::poll_fn(move |context| unsent.poll_recv(context)).map_ok(Heard::Chunk)))
+        self.commands.send(Command::Run(text, chunks)).map_err(ended)?;
+        Ok(self.meter.add_usage(stream::poll_fn(move |context| unsent.poll_recv(context)).map_ok(LoopEvent::Chunk)))
     }
 
     /// Returns at once, since the answer may wait behind chunks that this caller has yet to read.
-    pub fn steer(&self, text: String, cuts: bool) -> (impl Future<Output = Result<(), Failure>> + use<>, PendingFate) {
+    pub fn steer(
+        &self,
+        text: String,
+        may_interrupt: bool,
+    ) -> (impl Future<Output = Result<(), Failure>> + use<>, PendingFate) {
         let (message, fate) = Waiting::new(text);
-        let (taken, room) = oneshot::channel();
-        self.asks.send(Ask::Steer { message, cuts, taken }).ok();
+        let (accepted, room) = oneshot::channel();
+        self.commands.send(Command::Steer { message, may_interrupt, accepted }).ok();
         (async { room.await.map_err(ended)? }, fate)
     }
 
-    /// The next of what the agent does while no loop runs. `None` once it has ended.
+    /// The next chunks that the agent sends while no loop runs. `None` once it has ended.
     pub async fn late_chunks(&self) -> Option<Vec<Chunk>> {
-        let (taker, chunks) = oneshot::channel();
-        self.asks.send(Ask::TakeLate(taker)).ok()?;
+        let (reader, chunks) = oneshot::channel();
+        self.commands.send(Command::TakeLate(reader)).ok()?;
         chunks.await.ok()
     }
 
     pub fn cancel(&self) {
-        self.asks.send(Ask::Cancel).ok();
+        self.commands.send(Command::Cancel).ok();
     }
 }
 
@@ -142,16 +144,16 @@ impl Harness for Acp {
     async fn run(&self, prompt: String) -> Result<Chunks, Failure> {
         let prompt = not_blank(prompt)?;
         let (idle, is_idle) = oneshot::channel();
-        self.asks.send(Ask::IsIdle(idle)).map_err(ended)?;
+        self.commands.send(Command::IsIdle(idle)).map_err(ended)?;
         if !is_idle.await.map_err(ended)? {
             return Err(crate::busy());
         }
         self.meter.begin_turn(self.tokens_max, 0);
-        let chunks = self.prompt(prompt)?.try_filter_map(async |heard| {
-            Ok(match heard {
-                Heard::Begun | Heard::Estimated(_) => None,
-                Heard::Chunk(chunk) => Some(chunk.encode()),
-                Heard::Usage(usage) => Some(usage_chunk(usage).encode()),
+        let chunks = self.prompt(prompt)?.try_filter_map(async |handled| {
+            Ok(match handled {
+                LoopEvent::Begun | LoopEvent::Estimated(_) => None,
+                LoopEvent::Chunk(chunk) => Some(chunk.encode()),
+                LoopEvent::Usage(usage) => Some(usage_chunk(usage).encode()),
             })
         });
         Ok(chunks.boxed())
@@ -162,20 +164,20 @@ impl Harness for Acp {
     }
 
     async fn enqueue(&self, prompt: String) -> Result<PendingFate, Failure> {
-        let (taken, fate) = self.steer(not_blank(prompt)?, false);
-        taken.await.map(|()| fate)
+        let (accepted, fate) = self.steer(not_blank(prompt)?, false);
+        accepted.await.map(|()| fate)
     }
 
     async fn dequeue(&self) -> Result<bool, Failure> {
-        let (any, answer) = oneshot::channel();
-        self.asks.send(Ask::Dequeue(any)).map_err(ended)?;
-        answer.await.map_err(ended)
+        let (any, response) = oneshot::channel();
+        self.commands.send(Command::Dequeue(any)).map_err(ended)?;
+        response.await.map_err(ended)
     }
 }
 
 #[cfg(fuzzing)]
 pub fn chunks_of_updates(all: impl Iterator<Item = serde_json::Value>) -> Vec<Chunk> {
     let mut updates = updates::Updates::default();
-    let chunks: Vec<_> = all.flat_map(|update| updates.hear(&update).0).collect();
+    let chunks: Vec<_> = all.flat_map(|update| updates.receive(&update).0).collect();
     [chunks, updates.end()].concat()
 }

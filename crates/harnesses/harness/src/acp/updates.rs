@@ -11,40 +11,40 @@ const OPEN_CALLS_MAX: usize = 128;
 /// Of the calls that outlast their prompt, how many are still followed.
 const LEFT_OPEN_CALLS_MAX: usize = 16;
 
-/// Of what a call has printed, and of each member of its description.
+/// Of what a call has printed, and of each field of its description.
 const OUTPUT_BYTES_MAX: usize = 64 << 10;
-const MEMBER_BYTES_MAX: usize = 1 << 20;
+const FIELD_BYTES_MAX: usize = 1 << 20;
 
-/// The members of a call that its chunks are made from.
-const MEMBERS: [&str; 6] = ["name", "title", "kind", "rawInput", "rawOutput", "content"];
+/// The fields of a call that its chunks are made from.
+const FIELDS: [&str; 6] = ["name", "title", "kind", "rawInput", "rawOutput", "content"];
 
 #[derive(Default)]
 pub(super) struct Updates {
     calls: Vec<Call>,
     /// The newest of the calls that were still open when their prompt ended.
     left_open: VecDeque<Call>,
-    /// Whether the last update was a part of a message, and of which.
-    speaking: Option<Value>,
+    /// The id of the message that the last update was a part of: null if it had none, `None` if it was no message.
+    message_id: Option<Value>,
 }
 
 #[derive(Clone, Default)]
 struct Call {
     id: String,
-    members: Value,
+    fields: Value,
     printed: String,
     exit_code: Option<i64>,
-    /// An agent opens a call while the model still writes its arguments, so it is told of only once those are known.
-    told: bool,
+    /// An agent opens a call while the model still writes its arguments, so it is announced only once those are known.
+    announced: bool,
     has_input: bool,
 }
 
 /// What an update shows of the agent's progress.
 #[derive(PartialEq)]
-pub(super) enum Sign {
+pub(super) enum Progress {
     None,
     Working,
     /// The model has begun a new message.
-    Speaks,
+    MessageBegan,
     /// The last open call has ended.
     StepEnded,
 }
@@ -55,80 +55,80 @@ impl Updates {
     }
 
     /// Whether a call seems to have its arguments, though the agent has not said that it runs.
-    pub fn has_untold_call(&self) -> bool {
-        self.calls.iter().any(|call| call.has_input && !call.told)
+    pub fn has_unannounced_call(&self) -> bool {
+        self.calls.iter().any(|call| call.has_input && !call.announced)
     }
 
-    pub fn tell_calls(&mut self) -> Vec<Chunk> {
-        self.calls.iter_mut().filter(|call| call.has_input).filter_map(Call::tell).collect()
+    pub fn announce_calls(&mut self) -> Vec<Chunk> {
+        self.calls.iter_mut().filter(|call| call.has_input).filter_map(Call::announce).collect()
     }
 
     /// Kinds that are not known are ignored.
-    pub fn hear(&mut self, update: &Value) -> (Vec<Chunk>, Sign) {
+    pub fn receive(&mut self, update: &Value) -> (Vec<Chunk>, Progress) {
         let text = || update["content"]["text"].as_str().filter(|text| !text.is_empty()).map(str::to_owned);
-        let said = match update["sessionUpdate"].as_str() {
+        let content = match update["sessionUpdate"].as_str() {
             Some("agent_message_chunk") => text().map(|text| Chunk::AssistantTextContent { text }),
             Some("agent_thought_chunk") => text().map(|text| Chunk::AssistantReasoning { text }),
             Some("tool_call") => return self.call(update, true, false),
             Some("tool_call_update") => return self.call(update, false, false),
             _ => None,
         };
-        let Some(chunk) = said else { return (Vec::new(), Sign::None) };
-        let begins = self.speaking.replace(update["messageId"].clone()).as_ref() != Some(&update["messageId"]);
-        (vec![chunk], if begins { Sign::Speaks } else { Sign::Working })
+        let Some(chunk) = content else { return (Vec::new(), Progress::None) };
+        let begins = self.message_id.replace(update["messageId"].clone()).as_ref() != Some(&update["messageId"]);
+        (vec![chunk], if begins { Progress::MessageBegan } else { Progress::Working })
     }
 
-    pub fn granted(&mut self, call: &Value) -> (Vec<Chunk>, Sign) {
+    pub fn granted(&mut self, call: &Value) -> (Vec<Chunk>, Progress) {
         self.call(call, true, true)
     }
 
-    fn call(&mut self, update: &Value, may_open: bool, runs: bool) -> (Vec<Chunk>, Sign) {
+    fn call(&mut self, update: &Value, may_open: bool, runs: bool) -> (Vec<Chunk>, Progress) {
         let mut chunks = Vec::new();
         let id = update["toolCallId"].as_str().unwrap_or_default();
         let known = self.calls.iter().position(|call| call.id == id);
         if known.is_none() {
             if !may_open {
-                return (self.follow_left_open(id, update).into_iter().collect(), Sign::None);
+                return (self.follow_left_open(id, update).into_iter().collect(), Progress::None);
             }
             if id.is_empty() || id.len() > OUTPUT_BYTES_MAX {
-                return (chunks, Sign::None);
+                return (chunks, Progress::None);
             }
             if self.calls.len() == OPEN_CALLS_MAX {
                 chunks.extend(self.calls.remove(0).unfinished());
             }
             self.calls.push(Call { id: id.into(), ..Call::default() });
-            self.speaking = None;
+            self.message_id = None;
         }
         let place = known.unwrap_or(self.calls.len() - 1);
         let call = &mut self.calls[place];
-        call.amend(update);
+        call.merge(update);
         call.has_input |= known.is_some() && !update["rawInput"].is_null();
         match update["status"].as_str() {
             Some(status @ ("completed" | "failed")) => {
                 chunks.extend(self.calls.remove(place).finished(status == "failed"));
-                return (chunks, if self.calls.is_empty() { Sign::StepEnded } else { Sign::Working });
+                return (chunks, if self.calls.is_empty() { Progress::StepEnded } else { Progress::Working });
             }
-            status if runs || status == Some("in_progress") => chunks.extend(call.tell()),
+            status if runs || status == Some("in_progress") => chunks.extend(call.announce()),
             _ => {}
         }
-        (chunks, Sign::Working)
+        (chunks, Progress::Working)
     }
 
     /// Gives each call that is still open its one result.
     pub fn end(&mut self) -> Vec<Chunk> {
-        self.speaking = None;
+        self.message_id = None;
         self.left_open.extend(self.calls.iter().cloned());
         self.left_open.drain(..self.left_open.len().saturating_sub(LEFT_OPEN_CALLS_MAX));
         self.calls.drain(..).flat_map(Call::unfinished).collect()
     }
 
-    /// Such a call has had its one result, so its real end becomes a notice.
+    /// A call that outlasted its prompt was given a result then, so its real end becomes a notice.
     fn follow_left_open(&mut self, id: &str, update: &Value) -> Option<Chunk> {
         let place = self.left_open.iter().position(|call| call.id == id)?;
-        self.left_open[place].amend(update);
+        self.left_open[place].merge(update);
         let status = update["status"].as_str().filter(|status| matches!(*status, "completed" | "failed"))?;
         let call = self.left_open.remove(place)?;
-        let (name, arguments) = call.described();
+        let (name, arguments) = call.name_and_arguments();
         let message = format!("An earlier call has {status}: {name} {:.200}\n{}", arguments.to_string(), call.output());
         Some(Chunk::Notification { is_fatal: false, message: message.into() })
     }
@@ -139,10 +139,10 @@ fn push_bounded(kept: &mut String, more: &str) {
 }
 
 impl Call {
-    fn amend(&mut self, update: &Value) {
-        for name in MEMBERS {
-            if !update[name].is_null() && update[name].to_string().len() <= MEMBER_BYTES_MAX {
-                self.members[name] = update[name].clone();
+    fn merge(&mut self, update: &Value) {
+        for name in FIELDS {
+            if !update[name].is_null() && update[name].to_string().len() <= FIELD_BYTES_MAX {
+                self.fields[name] = update[name].clone();
             }
         }
         // Codex and opencode each have a place of their own for these.
@@ -154,15 +154,15 @@ impl Call {
     }
 
     fn content(&self) -> &[Value] {
-        self.members["content"].as_array().map_or(&[], Vec::as_slice)
+        self.fields["content"].as_array().map_or(&[], Vec::as_slice)
     }
 
     /// Commands and edits take the names and arguments of the built-in agent's tools, and so are shown alike.
-    fn described(&self) -> (&str, Value) {
-        let members = &self.members;
-        let input = &self.members["rawInput"];
+    fn name_and_arguments(&self) -> (&str, Value) {
+        let fields = &self.fields;
+        let input = &self.fields["rawInput"];
         match self.content() {
-            _ if members["kind"] == "execute" && input["command"].is_string() => {
+            _ if fields["kind"] == "execute" && input["command"].is_string() => {
                 ("bash", json!({ "command": input["command"] }))
             }
             [diff] if diff["type"] == "diff" && diff["oldText"].is_string() => {
@@ -173,25 +173,25 @@ impl Call {
             }
             _ => {
                 let mut arguments =
-                    Map::from_iter(members["title"].as_str().map(|title| ("title".into(), title.into())));
+                    Map::from_iter(fields["title"].as_str().map(|title| ("title".into(), title.into())));
                 arguments.extend(input.as_object().cloned().unwrap_or_default());
-                (members["name"].as_str().or(members["kind"].as_str()).unwrap_or("tool"), arguments.into())
+                (fields["name"].as_str().or(fields["kind"].as_str()).unwrap_or("tool"), arguments.into())
             }
         }
     }
 
-    fn tell(&mut self) -> Option<Chunk> {
-        let (name, arguments) = (!self.told).then(|| self.described())?;
+    fn announce(&mut self) -> Option<Chunk> {
+        let (name, arguments) = (!self.announced).then(|| self.name_and_arguments())?;
         let chunk =
             Chunk::AssistantToolCall { id: self.id.clone(), name: name.into(), arguments: Some(arguments.to_string()) };
-        self.told = true;
+        self.announced = true;
         Some(chunk)
     }
 
     fn output(&self) -> String {
         let texts: Vec<_> = self.content().iter().filter_map(|item| item["content"]["text"].as_str()).collect();
         let mut output = self.printed.clone();
-        match &self.members["rawOutput"] {
+        match &self.fields["rawOutput"] {
             _ if !output.is_empty() => {}
             Value::String(raw) => push_bounded(&mut output, raw),
             raw if texts.is_empty() && !raw.is_null() => push_bounded(&mut output, &raw.to_string()),
@@ -202,7 +202,7 @@ impl Call {
 
     /// As with the built-in agent, an exit code that is not 0 is no error of the tool.
     fn finished(mut self, failed: bool) -> impl Iterator<Item = Chunk> {
-        let call = self.tell();
+        let call = self.announce();
         let text = self.output();
         call.into_iter().chain([Chunk::ToolResponse {
             id: self.id,
@@ -213,7 +213,7 @@ impl Call {
     }
 
     fn unfinished(mut self) -> impl Iterator<Item = Chunk> {
-        self.printed = crate::tools::with_remark(&self.output(), "the agent did not say how this call ended");
+        self.printed = crate::tool_result::with_remark(&self.output(), "the agent did not say how this call ended");
         self.finished(true)
     }
 }
@@ -224,7 +224,7 @@ mod tests {
 
     fn chunks(updates: Value) -> Value {
         let mut state = Updates::default();
-        let mut all: Vec<_> = updates.as_array().unwrap().iter().flat_map(|update| state.hear(update).0).collect();
+        let mut all: Vec<_> = updates.as_array().unwrap().iter().flat_map(|update| state.receive(update).0).collect();
         all.extend(state.end());
         json!(all)
     }

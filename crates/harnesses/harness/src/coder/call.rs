@@ -3,9 +3,8 @@
 use towline_model::{Backoff, Call, Event, Finish, ModelError, Part, Reply};
 use towline_wire::api::FailureReason;
 
-use super::TurnError;
-use crate::journal::steer_waits;
-use crate::{Fragment, Halted, Journal, Record};
+use crate::journal::wait_for_steer;
+use crate::{Fragment, Halted, Journal, Record, TurnError};
 
 pub(super) enum Attempt {
     Replied(Reply),
@@ -37,7 +36,7 @@ pub(super) async fn stream(call: &mut Call, purpose: Purpose, journal: &dyn Jour
         let event = tokio::select! {
             biased;
             () = journal.halt().cancelled() => return Err(Halted),
-            _ = steer_waits(&mut steered), if purpose == Purpose::Step && !answering => break None,
+            _ = wait_for_steer(&mut steered), if purpose == Purpose::Step && !answering => break None,
             event = call.next() => event,
         };
         let (kind, text) = match event {

@@ -1,4 +1,4 @@
-//! Which old steps give way to a summary, and how they are put to the model that writes it.
+//! Chooses the old steps that a summary replaces, and renders them for the model that writes it.
 
 use towline_model::Part;
 

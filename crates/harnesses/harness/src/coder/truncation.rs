@@ -38,7 +38,7 @@ pub(super) enum Verdict {
 #[derive(Default)]
 pub(super) struct Detector {
     /// The count that made the last verdict `Unsure`.
-    doubted: Option<u64>,
+    suspect_count: Option<u64>,
     omits_cached: bool,
     /// Whether calls may go to hosts that count differently.
     pub is_routed: bool,
@@ -48,35 +48,35 @@ pub(super) struct Detector {
 
 impl Detector {
     /// `count` is of a request with this history. `may_truncate` is false for a model whose context is known.
-    pub fn judge(&mut self, history: &[Entry], count: PromptCount, may_truncate: bool) -> Verdict {
-        let doubted = self.doubted.take();
+    pub fn classify(&mut self, history: &[Entry], count: PromptCount, may_truncate: bool) -> Verdict {
+        let suspect_count = self.suspect_count.take();
         let has_stalled = may_truncate && !self.is_routed && has_stalled(history, count);
         if count.tokens >= CUT_PROMPT_TOKENS_MIN.max(least_tokens(history, count)) && !has_stalled {
-            self.omits_cached |= doubted.is_some();
+            self.omits_cached |= suspect_count.is_some();
             return Verdict::Whole;
         }
         if !may_truncate
             || count.tokens < CUT_PROMPT_TOKENS_MIN
-            || doubted.is_some_and(|before| count.tokens > before.saturating_add(UNCACHED_GAIN_TOKENS))
+            || suspect_count.is_some_and(|before| count.tokens > before.saturating_add(UNCACHED_GAIN_TOKENS))
         {
             self.omits_cached = true;
             return Verdict::Partial;
         }
-        if doubted.is_some() {
+        if suspect_count.is_some() {
             let earlier = history.iter().filter_map(Entry::prompt_count).map(|count| count.tokens);
             return Verdict::Truncated { context_tokens: earlier.fold(count.tokens, u64::max) };
         }
         if self.omits_cached && is_of_last_step(history, count.tokens) {
             return Verdict::Partial;
         }
-        self.doubted = Some(count.tokens);
+        self.suspect_count = Some(count.tokens);
         self.break_cache();
         Verdict::Unsure
     }
 
     /// The last call was cut or has failed, and the server may have cached it.
     pub fn call_again(&mut self) {
-        if self.doubted.is_some() {
+        if self.suspect_count.is_some() {
             self.break_cache();
         }
     }
@@ -183,45 +183,45 @@ mod tests {
     fn a_count_that_stops_growing_is_checked_once_more_and_then_believed() {
         let history = step(7_900, Vec::new(), "a word ".repeat(500));
         let mut detector = Detector::default();
-        assert_eq!(detector.judge(&history, count(7_800), true), Verdict::Unsure);
-        assert_eq!(detector.judge(&history, count(7_810), true), Verdict::Truncated { context_tokens: 7_900 });
+        assert_eq!(detector.classify(&history, count(7_800), true), Verdict::Unsure);
+        assert_eq!(detector.classify(&history, count(7_810), true), Verdict::Truncated { context_tokens: 7_900 });
     }
 
     #[test]
     fn a_small_step_that_does_not_raise_the_count_is_noticed_unless_hosts_differ() {
         let history = step(32_723, Vec::new(), "a word ".repeat(300));
         let mut detector = Detector::default();
-        assert_eq!(detector.judge(&history, count(33_300), true), Verdict::Whole);
-        assert_eq!(detector.judge(&history, count(32_711), true), Verdict::Unsure);
-        assert_eq!(detector.judge(&history, count(32_727), true), Verdict::Truncated { context_tokens: 32_727 });
+        assert_eq!(detector.classify(&history, count(33_300), true), Verdict::Whole);
+        assert_eq!(detector.classify(&history, count(32_711), true), Verdict::Unsure);
+        assert_eq!(detector.classify(&history, count(32_727), true), Verdict::Truncated { context_tokens: 32_727 });
         let mut routed = Detector { is_routed: true, ..Detector::default() };
-        assert_eq!(routed.judge(&history, count(32_711), true), Verdict::Whole);
+        assert_eq!(routed.classify(&history, count(32_711), true), Verdict::Whole);
     }
 
     #[test]
     fn a_number_that_never_changes_is_doubted_only_when_the_text_cannot_fit_in_it() {
         let history = |words| vec![step(4_000, Vec::new(), "a word ".repeat(words)); 3].concat();
-        assert_eq!(Detector::default().judge(&history(200), count(4_000), true), Verdict::Whole);
-        assert_eq!(Detector::default().judge(&history(2_000), count(4_000), true), Verdict::Unsure);
+        assert_eq!(Detector::default().classify(&history(200), count(4_000), true), Verdict::Whole);
+        assert_eq!(Detector::default().classify(&history(2_000), count(4_000), true), Verdict::Unsure);
     }
 
     #[test]
     fn a_server_that_counts_only_what_is_new_is_found_out_once() {
         let history = step(7_900, Vec::new(), "a word ".repeat(800));
         let mut detector = Detector::default();
-        assert_eq!(detector.judge(&history, count(1_600), true), Verdict::Unsure);
-        assert_eq!(detector.judge(&history, count(9_500), true), Verdict::Whole);
-        assert_eq!(detector.judge(&history, count(1_600), true), Verdict::Partial);
+        assert_eq!(detector.classify(&history, count(1_600), true), Verdict::Unsure);
+        assert_eq!(detector.classify(&history, count(9_500), true), Verdict::Whole);
+        assert_eq!(detector.classify(&history, count(1_600), true), Verdict::Partial);
     }
 
     #[test]
     fn text_that_packs_well_and_reasoning_that_is_left_out_are_no_sign() {
         let rules = step(2_000, Vec::new(), format!("{}\n", "=".repeat(79)).repeat(700));
-        assert_eq!(Detector::default().judge(&rules, count(3_400), true), Verdict::Whole);
+        assert_eq!(Detector::default().classify(&rules, count(3_400), true), Verdict::Whole);
 
         let thought = Part::Reasoning { text: "hmm ".repeat(3_000), replay: None };
         let history =
             [step(2_000, vec![thought], "".into()), step(5_000, Vec::new(), "".into()), vec![Entry::note("a")]];
-        assert_eq!(Detector::default().judge(&history.concat(), count(2_050), true), Verdict::Whole);
+        assert_eq!(Detector::default().classify(&history.concat(), count(2_050), true), Verdict::Whole);
     }
 }

@@ -1,9 +1,7 @@
 //! A hosted turn of a guest: an agent that runs its own loop in the sandbox, as a program or over ACP.
 
-mod guest_event;
-mod handed;
+mod forwarded;
 mod late;
-mod memory;
 mod record_builder;
 
 use std::sync::Arc;
@@ -20,21 +18,23 @@ use towline_wire::api::{FailureReason, RowId, TurnFailure};
 use towline_wire::channel::Fate;
 use towline_wire::{Chunk, Failure};
 
-pub use self::guest_event::{GuestCommand, GuestEvent};
-use self::handed::Handed;
+use self::forwarded::ForwardedSteers;
 pub use self::late::LateOutput;
-pub(crate) use self::memory::{Memory, join_messages};
 use self::record_builder::RecordBuilder;
-use crate::acp::{REFUSED, forget_session, reason_of};
-use crate::meter::{DEFAULT_TOKENS_MAX, Heard, Hearing};
+use crate::acp::{Acp, REFUSED, forget_session, reason_of};
+use crate::guest_prompt::{self, GuestMemory};
+use crate::meter::{DEFAULT_TOKENS_MAX, LoopEvent, LoopEvents};
+use crate::program::Program;
+use crate::running_guest::Guest;
 use crate::{
-    Acp, AcpLaunch, Entry, Halted, Harness, Journal, Meter, PendingFate, Program, Record, Spent, ToolContext, TurnError,
+    AcpLaunch, Entry, GuestCommand, GuestEvent, Halted, Harness, Journal, Meter, PendingFate, Record, Spent,
+    ToolContext, TurnError,
 };
 
-/// How long a guest has to say what became of its steers: after its loop has ended, or when they are recalled.
+/// How long a guest has to report whether it delivered its steers, once its loop has ended or they are withdrawn.
 const FATE_WAIT_MAX: Duration = Duration::from_secs(2);
 
-/// How long a stopped ACP agent has to put its session in order.
+/// How long a stopped ACP agent has to save its session.
 const CANCEL_WAIT_MAX: Duration = Duration::from_secs(2);
 
 /// After this many steps, an ACP agent has surely saved the messages that came before them.
@@ -45,17 +45,12 @@ pub enum GuestLaunch {
     Acp(AcpLaunch),
 }
 
-pub(crate) enum Guest {
-    Program(Arc<Program>),
-    Acp(Arc<Acp>),
-}
-
 fn failed(cause: impl std::fmt::Display) -> TurnError {
     FailureReason::Other.because(cause).into()
 }
 
 impl GuestLaunch {
-    /// The four verbs, for a container that lasts as long as its scope.
+    /// Starts the guest of a container of the channel protocol.
     pub async fn harness(&self, tool_context: &ToolContext) -> Result<Arc<dyn Harness>, Failure> {
         Ok(self.start(tool_context, false).await?.0.harness())
     }
@@ -67,20 +62,20 @@ impl GuestLaunch {
         started.await?.harness().schema().await
     }
 
-    async fn start(&self, tool_context: &ToolContext, replay: bool) -> Result<(Guest, Memory), Failure> {
+    async fn start(&self, tool_context: &ToolContext, replay: bool) -> Result<(Guest, GuestMemory), Failure> {
         match self {
             Self::Program { command, agent } => {
                 let program = Program::start(tool_context.link().clone(), command, agent).await?;
-                Ok((Guest::Program(program.into()), Memory::Acknowledged))
+                Ok((Guest::Program(program.into()), GuestMemory::Acknowledged))
             }
-            Self::Acp(launch) => {
-                Acp::start(tool_context, launch, replay).await.map(|(acp, memory)| (Guest::Acp(acp.into()), memory))
-            }
+            Self::Acp(launch) => Acp::start(tool_context.link(), &tool_context.sandbox_info, launch, replay)
+                .await
+                .map(|(acp, memory)| (Guest::Acp(acp.into()), memory)),
         }
     }
 
-    /// Starts the guest and reads `history`, in the first turn of this life of the sandbox. After an error the
-    /// caller must end the sandbox, since nothing else is sure to stop a guest.
+    /// Starts the guest and reads `history`, in the first turn since the sandbox was started. After an error
+    /// the caller must end the sandbox, since nothing else is sure to stop a guest.
     pub async fn turn(
         &self,
         journal: &dyn Journal,
@@ -90,14 +85,15 @@ impl GuestLaunch {
     ) -> Result<(), TurnError> {
         let tool_context = journal.tool_context().await?;
         let mut earlier = Vec::new();
-        let mut memory = Memory::Acknowledged;
-        // A program that was started for its schema has had no turn in this life either.
+        let mut memory = GuestMemory::Acknowledged;
+        // A program that was started for its schema has had no turn either.
         if !tool_context.had_turn.swap(true, Ordering::Relaxed) {
             crate::history::append(&mut earlier, history.await?);
         }
         let started = tool_context.guest.get_or_try_init(async || {
-            let (guest, has) = self.start(&tool_context, memory::acknowledged(&earlier) < earlier.len()).await?;
-            memory = has;
+            let (guest, remembered) =
+                self.start(&tool_context, guest_prompt::acknowledged(&earlier) < earlier.len()).await?;
+            memory = remembered;
             Ok::<_, Failure>(guest)
         });
         let guest = journal.halt().run_until_cancelled(started).await.ok_or(Halted)?.map_err(failed)?;
@@ -107,32 +103,25 @@ impl GuestLaunch {
             if let Self::Acp(launch) = self { launch.settings.tokens_max() } else { DEFAULT_TOKENS_MAX },
             spent.tokens,
         );
-        let prompt = memory::prompt(&std::mem::take(&mut earlier), &memory, &entered);
-        let heard = match guest {
-            Guest::Program(program) => meter.add_usage(program.hear(prompt).await),
+        let prompt = guest_prompt::prompt(&std::mem::take(&mut earlier), &memory, &entered);
+        let events = match guest {
+            Guest::Program(program) => meter.add_usage(program.prompt(prompt).await),
             Guest::Acp(acp) => acp.prompt(prompt).map_err(failed)?,
         };
         let record_builder = RecordBuilder::default();
-        let handed = Handed::default();
+        let forwarded = ForwardedSteers::default();
         let mut turn =
-            Turn { guest, journal, meter, heard, commands, record_builder, handed, missed: false, recall: None };
+            Turn { guest, journal, meter, events, commands, record_builder, forwarded, missed: false, recall: None };
         let ending = journal.halt().run_until_cancelled(turn.follow()).await.unwrap_or(Err(Halted.into()));
         if let (Err(TurnError::Halted(_)), Guest::Acp(acp)) = (&ending, guest) {
             acp.cancel();
-            timeout(CANCEL_WAIT_MAX, turn.heard.count()).await.ok();
+            timeout(CANCEL_WAIT_MAX, turn.events.count()).await.ok();
         }
         ending
     }
 }
 
 impl Guest {
-    pub fn harness(&self) -> Arc<dyn Harness> {
-        match self {
-            Self::Program(program) => program.clone(),
-            Self::Acp(acp) => acp.clone(),
-        }
-    }
-
     async fn steer(&self, text: String, cuts: bool) -> PendingFate {
         match self {
             Self::Program(program) => match timeout(FATE_WAIT_MAX, program.enqueue(text)).await {
@@ -148,13 +137,13 @@ struct Turn<'a> {
     guest: &'a Guest,
     journal: &'a dyn Journal,
     meter: &'a Meter,
-    heard: Hearing,
+    events: LoopEvents,
     commands: mpsc::UnboundedReceiver<GuestCommand>,
     record_builder: RecordBuilder,
-    handed: Handed,
-    /// After one miss no more is handed over, so that later steers cannot overtake the missed one.
+    forwarded: ForwardedSteers,
+    /// After one miss no more steers are forwarded, so that later steers cannot overtake the missed one.
     missed: bool,
-    /// Resolves when there is no more to wait for.
+    /// A [`GuestCommand::Recall`] under way. Resolves when the guest has had its time to return the steers.
     recall: Option<BoxFuture<'static, ()>>,
 }
 
@@ -162,25 +151,25 @@ impl Turn<'_> {
     async fn follow(&mut self) -> Result<(), TurnError> {
         self.record(GuestEvent::Listening(true)).await?;
         loop {
-            let noted = tokio::select! {
-                heard = self.heard.next() => match heard {
-                    Some(Ok(heard)) => self.hear(heard),
-                    Some(Err(cause)) => return self.fail(cause).await,
-                    None => break,
-                },
-                (fate, returned) = self.handed.next_fate() => self.settle(fate, returned),
-                Some(command) = self.commands.recv() => {
-                    self.obey(command).await;
-                    Ok(())
-                }
-                Some(()) = OptionFuture::from(self.recall.as_mut()) => {
-                    self.recall = None;
-                    self.record_builder.add(0, GuestEvent::Recalled)
-                }
-            };
-            let recalled = self.recall.take_if(|_| !self.handed.is_undecided());
-            let noted = noted.and(recalled.map_or(Ok(()), |_| self.record_builder.add(0, GuestEvent::Recalled)));
-            self.write(noted).await?;
+            let result = tokio::select! {
+                           event = self.events.next() => match event {
+            Some(Ok(event)) => self.on_event(event),
+                               Some(Err(cause)) => return self.fail(cause).await,
+                               None => break,
+                           },
+                           (fate, returned) = self.forwarded.next_fate() => self.settle(fate, returned),
+                           Some(command) = self.commands.recv() => {
+                               self.apply(command).await;
+                               Ok(())
+                           }
+                           Some(()) = OptionFuture::from(self.recall.as_mut()) => {
+                               self.recall = None;
+                               self.record_builder.add(0, GuestEvent::Recalled)
+                           }
+                       };
+            let recalled = self.recall.take_if(|_| !self.forwarded.is_undecided());
+            let result = result.and(recalled.map_or(Ok(()), |_| self.record_builder.add(0, GuestEvent::Recalled)));
+            self.write(result).await?;
         }
         self.end().await
     }
@@ -190,27 +179,27 @@ impl Turn<'_> {
         let Some(reason) = reason_of(&cause).filter(|_| matches!(self.guest, Guest::Acp(_))) else {
             return Err(self.failure(cause));
         };
-        self.write_the_rest().await?;
+        self.write_remaining().await?;
         if cause.kind().as_deref() == Some(REFUSED) {
             // Agents keep a refused prompt in their session, and every later one would be refused with it.
-            forget_session(&*self.journal.tool_context().await?).await.map_err(failed)?;
+            forget_session(self.journal.tool_context().await?.link()).await.map_err(failed)?;
             self.journal.record(Record::Appended(Entry::Retraction)).await?;
         }
         Err(reason.because(cause).into())
     }
 
-    fn hear(&mut self, heard: Heard) -> Result<(), String> {
-        match heard {
-            Heard::Begun => self.record_builder.add(0, GuestEvent::Acknowledged),
-            Heard::Usage(usage) => self.record_builder.add(0, GuestEvent::Usage(usage)),
-            Heard::Estimated(tokens) => self.record_builder.add(0, GuestEvent::Estimated(tokens)),
-            Heard::Chunk(Chunk::User { prompt }) => {
-                let message = self.handed.receipt(&prompt);
-                self.receipt(message, prompt)
+    fn on_event(&mut self, event: LoopEvent) -> Result<(), String> {
+        match event {
+            LoopEvent::Begun => self.record_builder.add(0, GuestEvent::Acknowledged),
+            LoopEvent::Usage(usage) => self.record_builder.add(0, GuestEvent::Usage(usage)),
+            LoopEvent::Estimated(tokens) => self.record_builder.add(0, GuestEvent::Estimated(tokens)),
+            LoopEvent::Chunk(Chunk::User { prompt }) => {
+                let message = self.forwarded.take_by_text(&prompt);
+                self.on_receipt(message, prompt)
             }
-            Heard::Chunk(chunk) => {
+            LoopEvent::Chunk(chunk) => {
                 let steps = self.record_builder.steps;
-                self.record_builder.hear(chunk)?;
+                self.record_builder.push_chunk(chunk)?;
                 let is_due = steps < ABSORBED_AFTER_STEPS && self.record_builder.steps == ABSORBED_AFTER_STEPS;
                 if is_due && matches!(self.guest, Guest::Acp(_)) {
                     self.record_builder.records.push(Record::Appended(Entry::Absorbed));
@@ -220,8 +209,8 @@ impl Turn<'_> {
         }
     }
 
-    /// A program's receipt is its own word. That of an ACP agent is inferred.
-    fn receipt(&mut self, message: Option<RowId>, text: String) -> Result<(), String> {
+    /// A program reports each message that it takes. For an ACP agent that is inferred, so it is no acknowledgement.
+    fn on_receipt(&mut self, message: Option<RowId>, text: String) -> Result<(), String> {
         self.record_builder.flush()?;
         self.record_builder.steps = 0;
         self.record_builder.add(
@@ -238,18 +227,18 @@ impl Turn<'_> {
         returned.map_or(Ok(()), |message| self.record_builder.add(0, GuestEvent::Returned(message)))
     }
 
-    async fn obey(&mut self, command: GuestCommand) {
+    async fn apply(&mut self, command: GuestCommand) {
         match command {
             GuestCommand::Steer { message, .. } if self.missed => {
                 self.record_builder.records.push(Record::Guest(GuestEvent::Returned(message)))
             }
             GuestCommand::Steer { message, text, cuts } => {
                 let fate = self.guest.steer(text.clone(), cuts).await;
-                self.handed.add(message, text, fate);
+                self.forwarded.add(message, text, fate);
             }
             GuestCommand::Recall => {
                 let guest = self.guest.harness();
-                // Having withdrawn something, it answers for each of those. The others stay undecided.
+                // If it withdrew any steer, wait for it to report which. Those that it does not report stay undecided.
                 let withdrawn = async move {
                     OptionFuture::from((guest.dequeue().await == Ok(true)).then(|| sleep(FATE_WAIT_MAX))).await
                 };
@@ -259,18 +248,18 @@ impl Turn<'_> {
         }
     }
 
-    async fn write_the_rest(&mut self) -> Result<(), TurnError> {
-        let mut noted = self.record_builder.flush();
-        while self.handed.is_undecided() && timeout(FATE_WAIT_MAX, self.handed.next_fate()).await.is_ok() {}
-        for (message, text) in self.handed.take_delivered() {
-            noted = noted.and(self.receipt(Some(message), text));
+    async fn write_remaining(&mut self) -> Result<(), TurnError> {
+        let mut result = self.record_builder.flush();
+        while self.forwarded.is_undecided() && timeout(FATE_WAIT_MAX, self.forwarded.next_fate()).await.is_ok() {}
+        for (message, text) in self.forwarded.take_delivered() {
+            result = result.and(self.on_receipt(Some(message), text));
         }
-        self.write(noted).await
+        self.write(result).await
     }
 
     async fn end(&mut self) -> Result<(), TurnError> {
-        self.write_the_rest().await?;
-        // A program is taken at its word, unless its budget is spent.
+        self.write_remaining().await?;
+        // A guest that ends its loop normally has completed the turn, unless its budget is spent.
         if let Some(fault) = self.meter.failure().filter(|fault| fault.reason == FailureReason::Budget) {
             return Err(fault.into());
         }
@@ -282,11 +271,11 @@ impl Turn<'_> {
         self.journal.record(Record::Guest(guest_event)).await
     }
 
-    async fn write(&mut self, noted: Result<(), String>) -> Result<(), TurnError> {
+    async fn write(&mut self, result: Result<(), String>) -> Result<(), TurnError> {
         for record in std::mem::take(&mut self.record_builder.records) {
             self.journal.record(record).await?;
         }
-        noted.map_err(|what| self.failure(format!("the agent {what}")))
+        result.map_err(|what| self.failure(format!("the agent {what}")))
     }
 
     /// If the last model call failed, that is the likelier cause.
@@ -304,6 +293,10 @@ impl Turn<'_> {
 #[cfg(fuzzing)]
 pub fn transcribe(chunks: Vec<Chunk>) -> Vec<Record> {
     let mut record_builder = RecordBuilder::default();
-    chunks.into_iter().try_for_each(|chunk| record_builder.hear(chunk)).and_then(|()| record_builder.flush()).ok();
+    chunks
+        .into_iter()
+        .try_for_each(|chunk| record_builder.push_chunk(chunk))
+        .and_then(|()| record_builder.flush())
+        .ok();
     record_builder.records
 }

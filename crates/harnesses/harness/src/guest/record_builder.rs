@@ -8,8 +8,7 @@ use tokio::time::Instant;
 use towline_model::{Part, ToolCall};
 use towline_wire::{Chunk, Content};
 
-use super::GuestEvent;
-use crate::{Fragment, Record, ToolResult};
+use crate::{Fragment, GuestEvent, Record, ToolResult};
 
 /// What one turn may write into the transcript. Each record counts as at least `RECORD_BYTES_MIN`.
 const TURN_BYTES_MAX: usize = 128 << 20;
@@ -25,7 +24,7 @@ const OPEN_CALLS_MAX: usize = 256;
 /// Longer results and notices are cut.
 const RESULT_BYTES_MAX: usize = 64 << 10;
 
-/// How much of a turn's last words are kept for a recap.
+/// How much of a turn's last text is kept for a recap.
 const ANSWER_BYTES_MAX: usize = 4 << 10;
 
 #[derive(Default)]
@@ -37,7 +36,7 @@ pub(super) struct RecordBuilder {
     open_calls: HashMap<String, Instant>,
     turn_bytes: usize,
     pub answer: String,
-    /// How often the last open call has had its result, since the guest last took a message.
+    /// The steps (rounds of tool calls) that have ended since the guest last took a message.
     pub steps: u32,
 }
 
@@ -48,14 +47,14 @@ fn cut(text: &str, bytes_max: usize) -> String {
     }
 }
 
-fn worded(message: &Value) -> String {
+fn message_text(message: &Value) -> String {
     let text = [message, &message["error"], &message["message"]].into_iter().find_map(Value::as_str);
     cut(&text.map_or_else(|| message.to_string(), str::to_owned), RESULT_BYTES_MAX)
 }
 
 impl RecordBuilder {
     /// The error says what the guest did wrong. Kinds of chunk that a transcript has no place for are passed over.
-    pub fn hear(&mut self, chunk: Chunk) -> Result<(), String> {
+    pub fn push_chunk(&mut self, chunk: Chunk) -> Result<(), String> {
         match chunk {
             Chunk::AssistantTextContent { text } => self.stream(Fragment::Text, text),
             Chunk::AssistantRefusal { text } => self.stream(Fragment::Refusal, text),
@@ -76,18 +75,19 @@ impl RecordBuilder {
                 };
                 self.add(result.text.len(), GuestEvent::Result { id, result })
             }
-            Chunk::Notification { is_fatal: true, message } => Err(format!("failed: {}", worded(&message))),
+            Chunk::Notification { is_fatal: true, message } => Err(format!("failed: {}", message_text(&message))),
             Chunk::Notification { message, .. } if message["kind"] == "retry" && message["discard"] == true => {
-                (self.parts, self.part_bytes) = (Vec::new(), 0);
+                self.parts.clear();
+                self.part_bytes = 0;
                 self.records.push(Record::Retry { cause: None, discard: true });
                 self.count(RECORD_BYTES_MIN)
             }
             Chunk::Notification { message, .. } => {
-                let text = worded(&message);
-                let () = self.flush()?;
+                let text = message_text(&message);
+                self.flush()?;
                 self.add(text.len(), GuestEvent::Notice(text))
             }
-            Chunk::Other(chunk) if !is_foreign(&chunk) => {
+            Chunk::Other(chunk) if !is_unknown_type(&chunk) => {
                 Err(format!("sent a chunk that is not valid: {}", cut(&chunk.to_string(), NAME_BYTES_MAX)))
             }
             _ => Ok(()),
@@ -177,7 +177,7 @@ impl RecordBuilder {
 }
 
 /// Whether a chunk that did not decode is of a kind that Towline leaves alone, and not a broken one of its own kinds.
-fn is_foreign(chunk: &Value) -> bool {
+fn is_unknown_type(chunk: &Value) -> bool {
     const READ: [&str; 8] = [
         "assistant_text_content",
         "assistant_reasoning",

@@ -1,4 +1,4 @@
-//! The tools as the model is told of them, and its calls read back. The doc comments here are the model's manual.
+//! The tools' definitions, and the parsing of their arguments. The doc comments here are the model's manual.
 
 use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use towline_model::{ToolCall, ToolSpec};
 
-use super::ToolContext;
+use crate::ToolContext;
 
 pub(super) enum Tool {
     Bash(Bash),
@@ -110,12 +110,12 @@ pub(super) struct PullRequest {
 }
 
 /// The tools that a turn's model is offered.
-pub(crate) struct Offer {
+pub(crate) struct ToolSet {
     pub specs: Vec<ToolSpec>,
-    /// What they add to a request.
+    /// Their size in a request.
     pub bytes: usize,
     /// Why the caller's tools, which were asked for, are not among them.
-    pub mcp_fault: Option<String>,
+    pub mcp_error: Option<String>,
 }
 
 /// What every provider takes as a tool's name.
@@ -123,7 +123,7 @@ const NAME_BYTES_MAX: usize = 64;
 
 const PULL_REQUEST: &str = "pull_request";
 
-impl Offer {
+impl ToolSet {
     pub async fn new(tool_context: &ToolContext, mcp: bool) -> Self {
         let mut specs = vec![
             spec::<Bash>("bash"),
@@ -136,7 +136,7 @@ impl Offer {
         ];
         specs.extend(tool_context.sandbox_info.publisher.as_ref().map(|_| spec::<PullRequest>(PULL_REQUEST)));
         let listed = if mcp { tool_context.sandbox_info.relay.tools().await } else { Ok(Vec::new()) };
-        let mcp_fault = listed.as_ref().err().cloned();
+        let mcp_error = listed.as_ref().err().cloned();
         for towline_relay::Tool { name, description, input_schema } in listed.unwrap_or_default() {
             let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
             let taken = name == PULL_REQUEST || specs.iter().any(|spec| spec.name == name);
@@ -146,7 +146,7 @@ impl Offer {
             }
         }
         let bytes = specs.iter().map(|spec| spec.description.len() + spec.parameters.to_string().len()).sum();
-        Self { specs, bytes, mcp_fault }
+        Self { specs, bytes, mcp_error }
     }
 
     /// The error is for the model.

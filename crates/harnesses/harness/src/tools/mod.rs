@@ -1,8 +1,6 @@
-//! Runs a step's tool calls in the sandbox, and keeps an ear open for a steer or a stop meanwhile.
+//! Runs a step's tool calls in the sandbox, and watches for a steer or a stop meanwhile.
 
 mod arguments;
-mod result;
-mod tool_context;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,19 +12,17 @@ use towline_model::ToolCall;
 use towline_relay::Called;
 use towline_wire::api::NewPullRequest;
 
-pub(crate) use self::arguments::Offer;
+pub(crate) use self::arguments::ToolSet;
 use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
-pub use self::result::ToolResult;
-pub(crate) use self::result::with_remark;
-pub use self::tool_context::{Publisher, RefusedHosts, SandboxInfo, ToolContext};
-use crate::journal::steer_waits;
-use crate::{Journal, TurnError};
+use crate::journal::wait_for_steer;
+use crate::tool_result::with_remark;
+use crate::{Journal, ToolContext, ToolResult, TurnError};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
 const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 3600);
 
 /// How long a step's commands may keep a steer waiting, before the one that runs becomes a job.
-const STEER_PATIENCE: Duration = Duration::from_secs(3);
+const STEER_WAIT_MAX: Duration = Duration::from_secs(3);
 
 /// How long a search or a file operation may take.
 const FILE_TOOL_TIME_MAX: Duration = Duration::from_secs(120);
@@ -34,7 +30,7 @@ const FILE_TOOL_TIME_MAX: Duration = Duration::from_secs(120);
 /// The tools of one turn.
 pub(crate) struct TurnTools<'a> {
     journal: &'a dyn Journal,
-    offer: &'a Offer,
+    tool_set: &'a ToolSet,
     /// The jobs that this turn made, which a stop ends.
     jobs: Vec<Command>,
     step_began: Instant,
@@ -45,12 +41,14 @@ pub(crate) struct TurnTools<'a> {
 }
 
 impl<'a> TurnTools<'a> {
-    pub fn new(journal: &'a dyn Journal, offer: &'a Offer) -> Self {
-        Self { journal, offer, jobs: Vec::new(), step_began: Instant::now(), truncated: false, yielded: false }
+    pub fn new(journal: &'a dyn Journal, tool_set: &'a ToolSet) -> Self {
+        Self { journal, tool_set, jobs: Vec::new(), step_began: Instant::now(), truncated: false, yielded: false }
     }
 
     pub fn begin_step(&mut self, truncated: bool) {
-        (self.step_began, self.truncated, self.yielded) = (Instant::now(), truncated, false);
+        self.step_began = Instant::now();
+        self.truncated = truncated;
+        self.yielded = false;
     }
 
     pub async fn end_jobs(self) {
@@ -64,12 +62,12 @@ impl<'a> TurnTools<'a> {
         if self.yielded {
             return Ok(ToolResult::never_started("a message from the user came first"));
         }
-        let tool = match self.offer.parse(call) {
+        let tool = match self.tool_set.parse(call) {
             Ok(tool) => tool,
-            Err(fault) if self.truncated => {
-                return Ok(ToolResult::error(format!("{fault} The reply hit the output limit: send less at once.")));
+            Err(error) if self.truncated => {
+                return Ok(ToolResult::error(format!("{error} The reply hit the output limit: send less at once.")));
             }
-            Err(fault) => return Ok(ToolResult::error(fault)),
+            Err(error) => return Ok(ToolResult::error(error)),
         };
         let tool_context = self.journal.tool_context().await?;
         if self.journal.halt().is_cancelled() {
@@ -90,35 +88,38 @@ impl<'a> TurnTools<'a> {
         match tool {
             Tool::Bash(bash) => self.bash(tool_context, bash).await,
             Tool::Job(job) => self.job(tool_context, job).await,
-            Tool::ReadFile(read) => self.on_files(link.read_file(&read.path, read.offset, read.limit)).await,
-            Tool::WriteFile(write) => self.on_files(link.write_file(&write.path, &write.content)).await,
+            Tool::ReadFile(read) => self.call_file_tool(link.read_file(&read.path, read.offset, read.limit)).await,
+            Tool::WriteFile(write) => self.call_file_tool(link.write_file(&write.path, &write.content)).await,
             Tool::EditFile(edit) => {
-                self.on_files(link.edit_file(&edit.path, &edit.old, &edit.new, edit.all == Some(true))).await
+                self.call_file_tool(link.edit_file(&edit.path, &edit.old, &edit.new, edit.all == Some(true))).await
             }
             Tool::Grep(grep) => {
                 let path = grep.path.as_deref();
                 let glob = grep.glob.as_deref();
-                self.on_files(link.grep(&grep.pattern, path, glob, grep.ignore_case == Some(true))).await
+                self.call_file_tool(link.grep(&grep.pattern, path, glob, grep.ignore_case == Some(true))).await
             }
-            Tool::Glob(glob) => self.on_files(link.glob(&glob.pattern, glob.path.as_deref())).await,
-            Tool::PullRequest(request) => Ok(self.outside(pull_request(tool_context, request)).await),
+            Tool::Glob(glob) => self.call_file_tool(link.glob(&glob.pattern, glob.path.as_deref())).await,
+            Tool::PullRequest(request) => Ok(self.call_service(pull_request(tool_context, request)).await),
             Tool::Mcp(name, arguments) => {
                 let call = tool_context.sandbox_info.relay.call(&name, arguments.into());
                 let result = |called: Called| ToolResult { is_error: called.is_error, ..ToolResult::done(called.text) };
-                Ok(self.outside(call.map_ok(result)).await)
+                Ok(self.call_service(call.map_ok(result)).await)
             }
         }
     }
 
-    /// A stop cannot call back what has been asked of the world outside the sandbox.
-    async fn outside(&self, work: impl Future<Output = Result<ToolResult, String>>) -> ToolResult {
+    /// A stop cannot undo a request to an outside service, so its outcome is then unknown.
+    async fn call_service(&self, work: impl Future<Output = Result<ToolResult, String>>) -> ToolResult {
         match self.journal.halt().run_until_cancelled(work).await {
             Some(result) => result.unwrap_or_else(ToolResult::error),
             None => ToolResult::outcome_unknown("it was interrupted"),
         }
     }
 
-    async fn on_files(&self, work: impl Future<Output = Result<String, LinkError>>) -> Result<ToolResult, LinkError> {
+    async fn call_file_tool(
+        &self,
+        work: impl Future<Output = Result<String, LinkError>>,
+    ) -> Result<ToolResult, LinkError> {
         match self.journal.halt().run_until_cancelled(tokio::time::timeout(FILE_TOOL_TIME_MAX, work)).await {
             Some(Ok(text)) => text.map(ToolResult::done),
             Some(Err(_)) => Ok(ToolResult::error("This took too long, and was given up: ask for less.")),
@@ -146,12 +147,12 @@ impl<'a> TurnTools<'a> {
         }
     }
 
-    /// Resolves once a steer has waited out its patience, and has not been withdrawn.
+    /// Resolves once a steer has waited for [`STEER_WAIT_MAX`], and has not been withdrawn.
     async fn steer_is_due(&self) {
         let mut steered = self.journal.steered();
         loop {
-            let since = steer_waits(&mut steered).await;
-            sleep_until(since.max(self.step_began) + STEER_PATIENCE).await;
+            let since = wait_for_steer(&mut steered).await;
+            sleep_until(since.max(self.step_began) + STEER_WAIT_MAX).await;
             if *steered.borrow() == Some(since) {
                 return;
             }
@@ -172,7 +173,7 @@ impl<'a> TurnTools<'a> {
             JobAction::Wait => tokio::select! {
                 outcome = command.wait() => Ok(outcome?.into()),
                 () = self.journal.halt().cancelled() => Ok(ToolResult::interrupted(&command.output().await?)),
-                _ = steer_waits(&mut steered) => still_running(&command, id).await,
+                _ = wait_for_steer(&mut steered) => still_running(&command, id).await,
             },
         }
     }
@@ -184,7 +185,9 @@ async fn pull_request(
 ) -> Result<ToolResult, String> {
     let publisher = tool_context.sandbox_info.publisher.as_ref().ok_or("This agent has no repository on GitHub.")?;
     let mut new = NewPullRequest::default();
-    (new.title, new.body, new.draft) = (Some(title), body, draft);
+    new.title = Some(title);
+    new.body = body;
+    new.draft = draft;
     let (opened, is_new) = publisher.publish(tool_context.link(), &new).await.map_err(|refusal| refusal.message)?;
     Ok(ToolResult::done(format!("{} {}", if is_new { "Opened" } else { "Updated" }, opened.url)))
 }

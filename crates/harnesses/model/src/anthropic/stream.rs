@@ -98,15 +98,16 @@ impl Parser {
         let at = self.open(index, kind)?;
         let block = &mut self.blocks[at];
         match kind {
-            Kind::Text => progress.say(&mut block.text, text(&start["text"]), Event::Text)?,
+            Kind::Text => progress.append(&mut block.text, text(&start["text"]), Event::Text)?,
             Kind::Thinking => {
-                progress.say(&mut block.text, text(&start["thinking"]), Event::Reasoning)?;
+                progress.append(&mut block.text, text(&start["thinking"]), Event::Reasoning)?;
                 block.opaque = text(&start["signature"]).into();
             }
             Kind::Redacted => block.opaque = text(&start["data"]).into(),
             Kind::ToolUse => {
                 progress.begin_call()?;
-                (block.id, block.name) = (text(&start["id"]).into(), text(&start["name"]).into());
+                block.id = text(&start["id"]).into();
+                block.name = text(&start["name"]).into();
                 block.opaque = match &start["input"] {
                     input @ Value::Object(members) if !members.is_empty() => input.to_string(),
                     input => text(input).into(),
@@ -137,8 +138,8 @@ impl Parser {
         let block = &mut self.blocks[at];
         let fragment = text(&delta[member]);
         let kept = match member {
-            "text" => return progress.say(&mut block.text, fragment, Event::Text),
-            "thinking" => return progress.say(&mut block.text, fragment, Event::Reasoning),
+            "text" => return progress.append(&mut block.text, fragment, Event::Text),
+            "thinking" => return progress.append(&mut block.text, fragment, Event::Reasoning),
             "signature" => &mut block.opaque,
             _ => &mut block.text,
         };
@@ -150,7 +151,7 @@ impl Parser {
         let Some(finish) = Finish::from_reason(text(&message["stop_reason"]))? else { return Ok(()) };
         if finish == Finish::Refused {
             let why = Some(text(&message["stop_details"]["explanation"])).filter(|why| !why.is_empty());
-            progress.say(&mut self.refusal, why.unwrap_or("The model declined to answer."), Event::Refusal)?;
+            progress.append(&mut self.refusal, why.unwrap_or("The model declined to answer."), Event::Refusal)?;
         }
         progress.stop = Some(finish);
         Ok(())

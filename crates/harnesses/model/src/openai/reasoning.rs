@@ -23,11 +23,11 @@ impl Reasoning {
         let field = ["reasoning_content", "reasoning"].into_iter().find(|field| !text(&delta[field]).is_empty());
         if let Some(field) = field {
             self.field.get_or_insert(field);
-            progress.say(&mut self.text, text(&delta[field]), Event::Reasoning)?;
+            progress.append(&mut self.text, text(&delta[field]), Event::Reasoning)?;
         }
         for detail in delta["reasoning_details"].as_array().into_iter().flatten().filter(|detail| detail.is_object()) {
             if let (None, Some(member)) = (self.field, words_member(detail)) {
-                progress.say(&mut self.text, text(&detail[member]), Event::Reasoning)?;
+                progress.append(&mut self.text, text(&detail[member]), Event::Reasoning)?;
             }
             self.detail(detail, progress)?;
         }

@@ -34,7 +34,7 @@ impl Parser {
         }
         let Some(finish) = Finish::from_reason(text(&choice["finish_reason"]))? else { return Ok(()) };
         if finish == Finish::Refused && self.refusal.is_empty() {
-            progress.say(&mut self.refusal, "The provider's content filter ended the reply.", Event::Refusal)?;
+            progress.append(&mut self.refusal, "The provider's content filter ended the reply.", Event::Refusal)?;
         }
         // A closing chunk may say `stop` after the one that said why.
         if finish != Finish::Complete || progress.stop.is_none() {
@@ -53,11 +53,11 @@ impl Parser {
 
     fn delta(&mut self, delta: &Value, whole: bool, progress: &mut Progress) -> Result<(), Failure> {
         self.reasoning.delta(delta, progress)?;
-        progress.say(&mut self.text, text(&delta["content"]), Event::Text)?;
+        progress.append(&mut self.text, text(&delta["content"]), Event::Text)?;
         for piece in delta["content"].as_array().into_iter().flatten() {
-            progress.say(&mut self.text, text(&piece["text"]), Event::Text)?;
+            progress.append(&mut self.text, text(&piece["text"]), Event::Text)?;
         }
-        progress.say(&mut self.refusal, text(&delta["refusal"]), Event::Refusal)?;
+        progress.append(&mut self.refusal, text(&delta["refusal"]), Event::Refusal)?;
         for (position, call) in (0..).zip(delta["tool_calls"].as_array().into_iter().flatten()) {
             let index = if whole { Some(position) } else { call["index"].as_u64() };
             self.calls.fragment(index, call, progress)?;

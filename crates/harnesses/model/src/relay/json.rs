@@ -7,7 +7,7 @@ use serde::Deserializer;
 use serde::de::{Error, MapAccess, SeqAccess, Visitor};
 use serde_json::value::RawValue;
 
-/// Of one object that is looked into. Schemas and tool arguments are not.
+/// The limit for each object that is inspected. Schemas and tool arguments are not inspected.
 const MEMBERS_MAX: usize = 256;
 
 /// Has no member twice, so the provider cannot read another value than the one that was checked.

@@ -38,8 +38,8 @@ fn only(headers: &HeaderMap, names: &[&str]) -> HeaderMap {
 }
 
 impl Models {
-    /// Each piece of the answer is passed on as it comes, after `spend` has been told of any usage in it, and `ended` of
-    /// a finish or an error. `ended` is told nothing if the caller hangs up first.
+    /// Each piece of the answer is passed on as it comes, after `spend` is called with any usage in it, and `ended` with
+    /// a finish or an error. `ended` is not called if the caller hangs up first.
     pub async fn relay(
         &self,
         providers: &Providers,

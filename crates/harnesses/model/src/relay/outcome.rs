@@ -8,7 +8,7 @@ use crate::progress::text;
 
 #[derive(Default)]
 pub(super) struct Outcome {
-    /// Of text, reasoning and tool calls, as they streamed.
+    /// The bytes of text, reasoning and tool calls, as they streamed.
     streamed_bytes: usize,
     /// The same in Responses items, which repeat what has streamed.
     item_bytes: usize,
@@ -65,7 +65,7 @@ impl Outcome {
         self.streamed_bytes.max(self.item_bytes)
     }
 
-    /// Reads an event, or an answer that is not streamed. Gives the finish if this tells of it.
+    /// Reads an event, or an answer that is not streamed. Gives the finish if this has one.
     pub fn read(&mut self, event: &Value) -> Result<Option<Finish>, Failure> {
         let response = event.get("response").unwrap_or(event);
         let choice = &event["choices"][0];

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::json::{self, Object, each_object};
 
-/// Of blocks within blocks, and of tools within namespaces.
+/// The deepest nesting of blocks within blocks, and of tools within namespaces.
 const DEPTH_MAX: usize = 8;
 
 /// Stored prompts, conversations and containers are absent: they can hold tools that the request does not show.

@@ -35,10 +35,10 @@ pub(crate) struct Tally {
     has_ended: bool,
     /// Whether the finish was an early one or an error, which nothing overrules.
     is_cut_short: bool,
-    /// Whether no estimate is due any more.
+    /// Whether the cost is final, so that no estimate will be charged.
     is_settled: bool,
     spend: Box<dyn FnMut(Cost) + Send>,
-    /// Told of the finish or the error, and again if a later event overrules that.
+    /// Called with the finish or the error, and again if a later event overrules that.
     pub ended: Box<dyn FnMut(Result<Finish, Failure>) + Send>,
 }
 
@@ -129,7 +129,7 @@ impl Tally {
             self.traffic.is_final = true;
         }
         self.finish(Err(Failure::Cut));
-        self.charge_the_rest();
+        self.charge_estimate();
     }
 
     /// Does nothing if the answer has ended already.
@@ -159,7 +159,7 @@ impl Tally {
         self.read_usage(event);
     }
 
-    fn charge_the_rest(&mut self) {
+    fn charge_estimate(&mut self) {
         self.traffic.reply_bytes = self.traffic.reply_bytes.max(self.outcome.reply_bytes());
         let tokens = self.traffic.unreported_tokens();
         if !std::mem::replace(&mut self.is_settled, true) && tokens > 0 {
@@ -196,7 +196,7 @@ impl Tally {
 
 impl Drop for Tally {
     fn drop(&mut self) {
-        self.charge_the_rest();
+        self.charge_estimate();
     }
 }
 

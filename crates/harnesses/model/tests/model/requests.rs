@@ -121,7 +121,8 @@ async fn arguments_that_are_no_json_object_go_back_wrapped() {
 #[tokio::test]
 async fn an_address_may_hold_some_of_the_route_and_needs_no_key() {
     let mut rig = Rig::start().await;
-    (rig.providers.openai_api_key, rig.providers.anthropic_api_key) = (Some(" ".into()), None);
+    rig.providers.openai_api_key = Some(" ".into());
+    rig.providers.anthropic_api_key = None;
     for (chat, messages) in [("/v1/ ", "/ "), ("/v1/chat/completions", "/v1")] {
         rig.providers.openai_base_url = Some(format!(" {}{chat}", rig.model.url()));
         rig.providers.anthropic_base_url = Some(format!(" {}{messages}", rig.model.url()));

@@ -1,4 +1,4 @@
-//! What passes between a guest's turn and whoever keeps its inbox.
+//! What passes between a guest's turn and the owner of its inbox.
 
 use towline_model::{Part, Usage};
 use towline_wire::api::RowId;
@@ -7,7 +7,7 @@ use crate::ToolResult;
 
 #[derive(Debug, Clone)]
 pub enum GuestEvent {
-    /// Whether steers can be handed over from now on.
+    /// Whether steers can be forwarded to the guest from now on.
     Listening(bool),
     /// The guest has every message that has entered the conversation.
     Acknowledged,
@@ -17,13 +17,13 @@ pub enum GuestEvent {
         id: String,
         result: ToolResult,
     },
-    /// A message has entered the conversation: one that was handed over, or else words of the guest's own.
+    /// A message has entered the conversation: a forwarded steer, or else a text that the guest added itself.
     Receipt {
         message: Option<RowId>,
         text: String,
         acknowledged: bool,
     },
-    /// A message that was handed over is back in the inbox.
+    /// A message that was forwarded is back in the inbox.
     Returned(RowId),
     /// All that [`GuestCommand::Recall`] could get back has been returned.
     Recalled,
@@ -31,7 +31,7 @@ pub enum GuestEvent {
     /// The tokens of calls whose usage never came.
     Estimated(u64),
     Notice(String),
-    /// The turn is over, whatever waits.
+    /// The turn is over, even if messages wait.
     Ended {
         answer: String,
     },
@@ -39,11 +39,8 @@ pub enum GuestEvent {
 
 #[derive(Debug, PartialEq)]
 pub enum GuestCommand {
-    /// Without `cuts`, it may not cut a model call short.
-    Steer {
-        message: RowId,
-        text: String,
-        cuts: bool,
-    },
+    /// With `cuts`, the steer may interrupt a model call.
+    Steer { message: RowId, text: String, cuts: bool },
+    /// Asks the guest to give back the steers that it has not delivered.
     Recall,
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 use towline_model::{Api, Block, Message, ModelId, Reply, Request};
 use towline_wire::api::{FailureReason, TurnFailure};
 
-use super::call::{Attempt, Purpose};
-use super::truncation::{Detector, Verdict};
-use super::turn::{Turn, refusal_text};
-use super::{Coder, TurnError, shell, summary};
+use super::{Turn, refusal_text};
+use crate::coder::call::{Attempt, Purpose};
+use crate::coder::truncation::{Detector, Verdict};
+use crate::coder::{Coder, shell, summary};
 use crate::history::{self, BYTES_PER_TOKEN};
-use crate::{Entry, PromptCount, Record, Shortfall};
+use crate::{Entry, PromptCount, Record, Shortfall, TurnError};
 
-/// Shares of the context: where a summary is made, how much is put to its writer, and how much stays as it is.
+/// Shares of the context: where a summary is made, how much its model call is given, and how much stays as it is.
 const SUMMARISE_AT_PERCENT: u64 = 80;
 const SUMMARY_INPUT_PERCENT: u64 = 70;
 const KEEP_PERCENT: u64 = 20;
@@ -26,9 +26,9 @@ const ROOM_TOKENS_MIN: u64 = 3_000;
 /// `shell` forgets its earlier turns once they have this many entries.
 const SHELL_OLD_ENTRIES_MAX: usize = 64;
 
-/// What a turn has learned of how its requests fit.
+/// What a turn has learned about whether its requests fit the model's context.
 #[derive(Default)]
-pub(super) struct Fit {
+pub(super) struct ContextState {
     pub detector: Detector,
     /// The context of a server that has been found to drop what does not fit.
     learned_tokens: Option<u64>,
@@ -36,15 +36,15 @@ pub(super) struct Fit {
     overflows: u32,
     is_too_long: bool,
     /// Whether a summary has been made for this step.
-    is_shortened: bool,
+    is_summarised: bool,
 }
 
 impl Turn<'_> {
     /// A share of the context. Each overflow shows that the context is smaller than was thought, and halves it.
     fn share(&self, percent: u64) -> u64 {
         let stated = self.coder.settings.context_tokens.unwrap_or_else(|| self.coder.model.context_tokens());
-        let context = stated.min(self.fit.learned_tokens.unwrap_or(u64::MAX));
-        let context = match self.fit.overflows {
+        let context = stated.min(self.context.learned_tokens.unwrap_or(u64::MAX));
+        let context = match self.context.overflows {
             0 => context,
             overflows => context.min(self.context_tokens()) >> (overflows - 1),
         };
@@ -59,25 +59,25 @@ impl Turn<'_> {
         history::context_tokens(&self.coder.history, self.preamble_tokens())
     }
 
-    pub fn must_shorten(&self) -> bool {
+    pub fn must_summarise(&self) -> bool {
         let history = &self.coder.history;
         match self.coder.model {
-            _ if self.fit.is_too_long => true,
-            _ if self.fit.is_shortened => false,
+            _ if self.context.is_too_long => true,
+            _ if self.context.is_summarised => false,
             ModelId::Shell => shell::turn_start(history) > SHELL_OLD_ENTRIES_MAX,
             _ => self.context_tokens() > self.share(SUMMARISE_AT_PERCENT) && summary::split(history, 0) > 0,
         }
     }
 
     /// Notes that the step does not fit, and says whether a summary may still help.
-    fn may_shorten(&mut self) -> bool {
-        self.fit.overflows += 1;
-        self.fit.is_too_long = true;
-        self.fit.overflows <= OVERFLOWS_MAX && summary::split(&self.coder.history, 0) > 0
+    fn may_summarise(&mut self) -> bool {
+        self.context.overflows += 1;
+        self.context.is_too_long = true;
+        self.context.overflows <= OVERFLOWS_MAX && summary::split(&self.coder.history, 0) > 0
     }
 
     pub fn overflowed(&mut self, message: &str) -> Result<(), TurnFailure> {
-        if self.may_shorten() {
+        if self.may_summarise() {
             return Ok(());
         }
         let cause = format!("the conversation cannot be made to fit: use a model with a larger context ({message})");
@@ -91,12 +91,12 @@ impl Turn<'_> {
         let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes() };
         let may_truncate = self.coder.model.known_context_tokens().is_none();
         // A router's models are named `MAKER/MODEL`.
-        self.fit.detector.is_routed = Api::of(&self.coder.model).is_some_and(|(_, name)| name.contains('/'));
-        let verdict = self.fit.detector.judge(&self.coder.history, count, may_truncate);
+        self.context.detector.is_routed = Api::of(&self.coder.model).is_some_and(|(_, name)| name.contains('/'));
+        let verdict = self.context.detector.classify(&self.coder.history, count, may_truncate);
         match verdict {
             Verdict::Whole | Verdict::Partial => {
-                self.fit.overflows = 0;
-                self.fit.is_shortened = false;
+                self.context.overflows = 0;
+                self.context.is_summarised = false;
                 return Ok(Some((verdict == Verdict::Whole).then_some(count)));
             }
             Verdict::Unsure => self.record(Record::Retry { cause: None, discard: true }).await?,
@@ -107,8 +107,8 @@ impl Turn<'_> {
 
     async fn truncated(&mut self, context_tokens: u64) -> Result<(), TurnError> {
         let cause = format!("the model's server takes only about {context_tokens} tokens, and has dropped the rest");
-        self.fit.learned_tokens = Some(context_tokens);
-        if context_tokens >= self.preamble_tokens() + ROOM_TOKENS_MIN && self.may_shorten() {
+        self.context.learned_tokens = Some(context_tokens);
+        if context_tokens >= self.preamble_tokens() + ROOM_TOKENS_MIN && self.may_summarise() {
             return Ok(self.record(Record::Retry { cause: Some((cause, Duration::ZERO)), discard: true }).await?);
         }
         self.record(Record::Retry { cause: None, discard: true }).await?;
@@ -118,7 +118,7 @@ impl Turn<'_> {
     }
 
     /// Makes one attempt to replace old steps by a summary.
-    pub async fn shorten(&mut self) -> Result<(), TurnError> {
+    pub async fn summarise(&mut self) -> Result<(), TurnError> {
         let Coder { model, models, model_access, history, .. } = &*self.coder;
         let (entry, usage) = if *model == ModelId::Shell {
             (Entry::Summary { text: None, kept: history[shell::turn_start(history)..].to_vec() }, None)
@@ -142,13 +142,13 @@ impl Turn<'_> {
             // A summary that is not whole would lose the rest for good.
             if let Some(shortfall) = Shortfall::of(reply.finish).or(summary.is_empty().then_some(Shortfall::Empty)) {
                 let detail = format!("it was to summarise the old steps. {}", refusal_text(&reply.parts));
-                return self.fell_short(shortfall, detail.trim_end_matches(['.', ' '])).await;
+                return self.count_shortfall(shortfall, detail.trim_end_matches(['.', ' '])).await;
             }
             (summary::entry(summary, &self.coder.history[split..]), Some(reply.usage.unwrap_or_default()))
         };
         self.record(Record::Summary { entry, usage }).await?;
-        self.fit.is_too_long = false;
-        self.fit.is_shortened = true;
+        self.context.is_too_long = false;
+        self.context.is_summarised = true;
         Ok(())
     }
 }

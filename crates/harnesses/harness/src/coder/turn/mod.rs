@@ -1,41 +1,49 @@
 //! The steps of one turn.
 
+mod context;
+
 use towline_model::{Backoff, Call, Finish, ModelId, Part, Reply, Request, ToolCall};
 use towline_wire::api::{FailureReason, TurnFailure};
 
+use self::context::ContextState;
 use super::call::{self, Attempt, Purpose};
-use super::context::Fit;
 use super::repeats::Repeats;
-use super::{Coder, Spent, TurnError, shell};
+use super::{Coder, shell};
 use crate::shortfall::Shortfalls;
-use crate::tools::{Offer, TurnTools};
-use crate::{Entry, Halted, Journal, PromptCount, Record, Shortfall, history};
+use crate::tools::{ToolSet, TurnTools};
+use crate::{Entry, Halted, Journal, PromptCount, Record, Shortfall, Spent, TurnError, history};
 
 pub(super) struct Turn<'a> {
-    pub coder: &'a mut Coder,
-    pub journal: &'a dyn Journal,
+    coder: &'a mut Coder,
+    journal: &'a dyn Journal,
     system: String,
-    offer: &'a Offer,
+    tool_set: &'a ToolSet,
     spent: Spent,
-    /// What calls have cost that no record has told of yet. The next reply's does, which spares a commit.
+    /// The cost of dropped calls. It is added to the next reply's record, which spares a commit.
     unrecorded_tokens: u64,
     backoff: Backoff,
-    pub fit: Fit,
-    pub shortfalls: Shortfalls,
+    context: ContextState,
+    shortfalls: Shortfalls,
     repeats: Repeats,
 }
 
 impl<'a> Turn<'a> {
-    pub fn new(coder: &'a mut Coder, journal: &'a dyn Journal, system: String, offer: &'a Offer, spent: Spent) -> Self {
+    pub fn new(
+        coder: &'a mut Coder,
+        journal: &'a dyn Journal,
+        system: String,
+        tool_set: &'a ToolSet,
+        spent: Spent,
+    ) -> Self {
         Self {
             coder,
             journal,
             system,
-            offer,
+            tool_set,
             spent,
             unrecorded_tokens: 0,
             backoff: Backoff::default(),
-            fit: Fit::default(),
+            context: ContextState::default(),
             shortfalls: Shortfalls::default(),
             repeats: Repeats::default(),
         }
@@ -44,7 +52,7 @@ impl<'a> Turn<'a> {
     pub async fn steps(&mut self, tools: &mut TurnTools<'_>) -> Result<(), TurnError> {
         loop {
             let answered = self.coder.history.last().is_some_and(Entry::is_answer);
-            // Checked first where it can be, so that a waiting message is missed, and not taken and left unanswered.
+            // Before the inbox is read, so that a spent budget leaves a waiting message missed, not taken and unanswered.
             if !answered {
                 self.check_budgets()?;
             }
@@ -54,18 +62,18 @@ impl<'a> Turn<'a> {
             }
             self.coder.history.extend(entries);
             self.check_budgets()?;
-            if self.must_shorten() {
+            if self.must_summarise() {
                 // Whatever arrives meanwhile joins the call that follows.
-                self.shorten().await?;
+                self.summarise().await?;
                 continue;
             }
-            match self.ask().await? {
+            match self.call_model().await? {
                 Attempt::Replied(reply) => {
                     if let Some(prompt) = self.check_count(&reply).await? {
                         self.take_reply(reply, prompt, tools).await?;
                     }
                 }
-                Attempt::Again => self.fit.detector.call_again(),
+                Attempt::Again => self.context.detector.call_again(),
                 Attempt::Overflowed(message) => self.overflowed(&message)?,
             }
         }
@@ -82,14 +90,14 @@ impl<'a> Turn<'a> {
         if let Some(shortfall) = shortfall.filter(|_| calls.is_empty()) {
             let detail = refusal_text(&parts);
             self.record(Record::Unfinished { parts, usage, shortfall }).await?;
-            return self.fell_short(shortfall, &detail).await;
+            return self.count_shortfall(shortfall, &detail).await;
         }
         let estimated_tokens = self.unrecorded_tokens.saturating_sub(usage.unwrap_or_default().budget_tokens());
         self.record(Record::Reply { parts, usage, prompt, estimated_tokens }).await?;
         tools.begin_step(finish == Finish::OutputLimit);
         let any_worked = self.run_calls(calls, tools).await?;
         match shortfall {
-            Some(shortfall) if !any_worked => self.fell_short(shortfall, "").await?,
+            Some(shortfall) if !any_worked => self.count_shortfall(shortfall, "").await?,
             _ => self.shortfalls = Shortfalls::default(),
         }
         if let Some(warning) = self.repeats.end_step()? {
@@ -115,7 +123,7 @@ impl<'a> Turn<'a> {
     }
 
     /// Fails the turn once the model has been asked to go on often enough.
-    pub async fn fell_short(&mut self, shortfall: Shortfall, detail: &str) -> Result<(), TurnError> {
+    async fn count_shortfall(&mut self, shortfall: Shortfall, detail: &str) -> Result<(), TurnError> {
         if self.shortfalls.may_continue() {
             return Ok(());
         }
@@ -125,7 +133,7 @@ impl<'a> Turn<'a> {
         Err(shortfall.failure(detail).into())
     }
 
-    pub async fn record(&mut self, record: Record) -> Result<(), Halted> {
+    async fn record(&mut self, record: Record) -> Result<(), Halted> {
         self.spent.add(&record);
         self.unrecorded_tokens = self.unrecorded_tokens.saturating_sub(record.budget_tokens());
         history::append(&mut self.coder.history, record.entries());
@@ -146,11 +154,11 @@ impl<'a> Turn<'a> {
     }
 
     /// The size of the system prompt and the tools.
-    pub fn preamble_bytes(&self) -> u64 {
-        (self.system.len() + self.offer.bytes) as u64
+    fn preamble_bytes(&self) -> u64 {
+        (self.system.len() + self.tool_set.bytes) as u64
     }
 
-    async fn ask(&mut self) -> Result<Attempt, TurnError> {
+    async fn call_model(&mut self) -> Result<Attempt, TurnError> {
         let Coder { settings, model, models, model_access, history } = &*self.coder;
         if *model == ModelId::Shell {
             return Ok(Attempt::Replied(Reply { parts: shell::reply(history), usage: None, finish: Finish::Complete }));
@@ -158,13 +166,13 @@ impl<'a> Turn<'a> {
         let providers = model_access.allow_call().await?;
         let messages: Vec<_> = history.iter().map(Entry::as_message).collect();
         let request =
-            Request { system: &self.system, messages: &messages, tools: &self.offer.specs, effort: settings.effort };
-        let call = match &self.fit.detector.cache_breaker {
+            Request { system: &self.system, messages: &messages, tools: &self.tool_set.specs, effort: settings.effort };
+        let call = match &self.context.detector.cache_breaker {
             None => models.call(&providers, model, &request),
             // Chat templates differ in which of the two they put first.
             Some(breaker) => {
                 let system = format!("{breaker}{}", self.system);
-                let mut tools = self.offer.specs.clone();
+                let mut tools = self.tool_set.specs.clone();
                 tools[0].description.insert_str(0, breaker);
                 models.call(&providers, model, &Request { system: &system, tools: &tools, ..request })
             }
@@ -173,7 +181,7 @@ impl<'a> Turn<'a> {
     }
 
     /// The call is charged however it ends.
-    pub async fn attempt(&mut self, mut call: Call, purpose: Purpose) -> Result<Attempt, TurnError> {
+    async fn attempt(&mut self, mut call: Call, purpose: Purpose) -> Result<Attempt, TurnError> {
         let streamed = call::stream(&mut call, purpose, self.journal).await;
         let tokens = call.budget_tokens();
         drop(call);
@@ -185,6 +193,6 @@ impl<'a> Turn<'a> {
     }
 }
 
-pub(super) fn refusal_text(parts: &[Part]) -> String {
+fn refusal_text(parts: &[Part]) -> String {
     parts.iter().filter_map(|part| if let Part::Refusal { text } = part { Some(text.trim()) } else { None }).collect()
 }

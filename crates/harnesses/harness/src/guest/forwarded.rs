@@ -1,4 +1,4 @@
-//! The steers that a guest holds, from the hand-over to the receipt.
+//! The steers that have been forwarded to a guest, until it echoes them in a `user` chunk (their receipt).
 
 use futures_util::future::BoxFuture;
 use futures_util::stream::FuturesUnordered;
@@ -9,8 +9,8 @@ use towline_wire::channel::Fate;
 use crate::PendingFate;
 
 #[derive(Default)]
-pub(super) struct Handed {
-    /// In the order in which they were handed over.
+pub(super) struct ForwardedSteers {
+    /// In the order in which they were forwarded.
     steers: Vec<Steer>,
     fates: FuturesUnordered<BoxFuture<'static, (RowId, Fate)>>,
 }
@@ -18,19 +18,19 @@ pub(super) struct Handed {
 struct Steer {
     message: RowId,
     text: String,
-    /// The guest has said so, and its receipt is still to come.
+    /// The guest has reported the delivery, but has sent no receipt yet.
     delivered: bool,
 }
 
-impl Handed {
-    /// A guest that cannot say what became of it has missed it.
+impl ForwardedSteers {
+    /// If `fate` fails, the steer counts as missed.
     pub fn add(&mut self, message: RowId, text: String, fate: PendingFate) {
         self.steers.push(Steer { message, text, delivered: false });
         self.fates.push(fate.map(move |fate| (message, fate.unwrap_or(Fate::Missed))).boxed());
     }
 
-    /// A receipt names no message, so it is that of the oldest with those words.
-    pub fn receipt(&mut self, text: &str) -> Option<RowId> {
+    /// A receipt names no message, so it is matched with the oldest that has its text.
+    pub fn take_by_text(&mut self, text: &str) -> Option<RowId> {
         let place = self.steers.iter().position(|steer| steer.text == text)?;
         Some(self.steers.remove(place).message)
     }
@@ -47,7 +47,7 @@ impl Handed {
         (fate, (fate != Fate::Delivered).then(|| self.steers.remove(place).message))
     }
 
-    /// Those that the guest says it took, and never gave a receipt for.
+    /// The steers that were reported as delivered, but have had no receipt.
     pub fn take_delivered(&mut self) -> Vec<(RowId, String)> {
         self.steers.drain(..).filter(|steer| steer.delivered).map(|steer| (steer.message, steer.text)).collect()
     }

@@ -1,4 +1,4 @@
-//! What a tool call came to, and the words for each way of not finishing.
+//! The result of a tool call, and what the model is told of a call that did not finish.
 
 use towline_link::{End, LinkError, Outcome};
 
@@ -12,11 +12,11 @@ pub struct ToolResult {
 }
 
 impl ToolResult {
-    pub(super) fn done(text: String) -> Self {
+    pub(crate) fn done(text: String) -> Self {
         Self { text, ..Self::default() }
     }
 
-    pub(super) fn error(text: impl Into<String>) -> Self {
+    pub(crate) fn error(text: impl Into<String>) -> Self {
         Self { text: text.into(), is_error: true, ..Self::default() }
     }
 
@@ -28,7 +28,7 @@ impl ToolResult {
         Self::error(format!("This call's outcome is unknown: {because}. Check what it did before you repeat it."))
     }
 
-    pub(super) fn interrupted(output: &str) -> Self {
+    pub(crate) fn interrupted(output: &str) -> Self {
         Self::error(with_remark(output, "interrupted before it finished"))
     }
 

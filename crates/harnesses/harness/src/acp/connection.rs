@@ -17,7 +17,7 @@ const TAIL_BYTES_MAX: usize = 4 << 10;
 
 const METHOD_NOT_FOUND: i32 = -32601;
 
-pub(super) struct Peer {
+pub(super) struct Connection {
     input: mpsc::Sender<Bytes>,
     output: Output,
     lines: AnyDelimiterCodec,
@@ -29,7 +29,7 @@ pub(super) struct Peer {
 }
 
 pub(super) enum Incoming {
-    Answer {
+    Response {
         id: u64,
         result: Result<Value, String>,
     },
@@ -54,11 +54,11 @@ pub(super) fn failure(what: impl std::fmt::Display) -> Failure {
     Failure::new("agent", format!("the agent {what}"))
 }
 
-impl Peer {
+impl Connection {
     pub async fn spawn(link: &Link, exec: &Exec) -> Result<Self, Failure> {
         let Process { input: mut pipe, output, .. } = link.spawn(exec).await?;
         let (input, mut unwritten) = mpsc::channel(UNREAD_LINES_MAX);
-        // On a task of its own, so that an agent which writes and does not read is still heard.
+        // On a task of its own, so that an agent which writes and does not read cannot block the reading of its output.
         tokio::spawn(async move {
             while let Some(line) = unwritten.recv().await
                 && pipe.send(line).await.is_ok()
@@ -81,24 +81,24 @@ impl Peer {
         self.write(json!({ "method": method, "params": params }))
     }
 
-    /// Gives the id of the answer to come.
+    /// Returns the id that the response will have.
     pub fn request(&mut self, method: &str, params: Value) -> Result<u64, Failure> {
         self.requests += 1;
         self.write(json!({ "id": self.requests, "method": method, "params": params })).map(|()| self.requests)
     }
 
     /// The inner error is the agent's refusal.
-    pub async fn ask(
+    pub async fn call(
         &mut self,
         method: &str,
         params: Value,
-        mut hear: impl FnMut(&Value),
+        mut on_update: impl FnMut(&Value),
     ) -> Result<Result<Value, String>, Failure> {
-        let asked = self.request(method, params)?;
+        let request_id = self.request(method, params)?;
         loop {
             match self.next().await? {
-                Incoming::Answer { id, result } if id == asked => return Ok(result),
-                Incoming::Update(params) => hear(&params["update"]),
+                Incoming::Response { id, result } if id == request_id => return Ok(result),
+                Incoming::Update(params) => on_update(&params["update"]),
                 _ => {}
             }
         }
@@ -109,8 +109,8 @@ impl Peer {
         loop {
             let line = self.line().await?;
             let Ok(Line { id, method, params, result, error }) = parsed(&line) else {
-                self.keep(&line);
-                self.keep(b"\n");
+                self.keep_output(&line);
+                self.keep_output(b"\n");
                 continue;
             };
             match (method.as_deref(), id) {
@@ -128,8 +128,8 @@ impl Peer {
                     )?;
                 }
                 (None, Some(id)) if id.is_u64() => {
-                    let result = error.map_or(Ok(result), |error| Err(explained(&error)));
-                    return Ok(Incoming::Answer { id: id.as_u64().unwrap_or_default(), result });
+                    let result = error.map_or(Ok(result), |error| Err(error_text(&error)));
+                    return Ok(Incoming::Response { id: id.as_u64().unwrap_or_default(), result });
                 }
                 _ => {}
             }
@@ -144,7 +144,7 @@ impl Peer {
             }
             match self.output.next().await {
                 Some(ExecOutput::Stdout(bytes)) => self.unread.extend_from_slice(&bytes),
-                Some(ExecOutput::Stderr(bytes)) => self.keep(&bytes),
+                Some(ExecOutput::Stderr(bytes)) => self.keep_output(&bytes),
                 Some(ExecOutput::Exited(status)) => return Err(self.failure(format!("exited with status {status}"))),
                 Some(ExecOutput::Failed(cause)) => return Err(cause),
                 None => return Err(self.failure("has ended")),
@@ -152,7 +152,7 @@ impl Peer {
         }
     }
 
-    fn keep(&mut self, bytes: &[u8]) {
+    fn keep_output(&mut self, bytes: &[u8]) {
         self.tail.extend_from_slice(&bytes[bytes.len().saturating_sub(TAIL_BYTES_MAX)..]);
         self.tail.drain(..self.tail.len().saturating_sub(TAIL_BYTES_MAX));
     }
@@ -203,7 +203,7 @@ fn grant(options: &Value) -> Value {
     }
 }
 
-fn explained(error: &Value) -> String {
+fn error_text(error: &Value) -> String {
     let message = error["message"].as_str().unwrap_or("no reason given");
     let data = &error["data"];
     let mut text = match [data, &data["message"], &data["details"]].into_iter().find_map(Value::as_str) {

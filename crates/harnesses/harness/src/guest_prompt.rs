@@ -1,22 +1,23 @@
-//! What to say to a guest that has just been started, so that it has each message once. No I/O.
+//! Builds the prompt of a guest that has just been started, so that it gets each message exactly once. No I/O.
 
 use std::borrow::Borrow;
 
 use crate::Entry;
 
-/// How much of the conversation's end a guest that has lost it is told.
+/// A guest that has lost the conversation is told at most this much of its end.
 const RECAP_BYTES_MAX: usize = 64 << 10;
 
 const CARRY_ON: &str = "Carry on with the user's last request.";
 
-/// What a guest has of the conversation in its earlier lives.
-pub(crate) enum Memory {
+/// What a guest remembers of the conversation from before it was last started.
+pub(crate) enum GuestMemory {
+    /// Nothing: it has a new session.
     Blank,
     /// All that it has acknowledged.
     Acknowledged,
-    /// All that it was sent, for all that anyone knows.
+    /// It has resumed its session, and is assumed to have all that it was sent.
     Whole,
-    /// What it says that the user has said.
+    /// The user's messages, as it replayed them while loading its session.
     Replayed(String),
 }
 
@@ -25,7 +26,7 @@ pub(crate) fn join_messages(texts: impl IntoIterator<Item: Borrow<str>>) -> Stri
 }
 
 /// In a guest's history, an answer says that the guest has all that came before it.
-pub(super) fn acknowledged(history: &[Entry]) -> usize {
+pub(crate) fn acknowledged(history: &[Entry]) -> usize {
     history.iter().rposition(Entry::is_answer).map_or(0, |place| place + 1)
 }
 
@@ -33,17 +34,17 @@ fn messages(entries: &[Entry]) -> impl Iterator<Item = String> {
     entries.iter().filter(|entry| matches!(entry, Entry::Message { .. })).map(Entry::text)
 }
 
-/// How often `text` stands in `said` on lines of its own.
-fn count(said: &str, text: &str) -> usize {
+/// How often `text` stands in `replayed` on lines of its own.
+fn count(replayed: &str, text: &str) -> usize {
     let is_edge = |side: Option<char>| side.is_none_or(|side| side == '\n');
     let whole = |(at, _): &(usize, _)| {
-        is_edge(said[..*at].chars().next_back()) && is_edge(said[at + text.len()..].chars().next())
+        is_edge(replayed[..*at].chars().next_back()) && is_edge(replayed[at + text.len()..].chars().next())
     };
-    said.match_indices(text).filter(whole).count()
+    replayed.match_indices(text).filter(whole).count()
 }
 
-fn without_notes(said: &str) -> String {
-    let mut pieces = said.split("<towline>\n");
+fn without_notes(replayed: &str) -> String {
+    let mut pieces = replayed.split("<towline>\n");
     let first = pieces.next();
     first
         .into_iter()
@@ -67,28 +68,29 @@ fn recap(history: &[Entry]) -> Option<Entry> {
 }
 
 /// `entered` has just been taken from the inbox, and follows `history`.
-pub(super) fn prompt(history: &[Entry], memory: &Memory, entered: &[Entry]) -> String {
+pub(crate) fn prompt(history: &[Entry], memory: &GuestMemory, entered: &[Entry]) -> String {
     // A replay lacks what the guest has summarised away.
     let absorbed = history.iter().rposition(|entry| *entry == Entry::Absorbed);
-    let absorbed = absorbed.filter(|_| matches!(memory, Memory::Replayed(_))).unwrap_or(0);
-    let (sure, unsure) = history.split_at(acknowledged(history).max(absorbed));
-    let mut due: Vec<_> =
-        messages(if matches!(memory, Memory::Whole) { &[] } else { unsure }).chain(messages(entered)).collect();
-    if let Memory::Replayed(said) = memory {
-        let said = without_notes(said);
-        let mut accounted = without_notes(&join_messages(messages(sure)));
-        due.retain(|text| {
+    let absorbed = absorbed.filter(|_| matches!(memory, GuestMemory::Replayed(_))).unwrap_or(0);
+    let (known, unconfirmed) = history.split_at(acknowledged(history).max(absorbed));
+    let mut to_send: Vec<_> = messages(if matches!(memory, GuestMemory::Whole) { &[] } else { unconfirmed })
+        .chain(messages(entered))
+        .collect();
+    if let GuestMemory::Replayed(replayed) = memory {
+        let replayed = without_notes(replayed);
+        let mut accounted = without_notes(&join_messages(messages(known)));
+        to_send.retain(|text| {
             let text = without_notes(text);
             accounted += &format!("\n{text}");
-            text.is_empty() || count(&said, &text) < count(&accounted, &text)
+            text.is_empty() || count(&replayed, &text) < count(&accounted, &text)
         });
     }
-    let recap = matches!(memory, Memory::Blank).then(|| recap(sure)).flatten();
-    let nudge = (due.is_empty() && entered.iter().all(|entry| !matches!(entry, Entry::Note { .. })))
+    let recap = matches!(memory, GuestMemory::Blank).then(|| recap(known)).flatten();
+    let nudge = (to_send.is_empty() && entered.iter().all(|entry| !matches!(entry, Entry::Note { .. })))
         .then(|| Entry::note(CARRY_ON));
-    let retracted = unsure.iter().rfind(|entry| entry.is_retraction_note());
+    let retracted = unconfirmed.iter().rfind(|entry| entry.is_retraction_note());
     let notes = recap.iter().chain(retracted).chain(entered).chain(&nudge);
-    join_messages(notes.filter(|entry| matches!(entry, Entry::Note { .. })).map(Entry::text).chain(due))
+    join_messages(notes.filter(|entry| matches!(entry, Entry::Note { .. })).map(Entry::text).chain(to_send))
 }
 
 #[cfg(test)]
@@ -105,8 +107,8 @@ mod tests {
         texts.iter().map(entry).collect()
     }
 
-    fn after_replay(history: &[&str], said: &str, entered: &[&str]) -> String {
-        prompt(&entries(history), &Memory::Replayed(said.into()), &entries(entered))
+    fn after_replay(history: &[&str], replayed: &str, entered: &[&str]) -> String {
+        prompt(&entries(history), &GuestMemory::Replayed(replayed.into()), &entries(entered))
     }
 
     #[test]
@@ -119,7 +121,7 @@ mod tests {
     #[test]
     fn a_message_that_was_worked_on_and_summarised_away_is_not_said_again() {
         assert_eq!(after_replay(&["task", "~", "steer"], "\na summary", &[]), "steer");
-        assert_eq!(prompt(&entries(&["task", "~"]), &Memory::Blank, &[]).lines().last(), Some("task"));
+        assert_eq!(prompt(&entries(&["task", "~"]), &GuestMemory::Blank, &[]).lines().last(), Some("task"));
     }
 
     #[test]
@@ -133,8 +135,8 @@ mod tests {
     fn a_program_gets_again_what_it_never_acknowledged_and_a_blank_agent_a_recap() {
         let history = entries(&["old", ".", "lost"]);
         let entered = entries(&["new"]);
-        assert_eq!(prompt(&history, &Memory::Acknowledged, &entered), "lost\n\nnew");
-        assert_eq!(prompt(&history, &Memory::Whole, &entered), "new");
-        assert!(prompt(&history, &Memory::Blank, &entered).ends_with("[user]\nold\n\n</towline>\n\nlost\n\nnew"));
+        assert_eq!(prompt(&history, &GuestMemory::Acknowledged, &entered), "lost\n\nnew");
+        assert_eq!(prompt(&history, &GuestMemory::Whole, &entered), "new");
+        assert!(prompt(&history, &GuestMemory::Blank, &entered).ends_with("[user]\nold\n\n</towline>\n\nlost\n\nnew"));
     }
 }

@@ -1,0 +1,52 @@
+//! What a harness knows of its sandbox, and the server's services that it can use.
+
+use std::collections::BTreeSet;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use towline_link::Link;
+use towline_relay::Relay;
+use towline_wire::api::{NewPullRequest, PullRequest, Refusal};
+use towline_wire::endpoint::Network;
+
+use crate::Meter;
+
+/// How many refused hosts one result names.
+const REFUSED_HOSTS_MAX: usize = 16;
+
+pub struct SandboxInfo {
+    pub network: Network,
+    pub system_is_writable: bool,
+    pub refused: Arc<RefusedHosts>,
+    /// Leads to the caller's MCP servers.
+    pub relay: Relay,
+    pub publisher: Option<Arc<dyn Publisher>>,
+    /// Where the sandbox's programs find its port 80, as a URL.
+    pub services: String,
+    pub meter: Arc<Meter>,
+}
+
+/// Opens pull requests from the server, since the sandbox must not have the credentials.
+#[async_trait]
+pub trait Publisher: Send + Sync {
+    /// Commits, pushes and opens a pull request. Also says whether that is a new one.
+    async fn publish(&self, link: &Link, new: &NewPullRequest) -> Result<(PullRequest, bool), Refusal>;
+}
+
+/// What the network policy has refused since the last tool result.
+#[derive(Default)]
+pub struct RefusedHosts(Mutex<BTreeSet<String>>);
+
+impl RefusedHosts {
+    pub fn add(&self, host: &str) {
+        let mut hosts = self.0.lock().expect("nothing panics while it holds the hosts");
+        if hosts.len() < REFUSED_HOSTS_MAX {
+            hosts.insert(host.into());
+        }
+    }
+
+    pub(crate) fn take(&self) -> Option<String> {
+        let hosts = std::mem::take(&mut *self.0.lock().expect("nothing panics while it holds the hosts"));
+        hosts.into_iter().reduce(|list, host| format!("{list}, {host}"))
+    }
+}
