@@ -4,7 +4,9 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use agent_client_protocol_schema::v1::{AGENT_METHOD_NAMES, CancelNotification, Meta, PromptRequest, StopReason};
 use futures_util::future::OptionFuture;
+use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep_until};
@@ -83,10 +85,6 @@ pub(super) struct Actor {
     meter: Arc<Meter>,
     running: Option<Loop>,
     late: LateChunks,
-}
-
-fn blocks(text: &str) -> Value {
-    json!([{ "type": "text", "text": text }])
 }
 
 impl Actor {
@@ -258,8 +256,8 @@ impl Actor {
             running.mark_delivered().await;
         } else if running.prompt.supports_steering {
             if let Some(message) = running.waiting.pop_front() {
-                let meta = json!({ "steering": { "idleBehavior": "promptRequired" } });
-                let params = json!({ "sessionId": session.id, "prompt": blocks(&message.text), "_meta": meta });
+                let meta = Meta::from_iter([("steering".into(), json!({ "idleBehavior": "promptRequired" }))]);
+                let params = PromptRequest::new(session.id.clone(), vec![message.text.as_str().into()]).meta(meta);
                 running.steering_request = Some((session.connection.request("_session/steering", params)?, message));
             }
             running.may_interrupt &= running.steering_request.is_some();
@@ -273,7 +271,8 @@ impl Actor {
 
 impl Session {
     fn prompt(&mut self, text: &str) -> Result<Prompt, Failure> {
-        let id = self.connection.request("session/prompt", json!({ "sessionId": self.id, "prompt": blocks(text) }))?;
+        let request = PromptRequest::new(self.id.clone(), vec![text.into()]);
+        let id = self.connection.request(AGENT_METHOD_NAMES.session_prompt, request)?;
         let cancellable_at = Instant::now() + CANCEL_DELAY;
         self.connection.cancelling = false;
         Ok(Prompt {
@@ -288,7 +287,7 @@ impl Session {
 
     fn cancel(&mut self) -> Result<(), Failure> {
         self.connection.cancelling = true;
-        self.connection.notify("session/cancel", json!({ "sessionId": self.id }))
+        self.connection.notify(AGENT_METHOD_NAMES.session_cancel, CancelNotification::new(self.id.clone()))
     }
 }
 
@@ -360,9 +359,9 @@ impl Loop {
             // Some agents answer a cancel with an error.
             _ if self.prompt.cancelled => Ending::Done,
             (Ok(result), fault) => {
-                ending::classify(result["stopReason"].as_str().unwrap_or_default(), fault, &mut self.shortfalls)
+                ending::classify(StopReason::deserialize(&result["stopReason"]).ok(), fault, &mut self.shortfalls)
             }
-            (Err(_), fault @ Some(Fault::Unfinished(_))) => ending::classify("", fault, &mut self.shortfalls),
+            (Err(_), fault @ Some(Fault::Unfinished(_))) => ending::classify(None, fault, &mut self.shortfalls),
             (Err(cause), _) => return Ending::Failed(failure(format!("failed: {cause}"))),
         };
         if let Ending::Unfinished(_) = ending {

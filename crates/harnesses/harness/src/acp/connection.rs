@@ -1,7 +1,13 @@
 //! JSON-RPC on the standard streams of a program in the sandbox.
+//!
+//! Updates and requests for permission stay plain JSON. The schema's types refuse one that lacks a required field, and
+//! the agent would then wait for an answer for ever, or its tool call would go unseen.
 
+use agent_client_protocol_schema::v1::{
+    Error, RequestPermissionOutcome, RequestPermissionResponse, SelectedPermissionOutcome,
+};
 use bytes::{Bytes, BytesMut};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio_util::codec::{AnyDelimiterCodec, Decoder};
@@ -14,8 +20,6 @@ const UNREAD_LINES_MAX: usize = 256;
 
 /// How much of what the agent printed beside the protocol a failure quotes.
 const TAIL_BYTES_MAX: usize = 4 << 10;
-
-const METHOD_NOT_FOUND: i32 = -32601;
 
 pub(super) struct Connection {
     input: mpsc::Sender<Bytes>,
@@ -77,12 +81,12 @@ impl Connection {
         }
     }
 
-    pub fn notify(&self, method: &str, params: Value) -> Result<(), Failure> {
+    pub fn notify(&self, method: &str, params: impl Serialize) -> Result<(), Failure> {
         self.write(json!({ "method": method, "params": params }))
     }
 
     /// Returns the id that the response will have.
-    pub fn request(&mut self, method: &str, params: Value) -> Result<u64, Failure> {
+    pub fn request(&mut self, method: &str, params: impl Serialize) -> Result<u64, Failure> {
         self.requests += 1;
         self.write(json!({ "id": self.requests, "method": method, "params": params })).map(|()| self.requests)
     }
@@ -91,7 +95,7 @@ impl Connection {
     pub async fn call(
         &mut self,
         method: &str,
-        params: Value,
+        params: impl Serialize,
         mut on_update: impl FnMut(&Value),
     ) -> Result<Result<Value, String>, Failure> {
         let request_id = self.request(method, params)?;
@@ -116,17 +120,16 @@ impl Connection {
             match (method.as_deref(), id) {
                 (Some("session/update"), None) => return Ok(Incoming::Update(params)),
                 (Some("session/request_permission"), Some(id)) if self.cancelling => {
-                    self.write(json!({ "id": id, "result": { "outcome": { "outcome": "cancelled" } } }))?;
+                    let response = RequestPermissionResponse::new(RequestPermissionOutcome::Cancelled);
+                    self.write(json!({ "id": id, "result": response }))?;
                 }
                 (Some("session/request_permission"), Some(id)) => {
-                    self.write(json!({ "id": id, "result": { "outcome": grant(&params["options"]) } }))?;
+                    self.write(
+                        json!({ "id": id, "result": RequestPermissionResponse::new(grant(&params["options"])) }),
+                    )?;
                     return Ok(Incoming::Granted(params));
                 }
-                (Some(_), Some(id)) => {
-                    self.write(
-                        json!({ "id": id, "error": { "code": METHOD_NOT_FOUND, "message": "Method not found" } }),
-                    )?;
-                }
+                (Some(_), Some(id)) => self.write(json!({ "id": id, "error": Error::method_not_found() }))?,
                 (None, Some(id)) if id.is_u64() => {
                     let result = error.map_or(Ok(result), |error| Err(error_text(&error)));
                     return Ok(Incoming::Response { id: id.as_u64().unwrap_or_default(), result });
@@ -195,11 +198,11 @@ fn without_half_pairs(line: &[u8]) -> Vec<u8> {
 }
 
 /// The sandbox is the boundary. A lasting grant would be written into the project's files, so it comes second.
-fn grant(options: &Value) -> Value {
+fn grant(options: &Value) -> RequestPermissionOutcome {
     let of_kind = |kind: &str| options.as_array()?.iter().find(|option| option["kind"] == kind);
-    match of_kind("allow_once").or_else(|| of_kind("allow_always")) {
-        Some(option) => json!({ "outcome": "selected", "optionId": option["optionId"] }),
-        None => json!({ "outcome": "cancelled" }),
+    match of_kind("allow_once").or_else(|| of_kind("allow_always")).and_then(|option| option["optionId"].as_str()) {
+        Some(id) => RequestPermissionOutcome::Selected(SelectedPermissionOutcome::new(id.to_owned())),
+        None => RequestPermissionOutcome::Cancelled,
     }
 }
 

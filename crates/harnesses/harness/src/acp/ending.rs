@@ -1,5 +1,6 @@
 //! Decides whether a prompt that has returned has finished the work. No I/O.
 
+use agent_client_protocol_schema::v1::StopReason;
 use towline_wire::Failure;
 use towline_wire::api::{FailureReason, TurnFailure};
 
@@ -19,17 +20,17 @@ pub(super) enum Ending {
 
 /// `fault` is what the gateway saw of the last step. It counts because Codex gives a model's error as its answer, and
 /// ends the prompt as usual.
-pub(super) fn classify(stop_reason: &str, fault: Option<Fault>, shortfalls: &mut Shortfalls) -> Ending {
+pub(super) fn classify(stop_reason: Option<StopReason>, fault: Option<Fault>, shortfalls: &mut Shortfalls) -> Ending {
     let shortfall = match (stop_reason, fault) {
-        ("refusal", _) => Shortfall::Refused,
+        (Some(StopReason::Refusal), _) => Shortfall::Refused,
         (_, Some(Fault::Failed(failure))) => return Ending::Failed(with_reason(failure)),
-        ("max_turn_requests", _) => {
+        (Some(StopReason::MaxTurnRequests), _) => {
             let cause = "the agent has stopped at its own limit of steps: send a message to go on";
             return Ending::Failed(with_reason(FailureReason::Budget.because(cause)));
         }
         (_, Some(Fault::Unfinished(shortfall))) => shortfall,
-        ("max_tokens", None) => Shortfall::OutputLimit,
-        ("cancelled", None) => Shortfall::Interrupted,
+        (Some(StopReason::MaxTokens), None) => Shortfall::OutputLimit,
+        (Some(StopReason::Cancelled), None) => Shortfall::Interrupted,
         (_, None) => return Ending::Done,
     };
     match shortfall {

@@ -1,8 +1,9 @@
 //! The agents that are known by name, and how each is pointed at the model gateway.
 
+use agent_client_protocol_schema::v1::Meta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use towline_model::{Api, ModelId};
 
 /// What an agent gets in place of a key.
@@ -56,8 +57,9 @@ impl Preset {
     }
 
     /// The `_meta` of a session that leaves out the tools that run at the provider. Only Claude Code has one by default.
-    pub(super) fn session_without_web_tools(self) -> Option<Value> {
-        (self == Self::Claude).then(|| json!({ "claudeCode": { "options": { "disallowedTools": ["WebSearch"] } } }))
+    pub(super) fn session_without_web_tools(self) -> Option<Meta> {
+        let options = json!({ "options": { "disallowedTools": ["WebSearch"] } });
+        (self == Self::Claude).then(|| Meta::from_iter([("claudeCode".into(), options)]))
     }
 
     /// Their own sandboxes and updates are turned off, and so are Codex's and opencode's searches.

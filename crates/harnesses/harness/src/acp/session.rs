@@ -2,7 +2,13 @@
 
 use std::time::Duration;
 
-use serde_json::{Value, json};
+use agent_client_protocol_schema::ProtocolVersion;
+use agent_client_protocol_schema::v1::{
+    AGENT_METHOD_NAMES, AgentCapabilities, Implementation, InitializeRequest, InitializeResponse, LoadSessionRequest,
+    McpServer, McpServerHttp, NewSessionRequest, NewSessionResponse, ResumeSessionRequest, SetSessionModeRequest,
+};
+use serde::Serialize;
+use serde_json::Value;
 use towline_link::Link;
 use towline_wire::Failure;
 use towline_wire::endpoint::Network;
@@ -11,8 +17,6 @@ use super::connection::{Connection, failure};
 use super::{AcpLaunch, Preset};
 use crate::SandboxInfo;
 use crate::guest_prompt::GuestMemory;
-
-const PROTOCOL_VERSION: u64 = 1;
 
 /// For the start and the loading of a conversation together.
 const START_TIME_MAX: Duration = Duration::from_secs(120);
@@ -59,48 +63,47 @@ async fn handshake(
     launch: &AcpLaunch,
     replay: bool,
 ) -> Result<(String, bool, GuestMemory), Failure> {
-    let client = json!({ "name": "towline", "version": env!("CARGO_PKG_VERSION") });
-    let hello = json!({ "protocolVersion": PROTOCOL_VERSION, "clientCapabilities": {}, "clientInfo": client });
-    let agent = required(connection, "initialize", hello).await?;
-    if agent["protocolVersion"] != PROTOCOL_VERSION {
-        return Err(failure(format!("does not speak version {PROTOCOL_VERSION} of ACP: use a release that does")));
-    }
-    let capabilities = &agent["agentCapabilities"];
-    let mut params = json!({ "cwd": "/workspace", "mcpServers": [] });
+    let client = Implementation::new("towline", env!("CARGO_PKG_VERSION"));
+    let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(client);
+    let agent = serde_json::from_value(required(connection, AGENT_METHOD_NAMES.initialize, hello).await?).ok();
+    let agent = agent
+        .filter(|agent: &InitializeResponse| agent.protocol_version == ProtocolVersion::V1)
+        .ok_or_else(|| failure("does not speak version 1 of ACP: use a release that does"))?;
+    let capabilities = &agent.agent_capabilities;
+    let mut request = NewSessionRequest::new("/workspace");
     if launch.settings.mcp == Some(true) {
-        if capabilities["mcpCapabilities"]["http"] != true {
+        if !capabilities.mcp_capabilities.http {
             return Err(failure("takes no MCP server over HTTP: leave `mcp` out"));
         }
         let url = format!("{}/mcp", sandbox_info.services);
-        params["mcpServers"] = json!([{ "type": "http", "name": "caller", "url": url, "headers": [] }]);
+        request.mcp_servers.push(McpServer::Http(McpServerHttp::new("caller", url)));
     }
-    if let Some(preset) = launch.settings.preset
-        && sandbox_info.network != Network::Public
-        && let Some(meta) = preset.session_without_web_tools()
-    {
-        params["_meta"] = meta;
+    if sandbox_info.network != Network::Public {
+        request.meta = launch.settings.preset.and_then(Preset::session_without_web_tools);
     }
     let earlier = link.read_text(SESSION_FILE, SESSION_BYTES_MAX).await?;
     let earlier = earlier.filter(|session| !session.is_empty());
     let reopened = match &earlier {
-        Some(session) => reopen(connection, capabilities, params.clone(), session, replay).await?,
+        Some(session) => reopen(connection, capabilities, request.clone(), session, replay).await?,
         None => None,
     };
     let (session, memory) = match earlier.zip(reopened) {
         Some(reopened) => reopened,
         None => {
-            let made = required(connection, "session/new", params).await?;
-            let session = made["sessionId"].as_str().filter(|session| session.len() <= SESSION_BYTES_MAX);
+            let made = required(connection, AGENT_METHOD_NAMES.session_new, request).await?;
+            let session = serde_json::from_value(made).ok().map(|made: NewSessionResponse| made.session_id.to_string());
+            let session = session.filter(|session| session.len() <= SESSION_BYTES_MAX);
             let session = session.ok_or_else(|| failure("answered session/new with no sessionId"))?;
-            link.write_file(SESSION_FILE, session).await?;
-            (session.to_owned(), GuestMemory::Blank)
+            link.write_file(SESSION_FILE, &session).await?;
+            (session, GuestMemory::Blank)
         }
     };
     if let Some(mode) = launch.settings.preset.and_then(Preset::mode) {
         // One that refuses asks for each permission instead.
-        connection.call("session/set_mode", json!({ "sessionId": session, "modeId": mode }), |_| {}).await?.ok();
+        let request = SetSessionModeRequest::new(session.clone(), mode);
+        connection.call(AGENT_METHOD_NAMES.session_set_mode, request, |_| {}).await?.ok();
     }
-    Ok((session, agent["_meta"]["steering"]["supported"] == true, memory))
+    Ok((session, Value::from(agent.meta)["steering"]["supported"] == true, memory))
 }
 
 /// The agent's next start opens a new session.
@@ -109,7 +112,7 @@ pub(crate) async fn forget_session(link: &Link) -> Result<(), Failure> {
     Ok(())
 }
 
-async fn required(connection: &mut Connection, method: &str, params: Value) -> Result<Value, Failure> {
+async fn required(connection: &mut Connection, method: &str, params: impl Serialize) -> Result<Value, Failure> {
     connection
         .call(method, params, |_| {})
         .await?
@@ -119,15 +122,16 @@ async fn required(connection: &mut Connection, method: &str, params: Value) -> R
 /// `None` if the agent cannot go on with that session.
 async fn reopen(
     connection: &mut Connection,
-    capabilities: &Value,
-    mut params: Value,
+    capabilities: &AgentCapabilities,
+    NewSessionRequest { cwd, mcp_servers, meta, .. }: NewSessionRequest,
     session: &str,
     replay: bool,
 ) -> Result<Option<GuestMemory>, Failure> {
-    params["sessionId"] = session.into();
-    let loads = capabilities["loadSession"] == true;
-    if capabilities["sessionCapabilities"]["resume"].is_object() && !(replay && loads) {
-        return Ok(connection.call("session/resume", params, |_| {}).await?.ok().map(|_| GuestMemory::Whole));
+    let loads = capabilities.load_session;
+    if capabilities.session_capabilities.resume.is_some() && !(replay && loads) {
+        let request = ResumeSessionRequest::new(session.to_owned(), cwd).mcp_servers(mcp_servers).meta(meta);
+        let resumed = connection.call(AGENT_METHOD_NAMES.session_resume, request, |_| {}).await?;
+        return Ok(resumed.ok().map(|_| GuestMemory::Whole));
     }
     if !loads {
         return Ok(None);
@@ -144,7 +148,8 @@ async fn reopen(
             replayed += update["content"]["text"].as_str().unwrap_or_default();
         }
     };
-    let loaded = connection.call("session/load", params, on_update).await?.is_ok();
+    let request = LoadSessionRequest::new(session.to_owned(), cwd).mcp_servers(mcp_servers).meta(meta);
+    let loaded = connection.call(AGENT_METHOD_NAMES.session_load, request, on_update).await?.is_ok();
     let is_read = replay && replayed.len() <= REPLAYED_BYTES_MAX;
     Ok(loaded.then_some(if is_read { GuestMemory::Replayed(replayed) } else { GuestMemory::Whole }))
 }
