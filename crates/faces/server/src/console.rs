@@ -1,7 +1,7 @@
 //! The console's routes: its files, its sign-in, and the rendering of Markdown and code.
 //!
 //! No cookie is set. A page proves itself by a secret that only its own origin can read, so another site, another port
-//! of this host and a name that has been pointed at this address all arrive as strangers.
+//! of this host and a name that has been pointed at this address are all unauthenticated.
 
 mod binding;
 mod session;
@@ -20,16 +20,17 @@ use tokio::sync::Semaphore;
 use towline_accounts::Caller;
 use towline_agents::Host;
 use towline_console::{ASSETS, HEADERS, Piece, Rendered};
-use towline_wire::api::{Refusal, Slug};
+use towline_wire::api::Slug;
 use uuid::Uuid;
 
 pub(crate) use self::binding::{Arrival, Ends};
 pub(crate) use self::session::{authenticate, link_path, needs_token};
+use crate::api::Refused;
 
 const SIGN_IN_BYTES_MAX: usize = 1 << 10;
 const RENDER_BYTES_MAX: usize = 4 << 20;
 
-/// More wait, so that rendering cannot take every core from the agents.
+/// Further requests wait, so that rendering cannot take every core from the agents.
 const RENDERS_AT_ONCE_MAX: usize = 2;
 
 #[derive(Clone)]
@@ -71,22 +72,7 @@ pub(crate) fn bearer(headers: &HeaderMap) -> Option<&str> {
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
-struct Refused(Refusal);
-
-impl From<Refusal> for Refused {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal)
-    }
-}
-
-impl IntoResponse for Refused {
-    fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.0.error.status()).expect("every slug has a valid status");
-        (status, Json(self.0)).into_response()
-    }
-}
-
-/// One who has an account's token, or a session.
+/// A caller that has presented an account's token or a session's ticket.
 struct Visitor {
     caller: Caller,
     session: Option<Uuid>,
@@ -112,7 +98,7 @@ async fn render(State(console): State<Console>, _: Visitor, request: Request) ->
     let pieces: Vec<Piece> = body(request).await?;
     let permit = console.renders.acquire_owned().await;
     let rendered = tokio::task::spawn_blocking(move || {
-        // Held here, as the work goes on when the request has gone away.
+        // Held here, because the work continues even if the request is dropped.
         let _permit = permit;
         towline_console::render(&pieces)
     });

@@ -1,8 +1,8 @@
 //! How a browser signs in, and proves itself afterwards.
 //!
 //! The page and the server share a secret, which the page never sends. The server first signs a nonce of the page's with
-//! it. The page then signs the id of that run of the server, and sends this ticket as its token. So all that an open page
-//! sends to the port's next holder is a ticket for a run that is over.
+//! it. The page then signs the id of that run of the server, and sends this ticket as its token. So if another
+//! program takes the port, all that an open page sends it is a ticket that has expired.
 
 use axum::Json;
 use axum::extract::{Request, State};
