@@ -2,10 +2,19 @@
 
 use std::borrow::Borrow;
 
+use towline_model::Part;
+
 use crate::Entry;
+use crate::history::clip;
 
 /// A guest that has lost the conversation is told at most this much of its end.
 const RECAP_BYTES_MAX: usize = 64 << 10;
+
+/// In a recap, the size of each tool call's arguments and of each result.
+const RECAP_STEP_BYTES_MAX: usize = 400;
+
+const RESTARTED: &str = "You have been restarted, and your files are kept.";
+const DIVERGED: &str = "The conversation has been rewound or forked. Disregard whatever else you remember of it.";
 
 const CARRY_ON: &str = "Carry on with the user's last request.";
 
@@ -13,6 +22,8 @@ const CARRY_ON: &str = "Carry on with the user's last request.";
 pub(crate) enum GuestMemory {
     /// Nothing: it has a new session.
     Blank,
+    /// Nothing that can be relied on, since the conversation has been rewound or forked.
+    Diverged,
     /// All that it has acknowledged.
     Acknowledged,
     /// It has resumed its session, and is assumed to have all that it was sent.
@@ -52,27 +63,47 @@ fn without_notes(replayed: &str) -> String {
         .collect()
 }
 
-fn recap(history: &[Entry]) -> Option<Entry> {
-    let line = |entry: &Entry| match entry {
+/// Finished turns are told by their messages and answers, and an unfinished last turn by its steps too.
+fn recap(history: &[Entry], introduction: &str) -> Option<Entry> {
+    let (finished, unfinished) = history.split_at(acknowledged(history));
+    let finished = finished.iter().filter(|entry| matches!(entry, Entry::Message { .. }) || entry.is_answer());
+    let all: String = finished.chain(unfinished).map(recap_entry).collect();
+    let start = all.ceil_char_boundary(all.len().saturating_sub(RECAP_BYTES_MAX));
+    let gap = if start > 0 { "[the beginning is left out]\n" } else { "" };
+    let note = format!("{introduction} This is how the conversation went:\n\n{gap}{}", &all[start..]);
+    (!all.is_empty()).then(|| Entry::note(&note))
+}
+
+fn recap_entry(entry: &Entry) -> String {
+    match entry {
         Entry::Message { .. } => format!("[user]\n{}\n", entry.text()),
-        Entry::Reply { parts, .. } => match &parts[..] {
-            [towline_model::Part::Text { text }] => format!("[you]\n{text}\n"),
-            _ => String::new(),
-        },
+        Entry::Reply { parts, .. } => parts
+            .iter()
+            .map(|part| match part {
+                Part::Text { text } => format!("[you]\n{text}\n"),
+                Part::ToolCall(call) => {
+                    format!("[call] {} {}\n", call.name, clip(&call.arguments, RECAP_STEP_BYTES_MAX))
+                }
+                Part::Reasoning { .. } | Part::Refusal { .. } => String::new(),
+            })
+            .collect(),
+        Entry::Result { .. } => format!("[result]\n{}\n", clip(&entry.text(), RECAP_STEP_BYTES_MAX)),
         _ => String::new(),
-    };
-    let all: String = history.iter().map(line).collect();
-    let end = &all[all.ceil_char_boundary(all.len().saturating_sub(RECAP_BYTES_MAX))..];
-    let note = format!("You have been restarted, and your files are kept. This is how the conversation went:\n\n{end}");
-    (!end.is_empty()).then(|| Entry::note(&note))
+    }
 }
 
 /// `entered` has just been taken from the inbox, and follows `history`.
 pub(crate) fn prompt(history: &[Entry], memory: &GuestMemory, entered: &[Entry]) -> String {
-    // A replay lacks what the guest has summarised away.
-    let absorbed = history.iter().rposition(|entry| *entry == Entry::Absorbed);
-    let absorbed = absorbed.filter(|_| matches!(memory, GuestMemory::Replayed(_))).unwrap_or(0);
-    let (known, unconfirmed) = history.split_at(acknowledged(history).max(absorbed));
+    let worked_on = match memory {
+        // A replay lacks what the guest has summarised away.
+        GuestMemory::Replayed(_) => history.iter().rposition(|entry| *entry == Entry::Absorbed),
+        // A message that was being worked on goes into the recap, so that the work is not begun again.
+        GuestMemory::Diverged => history
+            .iter()
+            .rposition(|entry| matches!(entry, Entry::Reply { .. } | Entry::Result { .. } | Entry::Absorbed)),
+        _ => None,
+    };
+    let (known, unconfirmed) = history.split_at(acknowledged(history).max(worked_on.map_or(0, |last| last + 1)));
     let mut to_send: Vec<_> = messages(if matches!(memory, GuestMemory::Whole) { &[] } else { unconfirmed })
         .chain(messages(entered))
         .collect();
@@ -85,7 +116,11 @@ pub(crate) fn prompt(history: &[Entry], memory: &GuestMemory, entered: &[Entry])
             text.is_empty() || count(&replayed, &text) < count(&accounted, &text)
         });
     }
-    let recap = matches!(memory, GuestMemory::Blank).then(|| recap(known)).flatten();
+    let recap = match memory {
+        GuestMemory::Blank => recap(known, RESTARTED),
+        GuestMemory::Diverged => recap(known, DIVERGED),
+        _ => None,
+    };
     let nudge = (to_send.is_empty() && entered.iter().all(|entry| !matches!(entry, Entry::Note { .. })))
         .then(|| Entry::note(CARRY_ON));
     let retracted = unconfirmed.iter().rfind(|entry| entry.is_retraction_note());
@@ -129,6 +164,27 @@ mod tests {
         assert_eq!(after_replay(&["yes", ".", "yes"], "\nyes", &["yes"]), "yes\n\nyes");
         assert_eq!(after_replay(&["yes\nno", ".", "yes"], "\nyes\nno\neyes", &[]), "yes");
         assert_eq!(after_replay(&["task"], "\n<towline>\ngo\n</towline>\n\ntask", &["go"]), "go");
+    }
+
+    #[test]
+    fn after_a_rewind_the_unfinished_turn_is_recapped_with_its_steps_and_not_asked_for_again() {
+        let step = |command: &str, output: &str| {
+            let call = towline_model::ToolCall { id: "c".into(), name: "bash".into(), arguments: command.into() };
+            vec![Entry::reply(vec![Part::ToolCall(call)]), Entry::result("c", output, false)]
+        };
+        let history = [
+            entries(&["old"]),
+            step("ls", "a"),
+            entries(&[".", "task"]),
+            step("make", &"x".repeat(9_000)),
+            entries(&["unseen"]),
+        ];
+        let text = prompt(&history.concat(), &GuestMemory::Diverged, &entries(&["new"]));
+        let clipped = format!("{0}[…]{0}", "x".repeat(RECAP_STEP_BYTES_MAX / 2));
+        let end = format!(
+            ":\n\n[user]\nold\n[user]\ntask\n[call] bash make\n[result]\n{clipped}\n\n</towline>\n\nunseen\n\nnew"
+        );
+        assert!(text.contains(DIVERGED) && text.ends_with(&end), "{text}");
     }
 
     #[test]

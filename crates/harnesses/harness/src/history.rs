@@ -58,11 +58,14 @@ fn blocks_or_text<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Bloc
 }
 
 /// The provider's count of a whole request.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct PromptCount {
     pub tokens: u64,
     /// The size of the request's system prompt and tools, which may be another in the next turn.
     pub preamble_bytes: u64,
+    /// Whose tokens these are. A fork may go on with another model. Release 0.1.0 did not store this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
 }
 
 const RETRACTED: &str = "A request of the user's was refused or filtered. It has been removed from this conversation, \
@@ -110,8 +113,8 @@ impl Entry {
         matches!(self, Self::Summary { .. })
     }
 
-    pub(crate) fn prompt_count(&self) -> Option<PromptCount> {
-        if let Self::Reply { prompt, .. } = self { *prompt } else { None }
+    pub(crate) fn prompt_count(&self) -> Option<&PromptCount> {
+        if let Self::Reply { prompt, .. } = self { prompt.as_ref() } else { None }
     }
 
     /// Whether this is the note that stands for a refused turn.
@@ -167,6 +170,17 @@ pub(crate) fn append(view: &mut Vec<Entry>, entries: impl IntoIterator<Item = En
     }
 }
 
+/// Each model counts tokens in its own way. Another's higher count would make this one seem to drop part of a request.
+pub(crate) fn forget_counts_of_other_models(view: &mut [Entry], model: &str) {
+    for entry in view {
+        if let Entry::Reply { context_tokens, prompt, .. } = entry
+            && prompt.take_if(|count| count.model.as_ref().is_some_and(|counter| counter != model)).is_some()
+        {
+            *context_tokens = None;
+        }
+    }
+}
+
 /// Where the last turn begins, or the earlier messages that the model has never answered. A summary stays.
 fn retracted_from(view: &[Entry]) -> usize {
     let is_summary = matches!(view.first(), Some(Entry::Note { .. }));
@@ -182,6 +196,16 @@ fn part_bytes(part: &Part) -> usize {
         Part::Text { text } | Part::Refusal { text } | Part::Reasoning { text, .. } => text.len(),
         Part::ToolCall(call) => call.name.len() + call.arguments.len(),
     }
+}
+
+/// Cuts out the middle of a text that is longer than `bytes`, and marks the cut.
+pub(crate) fn clip(text: &str, bytes: usize) -> String {
+    if text.len() <= bytes {
+        return text.to_owned();
+    }
+    let head = text.floor_char_boundary(bytes / 2);
+    let tail = text.ceil_char_boundary(text.len() - bytes / 2);
+    format!("{}[…]{}", &text[..head], &text[tail..])
 }
 
 pub(crate) fn reply_text(parts: &[Part]) -> String {

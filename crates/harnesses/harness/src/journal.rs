@@ -118,7 +118,7 @@ impl Record {
             Self::Reply { parts, usage, prompt, .. } => {
                 let counted = usage.filter(|_| prompt.is_some());
                 let context_tokens = counted.map(|usage| usage.prompt_tokens.saturating_add(usage.completion_tokens));
-                vec![Entry::Reply { parts: parts.clone(), context_tokens, prompt: *prompt }]
+                vec![Entry::Reply { parts: parts.clone(), context_tokens, prompt: prompt.clone() }]
             }
             Self::Unfinished { shortfall: shortfall @ (Shortfall::Refused | Shortfall::Empty), .. } => {
                 vec![Entry::note(&shortfall.note())]

@@ -158,7 +158,7 @@ impl Working {
         let Some(guest) = &self.context.guest else {
             return self.context.coder(self.history().await?).map_err(other)?.turn(self, spent).await;
         };
-        let ending = guest.as_ref().map_err(other)?.launch.turn(self, self.history(), commands, spent).await;
+        let ending = guest.as_ref().map_err(other)?.launch.turn(self, self.history(), commands, spent, false).await;
         let guard = self.held.lock().guard.take();
         if let Some(mut late) = guard.as_ref().and_then(|guard| guard.occupant().tool_context.late_output()) {
             let actors = self.actors.clone();

@@ -37,6 +37,7 @@ impl Coder {
     ) -> Self {
         let mut history = Vec::with_capacity(stored.len());
         history::append(&mut history, stored);
+        history::forget_counts_of_other_models(&mut history, &model.to_string());
         Self { settings, model, models, model_access, history }
     }
 

@@ -53,6 +53,15 @@ mod tests {
     }
 
     #[test]
+    fn the_lines_left_in_a_rewound_turn_never_run() {
+        let mut history = vec![Entry::message("a\nnever", true)];
+        step(&mut history);
+        history.extend([Entry::result("c", "", false), Entry::message("never either", false)]);
+        history.extend([Entry::note("rewound"), Entry::message("b", true)]);
+        assert_eq!(std::iter::from_fn(|| step(&mut history)).collect::<Vec<_>>(), ["b"]);
+    }
+
+    #[test]
     fn a_steers_lines_run_next_and_a_stopped_turns_never() {
         let mut history = vec![Entry::message("stopped\nnever", true)];
         step(&mut history);

@@ -3,7 +3,7 @@
 use towline_model::Part;
 
 use crate::Entry;
-use crate::history::BYTES_PER_TOKEN;
+use crate::history::{BYTES_PER_TOKEN, clip};
 
 pub(super) const SYSTEM: &str = "\
 You are given the earlier part of a conversation between a user and a coding agent. The agent will carry on with \
@@ -66,15 +66,6 @@ fn render_entry(entry: &Entry, bytes: usize) -> String {
             })
             .collect(),
     }
-}
-
-fn clip(text: &str, bytes: usize) -> String {
-    if text.len() <= bytes {
-        return text.to_owned();
-    }
-    let head = text.floor_char_boundary(bytes / 2);
-    let tail = text.ceil_char_boundary(text.len() - bytes / 2);
-    format!("{}[…]{}", &text[..head], &text[tail..])
 }
 
 pub(super) fn entry(summary: String, kept: &[Entry]) -> Entry {

@@ -48,7 +48,7 @@ pub(super) struct Detector {
 
 impl Detector {
     /// `count` is of a request with this history. `may_truncate` is false for a model whose context is known.
-    pub fn classify(&mut self, history: &[Entry], count: PromptCount, may_truncate: bool) -> Verdict {
+    pub fn classify(&mut self, history: &[Entry], count: &PromptCount, may_truncate: bool) -> Verdict {
         let suspect_count = self.suspect_count.take();
         let has_stalled = may_truncate && !self.is_routed && has_stalled(history, count);
         if count.tokens >= CUT_PROMPT_TOKENS_MIN.max(least_tokens(history, count)) && !has_stalled {
@@ -88,7 +88,7 @@ impl Detector {
 
 /// Whether the count has grown by less than half of what the last step's results must have added. One host counts the
 /// same text alike each time, so this notices a small step too, which the slack in [`least_tokens`] hides.
-fn has_stalled(history: &[Entry], count: PromptCount) -> bool {
+fn has_stalled(history: &[Entry], count: &PromptCount) -> bool {
     let results = history.iter().rev().take_while(|entry| matches!(entry, Entry::Result { .. }));
     let Some(before) = history.iter().rev().nth(results.clone().count()).and_then(Entry::prompt_count) else {
         return false;
@@ -109,7 +109,7 @@ fn is_of_last_step(history: &[Entry], tokens: u64) -> bool {
 }
 
 /// A lower bound on a request's tokens: an earlier count, and the least of what has been added since.
-fn least_tokens(history: &[Entry], PromptCount { tokens, preamble_bytes }: PromptCount) -> u64 {
+fn least_tokens(history: &[Entry], &PromptCount { tokens, preamble_bytes, .. }: &PromptCount) -> u64 {
     let mut from_text = preamble_bytes / BYTES_PER_TOKEN_MAX;
     let mut from_count = 0_u64;
     let mut reasoning_tokens = 0;
@@ -170,7 +170,7 @@ mod tests {
     use super::*;
 
     fn count(tokens: u64) -> PromptCount {
-        PromptCount { tokens, preamble_bytes: 6_000 }
+        PromptCount { tokens, preamble_bytes: 6_000, model: None }
     }
 
     /// A step whose request was counted as `tokens`, and whose result is `text`.
@@ -183,45 +183,45 @@ mod tests {
     fn a_count_that_stops_growing_is_checked_once_more_and_then_believed() {
         let history = step(7_900, Vec::new(), "a word ".repeat(500));
         let mut detector = Detector::default();
-        assert_eq!(detector.classify(&history, count(7_800), true), Verdict::Unsure);
-        assert_eq!(detector.classify(&history, count(7_810), true), Verdict::Truncated { context_tokens: 7_900 });
+        assert_eq!(detector.classify(&history, &count(7_800), true), Verdict::Unsure);
+        assert_eq!(detector.classify(&history, &count(7_810), true), Verdict::Truncated { context_tokens: 7_900 });
     }
 
     #[test]
     fn a_small_step_that_does_not_raise_the_count_is_noticed_unless_hosts_differ() {
         let history = step(32_723, Vec::new(), "a word ".repeat(300));
         let mut detector = Detector::default();
-        assert_eq!(detector.classify(&history, count(33_300), true), Verdict::Whole);
-        assert_eq!(detector.classify(&history, count(32_711), true), Verdict::Unsure);
-        assert_eq!(detector.classify(&history, count(32_727), true), Verdict::Truncated { context_tokens: 32_727 });
+        assert_eq!(detector.classify(&history, &count(33_300), true), Verdict::Whole);
+        assert_eq!(detector.classify(&history, &count(32_711), true), Verdict::Unsure);
+        assert_eq!(detector.classify(&history, &count(32_727), true), Verdict::Truncated { context_tokens: 32_727 });
         let mut routed = Detector { is_routed: true, ..Detector::default() };
-        assert_eq!(routed.classify(&history, count(32_711), true), Verdict::Whole);
+        assert_eq!(routed.classify(&history, &count(32_711), true), Verdict::Whole);
     }
 
     #[test]
     fn a_number_that_never_changes_is_doubted_only_when_the_text_cannot_fit_in_it() {
         let history = |words| vec![step(4_000, Vec::new(), "a word ".repeat(words)); 3].concat();
-        assert_eq!(Detector::default().classify(&history(200), count(4_000), true), Verdict::Whole);
-        assert_eq!(Detector::default().classify(&history(2_000), count(4_000), true), Verdict::Unsure);
+        assert_eq!(Detector::default().classify(&history(200), &count(4_000), true), Verdict::Whole);
+        assert_eq!(Detector::default().classify(&history(2_000), &count(4_000), true), Verdict::Unsure);
     }
 
     #[test]
     fn a_server_that_counts_only_what_is_new_is_found_out_once() {
         let history = step(7_900, Vec::new(), "a word ".repeat(800));
         let mut detector = Detector::default();
-        assert_eq!(detector.classify(&history, count(1_600), true), Verdict::Unsure);
-        assert_eq!(detector.classify(&history, count(9_500), true), Verdict::Whole);
-        assert_eq!(detector.classify(&history, count(1_600), true), Verdict::Partial);
+        assert_eq!(detector.classify(&history, &count(1_600), true), Verdict::Unsure);
+        assert_eq!(detector.classify(&history, &count(9_500), true), Verdict::Whole);
+        assert_eq!(detector.classify(&history, &count(1_600), true), Verdict::Partial);
     }
 
     #[test]
     fn text_that_packs_well_and_reasoning_that_is_left_out_are_no_sign() {
         let rules = step(2_000, Vec::new(), format!("{}\n", "=".repeat(79)).repeat(700));
-        assert_eq!(Detector::default().classify(&rules, count(3_400), true), Verdict::Whole);
+        assert_eq!(Detector::default().classify(&rules, &count(3_400), true), Verdict::Whole);
 
         let thought = Part::Reasoning { text: "hmm ".repeat(3_000), replay: None };
         let history =
             [step(2_000, vec![thought], "".into()), step(5_000, Vec::new(), "".into()), vec![Entry::note("a")]];
-        assert_eq!(Detector::default().classify(&history.concat(), count(2_050), true), Verdict::Whole);
+        assert_eq!(Detector::default().classify(&history.concat(), &count(2_050), true), Verdict::Whole);
     }
 }

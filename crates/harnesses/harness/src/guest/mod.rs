@@ -27,8 +27,8 @@ use crate::meter::{DEFAULT_TOKENS_MAX, LoopEvent, LoopEvents};
 use crate::program::Program;
 use crate::running_guest::Guest;
 use crate::{
-    AcpLaunch, Entry, GuestCommand, GuestEvent, Halted, Harness, Journal, Meter, PendingFate, Record, Spent,
-    ToolContext, TurnError,
+    AcpLaunch, AcpSettings, Entry, GuestCommand, GuestEvent, Halted, Harness, Journal, Meter, PendingFate, Record,
+    Spent, ToolContext, TurnError,
 };
 
 /// How long a guest has to report whether it delivered its steers, once its loop has ended or they are withdrawn.
@@ -57,6 +57,9 @@ impl GuestLaunch {
 
     /// Asks the program, which is started for that if no turn has yet.
     pub async fn schema(&self, tool_context: &ToolContext) -> Result<Bytes, Failure> {
+        if let Self::Acp(_) = self {
+            return Ok(AcpSettings::schema());
+        }
         let started =
             tool_context.guest.get_or_try_init(async || Ok::<_, Failure>(self.start(tool_context, false).await?.0));
         started.await?.harness().schema().await
@@ -76,27 +79,38 @@ impl GuestLaunch {
 
     /// Starts the guest and reads `history`, in the first turn since the sandbox was started. After an error
     /// the caller must end the sandbox, since nothing else is sure to stop a guest.
+    ///
+    /// With `new_session`, the guest's own state does not match `history`, as after a rewind or a fork. An ACP agent
+    /// then gets a new session, and every guest gets a recap. It counts only in that first turn.
     pub async fn turn(
         &self,
         journal: &dyn Journal,
         history: impl Future<Output = Result<Vec<Entry>, TurnFailure>>,
         commands: mpsc::UnboundedReceiver<GuestCommand>,
         spent: Spent,
+        new_session: bool,
     ) -> Result<(), TurnError> {
         let tool_context = journal.tool_context().await?;
         let mut earlier = Vec::new();
         let mut memory = GuestMemory::Acknowledged;
         // A program that was started for its schema has had no turn either.
-        if !tool_context.had_turn.swap(true, Ordering::Relaxed) {
+        let is_first_turn = !tool_context.had_turn.swap(true, Ordering::Relaxed);
+        if is_first_turn {
             crate::history::append(&mut earlier, history.await?);
         }
         let started = tool_context.guest.get_or_try_init(async || {
+            if new_session && matches!(self, Self::Acp(_)) {
+                forget_session(tool_context.link()).await?;
+            }
             let (guest, remembered) =
                 self.start(&tool_context, guest_prompt::acknowledged(&earlier) < earlier.len()).await?;
             memory = remembered;
             Ok::<_, Failure>(guest)
         });
         let guest = journal.halt().run_until_cancelled(started).await.ok_or(Halted)?.map_err(failed)?;
+        if new_session && is_first_turn {
+            memory = GuestMemory::Diverged;
+        }
         let Some(entered) = journal.next_step(false).await? else { return Ok(()) };
         let meter = &tool_context.sandbox_info.meter;
         meter.begin_turn(

@@ -88,11 +88,12 @@ impl Turn<'_> {
     /// the request, if there is one to rely on.
     pub async fn check_count(&mut self, reply: &Reply) -> Result<Option<Option<PromptCount>>, TurnError> {
         let tokens = reply.usage.unwrap_or_default().prompt_tokens;
-        let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes() };
+        let model = Some(self.coder.model.to_string());
+        let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes(), model };
         let may_truncate = self.coder.model.known_context_tokens().is_none();
         // A router's models are named `MAKER/MODEL`.
         self.context.detector.is_routed = Api::of(&self.coder.model).is_some_and(|(_, name)| name.contains('/'));
-        let verdict = self.context.detector.classify(&self.coder.history, count, may_truncate);
+        let verdict = self.context.detector.classify(&self.coder.history, &count, may_truncate);
         match verdict {
             Verdict::Whole | Verdict::Partial => {
                 self.context.overflows = 0;
