@@ -9,11 +9,13 @@ mod commit;
 mod history;
 mod model_keys;
 mod open;
+mod packs;
 mod pushes;
 mod replicas;
 mod secrets;
 mod sessions;
 mod transcript;
+mod versions;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,10 +25,12 @@ pub use agents::{AgentRecord, NewAgent};
 pub use commit::{Commit, RowChange};
 pub use history::{HistoryEntry, HistoryRange};
 pub use model_keys::ModelKey;
+pub use packs::{NewPack, PackPlace, PackRecord, PackUse, PackVerdict};
 pub use replicas::Replica;
 pub use secrets::Keyring;
 pub use sessions::SessionRecord;
 pub use transcript::{Changes, Envelope, PAGE_ROWS_MAX, PageSize, StoredRow};
+pub use versions::{Mark, NewVersion, Rejected, Tally, VersionLog, VersionPacks, WorkspaceRecord};
 
 /// How long a read that a turn depends on waits for PostgreSQL to come back, and how often it tries.
 const OUTAGE_WAIT_MAX: Duration = Duration::from_secs(20);
