@@ -1,13 +1,15 @@
 //! This program, in a form that no sandbox can change. A command can make PID 1's child run `/proc/self/exe`, and so
 //! get a descriptor of whatever PID 1 was started from.
 
-use std::ffi::CString;
+use std::ffi::{CString, OsStr};
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, IntoRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
+use std::process::Command;
 use std::sync::OnceLock;
 
 use rustix::fs::{CWD, MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
@@ -16,13 +18,25 @@ use rustix::mount::{MountAttrFlags, OpenTreeFlags, open_tree};
 use rustix::process::{Pid, WaitOptions, waitpid};
 use towline_runtime::{During, Error};
 
-use crate::launcher::restrict;
-use crate::plan::PROCESS_NAME;
+use crate::mount_tree::restrict;
 
+/// Set in a launcher's environment, which holds nothing else.
+pub(crate) const LAUNCHER_VARIABLE: &str = "TOWLINE_SANDBOX_LAUNCHER";
+/// What `ps` shows for a sandbox.
+pub(crate) const PROCESS_NAME: &std::ffi::CStr = c"towline-sandbox";
 const OWN: &str = "/proc/self/exe";
 
+/// Starts this program as a launcher.
+pub(crate) fn command(role: &str) -> Result<Command, Error> {
+    let mut command = Command::new(path()?);
+    command.arg0(OsStr::from_bytes(PROCESS_NAME.to_bytes())).env_clear().env(LAUNCHER_VARIABLE, role);
+    // Ctrl-C at the server's terminal is for the server.
+    command.process_group(0);
+    Ok(command)
+}
+
 /// A path that is good in this process, and in a child until it execs.
-pub(crate) fn path() -> Result<PathBuf, Error> {
+fn path() -> Result<PathBuf, Error> {
     static GUARDED: OnceLock<File> = OnceLock::new();
     let guarded = match GUARDED.get() {
         Some(guarded) => guarded,

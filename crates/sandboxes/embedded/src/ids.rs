@@ -7,13 +7,11 @@ use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 use towline_runtime::{During, Error};
 
-use crate::chore::Chore;
-use crate::subordinate;
+use crate::subordinate::{self, RANGE_IDS};
+use crate::userns_task::UsernsTask;
 
 /// Above what `useradd` and systemd hand out to users and containers, and below 2³¹, which some programs mishandle.
 const RANGE_FIRST_ID: u32 = 0x7001_0000;
-/// As many ids as a distribution's files use.
-pub(crate) const RANGE_IDS: u32 = 65536;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Ids {
@@ -63,7 +61,7 @@ impl Ids {
         let Ids::Single { uid, gid } = self else { return Ok(self) };
         let first = |file| subordinate::first_id(file, uid).ok_or(format!("{file} has no range for this user"));
         let ids = Ids::Subordinate { uid, gid, first_uid: first("/etc/subuid")?, first_gid: first("/etc/subgid")? };
-        Chore::Nothing.run(ids).map(|()| ids).map_err(|error| error.to_string())
+        UsernsTask::Nothing.run(|pid| ids.map(pid)).map(|()| ids).map_err(|error| error.to_string())
     }
 
     /// Maps the ids of a process's new user namespace.

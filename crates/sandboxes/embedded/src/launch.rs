@@ -1,23 +1,15 @@
-//! Runs a launcher and hears it out. Everything here blocks.
+//! Runs a launcher and reads its reports. Everything here blocks.
 
-use std::ffi::OsStr;
 use std::io::{BufRead, BufReader, ErrorKind, Read, Write};
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::Command;
-use std::time::Duration;
 
 use towline_runtime::{During, Error};
 
-use crate::executable;
-use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
+use crate::plan::{Plan, Report};
 use crate::process::Init;
 use crate::template::{Launcher, Template};
 
-/// How long set-up, and then the proxy's first answer, may each take. Both take milliseconds on a healthy host.
-pub(crate) const START_WAIT: Duration = Duration::from_secs(30);
 /// A launcher writes two short lines, or else the message of a panic.
 const REPORTS_BYTES_MAX: u64 = 16 << 10;
 
@@ -36,18 +28,10 @@ fn attempt(plan: &Plan, template: &Template, records: &Path) -> Result<(Init, Un
     let Launcher { process: _launcher, link, mut control } = template.fork()?;
     // If this fails the launcher has ended, and its report says why.
     let _ = control.write_all(&line);
-    Ok((hear(control, records)?, link))
+    Ok((read_reports(control, records)?, link))
 }
 
-pub(crate) fn command(role: &str) -> Result<Command, Error> {
-    let mut command = Command::new(executable::path()?);
-    command.arg0(OsStr::from_bytes(PROCESS_NAME.to_bytes())).env_clear().env(LAUNCHER_VARIABLE, role);
-    // Ctrl-C at the server's terminal is for the server.
-    command.process_group(0);
-    Ok(command)
-}
-
-fn hear(control: UnixStream, records: &Path) -> Result<Init, Error> {
+fn read_reports(control: UnixStream, records: &Path) -> Result<Init, Error> {
     let mut init = None;
     let mut stray = Vec::new();
     for line in BufReader::new(control.take(REPORTS_BYTES_MAX)).lines() {

@@ -7,11 +7,11 @@ use std::path::Path;
 
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
-use serde::{Deserialize, Serialize};
 use towline_runtime::{During, Error};
 
-use crate::chore::Chore;
-use crate::ids::{Ids, RANGE_IDS};
+use crate::ids::Ids;
+use crate::subordinate::RANGE_IDS;
+use crate::userns_task::{Attributes, UsernsTask};
 
 /// Stands in for an id that no sandbox has.
 const NOBODY: u32 = 65534;
@@ -19,15 +19,6 @@ const NOBODY: u32 = 65534;
 /// How the owners of an image's files are kept on this host.
 #[derive(Clone, Copy)]
 pub struct Ownership(Ids);
-
-/// One file's owner and mode, as a sandbox is to see them.
-#[derive(Serialize, Deserialize)]
-pub struct Attributes {
-    pub path: Vec<u8>,
-    pub uid: u64,
-    pub gid: u64,
-    pub mode: u32,
-}
 
 impl Ownership {
     /// The first call may run `newuidmap`, and blocks.
@@ -46,7 +37,7 @@ impl Ownership {
         match self.0 {
             Ids::Range => apply(folder, &files, |id| Some(self.root().0 + id)),
             Ids::Single { .. } => apply(folder, &files, |_| None),
-            Ids::Subordinate { .. } => Chore::Assign(folder.to_owned(), files).run(self.0),
+            Ids::Subordinate { .. } => UsernsTask::Assign(folder.to_owned(), files).run(|pid| self.0.map(pid)),
         }
     }
 }

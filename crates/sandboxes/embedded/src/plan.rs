@@ -11,10 +11,6 @@ use towline_runtime::Error;
 
 use crate::ids::Ids;
 
-/// Set in a launcher's environment, which holds nothing else.
-pub(crate) const LAUNCHER_VARIABLE: &str = "TOWLINE_SANDBOX_LAUNCHER";
-/// What `ps` shows for a sandbox.
-pub(crate) const PROCESS_NAME: &std::ffi::CStr = c"towline-sandbox";
 /// In the folder of a root that lies over an image: what the sandbox has written.
 pub(crate) const UPPER: &str = "upper";
 
@@ -36,7 +32,7 @@ pub(crate) struct Plan {
     pub weighs_processor: bool,
 }
 
-/// The folders of the cgroups to be born into.
+/// The folders of the cgroups that PID 1 starts in.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Membership {
     pub v1: Vec<PathBuf>,
@@ -119,7 +115,7 @@ impl Action {
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Report {
     /// PID 1 exists, and is the server's child.
-    Born {
+    Started {
         pid: i32,
     },
     Failed {
@@ -127,7 +123,7 @@ pub(crate) enum Report {
         errno: i32,
         forbidden: bool,
     },
-    Broke {
+    Crashed {
         reason: String,
     },
 }
@@ -139,7 +135,7 @@ impl From<Error> for Report {
         {
             return Report::Failed { step: step.clone(), errno, forbidden: matches!(error, Error::Forbidden { .. }) };
         }
-        Report::Broke { reason: error.to_string() }
+        Report::Crashed { reason: error.to_string() }
     }
 }
 
@@ -147,12 +143,12 @@ impl Report {
     /// The process id of PID 1, or the failure.
     pub fn into_result(self) -> Result<i32, Error> {
         match self {
-            Report::Born { pid } => Ok(pid),
+            Report::Started { pid } => Ok(pid),
             Report::Failed { step, errno, forbidden } => {
                 let cause = io::Error::from_raw_os_error(errno);
                 Err(if forbidden { Error::Forbidden { step, cause } } else { Error::Failed { step, cause } })
             }
-            Report::Broke { reason } => Err(Error::NotUp(reason)),
+            Report::Crashed { reason } => Err(Error::NotUp(reason)),
         }
     }
 }

@@ -1,14 +1,15 @@
 //! The folders that hold sandboxes' files. The server makes and moves a root, and never looks inside.
 
-use std::fs::{self, DirBuilder, Permissions};
+use std::fs::{self, Permissions};
 use std::io::ErrorKind;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt, lchown};
+use std::os::unix::fs::{PermissionsExt, lchown};
 use std::path::{Path, PathBuf};
 
 use towline_runtime::{During, Error, Files, Spec};
 
 use crate::ids::Ids;
 use crate::plan::UPPER;
+use crate::private_folder;
 use crate::trash::Trash;
 
 const ROOTS: &str = "roots";
@@ -69,7 +70,7 @@ impl Roots {
     }
 
     /// A root over an image has only the overlay's folders. One on `host` has `/workspace` at its top.
-    pub fn lies_over_image(&self, name: &str) -> bool {
+    pub fn has_image_layers(&self, name: &str) -> bool {
         let has = |entry| self.folder.join(name).join(entry).symlink_metadata().is_ok();
         has(UPPER) && !has("workspace")
     }
@@ -83,12 +84,4 @@ impl Roots {
     pub fn finish_removals(&self) {
         self.trash.empty();
     }
-}
-
-/// Makes a folder that only the server's user can enter, since a root may hold set-user-id programs. Returns its
-/// canonical path.
-pub fn private_folder(path: &Path) -> Result<PathBuf, Error> {
-    DirBuilder::new().recursive(true).mode(0o700).create(path).during_at("create", path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o700)).during_at("set the mode of", path)?;
-    fs::canonicalize(path).during_at("resolve", path)
 }

@@ -16,11 +16,12 @@ use towline_runtime::{
 use crate::cgroup::{Cgroups, Group};
 use crate::ids::Ids;
 use crate::image;
-use crate::launch::{START_WAIT, launch};
+use crate::launch::launch;
 use crate::plan::Plan;
 use crate::process::{Init, end_orphans};
-use crate::roots::{Roots, private_folder};
-use crate::template::Template;
+use crate::roots::Roots;
+use crate::template::{START_WAIT, Template};
+use crate::{blocking, private_folder};
 
 /// The embedded runtime. Clones share it.
 #[derive(Clone)]
@@ -156,7 +157,7 @@ impl Runtime for EmbeddedRuntime {
     }
 
     fn needs_image(&self, name: &str) -> bool {
-        self.0.roots.lies_over_image(name)
+        self.0.roots.has_image_layers(name)
     }
 
     fn engine(&self) -> Option<&dyn EngineImages> {
@@ -181,7 +182,7 @@ impl Supervisor {
         let Ok((stream, supervisor)) = blocking(move || (self.set_up(spec), self)).await else { return };
         let mut answer = Some(answer);
         let outcome = match stream {
-            Ok(stream) => supervisor.attend(stream, &mut answer).await,
+            Ok(stream) => supervisor.watch(stream, &mut answer).await,
             Err(error) => Err(error),
         };
         let _ = blocking(move || drop(supervisor)).await;
@@ -213,8 +214,8 @@ impl Supervisor {
         Ok(stream)
     }
 
-    /// Answers with the link, and returns when PID 1 has ended.
-    async fn attend(
+    /// Sends the link to `answer`, and returns when PID 1 has ended.
+    async fn watch(
         &self,
         stream: std::os::unix::net::UnixStream,
         answer: &mut Option<oneshot::Sender<Result<Link, Error>>>,
@@ -255,11 +256,4 @@ async fn connect(stream: std::os::unix::net::UnixStream) -> Result<Link, Error> 
         Ok(link) => link.map_err(|error| Error::NotUp(error.to_string())),
         Err(_) => Err(Error::NotUp(format!("its proxy was silent for {START_WAIT:?}"))),
     }
-}
-
-pub(crate) async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, Error> {
-    tokio::task::spawn_blocking(work).await.map_err(|error| match error.try_into_panic() {
-        Ok(panic) => std::panic::resume_unwind(panic),
-        Err(_) => Error::Closed,
-    })
 }

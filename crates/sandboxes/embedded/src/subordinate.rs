@@ -6,8 +6,8 @@ use std::{fs, io};
 
 use towline_runtime::{During, Error};
 
-use crate::ids::RANGE_IDS;
-
+/// As many ids as a distribution's files use.
+pub(crate) const RANGE_IDS: u32 = 65536;
 /// Where distributions keep `newuidmap` and `newgidmap`. A launcher has no `PATH` of its own.
 const HELPERS_PATH: &str = "/run/wrappers/bin:/usr/local/bin:/usr/bin:/bin";
 /// For the strings of one entry of the user database.

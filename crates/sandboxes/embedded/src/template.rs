@@ -9,12 +9,16 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Stdio};
 use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
 
 use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags, sendmsg};
 use towline_runtime::{During, Error};
 
-use crate::launch::{START_WAIT, command};
+use crate::executable::command;
 use crate::process::Process;
+
+/// How long set-up, and then the proxy's first answer, may each take. Both take milliseconds on a healthy host.
+pub(crate) const START_WAIT: Duration = Duration::from_secs(30);
 
 /// A launcher that waits for its plan, and the server's ends of its sockets.
 pub(crate) struct Launcher {
@@ -47,7 +51,7 @@ impl Template {
         // It has been killed, which no sandbox notices.
         *running = None;
         let fresh = running.insert(Running::start(&self.folder)?);
-        fresh.fork().unwrap_or_else(|cause| Err(fresh.post_mortem(cause)))
+        fresh.fork().unwrap_or_else(|cause| Err(fresh.explain_failure(cause)))
     }
 
     pub fn end(&self) {
@@ -59,16 +63,16 @@ impl Running {
     /// The socket goes as a standard stream, which lets `Command` use `posix_spawn`: a fork would copy the server's
     /// page tables.
     fn start(folder: &Path) -> Result<Running, Error> {
-        let (socket, theirs) = patient_pair().during("make the launchers' socket")?;
+        let (socket, theirs) = pair_with_timeouts().during("make the launchers' socket")?;
         let mut command = command("sandbox")?;
         command.current_dir(folder).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::piped());
         Ok(Running { process: command.spawn().during_at("start a launcher in", folder)?, socket })
     }
 
-    /// The outer error means that the template is of no more use.
+    /// The outer error means that the template has died.
     fn fork(&self) -> io::Result<Result<Launcher, Error>> {
         let (link, their_link) = UnixStream::pair()?;
-        let (control, their_control) = patient_pair()?;
+        let (control, their_control) = pair_with_timeouts()?;
         let theirs = [their_link.as_fd(), their_control.as_fd()];
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(2))];
         let mut passed = SendAncillaryBuffer::new(&mut space);
@@ -82,8 +86,8 @@ impl Running {
         })
     }
 
-    /// Adds the words of the dynamic loader, or of a panic.
-    fn post_mortem(&mut self, cause: io::Error) -> Error {
+    /// Adds the template's standard error: a message of the dynamic loader, or a panic.
+    fn explain_failure(&mut self, cause: io::Error) -> Error {
         let _ = self.process.kill();
         let said = self.process.stderr.take().and_then(|stderr| io::read_to_string(stderr).ok());
         Error::NotUp(format!("no launcher could be had: {cause} {}", said.unwrap_or_default()).trim().into())
@@ -97,8 +101,8 @@ impl Drop for Running {
     }
 }
 
-/// The first end gives up on a peer that hangs.
-fn patient_pair() -> io::Result<(UnixStream, UnixStream)> {
+/// The first socket has timeouts, in case its peer hangs.
+fn pair_with_timeouts() -> io::Result<(UnixStream, UnixStream)> {
     let (ours, theirs) = UnixStream::pair()?;
     ours.set_read_timeout(Some(START_WAIT))?;
     ours.set_write_timeout(Some(START_WAIT))?;

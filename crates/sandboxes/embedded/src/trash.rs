@@ -16,9 +16,9 @@ use rustix::io::{Errno, Result};
 use rustix::path::Arg;
 use towline_runtime::{During, Error};
 
-use crate::chore::Chore;
 use crate::ids::Ids;
-use crate::roots::private_folder;
+use crate::private_folder;
+use crate::userns_task::UsernsTask;
 
 /// Folders that are remembered for the present pass. The rest are found by the next one.
 const PENDING_FOLDERS_MAX: usize = 4096;
@@ -88,7 +88,7 @@ impl Bin {
         let _alone = self.emptying.lock().unwrap_or_else(PoisonError::into_inner);
         let emptied =
             self.passes().during_at("empty", &self.path).or_else(|error| match Ids::of_this_process()?.widened() {
-                ids @ Ids::Subordinate { .. } => Chore::EmptyTrash(self.path.clone()).run(ids),
+                ids @ Ids::Subordinate { .. } => UsernsTask::EmptyTrash(self.path.clone()).run(|pid| ids.map(pid)),
                 _ => Err(error),
             });
         if let Err(error) = emptied {

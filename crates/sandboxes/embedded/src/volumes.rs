@@ -14,9 +14,9 @@ use std::time::SystemTime;
 use serde::{Deserialize, Serialize};
 use towline_runtime::{During, Error, Mount, MountSource};
 
+use crate::blocking;
 use crate::ids::Ids;
-use crate::roots::private_folder;
-use crate::runtime::blocking;
+use crate::private_folder;
 use crate::trash::Trash;
 
 const LAYOUT: &str = "1";
@@ -142,7 +142,7 @@ impl Volumes {
         Mount::new(MountSource::Volume { files: files.clone(), inside: inside.to_vec(), bytes: info.bytes }, target)
     }
 
-    /// Every volume is taken to be empty yet, since to find out would take a walk.
+    /// Each volume's whole size is still counted as promised, since measuring its use would take a walk.
     fn room(&self, table: &Table, account: &str, quota: Option<u64>) -> Result<u64, Error> {
         if of(table, account).count() >= VOLUMES_PER_ACCOUNT_MAX {
             return Ok(0);

@@ -4,8 +4,8 @@ use std::ffi::{CStr, OsStr, c_int, c_void};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::inside::FLAG;
-
+/// Makes this program the proxy. It is an argument, since an image could set any variable.
+pub const FLAG: &str = "--as-proxy";
 /// Where a sandbox finds it, read-only.
 pub const FOLDER: &str = "/.towline-proxy";
 const PROGRAM: &str = "towline";

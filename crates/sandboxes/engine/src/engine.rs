@@ -25,12 +25,12 @@ pub const BYTES_MAX: u64 = 1 << 50;
 /// How long a proxy that is told to stop has to save its root, before the engine kills it. Docker's client gives up on
 /// a request after 120 s.
 pub const STOP_GRACE_SECONDS: u32 = 100;
-/// For something that was told to go.
+/// How long the removal of a container or a volume may take.
 const GONE_WAIT: Duration = Duration::from_secs(STOP_GRACE_SECONDS as u64 + 60);
-/// Bounds on the pause between two looks at something that is changing.
+/// Bounds on the polling interval.
 const PAUSE_MIN: Duration = Duration::from_millis(20);
 const PAUSE_MAX: Duration = Duration::from_secs(1);
-/// The pause is this fraction of the time waited so far.
+/// The interval is this fraction of the time waited so far.
 const PAUSE_DIVISOR: u32 = 8;
 
 /// A container, a pod, or a sandbox's files.
@@ -44,7 +44,7 @@ pub struct Resource {
 pub trait Duplex: AsyncRead + AsyncWrite + Unpin + Send {}
 impl<S: AsyncRead + AsyncWrite + Unpin + Send> Duplex for S {}
 
-/// Each works within one deployment. `None` always means that the engine said so: no answer is an error.
+/// Each method sees only one deployment. `None` means that the engine confirmed the absence; no answer is an error.
 #[async_trait]
 pub trait Engine: EngineImages {
     async fn containers(&self) -> Result<Vec<Resource>>;
@@ -54,17 +54,17 @@ pub trait Engine: EngineImages {
     -> Result<Option<Resource>>;
     /// Starts it, and gives a stream to its proxy and to nobody else.
     async fn connect(&self, container: &Resource, key: &str) -> Result<Box<dyn Duplex>>;
-    /// Asks for this very container to go, and gives its proxy time to save.
+    /// Starts to remove the container with this id, and gives its proxy time to save.
     async fn remove(&self, container: &Resource) -> Result<()>;
 
     async fn all_files(&self) -> Result<Vec<Resource>>;
-    /// `None` unless they are whole.
+    /// `None` if any of the sandbox's volumes is missing.
     async fn files(&self, sandbox: &str) -> Result<Option<Resource>>;
     async fn create_files(&self, spec: &Spec, labels: &Labels) -> Result<()>;
-    /// Asks for them to go, and says whether they have.
+    /// Starts to remove them, and says whether they are gone.
     async fn remove_files(&self, sandbox: &str) -> Result<bool>;
 
-    /// The incarnations that it keeps a copy of the proxy for.
+    /// The servers (by incarnation) whose copy of the proxy the engine stores.
     async fn bundles(&self) -> Result<Vec<String>>;
     async fn remove_bundle(&self, incarnation: &str) -> Result<()>;
 }

@@ -23,7 +23,7 @@ const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(15);
 const KEEP_ALIVE_PROBES: u32 = 3;
 
 #[derive(Serialize, Deserialize)]
-pub struct Orders {
+pub struct StartRequest {
     pub version: String,
     pub env: Vec<(String, String)>,
     pub memory_bytes: u64,
@@ -41,8 +41,8 @@ pub enum Answer {
     Failed(String),
 }
 
-pub async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Started> {
-    let orders = Orders {
+pub async fn perform(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Started> {
+    let request = StartRequest {
         version: VERSION.into(),
         env: spec.env.clone(),
         memory_bytes: spec.memory_bytes,
@@ -52,9 +52,9 @@ pub async fn greet(stream: Box<dyn Duplex>, spec: &Spec) -> Result<Started> {
     let mut stream = BufReader::new(stream);
     let mut line = String::new();
     let exchange = async {
-        let sent = stream.write_all(format!("{}\n", serde_json::to_string(&orders)?).as_bytes()).await;
+        let sent = stream.write_all(format!("{}\n", serde_json::to_string(&request)?).as_bytes()).await;
         let sent = sent.and(stream.flush().await);
-        // A container that has ended takes nothing, and its last words say more than that failure.
+        // A container that has ended takes nothing, and its own error message is more useful than the failed write.
         (&mut stream).take(ANSWER_BYTES_MAX).read_line(&mut line).await?;
         sent
     };

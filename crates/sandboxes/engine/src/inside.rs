@@ -1,4 +1,4 @@
-//! This program in a container of another engine's: it takes the link and its orders, and becomes the proxy.
+//! This program in a container of another engine's: it opens the link, reads the start request, and becomes the proxy.
 
 mod listen;
 mod stop;
@@ -17,15 +17,13 @@ use towline_init::Config;
 use towline_runtime::{GITCONFIG, HOME, variables};
 use uuid::Uuid;
 
-use crate::bundle;
+use crate::bundle::{self, FLAG};
 use crate::engine::KEPT;
-use crate::handshake::{Answer, Orders, VERSION};
+use crate::handshake::{Answer, StartRequest, VERSION};
 use crate::isolation::{self, POLICY_WAIT, Report};
 use crate::rootfs::Rootfs;
 use crate::tls::KeyPair;
 
-/// An argument, since an image chooses the variables.
-pub const FLAG: &str = "--as-proxy";
 /// The link is the standard input and output.
 pub const ATTACHED: &str = "attached";
 /// The link is the first TLS connection with the server's key, whose fingerprint follows.
@@ -118,7 +116,9 @@ fn end_all_processes() {
     while matches!(rustix::process::wait(WaitOptions::empty()), Ok(_) | Err(Errno::INTR)) {}
 }
 
-fn prepare(Orders { version, env, memory_bytes, disk_bytes, is_woken }: Orders) -> io::Result<(Config, Rootfs)> {
+fn prepare(
+    StartRequest { version, env, memory_bytes, disk_bytes, is_woken }: StartRequest,
+) -> io::Result<(Config, Rootfs)> {
     if version != VERSION {
         let cause =
             format!("it is of version {VERSION}, and the server of {version}: set TOWLINE_PROXY_IMAGE to match");

@@ -15,7 +15,7 @@ const VALUE_BYTES_MAX: usize = 63;
 pub struct Labels {
     pub deployment: String,
     pub sandbox: String,
-    /// Of the server that made the thing.
+    /// Of the server that made the resource.
     pub incarnation: String,
     /// New for each start, so that an instance finds what it made even if the engine's answer was lost.
     pub instance: String,

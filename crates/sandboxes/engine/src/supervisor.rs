@@ -21,7 +21,7 @@ pub(crate) struct Backend {
 }
 
 impl Backend {
-    /// Returns once the engine says that this very container is gone.
+    /// Returns once the engine confirms that the container with this id is gone.
     pub async fn remove(&self, container: &Resource) -> Result<()> {
         let name = &container.labels.sandbox;
         until_gone(&format!("the container of sandbox {name}"), || async {
@@ -66,7 +66,7 @@ impl Supervisor {
             }
             Err(error) => (Some((answer, error)), false),
         };
-        if let Err(error) = self.leave(self.spec.files == Files::Fresh && !was_taken).await {
+        if let Err(error) = self.clean_up(self.spec.files == Files::Fresh && !was_taken).await {
             tracing::warn!("sandbox {} is left for the next sweep: {error}", self.spec.name);
         }
         drop(self);
@@ -81,11 +81,11 @@ impl Supervisor {
         let key = Uuid::new_v4().to_string();
         let began = Instant::now();
         let container = loop {
-            self.interruptible(self.clear_name()).await?;
+            self.interruptible(self.remove_predecessor()).await?;
             let files = engine.files(name).await?;
             match (self.spec.files, files) {
                 (Files::Kept, None) => return Err(Error::FilesGone),
-                // The successor may be parked, with no container to show its fence.
+                // The server that took over may have parked it, so only the files carry the newer fence.
                 (Files::Fresh, Some(files)) if files.labels.fence > self.spec.fence => return Err(Error::Superseded),
                 _ => {}
             }
@@ -100,10 +100,11 @@ impl Supervisor {
         };
         // Docker makes an empty volume, with no labels, for one that has gone since the look above.
         engine.files(name).await?.ok_or(Error::FilesGone)?;
-        self.interruptible(async { handshake::greet(engine.connect(&container, &key).await?, &self.spec).await }).await
+        self.interruptible(async { handshake::perform(engine.connect(&container, &key).await?, &self.spec).await })
+            .await
     }
 
-    async fn clear_name(&self) -> Result<()> {
+    async fn remove_predecessor(&self) -> Result<()> {
         match self.backend.engine.container(&self.spec.name).await? {
             Some(earlier) if earlier.labels.fence > self.spec.fence => Err(Error::Superseded),
             Some(earlier) => self.backend.remove(&earlier).await,
@@ -115,7 +116,7 @@ impl Supervisor {
         let engine = &self.backend.engine;
         let name = &self.spec.name;
         until_gone(&format!("the earlier files of sandbox {name}"), || async {
-            // Looked at each time: a pull takes long, and so does a frozen server.
+            // Checked on each try: another server may take over during a pull, or while this one is frozen.
             match engine.files(name).await? {
                 Some(files) if files.labels.fence > self.spec.fence => Err(Error::Superseded),
                 _ => engine.remove_files(name).await,
@@ -137,7 +138,7 @@ impl Supervisor {
     }
 
     /// Removes only what bears this instance's label.
-    async fn leave(&self, with_files: bool) -> Result<()> {
+    async fn clean_up(&self, with_files: bool) -> Result<()> {
         let engine = &self.backend.engine;
         let name = &self.spec.name;
         let is_ours = |resource: &Resource| resource.labels.instance == self.labels.instance;

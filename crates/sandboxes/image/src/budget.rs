@@ -28,7 +28,7 @@ impl Budget {
         })
     }
 
-    /// Pays for a file that is about to be written to the disk of `folder`, and returns what it costs.
+    /// Charges a file that is about to be written to the disk of `folder`, and returns the bytes charged.
     pub fn spend_on_file(&self, folder: impl AsFd, size: u64) -> Result<u64> {
         let bytes = size.max(1).div_ceil(BLOCK_BYTES).saturating_mul(BLOCK_BYTES);
         self.spend(bytes)?;

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use crate::image::{Image, Record};
-use crate::layer::Facts;
+use crate::unpack::LayerInfo;
 use crate::{Error, Result};
 
 /// Of this file and of the layers' folders together.
@@ -22,7 +22,7 @@ pub(crate) struct Catalog {
     version: u32,
     /// Each with the folders of its layers, the lowest first.
     pub images: Vec<(Record, Vec<Uuid>)>,
-    pub layers: BTreeMap<Uuid, Facts>,
+    pub layers: BTreeMap<Uuid, LayerInfo>,
 }
 
 pub(crate) fn read(folder: &Path) -> Result<Catalog> {

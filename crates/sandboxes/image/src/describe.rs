@@ -11,7 +11,7 @@ use crate::{Access, Error, Result, lock};
 
 const CACHED_DESCRIPTIONS_MAX: usize = 128;
 
-/// The latest, oldest first. A digest's description never changes, and reading it again would count as a pull.
+/// A cache of recent descriptions, oldest first. A digest's description never changes, and reading it again would count as a pull.
 static CACHE: Mutex<VecDeque<Description>> = Mutex::new(VecDeque::new());
 
 #[derive(Clone)]

@@ -1,4 +1,4 @@
-//! What can go wrong, shaped by what the caller does next.
+//! Errors, grouped by what the caller should do about them.
 
 use std::fmt::Display;
 use std::io;
@@ -25,7 +25,7 @@ pub enum Error {
 }
 
 impl Error {
-    /// `step` reads on from "could not". An error of this crate's that `cause` only carries comes out as it was.
+    /// `step` completes the message "could not …". An error of this crate's that `cause` only carries comes out as it was.
     pub(crate) fn during(step: impl Display, cause: impl Into<io::Error>) -> Error {
         use rustix::io::Errno;
         let cause = match cause.into().downcast::<Error>() {

@@ -37,6 +37,14 @@ pub(crate) struct Naming {
     pub key: String,
 }
 
+/// What a pull or an import brings.
+pub(crate) struct Contents {
+    pub digest: Digest,
+    pub settings: Settings,
+    /// The lowest first.
+    pub layers: Vec<Arc<Layer>>,
+}
+
 impl Image {
     /// What it was pulled or imported as. Once that name has passed to another image, this is its digest.
     pub fn name(&self) -> &str {
@@ -68,7 +76,7 @@ impl Image {
         entrypoint.iter().chain(cmd).flatten().cloned().collect()
     }
 
-    /// Good while this image is held.
+    /// Its layers exist for as long as this image is held.
     pub fn root(&self) -> ImageRoot {
         let Settings { env, working_dir, .. } = &self.record.settings;
         let visible = self.distinct_layers().position(|layer| layer.facts.is_opaque).map_or(usize::MAX, |at| at + 1);

@@ -8,11 +8,9 @@ use std::time::SystemTime;
 use tokio::io::AsyncRead;
 use towline_embedded::private_folder;
 
-use crate::digest::Digest;
 use crate::error::quoted;
-use crate::image::{Image, Naming, Record};
+use crate::image::{Contents, Image, Naming, Record};
 use crate::layer::{Layer, LayerStore};
-use crate::manifest::Settings;
 use crate::name::Name;
 use crate::{Access, Error, Progress, Result, blocking, catalog, import, lock, pull};
 
@@ -30,14 +28,6 @@ struct Shared {
     images: Mutex<Vec<Image>>,
     /// Held through a change, so that readers of `images` never wait for the disk.
     changing: Mutex<()>,
-}
-
-/// What a pull or an import brings.
-pub(crate) struct Contents {
-    pub digest: Digest,
-    pub settings: Settings,
-    /// The lowest first.
-    pub layers: Vec<Arc<Layer>>,
 }
 
 impl Images {
@@ -135,7 +125,7 @@ impl Images {
             images.retain(|other| other.record.name.is_some() || other.digest() != image.digest());
             let replaced = images.iter().position(is_replaced).map(|at| images.remove(at));
             images.push(image.clone());
-            // Agents may still lie over it.
+            // Agents' roots may still use its layers.
             if let Some(old) = replaced.filter(|old| images.iter().all(|other| other.digest() != old.digest())) {
                 images.push(Image { record: Record { name: None, ..(*old.record).clone() }.into(), ..old });
             }

@@ -13,10 +13,10 @@ use tokio_util::sync::CancellationToken;
 use crate::budget::Budget;
 use crate::digest::Digest;
 use crate::error::quoted;
-use crate::images::Contents;
+use crate::image::Contents;
 use crate::layer::{Layer, LayerStore};
 use crate::manifest::{self, Configuration, DOCUMENT_BYTES_MAX, Document, INDEX_DEPTH_MAX, Settings};
-use crate::stream::{BUFFER_BYTES, Wanted, consume, decompressed};
+use crate::stream::{BUFFER_BYTES, Cancellable, consume, decompressed};
 use crate::{Error, Result, blocking};
 
 /// For the archive once it is decompressed, and again for what it unpacks to.
@@ -28,7 +28,7 @@ struct Archive {
     file: File,
     /// The offset and the size of each file.
     members: HashMap<PathBuf, (u64, u64)>,
-    unwanted: CancellationToken,
+    cancelled: CancellationToken,
 }
 
 /// An entry of the `manifest.json` that `docker save` writes.
@@ -40,15 +40,17 @@ struct Saved {
 }
 
 pub(crate) async fn import(layer_store: &Arc<LayerStore>, upload: impl AsyncRead + Unpin) -> Result<Contents> {
-    let (layer_store, file, unwanted) = (layer_store.clone(), layer_store.scratch_file()?, CancellationToken::new());
-    let _cancel_on_drop = unwanted.clone().drop_guard();
+    let layer_store = layer_store.clone();
+    let file = layer_store.scratch_file()?;
+    let cancelled = CancellationToken::new();
+    let _cancel_on_drop = cancelled.clone().drop_guard();
     let file = consume(upload, move |upload| spool(upload, file)).await?;
     blocking(move || {
         let members = members(&file).map_err(|cause| {
             let remedy = "give a root file system's tar, or a `docker save` or OCI archive";
             Error::Invalid(format!("the file is not a whole tar ({}): {remedy}", quoted(cause)))
         })?;
-        Archive { file, members, unwanted }.contents(&layer_store)
+        Archive { file, members, cancelled }.contents(&layer_store)
     })
     .await
 }
@@ -173,6 +175,6 @@ impl Archive {
 
     fn read(&self, offset: u64, size: u64) -> Result<impl Read> {
         (&self.file).seek(SeekFrom::Start(offset)).map_err(|cause| Error::during("read the archive", cause))?;
-        Ok(Wanted((&self.file).take(size), self.unwanted.clone()))
+        Ok(Cancellable((&self.file).take(size), self.cancelled.clone()))
     }
 }

@@ -7,28 +7,19 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 
-use serde::{Deserialize, Serialize};
 use towline_embedded::{Ownership, Trash, private_folder};
 use uuid::Uuid;
 
 use crate::budget::Budget;
 use crate::digest::Digest;
+use crate::unpack::LayerInfo;
 use crate::{Error, Result, lock, unpack};
 
 /// Inside a layer's folder, which stays the server's own so that it can always be moved.
 const FILES: &str = "files";
 
-/// It is stored, so a change of shape needs a new version of the catalog.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Facts {
-    pub diff_id: Digest,
-    pub bytes: u64,
-    /// Whether it hides all the layers beneath it.
-    pub is_opaque: bool,
-}
-
 pub(crate) struct Layer {
-    pub facts: Facts,
+    pub facts: LayerInfo,
     pub folder: Folder,
 }
 
@@ -44,7 +35,7 @@ pub(crate) struct Folder {
 #[derive(Default)]
 struct Known {
     layer: Weak<Layer>,
-    /// Those that have been seen to hold it.
+    /// The repositories that this layer has been pulled from.
     repositories: HashSet<String>,
 }
 
@@ -98,13 +89,13 @@ impl LayerStore {
         Folder { id, path: self.path.join(id.to_string()), trash: self.trash.clone(), is_kept: false.into() }
     }
 
-    /// With `repository`, only a layer that has come from there. To know a layer's digest is no right to read it.
+    /// With `repository`, only a layer that has come from there. Knowing a digest gives no right to read the layer.
     pub fn find(&self, diff_id: &Digest, repository: Option<&String>) -> Option<Arc<Layer>> {
         let is_there = |known: &&Known| repository.is_none_or(|name| known.repositories.contains(name));
         lock(&self.known).get(diff_id).filter(is_there)?.layer.upgrade()
     }
 
-    /// Returns the same layer from earlier in its place, if there is one.
+    /// If the store has this layer already, returns that one instead.
     pub fn add(&self, layer: Arc<Layer>, repository: Option<&String>) -> Arc<Layer> {
         let mut all = lock(&self.known);
         all.retain(|_, known| known.layer.strong_count() > 0);

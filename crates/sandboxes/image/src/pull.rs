@@ -9,28 +9,18 @@ use tokio_util::io::StreamReader;
 
 use crate::budget::Budget;
 use crate::digest::Digest;
-use crate::images::Contents;
+use crate::image::Contents;
 use crate::layer::{Layer, LayerStore};
 use crate::manifest::{Configuration, Descriptor};
 use crate::name::Name;
 use crate::registry::Registry;
 use crate::stream::consume;
-use crate::{Error, Image, Result};
+use crate::{Access, Error, Image, Result};
 
-/// For one pull.
+/// Concurrent downloads in one pull.
 const DOWNLOADS_MAX: usize = 3;
 /// The bytes of a layer between two reports of progress.
 const PROGRESS_STEP_BYTES: u64 = 256 << 10;
-
-/// How a pull reaches a registry, and what it may bring.
-pub struct Access {
-    /// The URL of an HTTP proxy for every request of the pull, loopback included. It may hold a user and a password.
-    pub proxy: Option<String>,
-    /// Whether the pull is for the server's user. It may then use Docker's stored logins, and any layer that is here.
-    pub stored_logins: bool,
-    /// The most that the image may unpack to.
-    pub bytes_max: u64,
-}
 
 /// Of one layer's download, in bytes. Each layer's last report has `done` equal to `total`.
 #[derive(Clone, Debug, PartialEq, Eq)]

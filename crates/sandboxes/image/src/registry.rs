@@ -1,4 +1,4 @@
-//! The manifests and blobs of one image in a registry. Failures that may pass are tried again.
+//! The manifests and blobs of one image in a registry. Transient failures are retried.
 
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE, OCI_IMAGE_MEDIA_TYPE,

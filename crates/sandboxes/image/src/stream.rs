@@ -12,10 +12,10 @@ use crate::{Error, Result, blocking};
 
 pub(crate) const BUFFER_BYTES: usize = 256 << 10;
 
-/// Fails once nobody waits for what is made of it.
-pub(crate) struct Wanted<R>(pub R, pub CancellationToken);
+/// A reader that fails once its token is cancelled.
+pub(crate) struct Cancellable<R>(pub R, pub CancellationToken);
 
-impl<R: Read> Read for Wanted<R> {
+impl<R: Read> Read for Cancellable<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.1.is_cancelled() { Err(io::Error::other("it was cancelled")) } else { self.0.read(buffer) }
     }
@@ -24,12 +24,12 @@ impl<R: Read> Read for Wanted<R> {
 /// Has `work` read `source` on a thread. It succeeds only if `source` does, to its very end, where a digest is checked.
 pub(crate) async fn consume<T: Send + 'static>(
     source: impl AsyncRead + Unpin,
-    work: impl FnOnce(&mut Wanted<SyncIoBridge<DuplexStream>>) -> Result<T> + Send + 'static,
+    work: impl FnOnce(&mut Cancellable<SyncIoBridge<DuplexStream>>) -> Result<T> + Send + 'static,
 ) -> Result<T> {
     let (mut writer, reader) = tokio::io::duplex(BUFFER_BYTES);
-    let unwanted = CancellationToken::new();
-    let mut reader = Wanted(SyncIoBridge::new(reader), unwanted.clone());
-    let _cancel_on_drop = unwanted.drop_guard();
+    let cancelled = CancellationToken::new();
+    let mut reader = Cancellable(SyncIoBridge::new(reader), cancelled.clone());
+    let _cancel_on_drop = cancelled.drop_guard();
     let feed = async move {
         match tokio::io::copy_buf(&mut tokio::io::BufReader::with_capacity(BUFFER_BYTES, source), &mut writer).await {
             // `work` has failed, and says why.

@@ -1,4 +1,4 @@
-//! What can go wrong, shaped by what the caller does next.
+//! Errors, grouped by what the caller should do about them.
 
 use std::io;
 use std::path::Path;
@@ -42,7 +42,7 @@ fn remedy(cause: &io::Error) -> &'static str {
     }
 }
 
-/// Names the step that a failed system call belonged to. A step reads on from "could not".
+/// Names the step that a failed system call belonged to. `step` completes the message "could not …".
 pub trait During<T>: Sized {
     fn during(self, step: &str) -> Result<T, Error>;
     fn during_at(self, step: &str, path: impl AsRef<Path>) -> Result<T, Error>;

@@ -1,4 +1,4 @@
-//! Gives each name to one holder at a time, so that a root is never shared, or removed under a running sandbox.
+//! A lock on each sandbox's name. It has one holder at a time, so that a root is never shared, or removed under a running sandbox.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -18,7 +18,7 @@ struct Table {
 
 #[derive(Clone, Default)]
 pub struct Instance {
-    /// Asks the holder to let go.
+    /// Cancelled to ask the instance's supervisor to stop it.
     pub ending: CancellationToken,
     gone: CancellationToken,
 }
@@ -69,7 +69,7 @@ impl Instances {
             table.closed = true;
             table.by_name.values().cloned().collect()
         };
-        // All at once, so that they die side by side.
+        // Cancel all first, so that they stop concurrently.
         instances.iter().for_each(|instance| instance.ending.cancel());
         for instance in instances {
             instance.end().await;

@@ -7,7 +7,7 @@ use bollard::query_parameters::CreateImageOptions;
 use docker_credential::DockerCredential;
 use futures_util::TryStreamExt;
 use towline_engine::Result;
-use towline_engine::pull_failure::may_pass;
+use towline_engine::pull_failure::is_transient;
 use towline_runtime::{Error, ImageReference, Progress};
 
 use super::{failed, found, untyped};
@@ -60,7 +60,7 @@ pub(super) async fn pull(api: &bollard::Docker, image: &ImageReference, progress
     let mut waits = RETRY_WAITS_SECONDS.map(Duration::from_secs).into_iter();
     loop {
         match (pull_once(api, reference, login.clone(), progress).await, waits.next()) {
-            (Err(error), Some(wait)) if may_pass(&error.to_string()) => {
+            (Err(error), Some(wait)) if is_transient(&error.to_string()) => {
                 tracing::info!("{error}; trying again in {wait:?}");
                 tokio::time::sleep(wait).await;
             }

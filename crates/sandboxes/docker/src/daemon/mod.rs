@@ -8,7 +8,7 @@ mod images;
 use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
-use bollard::errors::Error as Fault;
+use bollard::errors::Error as ApiError;
 use bollard::models::VolumeCreateRequest;
 use bollard::query_parameters::{
     CreateContainerOptions, ListContainersOptions, ListVolumesOptions, RemoveContainerOptions, RemoveVolumeOptions,
@@ -32,34 +32,34 @@ pub(crate) struct Docker {
     settings: Settings,
     /// False for a rootless engine that lacks the cpu controller, where Podman would fail each start.
     weighs_processors: bool,
-    /// Whether this server's bundle is whole.
+    /// Whether this server's bundle has been uploaded completely.
     installed: tokio::sync::Mutex<bool>,
 }
 
-/// `step` reads on from "could not".
-fn failed(step: &str) -> impl Fn(Fault) -> Error {
+/// `step` completes the message "could not …".
+fn failed(step: &str) -> impl Fn(ApiError) -> Error {
     move |fault| match fault {
-        Fault::DockerResponseServerError { message, .. } | Fault::DockerStreamError { error: message } => {
+        ApiError::DockerResponseServerError { message, .. } | ApiError::DockerStreamError { error: message } => {
             Error::Engine(format!("the container engine could not {step}: {}", message.trim()))
         }
         other => Error::Engine(format!("could not {step}: {}; check the container engine", causes(&other))),
     }
 }
 
-fn status(fault: &Fault) -> Option<u16> {
+fn status(fault: &ApiError) -> Option<u16> {
     match fault {
-        Fault::DockerResponseServerError { status_code, .. } => Some(*status_code),
+        ApiError::DockerResponseServerError { status_code, .. } => Some(*status_code),
         _ => None,
     }
 }
 
 /// Podman answers 500, and not 404, when a container or a volume goes while a request is using it.
-fn vanished(fault: &Fault, kind: &str) -> bool {
-    matches!(fault, Fault::DockerResponseServerError { status_code: 500, message }
+fn vanished(fault: &ApiError, kind: &str) -> bool {
+    matches!(fault, ApiError::DockerResponseServerError { status_code: 500, message }
         if message.trim_end().ends_with(&format!("no such {kind}")))
 }
 
-fn found<T>(answer: std::result::Result<T, Fault>, step: &str) -> Result<Option<T>> {
+fn found<T>(answer: std::result::Result<T, ApiError>, step: &str) -> Result<Option<T>> {
     match answer {
         Err(fault) if status(&fault) == Some(404) => Ok(None),
         Err(fault) if vanished(&fault, "container") || vanished(&fault, "volume") => Ok(None),
@@ -68,9 +68,9 @@ fn found<T>(answer: std::result::Result<T, Fault>, step: &str) -> Result<Option<
 }
 
 /// Podman's containers have states, such as `stopped`, that Docker's types cannot hold.
-fn untyped(answer: std::result::Result<impl Serialize, Fault>) -> std::result::Result<Value, Fault> {
+fn untyped(answer: std::result::Result<impl Serialize, ApiError>) -> std::result::Result<Value, ApiError> {
     Ok(match answer {
-        Err(Fault::JsonDataError { contents, .. }) => serde_json::from_str(&contents)?,
+        Err(ApiError::JsonDataError { contents, .. }) => serde_json::from_str(&contents)?,
         answer => serde_json::to_value(answer?)?,
     })
 }
@@ -84,7 +84,7 @@ impl Docker {
     pub async fn connect(settings: &Settings, identity: &Identity) -> Result<Self> {
         towline_http::install_tls();
         let host = settings.docker_host.as_deref().unwrap_or(DEFAULT_HOST).trim_end_matches('/');
-        let unreachable = |fault: Fault| {
+        let unreachable = |fault: ApiError| {
             let remedy = "start it, or set DOCKER_HOST to its address, such as unix:///run/podman/podman.sock";
             Error::Engine(format!("could not reach the container engine at {host}: {}; {remedy}", causes(&fault)))
         };
@@ -262,12 +262,12 @@ impl Engine for Docker {
 
 #[cfg(test)]
 mod tests {
-    use super::{Fault, found};
+    use super::{ApiError, found};
 
     #[test]
     fn what_goes_during_a_request_is_absent_and_other_faults_stay_faults() {
         let answer = |status_code, message: &str| {
-            found::<()>(Err(Fault::DockerResponseServerError { status_code, message: message.into() }), "inspect")
+            found::<()>(Err(ApiError::DockerResponseServerError { status_code, message: message.into() }), "inspect")
         };
         assert!(matches!(answer(404, "No such container: b203"), Ok(None)));
         assert!(matches!(answer(500, "container b203 does not exist in database: no such container"), Ok(None)));

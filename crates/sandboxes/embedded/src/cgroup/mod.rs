@@ -5,7 +5,7 @@
 mod delegation;
 mod hierarchy;
 mod logout;
-mod nest;
+mod parent_group;
 mod systemd;
 
 use std::fs::{self, OpenOptions};
@@ -17,26 +17,26 @@ use towline_runtime::{During, Error, TASKS_MAX};
 use self::hierarchy::Hierarchy;
 pub(crate) use self::hierarchy::Version;
 pub use self::logout::outlive_logout;
-use self::nest::Nest;
+use self::parent_group::ParentGroup;
 use crate::plan::Membership;
 
 /// What all of a server's sandboxes weigh together, on v1 and on v2: half of what the server does. Each sandbox has
 /// the default weight beneath that, so they divide it equally, however many processes each runs.
-const NEST_CPU_SHARES: u64 = 512;
-const NEST_CPU_WEIGHT: u64 = 50;
+const PARENT_CPU_SHARES: u64 = 512;
+const PARENT_CPU_WEIGHT: u64 = 50;
 
 /// The hierarchies that the server can write to. There may be none.
 pub(crate) struct Cgroups {
-    nests: Vec<(Hierarchy, Nest)>,
+    parents: Vec<(Hierarchy, ParentGroup)>,
     obstacles: Vec<String>,
 }
 
 impl Cgroups {
     pub fn open() -> Cgroups {
-        let mut cgroups = Cgroups { nests: Vec::new(), obstacles: Vec::new() };
+        let mut cgroups = Cgroups { parents: Vec::new(), obstacles: Vec::new() };
         for hierarchy in hierarchy::of_this_process() {
             match settle(hierarchy) {
-                Ok(nest) => cgroups.nests.push(nest),
+                Ok(parent) => cgroups.parents.push(parent),
                 Err(Error::Failed { step, cause }) => cgroups.obstacles.push(format!("could not {step}: {cause}")),
                 Err(error) => cgroups.obstacles.push(error.to_string()),
             }
@@ -49,17 +49,17 @@ impl Cgroups {
 
     /// What limits memory, if anything does.
     pub fn memory(&self) -> Option<Version> {
-        self.nests.iter().find(|(hierarchy, _)| hierarchy.memory).map(|(hierarchy, _)| hierarchy.version)
+        self.parents.iter().find(|(hierarchy, _)| hierarchy.memory).map(|(hierarchy, _)| hierarchy.version)
     }
 
     /// What limits processes, if anything does.
     pub fn pids(&self) -> Option<Version> {
-        self.nests.iter().find(|(hierarchy, _)| hierarchy.pids).map(|(hierarchy, _)| hierarchy.version)
+        self.parents.iter().find(|(hierarchy, _)| hierarchy.pids).map(|(hierarchy, _)| hierarchy.version)
     }
 
     /// What weighs sandboxes against each other and the server, if anything does.
     pub fn cpu(&self) -> Option<Version> {
-        self.nests.iter().find(|(hierarchy, _)| hierarchy.cpu).map(|(hierarchy, _)| hierarchy.version)
+        self.parents.iter().find(|(hierarchy, _)| hierarchy.cpu).map(|(hierarchy, _)| hierarchy.version)
     }
 
     /// Why memory is not limited.
@@ -69,9 +69,9 @@ impl Cgroups {
 
     pub fn create(&self, name: &str, memory_bytes: u64) -> Result<Group, Error> {
         let mut group = Group(Vec::new());
-        for (hierarchy, nest) in &self.nests {
+        for (hierarchy, parent) in &self.parents {
             // The prefix keeps a name clear of the kernel's own files, such as `tasks`.
-            let folder = nest.folder().join(format!("sandbox-{name}"));
+            let folder = parent.folder().join(format!("sandbox-{name}"));
             let _ = fs::remove_dir(&folder);
             fs::create_dir(&folder).during_at("create the cgroup", &folder)?;
             group.0.push((hierarchy.version, folder.clone()));
@@ -86,30 +86,30 @@ impl Cgroups {
     }
 
     pub fn close(&self) {
-        self.nests.iter().for_each(|(_, nest)| nest.remove());
+        self.parents.iter().for_each(|(_, parent)| parent.remove());
     }
 }
 
-fn settle(mut hierarchy: Hierarchy) -> Result<(Hierarchy, Nest), Error> {
+fn settle(mut hierarchy: Hierarchy) -> Result<(Hierarchy, ParentGroup), Error> {
     if hierarchy.version == Version::V2 {
         hierarchy = delegation::obtain(hierarchy)?;
     }
-    let nest = Nest::create(&hierarchy.folder)?;
+    let parent = ParentGroup::create(&hierarchy.folder)?;
     if hierarchy.version == Version::V2 {
-        delegation::enable_controllers(nest.folder(), &hierarchy)?;
+        delegation::enable_controllers(parent.folder(), &hierarchy)?;
     }
     // It is not worth losing the hard limits for. v2 refuses it while real-time threads are in the wrong cgroups.
-    hierarchy.cpu = hierarchy.cpu && weigh(&hierarchy, nest.folder()).is_ok();
-    Ok((hierarchy, nest))
+    hierarchy.cpu = hierarchy.cpu && weigh(&hierarchy, parent.folder()).is_ok();
+    Ok((hierarchy, parent))
 }
 
-fn weigh(parent: &Hierarchy, nest: &Path) -> Result<(), Error> {
-    if parent.version == Version::V1 {
-        return set(nest, "cpu.shares", NEST_CPU_SHARES);
+fn weigh(hierarchy: &Hierarchy, parent: &Path) -> Result<(), Error> {
+    if hierarchy.version == Version::V1 {
+        return set(parent, "cpu.shares", PARENT_CPU_SHARES);
     }
-    set(&parent.folder, "cgroup.subtree_control", "+cpu")?;
-    set(nest, "cpu.weight", NEST_CPU_WEIGHT)?;
-    set(nest, "cgroup.subtree_control", "+cpu")
+    set(&hierarchy.folder, "cgroup.subtree_control", "+cpu")?;
+    set(parent, "cpu.weight", PARENT_CPU_WEIGHT)?;
+    set(parent, "cgroup.subtree_control", "+cpu")
 }
 
 fn limit_memory(folder: &Path, version: Version, bytes: u64) -> Result<(), Error> {

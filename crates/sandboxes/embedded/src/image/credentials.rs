@@ -33,7 +33,7 @@ const NAMES: &[&str] = &[
     "rbenv-vars",
     "yarnrc",
 ];
-/// Only with a leading dot.
+/// Names that count only with a leading dot.
 const DOTTED_NAMES: &[&str] = &[
     "aws",
     "azure",
@@ -49,9 +49,9 @@ const DOTTED_NAMES: &[&str] = &[
     "terraformrc",
     "vault-token",
 ];
-/// `.env.NAME` is covered, but for these.
+/// `.env.NAME` is covered, except for these names.
 const ENV_TEMPLATES: [&str; 4] = ["example", "sample", "template", "dist"];
-/// Inside an entry of the first name.
+/// Pairs of a folder's name and the name of a secret in it.
 const NESTED: &[(&str, &[&str])] = &[
     (".bundle", &["config"]),
     (".cargo", &["config", "config.toml", "credentials", "credentials.toml"]),

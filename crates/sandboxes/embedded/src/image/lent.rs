@@ -8,12 +8,13 @@ use std::path::{Component, Path, PathBuf};
 use towline_link::Link;
 use towline_runtime::{During, Error, HOME, HostView, PROXY_STATE, WORKSPACE};
 
+use super::loan::Loan;
 use super::packages::Caches;
-use super::toolchains::{self, Loan, lies_in};
+use super::toolchains::{self, lies_in};
 use super::view::View;
 use super::{credentials, search_path, system};
 
-/// The sandbox's own. A loan may not cover them, nor lie inside them.
+/// The sandbox's own paths. Nothing may be lent at, above or inside them.
 const RESERVED: [&str; 6] = [WORKSPACE, HOME, PROXY_STATE, "/proc", "/sys", "/dev"];
 /// A loan may lie inside these, but not cover them.
 const SHARED: [&str; 3] = ["/tmp", "/var/tmp", "/etc"];

@@ -3,6 +3,7 @@
 mod credentials;
 mod layered;
 mod lent;
+mod loan;
 mod packages;
 mod system;
 mod toolchains;

@@ -17,17 +17,18 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 
 use rustix::stdio;
+use rustix::thread::UnshareFlags;
 use towline_runtime::{During, Error};
 
 use self::mounts::HostTrees;
-pub(crate) use self::mounts::restrict;
 use self::namespaces::CachedThreadId;
 use self::overlay::Layers;
 use self::template::Returned;
-use crate::cgroup;
-use crate::chore::{CHORE, Chore};
+use crate::executable::{LAUNCHER_VARIABLE, PROCESS_NAME};
 use crate::ids::Ids;
-use crate::plan::{LAUNCHER_VARIABLE, PROCESS_NAME, Plan, Report};
+use crate::plan::{Plan, Report};
+use crate::userns_task::{USERNS_TASK, UsernsTask};
+use crate::{cgroup, checked, ownership, trash};
 
 /// The files of a memory cgroup that tell of kills, on v2 and on v1.
 const OOM_COUNTERS: [&str; 3] = ["memory.events", "memory.oom_control", "memory.max_usage_in_bytes"];
@@ -53,12 +54,12 @@ struct Proxy {
 /// ```
 pub fn enter_if_launcher() {
     let Some(role) = std::env::var_os(LAUNCHER_VARIABLE) else { return };
-    let status = match if role == CHORE { Chore::serve().map(|()| None) } else { launch() } {
+    let status = match if role == USERNS_TASK { run_task().map(|()| None) } else { launch() } {
         Ok(Some(Proxy { link, config, oom_counters, weighs_processor })) => {
             towline_init::serve(link, config, oom_counters, weighs_processor)
         }
         Ok(None) => 0,
-        Err(error) if role == CHORE => {
+        Err(error) if role == USERNS_TASK => {
             let _ = writeln!(io::stderr(), "{error}");
             1
         }
@@ -71,9 +72,21 @@ pub fn enter_if_launcher() {
     unsafe { libc::_exit(status) }
 }
 
+/// Enters a user namespace, and runs the task that the server sends once it has mapped the ids.
+fn run_task() -> Result<(), Error> {
+    // SAFETY: the table of descriptors stays shared.
+    unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }.during("create a user namespace")?;
+    rustix::io::write(rustix::stdio::stdout(), &[0]).during("report to the server")?;
+    match serde_json::from_reader(BufReader::new(io::stdin())).during("read the task")? {
+        UsernsTask::Nothing => Ok(()),
+        UsernsTask::EmptyTrash(folder) => trash::empty_from_inside(&folder),
+        UsernsTask::Assign(folder, files) => ownership::apply(&folder, &files, Some),
+    }
+}
+
 /// Returns with the proxy's arguments in each PID 1, and with nothing in each launcher and at last in the template.
 fn launch() -> Result<Option<Proxy>, Error> {
-    shed_inheritance()?;
+    reset_inherited_state()?;
     let thread_id = CachedThreadId::find();
     let Returned::InLauncher = template::serve().during("fork a launcher")? else { return Ok(None) };
     let plan = read_plan().during("read the plan")?;
@@ -87,7 +100,7 @@ fn launch() -> Result<Option<Proxy>, Error> {
 
     let (mut mapped, mut tell_mapped) = io::pipe().during("make a pipe")?;
     if let Some(pid) = namespaces::clone_init(plan.cgroups.v2.as_deref())? {
-        report(&Report::Born { pid }).during("report to the server")?;
+        report(&Report::Started { pid }).during("report to the server")?;
         plan.ids.map(pid).map_err(Error::or_forbidden)?;
         if let Some(trees) = &trees {
             trees.shift_caches(&plan.steps, pid);
@@ -124,11 +137,11 @@ fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<Proxy, Error> 
         layers.mount().map(|(root, written)| (root, Some(written.into())))?
     };
 
-    namespaces::furnish()?;
+    namespaces::configure()?;
     let volumes = mounts::build(&root, &plan.steps, trees)?;
     mounts::pivot(root)?;
     privileges::limit_resources()?;
-    privileges::renounce()?;
+    privileges::drop_capabilities()?;
     seccomp::install()?;
 
     let link = take_link().during("take over the link")?;
@@ -151,8 +164,8 @@ fn become_sandbox(plan: Plan, trees: Option<HostTrees>) -> Result<Proxy, Error> 
     })
 }
 
-/// Drops what an exec keeps of the server, and of whatever started the server.
-fn shed_inheritance() -> Result<(), Error> {
+/// Resets the descriptors, signal handlers, umask and name that came from the server.
+fn reset_inherited_state() -> Result<(), Error> {
     // SAFETY: nothing in this process owns a descriptor above the standard streams yet.
     checked(unsafe { libc::syscall(libc::SYS_close_range, 3, libc::c_uint::MAX, 0) }).during("close descriptors")?;
     for signal in 1..=libc::SIGSYS {
@@ -187,9 +200,4 @@ fn take_link() -> io::Result<OwnedFd> {
     stdio::dup2_stderr(&null)?;
     stdio::dup2_stdout(&null)?;
     Ok(link)
-}
-
-/// The result of a system call that rustix does not wrap.
-fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
 }

@@ -8,19 +8,16 @@ use std::path::Path;
 use rustix::fs::{CWD, OFlags};
 use rustix::io::Errno;
 use rustix::mount::{
-    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags, UnmountFlags,
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags,
 };
 use towline_init::Volume;
 use towline_runtime::{During, Error};
 
 use super::mount_point::{self, PLAIN_FOLDER};
-use super::{checked, overlay};
+use super::overlay;
+use crate::mount_tree::{HARMLESS, NO_EXEC, NO_SUID, READ_ONLY, copy_tree, restrict, set_attributes};
 use crate::plan::{Action, Step};
 
-const READ_ONLY: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_RDONLY;
-const NO_SUID: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOSUID;
-const NO_EXEC: MountAttrFlags = MountAttrFlags::MOUNT_ATTR_NOEXEC;
-const HARMLESS: MountAttrFlags = NO_SUID.union(MountAttrFlags::MOUNT_ATTR_NODEV);
 /// A tmpfs takes kernel memory for each file, which its size does not count.
 const TMPFS_FILES_MAX: &str = "16384";
 
@@ -77,11 +74,6 @@ pub(super) fn open_root(name: &str) -> Result<OwnedFd, Error> {
         Ok(root)
     };
     open().during_at("mount the root", name)
-}
-
-/// A read-only view of a folder, from which `..` leads nowhere.
-pub(super) fn view(parent: BorrowedFd, name: &Path) -> io::Result<OwnedFd> {
-    copy_tree(parent, name, READ_ONLY | HARMLESS | NO_EXEC)
 }
 
 pub(super) fn build(root: &OwnedFd, steps: &[Step], mut trees: HostTrees) -> Result<Vec<Volume>, Error> {
@@ -190,28 +182,6 @@ fn hide(root: BorrowedFd, within: BorrowedFd, path: &Path) -> io::Result<()> {
 
 fn detach(tree: &OwnedFd) -> io::Result<()> {
     Ok(mount::unmount(mount_point::descriptor_path(tree), UnmountFlags::DETACH)?)
-}
-
-fn copy_tree(from: BorrowedFd, path: &Path, flags: MountAttrFlags) -> io::Result<OwnedFd> {
-    let how = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
-    let tree = mount::open_tree(from, path, how | OpenTreeFlags::AT_RECURSIVE | OpenTreeFlags::AT_EMPTY_PATH)?;
-    restrict(tree.as_fd(), flags, libc::AT_RECURSIVE)?;
-    Ok(tree)
-}
-
-/// Also makes the mount private: a copy made on the host's side would pass later mounts back to the host.
-pub(crate) fn restrict(mount: BorrowedFd, flags: MountAttrFlags, reach: libc::c_int) -> io::Result<()> {
-    let propagation = MountPropagationFlags::PRIVATE.bits().into();
-    let change = libc::mount_attr { attr_set: flags.bits().into(), attr_clr: 0, propagation, userns_fd: 0 };
-    set_attributes(mount, &change, reach)
-}
-
-fn set_attributes(mount: BorrowedFd, change: &libc::mount_attr, reach: libc::c_int) -> io::Result<()> {
-    let fd = mount.as_raw_fd();
-    let at = libc::AT_EMPTY_PATH | reach;
-    let size = size_of_val(change);
-    // SAFETY: the kernel reads a C string and `size` bytes of `change`.
-    checked(unsafe { libc::syscall(libc::SYS_mount_setattr, fd, c"".as_ptr(), at, &raw const *change, size) }).map(drop)
 }
 
 fn filesystem(kind: &str, options: &[(&str, &str)], flags: MountAttrFlags) -> io::Result<OwnedFd> {

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 use rustix::net::{AddressFamily, SocketType};
 use towline_runtime::{During, Error, HOSTNAME};
 
-use super::checked;
+use crate::checked;
 
 pub(super) const ALL_NAMESPACES: libc::c_int = libc::CLONE_NEWUSER
     | libc::CLONE_NEWNS
@@ -25,7 +25,7 @@ const CLONE_INTO_CGROUP: u64 = 1 << 33;
 pub(super) fn clone_init(cgroup_v2: Option<&Path>) -> Result<Option<i32>, Error> {
     let flags = (ALL_NAMESPACES | libc::CLONE_PARENT) as u64;
     let pid = match cgroup_v2 {
-        // Being born into a cgroup skips the host-wide lock that a move takes.
+        // Starting in a cgroup skips the host-wide lock that a move takes.
         Some(folder) => {
             let cgroup = File::open(folder).during_at("open", folder)?;
             // SAFETY: the structure is all integers.
@@ -63,7 +63,7 @@ impl CachedThreadId {
     }
 }
 
-pub(super) fn furnish() -> Result<(), Error> {
+pub(super) fn configure() -> Result<(), Error> {
     rustix::process::setsid().during("start a session")?;
     rustix::system::sethostname(HOSTNAME.as_bytes()).during("set the host name")?;
     // System V memory would outlive a command killed for using too much of it, and the proxy would be killed next.

@@ -10,7 +10,7 @@ use rustix::mount::{self, MountFlags};
 use towline_runtime::{During, Error};
 
 use super::mount_point::{self, PLAIN_FOLDER};
-use super::mounts;
+use crate::mount_tree;
 use crate::plan::UPPER;
 
 /// Without `volatile`, each stop would wait for all that anyone has written to the disk.
@@ -38,8 +38,8 @@ impl Layers {
         let folder = self.folder.as_fd();
         let merged = Path::new("/merged");
         let mount = || -> io::Result<_> {
-            lay(&self.lower, folder, &mount_point::folder(folder, merged, PLAIN_FOLDER)?)?;
-            Ok((mount_point::find(folder, merged, OFlags::DIRECTORY)?, mounts::view(folder, Path::new(UPPER))?))
+            mount_overlay(&self.lower, folder, &mount_point::folder(folder, merged, PLAIN_FOLDER)?)?;
+            Ok((mount_point::find(folder, merged, OFlags::DIRECTORY)?, mount_tree::view(folder, Path::new(UPPER))?))
         };
         mount().during("mount the image's layers, which takes a data folder on ext4, XFS or Btrfs")
     }
@@ -47,11 +47,11 @@ impl Layers {
 
 /// Makes the `cache` that is mounted at a path writable, by way of the sandbox's own `scratch` folder.
 pub(super) fn cover(root: BorrowedFd, cache: &OwnedFd, scratch: &Path) -> io::Result<()> {
-    lay(std::slice::from_ref(cache), mount_point::folder(root, scratch, PLAIN_FOLDER)?.as_fd(), cache)
+    mount_overlay(std::slice::from_ref(cache), mount_point::folder(root, scratch, PLAIN_FOLDER)?.as_fd(), cache)
 }
 
 /// The topmost of `lower` comes first.
-fn lay(lower: &[OwnedFd], scratch: BorrowedFd, point: &OwnedFd) -> io::Result<()> {
+fn mount_overlay(lower: &[OwnedFd], scratch: BorrowedFd, point: &OwnedFd) -> io::Result<()> {
     let own = |name| mount_point::folder(scratch, &Path::new("/").join(name), PLAIN_FOLDER);
     let upper = own(UPPER)?;
     let work = own(WORK)?;

@@ -7,7 +7,7 @@ use towline_runtime::{During, Error, TASKS_MAX};
 
 use crate::ids::Ids;
 
-/// Enough to own the sandbox's files, processes and ports. None of them changes its walls.
+/// Enough to own the sandbox's files, processes and ports. None of them weakens its isolation.
 const KEPT: CapabilitySet = CapabilitySet::CHOWN
     .union(CapabilitySet::DAC_OVERRIDE)
     .union(CapabilitySet::FOWNER)
@@ -41,7 +41,7 @@ fn cap(resource: Resource, wanted: u64) -> rustix::io::Result<()> {
     setrlimit(resource, Rlimit { current: limit, maximum: limit })
 }
 
-pub(super) fn renounce() -> Result<(), Error> {
+pub(super) fn drop_capabilities() -> Result<(), Error> {
     // By number, so that capabilities newer than this program go too.
     for capability in (0..u64::BITS).map(|bit| CapabilitySet::from_bits_retain(1 << bit)) {
         if !KEPT.contains(capability) {

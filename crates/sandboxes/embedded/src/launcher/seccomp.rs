@@ -6,8 +6,8 @@
 use libc::{BPF_ABS, BPF_JEQ, BPF_JGT, BPF_JMP, BPF_JSET, BPF_K, BPF_LD, BPF_RET, BPF_W, c_long, sock_filter};
 use towline_runtime::{During, Error};
 
-use super::checked;
 use super::namespaces::ALL_NAMESPACES;
+use crate::checked;
 
 #[cfg(target_arch = "x86_64")]
 const AUDIT_ARCH: u32 = 0xC000_003E;

@@ -8,7 +8,7 @@ use rustix::io::retry_on_intr;
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::stdio;
 
-use super::checked;
+use crate::checked;
 
 pub(super) enum Returned {
     /// With the standard streams that a launcher expects.

@@ -1,4 +1,4 @@
-//! Hears the engine's request to stop, and no such signal from the sandbox's own commands.
+//! Handles the engine's stop signal, and ignores the same signal from the sandbox's own commands.
 
 use std::ffi::{c_int, c_void};
 use std::io;

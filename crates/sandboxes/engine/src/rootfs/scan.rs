@@ -13,7 +13,7 @@ pub(super) struct Index {
     /// Each folder's relative path, and then its children's names and fingerprints. The image's index is held for
     /// the container's whole life, so it is packed: about 25 bytes an entry.
     listings: Vec<Box<[u8]>>,
-    /// Of all the fingerprints.
+    /// The sum of all the fingerprints.
     pub checksum: u64,
     /// False if a path was too long to be reached.
     pub is_complete: bool,

@@ -9,14 +9,14 @@ use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
+use serde::{Deserialize, Serialize};
 use tar::{Archive, Entry, EntryType};
 use towline_embedded::{Attributes, Ownership, Trash};
 
 use self::tree::Tree;
 use crate::budget::Budget;
-use crate::digest::Hashed;
+use crate::digest::{Digest, Hashed};
 use crate::error::quoted;
-use crate::layer::Facts;
 use crate::stream::{BUFFER_BYTES, decompressed};
 use crate::{Error, Result};
 
@@ -28,6 +28,15 @@ const HEADERS_BYTES_MAX: u64 = 2 << 20;
 const WHITEOUT: &[u8] = b".wh.";
 const OPAQUE: &[u8] = b".wh..opq";
 
+/// It is stored, so a change of shape needs a new version of the catalog.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LayerInfo {
+    pub diff_id: Digest,
+    pub bytes: u64,
+    /// Whether it hides all the layers beneath it.
+    pub is_opaque: bool,
+}
+
 struct Unpacker<'a> {
     tree: Tree<'a>,
     /// Owners other than root, and folders' modes, which could stand in the way until everything is written.
@@ -37,7 +46,7 @@ struct Unpacker<'a> {
     opaque: BTreeSet<PathBuf>,
 }
 
-/// Reads no more than it is allowed.
+/// A reader with a limit on the bytes that it gives.
 struct Rationed<'a, R>(R, &'a Cell<u64>);
 
 impl<R: Read> Read for Rationed<'_, R> {
@@ -55,7 +64,7 @@ pub(crate) fn unpack(
     ownership: Ownership,
     trash: &Trash,
     budget: &Budget,
-) -> Result<Facts> {
+) -> Result<LayerInfo> {
     let tree = Tree::open(folder, ownership, trash, budget).map_err(|cause| Error::during("open a layer", cause))?;
     let mut unpacker =
         Unpacker { tree, postponed: BTreeMap::new(), whiteouts: BTreeSet::new(), opaque: BTreeSet::new() };
@@ -85,7 +94,7 @@ pub(crate) fn unpack(
     // Inner ones first, so that a folder which is made for one is there when its own turn comes.
     whiteouts.iter().rev().try_for_each(|path| tree.white_out(path).map_err(|cause| failed(path, cause)))?;
     ownership.assign(folder, postponed.into_values().rev().collect())?;
-    Ok(Facts { diff_id: rest.0.digest(), bytes: tree.bytes(), is_opaque: opaque.contains(Path::new("/")) })
+    Ok(LayerInfo { diff_id: rest.0.digest(), bytes: tree.bytes(), is_opaque: opaque.contains(Path::new("/")) })
 }
 
 impl Unpacker<'_> {

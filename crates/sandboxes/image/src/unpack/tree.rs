@@ -142,7 +142,7 @@ impl<'a> Tree<'a> {
         })
     }
 
-    /// Of two entries with one path, the later counts.
+    /// A later entry of the tar replaces an earlier one with the same path.
     fn replace<T>(&self, parent: &OwnedFd, name: &OsStr, create: impl Fn() -> rustix::io::Result<T>) -> io::Result<T> {
         match create() {
             Err(Errno::EXIST) => {}

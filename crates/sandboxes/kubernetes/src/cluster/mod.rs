@@ -1,7 +1,7 @@
 //! Kubernetes: a pod for each instance, a claim for its files, and a connection to the pod's address for its link.
 
-mod arrival;
 mod objects;
+mod startup;
 
 use std::fmt::Debug;
 
@@ -29,7 +29,7 @@ pub(crate) struct Cluster {
     settings: Settings,
 }
 
-/// `step` reads on from "could not".
+/// `step` completes the message "could not …".
 fn failed(step: &str) -> impl Fn(kube::Error) -> Error {
     move |fault| match fault {
         kube::Error::Api(status) => Error::Engine(format!("Kubernetes refused to {step}: {}", status.message)),
@@ -53,7 +53,8 @@ impl Cluster {
         let mut config = Config::infer().await.map_err(|fault| {
             Error::Engine(format!("found no cluster: {}; run in a pod, or set KUBECONFIG", causes(&fault)))
         })?;
-        (config.connect_timeout, config.read_timeout) = (Some(ANSWER_WAIT), Some(ANSWER_WAIT));
+        config.connect_timeout = Some(ANSWER_WAIT);
+        config.read_timeout = Some(ANSWER_WAIT);
         let namespace = settings.namespace.clone().unwrap_or_else(|| config.default_namespace.clone());
         let client = Client::try_from(config).map_err(failed("connect"))?;
         let version = client.apiserver_version().await.map_err(failed("tell its version"))?;
@@ -74,16 +75,16 @@ impl Cluster {
     async fn list<K: kube::Resource + Clone + DeserializeOwned + Debug>(&self, api: &Api<K>) -> Result<Vec<Resource>> {
         let selector = format!("{DEPLOYMENT}={}", self.deployment);
         let mut page = ListParams::default().labels(&selector).limit(PAGE_OBJECTS_MAX);
-        let mut things = Vec::new();
+        let mut resources = Vec::new();
         loop {
             let list = api.list_metadata(&page).await.map_err(failed("list sandboxes"))?;
             let items = list.items.into_iter().map(|item| item.metadata);
-            things.extend(items.filter_map(|it| {
+            resources.extend(items.filter_map(|it| {
                 Some(Resource { labels: Labels::read(|name| it.labels.as_ref()?.get(name))?, id: it.uid? })
             }));
             match list.metadata.continue_.filter(|token| !token.is_empty()) {
                 Some(token) => page = page.continue_token(&token),
-                None => return Ok(things),
+                None => return Ok(resources),
             }
         }
     }
@@ -149,7 +150,7 @@ impl Engine for Cluster {
     }
 
     async fn connect(&self, container: &Resource, key: &str) -> Result<Box<dyn Duplex>> {
-        Ok(Box::new(arrival::connect(self, container, key).await?))
+        Ok(Box::new(startup::connect(self, container, key).await?))
     }
 
     async fn remove(&self, container: &Resource) -> Result<()> {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, Pod};
 use serde_json::{Value, json};
 use towline_engine::bundle;
-use towline_engine::inside::{FLAG, INIT_POD, LISTEN};
+use towline_engine::inside::{INIT_POD, LISTEN};
 use towline_engine::labels::Labels;
 use towline_engine::tls::KeyPair;
 use towline_engine::{BYTES_MAX, CAPABILITIES, KEPT, MEMORY_MARGIN_BYTES, STOP_GRACE_SECONDS};
@@ -77,7 +77,7 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &ImageReference, labels
                 "name": INIT_CONTAINER,
                 "image": cluster.proxy_image,
                 "imagePullPolicy": "IfNotPresent",
-                "args": [FLAG, INIT_POD],
+                "args": [bundle::FLAG, INIT_POD],
                 "volumeMounts": [{ "name": "proxy", "mountPath": bundle::FOLDER }],
                 "resources": resources,
                 "terminationMessagePolicy": "FallbackToLogsOnError",

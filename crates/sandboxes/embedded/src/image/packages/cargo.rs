@@ -10,7 +10,7 @@ use serde::Deserialize;
 
 use super::CachedFile;
 use crate::image::credentials::holds_secret;
-use crate::image::toolchains::Loan;
+use crate::image::loan::Loan;
 
 const CRATES_IO: [&str; 2] = ["sparse+https://index.crates.io/", "https://github.com/rust-lang/crates.io-index"];
 /// Cargo reads the first of these that exists.

@@ -8,10 +8,10 @@ use towline_link::{Link, LinkError};
 use towline_runtime::{During, Error, HOME, WORKSPACE};
 
 use super::{CachedFile, Caches};
-use crate::runtime::blocking;
+use crate::blocking;
 
 const CARGO_LOCK: &str = "Cargo.lock";
-/// Beside a lock file.
+/// Looked for in the folder of each lock file.
 const CARGO_CONFIGS: [&str; 2] = [".cargo/config", ".cargo/config.toml"];
 const GO_LOCKS: [&str; 2] = ["go.sum", "go.work.sum"];
 /// The largest real ones have under a tenth of this.

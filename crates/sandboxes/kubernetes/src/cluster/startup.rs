@@ -11,7 +11,7 @@ use tokio_rustls::client::TlsStream;
 use towline_engine::handshake::{self, PORT};
 use towline_engine::inside::UNKNOWN_ARGUMENTS;
 use towline_engine::isolation::{self, Report};
-use towline_engine::pull_failure::may_pass;
+use towline_engine::pull_failure::is_transient;
 use towline_engine::tls::KeyPair;
 use towline_engine::{Resource, Result, pause};
 use towline_runtime::Error;
@@ -34,7 +34,7 @@ enum Stage {
     Coming,
     /// The kubelet will try again. Before Kubernetes 1.32, it does not repeat the cause while it backs off.
     PullFailing(Option<String>),
-    /// Its init container or its proxy.
+    /// Its init container or its proxy runs.
     Running,
     Failed(String),
 }
@@ -122,7 +122,7 @@ fn stage(status: &PodStatus) -> Stage {
             let cause = said(&waiting.reason, &waiting.message);
             return match waiting.reason.as_deref() {
                 Some("ImagePullBackOff") if !cause.contains("ErrImagePull") => Stage::PullFailing(None),
-                Some("ErrImagePull" | "ImagePullBackOff") if may_pass(&cause) => Stage::PullFailing(Some(cause)),
+                Some("ErrImagePull" | "ImagePullBackOff") if is_transient(&cause) => Stage::PullFailing(Some(cause)),
                 Some("RegistryUnavailable") => Stage::PullFailing(Some(cause)),
                 _ => Stage::Failed(cause),
             };

@@ -1,6 +1,6 @@
 //! The cgroup that holds one server's sandboxes.
 //!
-//! Its server keeps it locked with `flock`, which ends with the process. So any server can tell which nests are
+//! Its server keeps it locked with `flock`, which ends with the process. So any server can tell which such groups are
 //! abandoned, even those whose data folder is gone.
 
 use std::fs::{self, File};
@@ -14,13 +14,13 @@ const PREFIX: &str = "towline-";
 /// A name is lost only to a server with the same id in another PID namespace, or to a sweep at the wrong moment.
 const NAME_TRIES_MAX: usize = 64;
 
-pub(super) struct Nest {
+pub(super) struct ParentGroup {
     folder: PathBuf,
     _lock: File,
 }
 
-impl Nest {
-    pub fn create(parent: &Path) -> Result<Nest, Error> {
+impl ParentGroup {
+    pub fn create(parent: &Path) -> Result<ParentGroup, Error> {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         sweep(parent);
         for _ in 0..NAME_TRIES_MAX {
@@ -32,7 +32,7 @@ impl Nest {
             }
             // Until it is locked, another server may take it for abandoned.
             if let Some(_lock) = lock(&folder).filter(|_| folder.exists()) {
-                return Ok(Nest { folder, _lock });
+                return Ok(ParentGroup { folder, _lock });
             }
         }
         Err(io::Error::from(ErrorKind::AlreadyExists)).during_at("create a cgroup in", parent)
@@ -47,21 +47,21 @@ impl Nest {
     }
 }
 
-impl Drop for Nest {
+impl Drop for ParentGroup {
     fn drop(&mut self) {
         self.remove();
     }
 }
 
 fn sweep(parent: &Path) {
-    for folder in subgroups(parent).filter(|folder| is_nest(folder)) {
+    for folder in subgroups(parent).filter(|folder| is_parent_group(folder)) {
         if let Some(_lock) = lock(&folder) {
             remove_if_empty(&folder);
         }
     }
 }
 
-fn is_nest(folder: &Path) -> bool {
+fn is_parent_group(folder: &Path) -> bool {
     let numbers = folder.file_name().and_then(|name| name.to_str()?.strip_prefix(PREFIX)?.split_once('-'));
     numbers.is_some_and(|(pid, count)| pid.parse::<u32>().is_ok() && count.parse::<u32>().is_ok())
 }
@@ -71,8 +71,8 @@ fn lock(folder: &Path) -> Option<File> {
 }
 
 /// The kernel refuses to remove a cgroup that has processes.
-fn remove_if_empty(nest: &Path) {
-    for folder in subgroups(nest).chain([nest.to_owned()]) {
+fn remove_if_empty(parent: &Path) {
+    for folder in subgroups(parent).chain([parent.to_owned()]) {
         let _ = fs::remove_dir(folder);
     }
 }
