@@ -35,19 +35,21 @@ fn end_to_end(mut headers: HeaderMap) -> HeaderMap {
     headers
 }
 
-/// A frozen replica is waited for until it is expelled.
+/// Waits for an unresponsive replica until its lease expires.
 pub(crate) async fn forward(peer: Peer, request: Request) -> Result<Response, Refusal> {
     let (head, body) = request.into_parts();
-    let url = format!("{}{}", peer.url, head.uri.path_and_query().map_or("", |asked| asked.as_str()));
-    let mut asked = HTTP.request(head.method.clone(), url).headers(end_to_end(head.headers)).bearer_auth(&peer.token);
+    let url = format!("{}{}", peer.url, head.uri.path_and_query().map_or("", |path| path.as_str()));
+    let mut upstream =
+        HTTP.request(head.method.clone(), url).headers(end_to_end(head.headers)).bearer_auth(&peer.token);
     if head.method != Method::GET {
-        asked = asked.body(reqwest::Body::wrap_stream(body.into_data_stream()));
+        upstream = upstream.body(reqwest::Body::wrap_stream(body.into_data_stream()));
     }
     let answer = tokio::select! {
-        answer = asked.send() => answer.inspect_err(|error| tracing::warn!(url = peer.url, "a replica failed: {error}")).ok(),
+        answer = upstream.send() => answer.inspect_err(|error| tracing::warn!(url = peer.url, "a replica failed: {error}")).ok(),
         () = peer.clone().gone() => None,
     };
-    // Another run of a server at that address does not know the token, and the client's own is not at fault.
+    // A 401 means that the replica has restarted and no longer knows this token. The client's own token is not at
+    // fault.
     let answer = answer.filter(|answer| answer.status() != 401).ok_or_else(unreachable)?;
     let status = answer.status();
     let headers = end_to_end(answer.headers().clone());
@@ -61,6 +63,7 @@ pub(crate) async fn forward(peer: Peer, request: Request) -> Result<Response, Re
         Some((piece, (answer, gone)))
     });
     let mut response = Response::new(Body::from_stream(pieces.boxed()));
-    (*response.status_mut(), *response.headers_mut()) = (status, headers);
+    *response.status_mut() = status;
+    *response.headers_mut() = headers;
     Ok(response)
 }

@@ -1,4 +1,4 @@
-//! Accepts connections, and bounds how many there are and how long one may dawdle.
+//! Accepts connections, and limits their number and how long one may stay idle.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,7 +27,7 @@ const CONNECTIONS_MAX: usize = 8_192;
 /// How long a connection may take to send a request's head, which is also how long it may idle between two.
 const HEAD_WAIT_MAX: Duration = Duration::from_secs(120);
 
-/// What the kernel may hold unsent, and so what a small answer waits behind while bulk data streams.
+/// The most that the kernel buffers unsent, which is what a small response waits behind while bulk data streams.
 const UNSENT_BYTES_MAX: u32 = 256 << 10;
 
 /// After an accept fails, as it does when descriptors run out.

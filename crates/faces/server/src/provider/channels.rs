@@ -1,4 +1,4 @@
-//! Serves the channels of a scope that has a container, side by side.
+//! Serves, concurrently, the channels of a scope that has a container.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,18 +13,16 @@ use towline_wire::channel::{ClientChannel, Enqueued};
 use towline_wire::{Answer, Done, Failure};
 use towline_workspaces::Question;
 
-use super::inside::{self, Programs};
+use super::exec::{self, Programs};
 use super::postgres::Pairs;
-use super::scope::{Channel, Scope};
-use super::{files, verbs};
+use super::scope::{Opened, Scope};
+use super::{files, inbox};
 
-/// How long channels get to pass on the last words of a container that has ended.
-const LAST_WORDS_WAIT_MAX: Duration = Duration::from_millis(500);
+/// How long channels may go on sending a container's last output after it has ended.
+const DRAIN_WAIT_MAX: Duration = Duration::from_millis(500);
 
-/// How often a scope that carries data says so, which keeps its sandbox from being parked under it.
+/// How often a scope that carries data marks its sandbox as in use, so that it is not parked.
 const USE_REPORT_INTERVAL: Duration = Duration::from_secs(60);
-
-pub(super) type Opened = (Channel, ClientChannel);
 
 /// The response that carries an error on that kind of channel, if it has one.
 pub(super) fn refusal(request: &ClientChannel, failure: Failure) -> Option<Bytes> {
@@ -36,22 +34,23 @@ pub(super) fn refusal(request: &ClientChannel, failure: Failure) -> Option<Bytes
     }
 }
 
-/// What comes to a scope: from its client, and from its container.
-pub(super) struct Arrivals {
+/// A scope's inputs: channels that its client opens, and database connections and MCP or vault requests from its
+/// container.
+pub(super) struct Incoming {
     pub opened: mpsc::UnboundedReceiver<Opened>,
     pub connections: mpsc::Receiver<Connection>,
     pub questions: mpsc::Receiver<Question>,
 }
 
 /// Returns when the scope is stopped or its container has ended.
-pub(super) async fn serve(scope: &Arc<Scope>, joined: &Joined, mut arrivals: Arrivals) {
+pub(super) async fn serve(scope: &Arc<Scope>, joined: &Joined, mut incoming: Incoming) {
     let mut tasks = JoinSet::new();
     let mut pairs = Pairs::default();
     let mut programs = Programs::default();
-    let (verbs, in_order) = mpsc::unbounded_channel();
+    let (inbox_requests, in_order) = mpsc::unbounded_channel();
     // Not at once: the scope's first request may yet be refused.
     let mut reports = tokio::time::interval_at(tokio::time::Instant::now() + USE_REPORT_INTERVAL, USE_REPORT_INTERVAL);
-    tasks.spawn(verbs::serve(joined.harness.clone(), in_order));
+    tasks.spawn(inbox::serve(joined.harness.clone(), in_order));
     loop {
         let (channel, request) = tokio::select! {
             biased;
@@ -62,13 +61,13 @@ pub(super) async fn serve(scope: &Arc<Scope>, joined: &Joined, mut arrivals: Arr
                 scope.was_busy().then(|| joined.touch());
                 continue;
             }
-            Some(opened) = arrivals.opened.recv() => opened,
-            Some(connection) = arrivals.connections.recv() => {
+            Some(opened) = incoming.opened.recv() => opened,
+            Some(connection) = incoming.connections.recv() => {
                 tasks.spawn(pairs.first_half(scope.clone(), connection));
                 continue;
             }
-            Some(question) = arrivals.questions.recv() => {
-                tasks.spawn(scope.clone().put(question));
+            Some(question) = incoming.questions.recv() => {
+                tasks.spawn(scope.clone().relay_request(question));
                 continue;
             }
         };
@@ -84,13 +83,13 @@ pub(super) async fn serve(scope: &Arc<Scope>, joined: &Joined, mut arrivals: Arr
             }
             ClientChannel::Exec(exec) => programs.exec(channel, link, exec).boxed(),
             ClientChannel::Control { write_id, control } => programs.control(channel, write_id, control).boxed(),
-            ClientChannel::Connect { write_id, port } => inside::connect(channel, link, write_id, port).boxed(),
-            verb => {
-                verbs.send((channel, verb)).ok();
+            ClientChannel::Connect { write_id, port } => exec::connect(channel, link, write_id, port).boxed(),
+            request => {
+                inbox_requests.send((channel, request)).ok();
                 continue;
             }
         });
     }
-    drop(verbs);
-    tokio::time::timeout(LAST_WORDS_WAIT_MAX, async { while tasks.join_next().await.is_some() {} }).await.ok();
+    drop(inbox_requests);
+    tokio::time::timeout(DRAIN_WAIT_MAX, async { while tasks.join_next().await.is_some() {} }).await.ok();
 }

@@ -15,17 +15,18 @@ use towline_wire::channel::ClientChannel;
 use towline_wire::endpoint::Endpoint;
 use towline_wire::{Failure, Frame};
 
-use super::channels::{self, Opened};
+use super::channels;
 use super::outbox::Outbox;
-use super::scope::Scope;
-use super::spool::Disk;
-use super::{detour, endpoints};
+use super::scope::{Opened, Scope};
+use super::spool::SpoolBudget;
+use super::{endpoints, remote};
 
 /// How many scopes a connection may have open, and how many channels in all of them.
 const OPEN_MAX: usize = 1_024;
 
-/// A request counts as one more for each time that it is this large, which bounds the memory that they hold.
-const SHARE_BYTES: usize = 64 << 10;
+/// A request takes one more permit for each time that it is this large, which bounds the memory that open requests
+/// hold.
+const BYTES_PER_PERMIT: usize = 64 << 10;
 
 #[derive(Clone)]
 struct Route {
@@ -37,18 +38,18 @@ pub(super) struct Connection {
     host: Arc<Host>,
     caller: Caller,
     outbox: Outbox,
-    disk: Disk,
+    budget: SpoolBudget,
     routes: Mutex<HashMap<u32, Route>>,
     /// The scopes that other replicas serve.
-    detours: Mutex<HashMap<u32, mpsc::Sender<Bytes>>>,
-    scope_shares: Arc<Semaphore>,
-    channel_shares: Arc<Semaphore>,
+    remote_scopes: Mutex<HashMap<u32, mpsc::Sender<Bytes>>>,
+    scope_permits: Arc<Semaphore>,
+    channel_permits: Arc<Semaphore>,
     ended: CancellationToken,
 }
 
-fn share(of: &Arc<Semaphore>, payload: &[u8], what: &str) -> Result<OwnedSemaphorePermit, Failure> {
-    let shares = 1 + payload.len() / SHARE_BYTES;
-    of.clone().try_acquire_many_owned(shares as u32).map_err(|_| {
+fn acquire(of: &Arc<Semaphore>, payload: &[u8], what: &str) -> Result<OwnedSemaphorePermit, Failure> {
+    let count = 1 + payload.len() / BYTES_PER_PERMIT;
+    of.clone().try_acquire_many_owned(count as u32).map_err(|_| {
         Failure::new("too-many", format!("this connection is at its limit of {OPEN_MAX} open {what}: let some finish"))
     })
 }
@@ -56,14 +57,14 @@ fn share(of: &Arc<Semaphore>, payload: &[u8], what: &str) -> Result<OwnedSemapho
 impl Connection {
     pub fn new(host: Arc<Host>, caller: Caller, outbox: Outbox) -> Arc<Self> {
         Arc::new(Self {
-            disk: Disk::new(host.scratch.clone()),
+            budget: SpoolBudget::new(host.scratch.clone()),
             host,
             caller,
             outbox,
             routes: Mutex::default(),
-            detours: Mutex::default(),
-            scope_shares: Semaphore::new(OPEN_MAX).into(),
-            channel_shares: Semaphore::new(OPEN_MAX).into(),
+            remote_scopes: Mutex::default(),
+            scope_permits: Semaphore::new(OPEN_MAX).into(),
+            channel_permits: Semaphore::new(OPEN_MAX).into(),
             ended: CancellationToken::new(),
         })
     }
@@ -81,15 +82,15 @@ impl Connection {
         self.routes().get(&scope).cloned()
     }
 
-    fn detours(&self) -> MutexGuard<'_, HashMap<u32, mpsc::Sender<Bytes>>> {
-        self.detours.lock().expect("nothing panics while it holds the detours")
+    fn remote_scopes(&self) -> MutexGuard<'_, HashMap<u32, mpsc::Sender<Bytes>>> {
+        self.remote_scopes.lock().expect("nothing panics while it holds the remote scopes")
     }
 
-    fn detour(&self, frame: &Frame) -> Option<mpsc::Sender<Bytes>> {
+    fn remote_scope(&self, frame: &Frame) -> Option<mpsc::Sender<Bytes>> {
         match frame {
             Frame::ChannelRequest { scope, .. }
             | Frame::ChannelResponse { scope, .. }
-            | Frame::ChannelFinish { scope, .. } => self.detours().get(scope).cloned(),
+            | Frame::ChannelFinish { scope, .. } => self.remote_scopes().get(scope).cloned(),
             _ => None,
         }
     }
@@ -97,11 +98,11 @@ impl Connection {
     /// Returns when the socket has closed, or must be.
     pub async fn read<E>(self: &Arc<Self>, mut messages: impl Stream<Item = Result<Message, E>> + Unpin) {
         while let Some(Ok(message)) = messages.next().await {
-            self.outbox.saw_life();
+            self.outbox.note_activity();
             match message {
                 Message::Binary(bytes) => match Frame::decode(bytes.clone()) {
-                    Ok(frame) if self.detour(&frame).is_some() => {
-                        OptionFuture::from(self.detour(&frame).as_ref().map(|detour| detour.send(bytes))).await;
+                    Ok(frame) if self.remote_scope(&frame).is_some() => {
+                        OptionFuture::from(self.remote_scope(&frame).as_ref().map(|remote| remote.send(bytes))).await;
                     }
                     Ok(Frame::Authorization { .. }) => return,
                     Ok(Frame::Request { scope, payload }) => self.request(scope, payload).await,
@@ -119,17 +120,17 @@ impl Connection {
     }
 
     async fn request(self: &Arc<Self>, number: u32, payload: Bytes) {
-        if self.route(number).is_some() || self.detours().contains_key(&number) {
+        if self.route(number).is_some() || self.remote_scopes().contains_key(&number) {
             return;
         }
-        let scope = Scope::new(number, self.outbox.clone(), self.disk.clone(), self.ended.child_token());
+        let scope = Scope::new(number, self.outbox.clone(), self.budget.clone(), self.ended.child_token());
         let Ok(endpoint) = Endpoint::decode(&payload) else { return scope.finish(|| {}).await };
         let admitted = async {
-            let share = share(&self.scope_shares, &payload, "scopes")?;
-            let Endpoint::Attach(attach) = &endpoint else { return Ok((share, Vec::new())) };
-            Ok((share, self.host.replicas.attach_holders(&self.caller, &attach.id).await?))
+            let permit = acquire(&self.scope_permits, &payload, "scopes")?;
+            let Endpoint::Attach(attach) = &endpoint else { return Ok((permit, Vec::new())) };
+            Ok((permit, self.host.replicas.attach_holders(&self.caller, &attach.id).await?))
         };
-        let (share, peers) = match admitted.await {
+        let (permit, peers) = match admitted.await {
             Ok(admitted) => admitted,
             Err(failure) => {
                 scope.respond(endpoints::refusal(&endpoint, failure)).await;
@@ -138,19 +139,19 @@ impl Connection {
         };
         let connection = self.clone();
         if !peers.is_empty() {
-            let (frames, unsent) = mpsc::channel(detour::UNSENT_FRAMES_MAX);
+            let (frames, unsent) = mpsc::channel(remote::UNSENT_FRAMES_MAX);
             let request = Frame::Request { scope: number, payload };
-            self.detours().insert(number, frames);
+            self.remote_scopes().insert(number, frames);
             return drop(tokio::spawn(async move {
-                detour::serve(peers, request.encode(), &scope, &connection.outbox, unsent).await;
-                scope.finish(|| drop((connection.detours().remove(&number), share))).await;
+                remote::serve(peers, request.encode(), &scope, &connection.outbox, unsent).await;
+                scope.finish(|| drop((connection.remote_scopes().remove(&number), permit))).await;
             }));
         }
         let (channels, opened) = mpsc::unbounded_channel();
         self.routes().insert(number, Route { scope: scope.clone(), channels });
         tokio::spawn(async move {
             endpoints::serve(&connection.host, &connection.caller, endpoint, &scope, opened).await;
-            scope.finish(|| drop((connection.routes().remove(&number), share))).await;
+            scope.finish(|| drop((connection.routes().remove(&number), permit))).await;
         });
     }
 
@@ -160,9 +161,9 @@ impl Connection {
         match ClientChannel::decode(&payload) {
             Err(_) => channel.refuse(None).await,
             Ok(ClientChannel::Stop) => scope.stop.cancel(),
-            Ok(request) => match share(&self.channel_shares, &payload, "channels") {
-                Ok(share) => {
-                    channel.share = Some(share);
+            Ok(request) => match acquire(&self.channel_permits, &payload, "channels") {
+                Ok(permit) => {
+                    channel.open_slot = Some(permit);
                     // It fails only when the scope is ending, and that ends the channel too.
                     channels.send((channel, request)).ok();
                 }
@@ -173,7 +174,7 @@ impl Connection {
 
     async fn answer(&self, scope: u32, number: u32, payload: Option<Bytes>) {
         if let Some(route) = self.route(scope) {
-            route.scope.answered(number, payload).await;
+            route.scope.receive(number, payload).await;
         }
     }
 }

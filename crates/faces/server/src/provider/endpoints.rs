@@ -11,17 +11,18 @@ use towline_wire::endpoint::{self, Availability, Endpoint, PROTOCOL_VERSION};
 use towline_wire::volume::Reported;
 use towline_wire::{Answer, Done, Failure};
 
-use super::channels::{self, Arrivals, Opened};
-use super::scope::Scope;
+use super::channels::{self, Incoming};
+use super::scope::{Opened, Scope};
 
-/// A stop that comes before the id is served after it, unless the start takes this much longer.
+/// A stop that arrives while the container is starting is served once it has started, unless that takes this much
+/// longer.
 const EARLY_STOP_WAIT_MAX: Duration = Duration::from_secs(1);
 
 fn json(value: &impl serde::Serialize) -> Bytes {
     Answer(Ok(serde_json::to_vec(value).expect("it has string keys").into())).encode()
 }
 
-/// The response that carries an error on that endpoint. The version has none, and costs nothing to give.
+/// The response that carries an error on that endpoint. `Version` has no error form, so it is simply answered.
 pub(super) fn refusal(endpoint: &Endpoint, failure: Failure) -> Bytes {
     match endpoint {
         Endpoint::Version => PROTOCOL_VERSION.into(),
@@ -91,6 +92,6 @@ async fn join(
     wants.mcp.then(|| joined.take_mcp(ask.clone()));
     wants.vault.then(|| joined.take_vault(ask));
     scope.respond(json(&endpoint::Joined { id: joined.id.clone() })).await;
-    channels::serve(scope, &joined, Arrivals { opened, connections, questions }).await;
+    channels::serve(scope, &joined, Incoming { opened, connections, questions }).await;
     joined.leave().await;
 }

@@ -18,14 +18,14 @@ pub(super) async fn tree(channel: Channel, link: Link) {
 }
 
 pub(super) async fn read(channel: Channel, link: Link, path: ContainerPath) {
-    let _room = channel.scope.outbox.room_to_read().await;
+    let _permit = channel.scope.outbox.reserve_read().await;
     channel.relay(pieces(link.read(&path).await)).await;
 }
 
 pub(super) async fn write(channel: Channel, link: Link, write_id: u32, path: ContainerPath) {
     let written = async {
         let mut upload = link.write(&path).await?;
-        let content = channel.scope.ask(ServerChannel::WriteBytes { write_id }).await;
+        let content = channel.scope.open_stream(ServerChannel::WriteBytes { write_id }).await;
         loop {
             match content.next().await {
                 Ok(Some(piece)) => upload.send(piece).await?,

@@ -2,15 +2,15 @@
 
 mod channels;
 mod connection;
-mod detour;
 mod endpoints;
+mod exec;
 mod files;
-mod inside;
+mod inbox;
 mod outbox;
 mod postgres;
+mod remote;
 mod scope;
 mod spool;
-mod verbs;
 
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
@@ -36,34 +36,36 @@ const MESSAGE_BYTES_MAX: usize = 2 * PIECE_BYTES_MAX;
 
 const AUTHORIZATION_WAIT_MAX: Duration = Duration::from_secs(10);
 
-/// Sockets that have yet to send a token. Each may hold a message.
-const STRANGERS_MAX: usize = 256;
+/// The most sockets that have yet to send a token. Each may buffer a whole message.
+const UNAUTHENTICATED_MAX: usize = 256;
 
-/// How many messages that mean nothing may come before the authorization.
+/// How many messages that are not frames may come before the authorization.
 const EARLY_MESSAGES_MAX: usize = 64;
 
 pub(crate) struct Sockets {
     host: Arc<Host>,
     connections: TaskTracker,
-    /// The sockets that have yet to send a token, oldest first. A cancelled one has left.
-    strangers: Mutex<VecDeque<CancellationToken>>,
+    /// The sockets that have yet to send a token, oldest first. An entry is cancelled when its socket stops waiting, or
+    /// to evict it.
+    unauthenticated: Mutex<VecDeque<CancellationToken>>,
 }
 
 impl Sockets {
     pub fn new(host: Arc<Host>, connections: TaskTracker) -> Self {
-        Self { host, connections, strangers: Mutex::default() }
+        Self { host, connections, unauthenticated: Mutex::default() }
     }
 
-    /// The oldest makes room, so that a flood cannot lock out a client that sends its token at once.
-    fn admit_stranger(&self) -> CancellationToken {
-        let mut strangers = self.strangers.lock().expect("nothing panics while it holds the strangers");
-        strangers.retain(|stranger| !stranger.is_cancelled());
-        if strangers.len() == STRANGERS_MAX {
-            strangers.pop_front().inspect(CancellationToken::cancel);
+    /// Counts a new socket. At the limit the oldest is evicted, so that a flood cannot lock out a client that sends its
+    /// token at once.
+    fn admit(&self) -> CancellationToken {
+        let mut unauthenticated = self.unauthenticated.lock().expect("nothing panics while it holds the list");
+        unauthenticated.retain(|socket| !socket.is_cancelled());
+        if unauthenticated.len() == UNAUTHENTICATED_MAX {
+            unauthenticated.pop_front().inspect(CancellationToken::cancel);
         }
-        let stay = CancellationToken::new();
-        strangers.push_back(stay.clone());
-        stay
+        let evicted = CancellationToken::new();
+        unauthenticated.push_back(evicted.clone());
+        evicted
     }
 }
 
@@ -76,13 +78,13 @@ pub(crate) async fn upgrade(
     let arrival = Arrival::of(&extensions, &headers);
     let upgrade = upgrade.max_message_size(MESSAGE_BYTES_MAX).max_frame_size(MESSAGE_BYTES_MAX);
     upgrade.on_upgrade(move |socket| {
-        sockets.connections.track_future(serve(sockets.host.clone(), sockets.admit_stranger(), arrival, socket))
+        sockets.connections.track_future(serve(sockets.host.clone(), sockets.admit(), arrival, socket))
     })
 }
 
-async fn serve(host: Arc<Host>, stay: CancellationToken, arrival: Arrival, mut socket: WebSocket) {
-    let first = tokio::time::timeout(AUTHORIZATION_WAIT_MAX, stay.run_until_cancelled(token(&mut socket))).await;
-    stay.cancel();
+async fn serve(host: Arc<Host>, evicted: CancellationToken, arrival: Arrival, mut socket: WebSocket) {
+    let first = tokio::time::timeout(AUTHORIZATION_WAIT_MAX, evicted.run_until_cancelled(token(&mut socket))).await;
+    evicted.cancel();
     let Ok(Some(Some(token))) = first else { return };
     let Ok((caller, session)) = console::authenticate(&host, &token, &arrival).await else { return };
     drop(token);

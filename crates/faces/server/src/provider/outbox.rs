@@ -1,7 +1,7 @@
-//! Frames on their way to the client. The wire has no flow control, so it is supplied here.
+//! The queue of frames for the client. The protocol has no flow control, so backpressure is applied here.
 //!
-//! A frame needs room before it is queued, and room is given out first come, first served. As a channel asks for one
-//! frame's room at a time, channels take turns.
+//! A frame needs a permit before it is queued, and permits are granted in order. A channel asks for one frame's permit
+//! at a time, so channels take turns.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -12,13 +12,13 @@ use futures_util::{FutureExt, Sink, SinkExt};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::time::{Instant, sleep};
 
-/// For responses. A larger one takes all of it.
+/// The most bytes of responses that are queued. A larger response is queued alone.
 const QUEUED_BYTES_MAX: usize = 1 << 20;
 
 /// What a frame costs beyond its payload.
 const FRAME_OVERHEAD_BYTES: usize = 128;
 
-/// For finishes and refusals, which have room of their own, so that refusing a request does not wait on bulk data.
+/// Finishes and refusals have a limit of their own, so that refusing a request does not wait behind bulk data.
 const QUEUED_SMALL_FRAMES_MAX: usize = 4_096;
 
 const BATCH_FRAMES_MAX: usize = 64;
@@ -27,29 +27,29 @@ const PING_INTERVAL: Duration = Duration::from_secs(20);
 /// Files that are being read at once. Each holds over a megabyte while the client is behind, so further ones wait.
 const READS_MAX: usize = 64;
 
-/// A client that neither sends nor takes anything for this long has gone.
+/// A client that neither sends nor reads anything for this long is disconnected.
 const SILENCE_MAX: Duration = Duration::from_secs(60);
 
-pub(super) struct Room {
+pub(super) struct Permit {
     _held: OwnedSemaphorePermit,
 }
 
 #[derive(Clone)]
 pub(super) struct Outbox {
-    queue: mpsc::UnboundedSender<(Option<Message>, Room)>,
+    queue: mpsc::UnboundedSender<(Option<Message>, Permit)>,
     bulk: Arc<Semaphore>,
     small: Arc<Semaphore>,
     reads: Arc<Semaphore>,
-    last_sign_of_life: Arc<Mutex<Instant>>,
+    last_activity: Arc<Mutex<Instant>>,
 }
 
 pub(super) struct Writer {
-    queue: mpsc::UnboundedReceiver<(Option<Message>, Room)>,
+    queue: mpsc::UnboundedReceiver<(Option<Message>, Permit)>,
     outbox: Outbox,
 }
 
-async fn room(of: &Arc<Semaphore>, amount: usize) -> Room {
-    Room { _held: of.clone().acquire_many_owned(amount as u32).await.expect("the semaphore is never closed") }
+async fn acquire(of: &Arc<Semaphore>, amount: usize) -> Permit {
+    Permit { _held: of.clone().acquire_many_owned(amount as u32).await.expect("the semaphore is never closed") }
 }
 
 impl Outbox {
@@ -60,45 +60,46 @@ impl Outbox {
             bulk: Semaphore::new(QUEUED_BYTES_MAX).into(),
             small: Semaphore::new(QUEUED_SMALL_FRAMES_MAX).into(),
             reads: Semaphore::new(READS_MAX).into(),
-            last_sign_of_life: Arc::new(Instant::now().into()),
+            last_activity: Arc::new(Instant::now().into()),
         };
         (outbox.clone(), Writer { queue, outbox })
     }
 
-    pub async fn room_for(&self, payload_bytes: usize) -> Room {
-        room(&self.bulk, QUEUED_BYTES_MAX.min(payload_bytes + FRAME_OVERHEAD_BYTES)).await
+    pub async fn reserve(&self, payload_bytes: usize) -> Permit {
+        acquire(&self.bulk, QUEUED_BYTES_MAX.min(payload_bytes + FRAME_OVERHEAD_BYTES)).await
     }
 
-    pub async fn small_room(&self) -> Room {
-        room(&self.small, 1).await
+    pub async fn reserve_small(&self) -> Permit {
+        acquire(&self.small, 1).await
     }
 
-    pub async fn room_to_read(&self) -> Room {
-        room(&self.reads, 1).await
+    pub async fn reserve_read(&self) -> Permit {
+        acquire(&self.reads, 1).await
     }
 
-    /// Once the socket has closed the frame is dropped, which frees its room.
-    pub fn push(&self, frame: Bytes, room: Room) {
-        self.queue.send((Some(Message::Binary(frame)), room)).ok();
+    /// If the socket has closed, the frame is dropped and its permit is released.
+    pub fn push(&self, frame: Bytes, permit: Permit) {
+        self.queue.send((Some(Message::Binary(frame)), permit)).ok();
     }
 
-    /// The socket buffers a pong by itself. This holds room until it is flushed, so that unread pongs are bounded too.
+    /// The WebSocket library buffers a pong by itself. This holds a permit until that is flushed, so that unread pongs
+    /// are bounded too.
     pub async fn count_pong(&self) {
-        self.queue.send((None, self.small_room().await)).ok();
+        self.queue.send((None, self.reserve_small().await)).ok();
     }
 
-    pub fn saw_life(&self) {
-        *self.last_sign_of_life.lock().expect("an instant is only copied") = Instant::now();
+    pub fn note_activity(&self) {
+        *self.last_activity.lock().expect("an instant is only copied") = Instant::now();
     }
 
     /// Pings the client, and resolves when it has gone silent.
     pub async fn until_silent(&self) {
         loop {
-            let silent_for = self.last_sign_of_life.lock().expect("an instant is only copied").elapsed();
+            let silent_for = self.last_activity.lock().expect("an instant is only copied").elapsed();
             let Some(left) = SILENCE_MAX.checked_sub(silent_for).filter(|left| !left.is_zero()) else { return };
             sleep(left.min(PING_INTERVAL)).await;
             if let Ok(held) = self.small.clone().try_acquire_owned() {
-                self.queue.send((Some(Message::Ping(Bytes::new())), Room { _held: held })).ok();
+                self.queue.send((Some(Message::Ping(Bytes::new())), Permit { _held: held })).ok();
             }
         }
     }
@@ -110,7 +111,7 @@ impl Writer {
         let mut batch = Vec::new();
         while self.queue.recv_many(&mut batch, BATCH_FRAMES_MAX).await > 0 {
             let mut written = std::pin::pin!(async {
-                for (message, _room) in &mut batch {
+                for (message, _permit) in &mut batch {
                     if let Some(message) = message.take() {
                         sink.feed(message).await?;
                     }
@@ -118,10 +119,11 @@ impl Writer {
                 batch.clear();
                 sink.flush().await
             });
-            // A write that does not wait shows only that the kernel has room. One that does shows that the client reads.
+            // A write that finishes at once shows only that the kernel's buffer had space. One that had to wait shows
+            // that the client is reading.
             let outcome = match written.as_mut().now_or_never() {
                 Some(outcome) => outcome,
-                None => written.await.inspect(|()| self.outbox.saw_life()),
+                None => written.await.inspect(|()| self.outbox.note_activity()),
             };
             if outcome.is_err() {
                 return;
@@ -140,7 +142,7 @@ mod tests {
         let began = Instant::now();
         let answers_once = async {
             assert!(matches!(writer.queue.recv().await, Some((Some(Message::Ping(_)), _))));
-            outbox.saw_life();
+            outbox.note_activity();
         };
         tokio::join!(outbox.until_silent(), answers_once);
         assert_eq!(began.elapsed(), PING_INTERVAL + SILENCE_MAX);

@@ -1,4 +1,5 @@
-//! A database connection is a pair of channels that share an id. Its bytes are never parsed.
+//! A database connection is a pair of channels that share an id. The server opens the first half, which carries the
+//! database's bytes, and the client opens the second, for the container's. The bytes are never parsed.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,7 +11,7 @@ use towline_wire::channel::ServerChannel;
 
 use super::scope::{Channel, Scope};
 
-/// How long the second half may still be opened, once the database has spoken and closed.
+/// How long the client may still open the second half, after the database has sent something and closed.
 const LATE_HALF_WAIT_MAX: Duration = Duration::from_secs(10);
 
 #[derive(Default)]
@@ -30,7 +31,7 @@ impl Pairs {
         self.announced.retain(|_, waiting| !waiting.is_closed());
         self.announced.insert(id, second_half);
         async move {
-            let database = scope.ask(ServerChannel::Postgres { connection: id }).await;
+            let database = scope.open_stream(ServerChannel::Postgres { connection: id }).await;
             let (closed, has_closed) = oneshot::channel();
             let inward = async move {
                 let mut spoke = false;

@@ -38,34 +38,34 @@ const COPIED_BYTES_MAX: usize = 32 << 10;
 /// A stalled channel keeps two of these in memory, whatever the others hold.
 const UNSPOOLED_PIECE_BYTES: usize = 128 << 10;
 
-/// Where a connection spools, how much more it may, and how much more it may keep in memory instead.
+/// The folder in which a connection spools, and the bytes of disk and of memory that it has left.
 #[derive(Clone)]
-pub(super) struct Disk {
+pub(super) struct SpoolBudget {
     folder: PathBuf,
-    room: Arc<Semaphore>,
+    disk: Arc<Semaphore>,
     memory: Arc<Semaphore>,
 }
 
-impl Disk {
+impl SpoolBudget {
     pub fn new(folder: PathBuf) -> Self {
         Self {
             folder,
-            room: Semaphore::new(SPOOLED_BYTES_MAX).into(),
+            disk: Semaphore::new(SPOOLED_BYTES_MAX).into(),
             memory: Semaphore::new(IN_MEMORY_BYTES_MAX).into(),
         }
     }
 
     /// The same bytes, which count against the connection's memory until the last holder drops them.
     fn hold(&self, piece: &Bytes) -> Option<Bytes> {
-        let _room = self.memory.clone().try_acquire_many_owned((piece.len() + PIECE_OVERHEAD_BYTES) as u32).ok()?;
+        let _permit = self.memory.clone().try_acquire_many_owned((piece.len() + PIECE_OVERHEAD_BYTES) as u32).ok()?;
         let piece = if piece.len() < COPIED_BYTES_MAX { Bytes::copy_from_slice(piece) } else { piece.clone() };
-        Some(Bytes::from_owner(Held { piece, _room }))
+        Some(Bytes::from_owner(Held { piece, _permit }))
     }
 }
 
 struct Held {
     piece: Bytes,
-    _room: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl AsRef<[u8]> for Held {
@@ -77,7 +77,7 @@ impl AsRef<[u8]> for Held {
 /// Has one writer and one reader.
 pub(super) struct Spool {
     state: Mutex<State>,
-    disk: Disk,
+    budget: SpoolBudget,
     added: Notify,
     taken: Notify,
     ended: Notify,
@@ -97,7 +97,7 @@ struct OnDisk {
     read: usize,
     written: usize,
     /// One permit for each byte that is written or being written.
-    room: OwnedSemaphorePermit,
+    permit: OwnedSemaphorePermit,
 }
 
 fn disk_failed(error: impl std::fmt::Display) -> Failure {
@@ -109,10 +109,10 @@ async fn blocking<T: Send + 'static>(work: impl FnOnce() -> io::Result<T> + Send
 }
 
 impl Spool {
-    pub fn new(disk: Disk) -> Self {
+    pub fn new(budget: SpoolBudget) -> Self {
         let state =
             State { held: VecDeque::new(), held_bytes: 0, on_disk: None, last_taken: Instant::now(), end: None };
-        Self { state: state.into(), disk, added: Notify::new(), taken: Notify::new(), ended: Notify::new() }
+        Self { state: state.into(), budget, added: Notify::new(), taken: Notify::new(), ended: Notify::new() }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -128,7 +128,7 @@ impl Spool {
                     return;
                 }
                 if state.on_disk.is_none() && state.held_bytes < HELD_BYTES_MAX {
-                    let Some(piece) = self.disk.hold(&piece) else { break };
+                    let Some(piece) = self.budget.hold(&piece) else { break };
                     if state.held.is_empty() {
                         state.last_taken = Instant::now();
                     }
@@ -148,7 +148,7 @@ impl Spool {
     }
 
     async fn write(&self, piece: Bytes) -> Result<(), Failure> {
-        let room = self.disk.room.clone().try_acquire_many_owned(piece.len() as u32).map_err(|_| {
+        let permit = self.budget.disk.clone().try_acquire_many_owned(piece.len() as u32).map_err(|_| {
             let limit = SPOOLED_BYTES_MAX >> 20;
             Failure::new(
                 "too-many",
@@ -157,12 +157,12 @@ impl Spool {
         })?;
         let (file, offset) = match &mut self.state().on_disk {
             Some(on_disk) => {
-                on_disk.room.merge(room);
+                on_disk.permit.merge(permit);
                 (on_disk.file.clone(), on_disk.written)
             }
             none => {
-                let file = Arc::new(tempfile::tempfile_in(&self.disk.folder).map_err(disk_failed)?);
-                *none = Some(OnDisk { file: file.clone(), read: 0, written: 0, room });
+                let file = Arc::new(tempfile::tempfile_in(&self.budget.folder).map_err(disk_failed)?);
+                *none = Some(OnDisk { file: file.clone(), read: 0, written: 0, permit });
                 (file, 0)
             }
         };
@@ -174,11 +174,12 @@ impl Spool {
         Ok(())
     }
 
-    /// The first end stands. A failure overtakes what is waiting.
+    /// Only the first call counts. A failure discards whatever has not been read.
     pub fn end(&self, how: Result<(), Failure>) {
         let mut state = self.state();
         if state.end.get_or_insert(how).is_err() {
-            (state.held, state.on_disk) = Default::default();
+            state.held = VecDeque::new();
+            state.on_disk = None;
         }
         self.added.notify_one();
         self.taken.notify_waiters();
@@ -201,7 +202,7 @@ impl Spool {
             {
                 let state = &mut *self.state();
                 state.last_taken = Instant::now();
-                state.on_disk.take_if(|on_disk| on_disk.read == on_disk.room.num_permits());
+                state.on_disk.take_if(|on_disk| on_disk.read == on_disk.permit.num_permits());
                 self.taken.notify_waiters();
                 if let Some(piece) = state.held.pop_front() {
                     state.held_bytes -= piece.len() + PIECE_OVERHEAD_BYTES;
@@ -229,8 +230,8 @@ impl Spool {
 mod tests {
     use super::*;
 
-    fn spool(room: usize) -> Spool {
-        Spool::new(Disk { room: Semaphore::new(room).into(), ..Disk::new(std::env::temp_dir()) })
+    fn spool(disk_bytes: usize) -> Spool {
+        Spool::new(SpoolBudget { disk: Semaphore::new(disk_bytes).into(), ..SpoolBudget::new(std::env::temp_dir()) })
     }
 
     fn piece(number: u8) -> Bytes {
@@ -259,14 +260,14 @@ mod tests {
         };
         tokio::join!(read, write);
         assert!(received == (0..40).flat_map(piece).collect::<Vec<_>>());
-        assert_eq!(spool.disk.room.available_permits(), 8 << 20);
+        assert_eq!(spool.budget.disk.available_permits(), 8 << 20);
     }
 
     #[tokio::test(start_paused = true)]
     async fn a_channel_goes_on_with_no_pause_while_others_hold_all_the_memory() {
         let spool = spool(8 << 20);
         let began = Instant::now();
-        let others = spool.disk.hold(&vec![0; IN_MEMORY_BYTES_MAX - PIECE_OVERHEAD_BYTES].into()).unwrap();
+        let others = spool.budget.hold(&vec![0; IN_MEMORY_BYTES_MAX - PIECE_OVERHEAD_BYTES].into()).unwrap();
         let reader = async {
             for number in 0..3 {
                 assert_eq!(spool.next().await.unwrap().unwrap(), [number][..]);
@@ -280,7 +281,7 @@ mod tests {
         tokio::join!(reader, writer);
         assert_eq!(began.elapsed(), Duration::ZERO);
         drop(others);
-        assert_eq!(spool.disk.memory.available_permits(), IN_MEMORY_BYTES_MAX);
+        assert_eq!(spool.budget.memory.available_permits(), IN_MEMORY_BYTES_MAX);
     }
 
     #[tokio::test(start_paused = true)]
@@ -290,6 +291,6 @@ mod tests {
             spool.push(piece(number)).await;
         }
         assert_eq!(spool.next().await.unwrap_err().kind().as_deref(), Some("too-many"));
-        assert_eq!(spool.disk.room.available_permits(), 1 << 20);
+        assert_eq!(spool.budget.disk.available_permits(), 1 << 20);
     }
 }

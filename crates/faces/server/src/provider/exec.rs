@@ -1,4 +1,5 @@
-//! The channels that step inside a container: running a program, controlling it, and connecting to a port.
+//! The exec, control and connect channels: running a program in a container, controlling it, and connecting to a port
+//! there.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -12,7 +13,7 @@ use towline_wire::channel::{Control, Exec, ExecOutput, ServerChannel};
 use towline_wire::{Answer, Failure};
 
 use super::files::pieces;
-use super::scope::{Asked, Channel};
+use super::scope::{ByteStream, Channel};
 
 /// Resolves once the program has started, so that a control may be sent right behind its exec.
 type Started = Shared<BoxFuture<'static, Option<Controller>>>;
@@ -52,21 +53,21 @@ async fn run(channel: &Channel, link: &Link, exec: &Exec, report: oneshot::Sende
     let Process { input, mut output, control } = link.spawn(exec).await?;
     report.send(control).ok();
     channel.respond(ExecOutput::Stdout(Bytes::new()).encode()).await;
-    let typed = channel.scope.ask(ServerChannel::WriteBytes { write_id: exec.write_id }).await;
-    let shown = async {
+    let stdin = channel.scope.open_stream(ServerChannel::WriteBytes { write_id: exec.write_id }).await;
+    let forward_output = async {
         while let Some(piece) = output.next().await {
             channel.respond(piece.encode()).await;
         }
     };
     tokio::select! {
-        () = shown => Ok(()),
-        () = feed(&typed, input).then(|()| std::future::pending()) => Ok(()),
-        aborted = typed.failed() => Err(aborted),
+        () = forward_output => Ok(()),
+        () = feed(&stdin, input).then(|()| std::future::pending()) => Ok(()),
+        aborted = stdin.failed() => Err(aborted),
     }
 }
 
 /// What comes after the other end has stopped reading is thrown away.
-async fn feed(from: &Asked, to: Pipe) {
+async fn feed(from: &ByteStream, to: Pipe) {
     let mut to = Some(to);
     while let Ok(Some(piece)) = from.next().await {
         if let Some(pipe) = &mut to
@@ -83,7 +84,7 @@ pub(super) async fn connect(channel: Channel, link: Link, write_id: u32, port: u
         Err(error) => return channel.answer(Answer(Err(error.into())).encode()).await,
     };
     channel.respond(Answer(Ok(Bytes::new())).encode()).await;
-    let sent = channel.scope.ask(ServerChannel::WriteBytes { write_id }).await;
+    let sent = channel.scope.open_stream(ServerChannel::WriteBytes { write_id }).await;
     // The container may finish sending first, and read on.
     let received = pieces(Ok(from_container)).take_until(sent.failed());
     let aborted = stream::once(async { sent.failed().now_or_never().map(Err) }).filter_map(std::future::ready);

@@ -10,7 +10,7 @@ use towline_harness::Harness;
 use towline_wire::Done;
 use towline_wire::channel::{ClientChannel, Enqueued};
 
-use super::channels::Opened;
+use super::scope::Opened;
 
 pub(super) async fn serve(harness: Arc<dyn Harness>, mut in_order: mpsc::UnboundedReceiver<Opened>) {
     let effects = stream::poll_fn(|context| in_order.poll_recv(context)).then(|opened| take_effect(&*harness, opened));
@@ -25,9 +25,9 @@ pub(super) async fn serve(harness: Arc<dyn Harness>, mut in_order: mpsc::Unbound
     }
 }
 
-/// Gives what is left to do: the answering.
-async fn take_effect(harness: &dyn Harness, (channel, verb): Opened) -> BoxFuture<'static, ()> {
-    match verb {
+/// Applies one request, and returns the future that sends its response.
+async fn take_effect(harness: &dyn Harness, (channel, request): Opened) -> BoxFuture<'static, ()> {
+    match request {
         ClientChannel::RunLoop { prompt } => {
             channel.relay(stream::iter([harness.run(prompt).await]).try_flatten()).boxed()
         }

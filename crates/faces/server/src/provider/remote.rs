@@ -1,4 +1,5 @@
-//! An attach to what another replica has: the scope's frames go there and back unchanged, on a socket of their own.
+//! An attach to a container that another replica runs. The scope's frames are proxied unchanged, over a WebSocket of
+//! their own.
 
 use axum::http::header::{CONNECTION, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
 use bytes::Bytes;
@@ -15,7 +16,7 @@ use super::outbox::Outbox;
 use super::scope::Scope;
 use crate::forward::{HTTP, unreachable};
 
-/// Past this many of the client's frames, its socket waits.
+/// When this many of the client's frames are queued, reading from its socket pauses.
 pub(super) const UNSENT_FRAMES_MAX: usize = 16;
 
 type Socket = WebSocketStream<reqwest::Upgraded>;
@@ -76,21 +77,21 @@ pub(super) async fn serve(
 
 async fn relay(socket: Socket, outbox: &Outbox, mut unsent: mpsc::Receiver<Bytes>) {
     let (mut sink, mut messages) = socket.split();
-    let there = async {
+    let to_replica = async {
         while let Some(frame) = unsent.recv().await
             && sink.send(Message::Binary(frame)).await.is_ok()
         {}
     };
-    let back = async {
+    let to_client = async {
         while let Some(frame) = next_frame(&mut messages).await
             && !matches!(Frame::decode(frame.clone()), Ok(Frame::Finish { .. }))
         {
-            let room = outbox.room_for(frame.len()).await;
-            outbox.push(frame, room);
+            let permit = outbox.reserve(frame.len()).await;
+            outbox.push(frame, permit);
         }
     };
     tokio::select! {
-        () = there => {}
-        () = back => {}
+        () = to_replica => {}
+        () = to_client => {}
     }
 }
