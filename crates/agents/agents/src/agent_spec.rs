@@ -27,6 +27,21 @@ pub(crate) struct AgentSpec {
     /// `None` for an agent that an earlier release stored, until its next turn.
     #[serde(default)]
     pub variables: Option<StoredVariables>,
+    /// False if the files that it started with are recorded only in its sandbox, as release 0.1.0 did it.
+    #[serde(default)]
+    pub is_versioned: bool,
+    #[serde(default)]
+    pub is_fork: bool,
+    pub check: Option<String>,
+    /// For the first of several attempts.
+    pub other_attempts: Option<OtherAttempts>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct OtherAttempts {
+    pub task: String,
+    /// One for each.
+    pub harness_configs: Vec<HarnessConfig>,
 }
 
 impl AgentSpec {
@@ -40,6 +55,10 @@ impl AgentSpec {
             base: None,
             setup: None,
             variables: None,
+            is_versioned: true,
+            is_fork: false,
+            check: None,
+            other_attempts: None,
         }
     }
 

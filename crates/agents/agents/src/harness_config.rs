@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde_json::value::{RawValue, to_raw_value};
 use towline_accounts::Caller;
 use towline_harness::{AcpLaunch, AcpSettings, CoderSettings, GuestLaunch};
 use towline_model::{Api, ChoiceError, Providers};
@@ -103,6 +103,19 @@ impl HarnessConfig {
             }
             Self::Program { .. } => None,
         }
+    }
+
+    /// The same with another model, or with `None` its own. Either must be granted now.
+    pub fn with_model(&self, caller: &Caller, providers: &Providers, model: Option<String>) -> Result<Self> {
+        let model = model.or_else(|| self.model());
+        let (harness, command, settings) = match self.clone() {
+            Self::Coder(settings) => (Harness::Coder, None, to_raw_value(&CoderSettings { model: None, ..settings })),
+            Self::Acp { command, settings } => {
+                (Harness::Acp, command, to_raw_value(&AcpSettings { model: None, ..settings }))
+            }
+            Self::Program { command, agent } => (Harness::Program, command, Ok(agent)),
+        };
+        Self::new(caller, providers, harness, command, &settings.map_err(invalid)?, model)
     }
 
     pub fn is_guest(&self) -> bool {

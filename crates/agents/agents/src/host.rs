@@ -19,7 +19,7 @@ use towline_workspaces::{Images, Repositories, Volumes};
 use crate::actor::{Actors, Ask};
 use crate::launcher::Workspaces;
 use crate::metrics;
-use crate::requests::{Agents, Containers, Controls, Messages, Orphans, Replicas, Starter, Uploads, Work};
+use crate::requests::{Agents, Checkpoints, Containers, Controls, Messages, Orphans, Replicas, Starter, Uploads, Work};
 use crate::variables::Variables;
 
 const PING_WAIT_MAX: Duration = Duration::from_secs(2);
@@ -39,6 +39,7 @@ pub struct Host {
     pub messages: Arc<Messages>,
     pub controls: Arc<Controls>,
     pub work: Arc<Work>,
+    pub checkpoints: Arc<Checkpoints>,
     pub containers: Arc<Containers>,
     pub orphans: Arc<Orphans>,
     pub replicas: Arc<Replicas>,

@@ -16,7 +16,9 @@ use towline_settings::LiveSettings;
 use towline_settings::shells::AgentVariables;
 use towline_store::Store;
 use towline_wire::api::{AccountId, AgentId};
-use towline_workspaces::{Images, Occupant, Origin, Pushes, Repositories, Repository, WorkspaceId, branch};
+use towline_workspaces::{
+    Images, Occupant, Origin, Pushes, Repositories, Repository, Source, Use, WorkspaceId, branch,
+};
 
 pub(crate) use self::context::AgentContext;
 use crate::agent_spec::{AgentSpec, workspace_of};
@@ -30,6 +32,8 @@ pub(crate) struct Runner {
     pub tool_context: Arc<ToolContext>,
     /// Set for a container of the channel protocol, for the scopes that attach to it.
     pub harness: OnceLock<Arc<dyn Harness>>,
+    /// See [`towline_workspaces::Checkpointer::base`].
+    pub has_start_file: bool,
 }
 
 impl Occupant for Runner {
@@ -77,6 +81,14 @@ impl Launcher {
             spec.harness_config.guest(&caller, &self.settings.current(), &variables, image.as_ref()).transpose();
         let launcher = self.clone();
         Ok(AgentContext { launcher, id, workspace, caller, spec, variables, guest, image, volumes: Vec::new() })
+    }
+
+    /// The agent's sandbox, which is woken if it is parked.
+    pub async fn wake(self: &Arc<Self>, id: AgentId, account: AccountId) -> Result<SandboxGuard> {
+        match self.workspaces.if_live(workspace_of(id)) {
+            Some(guard) => Ok(guard),
+            None => self.load(id, account).await?.open_for_request(Source::AsItWas, Use::Work).await,
+        }
     }
 
     /// The agent's repository, if that is on GitHub.

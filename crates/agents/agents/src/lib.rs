@@ -3,6 +3,7 @@
 
 mod actor;
 mod agent_spec;
+mod checkpoint_lookup;
 mod feed;
 mod harness_config;
 mod host;
@@ -12,6 +13,7 @@ mod ledger;
 mod listeners;
 mod metrics;
 mod requests;
+mod thinning;
 mod variables;
 
 pub use feed::Event;

@@ -29,6 +29,8 @@ struct Loop {
     prompt: RowId,
     /// Known once the prompt has been taken.
     turn: Option<TurnId>,
+    /// The position of the last message that entered the turn. A row can change again after that.
+    position: Option<u64>,
     chunks: ChunkSender,
 }
 
@@ -39,7 +41,7 @@ impl Listeners {
             chunks.try_send(Err(towline_harness::busy())).ok();
         } else {
             let prompt = ledger.send(text, Envelope::default(), None)?;
-            self.running = Some(Loop { prompt, turn: None, chunks });
+            self.running = Some(Loop { prompt, turn: None, position: None, chunks });
         }
         Ok(())
     }
@@ -84,7 +86,10 @@ impl Listeners {
                 self.fail(Failure::new("cancelled", "the loop's prompt was withdrawn"));
             }
             Some(running) if running.prompt == row.id => running.turn = row.metadata.turn_id,
-            Some(_) if fate == Fate::Delivered => self.send(&Chunk::User { prompt: row.text() }),
+            Some(running) if row.metadata.position > running.position => {
+                running.position = row.metadata.position;
+                self.send(&Chunk::User { prompt: row.text() });
+            }
             _ => {}
         }
         if let Some(waiting) = self.fates.remove(&row.id) {

@@ -28,3 +28,9 @@ pub static COMMIT_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
     let buckets = exponential_buckets(0.0005, 2.0, 14).expect(VALID);
     register_histogram!("towline_commit_seconds", "How long an agent waits for its commit.", buckets).expect(VALID)
 });
+
+pub static CHECKPOINT_SECONDS: LazyLock<Histogram> = LazyLock::new(|| {
+    let buckets = exponential_buckets(0.0005, 2.0, 18).expect(VALID);
+    register_histogram!("towline_checkpoint_seconds", "How long a checkpoint's files take to be stored.", buckets)
+        .expect(VALID)
+});

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use bytesize::ByteSize;
 use serde::Deserialize;
 use towline_egress::{Gateway, LocalProxy, Policy, Reach};
 use towline_embedded::Lent;
@@ -33,6 +34,8 @@ struct File {
     ready_wait: Option<String>,
     idle_park: Option<String>,
     max_sandboxes: Option<usize>,
+    checkpoint_budget: Option<String>,
+    content_url: Option<String>,
     database_url: Option<String>,
     replica_url: Option<String>,
     lease: Option<String>,
@@ -55,6 +58,9 @@ pub struct Settings {
     pub ready_wait: Duration,
     pub idle_park: Duration,
     pub max_sandboxes: usize,
+    /// What one agent's checkpoints may add to the content store, before old ones are thinned.
+    pub checkpoint_budget: ByteSize,
+    pub content_url: Option<String>,
     pub egress: Policy,
     /// The hosts of the entries that `egress` admits.
     pub admitted_hosts: Vec<String>,
@@ -176,6 +182,13 @@ impl Settings {
             ready_wait: variables.parse("TOWLINE_READY_WAIT", file.ready_wait, "20s", duration)?,
             idle_park: variables.parse("TOWLINE_IDLE_PARK", file.idle_park, "5min", duration)?,
             max_sandboxes: variables.parse("TOWLINE_MAX_SANDBOXES", max_sandboxes, "1024", str::parse)?,
+            checkpoint_budget: variables.parse(
+                "TOWLINE_CHECKPOINT_BUDGET",
+                file.checkpoint_budget,
+                "4GiB",
+                str::parse,
+            )?,
+            content_url: variables.get("TOWLINE_CONTENT_URL").or(file.content_url),
             egress: Policy::admitting(&admitted)
                 .map_err(|error| format!("in TOWLINE_EGRESS_ALLOW (egress_allow in {FILE}), {error}"))?
                 .with_upstream(|name| variables.get(name))?,

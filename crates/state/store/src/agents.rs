@@ -5,7 +5,10 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyExecutor, Row, query, query_scalar};
 use towline_wire::api::{AccountId, AgentId, Cursor};
 
-use crate::{Commit, Error, ModelKey, Replica, Result, Store, commit, model_keys, parse_id, signed, unsigned};
+use crate::{
+    Commit, Error, ForkSource, ModelKey, Replica, Result, Store, checkpoints, commit, model_keys, parse_id, signed,
+    unsigned,
+};
 
 pub struct NewAgent {
     pub id: AgentId,
@@ -17,6 +20,7 @@ pub struct NewAgent {
     pub agent_spec: String,
     pub model_keys: Vec<ModelKey>,
     pub owner: Option<Replica>,
+    pub fork: Option<ForkSource>,
 }
 
 #[derive(Debug, Clone)]
@@ -86,6 +90,9 @@ impl Store {
             query("INSERT INTO charters (agent, charter) VALUES ($1, $2)").bind(&id).bind(&agent.agent_spec);
         agent_spec.execute(&mut *transaction).await?;
         model_keys::insert(&mut transaction, &id, &agent.model_keys).await?;
+        if let Some(source) = &agent.fork {
+            checkpoints::copy(&mut transaction, &id, source).await?;
+        }
         commit::write(&mut transaction, &id, first).await?;
         transaction.commit().await?;
         Ok(true)

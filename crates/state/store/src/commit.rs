@@ -2,9 +2,9 @@
 
 use sqlx::{AnyConnection, AnyPool, query};
 use tokio::sync::{mpsc, oneshot};
-use towline_wire::api::{AgentId, Cursor, Part, Row};
+use towline_wire::api::{AgentId, Cursor, Fate, Part, Row};
 
-use crate::{Envelope, Error, HistoryEntry, Result, Store, history, signed};
+use crate::{CheckpointChanges, Envelope, Error, HistoryEntry, Result, Store, checkpoints, history, signed};
 
 const BATCH_COMMITS_MAX: usize = 256;
 
@@ -19,6 +19,7 @@ pub struct Commit {
     pub cursor: Cursor,
     pub rows: Vec<RowChange>,
     pub history: Vec<HistoryEntry>,
+    pub checkpoints: CheckpointChanges,
 }
 
 #[derive(Debug, Clone)]
@@ -70,7 +71,7 @@ pub(crate) fn spawn_writer(writes: AnyPool) -> mpsc::UnboundedSender<Pending> {
 }
 
 fn is_violation(error: &Error) -> bool {
-    let Error::Database(error) = error else { return matches!(error, Error::Fenced) };
+    let Error::Database(error) = error else { return matches!(error, Error::Fenced | Error::Thinned) };
     error.as_database_error().is_some_and(|error| error.kind() != sqlx::error::ErrorKind::Other)
 }
 
@@ -100,15 +101,17 @@ pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, commit: &
     for row in &commit.rows {
         write_row(connection, agent, row).await?;
     }
+    checkpoints::write(connection, agent, &commit.checkpoints).await?;
     history::insert(connection, agent, &commit.history).await
 }
 
 async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange) -> Result<()> {
     let sequence = signed(row.sequence);
     query(
-        "INSERT INTO transcript_rows (agent, sequence, revision, id, head, waiting, steer, by_channel, client_key)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
-         ON CONFLICT (agent, sequence) DO UPDATE SET revision = $3, head = $5, waiting = $6, steer = $7, by_channel = $8",
+        "INSERT INTO transcript_rows (agent, sequence, revision, id, head, waiting, steer, by_channel, client_key, rewound)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+         ON CONFLICT (agent, sequence) DO UPDATE SET revision = $3, head = $5, waiting = $6, steer = $7, by_channel = $8,
+         rewound = $10",
     )
     .bind(agent)
     .bind(sequence)
@@ -119,6 +122,7 @@ async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange)
     .bind(i64::from(row.envelope.steer))
     .bind(i64::from(row.envelope.by_channel))
     .bind(row.client_key.as_deref().map(str::as_bytes))
+    .bind(i64::from(row.head.metadata.fate == Some(Fate::Rewound)))
     .execute(&mut *connection)
     .await?;
     if let Some(place) = row.cut_at {

@@ -5,6 +5,7 @@
 
 mod accounts;
 mod agents;
+mod checkpoints;
 mod commit;
 mod history;
 mod model_keys;
@@ -22,6 +23,7 @@ use std::time::Duration;
 
 pub use accounts::{AccountRecord, OWNER};
 pub use agents::{AgentRecord, NewAgent};
+pub use checkpoints::{CheckpointChanges, CheckpointRecord, ForkSource};
 pub use commit::{Commit, RowChange};
 pub use history::{HistoryEntry, HistoryRange};
 pub use model_keys::ModelKey;
@@ -77,6 +79,8 @@ pub enum Error {
     Address(String),
     #[error("the agent has been erased, or has passed to another replica")]
     Fenced,
+    #[error("that checkpoint has just been thinned")]
+    Thinned,
     #[error("the store failed: {0}")]
     Database(Arc<sqlx::Error>),
     #[error(

@@ -154,8 +154,8 @@ impl Store {
         let Some(agent) = agents::find(&mut *snapshot, &id).await? else { return Ok(None) };
         let mut room = Room::new(TAIL_ROWS_MAX, PAGE_BYTES_MAX);
         let settled = rows_where!(
-            "r.revision < $2 AND r.waiting = 0 AND r.revision >= coalesce((SELECT revision FROM transcript_rows
-             WHERE agent = $1 AND revision < $2 AND waiting = 0 ORDER BY revision DESC LIMIT 1 OFFSET $3), 0)",
+            "r.revision < $2 AND r.waiting = 0 AND r.rewound = 0 AND r.revision >= coalesce((SELECT revision FROM transcript_rows
+             WHERE agent = $1 AND revision < $2 AND waiting = 0 AND rewound = 0 ORDER BY revision DESC LIMIT 1 OFFSET $3), 0)",
             "r.revision DESC"
         );
         let settled = settled.bind(&id).bind(signed(before.unwrap_or(u64::MAX))).bind(TAIL_ROWS_MAX as i64);

@@ -281,7 +281,6 @@ pub(crate) async fn copy(connection: &mut AnyConnection, from: &str, to: &str, u
 }
 
 /// `Mark::Restoring`, as part of a larger transaction. That must be rolled back if this is rejected.
-#[allow(dead_code)]
 pub(crate) async fn set_restoring(connection: &mut AnyConnection, id: &str, version: u64) -> Outcome {
     let mark = query("UPDATE workspaces SET restoring = $2 WHERE id = $1 AND account IS NOT NULL");
     let is_marked = mark.bind(id).bind(signed(version)).execute(&mut *connection).await?.rows_affected() > 0;

@@ -51,6 +51,7 @@ fn at_port(postgres: &Postgres, port: u16) -> String {
 async fn new_agent(store: &Store) -> AgentId {
     let id = AgentId(Uuid::new_v4());
     let agent = NewAgent {
+        fork: None,
         id,
         account: OWNER,
         idempotency_key: None,

@@ -45,6 +45,7 @@ impl Writer {
         let store = place.open().await.unwrap();
         let id = AgentId(Uuid::new_v4());
         let agent = NewAgent {
+            fork: None,
             id,
             account: OWNER,
             idempotency_key: None,

@@ -2,6 +2,7 @@
 //!
 //! Nothing here knows of turns, messages or models.
 
+mod checkpointer;
 mod container;
 mod descriptors;
 mod gateways;
@@ -11,10 +12,12 @@ mod origin;
 mod repository;
 mod sandbox;
 pub mod setup;
+mod source;
 mod start;
 mod volumes;
 mod workspaces;
 
+pub use checkpointer::{Checkpointer, Recovery};
 pub use container::{Container, ContainerRequest, DATABASE_URL};
 pub use gateways::{Gateways, Question, services_url};
 pub use id::WorkspaceId;
@@ -22,8 +25,9 @@ pub use images::{Image, Images};
 pub use origin::{Origin, Pushes, branch};
 pub use repository::{Repositories, Repository};
 pub use sandbox::{Occupant, SandboxGuard, Use};
+pub use source::Source;
 pub use start::OpenRequest;
-pub use towline_runtime::{Error, Files};
+pub use towline_runtime::Error;
 pub use volumes::Volumes;
 pub use workspaces::Workspaces;
 

@@ -13,6 +13,7 @@ use towline_refusal::{Result, invalid, unavailable};
 use towline_wire::api::{AgentId, NewPullRequest, PullRequest, Slug};
 
 pub use self::pushes::Pushes;
+use crate::Checkpointer;
 use crate::repository::{Repositories, github_refusal};
 
 /// On the sandbox's port 80.
@@ -73,9 +74,9 @@ impl Origin {
     }
 
     /// Git runs in the sandbox, like all that touches the agent's files.
-    async fn push(&self, link: &Link, message: &str) -> Result<()> {
+    async fn push(&self, link: &Link, checkpointer: &Checkpointer, message: &str) -> Result<()> {
         // `git add` would read all of such a file.
-        if let Some(too_large) = link.summary().await.map_err(unavailable)?.too_large {
+        if let Some(too_large) = checkpointer.too_large().await? {
             return Err(invalid(too_large));
         }
         let script = format!(
@@ -100,7 +101,12 @@ impl Origin {
     }
 
     /// Commits, pushes and opens a pull request. Also says whether that is a new one.
-    pub async fn publish(&self, link: &Link, new: &NewPullRequest) -> Result<(PullRequest, bool)> {
+    pub async fn publish(
+        &self,
+        link: &Link,
+        checkpointer: &Checkpointer,
+        new: &NewPullRequest,
+    ) -> Result<(PullRequest, bool)> {
         let title = new.title.as_deref().unwrap_or(&self.title).trim();
         if !(1..=TITLE_CHARS_MAX).contains(&title.chars().count()) || title.contains('\0') {
             return Err(invalid(format!("a pull request's title must be 1 to {TITLE_CHARS_MAX} characters long")));
@@ -115,7 +121,7 @@ impl Origin {
         };
         let repository = self.repositories.look_up(&self.caller, &self.name, token().await?).await?;
         let base = new.base.as_ref().or(self.base.as_ref()).unwrap_or(&repository.default_branch);
-        self.push(link, title).await?;
+        self.push(link, checkpointer, title).await?;
         github
             .open_pull_request(site, &token().await?, &self.name, &self.branch, base.trim(), title, new)
             .await

@@ -11,7 +11,7 @@ use towline_runtime::Error;
 use towline_wire::api::AccountId;
 use uuid::Uuid;
 
-use crate::Gateways;
+use crate::{Checkpointer, Gateways, Recovery};
 
 /// What the user of a workspace keeps with its sandbox, for as long as that runs.
 pub trait Occupant: Send + Sync + 'static {
@@ -34,6 +34,8 @@ pub(crate) struct Sandbox<T> {
     pub account: AccountId,
     /// Cancelled to end the sandbox, and when it has died.
     pub ending: CancellationToken,
+    /// Cancelled to end it at once, with no last capture of its files.
+    pub killed: CancellationToken,
     pub gone: CancellationToken,
     pub started: OnceLock<Started<T>>,
     users: Mutex<Users>,
@@ -43,7 +45,8 @@ pub(crate) struct Started<T> {
     pub instance: Uuid,
     pub link: Link,
     pub gateways: Gateways,
-    pub last_loss: Option<u64>,
+    pub checkpointer: Arc<Checkpointer>,
+    pub recovery: Option<Recovery>,
     pub occupant: T,
 }
 
@@ -62,13 +65,25 @@ impl Users {
 impl<T: Occupant> Sandbox<T> {
     pub fn new(account: AccountId, ending: CancellationToken) -> Arc<Self> {
         let users = Mutex::new(Users { working: 0, attached: 0, last_used: Instant::now() });
-        Arc::new(Self { account, ending, gone: CancellationToken::new(), started: OnceLock::new(), users })
+        Arc::new(Self {
+            account,
+            ending,
+            killed: CancellationToken::new(),
+            gone: CancellationToken::new(),
+            started: OnceLock::new(),
+            users,
+        })
     }
 
     /// Returns when it has no process. Its files stay.
     pub async fn end(&self) {
-        self.ending.cancel();
+        self.kill();
         self.gone.cancelled().await;
+    }
+
+    pub fn kill(&self) {
+        self.killed.cancel();
+        self.ending.cancel();
     }
 
     /// `None` while it works. Otherwise whether a job or an attach delays its parking, and since when it has been idle.
@@ -118,9 +133,13 @@ impl<T: Occupant> SandboxGuard<T> {
         &self.started().occupant
     }
 
-    /// See [`towline_runtime::Sandbox::last_loss`].
-    pub fn last_loss(&self) -> Option<u64> {
-        self.started().last_loss
+    pub fn checkpointer(&self) -> &Checkpointer {
+        &self.started().checkpointer
+    }
+
+    /// The last time that the workspace was restored after a crash, in this sandbox or an earlier one.
+    pub fn last_recovery(&self) -> Option<Recovery> {
+        self.started().recovery
     }
 
     pub fn is_usable(&self) -> bool {

@@ -24,17 +24,24 @@ fn sandbox_failed(cause: impl std::fmt::Display) -> TurnFailure {
 
 pub async fn run_command(link: &Link, setup: &str) -> Result<(), TurnFailure> {
     let command = link.exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
-    let Outcome { end, output } = command.wait().await.map_err(sandbox_failed)?;
+    match failure_of(command.wait().await.map_err(sandbox_failed)?, SETUP_TIME_MAX, SETUP_TAIL_BYTES) {
+        None => Ok(()),
+        Some(failure) => Err(sandbox_failed(format!("the set-up command {failure}"))),
+    }
+}
+
+/// How a command failed, in words that follow its name, and then the last `tail_bytes` of its output.
+pub fn failure_of(Outcome { end, output }: Outcome, time_max: Duration, tail_bytes: usize) -> Option<String> {
     let how = match end {
-        End::Exited(0) => return Ok(()),
+        End::Exited(0) => return None,
         End::Exited(code) => format!("exited with {code}"),
-        End::TimedOut => format!("took more than {}", humantime::format_duration(SETUP_TIME_MAX)),
+        End::TimedOut => format!("took more than {}", humantime::format_duration(time_max)),
         End::OutOfMemory => "passed the memory limit".into(),
         End::OutOfDisk => "passed the disk limit".into(),
         End::Signalled(_) | End::Killed => "was killed".into(),
     };
-    let tail = &output[output.ceil_char_boundary(output.len().saturating_sub(SETUP_TAIL_BYTES))..];
-    Err(sandbox_failed(format!("the set-up command {how}\n{tail}").trim_end()))
+    let start = output.ceil_char_boundary(output.len().saturating_sub(tail_bytes));
+    Some(format!("{how}\n{}{}", if start > 0 { "…" } else { "" }, &output[start..]).trim_end().into())
 }
 
 /// Copies a clone of `repository` into the workspace, on a new `branch`.

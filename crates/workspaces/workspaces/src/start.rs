@@ -11,11 +11,12 @@ use towline_settings::Settings;
 use towline_settings::shells::AgentVariables;
 use towline_wire::endpoint::Network;
 
-use crate::{Container, Image, Origin, Use, WorkspaceId};
+use crate::{Container, Image, Origin, Source, Use, WorkspaceId};
 
+#[derive(Clone)]
 pub struct OpenRequest {
     pub id: WorkspaceId,
-    pub files: Files,
+    pub source: Source,
     pub kind: Use,
     pub caller: Caller,
     /// See [`Spec::fence`].
@@ -27,6 +28,8 @@ pub struct OpenRequest {
     /// They say which toolchains are lent on `host`, with the folders in `lend`.
     pub variables: AgentVariables,
     pub lend: Vec<PathBuf>,
+    /// For a fork: its own git branch, which takes the place of its parent's in what is restored.
+    pub branch: Option<String>,
     pub origin: Option<Arc<Origin>>,
     /// Further routes for the sandbox's port 80, and the variables that lead its programs to them.
     pub services: Router,
@@ -37,14 +40,14 @@ pub struct OpenRequest {
 
 impl OpenRequest {
     /// It reads the host's folders, so it blocks.
-    pub(crate) fn spec(&self, settings: &Settings) -> Result<(Spec, Lent), Error> {
+    pub(crate) fn spec(&self, settings: &Settings, files: Files) -> Result<(Spec, Lent), Error> {
         let online = self.container.network != Network::None;
         // Toolchains are the owner's alone.
         let lent = match self.image.is_none() && self.caller.is_owner() {
             true => settings.lent_with(&self.variables, &self.lend)?,
             false => Lent::default(),
         };
-        let spec = self.container.spec(self.id.to_string(), self.files);
+        let spec = self.container.spec(self.id.to_string(), files);
         let mut spec = spec.map_err(|refusal| Error::Invalid(refusal.message))?;
         spec.fence = self.fence;
         spec.mounts.extend(self.volumes.iter().cloned());

@@ -1,6 +1,7 @@
 //! Opening a workspace, which finds or starts its sandbox, and ending and removing one.
 
 mod room;
+mod running;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,18 +13,20 @@ use tokio::sync::{Notify, oneshot};
 use tokio_util::sync::CancellationToken;
 use towline_accounts::Caller;
 use towline_link::Link;
-use towline_runtime::{Error, Files, Runtime};
+use towline_runtime::{Error, Runtime};
 use towline_settings::LiveSettings;
+use towline_versions::{Version, Versions};
 use uuid::Uuid;
 
 use self::room::Room;
-use crate::sandbox::{Sandbox, Started};
-use crate::{Gateways, Occupant, OpenRequest, SandboxGuard, Use, WorkspaceId};
+use crate::sandbox::Sandbox;
+use crate::{Checkpointer, Gateways, Occupant, OpenRequest, SandboxGuard, Source, Use, WorkspaceId};
 
 /// A sandbox that takes longer to count its processes is taken to have some.
 const COUNT_WAIT_MAX: Duration = Duration::from_secs(2);
 
 pub struct Workspaces<T> {
+    pub versions: Versions,
     runtime: Arc<dyn Runtime>,
     settings: Arc<LiveSettings>,
     live: Mutex<HashMap<WorkspaceId, Arc<Sandbox<T>>>>,
@@ -33,9 +36,9 @@ pub struct Workspaces<T> {
 }
 
 impl<T: Occupant> Workspaces<T> {
-    pub fn new(runtime: Arc<dyn Runtime>, settings: Arc<LiveSettings>) -> Arc<Self> {
+    pub fn new(versions: Versions, runtime: Arc<dyn Runtime>, settings: Arc<LiveSettings>) -> Arc<Self> {
         let closing = CancellationToken::new();
-        Arc::new(Self { runtime, settings, live: Mutex::default(), changed: Arc::default(), closing })
+        Arc::new(Self { versions, runtime, settings, live: Mutex::default(), changed: Arc::default(), closing })
     }
 
     /// The workspace's live sandbox, or else a new one, for which `occupy` is called. At a limit the longest idle
@@ -43,9 +46,9 @@ impl<T: Occupant> Workspaces<T> {
     pub async fn open(
         self: &Arc<Self>,
         request: OpenRequest,
-        occupy: impl FnOnce(&Link, &Gateways) -> T + Send + 'static,
+        occupy: impl FnOnce(&Link, &Gateways, &Arc<Checkpointer>) -> T + Send + 'static,
     ) -> Result<SandboxGuard<T>, Error> {
-        if request.files == Files::Fresh {
+        if request.source != Source::AsItWas {
             self.end(request.id).await;
         }
         let sandbox = loop {
@@ -75,63 +78,6 @@ impl<T: Occupant> Workspaces<T> {
         started.await.unwrap_or(Err(Error::Closed)).map(|()| guard)
     }
 
-    /// Starts the sandbox, serves its gateways until it ends, and gives its place back.
-    async fn run(
-        self: Arc<Self>,
-        sandbox: Arc<Sandbox<T>>,
-        request: OpenRequest,
-        occupy: impl FnOnce(&Link, &Gateways) -> T,
-        report: oneshot::Sender<Result<(), Error>>,
-    ) {
-        let id = request.id;
-        // The image's layers stay for as long as it is held.
-        let _image = request.image.clone();
-        // An engine may take minutes to pull, which neither a stop nor a shutdown waits for.
-        let started = sandbox.ending.run_until_cancelled(self.start(request)).await;
-        let failed =
-            match started.unwrap_or_else(|| Err(Error::Engine("the sandbox was stopped while it started".into()))) {
-                Ok((running, gateways)) => {
-                    let link = running.link().clone();
-                    let occupant = occupy(&link, &gateways);
-                    let started =
-                        Started { instance: Uuid::new_v4(), link, gateways, last_loss: running.last_loss(), occupant };
-                    let started = sandbox.started.get_or_init(|| started);
-                    self.changed.notify_waiters();
-                    report.send(Ok(())).ok();
-                    tokio::select! {
-                        () = sandbox.ending.cancelled() => {}
-                        () = started.gateways.serve(&started.link) => {}
-                        () = self.until_parked(&sandbox), if !id.is_temporary() => {}
-                    }
-                    sandbox.ending.cancel();
-                    running.stop().await;
-                    None
-                }
-                Err(error) => Some((report, error)),
-            };
-        if id.is_temporary()
-            && let Err(error) = self.remove(id).await
-        {
-            tracing::warn!("the files of sandbox {id} are left for the next start: {error}");
-        }
-        self.live.lock().remove(&id);
-        sandbox.gone.cancel();
-        self.changed.notify_waiters();
-        if let Some((report, error)) = failed {
-            report.send(Err(error)).ok();
-        }
-    }
-
-    async fn start(&self, request: OpenRequest) -> Result<(towline_runtime::Sandbox, Gateways), Error> {
-        let settings = self.settings.current();
-        let prepared = tokio::task::spawn_blocking(move || (request.spec(&settings), request)).await;
-        let (prepared, request) = prepared.map_err(|_| Error::Closed)?;
-        let (spec, lent) = prepared?;
-        let OpenRequest { container, origin, services, on_refused_host, .. } = request;
-        let gateways = Gateways::new(self.settings.clone(), &container, origin, services, lent, on_refused_host);
-        Ok((self.runtime.start(spec).await?, gateways))
-    }
-
     fn guard(&self, sandbox: &Arc<Sandbox<T>>, kind: Use) -> SandboxGuard<T> {
         SandboxGuard::new(sandbox, kind, &self.changed)
     }
@@ -141,6 +87,17 @@ impl<T: Occupant> Workspaces<T> {
         let live = self.live.lock();
         let sandbox = live.get(&id).filter(|sandbox| sandbox.account == caller.id && sandbox.is_usable())?;
         Some(self.guard(sandbox, Use::Attach))
+    }
+
+    /// As [`Self::open`] with [`Use::Work`], but only if the sandbox is live.
+    pub fn if_live(&self, id: WorkspaceId) -> Option<SandboxGuard<T>> {
+        Some(self.guard(self.live.lock().get(&id).filter(|sandbox| sandbox.is_usable())?, Use::Work))
+    }
+
+    /// The version that a parked workspace's files are, if that is known without a sandbox.
+    pub async fn stored_version(&self, id: WorkspaceId) -> Result<Option<Version>, towline_versions::Error> {
+        let record = self.versions.record(&id.to_string()).await?.unwrap_or_default();
+        Ok(record.restoring.or(record.is_current.then_some(record.latest)))
     }
 
     /// Whether it has a sandbox, even one that is still starting.
@@ -178,7 +135,7 @@ impl<T: Occupant> Workspaces<T> {
 
     /// Begins to end the sandbox of every lasting workspace.
     pub fn end_lasting(&self) {
-        self.live.lock().iter().filter(|(id, _)| !id.is_temporary()).for_each(|(_, sandbox)| sandbox.ending.cancel());
+        self.live.lock().iter().filter(|(id, _)| !id.is_temporary()).for_each(|(_, sandbox)| sandbox.kill());
     }
 
     /// Returns when the workspace has no process. Its files stay.
@@ -189,18 +146,21 @@ impl<T: Occupant> Workspaces<T> {
         }
     }
 
-    /// Parks the sandbox if anything runs in it, and returns when nothing does.
-    pub async fn end_processes(&self, id: WorkspaceId) {
-        let Some(sandbox) = self.live.lock().get(&id).cloned() else { return };
-        let Some(started) = sandbox.started.get() else { return };
-        if !matches!(tokio::time::timeout(COUNT_WAIT_MAX, started.link.process_count()).await, Ok(Ok(0))) {
+    /// Ends the sandbox if anything runs in it, and returns when nothing does. Says whether anything did.
+    pub async fn end_processes(&self, id: WorkspaceId) -> bool {
+        let Some(sandbox) = self.live.lock().get(&id).cloned() else { return false };
+        let Some(started) = sandbox.started.get() else { return false };
+        let is_quiet = matches!(tokio::time::timeout(COUNT_WAIT_MAX, started.link.process_count()).await, Ok(Ok(0)));
+        if !is_quiet {
             sandbox.end().await;
         }
+        !is_quiet
     }
 
-    /// Removes the workspace's files for good.
+    /// Removes the workspace's files and versions for good.
     pub async fn remove(&self, id: WorkspaceId) -> Result<(), Error> {
-        self.runtime.remove_files(&id.to_string()).await
+        self.runtime.remove_files(&id.to_string()).await?;
+        self.versions.remove(None, &id.to_string()).await.map_err(|error| Error::Engine(error.to_string()))
     }
 
     /// The lasting workspaces that have files on the runtime.

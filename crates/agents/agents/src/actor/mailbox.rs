@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot};
 use towline_refusal::{Result, unavailable};
-use towline_store::Envelope;
-use towline_wire::api::{AccountId, Agent, AgentId, Edit, RowId, Status};
+use towline_store::{Envelope, NewAgent};
+use towline_wire::api::{AccountId, Agent, AgentId, Edit, Rewind, RowId, Status};
 
 use super::Actors;
 use crate::listeners::{ChunkSender, FateSender};
@@ -37,6 +37,15 @@ pub(crate) enum Ask {
     Stop,
     Resume,
     Retire,
+    Rewind(Rewind),
+    /// Begins a checkpoint of the agent as it is now.
+    CheckpointForFork,
+    Fork {
+        checkpoint: u64,
+        new: Box<NewAgent>,
+        task: Option<String>,
+    },
+    AttemptsMade,
     /// The upload is in place.
     Filled,
     /// What a guest has said or done since its turn ended.
@@ -52,6 +61,8 @@ pub(crate) struct Answer {
     pub agent: Agent,
     /// The message that was sent, or one of those that were dequeued.
     pub message: Option<RowId>,
+    /// The number that the next checkpoint will get.
+    pub next_checkpoint: u64,
 }
 
 pub(super) struct Request {

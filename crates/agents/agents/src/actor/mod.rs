@@ -2,16 +2,19 @@
 //!
 //! An actor exists only while its agent has work or has lately had a request, so a parked agent holds no memory.
 
+mod capture;
 mod mailbox;
 mod requests;
 mod restore;
+mod rewind;
 mod worker;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::OptionFuture;
-use tokio::sync::watch;
+use tokio::sync::{mpsc, watch};
+use tokio::task::JoinHandle;
 use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
@@ -19,15 +22,17 @@ use towline_cluster::Cluster;
 use towline_harness::{GuestEvent, Record};
 use towline_refusal::unavailable;
 use towline_store::{Error, Store};
-use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Refusal, Status};
+use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Refusal, RowId, Status};
+use towline_workspaces::Recovery;
 
+use self::capture::Capturing;
 use self::mailbox::{Answer, Mailbox, Request};
 pub(crate) use self::mailbox::{Ask, Mailboxes};
 use self::worker::{Report, Worker};
 use crate::agent_spec::workspace_of;
 use crate::feed::{Feeds, News};
 use crate::launcher::{Launcher, Workspaces};
-use crate::ledger::{AgentSummary, Ending, Ledger, Phase, RunningCall};
+use crate::ledger::{AgentSummary, Capture, Ending, Ledger, Phase, RunningCall};
 use crate::listeners::Listeners;
 use crate::metrics;
 
@@ -51,10 +56,16 @@ pub(crate) struct Actors {
     cluster: Arc<Cluster>,
     launcher: Arc<Launcher>,
     workspaces: Arc<Workspaces>,
+    /// Names the agents from which the other attempts of a start are to be forked.
+    attempts_due: mpsc::UnboundedSender<(AgentId, AccountId)>,
 }
 
 impl Actors {
-    pub fn new(launcher: Arc<Launcher>, feeds: Arc<Feeds>) -> Arc<Self> {
+    pub fn new(
+        launcher: Arc<Launcher>,
+        feeds: Arc<Feeds>,
+        attempts_due: mpsc::UnboundedSender<(AgentId, AccountId)>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             mailboxes: Mailboxes::default(),
             tasks: TaskTracker::new(),
@@ -64,6 +75,7 @@ impl Actors {
             cluster: launcher.cluster.clone(),
             workspaces: launcher.workspaces.clone(),
             launcher,
+            attempts_due,
         })
     }
 
@@ -91,6 +103,14 @@ struct Actor {
     listeners: Listeners,
     steered: watch::Sender<Option<Instant>>,
     text_due: Option<Instant>,
+    capturing: Option<Capturing>,
+    /// The worker's last report, which waits for a capture. No later one is read meanwhile.
+    held: Option<Report>,
+    /// The files after the turn's last step, for the checkpoint that its end is about to begin.
+    turn_end: Option<Capture>,
+    is_thinning_due: bool,
+    thinning: Option<JoinHandle<Option<()>>>,
+    has_asked_for_attempts: bool,
 }
 
 /// A failure of the store is handled as a crash of this one agent: all is dropped, and restored from what was committed.
@@ -137,17 +157,20 @@ impl Actor {
                     self.halt().await;
                     return Ok(());
                 }
-                let recalled = self.recall(&ask).await;
-                let applied = if recalled.is_ok() { self.apply(ask).await } else { Ok(None) };
-                let committed = if recalled.is_ok() { self.commit().await } else { recalled };
+                let (applied, committed) = match self.carry_out(ask).await {
+                    Ok(applied) => (applied, self.commit().await),
+                    Err(error) => (Ok(None), Err(error)),
+                };
+                let next_checkpoint = self.ledger.state().checkpoints.next;
                 let agent = self.ledger.state().show(self.id, &self.summary);
                 let outcome = committed.clone().map_err(Refusal::from).and(applied);
-                answer.send(outcome.map(|message| Answer { agent, message })).ok();
+                answer.send(outcome.map(|message| Answer { agent, message, next_checkpoint })).ok();
                 committed?;
             }
             let draining = self.actors.cluster.draining.clone();
             if draining.is_cancelled() && !self.ledger.has_open_call() {
                 self.halt().await;
+                self.capturing = None;
                 self.commit().await?;
                 self.actors.workspaces.end(workspace_of(self.id)).await;
                 return self.actors.cluster.release(self.id).await;
@@ -157,7 +180,9 @@ impl Actor {
                 self.actors.mailboxes.note_start(self.account, self.ledger.state().show(self.id, &self.summary));
             }
             self.match_worker_to_work().await;
-            let idle = self.worker.is_none();
+            self.start_capture();
+            let idle = self.worker.is_none() && self.capturing.is_none();
+            let reports = self.worker.as_mut().filter(|_| self.held.is_none()).map(|worker| worker.reports.recv());
             let is_draining = draining.is_cancelled();
             tokio::select! {
                 () = self.actors.closing.cancelled() => {
@@ -168,9 +193,8 @@ impl Actor {
                 () = self.term.cancelled() => return Err(Error::Fenced),
                 () = draining.cancelled(), if !is_draining => {}
                 next = mailbox.recv() => request = next,
-                Some(report) = OptionFuture::from(self.worker.as_mut().map(|worker| worker.reports.recv())) => {
-                    self.handle_report(report).await?;
-                }
+                Some(report) = OptionFuture::from(reports) => self.receive(report).await?,
+                outcome = Self::captured(&mut self.capturing) => self.finish_capture(outcome).await?,
                 Some(()) = OptionFuture::from(self.text_due.map(sleep_until)) => self.commit().await?,
                 () = sleep(LINGER), if idle => return Ok(()),
             }
@@ -189,10 +213,30 @@ impl Actor {
     }
 
     async fn halt(&mut self) -> RunningCall {
+        self.held = None;
         match self.worker.take() {
             Some(worker) => worker.halt(&self.actors.workspaces, self.id).await,
             None => RunningCall::NeverStarted,
         }
+    }
+
+    /// The outer error is the store's.
+    async fn carry_out(&mut self, ask: Ask) -> Result<Result<Option<RowId>, Refusal>, Error> {
+        match ask {
+            Ask::Rewind(rewind) => return Ok(self.rewind(rewind).await?.map(|()| None)),
+            // A fork copies what the store has.
+            Ask::Fork { .. } => self.commit().await?,
+            _ => self.recall(&ask).await?,
+        }
+        Ok(self.apply(ask).await)
+    }
+
+    async fn receive(&mut self, report: Option<Report>) -> Result<(), Error> {
+        if report.as_ref().is_some_and(|report| self.must_wait(report)) {
+            self.held = report;
+            return Ok(());
+        }
+        self.handle_report(report).await
     }
 
     async fn handle_report(&mut self, report: Option<Report>) -> Result<(), Error> {
@@ -210,12 +254,39 @@ impl Actor {
                 kept.map(|kept| kept.send(()));
                 return Ok(());
             }
-            Some(Report::Step { instance, last_loss, quiet, entries }) => {
-                self.ledger.note_loss(last_loss);
+            Some(Report::Step { entries, is_checked: false, .. }) if self.ledger.is_turn_over() => {
+                self.turn_end = None;
+                entries.send(Some(Vec::new())).ok();
+                return Ok(());
+            }
+            Some(Report::Step { instance, recovery, quiet, entries, .. }) => {
+                let state = self.ledger.state();
+                if let Some(Recovery { at, found }) =
+                    recovery.filter(|recovery| state.recovered_at != Some(recovery.at))
+                {
+                    let counted =
+                        capture::count(&self.actors.launcher, self.id, 0, state.checkpoints.counted_to, found).await;
+                    self.ledger.note_recovery(at, counted.unwrap_or_default());
+                }
                 let taken = self.ledger.next_step(instance, quiet);
                 self.commit().await?;
                 self.worker.take_if(|_| taken.is_none());
                 entries.send(taken).ok();
+                return Ok(());
+            }
+            Some(Report::Barrier(passed)) => {
+                self.commit().await?;
+                passed.send(()).ok();
+                return Ok(());
+            }
+            Some(Report::Checked { command, failure, kept }) => {
+                self.ledger.checked(&command, failure);
+                self.commit().await?;
+                if self.ledger.state().turn.is_some() {
+                    kept.send(()).ok();
+                } else {
+                    self.halt().await;
+                }
                 return Ok(());
             }
             Some(Report::Ready) => self.ledger.advance(Phase::Ready),
@@ -247,6 +318,14 @@ impl Actor {
     }
 
     async fn commit(&mut self) -> Result<(), Error> {
+        self.commit_with(true).await
+    }
+
+    /// Unless the ledger `has_whole_rows`, readers are sent to the store for them.
+    async fn commit_with(&mut self, has_whole_rows: bool) -> Result<(), Error> {
+        if let Some(capture) = self.turn_end.take() {
+            self.ledger.complete_checkpoints(usize::MAX, capture);
+        }
         self.text_due = None;
         let reshaped = self.ledger.is_reshaped();
         if let Some(commit) = self.ledger.seal() {
@@ -259,6 +338,9 @@ impl Actor {
             self.count_ending();
             let before = std::mem::replace(&mut self.committed, cursor);
             self.actors.feeds.announce(self.id, || {
+                if !has_whole_rows {
+                    return News::BareCommit;
+                }
                 let rows = changed.iter().filter(|_| reshaped).map(|&(sequence, revision)| {
                     (Cursor { sequence: sequence.max(before.sequence), revision }, self.ledger.row(sequence).clone())
                 });
@@ -267,6 +349,7 @@ impl Actor {
             self.listeners.committed(&self.ledger, changed.iter().map(|(sequence, _)| *sequence));
         }
         self.ledger.tidy();
+        self.after_checkpoints();
         let since = self.ledger.is_steered().then(|| self.steered.borrow().unwrap_or_else(Instant::now));
         self.steered.send_if_modified(|known| std::mem::replace(known, since) != since);
         Ok(())

@@ -5,7 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, timeout_at};
 use towline_harness::{GuestCommand, GuestEvent, Record};
 use towline_refusal::Result;
-use towline_wire::api::{RowId, Slug};
+use towline_wire::api::{CheckpointKind, RowId, Slug};
 
 use super::{Actor, Ask, Report};
 use crate::agent_spec::workspace_of;
@@ -26,11 +26,12 @@ impl Actor {
         let Some(worker) = self.worker.as_ref().filter(|_| self.ledger.is_handed(message)) else { return Ok(()) };
         worker.commands.send(GuestCommand::Recall).ok();
         let deadline = Instant::now() + RECALL_WAIT_MAX;
-        while let Some(worker) = &mut self.worker
+        while self.held.is_none()
+            && let Some(worker) = &mut self.worker
             && let Ok(report) = timeout_at(deadline, worker.reports.recv()).await
         {
             let is_last = matches!(report, Some(Report::Record { record: Record::Guest(GuestEvent::Recalled), .. }));
-            self.handle_report(report).await?;
+            self.receive(report).await?;
             if is_last || Instant::now() >= deadline {
                 break;
             }
@@ -61,13 +62,14 @@ impl Actor {
                 self.fetch(message).await?;
                 self.ledger.withdraw(message)?;
             }
-            Ask::Stop if !status.is_active() => self.actors.workspaces.end_processes(workspace_of(self.id)).await,
+            Ask::Stop if !status.is_active() => drop(self.actors.workspaces.end_processes(workspace_of(self.id)).await),
             Ask::Stop => {
                 let running = self.halt().await;
                 self.ledger.stop(running);
             }
             Ask::Retire => {
                 let running = self.halt().await;
+                self.capturing = None;
                 self.ledger.retire(running);
             }
             Ask::Resume => self.ledger.resume()?,
@@ -79,7 +81,12 @@ impl Actor {
                 self.ledger.advance(Phase::Filled);
             }
             Ask::LateOutput(records) => self.ledger.record_late(&records),
-            Ask::Wake | Ask::Leave => {}
+            Ask::CheckpointForFork => {
+                drop(self.ledger.begin_checkpoint(CheckpointKind::BeforeFork, "Before a fork".into()))
+            }
+            Ask::Fork { checkpoint, new, task } => self.fork(checkpoint, *new, task).await?,
+            Ask::AttemptsMade => self.ledger.set_attempts_due(false),
+            Ask::Wake | Ask::Leave | Ask::Rewind(_) => {}
         }
         Ok(None)
     }

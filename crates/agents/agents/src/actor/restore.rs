@@ -56,6 +56,12 @@ impl Actor {
             listeners: Listeners::default(),
             steered: watch::Sender::new(None),
             text_due: None,
+            capturing: None,
+            held: None,
+            turn_end: None,
+            is_thinning_due: false,
+            thinning: None,
+            has_asked_for_attempts: false,
         };
         actor.ledger.fence = record.fence;
         actor.ledger.recover();

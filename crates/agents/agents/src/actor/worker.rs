@@ -18,7 +18,7 @@ use towline_harness::{
 };
 use towline_store::HistoryRange;
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
-use towline_workspaces::{Error, Files, Use, setup};
+use towline_workspaces::{Error, Recovery, Source, Use, setup};
 
 /// Past this many fragments that the actor has not seen, the model's stream waits.
 const UNSEEN_REPORTS_MAX: usize = 64;
@@ -26,12 +26,40 @@ const UNSEEN_REPORTS_MAX: usize = 64;
 /// How long a halted worker has to end its commands, before its whole sandbox is ended instead.
 const HALT_WAIT_MAX: Duration = Duration::from_secs(5);
 
+const CHECK_TIME_MAX: Duration = Duration::from_secs(3600);
+
+/// How much of a failed check's output the model is given.
+const CHECK_TAIL_BYTES: usize = 16 << 10;
+
 pub(super) enum Report {
     Ready,
-    StartFailed { failure: TurnFailure, reached: Phase },
-    Step { instance: InstanceId, last_loss: Option<u64>, quiet: bool, entries: oneshot::Sender<Option<Vec<Entry>>> },
-    Record { record: Record, kept: Option<oneshot::Sender<()>> },
-    Failed { failure: TurnFailure, files_gone: bool },
+    StartFailed {
+        failure: TurnFailure,
+        reached: Phase,
+    },
+    /// Asks what enters the next model call. The answer `Some` of nothing, at the turn's end, asks for the check first.
+    Step {
+        instance: InstanceId,
+        recovery: Option<Recovery>,
+        quiet: bool,
+        is_checked: bool,
+        entries: oneshot::Sender<Option<Vec<Entry>>>,
+    },
+    /// Answered once no checkpoint is pending.
+    Barrier(oneshot::Sender<()>),
+    Checked {
+        command: String,
+        failure: Option<String>,
+        kept: oneshot::Sender<()>,
+    },
+    Record {
+        record: Record,
+        kept: Option<oneshot::Sender<()>>,
+    },
+    Failed {
+        failure: TurnFailure,
+        files_gone: bool,
+    },
 }
 
 pub(super) struct Worker {
@@ -55,11 +83,15 @@ impl Worker {
         let phase = state.phase;
         let spent = state.turn.as_ref().map(|turn| turn.spent).unwrap_or_default();
         let history = state.history();
+        let new_session = state.needs_new_session;
         let halted = halt.clone();
         let (commands, received_commands) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
             let prepare = async {
                 let mut context = actors.launcher.load(id, account).await?;
+                if phase == Phase::Ready && actors.workspaces.is_live(context.workspace) {
+                    context.pin_default_image().await;
+                }
                 context.keep_variables().await.map(|()| context)
             };
             let (ending, files_gone) = match halted.run_until_cancelled(prepare).await {
@@ -77,6 +109,7 @@ impl Worker {
                 Some(Ok(context)) => {
                     let work = Working {
                         actors,
+                        new_session,
                         context,
                         history,
                         report: report.clone(),
@@ -123,13 +156,18 @@ async fn first_start(mut context: AgentContext, phase: Phase) -> Result<(), (Tur
     let sandbox_failed = |error| FailureReason::Sandbox.because(error);
     let guard = match phase {
         Phase::Empty => context.check_out().await,
-        _ => context.open(Files::Kept, Use::Work).await.map_err(sandbox_failed),
+        _ => context.open(Source::AsItWas, Use::Work).await.map_err(sandbox_failed),
     };
     let guard = guard.map_err(|failure| (failure, phase))?;
+    context.pin_default_image().await;
     // No model has had a turn yet, so the lock files are still the project's own.
     let lent = guard.lend_locked_packages(context.spec.container.disk).await;
     lent.map_err(|error| (sandbox_failed(error), Phase::Filled))?;
     let Some(command) = &context.spec.setup else { return Ok(()) };
+    let unpacked = guard.checkpointer().mark_unpacked().await;
+    unpacked.map_err(|error| {
+        (FailureReason::Sandbox.because(format!("the agent's files could not be stored: {error}")), Phase::Filled)
+    })?;
     setup::run_command(guard.link(), command).await.map_err(|failure| (failure, Phase::Filled))
 }
 
@@ -137,6 +175,7 @@ struct Working {
     actors: Arc<Actors>,
     context: AgentContext,
     history: HistoryRange,
+    new_session: bool,
     report: mpsc::Sender<Report>,
     steered: watch::Receiver<Option<Instant>>,
     halt: CancellationToken,
@@ -158,7 +197,8 @@ impl Working {
         let Some(guest) = &self.context.guest else {
             return self.context.coder(self.history().await?).map_err(other)?.turn(self, spent).await;
         };
-        let ending = guest.as_ref().map_err(other)?.launch.turn(self, self.history(), commands, spent, false).await;
+        let ending =
+            guest.as_ref().map_err(other)?.launch.turn(self, self.history(), commands, spent, self.new_session).await;
         let guard = self.held.lock().guard.take();
         if let Some(mut late) = guard.as_ref().and_then(|guard| guard.occupant().tool_context.late_output()) {
             let actors = self.actors.clone();
@@ -184,20 +224,37 @@ impl Working {
         self.report.send(report).await.map_err(|_| Halted)
     }
 
-    /// So that a turn which is recorded as completed has its files after a power cut too.
-    async fn sync_files(&self) -> Result<(), TurnFailure> {
-        let Some(guard) = self.held.lock().guard.clone() else { return Ok(()) };
-        match self.halt.run_until_cancelled(self.actors.workspaces.sync(&guard)).await {
-            Some(Err(error)) if guard.is_usable() => Err(FailureReason::Sandbox.because(error)),
-            _ => Ok(()),
-        }
+    /// Runs the agent's check, if it has one, and reports how it went. False if a steer came first, and ended it.
+    async fn check(&self, yields_to_steer: bool) -> Result<bool, TurnError> {
+        let Some(command) = self.context.spec.check.clone() else { return Ok(true) };
+        let sandbox_failed = |error| FailureReason::Sandbox.because(format!("the check could not be run: {error}"));
+        let running = self.acquire().await?.link().exec(&command, CHECK_TIME_MAX).await.map_err(sandbox_failed)?;
+        let mut steered = self.steered.clone();
+        let outcome = tokio::select! {
+            outcome = running.wait() => Some(outcome.map_err(sandbox_failed)?),
+            () = self.halt.cancelled() => None,
+            true = async { steered.wait_for(Option::is_some).await.is_ok() }, if yields_to_steer => None,
+        };
+        let Some(outcome) = outcome else {
+            running.kill().await.ok();
+            return if self.halt.is_cancelled() { Err(Halted.into()) } else { Ok(false) };
+        };
+        let failure = setup::failure_of(outcome, CHECK_TIME_MAX, CHECK_TAIL_BYTES);
+        self.ask(|kept| Report::Checked { command, failure, kept }).await?;
+        Ok(true)
+    }
+
+    async fn ask<T>(&self, report: impl FnOnce(oneshot::Sender<T>) -> Report) -> Result<T, Halted> {
+        let (answer, answered) = oneshot::channel();
+        self.report(report(answer)).await?;
+        answered.await.map_err(|_| Halted)
     }
 
     async fn acquire(&self) -> Result<Arc<SandboxGuard>, TurnFailure> {
         if let Some(guard) = self.held.lock().guard.clone().filter(|guard| guard.is_usable()) {
             return Ok(guard);
         }
-        let guard = self.halt.run_until_cancelled(self.context.open(Files::Kept, Use::Work)).await;
+        let guard = self.halt.run_until_cancelled(self.context.open(Source::AsItWas, Use::Work)).await;
         let mut held = self.held.lock();
         held.files_gone = matches!(guard, Some(Err(Error::FilesGone)));
         let guard = guard.unwrap_or(Err(Error::Closed)).map_err(|error| FailureReason::Sandbox.because(error))?;
@@ -209,16 +266,24 @@ impl Working {
 #[async_trait]
 impl Journal for Working {
     async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError> {
-        let guard = self.acquire().await?;
-        if answered {
-            self.sync_files().await?;
+        loop {
+            let guard = self.acquire().await?;
+            let is_checked = !answered || self.check(true).await?;
+            let counted = self.halt.run_until_cancelled(guard.link().process_count());
+            let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
+            let instance = InstanceId(guard.instance());
+            let recovery = guard.last_recovery();
+            let entries = self.ask(|entries| Report::Step { instance, recovery, quiet, is_checked, entries }).await?;
+            // The steer that ended the check has been withdrawn.
+            if !is_checked && entries.as_ref().is_some_and(Vec::is_empty) {
+                continue;
+            }
+            // A guest's tools cannot be held back one by one.
+            if self.context.guest.is_some() && entries.is_some() {
+                self.ask(Report::Barrier).await?;
+            }
+            return Ok(entries);
         }
-        let counted = self.halt.run_until_cancelled(guard.link().process_count());
-        let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
-        let (entries, taken) = oneshot::channel();
-        let last_loss = guard.last_loss();
-        self.report(Report::Step { instance: InstanceId(guard.instance()), last_loss, quiet, entries }).await?;
-        Ok(taken.await.map_err(|_| Halted)?)
     }
 
     async fn record(&self, record: Record) -> Result<(), Halted> {
@@ -226,14 +291,14 @@ impl Journal for Working {
             return self.report(Report::Record { record, kept: None }).await;
         }
         if matches!(record, Record::Guest(GuestEvent::Ended { .. }))
-            && let Err(failure) = self.sync_files().await
+            && let Err(error) = self.check(false).await
         {
-            self.report(Report::Failed { failure, files_gone: false }).await?;
+            if let TurnError::Failed(failure) = error {
+                self.report(Report::Failed { failure, files_gone: false }).await?;
+            }
             return Err(Halted);
         }
-        let (kept, committed) = oneshot::channel();
-        self.report(Report::Record { record, kept: Some(kept) }).await?;
-        committed.await.map_err(|_| Halted)
+        self.ask(|kept| Report::Record { record, kept: Some(kept) }).await
     }
 
     async fn tool_context(&self) -> Result<Arc<ToolContext>, TurnFailure> {

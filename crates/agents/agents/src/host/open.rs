@@ -8,6 +8,7 @@ use towline_model::Models;
 use towline_runtime::{Error, Identity, Runtime};
 use towline_settings::{DataFolder, LiveSettings, OpenError, Reserve, Settings};
 use towline_store::{Replica, Store};
+use towline_versions::{Content, Versions};
 use towline_workspaces::{Images, Repositories, Volumes, Workspaces};
 use uuid::Uuid;
 
@@ -15,7 +16,7 @@ use super::Host;
 use crate::actor::Actors;
 use crate::feed::Feeds;
 use crate::launcher::Launcher;
-use crate::requests::{Agents, Containers, Controls, Messages, Orphans, Replicas, Starter, Uploads, Work};
+use crate::requests::{Agents, Checkpoints, Containers, Controls, Messages, Orphans, Replicas, Starter, Uploads, Work};
 use crate::variables::Variables;
 
 fn owner_token(folder: &DataFolder) -> Result<String, OpenError> {
@@ -79,7 +80,9 @@ impl Host {
         let repositories = Repositories::new(github_tokens, settings.clone(), &scratch);
         let images = Arc::new(Images::open(folder, runtime.clone(), settings.clone(), store.clone(), reserve.clone())?);
         let volumes = Arc::new(Volumes::open(&folder.path().join("volumes"), runtime.clone())?);
-        let workspaces = Workspaces::new(runtime, settings.clone());
+        let content = Content::open(store.clone(), &folder.path().join("content"), now.content_url.as_deref()).await;
+        let versions = Versions::new(store.clone(), content.map_err(|error| OpenError::Settings(error.to_string()))?);
+        let workspaces = Workspaces::new(versions, runtime, settings.clone());
 
         let launcher = Arc::new(Launcher {
             store: store.clone(),
@@ -93,7 +96,8 @@ impl Host {
             models: Models::default(),
         });
         let feeds = Arc::<Feeds>::default();
-        let actors = Actors::new(launcher.clone(), feeds.clone());
+        let (report_attempts, attempts_due) = tokio::sync::mpsc::unbounded_channel();
+        let actors = Actors::new(launcher.clone(), feeds.clone(), report_attempts);
 
         let agents = Arc::new(Agents {
             store: store.clone(),
@@ -132,7 +136,20 @@ impl Host {
             uploads: uploads.clone(),
             reserve: reserve.clone(),
         });
-        let work = Arc::new(Work { agents: agents.clone(), launcher: launcher.clone(), reserve: reserve.clone() });
+        let work = Arc::new(Work {
+            actors: actors.clone(),
+            agents: agents.clone(),
+            launcher: launcher.clone(),
+            reserve: reserve.clone(),
+        });
+        let checkpoints = Arc::new(Checkpoints {
+            agents: agents.clone(),
+            actors: actors.clone(),
+            feeds: feeds.clone(),
+            launcher: launcher.clone(),
+            starter: starter.clone(),
+        });
+        actors.tasks.spawn(checkpoints.clone().make_attempts(attempts_due));
         let containers = Arc::new(Containers {
             launcher: launcher.clone(),
             volumes: volumes.clone(),
@@ -178,6 +195,7 @@ impl Host {
             messages,
             controls,
             work,
+            checkpoints,
             containers,
             orphans,
             replicas,

@@ -15,7 +15,7 @@ use towline_runtime::Mount;
 use towline_settings::shells::AgentVariables;
 use towline_wire::api::{AgentId, FailureReason, NewPullRequest, PullRequest, Slug, TurnFailure};
 use towline_workspaces::{
-    Error, Files, Gateways, Image, OpenRequest, Origin, Use, WorkspaceId, branch, services_url, setup,
+    Checkpointer, Error, Gateways, Image, OpenRequest, Origin, Source, Use, WorkspaceId, branch, services_url, setup,
 };
 
 use super::allowance::Allowance;
@@ -42,7 +42,7 @@ pub(crate) struct AgentContext {
 
 impl AgentContext {
     /// Waits for as long as every live sandbox is at work.
-    pub async fn open(&self, files: Files, kind: Use) -> std::result::Result<SandboxGuard, Error> {
+    pub async fn open(&self, source: Source, kind: Use) -> std::result::Result<SandboxGuard, Error> {
         let Launcher { settings, cluster, workspaces, models, .. } = &*self.launcher;
         let container = self.spec.container.clone();
         let guest = self.guest.iter().flatten().next();
@@ -56,7 +56,8 @@ impl AgentContext {
         let origin = self.launcher.origin(&self.caller, self.id, &self.spec);
         let request = OpenRequest {
             id: self.workspace,
-            files,
+            source,
+            branch: self.spec.is_fork.then(|| branch(self.id)),
             kind,
             caller: self.caller.clone(),
             // Read at the last moment, so that a replica which has been frozen starts nothing when it thaws.
@@ -80,24 +81,29 @@ impl AgentContext {
             container: container.clone(),
         };
         let system_is_writable = self.image.is_some();
-        let occupy = move |link: &Link, gateways: &Gateways| {
+        let is_lasting = !self.workspace.is_temporary();
+        let has_start_file = !self.spec.is_versioned;
+        let occupy = move |link: &Link, gateways: &Gateways, checkpointer: &Arc<Checkpointer>| {
+            if let Some(gateway) = gateway.as_ref().filter(|_| is_lasting) {
+                gateway.checkpointer.set(Arc::downgrade(checkpointer)).ok();
+            }
             let info = SandboxInfo {
                 network: container.network,
                 system_is_writable,
                 refused,
                 relay: gateways.relay.clone(),
-                publisher: origin.map(|origin| Arc::new(OriginPublisher(origin)) as _),
+                publisher: origin.map(|origin| Arc::new(OriginPublisher(origin, checkpointer.clone())) as _),
                 services,
                 meter: gateway.map(|gateway| gateway.meter.clone()).unwrap_or_default(),
             };
-            Runner { tool_context: ToolContext::new(link.clone(), info), harness: OnceLock::new() }
+            Runner { tool_context: ToolContext::new(link.clone(), info), harness: OnceLock::new(), has_start_file }
         };
         workspaces.open(request, occupy).await
     }
 
     /// As [`Self::open`], for a client who waits. Once the sandbox has its place, the runtime bounds its start.
-    pub async fn open_for_request(&self, files: Files, kind: Use) -> Result<SandboxGuard> {
-        let mut opening = pin!(self.open(files, kind));
+    pub async fn open_for_request(&self, source: Source, kind: Use) -> Result<SandboxGuard> {
+        let mut opening = pin!(self.open(source, kind));
         loop {
             return match timeout(ROOM_WAIT_MAX, &mut opening).await {
                 Ok(Ok(guard)) => Ok(guard),
@@ -114,6 +120,7 @@ impl AgentContext {
     /// Empties the workspace, and copies the agent's repository into it if it has one.
     pub async fn check_out(&mut self) -> std::result::Result<SandboxGuard, TurnFailure> {
         let failed = |refusal| FailureReason::Repository.because(refusal);
+        self.become_versioned().await.map_err(failed)?;
         let mut checkout = None;
         if let Some(repository) = self.spec.repository.clone() {
             let fetched = self.launcher.repositories.fetch(&self.caller, &repository, self.spec.reference.as_deref());
@@ -122,11 +129,26 @@ impl AgentContext {
             self.save_spec().await.map_err(failed)?;
             checkout = Some((fetched, repository));
         }
-        let guard = self.open(Files::Fresh, Use::Work).await.map_err(|error| FailureReason::Sandbox.because(error))?;
+        let guard = self.open(Source::Empty, Use::Work).await.map_err(|error| FailureReason::Sandbox.because(error))?;
         if let Some((checkout, repository)) = checkout {
             setup::fill(guard.link(), checkout, &repository, branch(self.id)).await?;
         }
         Ok(guard)
+    }
+
+    /// Call it while the sandbox is live. If it fails, a later turn tries again.
+    pub async fn pin_default_image(&mut self) {
+        if let Ok(true) = self.launcher.images.pin_running(&mut self.spec.container, self.workspace).await {
+            self.save_spec().await.ok();
+        }
+    }
+
+    /// For an agent from release 0.1.0 that gets its files only now.
+    pub async fn become_versioned(&mut self) -> Result<()> {
+        if !std::mem::replace(&mut self.spec.is_versioned, true) {
+            self.save_spec().await?;
+        }
+        Ok(())
     }
 
     pub fn coder(&self, history: Vec<Entry>) -> Result<Coder> {
@@ -183,11 +205,11 @@ impl AgentContext {
     }
 }
 
-struct OriginPublisher(Arc<Origin>);
+struct OriginPublisher(Arc<Origin>, Arc<Checkpointer>);
 
 #[async_trait]
 impl Publisher for OriginPublisher {
     async fn publish(&self, link: &Link, new: &NewPullRequest) -> Result<(PullRequest, bool)> {
-        self.0.publish(link, new).await
+        self.0.publish(link, &self.1, new).await
     }
 }

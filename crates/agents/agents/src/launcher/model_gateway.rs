@@ -1,6 +1,6 @@
 //! The model gateway: a guest calls it with a dummy key, and it adds the real one within the agent's budget and grants.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use axum::body::{Body, to_bytes};
 use axum::extract::Request;
@@ -16,6 +16,7 @@ use towline_harness::{DUMMY_KEY, Fault, Meter, ModelAccess, Shortfall};
 use towline_model::{ModelError, Models, Relayed, RelayedBody};
 use towline_wire::api::{FailureReason, TurnFailure};
 use towline_wire::endpoint::Network;
+use towline_workspaces::Checkpointer;
 
 /// The providers' own limit.
 const REQUEST_BYTES_MAX: usize = 32 << 20;
@@ -28,6 +29,8 @@ const REFUSED: StatusCode = StatusCode::BAD_REQUEST;
 
 pub(super) struct ModelGateway {
     pub meter: Arc<Meter>,
+    /// Set for a hosted agent, once its sandbox has started.
+    pub checkpointer: OnceLock<Weak<Checkpointer>>,
     models: Models,
     model_access: Arc<dyn ModelAccess>,
     caller: Caller,
@@ -44,7 +47,14 @@ pub(super) fn variables(services: &str) -> [[(&'static str, String); 2]; 2] {
 
 impl ModelGateway {
     pub fn new(models: Models, model_access: Arc<dyn ModelAccess>, caller: Caller) -> Arc<Self> {
-        Arc::new(Self { meter: Arc::default(), models, model_access, caller, calls: Semaphore::new(CALLS_MAX).into() })
+        Arc::new(Self {
+            meter: Arc::default(),
+            checkpointer: OnceLock::new(),
+            models,
+            model_access,
+            caller,
+            calls: Semaphore::new(CALLS_MAX).into(),
+        })
     }
 
     pub(super) fn router(self: Arc<Self>, network: &Network) -> Router {
@@ -70,7 +80,7 @@ impl ModelGateway {
                 );
                 Err((REFUSED, FailureReason::Model.because(cause)))
             }
-            Ok(relayed) => self.relay(relayed).await,
+            Ok(relayed) => tokio::join!(self.relay(relayed), self.capture(is_step)).0,
             Err(cause) => Err((REFUSED, FailureReason::Model.because(cause))),
         };
         match answer {
@@ -82,6 +92,14 @@ impl ModelGateway {
                 }
                 response
             }
+        }
+    }
+
+    /// A guest runs its own tools, so only holding the model's answer back keeps the next one from starting before the
+    /// last step's files are stored. The agent's actor reports a failure, when it makes that step's checkpoint.
+    async fn capture(&self, is_step: bool) {
+        if let Some(checkpointer) = self.checkpointer.get().and_then(Weak::upgrade).filter(|_| is_step) {
+            checkpointer.capture().await.ok();
         }
     }
 

@@ -1,9 +1,10 @@
 //! A tool call's way from the model's reply to its one result.
 
 use towline_harness::{Record, ToolResult};
-use towline_wire::api::{Part, ToolOutput, ToolState};
+use towline_wire::api::{CheckpointKind, Part, ToolOutput, ToolPart, ToolState};
 
 use super::Ledger;
+use super::checkpoints::label;
 use super::state::{CallState, OpenCall};
 
 /// What became of the call that was [`CallState::Running`] when its turn was cut short.
@@ -12,6 +13,15 @@ pub(crate) enum RunningCall {
     NeverStarted,
     Finished(ToolResult),
     Unknown,
+}
+
+/// A call in a few words: its command, or its tool and what that works on.
+fn describe(call: &ToolPart) -> String {
+    let argument = ["command", "path", "pattern", "title"].into_iter().find_map(|name| call.input[name].as_str());
+    match (call.name(), argument) {
+        ("bash", Some(command)) => label(command),
+        (name, argument) => label(&format!("{name} {}", argument.unwrap_or_default())),
+    }
 }
 
 impl Ledger {
@@ -44,6 +54,7 @@ impl Ledger {
         let OpenCall { row, part, .. } = self.turn().calls.remove(index);
         self.start_next_call();
         let Part::Tool(call) = self.rows.part(row, part) else { return };
+        let description = describe(call);
         let ToolResult { text, exit_code, is_error, milliseconds } = result.clone();
         if is_error {
             call.state = ToolState::OutputError;
@@ -52,6 +63,17 @@ impl Ledger {
             call.state = ToolState::OutputAvailable;
             call.output = Some(ToolOutput { exit_code, text, milliseconds: Some(milliseconds) });
         }
+        self.turn().step.get_or_insert((description, 0)).1 += 1;
+    }
+
+    /// Begins a checkpoint if the last call of a step has just had its result.
+    pub(super) fn checkpoint_finished_step(&mut self) {
+        let Some(turn) = self.state.turn.as_mut().filter(|turn| turn.calls.is_empty()) else { return };
+        let Some((first, calls)) = turn.step.take() else { return };
+        // A guest's model calls are not recorded one by one, so its steps are counted here.
+        self.state.steps += u64::from(self.handover.has_output);
+        let label = if calls > 1 { format!("{first} (and {} more)", calls - 1) } else { first };
+        self.begin_checkpoint(CheckpointKind::Step, label);
     }
 
     /// Gives every open call its one result, when the harness cannot.

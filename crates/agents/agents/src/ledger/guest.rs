@@ -14,6 +14,7 @@ use super::{Ledger, RunningCall};
 #[derive(Default)]
 pub(super) struct Handover {
     listening: bool,
+    pub has_output: bool,
     /// The sequences of the waiting messages that the guest holds.
     pub handed: BTreeSet<u64>,
 }
@@ -21,7 +22,7 @@ pub(super) struct Handover {
 impl Ledger {
     /// The steers that the guest does not hold yet.
     pub fn hand_over(&mut self) -> Vec<GuestCommand> {
-        let Handover { listening, handed } = &self.handover;
+        let Handover { listening, handed, .. } = &self.handover;
         let due = self.waiting_where(|held| *listening && held.envelope.steer && !handed.contains(&held.sequence));
         self.handover.handed.extend(&due);
         let steers = due.iter().map(|sequence| self.rows.get(*sequence));
@@ -52,6 +53,8 @@ impl Ledger {
             GuestEvent::Output(parts) => {
                 self.reply(parts, CallState::RunningInGuest);
                 self.turn().interruptions = 0;
+                self.handover.has_output = true;
+                self.state.needs_new_session = false;
             }
             GuestEvent::Result { id, result } => self.show_result(id, result),
             GuestEvent::Receipt { message, text, acknowledged } => {
@@ -70,7 +73,12 @@ impl Ledger {
                 self.answer_calls(RunningCall::Unknown, "the agent gave no result");
                 self.acknowledge(answer);
                 self.state.leftovers_in = None;
-                self.close_turn(Status::Completed, None);
+                self.state.needs_new_session = false;
+                // A note is a failed check, with which the guest is prompted again.
+                match self.turn().note {
+                    Some(_) => self.handover = Handover::default(),
+                    None => self.close_turn(Status::Completed, None),
+                }
             }
             GuestEvent::Recalled | GuestEvent::Usage(_) | GuestEvent::Estimated(_) => {}
         }

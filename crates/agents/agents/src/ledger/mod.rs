@@ -3,28 +3,36 @@
 //! The actor calls a method, commits what [`Ledger::seal`] gives, and only then answers or acts. If a commit fails, the
 //! ledger is thrown away and restored from the store, exactly as after a crash.
 
+mod branches;
 mod calls;
+mod check;
+mod checkpoints;
 mod guest;
 mod inbox;
 mod output;
 mod record;
+mod rewind;
 mod rows;
 #[cfg(test)]
 mod simulation;
 mod state;
 mod turn;
 
+use std::collections::HashSet;
+
 use towline_harness::Entry;
-use towline_store::{Commit, Envelope, HistoryEntry, HistoryRange, StoredRow};
+use towline_store::{CheckpointChanges, Commit, Envelope, HistoryEntry, HistoryRange, StoredRow};
 use towline_wire::api::{Cursor, Row, Status};
 use uuid::Uuid;
 
+pub(crate) use self::branches::Transcript;
 pub(crate) use self::calls::RunningCall;
+pub(crate) use self::checkpoints::{Capture, StoredCheckpoint};
 use self::guest::Handover;
 pub(crate) use self::record::{show, state_of, unreadable};
 use self::rows::Rows;
-use self::state::Turn;
 pub(crate) use self::state::{AgentState, AgentSummary, Ending, InstanceId, Phase};
+use self::state::{Moment, Turn};
 
 pub(crate) struct Ledger {
     /// The agent's fence when this ledger was restored. Every commit checks it.
@@ -35,6 +43,9 @@ pub(crate) struct Ledger {
     rows: Rows,
     /// Entries that are not sealed yet.
     history: Vec<HistoryEntry>,
+    checkpoints: CheckpointChanges,
+    /// The conversation just before the reply whose calls are open.
+    before_open_calls: Option<Moment>,
     handover: Handover,
     /// The length of the streaming part, in UTF-16 units.
     streamed_units: usize,
@@ -60,6 +71,8 @@ impl Ledger {
         let mut ledger = Self {
             fence: 0,
             history: Vec::new(),
+            checkpoints: CheckpointChanges::default(),
+            before_open_calls: None,
             sealed: Some(state.clone()),
             state,
             rows: Rows::default(),
@@ -74,7 +87,8 @@ impl Ledger {
     }
 
     pub fn needed_rows(state: &AgentState) -> impl Iterator<Item = u64> {
-        state.resumable.iter().copied().chain(state.turn.iter().flat_map(Turn::rows))
+        let unnumbered = state.checkpoints.pending.iter().flat_map(|pending| pending.messages.iter().copied());
+        state.resumable.iter().copied().chain(state.turn.iter().flat_map(Turn::rows)).chain(unnumbered)
     }
 
     /// Lends the ledger an older row, until the next [`Self::tidy`].
@@ -95,6 +109,15 @@ impl Ledger {
         self.status().is_active() && self.state.phase != Phase::AwaitingUpload
     }
 
+    /// Whether the other attempts can be forked from this agent now.
+    pub fn are_attempts_due(&self) -> bool {
+        self.state.attempts_due && self.state.checkpoints.newest.is_some()
+    }
+
+    pub fn set_attempts_due(&mut self, due: bool) {
+        self.state.attempts_due = due;
+    }
+
     fn status(&self) -> Status {
         let due = self.state.turn.is_some() || self.rows.waiting().next().is_some();
         match self.state.phase {
@@ -113,6 +136,7 @@ impl Ledger {
     /// All that has changed since the last time, if anything has. Each commit has a revision higher than the last.
     pub fn seal(&mut self) -> Option<Commit> {
         self.choose_opener();
+        self.note_last_row();
         self.state.status = self.status();
         if !self.rows.is_changed() && self.history.is_empty() && !self.is_reshaped() {
             return None;
@@ -123,22 +147,18 @@ impl Ledger {
         Some(Commit {
             fence: self.fence,
             state: serde_json::to_string(&self.state).expect("a state has string keys"),
-            active: self.has_work(),
+            active: self.has_work() || self.pending_checkpoints() > 0 || self.are_attempts_due(),
             cursor: self.rows.cursor,
             rows,
             history: std::mem::take(&mut self.history),
+            checkpoints: std::mem::take(&mut self.checkpoints),
         })
     }
 
     /// Forgets the rows that are settled. Call it after a seal.
     pub fn tidy(&mut self) {
-        let open: Vec<_> = self.state.turn.iter().flat_map(Turn::rows).collect();
-        let resumable = &self.state.resumable;
-        self.rows.retain(|held| {
-            held.row.metadata.delivery.is_some()
-                || open.contains(&held.sequence)
-                || resumable.binary_search(&held.sequence).is_ok()
-        });
+        let needed: HashSet<_> = Self::needed_rows(&self.state).collect();
+        self.rows.retain(|held| held.row.metadata.delivery.is_some() || needed.contains(&held.sequence));
     }
 
     /// Adds an entry to the history. `row` is the transcript row that shows it.

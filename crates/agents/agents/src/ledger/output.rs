@@ -1,7 +1,7 @@
 //! Writes what the loop records into assistant rows and into the history.
 
 use serde_json::Value;
-use towline_harness::{Fragment, Record};
+use towline_harness::{Fragment, GuestEvent, Record};
 use towline_model::Part as ReplyPart;
 use towline_store::Envelope;
 use towline_wire::api::{Delta, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolPart, ToolState};
@@ -28,6 +28,10 @@ impl Ledger {
             total.prompt_tokens = total.prompt_tokens.saturating_add(usage.prompt_tokens);
             total.completion_tokens = total.completion_tokens.saturating_add(usage.completion_tokens);
             total.total_tokens = total.prompt_tokens.saturating_add(total.completion_tokens);
+        }
+        if matches!(record, Record::Reply { .. } | Record::Unfinished { .. } | Record::Guest(GuestEvent::Ended { .. }))
+        {
+            self.state.steps += 1;
         }
         match record {
             Record::Fragment(kind, text) => return self.stream(*kind, text),
@@ -59,6 +63,7 @@ impl Ledger {
             }
             self.remember(&entry, row);
         }
+        self.checkpoint_finished_step();
         None
     }
 
@@ -158,6 +163,9 @@ impl Ledger {
     /// The reply's own parts take the place of what was streamed. Its tool calls begin in `state`.
     pub(super) fn reply(&mut self, parts: &[ReplyPart], state: CallState) {
         self.discard_attempt();
+        if !self.has_open_call() {
+            self.before_open_calls = Some(self.moment());
+        }
         for part in parts.iter().filter_map(shown) {
             let row = self.begin_attempt();
             if matches!(part, Part::Tool(_)) {

@@ -9,6 +9,7 @@ use towline_wire::api::{Cursor, Metadata, Part, Row, RowId};
 pub(super) struct Rows {
     held: BTreeMap<u64, StoredRow>,
     changed: BTreeMap<u64, Change>,
+    by_position: bool,
     pub cursor: Cursor,
 }
 
@@ -37,6 +38,10 @@ impl Rows {
 
     pub fn find(&self, id: RowId) -> Option<&StoredRow> {
         self.held.values().find(|held| held.row.id == id)
+    }
+
+    pub fn at_position(&self, position: u64) -> Option<&Row> {
+        self.held.values().map(|held| &held.row).rfind(|row| row.metadata.position == Some(position))
     }
 
     /// The messages that wait, in the order sent.
@@ -105,8 +110,18 @@ impl Rows {
         self.changed.values().any(|change| change.reshaped)
     }
 
+    /// Makes the next seal go by position. A transcript is read from its end by revision, so rows that return to the
+    /// conversation must get theirs in its order.
+    pub fn seal_by_position(&mut self) {
+        self.by_position = true;
+    }
+
     /// Gives each changed row a revision of its own, in the order of their sequences.
     pub fn seal(&mut self) -> Vec<RowChange> {
+        let mut changed = Vec::from_iter(std::mem::take(&mut self.changed));
+        if std::mem::take(&mut self.by_position) {
+            changed.sort_by_key(|(sequence, _)| self.held[sequence].row.metadata.position);
+        }
         let seal = |(sequence, Change { places, cut_at, client_key, .. })| {
             self.cursor.revision += 1;
             let StoredRow { row, envelope, .. } = &self.held[&sequence];
@@ -114,6 +129,6 @@ impl Rows {
             let parts = places.into_iter().map(|place: usize| (place, row.parts[place].clone())).collect();
             RowChange { sequence, revision: self.cursor.revision, head, envelope: *envelope, client_key, parts, cut_at }
         };
-        std::mem::take(&mut self.changed).into_iter().map(seal).collect()
+        changed.into_iter().map(seal).collect()
     }
 }

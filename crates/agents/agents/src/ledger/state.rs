@@ -3,7 +3,10 @@
 use serde::{Deserialize, Serialize};
 use towline_harness::Spent;
 use towline_store::HistoryRange;
-use towline_wire::api::{Agent, AgentId, FailureReason, Refusal, Slug, Status, TurnFailure, TurnId, Usage};
+use towline_wire::api::{
+    Agent, AgentId, Attempt, Check, CheckpointKind, FailureReason, ForkOf, Refusal, RowId, Slug, Status, TurnFailure,
+    TurnId, Usage,
+};
 use uuid::Uuid;
 
 /// What a list shows of an agent that never changes.
@@ -13,6 +16,9 @@ pub(crate) struct AgentSummary {
     pub repository: Option<String>,
     pub model: Option<String>,
     pub created_at: u64,
+    pub fork_of: Option<ForkOf>,
+    pub check: Option<String>,
+    pub attempt: Option<Attempt>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -41,16 +47,77 @@ pub(crate) struct AgentState {
     /// The last turn that was taken out of the model's view, because the provider refused it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub retracted: Option<TurnId>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub last_loss: Option<Loss>,
+    // Release 0.1.0 stored none of the rest.
+    /// The id of the row with the newest position, and how many parts it has.
+    #[serde(default)]
+    pub last_row: Option<(RowId, u64)>,
+    #[serde(default)]
+    pub checkpoints: Checkpoints,
+    /// For the model, before its next call.
+    #[serde(default)]
+    pub notes: Vec<String>,
+    /// A guest's own session does not match the conversation, since a rewind or a fork.
+    #[serde(default)]
+    pub needs_new_session: bool,
+    /// The time of the last recovery of the workspace that the model has been told of.
+    #[serde(default)]
+    pub recovered_at: Option<u64>,
+    #[serde(default)]
+    pub steps: u64,
+    #[serde(default)]
+    pub check_passed: Option<bool>,
+    /// The agent is the first of several attempts, and the others are still to be forked from it.
+    #[serde(default)]
+    pub attempts_due: bool,
 }
 
-/// An engine's container ended before it could save what had changed outside the workspace and the home.
-#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Loss {
-    /// When the next start found it, in epoch milliseconds.
-    pub found_at: u64,
-    pub model_knows: bool,
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Checkpoints {
+    /// The number that the next one gets.
+    pub next: u64,
+    /// Oldest first.
+    pub pending: Vec<PendingCheckpoint>,
+    pub newest: Option<u64>,
+    /// The ones that the conversation and the files go on from. They differ after a rewind of only one of the two.
+    pub in_conversation: Option<u64>,
+    pub of_files: Option<u64>,
+    /// The label of one to make before the next message, because none has both that conversation and those files.
+    pub due: Option<String>,
+    /// The version of the workspace up to which changed files have been counted.
+    pub counted_to: u64,
+    /// How many branches of the transcript have been closed.
+    pub branch: u64,
+}
+
+impl Checkpoints {
+    pub fn take_number(&mut self) -> u64 {
+        self.next += 1;
+        self.next - 1
+    }
+}
+
+/// A checkpoint whose files are still to be captured.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct PendingCheckpoint {
+    /// `None` while it is not known whether it will be kept.
+    pub number: Option<u64>,
+    pub kind: CheckpointKind,
+    pub label: String,
+    pub moment: Moment,
+    /// While it has no number: the sequences of the messages that have entered after it, and will name it.
+    pub messages: Vec<u64>,
+}
+
+/// The conversation at one moment, as the model saw it and as the transcript showed it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Moment {
+    pub history: HistoryRange,
+    pub branch: u64,
+    pub position: u64,
+    pub last_row: Option<(RowId, u64)>,
+    pub turn: Option<TurnId>,
+    /// A guest was between turns, so the session in its files has exactly this conversation.
+    pub guest_can_resume: bool,
 }
 
 /// One run of a sandbox, from its start to its parking or death.
@@ -91,6 +158,14 @@ pub(crate) struct Turn {
     pub interruptions: u32,
     /// For the model, before its next call.
     pub note: Option<String>,
+    /// Names the calls that have ended since the last checkpoint: the first, and how many there are.
+    #[serde(default)]
+    pub step: Option<(String, u32)>,
+    /// A notice has said that a checkpoint could not be made.
+    #[serde(default)]
+    pub lacks_checkpoints: bool,
+    #[serde(default)]
+    pub failed_checks: u32,
 }
 
 /// A tool call that has no result yet, by its place in the transcript.
@@ -125,6 +200,9 @@ impl Turn {
             attempt_from: None,
             interruptions: 0,
             note: None,
+            step: None,
+            lacks_checkpoints: false,
+            failed_checks: 0,
         }
     }
 
@@ -158,7 +236,14 @@ impl AgentState {
             resumable: Vec::new(),
             leftovers_in: None,
             retracted: None,
-            last_loss: None,
+            last_row: None,
+            checkpoints: Checkpoints::default(),
+            notes: Vec::new(),
+            needs_new_session: false,
+            recovered_at: None,
+            steps: 0,
+            check_passed: None,
+            attempts_due: false,
         }
     }
 
@@ -182,7 +267,7 @@ impl AgentState {
     }
 
     pub fn show(&self, id: AgentId, summary: &AgentSummary) -> Agent {
-        let AgentSummary { title, repository, model, created_at } = summary.clone();
+        let AgentSummary { title, repository, model, created_at, fork_of, check, attempt } = summary.clone();
         let last = self.last.as_ref().filter(|_| !self.status.is_active());
         Agent {
             id,
@@ -195,11 +280,11 @@ impl AgentState {
             retired: self.retired,
             usage: self.usage,
             created_at,
-            steps: 0,
-            checkpoint: None,
-            fork_of: None,
-            check: None,
-            attempt: None,
+            steps: self.steps,
+            checkpoint: self.checkpoints.newest,
+            fork_of,
+            check: check.map(|command| Check { command, passed: self.check_passed }),
+            attempt,
         }
     }
 }

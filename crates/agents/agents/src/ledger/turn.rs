@@ -1,9 +1,9 @@
 //! A turn's beginning, its steps, and each way in which it can end or be interrupted.
 
 use towline_harness::Entry;
-use towline_wire::api::{FailureReason, Refusal, Slug, Status, TurnFailure, TurnId};
+use towline_wire::api::{CheckpointKind, FailureReason, Refusal, Slug, Status, TurnFailure, TurnId};
 
-use super::state::{Ending, Loss, Turn};
+use super::state::{Ending, Turn};
 use super::{InstanceId, Ledger, Phase, RunningCall};
 
 /// A turn that is interrupted this often at one step fails, as it may be what brings the server down.
@@ -13,20 +13,17 @@ const RESTARTED: &str = "The server was restarted during this turn. Your workspa
 const RESUMED: &str = "This turn was stopped or failed, and the user has asked you to carry on with it.";
 const WOKEN: &str = "The sandbox has been restarted. Your files are kept, but the processes and jobs that you left \
 running have ended.";
-const CHANGES_LOST: &str = "The sandbox has been restarted, and its processes have ended. /workspace and your home are \
-kept, but changes elsewhere, such as installed packages and files in /tmp, may have been lost. Check before you rely on \
-them.";
 
 impl Ledger {
     pub fn advance(&mut self, phase: Phase) {
         self.state.phase = phase;
+        self.begin_first_checkpoint();
     }
 
-    /// Takes the sandbox's latest loss. The next step tells the model of it, once.
-    pub fn note_loss(&mut self, found_at: Option<u64>) {
-        if found_at != self.state.last_loss.map(|loss| loss.found_at) {
-            self.state.last_loss = found_at.map(|found_at| Loss { found_at, model_knows: false });
-        }
+    /// Whether [`Self::next_step`] would complete the turn.
+    pub fn is_turn_over(&self) -> bool {
+        self.state.turn.as_ref().is_some_and(|turn| turn.answered)
+            && self.waiting_where(|held| held.envelope.steer).is_empty()
     }
 
     /// Opens a turn if none is open, and takes what enters it now. `None` ends the turn, or says that none is due.
@@ -42,15 +39,16 @@ impl Ledger {
             return None;
         }
         if opener.is_some() {
+            self.begin_checkpoint_before_turn();
+            self.state.check_passed = None;
             self.state.turn = Some(Turn::new(TurnId(self.new_id())));
             self.state.resumable.clear();
         }
         let woken = self.state.leftovers_in.replace(instance).is_some_and(|earlier| earlier != instance);
         let turn = self.state.turn.as_mut()?;
-        let lost = self.state.last_loss.as_mut().is_some_and(|loss| !std::mem::replace(&mut loss.model_knows, true));
-        let restart = if lost { Some(CHANGES_LOST) } else { woken.then_some(WOKEN) };
-        let notes = [turn.note.take(), restart.map(str::to_owned)];
-        let mut entries: Vec<_> = notes.iter().flatten().map(|note| Entry::note(note)).collect();
+        let notes =
+            turn.note.take().into_iter().chain(woken.then(|| WOKEN.to_owned())).chain(self.state.notes.drain(..));
+        let mut entries: Vec<_> = notes.map(|note| Entry::note(&note)).collect();
         entries.iter().for_each(|note| self.remember(note, None));
         entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
         Some(entries)
@@ -62,7 +60,9 @@ impl Ledger {
         self.turn().answered = false;
         let position = self.next_position();
         let turn = self.turn().id;
+        let checkpoint = self.checkpoint_before(sequence);
         let metadata = self.rows.metadata(sequence);
+        metadata.checkpoint = checkpoint;
         metadata.delivery = None;
         metadata.position = Some(position);
         metadata.turn_id = Some(turn);
@@ -83,6 +83,7 @@ impl Ledger {
     pub fn retire(&mut self, running: RunningCall) {
         self.stop(running);
         self.state.retired = true;
+        self.abandon_checkpoints();
     }
 
     /// Only an agent whose files are gone cannot go on. A first start that fails is begun again by a resume.
@@ -116,6 +117,7 @@ impl Ledger {
     pub fn recover(&mut self) {
         self.discard_attempt();
         self.suspend(RunningCall::Unknown);
+        self.begin_first_checkpoint();
         let Some(turn) = self.state.turn.as_mut().filter(|turn| !turn.answered) else { return };
         turn.interruptions += 1;
         if turn.interruptions >= INTERRUPTIONS_MAX {
@@ -131,5 +133,13 @@ impl Ledger {
         self.handover = Default::default();
         let turn = self.state.turn.take().map(|turn| turn.id);
         self.state.last = Some(Ending { turn, status, failure });
+        if turn.is_some() && self.state.checkpoints.next > 0 {
+            let how = match status {
+                Status::Completed => "ended",
+                Status::Failed => "failed",
+                _ => "was stopped",
+            };
+            self.begin_checkpoint(CheckpointKind::TurnEnd, format!("The turn {how}"));
+        }
     }
 }

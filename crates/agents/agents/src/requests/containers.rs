@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use tokio::sync::mpsc;
 use towline_accounts::Caller;
-use towline_harness::Harness;
+use towline_harness::{CoderSettings, Harness};
 use towline_link::{Connection, Link};
 use towline_refusal::{Result, invalid};
 use towline_wire::Failure;
 use towline_wire::api::AgentId;
 use towline_wire::endpoint::{self, Run};
-use towline_workspaces::{Container, ContainerRequest, Files, Question, Use, Volumes, WorkspaceId};
+use towline_workspaces::{Container, ContainerRequest, Question, Source, Use, Volumes, WorkspaceId};
 use uuid::Uuid;
 
 use self::hosted::HostedAgent;
@@ -21,6 +21,7 @@ use self::in_memory::InMemoryAgent;
 use super::{Agents, Messages, Work};
 use crate::actor::Actors;
 use crate::agent_spec::AgentSpec;
+use crate::checkpoint_lookup::find_checkpoint;
 use crate::harness_config::HarnessConfig;
 use crate::launcher::{Launcher, SandboxGuard};
 
@@ -111,7 +112,7 @@ impl Containers {
         for mount in run.volume_mounts.iter().flatten() {
             context.volumes.push(self.volumes.mount(caller, mount)?);
         }
-        let guard = context.open_for_request(Files::Fresh, Use::Own).await?;
+        let guard = context.open_for_request(Source::Empty, Use::Own).await?;
         let runner = guard.occupant();
         let started = match guest {
             Some(guest) => guest.launch.harness(&runner.tool_context).await,
@@ -130,7 +131,36 @@ impl Containers {
         }
     }
 
+    /// A container with the files of an agent's checkpoint, which ends with its scope.
+    async fn copy_of(&self, caller: &Caller, agent: &str, checkpoint: &str) -> Result<Joined> {
+        let agent = self.agents.get(caller, agent).await?;
+        let number =
+            checkpoint.parse().map_err(|_| invalid(format!("{checkpoint:?} is not the number of a checkpoint")))?;
+        let checkpoint = find_checkpoint(&self.launcher.store, agent.id, number).await?;
+        self.launcher.workspaces.admit(caller)?;
+        let id = Uuid::new_v4();
+        let mut context = self.launcher.load(agent.id, caller.id).await?;
+        let source =
+            Source::Version(std::mem::replace(&mut context.workspace, WorkspaceId::Temporary(id)), checkpoint.version);
+        // Nothing that happens in the copy may reach the agent's branch, or call its model.
+        context.spec.repository = None;
+        context.guest = None;
+        context.spec.harness_config =
+            HarnessConfig::Coder(CoderSettings { model: Some("shell".into()), ..CoderSettings::default() });
+        let guard = context.open_for_request(source, Use::Own).await?;
+        let runner = guard.occupant();
+        let harness = Arc::new(InMemoryAgent::new(
+            context.coder(Vec::new())?,
+            runner.tool_context.clone(),
+            guard.ending().clone(),
+        ));
+        Ok(Joined { id: id.to_string(), harness: runner.harness.get_or_init(|| harness).clone(), guard })
+    }
+
     pub async fn attach(self: &Arc<Self>, caller: &Caller, id: &str) -> Result<Joined> {
+        if let Some((agent, checkpoint)) = id.split_once('@') {
+            return self.copy_of(caller, agent, checkpoint).await;
+        }
         if let Ok(uuid) = id.parse()
             && let Some(guard) = self.launcher.workspaces.join(WorkspaceId::Temporary(uuid), caller)
             && let Some(harness) = guard.occupant().harness.get().cloned()

@@ -1,6 +1,7 @@
 //! The requests that the two APIs make about agents. Each file has one service, which holds only what it needs.
 
 mod agents;
+mod checkpoints;
 mod containers;
 mod controls;
 mod messages;
@@ -11,6 +12,7 @@ mod uploads;
 mod work;
 
 pub use agents::Agents;
+pub use checkpoints::Checkpoints;
 pub use containers::{Containers, Joined};
 pub use controls::Controls;
 pub use messages::Messages;

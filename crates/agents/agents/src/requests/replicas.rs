@@ -44,6 +44,8 @@ impl Replicas {
         if !self.is_replica() {
             return Ok(Vec::new());
         }
+        // `AGENT@N` is a copy of a checkpoint, which needs the agent's image.
+        let id = id.split_once('@').map_or(id, |(agent, _)| agent);
         let is_here = || id.parse().is_ok_and(|id| self.workspaces.is_live(WorkspaceId::Temporary(id)));
         match self.agents.find(caller, id).await {
             Ok(agent) => Ok(Vec::from_iter(self.cluster.holder(agent, true, caller.forwarded).await?)),

@@ -8,23 +8,40 @@ use towline_refusal::{Result, invalid, no_such_agent, unavailable};
 use towline_settings::Reserve;
 use towline_settings::shells::AgentVariables;
 use towline_store::{NewAgent, Store, now_millis};
-use towline_wire::api::{Agent, AgentId, Slug, Start, checked_text};
+use towline_wire::api::{ATTEMPTS_MAX, Agent, AgentId, Attempt, ForkOf, Slug, Start, checked_text};
 use towline_wire::endpoint::{Harness, Image};
 use towline_workspaces::{Container, ContainerRequest, DATABASE_URL, Repository};
 use uuid::Uuid;
 
 use super::Uploads;
 use crate::actor::{Actors, Ask};
-use crate::agent_spec::{AgentSpec, check_key, check_length};
+use crate::agent_spec::{AgentSpec, OtherAttempts, check_key, check_length};
 use crate::harness_config::HarnessConfig;
 use crate::launcher::Launcher;
 use crate::ledger::{AgentSummary, Ledger, Phase, show};
 
 const TITLE_CHARS_MAX: usize = 200;
+const CHECK_CHARS_MAX: usize = 4_000;
 const REFERENCE_CHARS_MAX: usize = 255;
 
 /// A title that is not given is this much of the task's first line.
 const TASK_TITLE_CHARS: usize = 80;
+
+pub(super) fn title_of(task: &str) -> String {
+    task.lines().next().unwrap_or_default().chars().take(TASK_TITLE_CHARS).collect()
+}
+
+/// Makes `start` that of its first attempt, and gives the model of each other one.
+fn take_other_attempts(start: &mut Start) -> Result<Vec<Option<String>>> {
+    let Some(attempts) = start.attempts.take() else { return Ok(Vec::new()) };
+    if !(2..=ATTEMPTS_MAX).contains(&attempts.len()) {
+        return Err(invalid(format!("`attempts` must name 2 to {ATTEMPTS_MAX} models, or \"\" for the default")));
+    }
+    let model = |name: &String| Some(name.trim().to_owned()).filter(|name| !name.is_empty()).or(start.model.clone());
+    let mut models: Vec<_> = attempts.iter().map(model).collect();
+    start.model = models.remove(0);
+    Ok(models)
+}
 
 pub struct Starter {
     pub(crate) store: Store,
@@ -36,22 +53,30 @@ pub struct Starter {
 
 impl Starter {
     /// Also says whether the agent is new, which it is not for a key that the account has used.
-    pub async fn start(&self, caller: &Caller, start: Start) -> Result<(Agent, bool)> {
+    pub async fn start(&self, caller: &Caller, mut start: Start) -> Result<(Agent, bool)> {
         let Launcher { settings, images, repositories, workspaces, .. } = &*self.launcher;
         let task = checked_text(&start.task)?.to_owned();
         let key = start.idempotency_key.clone();
         let title = start.title.as_deref().map(str::trim);
         check_key("idempotencyKey", key.as_deref())?;
         check_length("title", title, TITLE_CHARS_MAX)?;
-        let first_line = || task.lines().next().unwrap_or_default().chars().take(TASK_TITLE_CHARS).collect();
-        let title = title.map_or_else(first_line, str::to_owned);
+        let title = title.map_or_else(|| title_of(&task), str::to_owned);
         if let Some(earlier) = self.started_with(caller, key.as_deref()).await? {
             return Ok((earlier, false));
         }
         let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
         let upload_wait = super::uploads::upload_wait(&start)?;
         let variables = self.launcher.variables.for_new_agent(caller, start.server_variables.as_ref())?;
+        let other_models = take_other_attempts(&mut start)?;
+        let config_for = |model: &Option<String>| {
+            let mut start = start.clone();
+            start.model = model.clone();
+            Ok(self.agent_spec(caller, start, String::new(), &variables)?.harness_config)
+        };
+        let harness_configs = other_models.iter().map(config_for).collect::<Result<Vec<_>>>()?;
         let mut agent_spec = self.agent_spec(caller, start, title, &variables)?;
+        agent_spec.other_attempts =
+            (!harness_configs.is_empty()).then(|| OtherAttempts { task: task.clone(), harness_configs });
         if !agent_spec.container.mounts.is_empty() {
             workspaces.require_host_folders()?;
         }
@@ -63,8 +88,7 @@ impl Starter {
         if let Some(repository) = &agent_spec.repository {
             repositories.check(caller, repository).await?;
         }
-        self.check_agent_count(caller).await?;
-        self.reserve.check_disk()?;
+        self.check_room(caller, 1 + other_models.len() as u64).await?;
         workspaces.admit(caller)?;
 
         let ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
@@ -85,28 +109,16 @@ impl Starter {
         caller: &Caller,
         id: AgentId,
         idempotency_key: Option<String>,
-        mut agent_spec: AgentSpec,
+        agent_spec: AgentSpec,
         variables: &AgentVariables,
         mut ledger: Ledger,
     ) -> Result<Option<Agent>> {
-        let summary = AgentSummary {
-            title: agent_spec.title.clone(),
-            repository: agent_spec.repository.as_ref().map(|repository| repository.as_str().to_owned()),
-            model: agent_spec.harness_config.model(),
-            created_at: now_millis(),
-        };
-        let (stored, model_keys) = self.launcher.variables.seal(variables);
-        agent_spec.variables = Some(stored);
+        let attempts = agent_spec.other_attempts.as_ref();
+        let attempt =
+            attempts.map(|others| Attempt { group: id, number: 1, of: others.harness_configs.len() as u64 + 1 });
+        ledger.set_attempts_due(attempt.is_some());
+        let (new, summary) = self.new_agent(caller, id, idempotency_key, agent_spec, variables, None, attempt)?;
         let first = ledger.seal().expect("a new agent has something to store");
-        let new = NewAgent {
-            id,
-            account: caller.id,
-            idempotency_key,
-            summary: serde_json::to_string(&summary).map_err(unavailable)?,
-            agent_spec: serde_json::to_string(&agent_spec).map_err(unavailable)?,
-            model_keys,
-            owner: self.store.is_shared().then(|| self.launcher.cluster.me().clone()),
-        };
         let store = self.store.clone();
         let actors = self.actors.clone();
         let made = self.actors.run_to_end(async move {
@@ -119,19 +131,55 @@ impl Starter {
         Ok(made.await?.then(|| ledger.state().show(id, &summary)))
     }
 
-    async fn check_agent_count(&self, caller: &Caller) -> Result<()> {
+    #[expect(clippy::too_many_arguments, reason = "each is a column of the new record")]
+    pub(super) fn new_agent(
+        &self,
+        caller: &Caller,
+        id: AgentId,
+        idempotency_key: Option<String>,
+        mut spec: AgentSpec,
+        variables: &AgentVariables,
+        fork_of: Option<ForkOf>,
+        attempt: Option<Attempt>,
+    ) -> Result<(NewAgent, AgentSummary)> {
+        let summary = AgentSummary {
+            title: spec.title.clone(),
+            repository: spec.repository.as_ref().map(|repository| repository.as_str().to_owned()),
+            model: spec.harness_config.model(),
+            created_at: now_millis(),
+            fork_of,
+            check: spec.check.clone(),
+            attempt,
+        };
+        let (stored, model_keys) = self.launcher.variables.seal(variables);
+        spec.variables = Some(stored);
+        let new = NewAgent {
+            id,
+            account: caller.id,
+            idempotency_key,
+            summary: serde_json::to_string(&summary).map_err(unavailable)?,
+            agent_spec: serde_json::to_string(&spec).map_err(unavailable)?,
+            model_keys,
+            owner: self.store.is_shared().then(|| self.launcher.cluster.me().clone()),
+            fork: None,
+        };
+        Ok((new, summary))
+    }
+
+    /// Refuses `count` more agents if the account or the disk has no room for them.
+    pub(super) async fn check_room(&self, caller: &Caller, count: u64) -> Result<()> {
         if let Some(grants) = &caller.grants
-            && self.store.agent_count(caller.id).await? >= grants.agents.into()
+            && self.store.agent_count(caller.id).await? + count > grants.agents.into()
         {
             return Err(Slug::TooMany.because(format!(
                 "this account has all the agents that it is granted, {}: erase some, or ask the owner for more",
                 grants.agents
             )));
         }
-        Ok(())
+        self.reserve.check_disk()
     }
 
-    async fn started_with(&self, caller: &Caller, key: Option<&str>) -> Result<Option<Agent>> {
+    pub(super) async fn started_with(&self, caller: &Caller, key: Option<&str>) -> Result<Option<Agent>> {
         let Some(key) = key else { return Ok(None) };
         Ok(self.store.agent_by_key(caller.id, key).await?.as_ref().map(show))
     }
@@ -147,6 +195,7 @@ impl Starter {
         let settings = self.launcher.settings.current();
         let reference = reference.map(|reference| reference.trim().to_owned());
         check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
+        check_length("check", start.check.as_deref().map(str::trim), CHECK_CHARS_MAX)?;
         if repository.is_some() && start.upload == Some(true) {
             return Err(invalid("give `repository` or `upload`, not both"));
         }
@@ -170,6 +219,10 @@ impl Starter {
             harness_config,
             base: None,
             variables: None,
+            is_versioned: true,
+            is_fork: false,
+            check: start.check.map(|check| check.trim().to_owned()),
+            other_attempts: None,
             reference,
             setup,
         })

@@ -12,7 +12,7 @@ use towline_accounts::Caller;
 use towline_link::LinkError;
 use towline_refusal::{Result, invalid, unavailable};
 use towline_store::now_millis;
-use towline_workspaces::{Files, Use};
+use towline_workspaces::{Source, Use};
 
 use tokio::time::{Instant, sleep, timeout};
 use towline_wire::api::{Agent, AgentId, Refusal, Start};
@@ -133,8 +133,9 @@ impl Uploads {
             LinkError::Lost(_) => UploadError::Refused(unavailable(error)),
         };
         let stalled = |_| UploadError::BrokenOff(invalid("the upload stalled"));
-        let context = self.launcher.load(id, caller.id).await.map_err(UploadError::Refused)?;
-        let guard = context.open_for_request(Files::Fresh, Use::Work).await.map_err(UploadError::Refused)?;
+        let mut context = self.launcher.load(id, caller.id).await.map_err(UploadError::Refused)?;
+        context.become_versioned().await.map_err(UploadError::Refused)?;
+        let guard = context.open_for_request(Source::Empty, Use::Work).await.map_err(UploadError::Refused)?;
         let mut upload = guard.link().unpack().await.map_err(refused)?;
         let mut archive = pin!(archive);
         while let Some(piece) = timeout(UPLOAD_SILENCE_MAX, archive.next()).await.map_err(stalled)? {

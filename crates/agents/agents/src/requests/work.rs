@@ -4,42 +4,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Agents;
-use crate::agent_spec::AgentSpec;
+use crate::actor::{Actors, Ask};
+use crate::agent_spec::{AgentSpec, workspace_of};
+use crate::checkpoint_lookup::find_checkpoint;
 use crate::launcher::{Launcher, SandboxGuard};
 use crate::ledger::Phase;
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt, stream};
+use futures_util::stream::BoxStream;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 use towline_accounts::Caller;
-use towline_link::{End, Link, LinkError, Pieces};
+use towline_link::{End, Link, LinkError};
 use towline_refusal::{Result, invalid};
 use towline_settings::Reserve;
-use towline_wire::api::{Agent, Applied, NewPullRequest, PullRequest, Refusal, Slug, Status, Unsaved};
-use towline_workspaces::{Files, Origin, Repository, Use, branch};
+use towline_versions::Mark;
+use towline_wire::api::{
+    Agent, Applied, DiffQuery, Diffstat, NewPullRequest, PullRequest, Refusal, Slug, Status, Unsaved,
+};
+use towline_workspaces::{Origin, Repository, Source, Use, branch};
 
 /// A sandbox that takes longer to say whether it has unsaved work is taken to have some.
 const UNSAVED_WAIT_MAX: Duration = Duration::from_secs(20);
 const DIGEST_CHARS: usize = 40;
 
 fn failed(error: LinkError) -> Refusal {
-    match error {
-        // Asking again would not help.
-        LinkError::Refused(failure) if failure.kind().as_deref() == Some("too-large") => invalid(failure),
-        error => Slug::Unavailable.because(error),
-    }
-}
-
-/// Waits for the first piece, so that a refusal reaches the client with its words. A later one only cuts the stream.
-async fn streamed(mut pieces: Pieces, guard: SandboxGuard) -> Result<impl Stream<Item = Result<Bytes>>> {
-    let first = pieces.next().await.transpose().map_err(failed)?;
-    let rest = stream::unfold((pieces, guard), |(mut pieces, guard)| async move {
-        Some((pieces.next().await?.map_err(failed), (pieces, guard)))
-    });
-    Ok(stream::iter(first.map(Ok)).chain(rest))
+    Slug::Unavailable.because(error)
 }
 
 pub struct Work {
     pub(crate) agents: Arc<Agents>,
+    pub(crate) actors: Arc<Actors>,
     pub(crate) launcher: Arc<Launcher>,
     pub(crate) reserve: Arc<Reserve>,
 }
@@ -48,7 +42,14 @@ impl Work {
     pub(super) async fn open(&self, caller: &Caller, agent: &Agent, kind: Use) -> Result<SandboxGuard> {
         // So that work can be fetched from a full disk before it is erased.
         let _room = self.reserve.borrow();
-        self.launcher.load(agent.id, caller.id).await?.open_for_request(Files::Kept, kind).await
+        let guard = self.launcher.load(agent.id, caller.id).await?.open_for_request(Source::AsItWas, kind).await?;
+        if agent.checkpoint.is_none() && self.agents.state(agent.id).await?.phase == Phase::Ready {
+            // What is written from here on is the agent's work, so its start must be stored first. If it cannot be, the
+            // files must still be within reach.
+            guard.checkpointer().base(guard.occupant().has_start_file).await.ok();
+            drop(self.actors.ask(agent.id, Ask::Wake));
+        }
+        Ok(guard)
     }
 
     async fn origin(&self, caller: &Caller, agent: &Agent) -> Result<Arc<Origin>> {
@@ -70,42 +71,86 @@ impl Work {
         self.agents.wait_until_started(agent).await?;
         let origin = self.origin(caller, agent).await?;
         self.agents.check_ready(agent.id).await?;
-        origin.publish(self.open(caller, agent, Use::Work).await?.link(), new).await
+        let guard = self.open(caller, agent, Use::Work).await?;
+        origin.publish(guard.link(), guard.checkpointer(), new).await
     }
 
-    /// Wakes a parked sandbox. `None` for an agent that is starting, or whose first start ended before it had files.
-    async fn guard_for_work(&self, caller: &Caller, agent: &Agent) -> Result<Option<SandboxGuard>> {
+    /// The changes that `query` names, read from the store. A sandbox is woken only if it has files that the store lacks.
+    /// `None` for an agent that is starting, or whose first start ended before it had files.
+    async fn changes(
+        &self,
+        caller: &Caller,
+        agent: &Agent,
+        query: &DiffQuery,
+    ) -> Result<Option<towline_versions::Work>> {
+        let Launcher { store, workspaces, .. } = &*self.launcher;
+        let version_of = async |number: Option<u64>| match number {
+            Some(number) => find_checkpoint(store, agent.id, number).await.map(|checkpoint| Some(checkpoint.version)),
+            None => Ok(None),
+        };
+        let from = version_of(query.from).await?;
+        let to = version_of(query.to).await?;
         let state = self.agents.state(agent.id).await?;
         let has_failed_setup = state.phase == Phase::Filled && !state.status.is_active();
         if state.phase != Phase::Ready && !has_failed_setup {
             return Ok(None);
         }
-        self.open(caller, agent, Use::Work).await.map(Some)
+        let workspace = workspace_of(agent.id);
+        let to = match to.or(workspaces.stored_version(workspace).await?) {
+            Some(version) => version,
+            None => {
+                let _room = self.reserve.borrow();
+                let guard = self.open(caller, agent, Use::Work).await?;
+                if state.phase == Phase::Ready {
+                    guard.checkpointer().base(guard.occupant().has_start_file).await?;
+                }
+                guard.checkpointer().capture().await?
+            }
+        };
+        let workspace = workspace.to_string();
+        let record = workspaces.versions.record(&workspace).await?.unwrap_or_default();
+        let from = from.or(record.base).or(record.unpacked).unwrap_or(to);
+        let paths = query.paths.iter().map(|path| path.clone().into_bytes()).collect();
+        Ok(Some(workspaces.versions.work(caller.id, &workspace, from, to, paths)))
     }
 
     /// A failure part-way ends the stream with an error.
-    pub async fn diff(&self, caller: &Caller, agent: &Agent) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(stream::empty().left_stream()) };
-        Ok(streamed(guard.link().diff().await.map_err(failed)?, guard).await?.right_stream())
+    pub async fn diff(
+        &self,
+        caller: &Caller,
+        agent: &Agent,
+        query: DiffQuery,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let Some(changes) = self.changes(caller, agent, &query).await? else { return Ok(stream::empty().boxed()) };
+        Ok(changes.patch(query.finds_renames()).await?.err_into().boxed())
+    }
+
+    pub async fn diffstat(&self, caller: &Caller, agent: &Agent, query: DiffQuery) -> Result<Diffstat> {
+        let Some(changes) = self.changes(caller, agent, &query).await? else { return Ok(Diffstat::default()) };
+        Ok(Diffstat { files: changes.stat().await? })
     }
 
     /// The starting and the present version of each changed file.
-    pub async fn versions(&self, caller: &Caller, agent: &Agent) -> Result<impl Stream<Item = Result<Bytes>> + use<>> {
-        let Some(guard) = self.guard_for_work(caller, agent).await? else {
+    pub async fn versions(&self, caller: &Caller, agent: &Agent) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let Some(changes) = self.changes(caller, agent, &DiffQuery::default()).await? else {
             let no_changes = format!("history\0end {}\0", "0".repeat(DIGEST_CHARS));
-            return Ok(stream::iter([Ok(no_changes.into())]).left_stream());
+            return Ok(stream::iter([Ok(no_changes.into())]).boxed());
         };
-        Ok(streamed(guard.link().versions().await.map_err(failed)?, guard).await?.right_stream())
+        Ok(changes.versions().await?.err_into().boxed())
     }
 
-    /// The mark is kept in the sandbox, with the files that it is about.
     pub async fn mark_applied(&self, caller: &Caller, agent: &Agent, applied: Applied) -> Result<()> {
         let digest = applied.digest.trim().to_ascii_lowercase();
         if digest.len() != DIGEST_CHARS || !digest.bytes().all(|digit| digit.is_ascii_hexdigit()) {
             return Err(invalid("`digest` must be the one that ended the agent's versions"));
         }
-        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(()) };
-        guard.link().mark_applied(&digest).await.map_err(failed)
+        let _room = self.reserve.borrow();
+        Ok(self
+            .launcher
+            .workspaces
+            .versions
+            .mark(caller.id, &workspace_of(agent.id).to_string(), Mark::Applied(digest))
+            .await?)
     }
 
     pub async fn unsaved(&self, caller: &Caller, agent: &Agent) -> Unsaved {
@@ -126,13 +171,19 @@ impl Work {
 
     /// Says what would be lost, if anything would.
     async fn unsaved_work(&self, caller: &Caller, agent: &Agent) -> Result<Option<String>> {
-        let Some(guard) = self.guard_for_work(caller, agent).await? else { return Ok(None) };
+        let Some(work) = self.changes(caller, agent, &DiffQuery::default()).await? else { return Ok(None) };
+        let summary = work.clone().summary().await?;
+        let record = self.launcher.workspaces.versions.record(&workspace_of(agent.id).to_string()).await?;
+        let is_applied = match record.and_then(|record| record.applied) {
+            Some(applied) => work.digest().await? == applied,
+            None => false,
+        };
+        let guard = self.open(caller, agent, Use::Work).await?;
         let link = guard.link();
-        let summary = link.summary().await.map_err(failed)?;
         let can_push =
             matches!(AgentSpec::load(&self.launcher.store, agent.id).await?.repository, Some(Repository::GitHub(_)));
         let is_saved = summary.changed_files == 0
-            || summary.is_applied
+            || is_applied
             || (can_push && is_pushed(link, &branch(agent.id)).await.map_err(failed)?);
         Ok(match summary.changed_files {
             _ if is_saved => has_other_commits(link)

@@ -137,11 +137,6 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
     Ok(([("x-accel-buffering", "no")], stream.into_response().map(in_batches)))
 }
 
-pub(super) async fn diff(asking: Asking) -> Answer<impl IntoResponse> {
-    let patch = asking.host.work.diff(&asking.caller, &asking.agent().await?).await?;
-    Ok(([(header::CONTENT_TYPE, "text/x-patch")], Body::from_stream(patch)))
-}
-
 pub(super) async fn versions(asking: Asking) -> Answer<impl IntoResponse> {
     let versions = asking.host.work.versions(&asking.caller, &asking.agent().await?).await?;
     Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(versions)))

@@ -2,6 +2,7 @@
 
 mod accounts;
 mod agents;
+mod checkpoints;
 mod document;
 mod images;
 mod operations;

@@ -12,12 +12,12 @@ use towline_wire::api::Slug::{
     NotFound, RepositoryNotReachable, TooMany,
 };
 use towline_wire::api::{
-    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, CreatedAccount, Edit, GithubToken,
-    ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page, Pull, PullRequestAnswer, Sent,
-    ServerInfo, Start, Tail, Unsaved, Variables,
+    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, CheckpointList, CreatedAccount, Diffstat,
+    Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page, Pull,
+    PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Tail, Unsaved, Variables,
 };
 
-use super::{accounts, agents, images, orphans};
+use super::{accounts, agents, checkpoints, images, orphans};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -105,6 +105,13 @@ impl Operation {
 
 const AFTER_CURSOR: &[(&str, &str)] = &[("after", "The last cursor read, such as 3:7. Left out: the beginning.")];
 
+const DIFF_QUERY: &[(&str, &str)] = &[
+    ("from", "The checkpoint to compare from. Left out: the start."),
+    ("to", "The checkpoint to compare to. Left out: now."),
+    ("path", "A file, folder or glob, from /workspace. Repeat it for more. Left out: all."),
+    ("renames", "Whether to find renames: true or false. Left out: only if `from` or `to` is given."),
+];
+
 const IMAGE_NAME: &[(&str, &str)] = &[("name", "The image's name. Required.")];
 
 pub(super) fn all() -> Vec<Operation> {
@@ -184,11 +191,42 @@ pub(super) fn all() -> Vec<Operation> {
             .served(Served::ByOwner)
             .about("Stop the agent for good. Its transcript and its diff stay.")
             .gives(&[200], agent),
-        Operation::new("getDiff", "GET /api/agents/{id}/diff", agents::diff)
+        Operation::new("listCheckpoints", "GET /api/agents/{id}/checkpoints", checkpoints::list)
+            .about("List its checkpoints, oldest first.")
+            .query(&[
+                ("after", "List only higher numbers: the `next` of the page before."),
+                ("before", "List only lower numbers, and of these the newest."),
+                ("limit", "How many to list, from 1 to 1000."),
+                ("row", "List only those with this `rowId`. Repeat it for up to 50 rows."),
+            ])
+            .gives(&[200], json::<CheckpointList>()),
+        Operation::new("rewindAgent", "POST /api/agents/{id}/rewind", checkpoints::rewind)
             .served(Served::ByOwner)
-            .about("All its work, as a patch for git apply.")
+            .about("Stop the turn, end its processes, and go back to a checkpoint. Nothing is deleted.")
+            .takes(json::<Rewind>())
+            .gives(&[200], agent)
+            .refuses(&[AgentNotReady, AgentRetired, TooMany]),
+        Operation::new("forkAgent", "POST /api/agents/{id}/fork", checkpoints::fork)
+            .served(Served::ByOwner)
+            .about("Make an independent agent from a checkpoint. 200 is for an idempotencyKey that was used before.")
+            .takes(json::<Fork>())
+            .gives(&[200, 201], agent)
+            .refuses(&[MessageTooLong, Forbidden, GithubSignInRequired, RepositoryNotReachable, AgentNotReady, TooMany]),
+        Operation::new("listAttempts", "GET /api/agents/{id}/attempts", checkpoints::attempts)
+            .about("List the attempts that it is one of, as far as they have been made.")
+            .gives(&[200], json::<AgentList>()),
+        Operation::new("getDiffstat", "GET /api/agents/{id}/diffstat", checkpoints::diffstat)
+            .served(Served::ByOwner)
+            .about("How many lines each file of the diff gains and loses.")
+            .query(DIFF_QUERY)
+            .gives(&[200], json::<Diffstat>())
+            .refuses(&[TooMany]),
+        Operation::new("getDiff", "GET /api/agents/{id}/diff", checkpoints::diff)
+            .served(Served::ByOwner)
+            .about("All its work, or the changes between two checkpoints, as a patch for git apply.")
+            .query(DIFF_QUERY)
             .gives(&[200], Content::Other("text/x-patch"))
-            .refuses(&[InvalidRequest, TooMany]),
+            .refuses(&[TooMany]),
         Operation::new("getVersions", "GET /api/agents/{id}/versions", agents::versions)
             .served(Served::ByOwner)
             .about("The starting and the present version of each changed file, for a three-way merge.")

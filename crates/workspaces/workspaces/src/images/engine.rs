@@ -12,7 +12,7 @@ use towline_wire::api::ImageInfo;
 use towline_wire::endpoint;
 
 use super::{Images, from_the_client, refusal};
-use crate::Container;
+use crate::{Container, WorkspaceId};
 
 fn pinned(caller: &Caller, Description { repository, digest, entrypoint, .. }: &Description) -> ImageReference {
     ImageReference {
@@ -35,6 +35,14 @@ pub(super) async fn held_by(
 }
 
 impl Images {
+    /// Pins a container on an engine's default image to what that stands for in its running sandbox, because the
+    /// workspace's files and versions lie over exactly that. Says whether it did.
+    pub async fn pin_running(&self, container: &mut Container, workspace: WorkspaceId) -> Result<bool> {
+        let Some(engine) = self.runtime.engine().filter(|_| container.digest.is_none()) else { return Ok(false) };
+        container.digest = Some(engine.running_image(&workspace.to_string()).await.map_err(unavailable)?);
+        Ok(true)
+    }
+
     pub(super) async fn engine_image(
         &self,
         engine: &dyn EngineImages,
@@ -42,6 +50,9 @@ impl Images {
         container: &mut Container,
     ) -> Result<Option<ImageReference>> {
         let image = match (&container.digest, &container.image) {
+            (Some(reference), _) if container.is_on_host() => {
+                return Ok(Some(ImageReference { reference: reference.clone(), ..engine.default_image() }));
+            }
             _ if container.is_on_host() => return Ok(Some(engine.default_image())),
             (Some(reference), _) => {
                 let reference = reference.clone();

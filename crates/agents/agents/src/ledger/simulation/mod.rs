@@ -2,6 +2,7 @@
 //! `TOWLINE_SEEDS` runs more seeds.
 
 mod disk;
+mod rewinds;
 
 use std::collections::HashMap;
 use std::time::Duration;
@@ -38,6 +39,8 @@ struct World {
     /// Each acknowledged message's text, unless it was withdrawn.
     promised: HashMap<RowId, Option<String>>,
     words: usize,
+    /// Whether clients also rewind and fork, and what each checkpoint's conversation has been seen to be.
+    rewinds: Option<rewinds::Seen>,
 }
 
 impl World {
@@ -48,7 +51,18 @@ impl World {
         let promised = disk.messages().map(|held| (held.row.id, Some(held.row.text()))).collect();
         let random = Rng::with_seed(!seed);
         let instance = InstanceId(Uuid::nil());
-        Self { random, ledger, disk, at: Loop::BetweenSteps, instance, chances: 0, crash_at, promised, words: 0 }
+        Self {
+            random,
+            ledger,
+            disk,
+            at: Loop::BetweenSteps,
+            instance,
+            chances: 0,
+            crash_at,
+            promised,
+            words: 0,
+            rewinds: None,
+        }
     }
 
     fn word(&mut self) -> String {
@@ -136,6 +150,14 @@ impl World {
 
     /// One move of the loop. With `finishing`, the model answers at once.
     fn work(&mut self, finishing: bool) {
+        // A capture takes a while, and no tool starts before it has ended.
+        if self.ledger.pending_checkpoints() > 0
+            && (finishing || matches!(self.at, Loop::Calling) || self.random.bool())
+        {
+            self.capture();
+            self.commit();
+            return;
+        }
         if !self.ledger.has_work() {
             return;
         }
@@ -153,7 +175,7 @@ impl World {
                 {
                     assert_eq!(self.disk.history[known..], taken);
                     assert!(
-                        !self.disk.history.last().unwrap().is_answer(),
+                        !self.disk.entries().last().unwrap().is_answer(),
                         "the model is called with nothing to answer"
                     );
                     self.disk.check_calls_are_answered();
@@ -217,6 +239,8 @@ impl World {
                 let running = world.halt();
                 world.ledger.retire(running);
             }),
+            161..185 if self.rewinds.is_some() => self.rewind(),
+            185..190 if self.rewinds.is_some() => self.fork(),
             _ => self.work(false),
         }
     }
@@ -235,7 +259,7 @@ impl World {
         let mut entered: Vec<_> =
             self.disk.messages().filter_map(|held| Some((held.row.metadata.position?, held.row.text()))).collect();
         entered.sort();
-        assert!(entered.iter().map(|(_, text)| text).eq(&self.disk.heard));
+        assert!(self.rewinds.is_some() || entered.iter().map(|(_, text)| text).eq(&self.disk.heard));
         (self.chances, entered.len())
     }
 }

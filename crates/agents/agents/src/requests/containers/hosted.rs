@@ -11,7 +11,7 @@ use towline_harness::{Chunks, Harness, PendingFate};
 use towline_refusal::invalid;
 use towline_wire::Failure;
 use towline_wire::api::{Agent, Refusal, checked_text};
-use towline_workspaces::{Files, Use};
+use towline_workspaces::{Source, Use};
 
 use super::Containers;
 use crate::actor::Ask;
@@ -44,7 +44,7 @@ impl Harness for HostedAgent {
         let context = self.containers.launcher.load(self.agent.id, self.caller.id).await?;
         match (context.spec.harness_config.schema(), &context.guest) {
             (None, Some(Ok(guest))) => {
-                let guard = context.open_for_request(Files::Kept, Use::Work).await?;
+                let guard = context.open_for_request(Source::AsItWas, Use::Work).await?;
                 guest.launch.schema(&guard.occupant().tool_context).await
             }
             (schema, _) => Ok(schema.ok_or_else(|| invalid("the agent's program cannot be started"))?),

@@ -43,6 +43,7 @@ impl InMemoryAgent {
     fn change<T>(&self, change: impl FnOnce(&mut Ledger, &mut Listeners) -> T) -> T {
         let (ledger, listeners) = &mut *self.state.lock();
         let outcome = change(ledger, listeners);
+        ledger.abandon_checkpoints();
         if let Some(commit) = ledger.seal() {
             listeners.committed(ledger, commit.rows.iter().map(|row| row.sequence));
         }

@@ -1,0 +1,95 @@
+//! Rewinds and forks, which the actor does so that nothing else changes the agent meanwhile.
+
+use towline_refusal::{Result, unavailable};
+use towline_store::NewAgent;
+use towline_versions::Root;
+use towline_wire::api::{CheckpointKind, Rewind, RewindOnly};
+
+use super::Actor;
+use crate::agent_spec::workspace_of;
+use crate::checkpoint_lookup::{all_checkpoints, find_checkpoint};
+use crate::ledger::{StoredCheckpoint, Transcript};
+
+impl Actor {
+    /// The outer error is the store's, after which the actor must be restored.
+    pub(super) async fn rewind(
+        &mut self,
+        Rewind { checkpoint, only, .. }: Rewind,
+    ) -> std::result::Result<Result<()>, towline_store::Error> {
+        let state = self.ledger.state();
+        let is_pending = state.checkpoints.pending.iter().any(|pending| pending.number == Some(checkpoint));
+        if let Err(refusal) = state.check_not_retired() {
+            return Ok(Err(refusal));
+        }
+        self.commit().await?;
+        if !is_pending && let Err(refusal) = find_checkpoint(&self.actors.store, self.id, checkpoint).await {
+            return Ok(Err(refusal));
+        }
+
+        let running = self.halt().await;
+        self.ledger.stop(running);
+        let workspace = workspace_of(self.id);
+        let had_processes = self.actors.workspaces.end_processes(workspace).await;
+        self.capturing = None;
+        self.ledger.begin_checkpoint(CheckpointKind::BeforeRewind, format!("Before the rewind to {checkpoint}"));
+        self.start_capture();
+        let captured = Self::captured(&mut self.capturing).await;
+        let failure = captured.as_ref().err().map(|error| error.cause.clone());
+        self.finish_capture(captured).await?;
+        if let Some(cause) = failure {
+            return Ok(Err(unavailable(format!(
+                "nothing was rewound, because the present files could not be kept: {cause}"
+            ))));
+        }
+
+        let (target, all, transcript) = match self.read_checkpoint(checkpoint).await {
+            Ok(read) => read,
+            Err(refusal) => return Ok(Err(refusal)),
+        };
+        self.ledger.rewind(&target, only, &all, transcript, had_processes);
+        self.commit_with(false).await?;
+
+        // A parked workspace is restored when it is next opened, and so is one for which this fails.
+        if only != Some(RewindOnly::Conversation) {
+            let is_restored = match self.actors.workspaces.if_live(workspace) {
+                Some(guard) => matches!(guard.checkpointer().restore(target.version, Root::Kept).await, Ok(true)),
+                None => false,
+            };
+            if !is_restored {
+                self.actors.workspaces.end(workspace).await;
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// Stores `new` as a copy of this agent at the checkpoint. Nothing is made if its account has used its key.
+    pub(super) async fn fork(&mut self, checkpoint: u64, mut new: NewAgent, task: Option<String>) -> Result<()> {
+        let (target, all, transcript) = self.read_checkpoint(checkpoint).await?;
+        let (mut ledger, source) = self.ledger.fork(self.id, fastrand::u64(..), &target, &all, transcript);
+        if let Some(task) = task {
+            ledger.send(task, Default::default(), None)?;
+        }
+        new.fork = Some(source);
+        let first = ledger.seal().expect("a new agent has something to store");
+        if self.actors.store.create_agent(&new, &first).await? && first.active {
+            drop(self.actors.ask(new.id, super::Ask::Wake));
+        }
+        Ok(())
+    }
+
+    /// All that the ledger needs to go back to the checkpoint. Nothing may be uncommitted.
+    async fn read_checkpoint(&mut self, number: u64) -> Result<(StoredCheckpoint, Vec<StoredCheckpoint>, Transcript)> {
+        let store = &self.actors.store;
+        let target = find_checkpoint(store, self.id, number).await?;
+        let branches = store.branches(self.id, target.moment.branch).await?;
+        let branches: Vec<_> =
+            branches.iter().map(|json| serde_json::from_str(json).map_err(unavailable)).collect::<Result<_>>()?;
+        let transcript = Transcript::new(store.row_heads(self.id).await?, &target.moment, &branches);
+        if let Some(sequence) = transcript.overgrown()
+            && let Some(row) = store.row_at(self.id, sequence).await?
+        {
+            self.ledger.hold(row);
+        }
+        Ok((target, all_checkpoints(store, self.id).await?, transcript))
+    }
+}

@@ -1,0 +1,184 @@
+//! Listing an agent's checkpoints, rewinding it, and forking it.
+
+use std::sync::Arc;
+
+use tokio::sync::mpsc;
+use towline_accounts::Caller;
+use towline_refusal::{Result, invalid, no_such_agent, unavailable};
+use towline_wire::api::{
+    AccountId, Agent, AgentId, AgentList, Attempt, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, Slug,
+    checked_text,
+};
+use uuid::Uuid;
+
+use super::{Agents, Starter};
+use crate::actor::{Actors, Ask};
+use crate::agent_spec::{AgentSpec, OtherAttempts, check_key};
+use crate::feed::Feeds;
+use crate::launcher::Launcher;
+use crate::ledger::{Phase, StoredCheckpoint, show};
+
+const LIST_CHECKPOINTS_MAX: u64 = 1_000;
+
+/// How long a request waits for a checkpoint whose files are being stored.
+const PENDING_WAIT_MAX: std::time::Duration = std::time::Duration::from_secs(20);
+
+pub struct Checkpoints {
+    pub(crate) agents: Arc<Agents>,
+    pub(crate) actors: Arc<Actors>,
+    pub(crate) feeds: Arc<Feeds>,
+    pub(crate) launcher: Arc<Launcher>,
+    pub(crate) starter: Arc<Starter>,
+}
+
+/// The idempotency key of an attempt, by which it is made once and found again. It is longer than any client's key.
+fn attempt_key(group: AgentId, number: u64) -> String {
+    format!("{:<129}", format!("attempt {number} of {group}"))
+}
+
+impl Checkpoints {
+    pub async fn list(&self, agent: &Agent, query: CheckpointQuery) -> Result<CheckpointList> {
+        let limit = query.limit.unwrap_or(LIST_CHECKPOINTS_MAX);
+        if !(1..=LIST_CHECKPOINTS_MAX).contains(&limit) {
+            return Err(invalid(format!("limit must be 1 to {LIST_CHECKPOINTS_MAX}")));
+        }
+        if !agent.status.is_active() {
+            // A stop is answered before its checkpoint is made.
+            self.wait_for_pending(agent.id, u64::MAX).await?;
+        }
+        let extra = u64::from(query.before.is_none());
+        let mut found = self.launcher.store.checkpoints(agent.id, &query, limit + extra).await?;
+        let has_more = found.len() as u64 > limit;
+        found.truncate(limit as usize);
+        let next = found.last().filter(|_| has_more).map(|last| last.number.to_string());
+        let checkpoints = found.into_iter().map(|record| Ok(StoredCheckpoint::try_from(record)?.shown));
+        Ok(CheckpointList { checkpoints: checkpoints.collect::<Result<_>>()?, next })
+    }
+
+    pub async fn rewind(&self, _: &Caller, agent: &Agent, rewind: Rewind) -> Result<Agent> {
+        self.check_prepared(agent).await?;
+        Ok(self.actors.ask(agent.id, Ask::Rewind(rewind)).await?.agent)
+    }
+
+    /// Also says whether the agent is new, which it is not for a key that the account has used.
+    pub async fn fork(&self, caller: &Caller, agent: &Agent, fork: Fork) -> Result<(Agent, bool)> {
+        let Fork { checkpoint, task, model, idempotency_key: key, .. } = fork;
+        let task = task.as_deref().map(checked_text).transpose()?.map(str::to_owned);
+        check_key("idempotencyKey", key.as_deref())?;
+        if let Some(earlier) = self.starter.started_with(caller, key.as_deref()).await? {
+            return Ok((earlier, false));
+        }
+        self.check_prepared(agent).await?;
+        let Launcher { store, settings, variables, repositories, workspaces, .. } = &*self.launcher;
+        let mut spec = AgentSpec::load(store, agent.id).await?;
+        let providers = settings.current().shells.providers(&variables.open(agent.id, spec.variables.as_ref()).await?);
+        if model.is_some() || task.is_some() {
+            spec.harness_config = spec.harness_config.with_model(caller, &providers, model)?;
+        }
+        if let Some(repository) = &spec.repository {
+            repositories.check(caller, repository).await?;
+        }
+        self.starter.check_room(caller, 1).await?;
+        if task.is_some() {
+            workspaces.admit(caller)?;
+        }
+        let checkpoint = match checkpoint {
+            Some(number) => number,
+            None => self.actors.ask(agent.id, Ask::CheckpointForFork).await?.next_checkpoint - 1,
+        };
+        self.wait_for_pending(agent.id, checkpoint).await?;
+        self.create_fork(caller, ForkOf { id: agent.id, checkpoint }, spec, task, key, None).await
+    }
+
+    async fn create_fork(
+        &self,
+        caller: &Caller,
+        of: ForkOf,
+        mut spec: AgentSpec,
+        task: Option<String>,
+        key: Option<String>,
+        attempt: Option<Attempt>,
+    ) -> Result<(Agent, bool)> {
+        let variables = self.launcher.variables.open(of.id, spec.variables.as_ref()).await?;
+        spec.is_fork = true;
+        spec.other_attempts = None;
+        if let Some(task) = task.as_ref().filter(|_| attempt.is_none()) {
+            spec.title = super::start::title_of(task);
+        }
+        let id = AgentId(Uuid::new_v4());
+        let (new, _) = self.starter.new_agent(caller, id, key.clone(), spec, &variables, Some(of), attempt)?;
+        self.actors.ask(of.id, Ask::Fork { checkpoint: of.checkpoint, new: new.into(), task }).await?;
+        match self.launcher.store.agent(id).await? {
+            Some(record) => Ok((show(&record), true)),
+            None => Ok((self.starter.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false)),
+        }
+    }
+
+    async fn check_prepared(&self, agent: &Agent) -> Result<()> {
+        self.agents.wait_until_started(agent).await?;
+        match self.agents.state(agent.id).await?.phase {
+            Phase::Ready => Ok(()),
+            _ => Err(Slug::AgentNotReady.because("the agent has no checkpoint before its first start has succeeded")),
+        }
+    }
+
+    /// Returns when no checkpoint up to `number` is pending. With `u64::MAX` it also returns `Ok` when the wait runs out.
+    async fn wait_for_pending(&self, id: AgentId, number: u64) -> Result<()> {
+        let mut commits = self.feeds.subscribe(id);
+        let waiting = async {
+            while self.agents.state(id).await?.checkpoints.pending.iter().any(|pending| pending.number <= Some(number))
+            {
+                commits.next_commit().await;
+            }
+            Ok(())
+        };
+        match tokio::time::timeout(PENDING_WAIT_MAX, waiting).await {
+            Err(_) if number < u64::MAX => Err(unavailable(format!("checkpoint {number} is still being made"))),
+            waited => waited.unwrap_or(Ok(())),
+        }
+    }
+
+    /// Those that the agent is one of, as far as they exist.
+    pub async fn attempts(&self, caller: &Caller, agent: &Agent) -> Result<AgentList> {
+        let Some(Attempt { group, of, .. }) = agent.attempt else {
+            return Ok(AgentList { agents: vec![agent.clone()], next: None });
+        };
+        let mut agents = Vec::from_iter(self.launcher.store.agent(group).await?.as_ref().map(show));
+        for number in 2..=of {
+            agents.extend(self.starter.started_with(caller, Some(&attempt_key(group, number))).await?);
+        }
+        Ok(AgentList { agents, next: None })
+    }
+
+    /// Forks the other attempts from each agent that has reached its checkpoint 0.
+    pub(crate) async fn make_attempts(self: Arc<Self>, mut due: mpsc::UnboundedReceiver<(AgentId, AccountId)>) {
+        while let Some(Some((first, account))) = self.actors.closing.run_until_cancelled(due.recv()).await {
+            if let Err(error) = self.fork_attempts(first, account).await {
+                tracing::error!(agent = %first, "its other attempts are tried again at its next request: {error}");
+            }
+        }
+    }
+
+    async fn fork_attempts(&self, group: AgentId, account: AccountId) -> Result<()> {
+        let caller = self.launcher.accounts.by_id(account).await?;
+        let spec = AgentSpec::load(&self.launcher.store, group).await?;
+        if let Some(OtherAttempts { task, harness_configs }) = spec.other_attempts.clone() {
+            let of = harness_configs.len() as u64 + 1;
+            for (harness_config, number) in harness_configs.into_iter().zip(2..) {
+                let spec = AgentSpec { harness_config, ..spec.clone() };
+                let source = ForkOf { id: group, checkpoint: 0 };
+                let attempt = Attempt { group, number, of };
+                self.create_fork(
+                    &caller,
+                    source,
+                    spec,
+                    Some(task.clone()),
+                    Some(attempt_key(group, number)),
+                    Some(attempt),
+                )
+                .await?;
+            }
+        }
+        self.actors.ask(group, Ask::AttemptsMade).await.map(drop)
+    }
+}

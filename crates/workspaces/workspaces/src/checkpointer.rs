@@ -1,0 +1,190 @@
+//! Captures and restores the files of one live sandbox, and keeps its workspace's record true.
+
+use std::time::Duration;
+
+use tokio::sync::Mutex;
+use towline_link::Link;
+use towline_store::now_millis;
+use towline_versions::{Error, Mark, Reading, Recorder, Restored, Root, Version, Versions, WorkspaceRecord};
+use towline_wire::api::AccountId;
+
+const BRANCH_WAIT_MAX: Duration = Duration::from_secs(30);
+
+pub struct Checkpointer {
+    versions: Versions,
+    recorder: Recorder,
+    link: Link,
+    account: AccountId,
+    workspace: String,
+    fence: u64,
+    /// The git branch that is this workspace's own, if its versions may have another's checked out.
+    branch: Option<String>,
+    /// As the store has it, but for `latest`. Holding it also makes the methods take turns.
+    record: Mutex<WorkspaceRecord>,
+}
+
+/// The workspace was restored after a crash.
+#[derive(Debug, Clone, Copy)]
+pub struct Recovery {
+    /// In epoch milliseconds.
+    pub at: u64,
+    /// The files as they were found.
+    pub found: Version,
+}
+
+impl Checkpointer {
+    pub(crate) fn new(versions: &Versions, request: &crate::OpenRequest, link: &Link, record: WorkspaceRecord) -> Self {
+        let workspace = request.id.to_string();
+        let account = request.caller.id;
+        Self {
+            recorder: versions.recorder(account, &workspace, request.fence, link.clone(), request.container.disk),
+            versions: versions.clone(),
+            link: link.clone(),
+            account,
+            workspace,
+            fence: request.fence,
+            branch: request.branch.clone(),
+            record: record.into(),
+        }
+    }
+
+    async fn mark(&self, mark: Mark) -> Result<(), Error> {
+        self.versions.mark(self.account, &self.workspace, mark).await
+    }
+
+    /// Stores the files as they are now. Once this returns, they survive a power cut.
+    pub async fn capture(&self) -> Result<Version, Error> {
+        self.capture_with(&mut *self.record.lock().await).await
+    }
+
+    async fn capture_with(&self, record: &mut WorkspaceRecord) -> Result<Version, Error> {
+        let captured = self.recorder.capture(Reading::Changed).await;
+        // A sandbox that has died is no reason to distrust its last version.
+        let is_behind = captured.is_err() && (record.is_behind || !self.link.is_closed());
+        if is_behind != record.is_behind && self.mark(Mark::Behind(is_behind)).await.is_ok() {
+            record.is_behind = is_behind;
+        }
+        captured
+    }
+
+    /// Records the files as the project's own, before a set-up command adds to them.
+    pub async fn mark_unpacked(&self) -> Result<(), Error> {
+        let mut record = self.record.lock().await;
+        if record.unpacked.is_none() {
+            let version = self.capture_with(&mut record).await?;
+            self.mark(Mark::Unpacked(version)).await?;
+            record.unpacked = Some(version);
+        }
+        Ok(())
+    }
+
+    /// The version that the work is compared with. If there is none yet, it is the files as they are now, or with
+    /// `has_start_file`, as release 0.1.0 recorded them in the sandbox.
+    pub async fn base(&self, has_start_file: bool) -> Result<Version, Error> {
+        let mut record = self.record.lock().await;
+        if let Some(base) = record.base {
+            return Ok(base);
+        }
+        let version = self.capture_with(&mut record).await?;
+        if has_start_file {
+            self.versions.adopt_first_release(self.account, &self.workspace, self.fence, &self.link, version).await?;
+        } else {
+            self.mark(Mark::Unpacked(version)).await?;
+            self.mark(Mark::Base(version)).await?;
+        }
+        *record = self.versions.record(&self.workspace).await?.ok_or(Error::Removed)?;
+        record.base.ok_or(Error::NoVersion)
+    }
+
+    /// Names the changed files that are too large to be handed over, if there are any.
+    pub(crate) async fn too_large(&self) -> Result<Option<String>, Error> {
+        let now = self.capture().await?;
+        let record = self.record.lock().await.clone();
+        let work = self.versions.work(
+            self.account,
+            &self.workspace,
+            record.base.or(record.unpacked).unwrap_or(now),
+            now,
+            Vec::new(),
+        );
+        Ok(work.summary().await?.too_large)
+    }
+
+    pub(crate) async fn copy_of(&self, workspace: &str, version: Version) -> Result<(), Error> {
+        self.recorder.restore(workspace, version, Root::Fresh).await.map(drop)
+    }
+
+    /// Makes the files those of `version`, which the store must have as the restore that is due. No process may run.
+    /// False, with nothing changed, if that takes a sandbox with a fresh root.
+    pub async fn restore(&self, version: Version, root: Root) -> Result<bool, Error> {
+        let _turn = self.record.lock().await;
+        if matches!(self.recorder.restore(&self.workspace, version, root).await?, Restored::NeedsFreshRoot) {
+            return Ok(false);
+        }
+        if let Some(own) = &self.branch {
+            let rename = format!(
+                "case $(git symbolic-ref -q HEAD) in refs/heads/{own}) ;; refs/heads/towline/????????) git branch -M {own};; esac"
+            );
+            // With no git in the image, or no repository, there is no branch to rename.
+            if let Ok(renaming) = self.link.exec(&rename, BRANCH_WAIT_MAX).await {
+                renaming.wait().await.ok();
+            }
+        }
+        self.mark(Mark::Restoring(None)).await.map(|()| true)
+    }
+
+    /// Brings the files of a sandbox that has just started to what the store says that they are. `last_loss` is the
+    /// runtime's. False if that takes a sandbox with a fresh root.
+    pub(crate) async fn settle(&self, root: Root, last_loss: Option<u64>) -> Result<bool, Error> {
+        let record = self.record.lock().await.clone();
+        let mut due = record.restoring;
+        let may_have_lost_writes = record.last_loss != last_loss && record.latest > 0 && matches!(root, Root::Kept);
+        if may_have_lost_writes {
+            // If the last capture failed, the files were synced instead, and are newer than any version.
+            let target = due.or((!record.is_behind).then_some(record.latest));
+            // First, so that another crash does not make what was found the newest version to go back to.
+            self.mark(Mark::Restoring(target)).await?;
+            let found = self.recorder.capture(Reading::Everything).await;
+            if due.is_none() && !record.is_current {
+                self.mark(Mark::Recovered { at: now_millis(), found: *found.as_ref().unwrap_or(&record.latest) })
+                    .await?;
+            }
+            // Files that could not be stored are not overwritten.
+            due = due.or(target.filter(|_| found.is_ok()));
+            if due.is_none() {
+                self.mark(Mark::Restoring(None)).await?;
+            }
+        }
+        if record.is_current {
+            self.mark(Mark::Current(false)).await?;
+        }
+        if let Some(version) = due
+            && !self.restore(version, root).await?
+        {
+            return Ok(false);
+        }
+        if record.last_loss != last_loss {
+            self.mark(Mark::LastLoss(last_loss)).await?;
+        }
+        if may_have_lost_writes {
+            *self.record.lock().await = self.versions.record(&self.workspace).await?.ok_or(Error::Removed)?;
+        }
+        Ok(true)
+    }
+
+    pub(crate) async fn last_recovery(&self) -> Option<Recovery> {
+        self.record.lock().await.recovered.map(|(at, found)| Recovery { at, found })
+    }
+
+    /// Before parking. If nothing runs that could change the files, they are then read from the store while parked.
+    pub(crate) async fn capture_last(&self) -> Result<(), Error> {
+        if self.record.lock().await.base.is_some() {
+            let is_quiet = matches!(self.link.process_count().await, Ok(0));
+            self.capture().await?;
+            if is_quiet {
+                self.mark(Mark::Current(true)).await?;
+            }
+        }
+        Ok(())
+    }
+}
