@@ -5,7 +5,7 @@ use towline_cluster::Cluster;
 use towline_refusal::{Result, invalid, no_such_agent, unavailable};
 use towline_store::Store;
 use towline_wire::api::AgentId;
-use towline_workspaces::{Container, Repository, WorkspaceId};
+use towline_workspaces::{Baseline, Container, Repository, WorkspaceId};
 
 use crate::harness_config::HarnessConfig;
 use crate::variables::StoredVariables;
@@ -27,9 +27,8 @@ pub(crate) struct AgentSpec {
     /// `None` for an agent that an earlier release stored, until its next turn.
     #[serde(default)]
     pub variables: Option<StoredVariables>,
-    /// False if the files that it started with are recorded only in its sandbox, as release 0.1.0 did it.
     #[serde(default)]
-    pub is_versioned: bool,
+    pub baseline: Baseline,
     #[serde(default)]
     pub is_fork: bool,
     pub check: Option<String>,
@@ -55,7 +54,7 @@ impl AgentSpec {
             base: None,
             setup: None,
             variables: None,
-            is_versioned: true,
+            baseline: Baseline::Present,
             is_fork: false,
             check: None,
             other_attempts: None,

@@ -32,8 +32,7 @@ pub(crate) struct Runner {
     pub tool_context: Arc<ToolContext>,
     /// Set for a container of the channel protocol, for the scopes that attach to it.
     pub harness: OnceLock<Arc<dyn Harness>>,
-    /// See [`towline_workspaces::Checkpointer::base`].
-    pub has_start_file: bool,
+    pub baseline: towline_workspaces::Baseline,
 }
 
 impl Occupant for Runner {

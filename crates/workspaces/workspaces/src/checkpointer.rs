@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::Mutex;
-use towline_link::Link;
+use towline_link::{End, Link};
 use towline_store::now_millis;
 use towline_versions::{Error, Mark, Reading, Recorder, Restored, Root, Version, Versions, WorkspaceRecord};
 use towline_wire::api::AccountId;
 
-const BRANCH_WAIT_MAX: Duration = Duration::from_secs(30);
+const GIT_WAIT_MAX: Duration = Duration::from_secs(300);
+
+/// Makes the working tree that of the commit at which HEAD's log begins.
+const CHECK_OUT_FIRST_COMMIT: &str = "test ! -e /.towline/start && test -d .git || exit 1
+    first=$(head -c 65 .git/logs/HEAD | cut -d ' ' -f 1); git cat-file -e \"$first^{commit}\" || first=HEAD
+    export GIT_INDEX_FILE=.git/towline-index; git add -A && git read-tree -u --reset $first";
 
 pub struct Checkpointer {
     versions: Versions,
@@ -21,6 +27,19 @@ pub struct Checkpointer {
     branch: Option<String>,
     /// As the store has it, but for `latest`. Holding it also makes the methods take turns.
     record: Mutex<WorkspaceRecord>,
+}
+
+/// Where the files that a workspace started with are found, when no version is marked as its base yet.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Baseline {
+    /// Nothing has worked on it yet.
+    Present,
+    /// Release 0.1.0 recorded them in the sandbox.
+    #[default]
+    StartFile,
+    /// Its versions were lost with the store. Unless it has a start file, the commit that it started on stands in.
+    FirstCommit,
 }
 
 /// The workspace was restored after a crash.
@@ -78,19 +97,24 @@ impl Checkpointer {
         Ok(())
     }
 
-    /// The version that the work is compared with. If there is none yet, it is the files as they are now, or with
-    /// `has_start_file`, as release 0.1.0 recorded them in the sandbox.
-    pub async fn base(&self, has_start_file: bool) -> Result<Version, Error> {
+    /// The version that the work is compared with.
+    pub async fn base(&self, baseline: Baseline) -> Result<Version, Error> {
         let mut record = self.record.lock().await;
         if let Some(base) = record.base {
             return Ok(base);
         }
         let version = self.capture_with(&mut record).await?;
-        if has_start_file {
-            self.versions.adopt_first_release(self.account, &self.workspace, self.fence, &self.link, version).await?;
+        let base = match baseline {
+            Baseline::Present => Some(version),
+            Baseline::StartFile => None,
+            Baseline::FirstCommit => self.capture_first_commit(version).await?,
+        };
+        if let Some(base) = base {
+            self.mark(Mark::Unpacked(base)).await?;
+            self.mark(Mark::Base(base)).await?;
         } else {
-            self.mark(Mark::Unpacked(version)).await?;
-            self.mark(Mark::Base(version)).await?;
+            let latest = self.capture_with(&mut record).await?;
+            self.versions.adopt_first_release(self.account, &self.workspace, self.fence, &self.link, latest).await?;
         }
         *record = self.versions.record(&self.workspace).await?.ok_or(Error::Removed)?;
         record.base.ok_or(Error::NoVersion)
@@ -110,6 +134,25 @@ impl Checkpointer {
         Ok(work.summary().await?.too_large)
     }
 
+    /// Says whether the script succeeded.
+    async fn run(&self, script: &str) -> bool {
+        let outcome = async { self.link.exec(script, GIT_WAIT_MAX).await?.wait().await };
+        outcome.await.is_ok_and(|outcome| outcome.end == End::Exited(0))
+    }
+
+    /// Stores the working tree of the first commit as a version, and puts the `present` files back.
+    async fn capture_first_commit(&self, present: Version) -> Result<Option<Version>, Error> {
+        self.mark(Mark::Restoring(Some(present))).await?;
+        let first = async {
+            let is_checked_out = self.run(CHECK_OUT_FIRST_COMMIT).await;
+            let first = self.recorder.capture(Reading::Changed).await?;
+            self.recorder.restore(&self.workspace, present, Root::Kept).await?;
+            self.mark(Mark::Restoring(None)).await.map(|()| is_checked_out.then_some(first))
+        };
+        // After a failure the next sandbox puts them back.
+        first.await.inspect_err(|_| self.link.close())
+    }
+
     pub(crate) async fn copy_of(&self, workspace: &str, version: Version) -> Result<(), Error> {
         self.recorder.restore(workspace, version, Root::Fresh).await.map(drop)
     }
@@ -126,9 +169,7 @@ impl Checkpointer {
                 "case $(git symbolic-ref -q HEAD) in refs/heads/{own}) ;; refs/heads/towline/????????) git branch -M {own};; esac"
             );
             // With no git in the image, or no repository, there is no branch to rename.
-            if let Ok(renaming) = self.link.exec(&rename, BRANCH_WAIT_MAX).await {
-                renaming.wait().await.ok();
-            }
+            self.run(&rename).await;
         }
         self.mark(Mark::Restoring(None)).await.map(|()| true)
     }

@@ -17,7 +17,7 @@ mod start;
 mod volumes;
 mod workspaces;
 
-pub use checkpointer::{Checkpointer, Recovery};
+pub use checkpointer::{Baseline, Checkpointer, Recovery};
 pub use container::{Container, ContainerRequest, DATABASE_URL};
 pub use gateways::{Gateways, Question, services_url};
 pub use id::WorkspaceId;

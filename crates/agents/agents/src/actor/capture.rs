@@ -53,9 +53,9 @@ async fn capture(
         },
     };
     let began = Instant::now();
-    let has_start_file = guard.occupant().has_start_file;
-    let base = guard.checkpointer().base(has_start_file).await;
-    let lacks_base = base.is_err() && !has_start_file;
+    let baseline = guard.occupant().baseline;
+    let base = guard.checkpointer().base(baseline).await;
+    let lacks_base = base.is_err() && baseline == towline_workspaces::Baseline::Present;
     let captured = async { Ok::<_, towline_versions::Error>((base?, guard.checkpointer().capture().await?)) };
     match captured.await {
         Ok((base, version)) => {

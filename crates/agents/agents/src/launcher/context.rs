@@ -15,7 +15,8 @@ use towline_runtime::Mount;
 use towline_settings::shells::AgentVariables;
 use towline_wire::api::{AgentId, FailureReason, NewPullRequest, PullRequest, Slug, TurnFailure};
 use towline_workspaces::{
-    Checkpointer, Error, Gateways, Image, OpenRequest, Origin, Source, Use, WorkspaceId, branch, services_url, setup,
+    Baseline, Checkpointer, Error, Gateways, Image, OpenRequest, Origin, Source, Use, WorkspaceId, branch,
+    services_url, setup,
 };
 
 use super::allowance::Allowance;
@@ -82,7 +83,7 @@ impl AgentContext {
         };
         let system_is_writable = self.image.is_some();
         let is_lasting = !self.workspace.is_temporary();
-        let has_start_file = !self.spec.is_versioned;
+        let baseline = self.spec.baseline;
         let occupy = move |link: &Link, gateways: &Gateways, checkpointer: &Arc<Checkpointer>| {
             if let Some(gateway) = gateway.as_ref().filter(|_| is_lasting) {
                 gateway.checkpointer.set(Arc::downgrade(checkpointer)).ok();
@@ -96,7 +97,7 @@ impl AgentContext {
                 services,
                 meter: gateway.map(|gateway| gateway.meter.clone()).unwrap_or_default(),
             };
-            Runner { tool_context: ToolContext::new(link.clone(), info), harness: OnceLock::new(), has_start_file }
+            Runner { tool_context: ToolContext::new(link.clone(), info), harness: OnceLock::new(), baseline }
         };
         workspaces.open(request, occupy).await
     }
@@ -145,7 +146,7 @@ impl AgentContext {
 
     /// For an agent from release 0.1.0 that gets its files only now.
     pub async fn become_versioned(&mut self) -> Result<()> {
-        if !std::mem::replace(&mut self.spec.is_versioned, true) {
+        if std::mem::replace(&mut self.spec.baseline, Baseline::Present) != Baseline::Present {
             self.save_spec().await?;
         }
         Ok(())

@@ -96,7 +96,7 @@ impl Orphans {
                 false => "this workspace was made on `host`: name no image",
             }));
         }
-        agent_spec.is_versioned = false;
+        agent_spec.baseline = towline_workspaces::Baseline::FirstCommit;
         self.launcher.images.pin(caller, &mut agent_spec.container).await?;
         let ledger = Ledger::idle(Uuid::new_v4().as_u64_pair().1);
         let created = self.starter.create(caller, orphan.id, None, agent_spec, &variables, ledger).await?;

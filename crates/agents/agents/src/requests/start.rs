@@ -10,7 +10,7 @@ use towline_settings::shells::AgentVariables;
 use towline_store::{NewAgent, Store, now_millis};
 use towline_wire::api::{ATTEMPTS_MAX, Agent, AgentId, Attempt, ForkOf, Slug, Start, checked_text};
 use towline_wire::endpoint::{Harness, Image};
-use towline_workspaces::{Container, ContainerRequest, DATABASE_URL, Repository};
+use towline_workspaces::{Baseline, Container, ContainerRequest, DATABASE_URL, Repository};
 use uuid::Uuid;
 
 use super::Uploads;
@@ -219,7 +219,7 @@ impl Starter {
             harness_config,
             base: None,
             variables: None,
-            is_versioned: true,
+            baseline: Baseline::Present,
             is_fork: false,
             check: start.check.map(|check| check.trim().to_owned()),
             other_attempts: None,

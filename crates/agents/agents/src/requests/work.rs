@@ -46,7 +46,7 @@ impl Work {
         if agent.checkpoint.is_none() && self.agents.state(agent.id).await?.phase == Phase::Ready {
             // What is written from here on is the agent's work, so its start must be stored first. If it cannot be, the
             // files must still be within reach.
-            guard.checkpointer().base(guard.occupant().has_start_file).await.ok();
+            guard.checkpointer().base(guard.occupant().baseline).await.ok();
             drop(self.actors.ask(agent.id, Ask::Wake));
         }
         Ok(guard)
@@ -102,7 +102,7 @@ impl Work {
                 let _room = self.reserve.borrow();
                 let guard = self.open(caller, agent, Use::Work).await?;
                 if state.phase == Phase::Ready {
-                    guard.checkpointer().base(guard.occupant().has_start_file).await?;
+                    guard.checkpointer().base(guard.occupant().baseline).await?;
                 }
                 guard.checkpointer().capture().await?
             }
