@@ -5,8 +5,8 @@
 use std::collections::HashSet;
 
 use towline_harness::{GuestEvent, Record, chunks_of_updates, transcribe};
-use towline_model::Part;
 use towline_init::EventParser;
+use towline_model::Part;
 use towline_wire::Chunk;
 
 fn events(bytes: &[u8], piece_bytes: usize) -> Vec<Vec<u8>> {
