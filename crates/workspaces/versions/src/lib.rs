@@ -5,9 +5,11 @@
 
 mod log;
 mod manifest;
+mod recorder;
 mod thin;
 
 pub use log::{Difference, VersionWriter};
+pub use recorder::{LEAVE_OUT_OVER_BYTES, Reading, Recorder, Restored, Root};
 pub use towline_content::{Content, ContentId, Piece, Pieces, Reader};
 use towline_link::snapshot::Entry;
 use towline_store::Store;
@@ -88,6 +90,9 @@ pub enum Error {
     NoVersion,
     #[error("the list of a checkpoint's files cannot be read: {0}")]
     Unreadable(String),
+    /// The sandbox has refused, broken a limit, or ended.
+    #[error(transparent)]
+    Link(#[from] towline_link::LinkError),
     #[error(transparent)]
     Content(towline_content::Error),
     #[error(transparent)]
