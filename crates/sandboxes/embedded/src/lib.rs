@@ -10,6 +10,7 @@ mod ids;
 mod image;
 mod launch;
 mod launcher;
+mod loss;
 mod mount_tree;
 mod ownership;
 mod plan;

@@ -17,6 +17,7 @@ use crate::cgroup::{Cgroups, Group};
 use crate::ids::Ids;
 use crate::image;
 use crate::launch::launch;
+use crate::loss::LossRecord;
 use crate::plan::Plan;
 use crate::process::{Init, end_orphans};
 use crate::roots::Roots;
@@ -33,6 +34,7 @@ struct Shared {
     /// Notes the running sandboxes.
     records: PathBuf,
     roots: Roots,
+    loss: LossRecord,
     cgroups: Cgroups,
     template: Template,
     ids: Ids,
@@ -53,6 +55,7 @@ impl EmbeddedRuntime {
         let records = private_folder(&canonical.join("running"))?;
         end_orphans(&records)?;
         let roots = Roots::open(&canonical)?;
+        let loss = LossRecord::open(&canonical)?;
         let ids = Ids::of_this_process()?;
         let cgroups = Cgroups::open();
         let template = Template::start(roots.folder()).inspect_err(|_| cgroups.close())?;
@@ -60,6 +63,7 @@ impl EmbeddedRuntime {
             data,
             records,
             roots,
+            loss,
             cgroups,
             template,
             ids,
@@ -106,7 +110,7 @@ impl Runtime for EmbeddedRuntime {
         let starting = async {
             let link = answered.await.map_err(|_| Error::Closed)??;
             keep_files.store(true, Ordering::SeqCst);
-            Ok(Started { link, last_loss: None })
+            Ok(Started { link, last_loss: self.0.loss.last_loss })
         };
         Sandbox::once_started(instance, starting).await
     }
@@ -148,6 +152,10 @@ impl Runtime for EmbeddedRuntime {
         let _ = blocking(move || {
             shared.template.end();
             shared.cgroups.close();
+            match shared.roots.sync() {
+                Ok(()) => shared.loss.mark_clean(),
+                Err(error) => tracing::warn!(%error, "the sandboxes' files may not all be on the disk"),
+            }
         })
         .await;
     }

@@ -134,13 +134,13 @@ fn prepare(
     // An earlier instance may have put anything in the way, which must not keep its files from being reached.
     seed_home().ok();
     let mounts = mounts()?;
-    let rootfs = Rootfs::restore(Path::new("/"), outside_the_root(&mounts), Path::new(ROOTFS_FOLDER), is_woken)
+    let mut rootfs = Rootfs::restore(Path::new("/"), outside_the_root(&mounts), Path::new(ROOTFS_FOLDER), is_woken)
         .map_err(|error| io::Error::other(format!("cannot list the image's files: {error}")))?;
     let config = Config {
         env: variables(image_variables().into_iter().chain(env)),
         disk_bytes,
         written: None,
-        image_files: None,
+        image_files: Some(std::mem::take(&mut rootfs.image_files)),
         mounts: writable_on_disk(&mounts),
         volumes: Vec::new(),
         program_folder: std::env::current_dir().ok().filter(|folder| folder.parent().is_some()),

@@ -94,6 +94,9 @@ pub trait EngineImages: Send + Sync {
     /// The image that the engine has under this name, pinned to its id. Kubernetes has none by name.
     async fn image(&self, name: &str) -> Result<Option<ImageReference>, Error>;
 
+    /// The image of a running sandbox, by its digest or its id. Unlike a tag, that always gives the same files.
+    async fn running_image(&self, sandbox: &str) -> Result<String, Error>;
+
     /// Does nothing if the engine has the image, or pulls only when it starts a sandbox.
     async fn pull(&self, image: &ImageReference, progress: Progress<'_>) -> Result<(), Error>;
 }

@@ -34,8 +34,11 @@ impl Sandbox {
         &self.started.link
     }
 
-    /// When a start last found that changes outside the workspace and the home had been lost, in epoch milliseconds.
-    /// That takes a container that ended with no time to save them. It stays the same until the next loss.
+    /// When the runtime last found that written files may have been lost, in epoch milliseconds. If it is the same as
+    /// at an earlier start of this sandbox, nothing has been lost since.
+    ///
+    /// On the embedded runtime it is one value for all sandboxes, which a power cut changes. On an engine it is the
+    /// sandbox's own, and changes when a container ends with no time to save.
     pub fn last_loss(&self) -> Option<u64> {
         self.started.last_loss
     }

@@ -44,6 +44,13 @@ pub(super) async fn find(api: &bollard::Docker, name: &str) -> Result<Option<Ima
     }))
 }
 
+/// The image's digest in a registry, by which it can be pulled again after a prune. A local image has only its id.
+pub(super) async fn pinned(api: &bollard::Docker, id: &str) -> Result<String> {
+    let image = untyped(api.inspect_image(id).await).map_err(failed("inspect an image"))?;
+    let reference = image["RepoDigests"][0].as_str().or(image["Id"].as_str());
+    Ok(reference.unwrap_or(id).to_owned())
+}
+
 pub(super) async fn pull(api: &bollard::Docker, image: &ImageReference, progress: Progress<'_>) -> Result<()> {
     let reference = &image.reference;
     if find(api, reference).await?.is_some() {

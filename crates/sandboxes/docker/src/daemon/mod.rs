@@ -173,6 +173,12 @@ impl EngineImages for Docker {
         images::find(&self.api, name).await
     }
 
+    async fn running_image(&self, sandbox: &str) -> Result<String> {
+        let container = untyped(self.api.inspect_container(&self.name(sandbox), None).await);
+        let container = container.map_err(failed("inspect a container"))?;
+        images::pinned(&self.api, container["Image"].as_str().unwrap_or_default()).await
+    }
+
     async fn pull(&self, image: &ImageReference, progress: Progress<'_>) -> Result<()> {
         images::pull(&self.api, image, progress).await
     }

@@ -163,7 +163,7 @@ fn create(path: &Path, content: &Content, archive: &mut BufReader<File>) -> io::
 /// Makes room for a new entry.
 fn vacated<P: AsRef<Path>>(path: P) -> io::Result<P> {
     remove(path.as_ref())?;
-    // The default image's tag may have moved to one that lacks the folder.
+    // A sandbox that is not pinned to a digest may wake on an image that lacks the folder.
     path.as_ref().parent().map(fs::create_dir_all).transpose()?;
     Ok(path)
 }

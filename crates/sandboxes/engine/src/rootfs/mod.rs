@@ -12,15 +12,17 @@ mod tests;
 use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use self::scan::Index;
+use crate::engine::KEPT;
 
 /// In the folder that outlasts the container: the archive, and its successor while that is written.
 const CHANGES: &str = "changes";
 const NEW_CHANGES: &str = "changes.new";
-/// Exists while the archive has every change: from the end of a save to the next start.
+/// Exists while the archive has every change and the volumes are synced: from the end of a save to the next start.
 const SAVED: &str = "saved";
 /// Holds [`Rootfs::last_loss`].
 const LAST_LOSS: &str = "last-loss";
@@ -31,6 +33,8 @@ pub(crate) struct Rootfs {
     excluded: HashSet<PathBuf>,
     folder: PathBuf,
     image: Index,
+    /// For [`towline_init::Config::image_files`].
+    pub image_files: Vec<u64>,
     /// The checksum of the root as the archive gives it, unless that could not be unpacked.
     archived: Option<u64>,
     /// When a start last found changes lost, in epoch milliseconds.
@@ -40,7 +44,12 @@ pub(crate) struct Rootfs {
 impl Rootfs {
     /// `root` must be as the image has it. `is_woken` says that the sandbox has had a container before.
     pub fn restore(root: &Path, excluded: HashSet<PathBuf>, folder: &Path, is_woken: bool) -> io::Result<Self> {
-        let image = Index::of(root, &excluded)?;
+        let mut image_files = Vec::new();
+        let image = Index::visiting(root, &excluded, |path, status| {
+            image_files.extend((!status.is_dir()).then(|| towline_init::fingerprint(path, status)));
+        })?;
+        image_files.sort_unstable();
+        image_files.shrink_to_fit();
         let archived = match File::open(folder.join(CHANGES)) {
             Ok(changes) => {
                 archive::unpack(changes, root).and_then(|()| Index::of(root, &excluded)).ok().map(|it| it.checksum)
@@ -55,7 +64,7 @@ impl Rootfs {
         } else {
             fs::read_to_string(folder.join(LAST_LOSS)).ok().and_then(|text| text.parse().ok())
         };
-        Ok(Self { root: root.into(), excluded, folder: folder.into(), image, archived, last_loss })
+        Ok(Self { root: root.into(), excluded, folder: folder.into(), image, image_files, archived, last_loss })
     }
 
     /// Call it before the first command. From then on, an end without [`Self::save`] counts as a loss.
@@ -77,6 +86,7 @@ impl Rootfs {
             let removed = Vec::from_iter(removed.keys().filter(is_topmost).cloned());
             self.replace_archive(&removed, &changed)?;
         }
+        self.sync_volumes()?;
         if now.is_complete {
             File::create(self.folder.join(SAVED))?;
         }
@@ -96,6 +106,21 @@ impl Rootfs {
         };
         written.and_then(|()| fs::rename(&new, &old)).inspect_err(|_| drop(fs::remove_file(&new)))?;
         self.sync_folder()
+    }
+
+    /// Without it, the mark of a saved root could reach the disk before the workspace's own writes.
+    fn sync_volumes(&self) -> io::Result<()> {
+        let mut synced = HashSet::new();
+        for (_, path) in KEPT {
+            let volume = match File::open(self.root.join(path.trim_start_matches('/'))) {
+                Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
+                volume => volume?,
+            };
+            if synced.insert(volume.metadata()?.dev()) {
+                rustix::fs::syncfs(volume)?;
+            }
+        }
+        Ok(())
     }
 
     fn sync_folder(&self) -> io::Result<()> {

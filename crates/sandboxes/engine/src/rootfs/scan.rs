@@ -23,6 +23,15 @@ type Listing<'a> = (&'a [u8], Vec<(&'a [u8], u64)>);
 
 impl Index {
     pub fn of(root: &Path, excluded: &HashSet<PathBuf>) -> io::Result<Self> {
+        Self::visiting(root, excluded, |_, _| {})
+    }
+
+    /// Also gives each entry to `visit`, with its absolute path.
+    pub fn visiting(
+        root: &Path,
+        excluded: &HashSet<PathBuf>,
+        mut visit: impl FnMut(&Path, &Metadata),
+    ) -> io::Result<Self> {
         let mut index = Self { listings: Vec::new(), checksum: 0, is_complete: true };
         let mut folders = vec![PathBuf::new()];
         while let Some(folder) = folders.pop() {
@@ -36,6 +45,7 @@ impl Index {
                     continue;
                 }
                 let status = entry.metadata()?;
+                visit(&absolute, &status);
                 let fingerprint = fingerprint(&absolute, &status);
                 index.checksum = index.checksum.wrapping_add(fingerprint);
                 folders.extend(status.is_dir().then(|| folder.join(entry.file_name())));
@@ -58,12 +68,9 @@ impl Index {
     }
 }
 
-/// No program can set the change time. The inode tells apart files that a rename of their folders has swapped.
+/// The mode and owner count too, since a change within one clock tick of the last leaves the change time as it was.
 fn fingerprint(path: &Path, status: &Metadata) -> u64 {
-    // On overlayfs a folder's inode number can change by itself.
-    let inode = if status.is_dir() { 0 } else { status.ino() };
-    let times = [status.ctime(), status.ctime_nsec(), status.mtime(), status.mtime_nsec()];
     let mut hasher = DefaultHasher::new();
-    (path, inode, times, status.size(), status.mode(), status.uid(), status.gid()).hash(&mut hasher);
+    (towline_init::fingerprint(path, status), status.mode(), status.uid(), status.gid()).hash(&mut hasher);
     hasher.finish()
 }

@@ -99,3 +99,17 @@ fn a_damaged_archive_or_none_counts_as_a_loss_and_the_sandbox_starts() {
     // As the volumes of version 0.1.0 are.
     assert!(Sandbox::new().start(true).last_loss.is_some());
 }
+
+#[test]
+fn only_untouched_files_count_as_the_images_also_after_a_wake() {
+    let sandbox = Sandbox::new();
+    let rootfs = sandbox.start(false);
+    sandbox.sh("echo other >etc/edited; echo new >etc/new");
+    rootfs.save().unwrap();
+    let woken = sandbox.start(true);
+    let is_image = |name: &str| {
+        let path = sandbox.path("root/etc").join(name);
+        woken.image_files.binary_search(&towline_init::fingerprint(&path, &path.symlink_metadata().unwrap())).is_ok()
+    };
+    assert_eq!(["same", "link", "edited", "new"].map(is_image), [true, true, false, false]);
+}

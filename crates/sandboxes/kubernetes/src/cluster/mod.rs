@@ -118,6 +118,10 @@ impl EngineImages for Cluster {
         Ok(None)
     }
 
+    async fn running_image(&self, sandbox: &str) -> Result<String> {
+        startup::image_id(self, sandbox).await
+    }
+
     async fn pull(&self, _: &ImageReference, _: Progress<'_>) -> Result<()> {
         Ok(())
     }

@@ -19,6 +19,7 @@ const MEMORY_REQUEST_BYTES_MAX: u64 = 256 << 20;
 const CPU_REQUEST: &str = "50m";
 /// The node's disk holds the copy of the proxy, beside what is written outside the claim.
 const BUNDLE_BYTES_MAX: u64 = 512 << 20;
+pub(super) const CONTAINER: &str = "sandbox";
 pub(super) const INIT_CONTAINER: &str = "proxy";
 
 fn metadata(cluster: &Cluster, labels: &Labels) -> Value {
@@ -88,7 +89,7 @@ pub(super) fn pod(cluster: &Cluster, spec: &Spec, image: &ImageReference, labels
                 },
             }],
             "containers": [{
-                "name": "sandbox",
+                "name": CONTAINER,
                 "image": image.reference,
                 "imagePullPolicy": "IfNotPresent",
                 "command": bundle::command(&[]),

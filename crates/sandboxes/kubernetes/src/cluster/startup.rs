@@ -16,13 +16,15 @@ use towline_engine::tls::KeyPair;
 use towline_engine::{Resource, Result, pause};
 use towline_runtime::Error;
 
-use super::objects::INIT_CONTAINER;
+use super::objects::{CONTAINER, INIT_CONTAINER};
 use super::{Cluster, failed};
 
 /// For a connection to open.
 const DIAL_WAIT: Duration = Duration::from_secs(2);
 /// How long a running container may be out of reach. Network policies take a moment to follow a new pod.
 const REACH_WAIT: Duration = Duration::from_secs(30);
+/// For the kubelet to report a container that already runs.
+const STATUS_WAIT: Duration = Duration::from_secs(60);
 /// The reasons for which a container waits when all is well.
 const ON_ITS_WAY: [&str; 2] = ["ContainerCreating", "PodInitializing"];
 /// Failing pulls are waited out for this fraction of the time that a start may take, so that their cause is reported.
@@ -97,6 +99,21 @@ pub(super) async fn connect(cluster: &Cluster, container: &Resource, key: &str) 
         }
         pause(began).await;
     }
+}
+
+/// The image that the node has started a running sandbox from. The status gives it a moment after the proxy answers.
+pub(super) async fn image_id(cluster: &Cluster, sandbox: &str) -> Result<String> {
+    let began = Instant::now();
+    while began.elapsed() < STATUS_WAIT {
+        let pod = cluster.pods.get(&cluster.name(sandbox)).await.map_err(failed("get a pod"))?;
+        let mut statuses = pod.status.and_then(|status| status.container_statuses).into_iter().flatten();
+        if let Some(status) = statuses.find(|status| status.name == CONTAINER && !status.image_id.is_empty()) {
+            // cri-dockerd puts a scheme such as `docker-pullable://` before it.
+            return Ok(status.image_id.rsplit("://").next().unwrap_or_default().to_owned());
+        }
+        pause(began).await;
+    }
+    Err(Error::Engine(format!("the sandbox's pod did not report its image within {STATUS_WAIT:?}: check its node")))
 }
 
 /// What the init container said, once it has succeeded.
