@@ -11,7 +11,11 @@ CREATE TABLE workspaces (
     base BIGINT,
     restoring BIGINT,
     is_current BIGINT NOT NULL DEFAULT 0,
-    last_loss BIGINT
+    last_loss BIGINT,
+    is_behind BIGINT NOT NULL DEFAULT 0,
+    applied TEXT,
+    recovered_at BIGINT,
+    recovered_found BIGINT
 );
 
 CREATE INDEX removed_workspaces ON workspaces (removed_at) WHERE removed_at IS NOT NULL;
@@ -56,6 +60,15 @@ CREATE TABLE pack_contents (
     toc BYTEA NOT NULL,
     -- NULL unless the body is inline.
     data BYTEA
+);
+
+-- Bodies in a folder or bucket that no pack has: they are being written, or their packs are gone. A server deletes a
+-- body only if it is named here, so that a store which is older than the files leaves the newer ones alone.
+CREATE TABLE loose_bodies (
+    body TEXT PRIMARY KEY,
+    place TEXT NOT NULL,
+    -- In Unix seconds. 0 once no pack can take it.
+    delete_at BIGINT NOT NULL
 );
 
 CREATE TABLE pack_uses (

@@ -56,15 +56,18 @@ impl PackPlace {
             Self::Bucket => "bucket",
         }
     }
+
+    fn parse(name: &str) -> Result<Self> {
+        let place = [Self::Inline, Self::Folder, Self::Bucket].into_iter().find(|place| place.name() == name);
+        place.ok_or_else(|| Error::Unreadable(format!("a pack's place is `{name}`")))
+    }
 }
 
 fn record(row: &AnyRow) -> Result<PackRecord> {
-    let name: String = row.try_get("place")?;
-    let place = [PackPlace::Inline, PackPlace::Folder, PackPlace::Bucket].into_iter().find(|p| p.name() == name);
     Ok(PackRecord {
-        id: parse_id(&row.try_get::<String, _>("id")?)?,
-        body: parse_id(&row.try_get::<String, _>("body")?)?,
-        place: place.ok_or_else(|| Error::Unreadable(format!("a pack's place is `{name}`")))?,
+        id: parse_id(row.try_get("id")?)?,
+        body: parse_id(row.try_get("body")?)?,
+        place: PackPlace::parse(row.try_get("place")?)?,
     })
 }
 
@@ -97,11 +100,39 @@ impl Store {
         Ok(query_scalar("SELECT name FROM pack_folder").fetch_one(&self.reads).await?)
     }
 
-    /// For a version that is still being made. Unless one uses it by `check_at`, it is deleted.
-    pub async fn add_pack(&self, account: AccountId, pack: &NewPack, check_at: u64) -> Result<()> {
+    /// Comes before a body is written outside the store. Unless a pack takes it by `delete_at`, it is deleted.
+    pub async fn announce_body(&self, pack: &PackRecord, delete_at: u64) -> Result<()> {
+        add_loose(&mut *self.writes.acquire().await?, pack, delete_at).await
+    }
+
+    /// The bodies that no pack has or will have.
+    pub async fn bodies_to_delete(&self, now: u64) -> Result<Vec<(PackPlace, Uuid)>> {
+        let due = query_as::<_, (String, String)>(
+            "UPDATE loose_bodies SET delete_at = 0 WHERE delete_at <= $1 RETURNING place, body",
+        );
+        let due = due.bind(signed(now)).fetch_all(&self.writes).await?;
+        due.iter().map(|(place, body)| Ok((PackPlace::parse(place)?, parse_id(body)?))).collect()
+    }
+
+    /// For bodies that have been deleted.
+    pub async fn forget_bodies(&self, bodies: &[Uuid]) -> Result<()> {
         let mut transaction = self.writes.begin().await?;
-        insert(&mut transaction, account, pack, None, Some(check_at)).await?;
+        for body in bodies {
+            query("DELETE FROM loose_bodies WHERE body = $1").bind(body.to_string()).execute(&mut *transaction).await?;
+        }
         Ok(transaction.commit().await?)
+    }
+
+    /// For a version that is still being made. Unless one uses it by `check_at`, it is deleted.
+    /// False if its body was announced too long ago.
+    pub async fn add_pack(&self, account: AccountId, pack: &NewPack, check_at: u64) -> Result<bool> {
+        let mut transaction = self.writes.begin().await?;
+        if !take_loose(&mut transaction, &pack.record).await? {
+            return Ok(false);
+        }
+        insert(&mut transaction, account, pack, None, Some(check_at)).await?;
+        transaction.commit().await?;
+        Ok(true)
     }
 
     /// For the packs of a version that was given up.
@@ -178,10 +209,7 @@ impl Store {
         for (pack, slots, verdict) in verdicts {
             let is_unchanged = has_body(&mut transaction, pack.id, pack.body).await?
                 && used_slots(&mut transaction, pack.id).await? == *slots;
-            if is_unchanged {
-                settle(&mut transaction, pack.id, verdict).await?;
-            }
-            settled.push(is_unchanged);
+            settled.push(is_unchanged && settle(&mut transaction, pack, verdict).await?);
         }
         transaction.commit().await?;
         Ok(settled)
@@ -226,12 +254,15 @@ pub(crate) async fn insert(
     Ok(())
 }
 
-async fn settle(connection: &mut AnyConnection, pack: Uuid, verdict: &PackVerdict) -> Result<()> {
-    let id = pack.to_string();
+async fn settle(connection: &mut AnyConnection, pack: &PackRecord, verdict: &PackVerdict) -> Result<bool> {
+    let id = pack.id.to_string();
     let change = match verdict {
         PackVerdict::Keep => query("UPDATE packs SET check_at = NULL WHERE id = $1").bind(&id),
         PackVerdict::Delete => query("DELETE FROM packs WHERE id = $1").bind(&id),
         PackVerdict::Replace(new) => {
+            if !take_loose(connection, &new.record).await? {
+                return Ok(false);
+            }
             let contents = query("UPDATE pack_contents SET toc = $2, data = $3 WHERE pack = $1").bind(&id);
             contents.bind(&new.toc).bind(new.data.as_deref()).execute(&mut *connection).await?;
             query("UPDATE packs SET body = $2, place = $3, bytes = $4, check_at = NULL WHERE id = $1")
@@ -241,8 +272,23 @@ async fn settle(connection: &mut AnyConnection, pack: Uuid, verdict: &PackVerdic
                 .bind(signed(new.bytes))
         }
     };
-    change.execute(connection).await?;
+    change.execute(&mut *connection).await?;
+    if pack.place != PackPlace::Inline && !matches!(verdict, PackVerdict::Keep) {
+        add_loose(connection, pack, 0).await?;
+    }
+    Ok(true)
+}
+
+async fn add_loose(connection: &mut AnyConnection, pack: &PackRecord, delete_at: u64) -> Result<()> {
+    let add = query("INSERT INTO loose_bodies VALUES ($1, $2, $3)").bind(pack.body.to_string()).bind(pack.place.name());
+    add.bind(signed(delete_at)).execute(connection).await?;
     Ok(())
+}
+
+/// False if the body may have been deleted.
+async fn take_loose(connection: &mut AnyConnection, pack: &PackRecord) -> Result<bool> {
+    let take = query("DELETE FROM loose_bodies WHERE body = $1 AND delete_at > 0").bind(pack.body.to_string());
+    Ok(pack.place == PackPlace::Inline || take.execute(connection).await?.rows_affected() > 0)
 }
 
 async fn has_body(connection: &mut AnyConnection, pack: Uuid, body: Uuid) -> Result<bool> {

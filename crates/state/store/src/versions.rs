@@ -25,9 +25,15 @@ pub struct WorkspaceRecord {
     pub is_current: bool,
     /// What the runtime last said of the loss of the sandbox's files.
     pub last_loss: Option<u64>,
+    /// Whether the last capture failed, so that the sandbox's files may be newer than any version.
+    pub is_behind: bool,
+    /// The digest of the work that was last applied to the user's checkout.
+    pub applied: Option<String>,
+    /// The `at` and `found` of the last `Mark::Recovered`.
+    pub recovered: Option<(u64, u64)>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Mark {
     /// Only if it is unset.
     Unpacked(u64),
@@ -36,6 +42,12 @@ pub enum Mark {
     Current(bool),
     LastLoss(Option<u64>),
     Restoring(Option<u64>),
+    Behind(bool),
+    Applied(String),
+    Recovered {
+        at: u64,
+        found: u64,
+    },
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
@@ -97,29 +109,31 @@ impl Store {
             restoring: number("restoring")?,
             is_current: row.try_get::<i64, _>("is_current")? != 0,
             last_loss: number("last_loss")?,
+            is_behind: row.try_get::<i64, _>("is_behind")? != 0,
+            applied: row.try_get("applied")?,
+            recovered: number("recovered_at")?.zip(number("recovered_found")?),
         }))
     }
 
     pub async fn mark_workspace(&self, account: AccountId, id: &str, mark: Mark) -> Outcome {
-        let (sql, value) = match mark {
-            Mark::Unpacked(version) => (
-                "UPDATE workspaces SET unpacked = COALESCE(unpacked, $3) WHERE id = $1 AND account = $2",
-                Some(version),
-            ),
-            Mark::Base(version) => {
-                ("UPDATE workspaces SET base = COALESCE(base, $3) WHERE id = $1 AND account = $2", Some(version))
-            }
-            Mark::Current(is) => {
-                ("UPDATE workspaces SET is_current = $3 WHERE id = $1 AND account = $2", Some(is.into()))
-            }
-            Mark::LastLoss(loss) => ("UPDATE workspaces SET last_loss = $3 WHERE id = $1 AND account = $2", loss),
-            Mark::Restoring(version) => {
-                ("UPDATE workspaces SET restoring = $3 WHERE id = $1 AND account = $2", version)
+        let set = |columns: &'static str| {
+            let sql = format!("UPDATE workspaces SET {columns} WHERE id = $1 AND account = $2");
+            query(sqlx::AssertSqlSafe(sql)).bind(id).bind(account.to_string())
+        };
+        let update = match &mark {
+            Mark::Unpacked(version) => set("unpacked = COALESCE(unpacked, $3)").bind(signed(*version)),
+            Mark::Base(version) => set("base = COALESCE(base, $3)").bind(signed(*version)),
+            Mark::Current(is_current) => set("is_current = $3").bind(i64::from(*is_current)),
+            Mark::LastLoss(loss) => set("last_loss = $3").bind(loss.map(u64::cast_signed)),
+            Mark::Restoring(version) => set("restoring = $3").bind(version.map(signed)),
+            Mark::Behind(is_behind) => set("is_behind = $3").bind(i64::from(*is_behind)),
+            Mark::Applied(digest) => set("applied = $3").bind(digest),
+            Mark::Recovered { at, found } => {
+                set("recovered_at = $3, recovered_found = $4").bind(at.cast_signed()).bind(found.cast_signed())
             }
         };
         let mut transaction = self.writes.begin().await?;
         create(&mut transaction, account, id).await?;
-        let update = query(sql).bind(id).bind(account.to_string()).bind(value.map(u64::cast_signed));
         if update.execute(&mut *transaction).await?.rows_affected() == 0 {
             return Ok(Err(Rejected::Removed));
         }

@@ -8,6 +8,7 @@ mod model;
 mod postgres;
 mod registry;
 mod rootfs;
+mod s3;
 mod server;
 mod watch;
 
@@ -19,5 +20,6 @@ pub use model::{Gate, Heard, Reply, ScriptedModel};
 pub use postgres::Postgres;
 pub use registry::Registry;
 pub use rootfs::{Tar, debian_rootfs, gzip, sha256, shell_rootfs, zstd};
+pub use s3::S3;
 pub use server::Server;
 pub use watch::{Sleeper, until};

@@ -1,10 +1,13 @@
 //! Where packs' bodies are kept: in the store, in a folder or in a bucket.
 
+#[cfg_attr(not(feature = "s3"), path = "bodies/no_bucket.rs")]
 mod bucket;
 mod folder;
 
+use std::collections::HashSet;
+use std::ops::Range;
 use std::path::Path;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
 use towline_store::{NewPack, PackPlace, PackRecord, Store};
@@ -12,11 +15,13 @@ use uuid::Uuid;
 
 use self::bucket::Bucket;
 use self::folder::Folder;
-use crate::pack::Block;
-use crate::{Error, Result, blocking};
+use crate::{Error, Result, unix_seconds};
 
 /// A body up to this size is always in the store, where it needs no sync of its own.
 const INLINE_BYTES_MAX: usize = 256 << 10;
+
+/// A body that has no pack after so long was left by a crash.
+const WRITE_TIME_MAX: Duration = Duration::from_secs(3600);
 
 pub(crate) struct Bodies {
     store: Store,
@@ -25,11 +30,10 @@ pub(crate) struct Bodies {
 }
 
 impl Bodies {
-    pub async fn open(store: Store, folder: &Path, url: Option<&str>) -> Result<Self> {
+    pub async fn open(store: Store, folder: &Path, url: Option<&str>, variables: &[(String, String)]) -> Result<Self> {
         let name = store.pack_folder().await?;
-        let url = url.map(|url| url.trim_matches(|letter: char| letter == '\u{feff}' || letter.is_whitespace()));
-        let bucket = match url.filter(|url| !url.is_empty()) {
-            Some(url) => Some(Bucket::open(url, &name).await?),
+        let bucket = match url.map(clean).filter(|url| !url.is_empty()) {
+            Some(url) => Some(Bucket::open(url, &name, variables).await?),
             None => None,
         };
         Ok(Self { store, folder: Folder(folder.join(name)), bucket })
@@ -39,26 +43,31 @@ impl Bodies {
     pub async fn put(&self, id: Uuid, toc: Vec<u8>, data: Vec<u8>) -> Result<NewPack> {
         let is_large = data.len() > INLINE_BYTES_MAX;
         let mut pack = inline(id, toc, data);
-        let body = pack.record.body;
-        if is_large && let Some(bucket) = &self.bucket {
-            pack.record.place = PackPlace::Bucket;
-            bucket.put(body, pack.data.take().unwrap_or_default()).await?;
-        } else if is_large && !self.store.is_shared() {
-            pack.record.place = PackPlace::Folder;
-            self.folder.put(body, pack.data.take().unwrap_or_default()).await?;
+        pack.record.place = match &self.bucket {
+            Some(_) if is_large => PackPlace::Bucket,
+            None if is_large && !self.store.is_shared() => PackPlace::Folder,
+            _ => return Ok(pack),
+        };
+        self.store.announce_body(&pack.record, unix_seconds(SystemTime::now() + WRITE_TIME_MAX)).await?;
+        let data = pack.data.take().unwrap_or_default();
+        match &self.bucket {
+            Some(bucket) => bucket.put(pack.record.body, data).await?,
+            None => self.folder.put(pack.record.body, data).await?,
         }
         Ok(pack)
     }
 
-    /// Decompressed. A body that is not there counts as damaged, though it may only have been repacked.
-    pub async fn block(&self, pack: &PackRecord, block: Block) -> Result<Bytes> {
-        let frame = match pack.place {
-            PackPlace::Inline => self.store.pack_data(pack, block.offset, block.length).await?,
-            PackPlace::Folder => self.folder.get(pack.body, block.offset, block.length).await?,
-            PackPlace::Bucket => self.bucket()?.get(pack.body, block.offset, block.length).await?,
+    /// A body that is not there counts as damaged, though it may only have been repacked.
+    pub async fn get(&self, pack: &PackRecord, range: Range<u32>) -> Result<Bytes> {
+        let data = match pack.place {
+            PackPlace::Inline => {
+                let data = self.store.pack_data(pack, range.start, range.end - range.start).await?;
+                data.filter(|data| data.len() == range.len()).map(Bytes::from)
+            }
+            PackPlace::Folder => self.folder.get(pack.body, range).await?,
+            PackPlace::Bucket => self.bucket()?.get(pack.body, range).await?,
         };
-        let frame = frame.ok_or_else(|| self.damaged(pack, "it is missing, or cut short".into()))?;
-        blocking(move || block.decompress(&frame)).await.map_err(|cause| self.damaged(pack, cause))
+        data.ok_or_else(|| self.damaged(pack, "it is missing, or cut short".into()))
     }
 
     pub fn damaged(&self, pack: &PackRecord, cause: String) -> Error {
@@ -70,17 +79,45 @@ impl Bodies {
         Error::Damaged { place, cause }
     }
 
-    /// An inline body goes with its row.
-    pub async fn delete(&self, place: PackPlace, body: Uuid) -> Result<()> {
-        match place {
-            PackPlace::Inline => Ok(()),
-            PackPlace::Folder => self.folder.delete(body).await,
-            PackPlace::Bucket => self.bucket()?.delete(body).await,
+    /// For bodies that no pack has. What cannot be deleted now is left to a later sweep.
+    pub async fn delete(&self, bodies: &[(PackPlace, Uuid)]) -> Result<()> {
+        let mut deleted = Vec::new();
+        for &(place, body) in bodies {
+            let outcome = match place {
+                // It went with its row.
+                PackPlace::Inline => continue,
+                PackPlace::Folder => self.folder.delete(body).await,
+                PackPlace::Bucket => async { self.bucket()?.delete(body).await }.await,
+            };
+            match outcome {
+                Ok(()) => deleted.push(body),
+                Err(error) => tracing::warn!("cannot free unused checkpoint data: {error}"),
+            }
         }
+        if !deleted.is_empty() {
+            self.store.forget_bodies(&deleted).await?;
+        }
+        Ok(())
     }
 
-    /// The bodies that are files, with the times at which they were written.
-    pub async fn list(&self, place: PackPlace) -> Result<Vec<(Uuid, SystemTime)>> {
+    /// The bodies that packs name, but that are not there, as when the store is from an older backup.
+    pub async fn missing(&self) -> Result<Vec<Uuid>> {
+        let mut missing = Vec::new();
+        for place in [PackPlace::Folder, PackPlace::Bucket] {
+            let mut named = HashSet::<_>::from_iter(self.store.pack_bodies(place).await?);
+            if named.is_empty() {
+                continue;
+            }
+            for body in self.list(place).await? {
+                named.remove(&body);
+            }
+            // Not those that were freed meanwhile.
+            missing.extend(self.store.pack_bodies(place).await?.into_iter().filter(|body| named.contains(body)));
+        }
+        Ok(missing)
+    }
+
+    async fn list(&self, place: PackPlace) -> Result<Vec<Uuid>> {
         match (place, &self.bucket) {
             (PackPlace::Folder, _) => self.folder.list().await,
             (PackPlace::Bucket, Some(bucket)) => bucket.list().await,
@@ -93,6 +130,11 @@ impl Bodies {
             "these files are stored in an S3 bucket: set TOWLINE_CONTENT_URL to what it was when they were stored";
         self.bucket.as_ref().ok_or_else(|| Error::Setting(unset.into()))
     }
+}
+
+/// A setting, without what an editor may have left around it.
+fn clean(setting: &str) -> &str {
+    setting.trim_matches(|letter: char| letter == '\u{feff}' || letter.is_whitespace())
 }
 
 /// The row of a pack whose body is in the store.

@@ -1,11 +1,12 @@
 //! Freeing what no version uses: deleting packs, repacking them, and sweeping up after a crash.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
-use towline_store::{PackPlace, PackRecord, PackVerdict};
+use towline_store::{PackRecord, PackVerdict};
 use towline_wire::api::AccountId;
+use uuid::Uuid;
 
 use crate::index::{Location, Pack};
 use crate::pack::{self, Toc};
@@ -16,9 +17,6 @@ const WASTE_SHARE: u64 = 8;
 
 /// A transaction settles so many packs, or stops at one that was repacked.
 const PACKS_PER_TRANSACTION: usize = 64;
-
-/// A file that no row names is deleted at this age. Until then its row may be on its way.
-const STRAY_AGE: Duration = Duration::from_secs(3600);
 
 /// Which packs to rewrite without their unused objects.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -38,24 +36,7 @@ impl Content {
     /// Finishes what a crash cut short, for all accounts, as if it were `now`.
     pub async fn sweep(&self, now: SystemTime) -> Result<()> {
         let store = &self.0.store;
-        for place in [PackPlace::Folder, PackPlace::Bucket] {
-            let before = store.pack_bodies(place).await?;
-            let files = self.0.bodies.list(place).await?;
-            let named = HashSet::<_>::from_iter(store.pack_bodies(place).await?);
-            // After a backup was restored, rows may name files that are gone. New versions must not rely on those.
-            let present = HashSet::<_>::from_iter(files.iter().map(|(body, _)| *body));
-            let lost =
-                Vec::from_iter(before.into_iter().filter(|body| named.contains(body) && !present.contains(body)));
-            if !lost.is_empty() {
-                tracing::warn!("{} packs of checkpoint data are missing, such as {}", lost.len(), lost[0]);
-                self.0.damaged.lock().extend(lost);
-            }
-            for (body, written_at) in files {
-                if !named.contains(&body) && written_at + STRAY_AGE <= now {
-                    self.0.bodies.delete(place, body).await?;
-                }
-            }
-        }
+        self.0.bodies.delete(&store.bodies_to_delete(unix_seconds(now)).await?).await?;
         let due = store.packs_to_check(unix_seconds(now)).await?;
         for account in BTreeSet::from_iter(due.into_iter().map(|(account, _)| account)) {
             self.collect_at(account, Collect::Everything, now).await?;
@@ -63,27 +44,55 @@ impl Content {
         Ok(())
     }
 
-    async fn collect_at(&self, account: AccountId, collect: Collect, now: SystemTime) -> Result<()> {
-        let store = &self.0.store;
-        let due = store.packs_to_check(unix_seconds(now)).await?;
-        let due = Vec::from_iter(due.into_iter().filter(|(owner, _)| *owner == account).map(|(_, pack)| pack));
-        let mut has_freed = false;
-        for packs in due.chunks(PACKS_PER_TRANSACTION) {
-            let mut verdicts = Vec::new();
-            for (record, toc) in store.pack_tocs(packs).await? {
-                let used = store.used_slots(record.id).await?;
-                let Some(verdict) = self.judge(account, record, &toc, &used, collect).await? else { continue };
-                has_freed |= !matches!(verdict, PackVerdict::Keep);
-                let is_large = matches!(verdict, PackVerdict::Replace(_));
-                verdicts.push((record, used, verdict));
-                if is_large {
-                    self.settle(account, &std::mem::take(&mut verdicts)).await?;
-                }
-            }
-            self.settle(account, &verdicts).await?;
+    /// Keeps new versions from relying on packs whose bodies are gone.
+    pub(crate) async fn note_missing(&self) -> Result<()> {
+        let missing = self.0.bodies.missing().await?;
+        if let Some(first) = missing.first() {
+            tracing::warn!("older checkpoints lack {} pack files, such as {first}", missing.len());
         }
+        self.0.damaged.lock().extend(missing);
+        Ok(())
+    }
+
+    async fn collect_at(&self, account: AccountId, collect: Collect, now: SystemTime) -> Result<()> {
+        let due = self.0.store.packs_to_check(unix_seconds(now)).await?;
+        let mut unused = Vec::new();
+        let mut used = Vec::new();
+        for (_, pack) in due.into_iter().filter(|(owner, _)| *owner == account) {
+            if self.0.store.used_slots(pack).await?.is_empty() { unused.push(pack) } else { used.push(pack) }
+        }
+        let mut has_freed = false;
+        // Deleting comes first, since repacking needs room.
+        let checked = async {
+            for packs in unused.chunks(PACKS_PER_TRANSACTION).chain(used.chunks(PACKS_PER_TRANSACTION)) {
+                has_freed |= self.check(account, packs, collect).await?;
+            }
+            Ok(())
+        };
+        let checked = checked.await;
         let index = self.index(account);
-        if has_freed && index.is_loaded() { index.refresh().await } else { Ok(()) }
+        if has_freed && index.is_loaded() {
+            index.refresh().await?;
+        }
+        checked
+    }
+
+    /// Whether it set out to free anything.
+    async fn check(&self, account: AccountId, packs: &[Uuid], collect: Collect) -> Result<bool> {
+        let mut frees = false;
+        let mut verdicts = Vec::new();
+        for (record, toc) in self.0.store.pack_tocs(packs).await? {
+            let used = self.0.store.used_slots(record.id).await?;
+            let Some(verdict) = self.judge(account, record, &toc, &used, collect).await? else { continue };
+            frees |= !matches!(verdict, PackVerdict::Keep);
+            let is_repacked = matches!(verdict, PackVerdict::Replace(_));
+            verdicts.push((record, used, verdict));
+            if is_repacked {
+                self.settle(account, &std::mem::take(&mut verdicts)).await?;
+            }
+        }
+        self.settle(account, &verdicts).await?;
+        Ok(frees)
     }
 
     /// `None` if it is to be looked at again later.
@@ -129,16 +138,12 @@ impl Content {
             return Ok(());
         }
         let settled = self.0.store.settle_packs(account, verdicts).await?;
-        for ((old, _, verdict), is_settled) in verdicts.iter().zip(settled) {
-            let unnamed = match verdict {
-                PackVerdict::Delete | PackVerdict::Replace(_) if is_settled => old,
-                PackVerdict::Replace(new) => &new.record,
-                _ => continue,
-            };
-            if let Err(error) = self.0.bodies.delete(unnamed.place, unnamed.body).await {
-                tracing::warn!("a later sweep will try again: {error}");
-            }
-        }
-        Ok(())
+        let loose = verdicts.iter().zip(settled).filter_map(|((old, _, verdict), is_settled)| match verdict {
+            PackVerdict::Delete | PackVerdict::Replace(_) if is_settled => Some(old),
+            PackVerdict::Replace(new) => Some(&new.record),
+            _ => None,
+        });
+        let loose = Vec::from_iter(loose.map(|pack| (pack.place, pack.body)));
+        self.0.bodies.delete(&loose).await
     }
 }

@@ -13,6 +13,7 @@ mod reader;
 mod writer;
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
@@ -59,8 +60,20 @@ impl Content {
     /// New packs that are not small go to the bucket of `url` if there is one, or else into a shared store, or else into
     /// `folder`. It sweeps in the background, until it is dropped.
     pub async fn open(store: Store, folder: &Path, url: Option<&str>) -> Result<Self> {
-        let bodies = Bodies::open(store.clone(), folder, url).await?;
+        let text = |(name, value): (OsString, OsString)| Some((name.into_string().ok()?, value.into_string().ok()?));
+        Self::open_with(store, folder, url, &Vec::from_iter(std::env::vars_os().filter_map(text))).await
+    }
+
+    /// Takes the bucket's `AWS_` settings from `variables`, and not from the environment.
+    pub async fn open_with(
+        store: Store,
+        folder: &Path,
+        url: Option<&str>,
+        variables: &[(String, String)],
+    ) -> Result<Self> {
+        let bodies = Bodies::open(store.clone(), folder, url, variables).await?;
         let inner = Arc::new(Inner { store, bodies, indexes: Mutex::default(), damaged: Arc::default() });
+        Self(inner.clone()).note_missing().await?;
         let weak = Arc::downgrade(&inner);
         tokio::spawn(async move {
             let mut swept_at: Option<tokio::time::Instant> = None;

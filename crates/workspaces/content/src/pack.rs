@@ -31,8 +31,8 @@ pub(crate) struct Toc {
 #[derive(Clone, Copy)]
 pub(crate) struct Block {
     /// In the body.
-    pub offset: u32,
-    pub length: u32,
+    pub start: u32,
+    pub end: u32,
     plain_length: u32,
 }
 
@@ -70,10 +70,11 @@ impl Toc {
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let (lengths, stored): StoredToc = postcard::from_bytes(bytes.strip_prefix(&[FORMAT])?).ok()?;
         let mut blocks = Vec::with_capacity(lengths.len());
-        let mut offset = 0u32;
+        let mut start = 0u32;
         for (length, plain_length) in lengths {
-            blocks.push(Block { offset, length, plain_length });
-            offset = offset.checked_add(length)?;
+            let end = start.checked_add(length)?;
+            blocks.push(Block { start, end, plain_length });
+            start = end;
         }
         let mut slots = Vec::with_capacity(stored.len());
         let mut block = 0;

@@ -4,14 +4,19 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use towline_store::PackPlace;
 use uuid::Uuid;
 
 use crate::file::{self, Item};
-use crate::index::{Index, Location};
-use crate::{Content, ContentId, Error, Hash, Piece, Result};
+use crate::index::{Index, Location, Pack};
+use crate::{Content, ContentId, Error, Hash, Piece, Result, blocking};
 
 /// Of decompressed blocks, for each reader.
 const CACHE_BYTES_MAX: usize = 8 << 20;
+
+/// A request to a bucket takes long whatever its size, so it fetches so much past the wanted block.
+const READ_AHEAD_BYTES: u32 = 1 << 20;
+const READ_AHEADS_MAX: usize = 8;
 
 /// Reads one account's contents. It keeps the blocks that it read last, so that many small files are quick.
 pub struct Reader {
@@ -20,6 +25,8 @@ pub struct Reader {
     /// By body and block, the newest first.
     cache: VecDeque<((Uuid, u32), Bytes)>,
     cached_bytes: usize,
+    /// Parts of bodies that were fetched from a bucket, with their offsets, the newest first.
+    ahead: VecDeque<(Uuid, u32, Bytes)>,
 }
 
 /// A file's data and holes, in order.
@@ -31,7 +38,7 @@ pub struct Pieces<'a> {
 
 impl Reader {
     pub(crate) fn new(content: Content, index: Arc<Index>) -> Self {
-        Self { content, index, cache: VecDeque::new(), cached_bytes: 0 }
+        Self { content, index, cache: VecDeque::new(), cached_bytes: 0, ahead: VecDeque::new() }
     }
 
     pub fn pieces(&mut self, content: ContentId) -> Pieces<'_> {
@@ -83,7 +90,6 @@ impl Reader {
     }
 
     pub(crate) async fn read_at(&mut self, Location { pack, slot }: &Location) -> Result<Bytes> {
-        let bodies = &self.content.0.bodies;
         let object = pack.toc.slots[*slot].ok_or(Error::Missing)?;
         let key = (pack.record.body, object.block);
         let cached =
@@ -91,7 +97,7 @@ impl Reader {
         let block = match cached {
             Some((_, block)) => block,
             None => {
-                let block = bodies.block(&pack.record, pack.toc.blocks[object.block as usize]).await?;
+                let block = self.block(pack, object.block as usize).await?;
                 self.cached_bytes += block.len();
                 block
             }
@@ -102,7 +108,29 @@ impl Reader {
             self.cached_bytes -= oldest.len();
         }
         self.cache.push_front((key, block.clone()));
-        object.extract(&block).map_err(|cause| bodies.damaged(&pack.record, cause))
+        object.extract(&block).map_err(|cause| self.content.0.bodies.damaged(&pack.record, cause))
+    }
+
+    /// Decompressed.
+    async fn block(&mut self, pack: &Pack, number: usize) -> Result<Bytes> {
+        let bodies = &self.content.0.bodies;
+        let block = pack.toc.blocks[number];
+        let has_block = |(body, start, data): &&(Uuid, u32, Bytes)| {
+            *body == pack.record.body && *start <= block.start && block.end - start <= data.len() as u32
+        };
+        let frame = match self.ahead.iter().find(has_block) {
+            Some((_, start, data)) => data.slice((block.start - start) as usize..(block.end - start) as usize),
+            None if pack.record.place == PackPlace::Bucket => {
+                let ends = pack.toc.blocks[number..].iter().map(|next| next.end);
+                let end = ends.take_while(|end| end - block.end <= READ_AHEAD_BYTES).last().unwrap_or(block.end);
+                let data = bodies.get(&pack.record, block.start..end).await?;
+                self.ahead.truncate(READ_AHEADS_MAX - 1);
+                self.ahead.push_front((pack.record.body, block.start, data.clone()));
+                data.slice(..(block.end - block.start) as usize)
+            }
+            None => bodies.get(&pack.record, block.start..block.end).await?,
+        };
+        blocking(move || block.decompress(&frame)).await.map_err(|cause| bodies.damaged(&pack.record, cause))
     }
 }
 

@@ -67,7 +67,10 @@ impl Versions {
     /// With an account, another account's workspace is left alone.
     pub async fn remove(&self, account: Option<AccountId>, workspace: &str) -> Result<()> {
         if let Some(account) = self.store.remove_workspace(account, workspace).await? {
-            self.content.collect(account, towline_content::Collect::Everything).await?;
+            // Repacking takes room, and erasing is how a full disk is mended. A sweep finishes the work.
+            if let Err(error) = self.content.collect(account, towline_content::Collect::Everything).await {
+                tracing::warn!("cannot yet free all of an erased workspace's checkpoint data: {error}");
+            }
         }
         Ok(())
     }

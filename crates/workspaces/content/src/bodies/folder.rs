@@ -2,10 +2,11 @@
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
+use std::ops::Range;
 use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
+use bytes::Bytes;
 use uuid::Uuid;
 
 use crate::{Error, Result, blocking};
@@ -35,12 +36,12 @@ impl Folder {
     }
 
     /// `None` if the file is missing or too short.
-    pub async fn get(&self, body: Uuid, offset: u32, length: u32) -> Result<Option<Vec<u8>>> {
+    pub async fn get(&self, body: Uuid, range: Range<u32>) -> Result<Option<Bytes>> {
         on(self.path(body), "read", move |path| {
-            let mut data = vec![0; length as usize];
-            match File::open(path).and_then(|file| file.read_exact_at(&mut data, offset.into())) {
+            let mut data = vec![0; range.len()];
+            match File::open(path).and_then(|file| file.read_exact_at(&mut data, range.start.into())) {
                 Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::UnexpectedEof) => Ok(None),
-                read => read.map(|()| Some(data)),
+                read => read.map(|()| Some(data.into())),
             }
         })
         .await
@@ -50,15 +51,11 @@ impl Folder {
         on(self.path(body), "delete", |path| if_found(fs::remove_file(path)).map(drop)).await
     }
 
-    pub async fn list(&self) -> Result<Vec<(Uuid, SystemTime)>> {
+    pub async fn list(&self) -> Result<Vec<Uuid>> {
         on(self.0.clone(), "list", |folder| {
             let mut bodies = Vec::new();
             for entry in if_found(fs::read_dir(folder))?.into_iter().flatten() {
-                let entry = entry?;
-                let body = entry.file_name().to_str().and_then(|name| name.parse().ok());
-                if let (Some(body), Some(metadata)) = (body, if_found(entry.metadata())?) {
-                    bodies.push((body, metadata.modified()?));
-                }
+                bodies.extend(entry?.file_name().to_str().and_then(|name| name.parse::<Uuid>().ok()));
             }
             Ok(bodies)
         })

@@ -48,7 +48,7 @@ pub(super) struct Packer {
     /// The pack that `finish` left to the version's transaction.
     tail: Option<Pack>,
     has_finished: bool,
-    has_caught_up: bool,
+    has_flushed: bool,
 }
 
 impl Packer {
@@ -65,7 +65,7 @@ impl Packer {
             awaited: Vec::new(),
             tail: None,
             has_finished: false,
-            has_caught_up: false,
+            has_flushed: false,
         }
     }
 
@@ -103,11 +103,11 @@ impl Packer {
         while self.under_way.len() >= PACKS_UNDER_WAY_MAX {
             self.join_one().await?;
         }
-        if self.content.0.store.is_shared() && !self.has_caught_up {
+        if self.content.0.store.is_shared() && !self.has_flushed {
             // Another replica may have stored the same files.
             self.index.refresh().await?;
-            self.has_caught_up = true;
         }
+        self.has_flushed = true;
         let objects = self.ordered();
         self.batch.clear();
         self.batch_bytes = 0;
@@ -151,7 +151,8 @@ impl Packer {
     }
 
     pub async fn finish(&mut self) -> Result<std::result::Result<VersionPacks, Rejected>> {
-        if self.batch_bytes > TAIL_BYTES_MAX {
+        // A large version has no use for the single transaction, and `flush` keeps writers from storing the same twice.
+        if self.batch_bytes > TAIL_BYTES_MAX || self.has_flushed {
             self.flush().await?;
         }
         while !self.under_way.is_empty() {
@@ -224,7 +225,10 @@ impl Drop for Packer {
 async fn store_pack(content: &Content, index: &Index, id: Uuid, slots: Vec<Option<(Hash, Bytes)>>) -> Result<()> {
     let (toc, data) = blocking(move || pack::build(&slots)).await;
     let pack = content.0.bodies.put(id, toc, data).await?;
-    content.0.store.add_pack(index.account, &pack, unix_seconds(SystemTime::now() + PENDING_LIFE)).await?;
+    if !content.0.store.add_pack(index.account, &pack, unix_seconds(SystemTime::now() + PENDING_LIFE)).await? {
+        // The version will lack these objects, and so be stale.
+        return content.0.bodies.delete(&[(pack.record.place, pack.record.body)]).await;
+    }
     index.add(indexed(&pack)).await;
     Ok(())
 }

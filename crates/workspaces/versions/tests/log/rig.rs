@@ -4,8 +4,12 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 use towline_link::snapshot::{Entry, Kind, Source};
-use towline_store::{OWNER, PackPlace, Store};
+use towline_store::{OWNER, PackPlace, PackRecord, Store};
 use towline_versions::{Content, ContentId, Error, Stored, Version, VersionWriter, Versions};
+use uuid::Uuid;
+
+/// A body whose writer died before it added the pack.
+pub const STRAY: Uuid = Uuid::from_u128(7);
 
 pub type Files = BTreeMap<Vec<u8>, Vec<u8>>;
 
@@ -21,17 +25,21 @@ impl Rig {
     pub async fn new() -> Self {
         let folder = TempDir::new().unwrap();
         let store = Store::open(&folder.path().join("store.sqlite")).await.unwrap();
-        Self::on(store, folder, None).await
+        Self::on(store, folder).await
     }
 
-    pub async fn on(store: Store, folder: TempDir, url: Option<&str>) -> Self {
-        let content = Content::open(store.clone(), &folder.path().join("content"), url).await.unwrap();
+    pub async fn on(store: Store, folder: TempDir) -> Self {
+        Self::with_bucket(store, folder, None, &[]).await
+    }
+
+    pub async fn with_bucket(store: Store, folder: TempDir, url: Option<&str>, variables: &[(String, String)]) -> Self {
+        let content = Content::open_with(store.clone(), &folder.path().join("content"), url, variables).await.unwrap();
         Self { versions: Versions::new(store.clone(), content.clone()), store, content, folder }
     }
 
     /// With nothing in memory.
     pub async fn restart(self) -> Self {
-        Self::on(self.store, self.folder, None).await
+        Self::on(self.store, self.folder).await
     }
 
     pub fn writer(&self, workspace: &str) -> VersionWriter {
@@ -74,6 +82,24 @@ impl Rig {
 
     pub fn pack_file_bytes(&self) -> u64 {
         self.pack_files().iter().map(|path| path.metadata().unwrap().len()).sum()
+    }
+
+    /// Past the store's own interface, for what only a crash or a failing disk does. Gives the rows' first columns.
+    pub async fn sql(&self, sql: &'static str) -> Vec<i64> {
+        let url = format!("sqlite://{}", self.folder.path().join("store.sqlite").display());
+        let mut connection = <sqlx::AnyConnection as sqlx::Connection>::connect(&url).await.unwrap();
+        sqlx::query_scalar(sql).fetch_all(&mut connection).await.unwrap()
+    }
+
+    /// Once the write-ahead log is folded in.
+    pub async fn store_bytes(&self) -> i64 {
+        self.sql("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size").await[0]
+    }
+
+    /// Announces `STRAY`, as a writer would have done just now.
+    pub async fn announce_body(&self, place: PackPlace) {
+        let now = std::time::SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        self.store.announce_body(&PackRecord { id: STRAY, body: STRAY, place }, now + 3600).await.unwrap();
     }
 
     pub async fn places(&self) -> Vec<PackPlace> {
