@@ -146,7 +146,9 @@ impl Checkpointer {
         let first = async {
             let is_checked_out = self.run(CHECK_OUT_FIRST_COMMIT).await;
             let first = self.recorder.capture(Reading::Changed).await?;
-            self.recorder.restore(&self.workspace, present, Root::Kept).await?;
+            if matches!(self.recorder.restore(&self.workspace, present, Root::Kept).await?, Restored::NeedsFreshRoot) {
+                return Err(Error::Damaged("the image's files changed while the first commit was read".into()));
+            }
             self.mark(Mark::Restoring(None)).await.map(|()| is_checked_out.then_some(first))
         };
         // After a failure the next sandbox puts them back.

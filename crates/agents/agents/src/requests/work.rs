@@ -19,7 +19,7 @@ use towline_refusal::{Result, invalid};
 use towline_settings::Reserve;
 use towline_versions::Mark;
 use towline_wire::api::{
-    Agent, Applied, DiffQuery, Diffstat, NewPullRequest, PullRequest, Refusal, Slug, Status, Unsaved,
+    Agent, Applied, DiffQuery, Diffstat, FileStat, NewPullRequest, PullRequest, Refusal, Slug, Status, Unsaved,
 };
 use towline_workspaces::{Origin, Repository, Source, Use, branch};
 
@@ -82,7 +82,7 @@ impl Work {
         caller: &Caller,
         agent: &Agent,
         query: &DiffQuery,
-    ) -> Result<Option<towline_versions::Work>> {
+    ) -> Result<Option<towline_versions::work::Work>> {
         let Launcher { store, workspaces, .. } = &*self.launcher;
         let version_of = async |number: Option<u64>| match number {
             Some(number) => find_checkpoint(store, agent.id, number).await.map(|checkpoint| Some(checkpoint.version)),
@@ -127,7 +127,15 @@ impl Work {
 
     pub async fn diffstat(&self, caller: &Caller, agent: &Agent, query: DiffQuery) -> Result<Diffstat> {
         let Some(changes) = self.changes(caller, agent, &query).await? else { return Ok(Diffstat::default()) };
-        Ok(Diffstat { files: changes.stat().await? })
+        let text = |path: &[u8]| String::from_utf8_lossy(path).into_owned();
+        let files = changes.stat().await?.into_iter().map(|file| FileStat {
+            path: text(&file.path),
+            old_path: file.old_path.as_deref().map(text),
+            added: file.added,
+            removed: file.removed,
+            binary: file.is_binary,
+        });
+        Ok(Diffstat { files: files.collect() })
     }
 
     /// The starting and the present version of each changed file.
