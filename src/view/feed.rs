@@ -13,6 +13,7 @@ use crate::link::Link;
 /// Before a stream is opened again, so that a server which ends each one at once is not hammered.
 const REOPEN_PAUSE: Duration = Duration::from_millis(100);
 
+#[expect(clippy::large_enum_variant, reason = "nearly every item is an event")]
 pub enum FeedItem {
     Event(Event),
     /// The stream broke. The next status says that a new one has caught up.

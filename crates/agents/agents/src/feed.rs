@@ -21,6 +21,7 @@ const UNREAD_ROWS_MAX: usize = 4;
 /// What a reader that catches up reads at a time, and so holds while it is slow.
 const CATCH_UP: PageSize = PageSize { rows: 32, bytes: 128 << 10 };
 
+#[expect(clippy::large_enum_variant, reason = "it is always in an `Arc`")]
 pub(crate) enum News {
     /// `rows` is empty when all that changed in them has gone out as deltas.
     Commit { cursor: Cursor, rows: Vec<(Cursor, Row)>, agent: Agent },

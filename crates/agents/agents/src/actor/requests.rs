@@ -82,7 +82,7 @@ impl Actor {
             }
             Ask::LateOutput(records) => self.ledger.record_late(&records),
             Ask::CheckpointForFork => {
-                drop(self.ledger.begin_checkpoint(CheckpointKind::BeforeFork, "Before a fork".into()))
+                self.ledger.begin_checkpoint(CheckpointKind::BeforeFork, "Before a fork".into());
             }
             Ask::Fork { checkpoint, new, task } => self.fork(checkpoint, *new, task).await?,
             Ask::AttemptsMade => self.ledger.set_attempts_due(false),
