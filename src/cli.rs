@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    account, apply, attach, console, copy, erase, exec, forward, image, list, log, message, orphans, patch,
-    pull_request, run, turn, watch,
+    account, apply, attach, bisect, checkpoint, console, copy, erase, exec, forward, image, list, log, message,
+    orphans, patch, pull_request, run, turn, watch,
 };
-use crate::place::Place;
+use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
 use crate::{doctor, print, serve};
 
@@ -58,8 +58,18 @@ enum Command {
     Resume(turn::ResumeArgs),
     /// Print an agent's conversation
     Log(log::Args),
-    /// Print an agent's changes as a patch
-    Diff(turn::One),
+    /// Print an agent's changes, or those between two checkpoints, as a patch
+    Diff(patch::Args),
+    /// List an agent's checkpoints, oldest first
+    Steps(checkpoint::StepsArgs),
+    /// Take an agent's files and conversation back to a checkpoint. Nothing is deleted
+    Rewind(checkpoint::RewindArgs),
+    /// Rewind an agent to before its last turn's message, and print that message
+    Undo(turn::One),
+    /// Start another agent from an agent's files and conversation, and print its id
+    Fork(checkpoint::ForkArgs),
+    /// Find the first checkpoint at which a command fails, and print its number
+    Bisect(bisect::Args),
     /// Merge an agent's changes into this working tree, all or nothing
     Apply(apply::Args),
     /// Push an agent's branch and open a pull request, or update the open one, and print its URL
@@ -112,7 +122,12 @@ impl Cli {
             Command::Stop(args) => until_signal(turn::stop(args, place)),
             Command::Resume(args) => until_signal(turn::resume(args, place)),
             Command::Log(args) => until_signal(log::log(args, place)),
-            Command::Diff(args) => until_signal(patch::diff(&args.id, place)),
+            Command::Diff(args) => until_signal(patch::diff(args, place)),
+            Command::Steps(args) => until_signal(checkpoint::steps(args, place)),
+            Command::Rewind(args) => until_signal(checkpoint::rewind(args, place)),
+            Command::Undo(args) => until_signal(checkpoint::undo(&args.id, place)),
+            Command::Fork(args) => until_signal(checkpoint::fork(args, place)),
+            Command::Bisect(args) => until_signal(bisect::bisect(args, place)),
             Command::Apply(args) => until_signal(apply::apply(args, place)),
             Command::Pr(args) => until_signal(pull_request::pull_request(args, place)),
             Command::Forward(args) => until_signal(forward::forward(args, place)),
@@ -144,7 +159,22 @@ fn with_signals(command: impl AsyncFnOnce(&mut Signals) -> Result<ExitCode>) -> 
     let runtime = runtime.worker_threads(WORKER_THREADS).enable_all().build().context("cannot start threads")?;
     let ended = runtime.block_on(async { command(&mut Signals::listen()?).await });
     runtime.shutdown_timeout(CLEAN_UP_WAIT_MAX);
-    ended.or_else(|error| error.downcast().map(crate::signals::Signal::exit_code))
+    ended.or_else(|error| error.downcast().map(crate::signals::Signal::exit_code)).map_err(blame_older_server)
+}
+
+/// A server that does not know a route or a member that this command sends is from an earlier release.
+fn blame_older_server(error: anyhow::Error) -> anyhow::Error {
+    match error.downcast_ref() {
+        Some(towline_client::Error::Refused(refusal))
+            if refusal.message.contains("no such route")
+                || ["uploadWithin", "check", "attempts"]
+                    .iter()
+                    .any(|name| refusal.message.contains(&format!("unknown field `{name}`"))) =>
+        {
+            anyhow::anyhow!(OLDER_SERVER)
+        }
+        _ => error,
+    }
 }
 
 #[test]

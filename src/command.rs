@@ -3,6 +3,8 @@
 pub mod account;
 pub mod apply;
 pub mod attach;
+pub mod bisect;
+pub mod checkpoint;
 pub mod console;
 pub mod copy;
 pub mod erase;
@@ -19,6 +21,7 @@ pub mod run;
 pub mod turn;
 pub mod watch;
 
+mod attempts;
 mod download;
 mod launch;
 mod lending;

@@ -1,7 +1,9 @@
 //! Writing to the standard streams. Results go to stdout, and all else to stderr.
 
+mod diffstat;
 mod line;
 mod progress;
+mod table;
 pub mod text;
 pub mod units;
 
@@ -11,8 +13,10 @@ use std::{env, fmt};
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 
+pub use diffstat::diffstat;
 pub use line::{Line, Palette, Tone};
 pub use progress::Progress;
+pub use table::{Cell, table};
 
 /// The reader of stdout has gone, as `head` does. That ends a command quietly.
 #[derive(Debug)]
@@ -34,6 +38,11 @@ pub fn bytes(bytes: &[u8]) -> Result<()> {
 
 pub fn line(line: &Line) -> Result<()> {
     bytes((line.painted(palette(io::stdout())) + "\n").as_bytes())
+}
+
+/// A table's row. On a terminal it is clipped to the width, and not wrapped.
+pub fn row(row: &Line) -> Result<()> {
+    if is_screen(io::stdout()) { line(&row.clipped(size(io::stdout()).0)) } else { line(row) }
 }
 
 /// One value on one line.

@@ -60,6 +60,11 @@ pub fn number(text: &str) -> Result<u64, String> {
     text.trim().replace(['_', ','], "").parse().map_err(|_| "write a whole number".into())
 }
 
+/// Parses the number of a checkpoint.
+pub fn checkpoint(text: &str) -> Result<u64, &'static str> {
+    clean(text).trim().parse().map_err(|_| "a checkpoint is a number from 0 up: `towline steps ID` lists them")
+}
+
 #[test]
 fn text_from_any_system_comes_out_alike() {
     assert_eq!(clean("\u{feff}a\r\nb\rc\n"), "a\nb\nc\n");

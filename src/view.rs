@@ -4,6 +4,7 @@
 //! that to a pipe, and a `screen` writes it above an input line. The `session` joins them to the user's input.
 
 mod buffer;
+pub mod checkpoints;
 mod editor;
 mod feed;
 mod footer;
@@ -15,6 +16,7 @@ mod printer;
 mod renderer;
 mod screen;
 mod session;
+mod slash;
 mod terminal;
 mod tool;
 mod wrap;

@@ -13,7 +13,7 @@ use towline_client::wire::api::AgentId;
 use super::launch::current_checkout;
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
-use crate::place::{OLDER_SERVER, Place};
+use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone, units};
 
 /// How many of the files that were written are listed. Conflicts are all listed.
@@ -72,13 +72,7 @@ async fn fetch(link: &Link, id: AgentId) -> Result<(Versions, String)> {
     let progress = Progress::new("collecting the changes", None);
     let counter = progress.counter();
     let fetched = progress.during(async {
-        let pieces = match link.client().versions(id).await {
-            Err(towline_client::Error::Refused(refusal)) if refusal.message.contains("no such route") => {
-                bail!(OLDER_SERVER)
-            }
-            pieces => pieces?,
-        };
-        let pieces = pieces.inspect_ok(counter).map_err(io::Error::other);
+        let pieces = link.client().versions(id).await?.inspect_ok(counter).map_err(io::Error::other);
         let input = BufReader::with_capacity(READ_BUFFER_BYTES, SyncIoBridge::new(StreamReader::new(pieces)));
         Ok(tokio::task::spawn_blocking(move || Versions::read(input)).await??)
     });

@@ -30,7 +30,7 @@ pub struct ViewFlags {
     #[command(flatten)]
     pub lent: lending::Flags,
     #[command(flatten)]
-    format: Format,
+    pub format: Format,
 }
 
 pub async fn attach(args: Args, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
@@ -80,6 +80,10 @@ pub fn say_agent_works_on(id: AgentId) {
 
 /// A command to copy, and what it is for.
 pub fn suggest(command: &str, id: AgentId, purpose: &str) {
-    let command = format!("  towline {command} {}", short(id));
-    print::note(&Line::of(Tone::Accent, format!("{command:<28}")).and(Tone::Dim, format!("# {purpose}")));
+    suggest_with(command, id, "", purpose);
+}
+
+pub fn suggest_with(command: &str, id: AgentId, arguments: &str, purpose: &str) {
+    let command = format!("  towline {command} {} {arguments}", short(id));
+    print::note(&Line::of(Tone::Accent, format!("{command:<27} ")).and(Tone::Dim, format!("# {purpose}")));
 }

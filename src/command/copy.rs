@@ -63,8 +63,14 @@ pub async fn copy(args: Args, place: &Place) -> Result<()> {
 
 /// Attaches to an agent's sandbox.
 pub async fn join(id: &Prefix, place: &Place) -> Result<Container> {
+    join_at(id, None, place).await
+}
+
+/// With a checkpoint, attaches to a throw-away copy of its files instead.
+pub async fn join_at(id: &Prefix, checkpoint: Option<u64>, place: &Place) -> Result<Container> {
     let link = Link::for_reading(place).await?;
-    let attach = Attach::new(id.id(&link.client()).await?);
+    let id = id.id(&link.client()).await?;
+    let attach = checkpoint.map_or_else(|| Attach::new(id), |number| Attach::at(id, number));
     Progress::new("waiting for the sandbox", None).during(link.attach(&attach)).await
 }
 

@@ -10,7 +10,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use towline_client::wire::channel::{Control, Exec, ExecOutput, TerminalSize};
 use towline_client::{Controller, Error, Process, Streamed};
 
-use super::copy::join;
+use super::copy::join_at;
 use super::stdio::{self, Outlet, RawMode};
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
@@ -26,6 +26,9 @@ const NOT_STARTED: u8 = 127;
 pub struct Args {
     /// The agent
     id: Prefix,
+    /// Run in a copy of this checkpoint's files, which is then thrown away
+    #[arg(long, value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
+    at: Option<u64>,
     /// Set a variable. NAME alone passes on this shell's value
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = typed::variable)]
     env: Vec<(String, String)>,
@@ -72,11 +75,12 @@ fn report(error: anyhow::Error) -> Result<ExitCode> {
 /// However this ends, leaving the scope hangs up on the program.
 async fn run_inside(args: Args, mut exec: Exec, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
     exec.env = args.env.into_iter().collect();
-    let container = signals.unless(join(&args.id, place)).await?;
+    let container = signals.unless(join_at(&args.id, args.at, place)).await?;
     let Process { input, output, control, .. } = signals.unless(async { Ok(container.exec(&exec).await?) }).await?;
     let on_terminal = exec.terminal.is_some();
     if on_terminal && exec.command.is_empty() {
-        print::hint(format!("In /workspace of {}. Ctrl-D leaves.", short(container.id())));
+        let copy = args.at.map(|number| format!("a copy of checkpoint {number} of ")).unwrap_or_default();
+        print::hint(format!("In /workspace of {copy}{}. Ctrl-D leaves.", short(container.id())));
     }
     let _raw = on_terminal.then(RawMode::enter).transpose()?;
     tokio::select! {

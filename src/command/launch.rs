@@ -15,7 +15,6 @@ use towline_client::wire::endpoint::Image;
 use towline_client::{Client, Error};
 
 use crate::lookup::short;
-use crate::place::OLDER_SERVER;
 use crate::print::{self, Line, Progress, Tone, units};
 use crate::signals::Signals;
 
@@ -79,7 +78,6 @@ async fn create(client: &Client, start: &Start) -> Result<Agent> {
         Err(Error::Refused(refusal)) if start.model.is_none() && refusal.message.contains("TOWLINE_MODEL") => {
             bail!("{refusal}\nTo try it with no key: towline run --model shell 'git log -3; ls'")
         }
-        Err(Error::Refused(refusal)) if refusal.message.contains("unknown field `uploadWithin`") => bail!(OLDER_SERVER),
         started => Ok(started?),
     }
 }

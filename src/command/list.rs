@@ -1,6 +1,5 @@
 //! `ls`.
 
-use std::io;
 use std::time::{Duration, UNIX_EPOCH};
 
 use anyhow::Result;
@@ -54,7 +53,6 @@ pub async fn list(args: Args, place: &Place) -> Result<()> {
 fn table(agents: &[Agent]) -> Result<()> {
     let model = |agent: &Agent| agent.model.clone().unwrap_or_default();
     let models = agents.iter().map(|agent| model(agent).chars().count()).fold("MODEL".len(), usize::max);
-    let room = print::is_screen(io::stdout()).then(|| print::size(io::stdout()).0);
     print::line(&Line::of(Tone::Dim, format!("ID        STATUS      AGE  {:models$}  TITLE", "MODEL")))?;
     for agent in agents {
         let (status, tone) = match agent.status {
@@ -69,7 +67,7 @@ fn table(agents: &[Agent]) -> Result<()> {
             .and(tone, format!("  {status:9}"))
             .and(Tone::Dim, format!("  {:>4}  {:models$}  ", units::age(age), model(agent)))
             .and(Tone::Plain, text::one_line(&agent.title));
-        print::line(&room.map_or_else(|| line.clone(), |room| line.clipped(room)))?;
+        print::row(&line)?;
     }
     Ok(())
 }

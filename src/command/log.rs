@@ -23,12 +23,13 @@ pub struct Args {
 
 pub async fn log(args: Args, place: &Place) -> Result<()> {
     let link = Link::for_reading(place).await?;
-    let mut feed = feed(link.clone(), args.id.id(&link.client()).await?);
+    let mut feed = feed(link.clone(), args.id.id(&link.client()).await?, false);
     let mut transcript = Transcript::default();
     let mut printer = Printer::new(args.format);
     while transcript.agent().is_none_or(|agent| args.follow && agent.status.is_active()) {
         match feed.try_next().await? {
             Some(FeedItem::Event(event)) => printer.print(&mut transcript, event)?,
+            Some(FeedItem::Checkpoints(_)) => {}
             Some(FeedItem::Lost) | None => printer.disconnected()?,
         }
     }

@@ -1,24 +1,65 @@
 //! `diff`, and an agent's patch as a local file.
 
-use std::process::Command;
-
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use tempfile::NamedTempFile;
-use towline_client::wire::api::AgentId;
+use towline_client::wire::api::{AgentId, DiffQuery};
 
+use super::copy::sandbox_path;
 use super::download;
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
-use crate::print::{self, Line, Progress, Tone, units};
+use crate::print::{self, Progress, Tone};
+use crate::typed;
 
-/// How many files a summary lists.
-const FILES_SHOWN_MAX: usize = 20;
+#[derive(clap::Args)]
+pub struct Args {
+    /// The agent
+    id: Prefix,
+    /// The checkpoint to compare from [default: the start]
+    #[arg(long, value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
+    from: Option<u64>,
+    /// The checkpoint to compare to [default: now]
+    #[arg(long, value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
+    to: Option<u64>,
+    /// Print only how many lines each file gains and loses
+    #[arg(long)]
+    stat: bool,
+    /// Only these files, folders or globs, named from the root of the workspace [default: all]
+    #[arg(value_name = "PATH", value_parser = workspace_path)]
+    paths: Vec<String>,
+}
 
-pub async fn diff(id: &Prefix, place: &Place) -> Result<()> {
+/// The root itself is the empty path.
+fn workspace_path(text: &str) -> Result<String, &'static str> {
+    match sandbox_path(text).0.split_first() {
+        Some((first, rest)) if first == "workspace" => Ok(rest.join("/")),
+        _ => Err("a diff shows only the workspace: name the path from its root, as in src/main.rs"),
+    }
+}
+
+pub async fn diff(args: Args, place: &Place) -> Result<()> {
     let client = place.connect().await?;
-    let patch = Progress::new("collecting the changes", None).during(client.diff(id.id(&client).await?)).await?;
+    let agent = args.id.agent(&client).await?;
+    let mut query = DiffQuery::default();
+    query.from = args.from;
+    query.to = args.to;
+    if !args.paths.iter().any(String::is_empty) {
+        query.paths = args.paths;
+    }
+    if query != DiffQuery::default() && agent.checkpoint.is_none() {
+        // A server from before checkpoints would ignore the query and send everything. It refuses this request.
+        client.checkpoints(agent.id).await?;
+    }
+    query.renames = Some(true);
+    let progress = Progress::new("collecting the changes", None);
+    if args.stat {
+        let stat = progress.during(client.diffstat(agent.id, &query)).await?;
+        let lines = if stat.files.is_empty() { Vec::new() } else { print::diffstat(&stat, usize::MAX) };
+        return lines.iter().try_for_each(print::line);
+    }
+    let patch = progress.during(client.diff_with(agent.id, &query)).await?;
     download::to_stdout(patch, |line| match line.as_bytes() {
         [b'd', b'i', b'f', b'f', b' ', ..] => Tone::Strong,
         [b'@', ..] => Tone::Accent,
@@ -47,29 +88,7 @@ impl Patch {
         Ok(Self { bytes: fetched.await.context("cannot get the agent's changes")?, file })
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.bytes == 0
-    }
-
-    /// A diffstat on stderr.
-    pub fn summarise(&self) {
-        // Inside a repository, git would leave out the files that are not under the current folder.
-        let mut git = Command::new("git");
-        git.current_dir("/").args(["-c", "core.quotePath=false", "apply", "--stat", "--whitespace=nowarn"]);
-        let Some(output) = git.arg(self.file.path()).output().ok().filter(|output| output.status.success()) else {
-            return print::note(&Line::plain(format!(" {} of changes", units::size(self.bytes))));
-        };
-        let stat = String::from_utf8_lossy(&output.stdout);
-        let mut files: Vec<_> = stat.lines().collect();
-        let totals = files.pop().unwrap_or_default();
-        for file in files.iter().take(FILES_SHOWN_MAX) {
-            let (name, bar) = file.split_at(file.trim_end_matches(['+', '-']).len());
-            let (added, removed) = bar.split_at(bar.trim_end_matches('-').len());
-            print::note(&Line::plain(name).and(Tone::Good, added).and(Tone::Bad, removed));
-        }
-        if files.len() > FILES_SHOWN_MAX {
-            print::hint(format!(" … and {} more", files.len() - FILES_SHOWN_MAX));
-        }
-        print::note(&Line::plain(totals));
+    pub fn bytes(&self) -> u64 {
+        self.bytes
     }
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use towline_checkout::Checkout;
 use towline_checkout::apply::Options;
-use towline_client::wire::api::{Agent, Status, Usage};
+use towline_client::wire::api::{Agent, DiffQuery, Status, Usage};
 
 use super::apply;
 use super::attach::suggest;
@@ -14,7 +14,10 @@ use super::download::Replacement;
 use super::launch::current_checkout;
 use super::patch::Patch;
 use crate::link::Link;
-use crate::print::{self, Line, Tone};
+use crate::print::{self, Line, Tone, units};
+
+/// How many files the diffstat lists.
+const FILES_SHOWN_MAX: usize = 20;
 
 pub struct Results {
     save_to: Option<PathBuf>,
@@ -58,10 +61,14 @@ impl Results {
             saved.commit()?;
         }
 
-        if patch.is_empty() {
+        if patch.bytes() == 0 {
             print::hint("No files were changed.");
         } else {
-            patch.summarise();
+            let lines = match link.client().diffstat(agent.id, &DiffQuery::default()).await {
+                Ok(stat) => print::diffstat(&stat, FILES_SHOWN_MAX),
+                Err(_) => vec![Line::plain(format!(" {} of changes", units::size(patch.bytes())))],
+            };
+            lines.iter().for_each(print::note);
             print::note(&Line::default());
             patch.file.disable_cleanup(self.save_to.is_none());
             let path = self.save_to.as_deref().unwrap_or(patch.file.path());
@@ -92,6 +99,7 @@ impl Results {
                 suggest("resume", agent.id, "carry the turn on");
             }
             suggest("attach", agent.id, "go on with the conversation");
+            suggest("steps", agent.id, "list the checkpoints, to rewind or fork");
         }
         Ok(())
     }

@@ -5,8 +5,10 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use towline_checkout::Checkout;
+use towline_client::wire::api::ATTEMPTS_MAX;
 
 use super::attach::{ViewFlags, exit_code, say_agent_works_on};
+use super::attempts::Attempts;
 use super::launch::{current_checkout, launch, say_what_is_lent};
 use super::lending::{Expected, database_url};
 use super::results::Results;
@@ -19,9 +21,12 @@ use crate::view::Stay;
 
 #[derive(clap::Args)]
 pub struct RunArgs {
-    /// Apply the changes to this working tree if the turn completes
+    /// Apply the changes to this working tree if the turn completes. Of several attempts: the passing one with the smallest diff
     #[arg(long)]
     apply: bool,
+    /// Give the task to N agents at once, each with the next --model, and compare them
+    #[arg(long, value_name = "N", default_value = "1", hide_default_value = true, value_parser = attempts)]
+    attempts: usize,
     /// Where to save the patch [default: a temporary file]
     #[arg(long, value_name = "FILE")]
     patch: Option<PathBuf>,
@@ -50,7 +55,7 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
     // Check all that can be checked locally before an agent is made.
     let files = files(&args.settings)?;
     let results = Results::prepare(args.patch, args.apply)?;
-    let mut start = signals.unless(args.settings.start(args.view.lent.expected())).await?;
+    let mut start = signals.unless(args.settings.start(args.view.lent.expected(), args.attempts)).await?;
     let lending = signals.unless(args.view.lent.prepare()).await?;
     let link = signals.unless(Link::for_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
@@ -58,6 +63,10 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
     let id = launch(&link.client(), &start, files, signals).await?.id;
     signals.unless(say_what_is_lent(&link.client(), &start)).await?;
     print::note(&Line::default());
+    if args.attempts > 1 {
+        let attempts = Attempts { link: &link, first: id, count: args.attempts, json: args.view.format.json };
+        return attempts.run(lending, results, signals).await;
+    }
     let agent = args.view.show(&link, id, lending, Stay::UntilIdle, signals).await?;
     if agent.status.is_active() {
         say_agent_works_on(id);
@@ -78,12 +87,17 @@ pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Res
     );
     let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
     ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");
-    let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp })).await?;
+    let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp }, 1)).await?;
     let link = signals.unless(Link::for_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
     let agent = launch(&link.client(), &start, files, signals).await?;
     if args.json { print::json(&agent) } else { print::line(&Line::plain(agent.id.to_string())) }?;
     Ok(ExitCode::SUCCESS)
+}
+
+fn attempts(text: &str) -> Result<usize, String> {
+    let count = text.trim().parse().ok().filter(|count| (1..=ATTEMPTS_MAX).contains(count));
+    count.ok_or_else(|| format!("write a number from 1 to {ATTEMPTS_MAX}"))
 }
 
 fn files(settings: &Settings) -> Result<Option<Checkout>> {

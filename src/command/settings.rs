@@ -43,7 +43,7 @@ pub struct Settings {
     pub task: Vec<String>,
     /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key [default: $TOWLINE_MODEL, if the agent can use it]
     #[arg(short, long)]
-    model: Option<String>,
+    model: Vec<String>,
     /// Who does the work: the built-in coder, another agent by name, the image's own program, or any ACP agent
     #[arg(long, value_name = "NAME", default_value = "coder", ignore_case = true)]
     agent: Kind,
@@ -53,6 +53,9 @@ pub struct Settings {
     /// The name in `towline ls` [default: the start of the task]
     #[arg(long)]
     title: Option<String>,
+    /// A shell command that must pass when the model has finished. A failure goes back to the model, three times at most
+    #[arg(long, value_name = "COMMAND")]
+    check: Option<String>,
 
     /// Have the server clone this, in place of the current repository: OWNER/NAME on GitHub, an https URL or a path
     #[arg(long, help_heading = "Workspace", value_parser = repository)]
@@ -104,7 +107,12 @@ impl Settings {
     }
 
     /// The request, without its image: resolving that needs the server.
-    pub async fn start(&self, expected: Expected) -> Result<Start> {
+    pub async fn start(&self, expected: Expected, attempts: usize) -> Result<Start> {
+        let models = self.model.len();
+        ensure!(
+            models <= attempts,
+            "--model is given {models} times: to try each, use `towline run --attempts {models}`"
+        );
         let (harness, preset) = match self.agent {
             Kind::Coder => (None, None),
             Kind::Codex => (Some(Harness::Acp), Some("codex")),
@@ -122,7 +130,11 @@ impl Settings {
         start.harness = harness;
         start.command = self.command.clone().map(|words| words.0);
         let usual = || given(env::var("TOWLINE_MODEL").ok()).filter(|model| self.agent.can_use(model));
-        start.model = given(self.model.as_ref()).or_else(usual);
+        let model = |attempt: usize| given(self.model.get(attempt % self.model.len().max(1))).or_else(usual);
+        start.model = model(0);
+        start.attempts =
+            (attempts > 1).then(|| (0..attempts).map(|attempt| model(attempt).unwrap_or_default()).collect());
+        start.check = given(self.check.as_ref());
         start.title = given(self.title.as_ref());
         start.repository = self.repository.clone();
         start.reference = given(self.reference.as_ref());
@@ -186,7 +198,7 @@ mod tests {
 
     async fn request(flags: &[&str], mcp: bool) -> Result<Value> {
         let Line { settings } = Line::try_parse_from(["start", "go", "--empty"].iter().chain(flags))?;
-        Ok(json!(settings.start(Expected { postgres: false, mcp }).await?))
+        Ok(json!(settings.start(Expected { postgres: false, mcp }, 1).await?))
     }
 
     #[tokio::test]

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::time::sleep;
 
-use super::{text, units};
+use super::{Line, text, units};
 
 /// Work that is over sooner shows nothing.
 const QUIET_START: Duration = Duration::from_millis(300);
@@ -35,6 +35,11 @@ impl Progress {
     pub fn set(&self, done_bytes: u64, total_bytes: u64) {
         self.bar.set_length(total_bytes);
         self.bar.set_position(done_bytes);
+    }
+
+    /// Prints a line above the bar.
+    pub fn note(&self, line: &Line) {
+        self.bar.suspend(|| super::note(line));
     }
 
     pub async fn during<T>(&self, work: impl Future<Output = T>) -> T {

@@ -16,12 +16,13 @@ pub struct Buffer {
     pieces: Vec<Piece>,
     /// How many newlines the text so far ends in.
     newlines: usize,
+    ends_in_line: bool,
 }
 
 impl Default for Buffer {
     /// As if after a blank line, so that the text does not begin with one.
     fn default() -> Self {
-        Self { pieces: Vec::new(), newlines: 2 }
+        Self { pieces: Vec::new(), newlines: 2, ends_in_line: false }
     }
 }
 
@@ -30,6 +31,7 @@ impl Buffer {
         self.end_line();
         self.pieces.push(Piece::Line(line));
         self.newlines = 1;
+        self.ends_in_line = true;
     }
 
     pub fn prose(&mut self, tone: Tone, text: &str) {
@@ -38,6 +40,7 @@ impl Buffer {
         let body = text.trim_end_matches('\n');
         self.newlines = text.len() - body.len() + if body.is_empty() { self.newlines } else { 0 };
         self.pieces.push(Piece::Prose(tone, text));
+        self.ends_in_line = false;
     }
 
     pub fn end_line(&mut self) {
@@ -51,6 +54,11 @@ impl Buffer {
         while self.newlines < 2 {
             self.prose(Tone::Plain, "\n");
         }
+    }
+
+    /// Whether the last thing added was a whole line, and not prose.
+    pub fn ends_in_line(&self) -> bool {
+        self.ends_in_line
     }
 
     pub fn take(&mut self) -> Vec<Piece> {

@@ -102,8 +102,8 @@ fn waiting(SessionState { transcript, outbox, .. }: &SessionState) -> Vec<Line> 
 fn keys(state: &SessionState) -> &'static [&'static str] {
     match state.status() {
         _ if state.transcript.agent().is_some_and(|agent| agent.retired) => &["retired", "ctrl-d leaves"],
-        Status::Completed => &["enter sends", "ctrl-d leaves"],
-        Status::Failed | Status::Cancelled => &["enter sends", "ctrl-r resumes", "ctrl-d leaves"],
+        Status::Completed => &["enter sends", "/undo", "/steps", "ctrl-d leaves"],
+        Status::Failed | Status::Cancelled => &["enter sends", "ctrl-r resumes", "/undo", "ctrl-d leaves"],
         _ if state.transcript.waiting().len() == 0 => &["enter steers", "tab queues", "esc stops", "ctrl-d leaves"],
         _ => &["enter steers", "tab queues", "↑ takes back", "esc stops", "ctrl-d leaves"],
     }

@@ -1,15 +1,24 @@
 //! Renders a changing transcript as append-only text. No I/O and no clock.
 
+mod numbers;
+mod printed;
+
 use std::collections::HashSet;
+use std::mem;
 
 use towline_client::wire::api::{
-    Agent, Fate, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolPart, ToolState,
+    Agent, Checkpoint, Fate, Metadata, Notice, Part, Role, Row, RowId, TextState, ToolPart, ToolState,
 };
 use towline_client::{Event, Transcript};
 
+use self::numbers::StepNumbers;
+use self::printed::{Printed, PrintedRows, matching, prose};
 use super::buffer::Buffer;
 use super::tool;
 use crate::print::{Line, Tone, text};
+
+/// How much of the first thing that a rewind took back is quoted.
+const REWOUND_COLUMNS_MAX: usize = 80;
 
 #[derive(Default)]
 pub struct Renderer {
@@ -18,21 +27,14 @@ pub struct Renderer {
     full: bool,
     /// False until a stream's first status. Before it, rows arrive in creation order, not in conversation order.
     caught_up: bool,
-    /// The position of the first row that has not been printed.
-    position: u64,
-    /// The newest assistant row that has been started, and what has been printed of each of its parts.
-    open: Option<(RowId, Vec<Printed>)>,
+    rows: PrintedRows,
+    /// The first thing that a rewind has taken back, until that is said.
+    rewound: Option<String>,
+    numbers: StepNumbers,
     last: Block,
     missed: HashSet<RowId>,
     /// The newest failure that has been printed.
     failure: Option<String>,
-}
-
-enum Printed {
-    Prose(Tone, String),
-    Call { id: String, ended: bool },
-    Notice,
-    Nothing,
 }
 
 /// What the text so far ends in.
@@ -54,11 +56,28 @@ impl Renderer {
         self.caught_up = false;
     }
 
+    /// Has each step's checkpoint number printed under its last call.
+    pub fn learn(&mut self, checkpoints: &[Checkpoint]) {
+        self.numbers.learn(checkpoints);
+        // In the middle of prose it waits for the end of that.
+        if self.buffer.ends_in_line() {
+            self.print_number();
+        }
+    }
+
     pub fn apply(&mut self, transcript: &mut Transcript, event: Event) {
         let whole = matches!(event, Event::Status(_));
         // A message that is put back can be missed again.
         if let Event::Row(Row { id, metadata: Metadata { fate: None, .. }, .. }) = &event {
             self.missed.remove(id);
+        }
+        if let Event::Row(new) = &event
+            && let Some(old) = transcript.row(new.id)
+            && let Some(gone) = self.rows.rewind(old, new, transcript.agent().is_some_and(|it| it.status.is_active()))
+        {
+            // A rewind changes many rows, and they are in order again only at the status that follows it.
+            self.rewound = Some(gone);
+            self.caught_up = false;
         }
         transcript.apply(event);
         self.caught_up |= whole;
@@ -66,15 +85,22 @@ impl Renderer {
         // With the model `shell`, the output is all that the user came for.
         self.full |= agent.model.as_deref() == Some("shell");
 
-        let mut settled =
-            self.open.as_ref().and_then(|(id, _)| transcript.row(*id)).is_none_or(|row| self.continue_row(row));
-        for row in transcript.conversation(self.position) {
+        if let Some(gone) = self.rewound.take() {
+            self.numbers.give_up();
+            self.enter(Block::Other);
+            let label = if gone.is_empty() { "↶ Rewound" } else { "↶ Rewound to before: " };
+            let line = Line::of(Tone::Warning, label).and(Tone::Dim, text::one_line(&gone));
+            self.buffer.line(line.clipped(REWOUND_COLUMNS_MAX));
+        }
+        let open = self.rows.open().and_then(|open| transcript.row(open.id));
+        let mut settled = open.is_none_or(|row| self.continue_row(row));
+        for row in transcript.conversation(self.rows.next_position()) {
             let position = row.metadata.position.unwrap_or_default();
             // The rows of one commit come one by one: an earlier row, or the end of one, may be still to come.
-            if !whole && (!settled || position != self.position.max(1)) {
+            if !whole && (!settled || position != self.rows.next_position()) {
                 break;
             }
-            self.position = position + 1;
+            self.rows.push(row, position);
             settled = self.begin(row);
         }
         if whole {
@@ -86,9 +112,10 @@ impl Renderer {
     fn begin(&mut self, row: &Row) -> bool {
         self.last = Block::Other;
         if row.role == Role::Assistant {
-            self.open = Some((row.id, Vec::new()));
             return self.continue_row(row);
         }
+        self.print_number();
+        self.numbers.give_up();
         self.buffer.gap();
         for (index, line) in row.text().lines().enumerate() {
             self.buffer.line(Line::of(Tone::Accent, if index == 0 { "› " } else { "  " }).and(Tone::Accent, line));
@@ -98,8 +125,8 @@ impl Renderer {
 
     /// Prints what is new in the open row. True if none of its parts is still in progress.
     fn continue_row(&mut self, row: &Row) -> bool {
-        let mut printed = self.open.take().map(|(_, printed)| printed).unwrap_or_default();
-        let kept = printed.iter().zip(&row.parts).take_while(|(printed, part)| printed.matches(part)).count();
+        let mut printed = self.rows.open().map(|open| mem::take(&mut open.parts)).unwrap_or_default();
+        let kept = matching(&printed, &row.parts);
         if printed.drain(kept..).any(|printed| matches!(printed, Printed::Prose(Tone::Plain, text) if !text.is_empty()))
         {
             self.buffer.line(Line::of(Tone::Dim, "(That answer was cut off, and does not count.)"));
@@ -112,20 +139,24 @@ impl Renderer {
             if index == printed.len() {
                 printed.push(self.start_part(index, part));
             }
-            self.add(index, part, &mut printed[index]);
+            self.add(row, index, &mut printed[index]);
             settled = !is_in_progress(part);
             // Calls run one after another, so the later ones have not started.
             if !settled && matches!(part, Part::Tool(_)) {
                 break;
             }
         }
-        self.open = Some((row.id, printed));
+        if let Some(open) = self.rows.open() {
+            open.parts = printed;
+        }
         settled
     }
 
     fn start_part(&mut self, index: usize, part: &Part) -> Printed {
         match part {
             Part::Tool(call) => {
+                self.print_number();
+                self.numbers.give_up();
                 for line in tool::opening(call, self.full) {
                     self.enter(Block::Part(index));
                     self.buffer.line(line);
@@ -140,7 +171,8 @@ impl Renderer {
         }
     }
 
-    fn add(&mut self, index: usize, part: &Part, printed: &mut Printed) {
+    fn add(&mut self, row: &Row, index: usize, printed: &mut Printed) {
+        let part = &row.parts[index];
         match (printed, part, prose(part)) {
             (Printed::Prose(tone, said), _, Some((_, text))) if text.len() > said.len() => {
                 let new = &text[said.len()..];
@@ -151,6 +183,8 @@ impl Renderer {
             (Printed::Call { ended: ended @ false, .. }, Part::Tool(call), _) if !is_in_progress(part) => {
                 *ended = true;
                 self.end_call(index, call);
+                self.numbers.call_ended(row, index);
+                self.print_number();
             }
             _ => {}
         }
@@ -161,6 +195,12 @@ impl Renderer {
         let opened = self.last == Block::Part(index);
         self.enter(if lines.len() == 1 && !opened { Block::OneLineCall } else { Block::Part(index) });
         lines.into_iter().for_each(|line| self.buffer.line(line));
+    }
+
+    fn print_number(&mut self) {
+        if let Some(number) = self.numbers.take() {
+            self.buffer.line(Line::of(Tone::Dim, format!("  checkpoint {number}")));
+        }
     }
 
     fn enter(&mut self, block: Block) {
@@ -190,6 +230,7 @@ impl Renderer {
             return;
         }
         self.buffer.end_line();
+        self.print_number();
         if let Some(failure) = agent.failure.as_ref().filter(|it| self.failure.as_ref() != Some(&it.message)) {
             self.notice(&Notice { kind: "failure".into(), message: failure.message.clone() });
         }
@@ -199,30 +240,6 @@ impl Renderer {
                     .line(Line::of(Tone::Warning, "Not delivered: ").and(Tone::Plain, text::one_line(&row.text())));
             }
         }
-    }
-}
-
-impl Printed {
-    /// False when the part that was printed has been discarded.
-    fn matches(&self, part: &Part) -> bool {
-        match (self, part, prose(part)) {
-            // A server that was killed has lost the last of the text that it streamed.
-            (Self::Prose(printed, said), _, Some((tone, text))) => {
-                *printed == tone && (text.starts_with(said.as_str()) || said.starts_with(text))
-            }
-            (Self::Call { id, .. }, Part::Tool(call), _) => *id == call.tool_call_id,
-            (Self::Notice, Part::DataNotice { .. }, _) => true,
-            (Self::Nothing, Part::Tool(_) | Part::DataNotice { .. }, _) => false,
-            (printed, _, prose) => matches!((printed, prose), (Self::Nothing, None)),
-        }
-    }
-}
-
-fn prose(part: &Part) -> Option<(Tone, &str)> {
-    match part {
-        Part::Text { text, .. } => Some((Tone::Plain, text.trim_start())),
-        Part::Reasoning { text, .. } => Some((Tone::Reasoning, text.trim_start())),
-        _ => None,
     }
 }
 

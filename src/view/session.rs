@@ -17,6 +17,7 @@ use super::footer::SessionState;
 use super::frontend::Frontend;
 use super::keys::Action;
 use super::outbox::Outbox;
+use super::slash::Reply;
 use super::{FeedItem, Format, feed};
 use crate::link::Link;
 use crate::print::{self, Closed, Line, Tone, units};
@@ -41,14 +42,14 @@ pub struct Session {
     stay: Stay,
     transcript: Transcript,
     outbox: Outbox,
-    /// Stops, resumes and withdrawals in flight. A text that one returns goes into the input line.
-    requests: FuturesUnordered<LocalBoxFuture<'static, Result<Option<String>>>>,
+    /// Stops, resumes, withdrawals and slash commands in flight.
+    requests: FuturesUnordered<LocalBoxFuture<'static, Result<Reply>>>,
     activity: watch::Sender<bool>,
     connected: bool,
     stopping: bool,
     /// After a stop, the rest of the piped input must not start the agent again.
     interrupted: bool,
-    /// The agent went idle while the user was typing, so the view stays open until they send or leave.
+    /// The agent went idle while the user was typing, or they gave a command. So the view stays open until they send or leave.
     lingering: bool,
     /// How many rows there were at the newest status. That status does not cover later rows.
     rows_at_status: usize,
@@ -86,7 +87,7 @@ impl Session {
         let mut unsent = frontend.close();
         let deadline = Instant::now() + LEAVE_WAIT_MAX;
         while let Ok(Some(request)) = timeout_at(deadline, requests.next()).await {
-            unsent.extend(request.ok().flatten());
+            unsent.extend(request.ok().and_then(|reply| reply.draft));
         }
         while !outbox.is_empty()
             && let Ok(sent) = timeout_at(deadline, outbox.send_one()).await
@@ -104,7 +105,7 @@ impl Session {
     }
 
     async fn event_loop(&mut self, signals: &mut Signals, mut warnings: mpsc::Receiver<String>) -> Result<()> {
-        let mut feed = feed(self.link.clone(), self.id);
+        let mut feed = feed(self.link.clone(), self.id, self.frontend.terminal().is_some());
         let mut drawn = Instant::now();
         let mut stale = true;
         while !self.is_over() {
@@ -113,22 +114,22 @@ impl Session {
             let has_room = self.outbox.is_empty() && !self.interrupted;
             let mut action = None;
             tokio::select! {
-                            () = sleep_until(due), if stale || moving => {
-                                self.refresh()?;
-                                drawn = Instant::now();
-            stale = false;
-                                continue;
-                            }
-                            item = feed.try_next() => self.apply(item?.unwrap_or(FeedItem::Lost))?,
-                            next = self.frontend.action(has_room) => action = next?,
-                            signal = signals.next() => match signal {
-                                Signal::INTERRUPT => action = Some(Action::Interrupt),
-                                other => return Err(other.into()),
-                            },
-                            sent = self.outbox.send_one() => sent.or_else(|refused| self.return_to_user(refused))?,
-                            Some(request) = self.requests.next() => self.finish(request)?,
-                            Some(warning) = warnings.recv() => self.frontend.note(Line::of(Tone::Warning, warning))?,
-                        }
+                () = sleep_until(due), if stale || moving => {
+                    self.refresh()?;
+                    drawn = Instant::now();
+                    stale = false;
+                    continue;
+                }
+                item = feed.try_next() => self.apply(item?.unwrap_or(FeedItem::Lost))?,
+                next = self.frontend.action(has_room) => action = next?,
+                signal = signals.next() => match signal {
+                    Signal::INTERRUPT => action = Some(Action::Interrupt),
+                    other => return Err(other.into()),
+                },
+                sent = self.outbox.send_one() => sent.or_else(|refused| self.return_to_user(refused))?,
+                Some(request) = self.requests.next() => self.finish(request)?,
+                Some(warning) = warnings.recv() => self.frontend.note(Line::of(Tone::Warning, warning))?,
+            }
             stale = true;
             if let Some(action) = action
                 && !self.perform(action)?
@@ -167,9 +168,16 @@ impl Session {
     }
 
     fn apply(&mut self, item: FeedItem) -> Result<()> {
-        let FeedItem::Event(event) = item else {
-            self.connected = false;
-            return self.frontend.disconnected();
+        let event = match item {
+            FeedItem::Event(event) => event,
+            FeedItem::Checkpoints(checkpoints) => {
+                self.frontend.terminal().into_iter().for_each(|terminal| terminal.renderer.learn(&checkpoints));
+                return Ok(());
+            }
+            FeedItem::Lost => {
+                self.connected = false;
+                return self.frontend.disconnected();
+            }
         };
         if let Event::Status(agent) = &event {
             let active = agent.status.is_active();

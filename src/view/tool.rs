@@ -67,7 +67,7 @@ pub fn activity(call: &ToolPart) -> String {
 }
 
 /// The call in a few words, on one line.
-fn summary(call: &ToolPart) -> String {
+pub fn summary(call: &ToolPart) -> String {
     let name = call.name();
     let has = |name| !call.input[name].is_null();
     let input = |name| {

@@ -2,6 +2,8 @@
 
 mod accounts;
 mod apply;
+mod attempts;
+mod checkpoints;
 mod database;
 mod erase;
 mod files;

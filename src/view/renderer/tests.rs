@@ -47,11 +47,15 @@ fn check(events: impl IntoIterator<Item = Event>, expected: &str) {
     let mut renderer = Renderer::new(false);
     let mut transcript = Transcript::default();
     events.into_iter().for_each(|event| renderer.apply(&mut transcript, event));
+    assert_eq!(output(renderer), expected);
+}
+
+fn output(mut renderer: Renderer) -> String {
     let printed = renderer.buffer.take().into_iter().map(|piece| match piece {
         Piece::Line(line) => line.painted(Palette::None) + "\n",
         Piece::Prose(_, text) => text,
     });
-    assert_eq!(printed.collect::<String>(), expected);
+    printed.collect()
 }
 
 #[test]
@@ -100,4 +104,50 @@ fn a_discarded_attempt_is_marked_and_the_next_is_told_whole() {
 fn a_failure_before_any_turn_is_told_once_with_what_it_missed() {
     let failed = || status("failed", Some("no key"));
     check([user(1, json!({"fate": "missed"}), "task"), failed(), failed()], "✗ Failed: no key\nNot delivered: task\n");
+}
+
+#[test]
+fn a_rewind_is_marked_and_rows_that_come_back_are_printed_again() {
+    let rewound = |number, text| user(number, json!({"fate": "rewound"}), text);
+    let at = |number, position: u64, text| user(number, json!({"position": position}), text);
+    let idle = || status("completed", None);
+    let events = [
+        vec![at(1, 1, "one"), at(2, 2, "two"), idle()],
+        vec![rewound(2, "two"), idle(), at(3, 2, "three"), at(4, 3, "four"), idle()],
+        vec![at(2, 2, "two"), rewound(3, "three"), rewound(4, "four"), idle()],
+    ];
+    let expected =
+        "› one\n\n› two\n\n↶ Rewound to before: two\n\n› three\n\n› four\n\n↶ Rewound to before: three\n\n› two\n";
+    check(events.concat(), expected);
+}
+
+#[test]
+fn a_rewind_into_a_row_keeps_its_earlier_steps() {
+    let steps = [bash("make", Some(0)), bash("test", Some(0))];
+    let whole = || [assistant(1, 1, &steps), status("completed", None)];
+    let events = [whole(), [assistant(1, 1, &steps[..1]), status("completed", None)], whole()];
+    let expected = "$ make\n  ✓ done\n\n$ test\n  ✓ done\n\n↶ Rewound to before: $ test\n\n$ test\n  ✓ done\n";
+    check(events.concat(), expected);
+}
+
+#[test]
+fn a_steps_number_goes_under_its_last_call_and_never_into_prose() {
+    let step = |number: u64, parts: u64| {
+        let checkpoint = json!({
+            "number": number, "label": "", "changedFiles": 0, "createdAt": 0,
+            "kind": "step", "inConversation": true, "rowId": id(1), "parts": parts,
+        });
+        [serde_json::from_value(checkpoint).unwrap()]
+    };
+    let parts = |prose| [bash("a", Some(0)), bash("b", Some(0)), bash("c", Some(0)), text(prose, "streaming")];
+    let mut renderer = Renderer::new(false);
+    let mut transcript = Transcript::default();
+    renderer.learn(&step(1, 2));
+    renderer.apply(&mut transcript, assistant(1, 1, &parts("It")));
+    renderer.apply(&mut transcript, status("running", None));
+    renderer.learn(&step(2, 3));
+    renderer.apply(&mut transcript, assistant(1, 1, &parts("It works")));
+    renderer.apply(&mut transcript, status("completed", None));
+    let expected = "$ a\n  ✓ done\n\n$ b\n  ✓ done\n  checkpoint 1\n\n$ c\n  ✓ done\n\nIt works\n  checkpoint 2\n";
+    assert_eq!(output(renderer), expected);
 }

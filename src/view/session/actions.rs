@@ -8,6 +8,7 @@ use crate::print::{Line, Tone};
 use crate::signals::Signal;
 use crate::view::keys::Action;
 use crate::view::outbox::Refused;
+use crate::view::slash::{Reply, SlashCommand};
 
 impl Session {
     /// False when the user leaves.
@@ -16,14 +17,24 @@ impl Session {
         let id = self.id;
         let active = *self.activity.borrow();
         match action {
-            Action::Say(text, delivery) => {
-                self.lingering = false;
-                self.outbox.push(text, delivery);
-            }
+            // Piped lines are always messages.
+            Action::Say(text, delivery) => match self.frontend.terminal().and(SlashCommand::parse(&text)) {
+                None => {
+                    self.lingering = false;
+                    self.outbox.push(text, delivery);
+                }
+                Some(Ok(command)) => {
+                    self.lingering = true;
+                    self.requests.push(command.run(self.link.clone(), id).boxed_local());
+                }
+                Some(Err(usage)) => {
+                    self.finish(Ok(Reply { lines: vec![Line::of(Tone::Bad, usage.to_string())], draft: Some(text) }))?
+                }
+            },
             Action::Stop | Action::Interrupt if active && self.connected && !self.stopping => {
                 self.stopping = true;
                 self.interrupted = true;
-                self.requests.push(async move { Ok(client.stop(id).await.map(|_| None)?) }.boxed_local());
+                self.requests.push(async move { Ok(client.stop(id).await.map(|_| Reply::default())?) }.boxed_local());
             }
             Action::Interrupt => {
                 match self.frontend.terminal().filter(|terminal| !active && !terminal.editor.is_empty()) {
@@ -33,12 +44,19 @@ impl Session {
                 }
             }
             Action::Resume if !active => {
-                self.requests.push(async move { Ok(client.resume(id).await.map(|_| None)?) }.boxed_local());
+                self.requests.push(async move { Ok(client.resume(id).await.map(|_| Reply::default())?) }.boxed_local());
             }
             Action::TakeBack if self.requests.is_empty() => {
                 if let Some((message, text)) = self.transcript.waiting().next_back().map(|row| (row.id, row.text())) {
-                    self.requests
-                        .push(async move { Ok(client.withdraw(id, message).await.map(|_| Some(text))?) }.boxed_local());
+                    self.requests.push(
+                        async move {
+                            Ok(client
+                                .withdraw(id, message)
+                                .await
+                                .map(|_| Reply { lines: Vec::new(), draft: Some(text) })?)
+                        }
+                        .boxed_local(),
+                    );
                 }
             }
             Action::Suspend => self.frontend.terminal().map_or(Ok(()), |terminal| terminal.suspend())?,
@@ -48,11 +66,17 @@ impl Session {
         Ok(true)
     }
 
-    pub(super) fn finish(&mut self, request: Result<Option<String>>) -> Result<()> {
+    pub(super) fn finish(&mut self, request: Result<Reply>) -> Result<()> {
         self.stopping &= !self.requests.is_empty();
         match (request, self.frontend.terminal()) {
-            (Ok(Some(text)), Some(terminal)) => terminal.editor.put_back(&text),
-            (Ok(_), _) => {}
+            (Ok(Reply { lines, draft }), Some(terminal)) => {
+                if !lines.is_empty() {
+                    terminal.renderer.buffer.gap();
+                }
+                lines.into_iter().for_each(|line| terminal.renderer.buffer.line(line));
+                draft.inspect(|text| terminal.editor.put_back(text));
+            }
+            (Ok(_), None) => {}
             (Err(error), _) => self.frontend.note(Line::of(Tone::Bad, format!("{error:#}")))?,
         }
         Ok(())

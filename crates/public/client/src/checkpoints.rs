@@ -4,10 +4,22 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 use reqwest::Method;
 use towline_wire::api::{
-    Agent, AgentAnswer, AgentId, AgentList, Checkpoint, CheckpointList, DiffQuery, Diffstat, Fork, Rewind,
+    Agent, AgentAnswer, AgentId, AgentList, Checkpoint, CheckpointList, DiffQuery, Diffstat, Fork, Rewind, Role, Row,
+    Slug,
 };
 
 use crate::{Client, Error, Result, Streamed};
+
+/// What [`Client::undo`] did.
+#[derive(Debug, Clone, PartialEq)]
+#[non_exhaustive]
+pub struct Undone {
+    pub agent: Agent,
+    /// The checkpoint that it went back to.
+    pub checkpoint: u64,
+    /// The message that began the turn, and then any that steered it.
+    pub messages: Vec<Row>,
+}
 
 impl Client {
     /// All that are kept, oldest first, with those that a rewind has left behind.
@@ -35,6 +47,22 @@ impl Client {
         // No timeout, here or for a fork: both take as long as the files that they save and restore.
         let response = self.open(self.about(Method::POST, id, "/rewind").json(rewind)).await?;
         Self::read(response).await.map(|answer: AgentAnswer| answer.agent)
+    }
+
+    /// Rewinds to before the message that began the last turn. Each further call goes one turn further back.
+    pub async fn undo(&self, id: AgentId) -> Result<Undone> {
+        let refusal = |message| Slug::InvalidRequest.because(message);
+        let mut messages = self.rows(id).await?;
+        messages.retain(|row| row.role == Role::User && row.metadata.position.is_some());
+        messages.sort_by_key(|row| row.metadata.position);
+        let last =
+            messages.last().ok_or_else(|| refusal("there is nothing to undo: the conversation has no message"))?;
+        let turn = last.metadata.turn_id;
+        messages.retain(|row| row.metadata.turn_id == turn);
+        let checkpoint = messages[0].metadata.checkpoint;
+        let checkpoint =
+            checkpoint.ok_or_else(|| refusal("the last turn cannot be undone: it has no checkpoint before it"))?;
+        Ok(Undone { agent: self.rewind(id, &Rewind::to(checkpoint)).await?, checkpoint, messages })
     }
 
     /// Makes an independent agent with a checkpoint's files and conversation. The parent works on.

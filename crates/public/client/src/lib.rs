@@ -17,6 +17,7 @@
 
 mod accounts;
 mod agents;
+mod bisect;
 mod checkpoints;
 mod client;
 mod error;
@@ -27,6 +28,8 @@ mod provider;
 mod transcript;
 
 pub use agents::Listing;
+pub use bisect::{Bisection, Trial};
+pub use checkpoints::Undone;
 pub use client::Client;
 pub use error::{Error, Result};
 pub use events::{Event, Events};

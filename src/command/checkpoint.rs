@@ -1,0 +1,106 @@
+//! `steps`, `rewind`, `undo` and `fork`.
+
+use anyhow::Result;
+use towline_client::wire::api::{AgentId, Fork, Rewind, RewindOnly, checked_text};
+
+use super::attach::{suggest, suggest_with};
+use crate::link::Link;
+use crate::lookup::{Prefix, short};
+use crate::place::Place;
+use crate::print::{self, Line, Progress, Tone};
+use crate::typed;
+use crate::view::checkpoints::{self, Rewound};
+
+#[derive(clap::Args)]
+pub struct StepsArgs {
+    /// The agent
+    id: Prefix,
+    /// Print one JSON object for each checkpoint
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(clap::Args)]
+pub struct RewindArgs {
+    /// The agent
+    id: Prefix,
+    /// The checkpoint, from `towline steps`
+    #[arg(value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
+    checkpoint: u64,
+    /// Take only the files back, and keep the conversation
+    #[arg(long, conflicts_with = "conversation")]
+    files: bool,
+    /// Take only the conversation back, and keep the files
+    #[arg(long)]
+    conversation: bool,
+}
+
+#[derive(clap::Args)]
+pub struct ForkArgs {
+    /// The agent to fork
+    id: Prefix,
+    /// A message for the fork, or - to read it from standard input [default: the fork waits, idle]
+    text: Vec<String>,
+    /// The checkpoint to start from [default: the agent as it is now]
+    #[arg(long, value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
+    at: Option<u64>,
+    /// The fork's model [default: the agent's]
+    #[arg(short, long)]
+    model: Option<String>,
+}
+
+pub async fn steps(args: StepsArgs, place: &Place) -> Result<()> {
+    let client = place.connect().await?;
+    let all = client.checkpoints(args.id.id(&client).await?).await?;
+    if args.json {
+        return all.iter().try_for_each(print::json);
+    }
+    if all.is_empty() {
+        print::hint("No checkpoints yet. The first is made when the agent is ready for its task.");
+        return Ok(());
+    }
+    checkpoints::table(&all).iter().try_for_each(print::row)
+}
+
+pub async fn rewind(args: RewindArgs, place: &Place) -> Result<()> {
+    let client = place.connect().await?;
+    let agent = args.id.agent(&client).await?;
+    let mut rewind = Rewind::to(args.checkpoint);
+    rewind.only = args.files.then_some(RewindOnly::Files).or(args.conversation.then_some(RewindOnly::Conversation));
+    report(agent.id, Progress::new("rewinding", None).during(checkpoints::rewind(&client, &agent, &rewind)).await?);
+    Ok(())
+}
+
+pub async fn undo(id: &Prefix, place: &Place) -> Result<()> {
+    let client = place.connect().await?;
+    let agent = id.agent(&client).await?;
+    let (rewound, messages) = Progress::new("rewinding", None).during(checkpoints::undo(&client, &agent)).await?;
+    let printed = messages.iter().flat_map(|text| text.lines()).try_for_each(|line| print::line(&Line::plain(line)));
+    report(agent.id, rewound);
+    printed
+}
+
+fn report(id: AgentId, Rewound { summary, way_back }: Rewound) {
+    print::hint(summary);
+    if let Some(number) = way_back {
+        suggest_with("rewind", id, &number.to_string(), "take this back");
+    }
+    suggest("attach", id, "go on from here");
+}
+
+pub async fn fork(args: ForkArgs, place: &Place) -> Result<()> {
+    let link = Link::for_work(place).await?;
+    let parent = args.id.id(&link.client()).await?;
+    let mut fork = Fork::default();
+    fork.checkpoint = args.at;
+    fork.model = typed::given(args.model);
+    if !args.text.is_empty() {
+        fork.task = Some(checked_text(&typed::words_or_stdin(&args.text, "the message").await?)?.into());
+    }
+    let agent = Progress::new("forking", None).during(checkpoints::fork(&link, parent, fork)).await?;
+    let origin = agent.fork_of.map(|origin| format!(" at checkpoint {}", origin.checkpoint)).unwrap_or_default();
+    let line = Line::of(Tone::Dim, "Agent ").and(Tone::Accent, short(agent.id));
+    print::note(&line.and(Tone::Dim, format!(" is a fork of {}{origin}.", short(parent))));
+    suggest("attach", agent.id, if args.text.is_empty() { "talk to it" } else { "watch it work" });
+    print::line(&Line::plain(agent.id.to_string()))
+}
