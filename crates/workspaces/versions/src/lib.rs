@@ -7,6 +7,7 @@ mod log;
 mod manifest;
 mod recorder;
 mod thin;
+pub mod work;
 
 pub use log::{Difference, VersionWriter};
 pub use recorder::{LEAVE_OUT_OVER_BYTES, Reading, Recorder, Restored, Root};
@@ -93,6 +94,15 @@ pub enum Error {
     NoVersion,
     #[error("the list of a checkpoint's files cannot be read: {0}")]
     Unreadable(String),
+    /// A diff passes one of its limits. Asking again would not help.
+    #[error("{0}")]
+    TooLarge(String),
+    /// The paths that a diff was limited to cannot be used.
+    #[error("{0}")]
+    BadPaths(String),
+    /// What a sandbox gave contradicts itself.
+    #[error("{0}")]
+    Damaged(String),
     /// The sandbox has refused, broken a limit, or ended.
     #[error(transparent)]
     Link(#[from] towline_link::LinkError),
@@ -130,6 +140,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error {
             Error::Removed | Error::NoVersion => Slug::NotFound.because(error),
+            Error::TooLarge(_) | Error::BadPaths(_) => Slug::InvalidRequest.because(error),
             _ => Slug::Unavailable.because(error),
         }
     }

@@ -1,0 +1,177 @@
+//! An agent's work: what differs between two versions in the files of `/workspace` that git would track.
+//!
+//! It is made from stored versions alone, with no sandbox and no git, so nothing that the agent does to its own
+//! repository changes it. The contents are untrusted. Reads are async, and whatever takes processor time runs on a
+//! blocking thread in bounded steps.
+
+mod binary;
+mod changes;
+mod file;
+mod first_release;
+mod glob;
+mod history;
+mod hunks;
+mod ignored;
+mod input;
+mod output;
+mod patch;
+mod pathspec;
+mod renames;
+mod rule;
+mod similarity;
+mod size;
+mod stat;
+mod whole;
+
+#[cfg(test)]
+mod tests;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+use tokio_util::sync::CancellationToken;
+use towline_wire::api::AccountId;
+
+use self::file::{Change, Readers};
+use self::output::Output;
+use self::pathspec::Pathspec;
+pub use self::stat::FileStat;
+use crate::{Error, Result, Version, Versions};
+
+/// The prefix of the working files' paths in a version.
+const WORKSPACE: &[u8] = b"workspace/";
+/// For finding the changed files, and for the whole of an answer that is not streamed.
+const COMPARE_TIME_MAX: Duration = Duration::from_secs(120);
+
+/// The difference between two versions of a workspace. Nothing is read until a method is called.
+#[derive(Clone)]
+pub struct Work {
+    versions: Versions,
+    account: AccountId,
+    workspace: String,
+    from: Version,
+    to: Version,
+    paths: Vec<Vec<u8>>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Summary {
+    pub changed_files: u64,
+    /// Names the files, if the new contents are too large to be handed over.
+    pub too_large: Option<String>,
+}
+
+impl Versions {
+    /// `paths` are files, folders or globs, as in git's pathspecs. With none, all files are compared.
+    pub fn work(&self, account: AccountId, workspace: &str, from: Version, to: Version, paths: Vec<Vec<u8>>) -> Work {
+        Work { versions: self.clone(), account, workspace: workspace.into(), from, to, paths }
+    }
+}
+
+impl Work {
+    /// A patch for `git apply`. No change gives no pieces. Dropping the stream stops the work.
+    ///
+    /// Changes that are too large are refused here, since a part of a patch would pass for the whole.
+    pub async fn patch(self, renames: bool) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let mut readers = self.readers();
+        let changes = in_time(self.stored_changes(&mut readers, renames)).await?;
+        if let Some(complaint) = size::complaint(&changes, Change::bytes) {
+            return Err(Error::TooLarge(complaint));
+        }
+        Ok(Output::stream(|out| patch::write(out, readers, changes)))
+    }
+
+    /// The lines that each file gains and loses in the patch with renames.
+    pub async fn stat(self) -> Result<Vec<FileStat>> {
+        let mut readers = self.readers();
+        in_time(async {
+            let changes = self.stored_changes(&mut readers, true).await?;
+            stat::count(&mut readers, changes).await
+        })
+        .await
+    }
+
+    /// Both versions of each changed file, in the format that docs/http.md describes.
+    pub async fn versions(self) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let mut readers = self.readers();
+        let changes = in_time(changes::find(&self, &mut readers)).await?;
+        let history = in_time(history::line(&self, &mut readers.old)).await?;
+        Ok(Output::stream(|mut out| async move {
+            out.write(format!("history{history}\0").as_bytes()).await;
+            let digest = whole::write(&mut out, &mut readers, &changes).await?;
+            out.write(format!("end {digest}\0").as_bytes()).await;
+            out.flush().await;
+            Ok(())
+        }))
+    }
+
+    /// The digest that ends [`Self::versions`].
+    pub async fn digest(self) -> Result<String> {
+        let mut readers = self.readers();
+        in_time(async {
+            let changes = changes::find(&self, &mut readers).await?;
+            whole::write(&mut Output::sink(), &mut readers, &changes).await
+        })
+        .await
+    }
+
+    pub async fn summary(self) -> Result<Summary> {
+        let changes = in_time(changes::find(&self, &mut self.readers())).await?;
+        Ok(Summary { changed_files: changes.len() as u64, too_large: size::complaint(&changes, Change::new_bytes) })
+    }
+
+    fn readers(&self) -> Readers {
+        Readers { old: self.versions.reader(self.account), new: self.versions.reader(self.account) }
+    }
+
+    fn pathspec(&self) -> Result<Pathspec> {
+        Pathspec::parse(&self.paths)
+    }
+
+    /// The version whose files count as tracked: the checkout as it was unpacked, or 0 if there was none.
+    async fn unpacked(&self) -> Result<Version> {
+        Ok(self.versions.record(&self.workspace).await?.and_then(|record| record.unpacked).unwrap_or(0))
+    }
+
+    /// The changes, unless the content of one was not stored.
+    async fn stored_changes(&self, readers: &mut Readers, renames: bool) -> Result<Vec<Change>> {
+        let changes = changes::find(self, readers).await?;
+        if let Some(change) = changes.iter().find(|change| change.is_left_out()) {
+            return Err(Error::TooLarge(format!(
+                "{} was not stored, since it is in an ignored folder and its step wrote too much: name the other paths",
+                String::from_utf8_lossy(&change.path)
+            )));
+        }
+        if renames { renames::find(readers, changes).await } else { Ok(changes) }
+    }
+}
+
+async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::time::timeout(COMPARE_TIME_MAX, work).await.map_err(|_| {
+        let seconds = COMPARE_TIME_MAX.as_secs();
+        Error::TooLarge(format!("comparing the files took more than {seconds} s: name fewer paths"))
+    })?
+}
+
+/// Runs `job` on a blocking thread. Its token is cancelled if this future is dropped, and a long job then returns
+/// early with anything, since nobody sees the result.
+async fn compute<T: Send + 'static>(job: impl FnOnce(&CancellationToken) -> T + Send + 'static) -> T {
+    let cancel = CancellationToken::new();
+    let _cancel_on_drop = cancel.clone().drop_guard();
+    match tokio::task::spawn_blocking(move || job(&cancel)).await {
+        Ok(result) => result,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and is about to drop this task.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
+    path.split(|&byte| byte == b'/')
+}
+
+/// The path from `/workspace`, unless it is elsewhere or in a `.git` folder. Git refuses that name in any letter case.
+fn working_path(path: &[u8]) -> Option<&[u8]> {
+    path.strip_prefix(WORKSPACE).filter(|path| !names(path).any(|name| name.eq_ignore_ascii_case(b".git")))
+}

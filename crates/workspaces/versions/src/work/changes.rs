@@ -1,0 +1,98 @@
+//! Finds the changed files that git would track.
+
+use std::collections::HashSet;
+
+use super::file::{Change, Content, File, Readers};
+use super::size::CHANGED_BYTES_MAX;
+use super::{WORKSPACE, Work, compute, ignored, names, working_path};
+use crate::{ContentId, Result};
+
+/// In the order of a walk: each folder's names by their bytes.
+pub async fn find(work: &Work, readers: &mut Readers) -> Result<Vec<Change>> {
+    let pathspec = work.pathspec()?;
+    let is_working = |path: &[u8]| working_path(path).is_some();
+    let compared = work.versions.compare(work.account, &work.workspace, work.from, work.to, is_working).await?;
+    let candidates: Vec<Change> = compute(move |cancel| {
+        let changes = compared.into_iter().take_while(|_| !cancel.is_cancelled()).map(|(path, old, new)| Change {
+            path: path[WORKSPACE.len()..].into(),
+            old: old.and_then(File::of),
+            new: new.and_then(File::of),
+            rename: None,
+        });
+        let mut changes: Vec<_> =
+            changes.filter(|change| may_differ(change) && pathspec.matches(&change.path)).collect();
+        changes.sort_by(|a, b| names(&a.path).cmp(names(&b.path)));
+        changes
+    })
+    .await;
+
+    let mut changes = Vec::new();
+    for change in without_ignored(work, readers, candidates).await? {
+        if !has_same_bytes(&change, readers).await? {
+            changes.push(change);
+        }
+    }
+    Ok(changes)
+}
+
+/// False for what differs only in ways that git does not record, such as its modification time.
+fn may_differ(change: &Change) -> bool {
+    match (&change.old, &change.new) {
+        (Some(old), Some(new)) => old.mode != new.mode || old.content != new.content || change.is_left_out(),
+        (old, new) => old.is_some() || new.is_some(),
+    }
+}
+
+/// A file that exists is judged by the rules of the later version. A deleted one is judged by those of the earlier,
+/// since its rules may have gone with it, as a Python environment's do.
+async fn without_ignored(work: &Work, readers: &mut Readers, mut changes: Vec<Change>) -> Result<Vec<Change>> {
+    let unpacked = work.unpacked().await?;
+    let mut hidden = Vec::new();
+    for (version, is_deleted) in [(work.to, false), (work.from, true)] {
+        let may_be_untracked = |change: &Change| work.from != unpacked || change.old.is_none();
+        let judged = changes.iter().filter(|change| change.new.is_none() == is_deleted && may_be_untracked(change));
+        let paths = judged.map(|change| change.path.clone()).collect();
+        hidden.extend(ignored::among(work, &mut readers.new, version, paths).await?);
+    }
+    if hidden.is_empty() {
+        return Ok(changes);
+    }
+    let mut hidden: HashSet<_> = compute(|_| hidden.into_iter().collect()).await;
+    if work.from != unpacked {
+        let paths;
+        (paths, hidden) = compute(|_| (hidden.iter().map(|path| [WORKSPACE, path].concat()).collect(), hidden)).await;
+        for (path, stored) in work.versions.lookup(work.account, &work.workspace, unpacked, paths).await? {
+            if File::of(stored).is_some() {
+                hidden.remove(&path[WORKSPACE.len()..]);
+            }
+        }
+    }
+    Ok(compute(move |_| {
+        changes.retain(|change| !hidden.contains(&change.path));
+        changes
+    })
+    .await)
+}
+
+/// The same bytes have two ids if only one file has holes for its zeros. A file too large for any patch is not read,
+/// so that it can be named at once.
+async fn has_same_bytes(change: &Change, readers: &mut Readers) -> Result<bool> {
+    let (Some(old), Some(new)) = (&change.old, &change.new) else { return Ok(false) };
+    let may_have_holes = [old, new].iter().any(|file| matches!(file.content, Content::Stored(ContentId::Chunked(_))));
+    if !may_have_holes
+        || change.is_left_out()
+        || old.mode != new.mode
+        || old.size != new.size
+        || old.size > CHANGED_BYTES_MAX
+    {
+        return Ok(false);
+    }
+    let mut before = old.open(&mut readers.old);
+    let mut after = new.open(&mut readers.new);
+    while let Some(piece) = before.next(u64::MAX).await? {
+        if piece != after.read(piece.len() as u64).await? {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
