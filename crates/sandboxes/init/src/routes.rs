@@ -36,6 +36,7 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
         Request::Input { id } => sandbox.inputs.feed(call, id).await,
         Request::Exec { command, timeout } => exec::run_command(&sandbox, call, &command, timeout).await,
         Request::ProcessCount => call.reply(&process::table().iter().filter(|process| process.live).count()),
+        Request::EndProcesses => call.reply(&process::kill_all().await?),
         Request::ReadFile { path, offset, limit } => call.tool(move || tools::read_file(&path, offset, limit)).await,
         Request::ReadText { path, bytes_max } => call.tool(move || tools::read_text(&path, bytes_max)).await,
         Request::WriteFile { path, content } => {

@@ -5,6 +5,7 @@ use std::fs;
 use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
+use towline_wire::Failure;
 
 /// The first pause between two rounds of a kill. It doubles up to [`KILL_PAUSE_MAX`].
 const KILL_PAUSE_MIN: Duration = Duration::from_millis(1);
@@ -89,6 +90,24 @@ pub fn family(table: &[Process], leader: i32) -> Vec<Process> {
 pub fn signal(pid: i32, signal: Signal) {
     if let Some(pid) = Pid::from_raw(pid) {
         let _ = rustix::process::kill_process(pid, signal);
+    }
+}
+
+/// Kills every process but the proxy, and returns when none is left that could write.
+pub async fn kill_all() -> Result<(), Failure> {
+    let deadline = Instant::now() + KILL_WAIT_MAX;
+    let mut pause = KILL_PAUSE_MIN;
+    loop {
+        // SAFETY: `kill` has no preconditions. The proxy runs only as PID 1, so this reaches only the sandbox.
+        unsafe { libc::kill(-1, libc::SIGKILL) };
+        if !table().iter().any(|process| process.live) {
+            return Ok(());
+        }
+        if Instant::now() >= deadline {
+            return Err(Failure::new("timeout", "a process is stuck in the kernel, and cannot be ended"));
+        }
+        tokio::time::sleep(pause).await;
+        pause = KILL_PAUSE_MAX.min(pause * 2);
     }
 }
 

@@ -7,4 +7,4 @@ mod output;
 
 pub use breach::Breach;
 pub use children::{Child, Exit, Processes, Role, clear_inheritance, reap};
-pub use family::{Process, family, kill_family, signal, table};
+pub use family::{Process, family, kill_all, kill_family, signal, table};

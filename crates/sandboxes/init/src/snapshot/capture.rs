@@ -43,7 +43,7 @@ pub(super) fn run(root: &Root, tracker: &mut Tracker, options: CaptureOptions, o
             totals.left_out_bytes += found.status.filter(|_| is_left_out).map_or(0, |status| stored_bytes(&status));
             capture.output.push(&Item::Change(Change { path: path.clone(), entry: entry.clone() }, content))?;
         }
-        tracker.index.set(path, entry, found.status.map(|status| status.inode));
+        tracker.index.set(path, entry, found.written_inode);
     }
     check_listing(tracker.index.listed_bytes)?;
     capture.output.push(&Item::Done(totals))
@@ -83,7 +83,7 @@ impl Capture<'_> {
         let Some(status) = &found.status else { return Ok(None) };
         if let Some(old) = old.filter(|old| is_current(old, status)) {
             let has_content = old.kind == Kind::File && old.source == Source::Written;
-            if !(has_content && found.is_suspect) {
+            if !(has_content && (found.is_suspect || found.has_unknown_name)) {
                 let content = if has_content { Content::Known } else { Content::None };
                 return Ok(Some((Entry { link: found.link, ..old.clone() }, content)));
             }
@@ -97,8 +97,8 @@ impl Capture<'_> {
             }
             _ => Kind::File,
         };
-        let mut entry = self.entry(path, kind, status, found.link);
-        if self.cursor.is_image(path, status).map_err(cannot("inspect", path))? {
+        let mut entry = self.entry(path, kind, status, found);
+        if found.written_inode.is_none() {
             entry.source = Source::Image;
         } else if let Some(&depth) = self.left_out.get(path) {
             // With no stamp it would be stored by the next capture, as if it had changed again.
@@ -125,10 +125,12 @@ impl Capture<'_> {
         }
         let Some(folder) = self.cursor.folder_of(path).map_err(cannot("read", path))? else { return Ok(None) };
         let Some((file, status)) = content::open(folder, path).map_err(cannot("read", path))? else { return Ok(None) };
-        // Another file may have taken the name since the scan.
-        let is_same_file = found.status.is_some_and(|scanned| scanned.inode == status.inode);
-        let mut entry = self.entry(path, Kind::File, &status, found.link.filter(|_| is_same_file));
-        entry.stamp = entry.stamp.filter(|_| is_same_file);
+        let mut entry = self.entry(path, Kind::File, &status, found);
+        if found.status.is_some_and(|scanned| scanned.inode != status.inode) {
+            // Another file has taken the name since the scan.
+            entry.link = None;
+            entry.stamp = None;
+        }
 
         let may_be_stored = stored.is_some_and(|stored| stored.size == status.size);
         let (digest, content) = match stored {
@@ -145,8 +147,11 @@ impl Capture<'_> {
         Ok(Some((entry, content)))
     }
 
-    fn entry(&self, path: &[u8], kind: Kind, status: &Status, link: Option<u64>) -> Entry {
-        let needs_stamp = kind != Kind::Folder && !self.scan.writers.may_hold(path, status);
+    fn entry(&self, path: &[u8], kind: Kind, status: &Status, found: &Found) -> Entry {
+        let writers = &self.scan.writers;
+        let is_held =
+            writers.may_hold(path, status) || found.written_inode.is_some_and(|it| writers.inodes.contains(&it));
+        let needs_stamp = kind != Kind::Folder && !is_held && !found.has_unknown_name;
         Entry {
             source: Source::Written,
             mode: status.permissions,
@@ -155,7 +160,7 @@ impl Capture<'_> {
             modified: status.modified,
             size: if kind == Kind::File { status.size } else { 0 },
             checksum: 0,
-            link,
+            link: found.link,
             stamp: settled_stamp(status, self.scan.started).filter(|_| needs_stamp),
             kind,
         }

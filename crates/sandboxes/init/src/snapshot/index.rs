@@ -16,7 +16,7 @@ pub type Key = Arc<[u8]>;
 pub struct Node {
     /// Its stamp may be newer than the server's, since a new stamp alone is not worth a version.
     pub entry: Entry,
-    /// Of a path other than a folder, once it has been seen.
+    /// Of a path other than a folder, once it has been seen. A file of the image may have none.
     pub inode: Option<u64>,
     /// The last walk that met it.
     pub walk: u32,
@@ -24,7 +24,8 @@ pub struct Node {
 
 #[derive(Default)]
 pub struct Index {
-    nodes: BTreeMap<Key, Node>,
+    /// Boxed, since a map that is filled in order leaves half of its slots empty.
+    nodes: BTreeMap<Key, Box<Node>>,
     by_inode: BTreeSet<(u64, Key)>,
     /// The paths with no stamp, which each scan looks at again. Folders need none.
     unstamped: BTreeSet<Key>,
@@ -34,7 +35,7 @@ pub struct Index {
 
 impl Index {
     pub fn node(&self, path: &[u8]) -> Option<&Node> {
-        self.nodes.get(path)
+        self.nodes.get(path).map(Box::as_ref)
     }
 
     pub fn get(&self, path: &[u8]) -> Option<&Entry> {
@@ -83,7 +84,7 @@ impl Index {
         self.listed_bytes += listed_bytes(path, Some(&entry));
         self.by_inode.extend(inode.map(|inode| (inode, key.clone())));
         self.unstamped.extend((entry.stamp.is_none() && !is_folder).then(|| key.clone()));
-        self.nodes.insert(key, Node { entry, inode, walk: 0 });
+        self.nodes.insert(key, Box::new(Node { entry, inode, walk: 0 }));
     }
 
     pub fn start_walk(&mut self) {

@@ -92,7 +92,7 @@ fn is_in_place(
 ) -> Fallible<bool> {
     match (&target.kind, target.source) {
         (Kind::Folder, _) => Ok(status.kind == FileType::Directory),
-        (_, Source::Image) => cursor.is_image(path, status).map_err(cannot("inspect", path)),
+        (_, Source::Image) => Ok(cursor.written_inode(path, status).map_err(cannot("inspect", path))?.is_none()),
         // Otherwise its folder has been dropped.
         (_, Source::LeftOut { .. }) => Ok(true),
         // Reading a file is cheaper than writing it, and it is what a restore that was cut short has left.

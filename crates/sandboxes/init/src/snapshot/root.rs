@@ -91,19 +91,21 @@ impl Cursor<'_> {
         Ok(if_present(Status::at(folder, name(path)))?.filter(|status| root.includes(folder, path, status)))
     }
 
-    /// Whether the file at `path` is as the image has it. Folders never count as the image's.
-    pub fn is_image(&mut self, path: &[u8], status: &Status) -> io::Result<bool> {
+    /// The number that all the names of a written file share. `None` if the file is as the image has it, which a
+    /// folder never counts as.
+    pub fn written_inode(&mut self, path: &[u8], status: &Status) -> io::Result<Option<u64>> {
         match (&self.root.written, &self.root.image_files) {
-            _ if status.kind == FileType::Directory => Ok(false),
+            _ if status.kind == FileType::Directory => Ok(Some(status.inode)),
+            // An overlay may show a file that it has copied up under the image's number, and its new names under another.
             (Some(written), _) => match self.written.go(written.as_fd(), path, |_| Ok(true))? {
-                Some(folder) => Ok(if_present(Status::at(folder, name(path)))?.is_none()),
-                None => Ok(true),
+                Some(folder) => Ok(if_present(Status::at(folder, name(path)))?.map(|upper| upper.inode)),
+                None => Ok(None),
             },
             (None, Some(image_files)) => {
                 let fingerprint = hash_facts(path, status.inode, status.size, [status.changed, status.modified]);
-                Ok(image_files.binary_search(&fingerprint).is_ok())
+                Ok(image_files.binary_search(&fingerprint).is_err().then_some(status.inode))
             }
-            (None, None) => Ok(false),
+            (None, None) => Ok(Some(status.inode)),
         }
     }
 }

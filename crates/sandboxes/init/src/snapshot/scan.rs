@@ -10,7 +10,7 @@ use towline_wire::Failure;
 use xxhash_rust::xxh3::xxh3_64;
 
 use super::index::{is_current, parent};
-use super::root::{Root, cannot, if_present};
+use super::root::{Cursor, Root, cannot, if_present};
 use super::watcher::Watcher;
 use super::writers::Writers;
 use super::{Fallible, Tracker};
@@ -32,8 +32,33 @@ pub struct Found {
     pub status: Option<Status>,
     /// Whether to read it even if its stamp is the same.
     pub is_suspect: bool,
+    /// `None` if it is gone, or is as the image has it.
+    pub written_inode: Option<u64>,
     /// As in `Entry`.
     pub link: Option<u64>,
+    /// Whether it has a name that the scan could not find, through which it could change unnoticed.
+    pub has_unknown_name: bool,
+}
+
+impl Found {
+    const GONE: Self =
+        Self { status: None, is_suspect: false, written_inode: None, link: None, has_unknown_name: false };
+
+    fn new(cursor: &mut Cursor, path: &[u8], status: Option<Status>, is_suspect: bool) -> Fallible<Self> {
+        let Some(present) = &status else { return Ok(Self { is_suspect, ..Self::GONE }) };
+        if path.len() > PATH_BYTES_MAX {
+            return Err(cannot("keep", path)(format!(
+                "its path is over {PATH_BYTES_MAX} bytes long, so move or delete it"
+            )));
+        }
+        let written_inode = cursor.written_inode(path, present).map_err(cannot("inspect", path))?;
+        Ok(Self { status, is_suspect, written_inode, ..Self::GONE })
+    }
+
+    /// An image's hard links do not count, since an overlay parts them when one is written.
+    fn linked_inode(&self) -> Option<u64> {
+        self.written_inode.filter(|_| self.status.is_some_and(|it| it.links > 1 && it.kind != FileType::Directory))
+    }
 }
 
 impl Scan {
@@ -43,7 +68,8 @@ impl Scan {
         // that was closed before it has its event in the queue.
         let mut scan = Self { started: limits::now(), writers: Writers::find(), found: BTreeMap::new() };
         tracker.watcher.take_if(|watcher| watcher.watches() > watches_max);
-        let (events, mut needs_walk) = tracker.watcher.as_mut().map_or((Vec::new(), true), Watcher::take);
+        let (events, mut needs_walk) =
+            tracker.watcher.as_mut().map_or((Vec::new(), true), |watcher| watcher.take(&tracker.index));
         let has_hidden_writers = !scan.writers.hidden_users.is_empty();
         needs_walk |= std::mem::replace(&mut tracker.had_hidden_writers, has_hidden_writers);
         needs_walk |= has_hidden_writers || everything;
@@ -89,8 +115,7 @@ impl Scan {
                 (old, status) => old.is_none() && status.is_none(),
             };
             if !is_same {
-                check_length(path)?;
-                self.found.insert(path.into(), Found { status, is_suspect, link: None });
+                self.found.insert(path.into(), Found::new(&mut cursor, path, status, is_suspect)?);
             }
         }
         Ok(true)
@@ -113,6 +138,7 @@ impl Scan {
         index.start_walk();
         watcher.iter_mut().for_each(Watcher::start_walk);
         watcher.take_if(|watcher| !watcher.watch(root.folder.as_fd(), b""));
+        let mut cursor = root.cursor();
         let mut walk = Walk::of(&root.folder).map_err(cannot("list", b""))?;
         while let Some(step) = walk.step() {
             let Step::Entry(status) = step else { continue };
@@ -130,10 +156,9 @@ impl Scan {
             }
             let is_suspect = is_suspect(path) || self.writers.may_hold(path, &status);
             if !index.visit(path, &status) || is_suspect {
-                check_length(path)?;
                 found_bytes += listed_bytes(path, None);
                 check_listing(found_bytes)?;
-                self.found.insert(path.into(), Found { status: Some(status), is_suspect, link: None });
+                self.found.insert(path.into(), Found::new(&mut cursor, path, Some(status), is_suspect)?);
             }
             if status.kind == FileType::Directory {
                 folders += 1;
@@ -145,7 +170,7 @@ impl Scan {
             }
         }
         watcher.iter_mut().for_each(Watcher::end_walk);
-        let gone = index.unvisited().map(|path| (path.to_vec(), Found { status: None, is_suspect: false, link: None }));
+        let gone = index.unvisited().map(|path| (path.to_vec(), Found::GONE));
         self.found.extend(gone);
         tracker.folders = folders;
         Ok(true)
@@ -159,7 +184,7 @@ impl Scan {
         let mut inodes = HashMap::<u64, bool>::new();
         for (path, found) in &self.found {
             let old = index.node(path).filter(|node| node.entry.link.is_some()).and_then(|node| node.inode);
-            for inode in found.status.filter(is_linked).map(|status| status.inode).into_iter().chain(old) {
+            for inode in found.linked_inode().into_iter().chain(old) {
                 *inodes.entry(inode).or_default() |= found.is_suspect;
             }
         }
@@ -172,43 +197,27 @@ impl Scan {
                 let status = cursor.status(path).map_err(cannot("inspect", path))?;
                 // A folder that has only now taken the name is left to the next scan, with what is in it.
                 let status = status.filter(|status| status.kind != FileType::Directory);
-                self.found.insert(path.to_vec(), Found { status, is_suspect, link: None });
+                self.found.insert(path.to_vec(), Found::new(&mut cursor, path, status, is_suspect)?);
             }
         }
 
         let mut files = HashMap::<_, (u64, Vec<&mut Found>)>::new();
         for (path, found) in &mut self.found {
-            // An overlay parts an image's hard links when one of them is written.
-            if let Some(status) = found.status.filter(is_linked)
-                && !cursor.is_image(path, &status).map_err(cannot("inspect", path))?
-            {
-                files.entry((status.mount, status.inode)).or_insert_with(|| (xxh3_64(path), Vec::new())).1.push(found);
+            if let Some((status, inode)) = found.status.zip(found.linked_inode()) {
+                files.entry((status.mount, inode)).or_insert_with(|| (xxh3_64(path), Vec::new())).1.push(found);
             }
         }
         let mut has_all_names = true;
         for (link, names) in files.into_values() {
-            let link = (names.len() > 1).then_some(link);
             let count = names.len() as u32;
             for found in names {
-                has_all_names &= found.status.is_some_and(|status| status.links == count);
-                found.link = link;
+                found.link = (count > 1).then_some(link);
+                found.has_unknown_name = found.status.is_some_and(|status| status.links > count);
+                has_all_names &= !found.has_unknown_name;
             }
         }
         Ok(has_all_names)
     }
-}
-
-fn is_linked(status: &Status) -> bool {
-    status.links > 1 && status.kind != FileType::Directory
-}
-
-fn check_length(path: &[u8]) -> Fallible {
-    if path.len() > PATH_BYTES_MAX {
-        return Err(cannot("keep", path)(format!(
-            "its path is over {PATH_BYTES_MAX} bytes long, so move or delete it"
-        )));
-    }
-    Ok(())
 }
 
 pub fn check_listing(listed_bytes: u64) -> Fallible {

@@ -13,6 +13,8 @@ use std::os::unix::ffi::OsStrExt;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use rustix::io::Errno;
 
+use super::index::Index;
+use super::root::name;
 use crate::files::{descriptor_path, is_staged_name};
 
 /// What one `read` of events may return.
@@ -40,6 +42,8 @@ struct History {
     is_written: bool,
     /// Its file's content or attributes may have changed.
     is_altered: bool,
+    /// It has been given to a file.
+    was_given: bool,
     /// It has been given to a file that the index may have under another name.
     is_new: bool,
     /// It has been taken from such a file again.
@@ -89,11 +93,15 @@ impl Watcher {
     }
 
     /// The paths that have had events, each with whether it was written, and whether others may have changed too.
-    pub fn take(&mut self) -> (Vec<(Vec<u8>, bool)>, bool) {
+    pub fn take(&mut self, index: &Index) -> (Vec<(Vec<u8>, bool)>, bool) {
         self.drain();
         self.events = 0;
         let names = std::mem::take(&mut self.names);
-        let has_lost_write = names.values().any(|history| history.is_lost && history.is_altered);
+        // The second case is a name that was unlinked before the last scan, while a process held it open.
+        let has_lost_write = names.iter().any(|(path, history)| {
+            history.is_altered
+                && (history.is_lost || !(history.was_given || index.get(path).is_some() || is_unnamed(path)))
+        });
         let paths = names.into_iter().map(|(path, history)| (path, history.is_written)).collect();
         (paths, std::mem::take(&mut self.needs_walk) || has_lost_write)
     }
@@ -126,6 +134,7 @@ impl Watcher {
             history.is_written |= flags.intersects(ReadFlags::MODIFY | ReadFlags::CLOSE_WRITE);
             history.is_altered |= history.is_written || flags.contains(ReadFlags::ATTRIB);
             history.is_lost |= history.is_new && flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_TO);
+            history.was_given |= flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
             history.is_new |= flags.contains(ReadFlags::CREATE) && !is_staged;
             if flags.contains(ReadFlags::MOVED_FROM) {
                 renames.insert(event.cookie(), Rename { is_staged, is_altered: history.is_altered });
@@ -138,6 +147,11 @@ impl Watcher {
         // These have gone where nothing watches.
         self.needs_walk |= !renames.is_empty();
     }
+}
+
+/// The kernel reports a file that was opened with `O_TMPFILE` under `#` and its inode number.
+fn is_unnamed(path: &[u8]) -> bool {
+    matches!(name(path).as_os_str().as_bytes(), [b'#', digits @ ..] if digits.iter().all(u8::is_ascii_digit))
 }
 
 /// The first half of a rename.

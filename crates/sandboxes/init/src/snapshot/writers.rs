@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::fs;
 use std::io;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 
 use crate::files::Status;
@@ -12,7 +13,7 @@ use crate::process;
 pub struct Writers {
     /// Of any file system. A number that matches by chance costs only a read.
     pub inodes: HashSet<u64>,
-    /// Of the mapped files. On an overlay, older kernels list a mapping under another inode than `stat` gives.
+    /// On an overlay, `/proc` may give another inode number than the index has.
     pub paths: HashSet<Vec<u8>>,
     /// The users of the processes that `/proc` does not show into: those of other users, and the non-dumpable.
     pub hidden_users: HashSet<u32>,
@@ -43,8 +44,13 @@ impl Writers {
     fn add_open(&mut self, pid: i32) -> io::Result<()> {
         for descriptor in fs::read_dir(format!("/proc/{pid}/fd"))?.flatten() {
             // The link's own mode tells how the file was opened.
-            if descriptor.metadata().is_ok_and(|link| link.mode() & libc::S_IWUSR != 0) {
-                self.inodes.extend(fs::metadata(descriptor.path()).iter().filter(|it| it.is_file()).map(|it| it.ino()));
+            if descriptor.metadata().is_ok_and(|link| link.mode() & libc::S_IWUSR != 0)
+                && let Ok(file) = fs::metadata(descriptor.path())
+                && file.is_file()
+            {
+                self.inodes.insert(file.ino());
+                let path = fs::read_link(descriptor.path()).unwrap_or_default();
+                self.paths.extend(path.as_os_str().as_bytes().strip_prefix(b"/").map(Vec::from));
             }
         }
         Ok(())

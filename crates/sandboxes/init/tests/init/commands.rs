@@ -79,6 +79,15 @@ async fn a_kill_ends_one_command_with_all_its_descendants_and_keeps_its_output()
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn ending_all_processes_leaves_a_sandbox_that_still_runs_commands() {
+    let rig = Rig::new().await;
+    sh(&rig, &format!("{ESCAPE}; hop() {{ setsid bash -c hop & }}; export -f hop; hop")).await;
+    rig.end_processes().await.unwrap();
+    assert_eq!(rig.process_count().await.unwrap(), 0);
+    assert_eq!(sh(&rig, "echo alive").await, "alive");
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn dropping_the_last_handle_kills_the_command() {
     let rig = Rig::new().await;
     let command = rig.exec(&format!("{ESCAPE}; echo ready; sleep 1000"), Duration::MAX).await.unwrap();

@@ -49,6 +49,11 @@ impl Link {
     pub async fn process_count(&self) -> Result<u32> {
         self.ask(Request::ProcessCount).await
     }
+
+    /// Kills every process but the proxy, and returns when they are gone. With an agent program, the sandbox ends too.
+    pub async fn end_processes(&self) -> Result<()> {
+        self.ask(Request::EndProcesses).await
+    }
 }
 
 impl Command {

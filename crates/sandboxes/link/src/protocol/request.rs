@@ -44,6 +44,7 @@ pub enum Request<'a> {
         timeout: Duration,
     },
     ProcessCount,
+    EndProcesses,
     ReadFile {
         path: String,
         offset: Option<u64>,
@@ -119,6 +120,7 @@ impl Request<'_> {
             Self::Input { .. } => "/spawn/input",
             Self::Exec { .. } => "/exec",
             Self::ProcessCount => "/processes",
+            Self::EndProcesses => "/processes/end",
             Self::ReadFile { .. } => "/tools/read",
             Self::ReadText { .. } => "/tools/text",
             Self::WriteFile { .. } => "/tools/write",

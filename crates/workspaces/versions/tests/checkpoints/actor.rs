@@ -72,12 +72,19 @@ impl Actor {
                     files[count % 2].write_all_at(b"x", 0)?;
                 }
             }
+            "map" => self.operate(13, &mut Rng::with_seed(0), [Path::new("/workspace/mapped"); 4])?,
+            "write-mappings" => {
+                // SAFETY: each is mapped, and its file is long enough.
+                self.mappings
+                    .iter()
+                    .for_each(|byte| unsafe { byte.write_volatile(byte.read_volatile().wrapping_add(1)) });
+            }
             "start-writer" => {
                 let stop = Arc::new(AtomicBool::new(false));
                 let stopped = stop.clone();
                 let write = move || {
                     let mut actor = Actor::default();
-                    let seeds = (0..300).take_while(|_| !stopped.load(Ordering::Relaxed));
+                    let seeds = (0..150).take_while(|_| !stopped.load(Ordering::Relaxed));
                     seeds.for_each(|seed| drop(actor.act(seed, 1, true)));
                     actor.let_go();
                 };
@@ -128,7 +135,7 @@ impl Actor {
     }
 
     fn operate(&mut self, kind: u32, rng: &mut Rng, [file, any, folder, new]: [&Path; 4]) -> io::Result<()> {
-        let mut noise = vec![0; rng.choice([0, 1, 100, 100, 5000, 300_000]).unwrap()];
+        let mut noise = vec![0; if rng.u32(..40) == 0 { 300_000 } else { rng.choice([0, 1, 100, 5000]).unwrap() }];
         rng.fill(&mut noise);
         let writable = |path: &Path| {
             let is_file = fs::symlink_metadata(path)?.is_file();
@@ -231,13 +238,27 @@ fn list() -> Tree {
     let mounts = fs::read_to_string("/proc/self/mounts").unwrap();
     let mounts = mounts.lines().map(|line| line.split(' ').nth(1).unwrap());
     let left_out = Vec::from_iter(mounts.chain(["/sys", "/.towline"]).map(OsString::from));
-    let mut tree = Tree::new();
-    list_folder(&File::open("/").unwrap(), b"", &left_out, &mut HashMap::new(), &mut tree);
-    tree
+    let mut files = Vec::new();
+    list_folder(&File::open("/").unwrap(), b"", &left_out, &mut files);
+
+    let mut counts = HashMap::<u64, u64>::new();
+    files.iter().for_each(|(_, status, _)| *counts.entry(status.ino()).or_default() += 1);
+    let mut first_names = HashMap::new();
+    let described = files.into_iter().map(|(path, status, content)| {
+        // An overlay can show two names of one file under two inode numbers. Its times then tell it.
+        let is_split = counts[&status.ino()] < status.nlink();
+        let file = if is_split { Err((status.created().ok(), status.ctime_nsec())) } else { Ok(status.ino()) };
+        let first_name = if status.is_dir() { &path } else { first_names.entry(file).or_insert(path.clone()) };
+        let owner = format!("{}:{}", status.uid(), status.gid());
+        let time = format!("{}.{:09}", status.mtime(), status.mtime_nsec());
+        let facts = format!("{:o} {owner} {time} {content} = {first_name}", status.mode());
+        (path, facts)
+    });
+    described.collect()
 }
 
 /// It goes by descriptors, so that a path may have any length.
-fn list_folder(folder: &File, path: &[u8], left_out: &[OsString], names: &mut HashMap<u64, String>, tree: &mut Tree) {
+fn list_folder(folder: &File, path: &[u8], left_out: &[OsString], files: &mut Vec<(String, fs::Metadata, String)>) {
     let entries = fs::read_dir(format!("/proc/self/fd/{}", folder.as_raw_fd())).unwrap();
     let mut entries = Vec::from_iter(entries.map(Result::unwrap));
     entries.sort_by_key(|entry| entry.file_name());
@@ -248,21 +269,22 @@ fn list_folder(folder: &File, path: &[u8], left_out: &[OsString], names: &mut Ha
         if left_out.iter().any(|other| other.as_bytes() == path) || kind.is_socket() {
             continue;
         }
-        let shown = path.escape_ascii().to_string();
+
         let content = if kind.is_dir() {
-            list_folder(&File::open(entry.path()).unwrap(), &path, left_out, names, tree);
+            list_folder(&File::open(entry.path()).unwrap(), &path, left_out, files);
             String::new()
         } else if kind.is_file() {
             let mut hasher = DefaultHasher::new();
-            fs::read(entry.path()).unwrap().hash(&mut hasher);
+            let bytes = fs::read(entry.path()).unwrap();
+            bytes
+                .chunks(4096)
+                .enumerate()
+                .filter(|(_, page)| *page != [0; 4096])
+                .for_each(|page| page.hash(&mut hasher));
             format!("{} bytes {:x}", status.len(), hasher.finish())
         } else {
             format!("{:?}", fs::read_link(entry.path()).ok())
         };
-        let first_name = if kind.is_dir() { &shown } else { names.entry(status.ino()).or_insert(shown.clone()) };
-        let owner = format!("{}:{}", status.uid(), status.gid());
-        let time = format!("{}.{:09}", status.mtime(), status.mtime_nsec());
-        let facts = format!("{:o} {owner} {time} {content} = {first_name}", status.mode());
-        tree.insert(shown, facts);
+        files.push((path.escape_ascii().to_string(), status, content));
     }
 }

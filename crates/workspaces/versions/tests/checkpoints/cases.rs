@@ -139,3 +139,62 @@ async fn two_recorders_on_one_sandbox_each_get_their_own_index() {
     rig.restore_afresh(rig.latest().await).await;
     assert_same(&tree, &rig.tree().await);
 }
+
+/// Each of these is made alone, in a tree that is watched, so that no walk for another reason can find it.
+#[tokio::test(flavor = "multi_thread")]
+async fn writes_that_inotify_does_not_name_are_found() {
+    for has_image in [false, true] {
+        let mut rig = Rig::new(has_image).await;
+        rig.ask::<()>("fill").await;
+        rig.sh("echo start > a; head -c 8192 /dev/zero > mapped").await;
+        rig.capture().await;
+        for (command, changed_files) in [
+            ("ln a b; echo 1 >> b; rm b", 1),
+            ("ln a b; chmod 600 b; mv b c; rm c", 1),
+            ("ln a b; exec 3>>b; rm b; echo 2 >&3", 1),
+            ("ln a b; echo 3 >> b; mv b /.towline/b", 1),
+            ("rm /.towline/b; ln a b; echo 4 >> b; touch c; mv c b", 2),
+            ("mkdir new; ln a new/a; echo 5 >> new/a; rm new/a", 1),
+            ("ln a new/a; echo 6 >> new/a", 2),
+            ("echo 7 >> new/a; rm new/a", 2),
+        ] {
+            // Until a file is older than a tick of the clock, it is read again in any case.
+            rig.sh("sleep 0.02").await;
+            assert_eq!(rig.count_changes().await, 0);
+            rig.sh(command).await;
+            assert_eq!(rig.count_changes().await, changed_files, "{command}");
+        }
+        rig.ask::<()>("map").await;
+        for _ in 0..3 {
+            rig.ask::<()>("write-mappings").await;
+            rig.sh("sleep 0.02").await;
+            assert_eq!(rig.count_changes().await, 1);
+        }
+        rig.ask::<()>("write-mappings").await;
+        rig.link().end_processes().await.unwrap();
+        assert_eq!(rig.count_changes().await, 1);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_small_capture_of_a_watched_tree_does_not_walk_it() {
+    let mut rig = Rig::new(false).await;
+    rig.ask::<()>("fill").await;
+    rig.capture().await;
+    // A walk lists each folder, which brings its access time up to date, unless the disk is mounted with `noatime`.
+    rig.sh("touch -a -d @1000 filler").await;
+    rig.sh("seq 100000; echo more >> filler/1; sed -i s/2/two/ filler/2; mv filler/3 three").await;
+    rig.link().write_file("filler/4", "once").await.unwrap();
+    rig.link().write_file("filler/4", "twice").await.unwrap();
+    assert_eq!(rig.count_changes().await, 5);
+    assert_eq!(rig.sh("stat -c %X filler").await, "1000");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_name_of_an_image_file_stays_a_hard_link() {
+    let mut rig = Rig::new(true).await;
+    rig.sh("ln /opt/image/one link").await;
+    let linked = rig.capture().await;
+    rig.restore_afresh(linked).await;
+    assert_eq!(rig.sh("echo ' more' >> link; cat /opt/image/one").await, "one more");
+}

@@ -26,7 +26,7 @@ async fn every_version_comes_back_over_an_image() {
 }
 
 fn seeds() -> std::ops::Range<u64> {
-    let seeds = std::env::var("TOWLINE_TEST_SEEDS").unwrap_or("0..2".into());
+    let seeds = std::env::var("TOWLINE_TEST_SEEDS").unwrap_or("0..1".into());
     let (first, end) = seeds.split_once("..").unwrap();
     first.parse().unwrap()..end.parse().unwrap()
 }

@@ -81,7 +81,8 @@ impl Rig {
 
     /// Says whether it took a fresh root.
     pub async fn restore(&mut self, version: Version) -> bool {
-        self.end_actor().await;
+        self.actor = None;
+        self.link().end_processes().await.unwrap();
         let restored = self.recorder.restore(&self.workspace, version, Root::Kept).await.unwrap();
         if restored == Restored::NeedsFreshRoot {
             self.restore_afresh(version).await;
@@ -123,13 +124,6 @@ impl Rig {
             }
         }
         serde_json::from_slice(&answer).unwrap()
-    }
-
-    pub async fn end_actor(&mut self) {
-        if let Some(Process { input, mut output, .. }) = self.actor.take() {
-            input.close();
-            while output.next().await.is_some() {}
-        }
     }
 }
 
