@@ -183,3 +183,17 @@ fn refusal(status: u16) -> Response {
 fn owned((status, headers): (u16, Vec<(&str, &str)>)) -> (u16, Vec<(String, String)>) {
     (status, headers.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
 }
+
+/// The repository as the REST API describes it.
+fn repository_json(shared: &Shared) -> Value {
+    json!({
+        "id": 1,
+        "name": "shop",
+        "full_name": "acme/shop",
+        "owner": {"login": "acme", "id": 2, "type": "Organization"},
+        "private": shared.script().token.is_some(),
+        "html_url": shared.url("/acme/shop"),
+        "clone_url": shared.url("/acme/shop.git"),
+        "default_branch": "main",
+    })
+}

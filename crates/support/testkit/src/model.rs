@@ -4,7 +4,6 @@ mod format;
 mod gate;
 mod heard;
 mod reply;
-mod responses;
 
 use std::collections::VecDeque;
 use std::net::{Ipv4Addr, SocketAddr};

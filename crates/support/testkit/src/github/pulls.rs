@@ -8,7 +8,7 @@ use axum::http::{StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use super::{GitHub, Shared, refusal, rest};
+use super::{GitHub, Shared, refusal, repository_json};
 
 impl GitHub {
     /// Oldest first, as the API gives them: `number`, `title`, `body`, `state`, `draft`, `head.ref`, `base.ref`.
@@ -49,7 +49,7 @@ pub(super) async fn create(shared: &Shared, asked: &Value) -> Response {
     if let Some(error) = compare(shared, base, head).await {
         return invalid(error);
     }
-    let repo = rest::repository(shared);
+    let repo = repository_json(shared);
     let pulls = &mut shared.script().pulls;
     if pulls.iter().any(|pull| pull["state"] == "open" && pull["head"]["ref"] == head && pull["base"]["ref"] == base) {
         return invalid(

@@ -8,7 +8,7 @@ use axum::response::{AppendHeaders, IntoResponse, Response};
 use bytes::Bytes;
 use serde_json::{Value, json};
 
-use super::{Access, Level, Shared, pulls, refusal, token};
+use super::{Access, Level, Shared, pulls, refusal, repository_json, token};
 
 pub(super) async fn answer(shared: &Shared, request: &Parts, body: Bytes) -> Response {
     // GitHub's names are the same in any case.
@@ -38,23 +38,10 @@ pub(super) async fn answer(shared: &Shared, request: &Parts, body: Bytes) -> Res
         ("GET", ["repos", "acme", "store"], _) => {
             ([(LOCATION, shared.url("/api/v3/repositories/1"))], refusal(301)).into_response()
         }
-        ("GET", ["repos", "acme", "shop"] | ["repositories", "1"], _) => Json(repository(shared)).into_response(),
+        ("GET", ["repos", "acme", "shop"] | ["repositories", "1"], _) => Json(repository_json(shared)).into_response(),
         ("GET", ["repos", "acme", "shop", "pulls"], _) => pulls::list(shared, &request.uri),
         ("POST", ["repos", "acme", "shop", "pulls"], _) => pulls::create(shared, &body).await,
         ("PATCH", ["repos", "acme", "shop", "pulls", number], _) => pulls::update(shared, number, &body).await,
         _ => refusal(404),
     }
-}
-
-pub(super) fn repository(shared: &Shared) -> Value {
-    json!({
-        "id": 1,
-        "name": "shop",
-        "full_name": "acme/shop",
-        "owner": {"login": "acme", "id": 2, "type": "Organization"},
-        "private": shared.script().token.is_some(),
-        "html_url": shared.url("/acme/shop"),
-        "clone_url": shared.url("/acme/shop.git"),
-        "default_branch": "main",
-    })
 }

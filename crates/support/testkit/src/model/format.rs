@@ -1,10 +1,12 @@
 //! Writes a reply's steps as the event stream of the API that was asked.
 
+pub(super) mod responses;
+
 use std::mem;
 
 use serde_json::{Value, json};
 
-use super::responses::Responses;
+use self::responses::Responses;
 
 pub(super) const CHAT_PATH: &str = "/v1/chat/completions";
 pub(super) const RESPONSES_PATH: &str = "/v1/responses";

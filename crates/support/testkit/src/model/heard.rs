@@ -7,7 +7,7 @@ use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
 use super::Reply;
-use super::responses::SCRIPT_TOOL;
+use super::format::responses::SCRIPT_TOOL;
 
 #[derive(Clone, Debug)]
 pub struct Heard {

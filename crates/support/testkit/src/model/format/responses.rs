@@ -2,10 +2,10 @@
 
 use serde_json::{Value, json};
 
-use super::format::Stop;
+use super::Stop;
 
 /// Codex's tool for GPT-5.6 and later, which takes JavaScript in place of JSON.
-pub(super) const SCRIPT_TOOL: &str = "exec";
+pub(crate) const SCRIPT_TOOL: &str = "exec";
 
 pub(super) struct Responses {
     request: usize,
