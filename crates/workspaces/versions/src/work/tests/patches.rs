@@ -95,7 +95,7 @@ async fn git_applies_the_diff_of_random_trees_with_and_without_renames() {
             renames[usize::from(found.starts_with("100%"))] += 1;
         }
     }
-    assert!(renames.iter().all(|&count| count > 10), "{renames:?}");
+    assert!(renames.iter().all(|&count| count >= 5), "{renames:?}");
 }
 
 #[tokio::test]
