@@ -344,8 +344,10 @@ async fn insert(
 /// Deletes versions and their uses, and notes that their packs are to be checked.
 async fn delete(connection: &mut AnyConnection, id: &str, first: u64, last: u64) -> Result<()> {
     let steps = [
-        "UPDATE packs SET check_at = COALESCE(check_at, 0)
-         WHERE id IN (SELECT pack FROM pack_uses WHERE workspace = $1 AND version BETWEEN $2 AND $3)",
+        // Not those of which another workspace uses the same, as a fork does.
+        "UPDATE packs SET check_at = COALESCE(check_at, 0) WHERE id IN (
+            SELECT pack FROM pack_uses AS own WHERE workspace = $1 AND version BETWEEN $2 AND $3 AND NOT EXISTS (
+                SELECT 1 FROM pack_uses WHERE pack = own.pack AND slots = own.slots AND workspace <> $1))",
         "DELETE FROM pack_uses WHERE workspace = $1 AND version BETWEEN $2 AND $3",
         "DELETE FROM versions WHERE workspace = $1 AND number BETWEEN $2 AND $3",
     ];
