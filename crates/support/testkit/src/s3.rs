@@ -19,6 +19,8 @@ pub struct S3 {
     server: Child,
     port: u16,
     filer: String,
+    /// The sockets that it makes in /tmp, whatever it is told.
+    sockets: Vec<String>,
     folder: TempDir,
 }
 
@@ -47,6 +49,7 @@ impl S3 {
         weed.args(["-s3", "-s3.config=s3.json", "-s3.port.iceberg=0"]);
         weed.args(["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"]);
         let mut reserved = Vec::new();
+        let mut sockets = Vec::new();
         let [_, _, filer, port] = ["master", "volume", "filer", "s3"].map(|part| {
             let [http, grpc] = [(); 2].map(|()| {
                 let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).expect("a free loopback port");
@@ -55,13 +58,14 @@ impl S3 {
                 port
             });
             weed.args([format!("-{part}.port={http}"), format!("-{part}.port.grpc={grpc}")]);
+            sockets.push(format!("/tmp/seaweedfs-{part}-grpc-{grpc}.sock"));
             http
         });
         drop(reserved);
         let log = File::create(folder.path().join("log")).expect("the folder is writable");
         let server = weed.stdin(Stdio::null()).stdout(Stdio::null()).stderr(log).spawn();
         let server = server.expect("this test needs `weed` on the PATH; conda-forge has it in the package `seaweedfs`");
-        let mut s3 = Self { server, port, filer: format!("http://127.0.0.1:{filer}"), folder };
+        let mut s3 = Self { server, port, filer: format!("http://127.0.0.1:{filer}"), sockets, folder };
 
         let began = Instant::now();
         while !s3.is_ready().await {
@@ -109,6 +113,9 @@ impl Drop for S3 {
     fn drop(&mut self) {
         let _ = self.server.kill();
         let _ = self.server.wait();
+        for socket in &self.sockets {
+            let _ = fs::remove_file(socket);
+        }
     }
 }
 

@@ -104,6 +104,11 @@ impl Content {
         Writer::new(self.clone(), self.index(account))
     }
 
+    /// Catches up with what other replicas have stored and freed.
+    pub async fn refresh(&self, account: AccountId) -> Result<()> {
+        self.index(account).refresh().await
+    }
+
     fn index(&self, account: AccountId) -> Arc<Index> {
         let new = || Arc::new(Index::new(self.0.store.clone(), account, self.0.damaged.clone()));
         let index = self.0.indexes.lock().entry(account).or_insert_with(new).clone();

@@ -14,8 +14,8 @@ pub use self::writer::VersionWriter;
 use crate::manifest::{self, Manifest};
 use crate::{Error, Result, Stored, Version, Versions};
 
-/// How often work is begun again because the log was thinned under it.
-pub(crate) const ATTEMPTS_MAX: usize = 5;
+/// How often work is begun again because the log was thinned, or a pack repacked, under it.
+pub(crate) const ATTEMPTS_MAX: usize = 10;
 
 /// A path, with what it has in the version compared from and in the one compared to.
 pub type Difference = (Vec<u8>, Option<Stored>, Option<Stored>);

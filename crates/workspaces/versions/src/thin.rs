@@ -19,7 +19,7 @@ impl Versions {
             match self.merge_some(account, workspace, keep).await {
                 Ok(0) => return Ok(self.content.collect(account, Collect::Worthwhile).await?),
                 Ok(_) => attempts = 0,
-                Err(error) if log::may_retry(&error, &mut attempts) => {}
+                Err(error) if log::may_retry(&error, &mut attempts) => self.content.refresh(account).await?,
                 Err(error) => return Err(error),
             }
         }

@@ -40,6 +40,8 @@ pub(super) struct Packer {
     /// What is in no pack yet.
     batch: HashMap<Hash, (usize, Bytes)>,
     batch_bytes: usize,
+    /// Of all that was added, whether or not it was new.
+    offered_bytes: usize,
     under_way: JoinSet<Result<()>>,
     /// The packs that were begun, unless the version has them now.
     added: Vec<Uuid>,
@@ -60,6 +62,7 @@ impl Packer {
             lists: HashSet::new(),
             batch: HashMap::new(),
             batch_bytes: 0,
+            offered_bytes: 0,
             under_way: JoinSet::new(),
             added: Vec::new(),
             awaited: Vec::new(),
@@ -83,6 +86,7 @@ impl Packer {
         tokio::task::coop::consume_budget().await;
         self.index.load().await?;
         self.need(hash);
+        self.offered_bytes += bytes.len();
         if self.index.has_sound(&hash) || self.batch.contains_key(&hash) {
             return Ok(());
         }
@@ -152,7 +156,7 @@ impl Packer {
 
     pub async fn finish(&mut self) -> Result<std::result::Result<VersionPacks, Rejected>> {
         // A large version has no use for the single transaction, and `flush` keeps writers from storing the same twice.
-        if self.batch_bytes > TAIL_BYTES_MAX || self.has_flushed {
+        if self.batch_bytes > TAIL_BYTES_MAX || self.offered_bytes > PACK_BYTES {
             self.flush().await?;
         }
         while !self.under_way.is_empty() {

@@ -157,6 +157,18 @@ async fn a_writer_follows_a_repacked_object_and_is_stale_only_if_it_is_gone() {
     repack_under_a_writer(&rig, &rig).await;
 }
 
+#[tokio::test]
+async fn thinning_follows_what_another_replica_has_repacked() {
+    let rig = Rig::new().await;
+    let other = Rig::on(rig.store.clone(), tempfile::tempdir().unwrap()).await;
+    rig.save("erased", &[("stays", b"shared"), ("goes", b"private")]).await;
+    rig.save("w", &[("stays", b"shared")]).await;
+    rig.save("w", &[("more", b"more")]).await;
+    other.versions.remove(None, "erased").await.unwrap();
+    rig.versions.thin(OWNER, "w", &[2].into()).await.unwrap();
+    rig.assert_holds("w", 2, &[("stays", b"shared"), ("more", b"more")]).await;
+}
+
 /// Workspaces with overlapping contents are written, read, thinned and erased, all at once.
 pub async fn race(rigs: Vec<Rig>) {
     let rigs = std::sync::Arc::new(rigs);

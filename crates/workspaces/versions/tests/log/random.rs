@@ -124,7 +124,7 @@ impl<'a> Run<'a> {
             Vec::from_iter(expected.filter(|(path, old, new)| wanted(path) && unstamped(old) != unstamped(new)));
         assert_eq!(rig.versions.compare(OWNER, id, other, version, wanted).await.unwrap(), expected);
 
-        let some = BTreeSet::from_iter(self.rng.choose_multiple(paths.into_iter(), 3));
+        let some = BTreeSet::from_iter(self.rng.choose_multiple(paths, 3));
         let expected = Tree::from_iter(tree.clone().into_iter().filter(|(path, _)| some.contains(path)));
         assert_eq!(rig.versions.lookup(OWNER, id, version, some).await.unwrap(), expected);
     }
