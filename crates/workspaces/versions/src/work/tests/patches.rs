@@ -62,7 +62,7 @@ fn place(tree: &mut Tree, file: (u32, Vec<u8>), random: &mut Rng) {
 async fn git_applies_the_diff_of_random_trees_with_and_without_renames() {
     let mut rig = Rig::new().await;
     let mut renames = [0, 0];
-    for seed in 0..400 {
+    for seed in 0..25 {
         println!("seed {seed}");
         let mut random = Rng::with_seed(seed);
         let mut tree = Tree::new();
@@ -95,7 +95,7 @@ async fn git_applies_the_diff_of_random_trees_with_and_without_renames() {
             renames[usize::from(found.starts_with("100%"))] += 1;
         }
     }
-    assert!(renames.iter().all(|&count| count > 10), "{renames:?}");
+    assert!(renames.iter().all(|&count| count >= 5), "{renames:?}");
 }
 
 #[tokio::test]

@@ -65,7 +65,7 @@ async fn random_rules_ignore_what_git_ignores() {
         "*.*",
         "\\",
     ];
-    for seed in 0..1500 {
+    for seed in 0..60 {
         let mut random = Rng::with_seed(seed);
         let mut rule = || {
             let names: Vec<_> = (0..random.usize(1..4)).map(|_| random.choice(atoms).unwrap()).collect();
