@@ -10,7 +10,7 @@ use towline_testkit::until;
 use crate::rig::{Inside, Rig, assert_says, failure, soon};
 
 /// Can neither steer nor load. It notes each prompt in `/workspace/prompts`, and then runs `on_prompt`.
-fn agent(on_prompt: &str) -> Value {
+pub fn agent(on_prompt: &str) -> Value {
     let script = format!(
         r#"answer() {{ printf '{{"jsonrpc":"2.0","id":%s,"result":%s}}\n' "$id" "$1"; }}
         update() {{ printf '{{"jsonrpc":"2.0","method":"session/update","params":{{"sessionId":"s","update":%s}}}}\n' "$1"; }}

@@ -12,14 +12,14 @@ use crate::rig::{HOLD, Inside, Rig, assert_says, refusal};
 pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/program");
 
 /// `npm install` in tests/agents fills it.
-const AGENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/node_modules/.bin");
+pub const AGENTS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/agents/node_modules/.bin");
 
 pub fn example() -> Value {
     let mounts = [json!({"source": EXAMPLE, "target": "/example"})];
     json!({"harness": "program", "command": ["python3", "/example/agent.py"], "mounts": mounts, "agent": {"model": "scripted"}})
 }
 
-fn preset(name: &str, model: &str) -> Value {
+pub fn preset(name: &str, model: &str) -> Value {
     json!({"harness": "acp", "agent": {"preset": name}, "model": model})
 }
 

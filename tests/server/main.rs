@@ -6,6 +6,7 @@ mod ai_sdk;
 mod bounds;
 mod caller;
 mod channels;
+mod checkpoints;
 mod clients;
 mod containers;
 mod data_folder;
