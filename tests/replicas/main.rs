@@ -1,5 +1,6 @@
 //! Two servers on one PostgreSQL. Those in `takeover` also share an engine, which `tests/lab/run` starts.
 
+mod checkpoints;
 mod pinned;
 #[allow(dead_code, unused_imports, reason = "the server's own tests use the rest")]
 #[path = "../server"]

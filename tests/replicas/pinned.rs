@@ -130,3 +130,9 @@ async fn a_reader_that_hears_no_notification_is_only_late() {
     pair.servers[0].restart().await;
     while !matches!(soon(events.next()).await.unwrap().unwrap(), Event::Status(agent) if !agent.status.is_active()) {}
 }
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn either_replica_rewinds_and_forks() {
+    crate::checkpoints::either_replica_rewinds_and_forks(None).await;
+}

@@ -160,3 +160,9 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
         assert!(results[1..].iter().enumerate().all(|(number, result)| !result.is_empty() || ran.contains(&number)));
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+#[ignore = "needs PostgreSQL, and tests/lab/run"]
+async fn either_replica_rewinds_and_forks_also_after_the_owner_has_died() {
+    crate::checkpoints::either_replica_rewinds_and_forks(Some(engine())).await;
+}

@@ -1,13 +1,13 @@
 //! Parking, erasing, and a server's death.
 
 use serde_json::json;
-use towline_client::wire::api::FailureReason;
+use towline_client::wire::api::AgentId;
 use towline_testkit::{Engine, Sleeper, until};
 
-use crate::rig::{Inside, assert_says};
+use crate::rig::{Inside, Rig, assert_says};
 use crate::{On, rig_on};
 
-async fn until_no_container(engine: Engine, id: impl std::fmt::Display) {
+pub async fn until_no_container(engine: Engine, id: impl std::fmt::Display) {
     until("the container to go", async || engine.containers(&id).await.is_empty().then_some(())).await;
 }
 
@@ -58,9 +58,8 @@ pub async fn a_killed_server_leaves_no_process_and_the_next_one_removes_its_orph
     }
 }
 
-pub async fn files_that_are_gone_are_not_replaced(on: On) {
-    let mut rig = rig_on(on, &[]).await;
-    let id = rig.shell("true").await;
+/// Takes an agent's volumes or root away while the server is down.
+pub async fn lose_files(rig: &mut Rig, on: On, id: AgentId) {
     rig.server.stop();
     match on {
         Some(engine) => {
@@ -70,9 +69,4 @@ pub async fn files_that_are_gone_are_not_replaced(on: On) {
         None => std::fs::rename(rig.server.data().join("sandboxes"), rig.server.data().with_file_name("lost")).unwrap(),
     }
     rig.restart().await;
-    rig.queue(id, "true").await;
-    assert_says(rig.fails(id, FailureReason::Sandbox).await, &["files are gone"]);
-    if let Some(engine) = on {
-        assert_eq!(engine.files(id).await, [""; 0]);
-    }
 }

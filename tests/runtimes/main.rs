@@ -1,5 +1,6 @@
 //! One suite for all three runtimes, through a real `towline serve`. `tests/lab/run` starts the engines.
 
+mod checkpoints;
 mod commands;
 mod engines;
 mod fencing;
@@ -51,7 +52,9 @@ macro_rules! for_every_runtime {
             commands::an_image_from_a_registry_runs_and_a_bad_one_gives_its_cause,
             lives::a_park_keeps_every_file_and_an_erase_leaves_nothing,
             lives::a_killed_server_leaves_no_process_and_the_next_one_removes_its_orphans,
-            lives::files_that_are_gone_are_not_replaced,
+            checkpoints::a_rewind_and_a_fork_restore_the_whole_root,
+            checkpoints::a_wake_changes_no_file,
+            checkpoints::lost_files_come_back_from_the_last_checkpoint,
         );
     };
 }
@@ -69,6 +72,8 @@ macro_rules! for_every_engine {
             engines::a_pull_that_fails_for_a_while_is_waited_out,
             parking::what_set_up_installs_is_kept_exactly,
             parking::the_model_is_told_once_of_changes_that_a_killed_container_lost,
+            checkpoints::the_root_of_a_killed_container_comes_back,
+            checkpoints::an_agent_keeps_its_default_image_when_the_tag_moves,
             engines::the_doctor_tries_a_sandbox,
             fencing::a_higher_fence_takes_over_and_the_lower_one_can_do_no_harm,
             fencing::a_sweep_spares_the_living_the_kept_and_other_deployments,
