@@ -39,6 +39,10 @@ impl Occupant for Runner {
     fn has_running_job(&self) -> bool {
         self.tool_context.has_running_job()
     }
+
+    fn has_guest(&self) -> bool {
+        self.tool_context.has_guest()
+    }
 }
 
 pub(crate) struct Launcher {

@@ -55,6 +55,10 @@ impl ToolContext {
         self.jobs().values().any(|job| !job.running.is_finished())
     }
 
+    pub fn has_guest(&self) -> bool {
+        self.guest.initialized()
+    }
+
     pub(crate) fn add_job(&self, command: Command) -> u64 {
         let mut jobs = self.jobs();
         let id = jobs.last_key_value().map_or(1, |(last, _)| last + 1);

@@ -3,7 +3,7 @@
 //! One thread runs every task and does the small, local file operations itself. Long jobs get a thread each.
 
 mod call;
-mod checkout;
+mod unpack;
 mod exec;
 mod files;
 mod heap;

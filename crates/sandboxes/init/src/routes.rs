@@ -7,7 +7,7 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 
 use crate::call::Call;
-use crate::{Sandbox, checkout, exec, files, ports, process, program, snapshot, tools, transfer, tree};
+use crate::{Sandbox, unpack, exec, files, ports, process, program, snapshot, tools, transfer, tree};
 use towline_link::Result;
 use towline_link::protocol::{LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
 
@@ -53,11 +53,7 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
         Request::LoadIndex { token } => snapshot::load_index(&sandbox, call, token).await,
         Request::Capture(options) => snapshot::capture(&sandbox, call, options).await,
         Request::Restore(options) => snapshot::restore(&sandbox, call, options).await,
-        Request::Unpack => checkout::unpack(&sandbox, call).await,
-        Request::Diff => checkout::diff(call).await,
-        Request::Versions => checkout::versions(call).await,
-        Request::Summary => checkout::summary(call).await,
-        Request::MarkApplied { digest } => checkout::mark_applied(call, digest).await,
+        Request::Unpack => unpack::unpack(&sandbox, call).await,
         Request::AgentRegister { command, agent } => program::register(&sandbox, call, &command, &agent).await,
         Request::AgentRun { prompt } => sandbox.program.run(call, &prompt).await,
         Request::AgentSchema => sandbox.program.schema(call).await,

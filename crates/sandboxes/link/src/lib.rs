@@ -11,6 +11,6 @@ pub use handle::{
     Changes, Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Reported, Restore,
     Stream, Upload,
 };
-pub use protocol::{End, EnqueueOutcome, LinkError, Outcome, Port, Summary};
+pub use protocol::{End, EnqueueOutcome, LinkError, Outcome, Port};
 
 pub type Result<T> = std::result::Result<T, LinkError>;

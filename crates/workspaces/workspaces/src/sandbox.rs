@@ -17,6 +17,9 @@ use crate::{Checkpointer, Gateways, Recovery};
 pub trait Occupant: Send + Sync + 'static {
     /// A job in the background delays parking.
     fn has_running_job(&self) -> bool;
+
+    /// A guest is started once in each sandbox, so the sandbox must end when its processes do.
+    fn has_guest(&self) -> bool;
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]

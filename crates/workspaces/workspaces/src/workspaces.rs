@@ -22,8 +22,8 @@ use self::room::Room;
 use crate::sandbox::Sandbox;
 use crate::{Checkpointer, Gateways, Occupant, OpenRequest, SandboxGuard, Source, Use, WorkspaceId};
 
-/// A sandbox that takes longer to count its processes is taken to have some.
-const COUNT_WAIT_MAX: Duration = Duration::from_secs(2);
+/// A sandbox that takes longer to end its processes is itself ended.
+const END_WAIT_MAX: Duration = Duration::from_secs(2);
 
 pub struct Workspaces<T> {
     pub versions: Versions,
@@ -146,15 +146,25 @@ impl<T: Occupant> Workspaces<T> {
         }
     }
 
-    /// Ends the sandbox if anything runs in it, and returns when nothing does. Says whether anything did.
+    /// Returns when nothing runs in the workspace's sandbox, and says whether anything did. The sandbox itself is kept if
+    /// it can be, since its index of the files makes a restore quick.
     pub async fn end_processes(&self, id: WorkspaceId) -> bool {
         let Some(sandbox) = self.live.lock().get(&id).cloned() else { return false };
         let Some(started) = sandbox.started.get() else { return false };
-        let is_quiet = matches!(tokio::time::timeout(COUNT_WAIT_MAX, started.link.process_count()).await, Ok(Ok(0)));
-        if !is_quiet {
-            sandbox.end().await;
+        let quieten = async {
+            let had_processes = started.link.process_count().await.ok()? > 0;
+            if had_processes {
+                started.link.end_processes().await.ok()?;
+            }
+            Some(had_processes)
+        };
+        if !started.occupant.has_guest()
+            && let Ok(Some(had_processes)) = tokio::time::timeout(END_WAIT_MAX, quieten).await
+        {
+            return had_processes;
         }
-        !is_quiet
+        sandbox.end().await;
+        true
     }
 
     /// Removes the workspace's files and versions for good.

@@ -12,16 +12,15 @@ async fn start(rig: &Rig, files: Files, source: &str, target: &str) -> Result<Sa
 }
 
 #[tokio::test]
-async fn a_mount_is_read_only_and_in_neither_the_filetree_nor_the_diff() {
+async fn a_mount_is_read_only_and_not_in_the_filetree() {
     let rig = Rig::new();
     rig.write("notes/lent-note", "lent\n");
     let sandbox = start(&rig, Files::Fresh, "notes", "/workspace/docs/notes/").await.unwrap();
     assert_eq!(sh(&sandbox, "echo mine >docs/own-note; cat docs/notes/*").await, "lent");
     assert!(sh(&sandbox, "touch docs/notes/new").await.contains("Read-only"));
-    for mut pieces in [sandbox.link().tree().await.unwrap(), sandbox.link().diff().await.unwrap()] {
-        let first = String::from_utf8_lossy(&pieces.next().await.unwrap().unwrap()).into_owned();
-        assert!(first.contains("own-note") && !first.contains("lent-note"), "{first}");
-    }
+    let first = sandbox.link().tree().await.unwrap().next().await.unwrap().unwrap();
+    let first = String::from_utf8_lossy(&first);
+    assert!(first.contains("own-note") && !first.contains("lent-note"), "{first}");
 }
 
 #[tokio::test]

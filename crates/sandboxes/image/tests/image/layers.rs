@@ -96,7 +96,7 @@ async fn a_kept_root_wakes_with_its_changes_and_the_image_has_none() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_diff_needs_no_git_and_the_filetree_follows_changes() {
+async fn an_upload_replaces_the_images_workspace_and_the_filetree_follows_changes() {
     let rig = Rig::new().await;
     let image = rig.over_shell(&[&Tar::default().file("workspace/from-the-image", "").finish()]).await;
     let sandbox = rig.start(&image, Files::Fresh).await;
@@ -107,9 +107,7 @@ async fn the_diff_needs_no_git_and_the_filetree_follows_changes() {
     tree.next().await.unwrap().unwrap();
 
     sh(&sandbox, "echo two >>note; touch /bin/made-here").await;
-    let diff = sandbox.link().diff().await.unwrap().next().await.unwrap().unwrap();
-    let diff = String::from_utf8_lossy(&diff);
-    assert!(diff.ends_with(" one\n+two\n") && diff.matches("diff --git").count() == 1, "{diff}");
+    assert_eq!(sh(&sandbox, "echo *; cat note").await, "note same\none\ntwo");
     while !String::from_utf8_lossy(&tree.next().await.unwrap().unwrap()).contains("made-here") {}
 }
 

@@ -1,7 +1,7 @@
 //! The real proxy in real sandboxes, driven through its handle.
 
 mod bare;
-mod checkout;
+mod unpack;
 mod commands;
 mod files;
 mod limits;

@@ -181,8 +181,6 @@ async fn every_walk_survives_a_tree_thousands_deep() {
     let (deepest, state) = mirror.nodes.iter().max_by_key(|(path, _)| path.len()).unwrap();
     assert_eq!((deepest.len(), state.as_str()), (DEPTH_MAX, "unwatched"));
     assert_eq!(rig.grep("[0-3]", None, None, false).await.unwrap().lines().count(), 4);
-    let patch = String::from_utf8(collect(rig.diff().await.unwrap()).await).unwrap();
-    assert_eq!(patch.matches("new file").count(), 4);
     rig.unpack().await.unwrap().abort().await;
     assert_eq!(sh(&rig, "ls -A").await, "");
 }

@@ -7,7 +7,7 @@ use towline_wire::ContainerPath;
 use super::transfer::Content;
 use super::{Link, Pieces, Upload};
 use crate::Result;
-use crate::protocol::{Request, Summary};
+use crate::protocol::Request;
 
 impl Link {
     /// Each piece is one encoded, checked [`towline_wire::tree::Event`], and the first is a snapshot.
@@ -66,28 +66,8 @@ impl Link {
         self.ask(Request::Glob { pattern: pattern.into(), path: path.map(Into::into) }).await
     }
 
-    /// Replaces what `/workspace` holds with a tar archive, plain or gzipped, and records that as the starting state.
-    /// After a failure `/workspace` is empty.
+    /// Replaces what `/workspace` holds with a tar archive, plain or gzipped. After a failure it is empty.
     pub async fn unpack(&self) -> Result<Upload> {
         self.open(Request::Unpack).await.map(Upload::new)
-    }
-
-    /// A patch for `git apply`, from the starting state to `/workspace` as it is now. No change gives no pieces.
-    pub async fn diff(&self) -> Result<Pieces> {
-        Ok(Pieces::new(self.open(Request::Diff).await?.1, Content::Bytes))
-    }
-
-    /// The starting and the present version of each changed file, which a three-way merge needs. It is not checked.
-    pub async fn versions(&self) -> Result<Pieces> {
-        Ok(Pieces::new(self.open(Request::Versions).await?.1, Content::Bytes))
-    }
-
-    pub async fn summary(&self) -> Result<Summary> {
-        self.ask(Request::Summary).await
-    }
-
-    /// `digest` is the one that ended [`Self::versions`].
-    pub async fn mark_applied(&self, digest: &str) -> Result<()> {
-        self.ask(Request::MarkApplied { digest: digest.into() }).await
     }
 }

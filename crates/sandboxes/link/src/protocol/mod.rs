@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use towline_wire::Failure;
 
 pub use message::{Receiver, Sender, Shape};
-pub use request::{Control, End, EnqueueOutcome, Outcome, Port, Report, Request, Summary};
+pub use request::{Control, End, EnqueueOutcome, Outcome, Port, Report, Request};
 
 /// How much of a file travels at a time, and the largest HTTP/2 frame.
 pub const PIECE_BYTES: usize = 256 << 10;

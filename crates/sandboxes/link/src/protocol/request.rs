@@ -86,12 +86,6 @@ pub enum Request<'a> {
     /// `Piece`s follow, and further `Item`s say how the index has changed.
     Restore(RestoreOptions),
     Unpack,
-    Diff,
-    Versions,
-    Summary,
-    MarkApplied {
-        digest: String,
-    },
     AgentRegister {
         command: Vec<String>,
         agent: Box<RawValue>,
@@ -132,10 +126,6 @@ impl Request<'_> {
             Self::Capture(_) => "/snapshot/capture",
             Self::Restore(_) => "/snapshot/restore",
             Self::Unpack => "/checkout/unpack",
-            Self::Diff => "/checkout/diff",
-            Self::Versions => "/checkout/versions",
-            Self::Summary => "/checkout/summary",
-            Self::MarkApplied { .. } => "/checkout/applied",
             Self::AgentRegister { .. } => "/agent/register",
             Self::AgentRun { .. } => "/agent/run",
             Self::AgentSchema => "/agent/schema",
@@ -214,16 +204,6 @@ pub enum End {
     /// The sampler killed one of its processes. Under a cgroup the same shows as signal 9 or status 137.
     OutOfMemory,
     OutOfDisk,
-}
-
-/// How the workspace differs from its starting state.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
-pub struct Summary {
-    pub changed_files: u64,
-    /// Whether it is as it was when it was last marked as applied.
-    pub is_applied: bool,
-    /// Names the files, if the new contents are too large to be handed over.
-    pub too_large: Option<String>,
 }
 
 /// What became of an enqueued message.

@@ -2,6 +2,7 @@
 
 mod actor;
 mod cases;
+mod first_release;
 mod hostile;
 mod random;
 mod rig;

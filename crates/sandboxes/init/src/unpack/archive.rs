@@ -12,10 +12,8 @@ use flate2::read::MultiGzDecoder;
 use rustix::fs::{AtFlags, FileType, Mode};
 use tar::EntryType;
 use tokio::sync::mpsc;
-use tokio_util::sync::CancellationToken;
 use towline_wire::Failure;
 
-use super::start;
 use crate::WORKSPACE;
 use crate::files::{Step, Walk, cannot, open_folder};
 use crate::limits::Disk;
@@ -23,17 +21,15 @@ use towline_link::protocol::PIECE_BYTES;
 
 /// What an entry is assumed to take on disk beyond its content.
 const ENTRY_OVERHEAD_BYTES: u64 = 4096;
-/// The holes of all the sparse files together, which the record of the start holds as zeros.
-const HOLE_BYTES_MAX: u64 = 256 << 20;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// `None` among the pieces is the upload's end. If they stop without it, the upload was aborted.
-pub fn unpack(disk: &Disk, pieces: mpsc::Receiver<Option<Bytes>>, cancel: &CancellationToken) -> Result<(), Failure> {
+pub fn unpack(disk: &Disk, pieces: mpsc::Receiver<Option<Bytes>>) -> Result<(), Failure> {
     let workspace = Path::new(WORKSPACE);
-    let clear = || start::forget().and_then(|()| empty(workspace)).map_err(cannot("empty", workspace));
+    let clear = || empty(workspace).map_err(cannot("empty", workspace));
     clear()?;
     let upload = Upload { pieces, piece: Bytes::new(), ended: false };
-    let unpacked = extract(disk, workspace, upload).map_err(explain).and_then(|()| start::record(disk, cancel));
+    let unpacked = extract(disk, workspace, upload).map_err(explain);
     if unpacked.is_err() {
         let _ = clear();
     }
@@ -51,7 +47,6 @@ fn extract(disk: &Disk, workspace: &Path, mut upload: Upload) -> io::Result<()> 
     let folder: OwnedFd = open_folder(workspace)?;
     // The last entry, if it was a regular file.
     let mut last_file = None::<PathBuf>;
-    let mut hole_bytes = 0u64;
     for entry in tar::Archive::new(Unending(&mut plain)).entries()? {
         let mut entry = entry?;
         let kind = entry.header().entry_type();
@@ -62,16 +57,8 @@ fn extract(disk: &Disk, workspace: &Path, mut upload: Upload) -> io::Result<()> 
         if !path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir)) {
             return Err(io::Error::other(format!("{} leads out of the workspace", path.display())));
         }
-        if kind.is_gnu_sparse() {
-            hole_bytes = hole_bytes.saturating_add(entry.size().saturating_sub(entry.header().entry_size()?));
-            if hole_bytes > HOLE_BYTES_MAX {
-                let limit = HOLE_BYTES_MAX >> 20;
-                let complaint = format!("{} is sparse, and the holes pass {limit} MiB: leave it out", path.display());
-                return Err(io::Error::other(complaint));
-            }
-        }
         let admitted = disk.admit(&folder, entry.size().saturating_add(ENTRY_OVERHEAD_BYTES));
-        admitted.map_err(|full| io::Error::other(start::naming(&path, &full)))?;
+        admitted.map_err(|full| io::Error::other(naming(&path, &full)))?;
         if kind.is_file() && last_file.is_some_and(|last| last.parent() == path.parent()) {
             // Its folder has just been checked, and no link has been made since.
             entry.unpack(workspace.join(&path))?;
@@ -91,6 +78,11 @@ fn extract(disk: &Disk, workspace: &Path, mut upload: Upload) -> io::Result<()> 
         plain.consume(length);
     }
     Ok(())
+}
+
+/// A refusal for lack of room, with the file that did not fit.
+fn naming(path: &Path, full: &Failure) -> Failure {
+    Failure::new(full.kind().as_deref().unwrap_or("limit"), format!("cannot write {}: {full}", path.display()))
 }
 
 fn explain(error: io::Error) -> Failure {
