@@ -11,8 +11,6 @@ use crate::{Error, Reader, Result, Version};
 
 /// In the order in which they are read. Later rules win.
 const RULE_FILES: [&[u8]; 2] = [b".git/info/exclude", b".gitignore"];
-/// Rules past this point of one file are not read.
-const FILE_BYTES_MAX: u64 = 1 << 20;
 /// All the rule files in the folders above the changed files, together.
 const RULES_BYTES_MAX: u64 = 16 << 20;
 /// Those that are in force for one path, which take some tens of times their size once parsed.
@@ -37,9 +35,8 @@ pub async fn among(work: &Work, reader: &mut Reader, version: Version, paths: Ve
         let Some(folder) = RULE_FILES.iter().find_map(|name| path[WORKSPACE.len()..].strip_suffix(*name)) else {
             continue;
         };
-        let length = file.size.min(FILE_BYTES_MAX);
-        bytes_left = bytes_left.checked_sub(length).ok_or_else(|| too_many_rules(RULES_BYTES_MAX, folder))?;
-        let text = file.open(reader).read(length).await?;
+        bytes_left = bytes_left.checked_sub(file.size).ok_or_else(|| too_many_rules(RULES_BYTES_MAX, folder))?;
+        let text = file.open(reader).read(file.size).await?;
         let rules = texts.entry(folder.to_vec()).or_default();
         rules.extend_from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text));
         rules.push(b'\n');
