@@ -125,3 +125,19 @@ async fn a_bad_number_is_refused_by_name_and_changes_nothing() {
     gate.open();
     rig.completes(id).await;
 }
+
+#[tokio::test]
+async fn a_tree_thousands_deep_is_diffed_and_rewound_and_a_mount_is_left_alone() {
+    let rig = Rig::new().await;
+    let lent = tempfile::tempdir().unwrap();
+    std::fs::write(lent.path().join("lent-note"), "lent\n").unwrap();
+    let deep = "chain=$(printf 'd/%.0s' {1..1000}); for i in 1 2 3; do mkdir -p $chain; cd $chain; echo $i >f; done";
+    let mounts = json!([{"source": lent.path(), "target": "/mnt/notes"}]);
+    let task = format!("cp /mnt/notes/lent-note copy; {deep}");
+    let id = rig.finish(json!({"task": task, "model": "shell", "mounts": mounts})).await;
+    let patch = rig.patch(id).await;
+    assert_eq!(patch.matches("new file").count(), 4);
+    assert!(patch.contains("+lent\n") && !patch.contains("lent-note"));
+    rig.rewind_to(id, 0).await;
+    assert_eq!(rig.exec(id, "ls -A; cat /mnt/notes/*").await, "lent\n");
+}

@@ -71,3 +71,23 @@ async fn accounts_share_no_content_and_reach_none_of_each_others_checkpoints() {
     let kept = format!("{bobs}@{}", bob.newest(bobs).await);
     assert_eq!(bob.exec(kept, "wc -c < /tmp/secret").await, format!("{LARGE_BYTES}\n"));
 }
+
+#[tokio::test]
+async fn past_the_budget_old_steps_go_before_the_ends_of_turns_and_the_rest_stay_whole() {
+    let rig = Rig::with([("TOWLINE_CHECKPOINT_BUDGET", "10MiB")]).await;
+    let id = rig.shell("echo first > note").await;
+    let step = |number| format!("head -c 2M /dev/urandom > large; echo {number} > note\n");
+    rig.queue(id, &String::from_iter((1..=8).map(step))).await;
+    rig.completes(id).await;
+    let is_within_budget = async || (bytes_in(&rig.server.data().join("content")) < 16 << 20).then_some(());
+    until("the budget to be kept", is_within_budget).await;
+    until("half of the steps to go", async || (rig.numbers(id, "step").await.len() <= 4).then_some(())).await;
+
+    assert_eq!(rig.numbers(id, "turn-end").await, [2, 11]);
+    assert_says(rig.refused(&format!("POST /api/agents/{id}/rewind"), json!({"checkpoint": 3})).await, &["3", "thinned"]);
+    assert_eq!(rig.exec(id, "cat note").await, "8\n");
+    for (checkpoint, expected) in [(2, "note\nfirst\n"), (9, "large\nnote\n7\n"), (0, ""), (11, "large\nnote\n8\n")] {
+        rig.rewind_to(id, checkpoint).await;
+        assert_eq!(rig.exec(id, "ls; cat note 2>&- || true").await, expected);
+    }
+}

@@ -3,7 +3,7 @@ use std::time::Duration;
 use towline_link::{End, LinkError};
 
 use crate::bare::{self, Bare};
-use crate::rig::{PATIENCE, Rig, assert_says, collect, compile, contents, patiently, put, refusal, run, sh, upload};
+use crate::rig::{PATIENCE, Rig, assert_says, compile, contents, patiently, put, refusal, run, sh, upload};
 
 /// Slow enough that a broken limit could not fill the host's disk within a test's patience.
 const WRITER: &str = "while :; do head -c 1M /dev/zero; sleep 0.01; done";

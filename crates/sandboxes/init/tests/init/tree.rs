@@ -4,7 +4,7 @@ use towline_link::{Link, Pieces};
 use towline_wire::tree::{DEPTH_MAX, Event, Node};
 
 use crate::bare::{self, Bare};
-use crate::rig::{Rig, assert_says, collect, contents, patiently, put, refusal, sh};
+use crate::rig::{Rig, assert_says, contents, patiently, put, refusal, sh};
 
 /// A reader's copy: each path's size, `dir`, `unwatched`, or a link's target.
 struct Mirror {
