@@ -10,9 +10,9 @@ const BAR_COLUMNS_MAX: u64 = 40;
 /// A line for each of the first `files_max` files, and then the totals.
 pub fn diffstat(stat: &Diffstat, files_max: usize) -> Vec<Line> {
     let shown = &stat.files[..stat.files.len().min(files_max)];
-    let name = |file: &FileStat| match &file.old_path {
-        Some(old) => text::safe(&format!("{old} => {}", file.path)),
-        None => text::safe(&file.path),
+    let name = |file: &FileStat| {
+        let old = file.old_path.as_ref().map(|old| format!("{old} => ")).unwrap_or_default();
+        text::safe(&(old + &file.path)).replace('\n', "␊").replace('\t', "␉")
     };
     let names = shown.iter().map(|file| text::width(&name(file))).max().unwrap_or(0);
     let largest = shown.iter().map(|file| file.added + file.removed).max().unwrap_or(0);

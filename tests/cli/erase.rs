@@ -40,8 +40,14 @@ async fn a_terminal_is_asked_about_work_that_was_not_applied() {
     assert_erases_unasked(&world, &["rm", &world.agent_after("true").await]).await;
     assert_erases_unasked(&world, &["rm", "--force", &world.agent_after("touch new").await]).await;
     world.run(&["rm", &world.agent_after("touch new").await]).await.ok();
-    let damaged = world.agent_after("echo > /.towline/start").await;
-    answer(&world, &damaged, "cannot be asked", "y\r").await.exits(0).await;
+    let lent = tempfile::tempdir().unwrap();
+    let mount = format!("{}:/mnt/lent", lent.path().display());
+    let unopenable =
+        world.run(&["start", "--model", "shell", "--mount", &mount, "true"]).await.ok().out.trim().to_owned();
+    world.run(&["attach", &unopenable]).await.ok();
+    world.run(&["serve", "--stop"]).await.ok();
+    drop(lent);
+    answer(&world, &unopenable, "cannot be asked", "y\r").await.exits(0).await;
     let (busy, _gate) = world.busy_agent().await;
     answer(&world, &busy, "still at work", " Yes \r").await.exits(0).await;
     assert_eq!(world.run(&["ls", "-q"]).await.ok().out, "");

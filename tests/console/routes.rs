@@ -41,7 +41,9 @@ async fn the_page_and_all_that_it_loads_are_served_under_a_strict_policy() {
         assert_eq!((header("x-content-type-options"), header("referrer-policy")), ("nosniff", "no-referrer"));
         assert_eq!(header("content-type").starts_with("text/javascript"), url.path().ends_with(".js"));
         let text = answer.text().await.unwrap();
-        let loads = |name: &&str| name.starts_with(if seen == 0 { "console/" } else { "." }) && name.contains('/');
+        let loads = |name: &&str| {
+            name.starts_with(if seen == 0 { "console/" } else { "." }) && name.contains('/') && !name.contains(' ')
+        };
         for loaded in text.split('"').filter(loads).map(|name| url.join(name).unwrap()).collect::<Vec<_>>() {
             if !paths.contains(&loaded) {
                 paths.push(loaded);

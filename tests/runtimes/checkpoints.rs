@@ -13,7 +13,7 @@ const CHANGE: &str = "mkdir -p /tmp /opt/tool; for file in here ~/home /tmp/scra
     chmod 750 /opt/tool/run; echo changed >>/etc/edited; rm /etc/removed";
 const CHANGE_AGAIN: &str = "for file in here ~/home /tmp/scratch; do echo two >$file; done; rm -r /opt/tool
     echo again >/etc/edited; echo back >/etc/removed; rm /etc/untouched";
-const LOOK: &str = "for file in here ~/home /tmp/scratch /opt/tool/run /etc/edited /etc/removed /etc/untouched
+const LOOK: &str = "for file in here ~/home /tmp/scratch /opt/tool/run /etc/edited /etc/removed /etc/untouched; \
     do if [ -e $file ]; then echo $(cat $file); else echo -; fi; done; [ ! -x /opt/tool/run ] || echo runs";
 /// What [`LOOK`] prints before any change, and after each.
 const PRISTINE: &str = "-\n-\n-\n-\nimage\nimage\nimage\n";

@@ -1,10 +1,10 @@
 //! An idle sandbox is parked with its files, and woken by whatever needs it.
 
 use serde_json::json;
-use towline_client::wire::api::{AgentId, Delivery, FailureReason, Message};
+use towline_client::wire::api::AgentId;
 use towline_testkit::{Reply, Sleeper};
 
-use crate::rig::{HOLD, Inside, Rig, assert_says, refusal, soon};
+use crate::rig::{HOLD, Inside, Rig, assert_says, soon};
 
 /// An idle agent whose sandbox runs `sleeper` for as long as it is live.
 async fn agent_that_left(rig: &Rig, sleeper: &Sleeper) -> AgentId {
@@ -88,14 +88,16 @@ async fn a_sandbox_that_dies_is_started_again_for_the_next_step() {
 }
 
 #[tokio::test]
-async fn an_agent_whose_files_are_gone_fails_and_is_not_given_empty_ones() {
+async fn an_agent_whose_files_are_gone_gets_those_of_its_last_checkpoint_and_is_told() {
     let mut rig = Rig::new().await;
+    rig.model.script(Reply::new().bash("echo KEPT > note"));
     let id = rig.finish(json!({"task": "task"})).await;
     rig.server.stop();
     std::fs::rename(rig.server.data().join("sandboxes"), rig.server.data().with_file_name("lost")).unwrap();
     rig.restart().await;
-    rig.queue(id, "accepted, as a send does not probe").await;
-    assert_says(rig.fails(id, FailureReason::Sandbox).await, &["files"]);
-    assert_says(refusal(rig.send(id, &Message::new("again", Delivery::Queue)).await), &["agent-retired"]);
-    assert_eq!(rig.model.answered(), 1);
+    rig.model.script(Reply::new().bash("cat note"));
+    rig.queue(id, "go on").await;
+    rig.completes(id).await;
+    assert_eq!(rig.results(id).await.pop().unwrap(), "KEPT\n");
+    assert_says(rig.model.request(2).await.last_user_text(), &["put back as they were last saved"]);
 }

@@ -30,7 +30,7 @@ async fn a_message_shows_at_once_and_its_marker_clears_in_place() {
     assert!(page.cursor.revision > before.revision && page.cursor.sequence == before.sequence + 1, "{page:?}");
     assert!(page.messages.iter().all(|row| row.text() != "task"), "{page:?}");
     let taken = page.messages.iter().find(|row| row.id == sent.message_id).unwrap();
-    assert_eq!(json!(taken.metadata), json!({"position": 3, "turnId": rig.idle(id).await.turn_id}));
+    assert_eq!(json!(taken.metadata), json!({"position": 3, "turnId": rig.idle(id).await.turn_id, "checkpoint": 1}));
     assert_eq!(rig.page(id, page.cursor).await.unwrap().messages, []);
 }
 

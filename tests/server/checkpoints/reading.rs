@@ -26,7 +26,7 @@ async fn number_0_is_the_prepared_agent_and_one_follows_each_step_and_each_turn(
 
     let page = rig.read(id, "/checkpoints?limit=3").await;
     assert_eq!(page["checkpoints"], json!(list[..3]));
-    let rest = rig.read(id, &format!("/checkpoints?after={}", page["next"])).await;
+    let rest = rig.read(id, &format!("/checkpoints?after={}", page["next"].as_str().unwrap())).await;
     assert_eq!(rest, json!({"checkpoints": list[3..]}));
 }
 

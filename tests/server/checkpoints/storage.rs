@@ -66,7 +66,7 @@ async fn accounts_share_no_content_and_reach_none_of_each_others_checkpoints() {
         assert_eq!(failure(bob.attach(format!("{anns}@{number}")).await), unknown);
     }
 
-    rig.delete_account(rig.accounts().await.unwrap().iter().find(|it| it.name == "ann").unwrap().id).await.unwrap();
+    ann.erase(anns).await.unwrap();
     until("the account's content to be freed", async || (copies(&rig) == 1).then_some(())).await;
     let kept = format!("{bobs}@{}", bob.newest(bobs).await);
     assert_eq!(bob.exec(kept, "wc -c < /tmp/secret").await, format!("{LARGE_BYTES}\n"));
@@ -84,7 +84,10 @@ async fn past_the_budget_old_steps_go_before_the_ends_of_turns_and_the_rest_stay
     until("half of the steps to go", async || (rig.numbers(id, "step").await.len() <= 4).then_some(())).await;
 
     assert_eq!(rig.numbers(id, "turn-end").await, [2, 11]);
-    assert_says(rig.refused(&format!("POST /api/agents/{id}/rewind"), json!({"checkpoint": 3})).await, &["3", "thinned"]);
+    assert_says(
+        rig.refused(&format!("POST /api/agents/{id}/rewind"), json!({"checkpoint": 3})).await,
+        &["3", "thinned"],
+    );
     assert_eq!(rig.exec(id, "cat note").await, "8\n");
     for (checkpoint, expected) in [(2, "note\nfirst\n"), (9, "large\nnote\n7\n"), (0, ""), (11, "large\nnote\n8\n")] {
         rig.rewind_to(id, checkpoint).await;

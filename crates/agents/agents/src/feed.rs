@@ -7,7 +7,7 @@ use std::sync::Arc;
 use tokio::sync::broadcast;
 use towline_refusal::{Result, no_such_agent, unavailable};
 use towline_store::{Changes, PageSize, Store};
-use towline_wire::api::{Agent, AgentId, Cursor, Delta, Row};
+use towline_wire::api::{Agent, AgentId, Cursor, Delta, Fate, Row};
 
 use crate::ledger::show;
 
@@ -152,6 +152,8 @@ impl Follower {
 
     fn advance(&mut self, cursor: Cursor, rows: Vec<(Cursor, Row)>, agent: Option<Agent>) {
         self.cursor = cursor;
+        // A rewind changes many rows, and the status tells a reader that it has them all.
+        self.shown.take_if(|_| rows.iter().any(|(_, row)| row.metadata.fate == Some(Fate::Rewound)));
         self.ready.extend(rows.into_iter().map(|(cursor, row)| Event::Row(cursor, row)));
         if let Some(agent) = agent.filter(|agent| self.shown.as_ref() != Some(agent)) {
             self.shown = Some(agent.clone());

@@ -3,7 +3,6 @@
 //! One thread runs every task and does the small, local file operations itself. Long jobs get a thread each.
 
 mod call;
-mod unpack;
 mod exec;
 mod files;
 mod heap;
@@ -17,6 +16,7 @@ mod threads;
 mod tools;
 mod transfer;
 mod tree;
+mod unpack;
 
 use std::fs::File;
 use std::io;

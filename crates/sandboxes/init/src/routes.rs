@@ -7,7 +7,7 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 
 use crate::call::Call;
-use crate::{Sandbox, unpack, exec, files, ports, process, program, snapshot, tools, transfer, tree};
+use crate::{Sandbox, exec, files, ports, process, program, snapshot, tools, transfer, tree, unpack};
 use towline_link::Result;
 use towline_link::protocol::{LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
 

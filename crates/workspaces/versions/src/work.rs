@@ -116,6 +116,12 @@ impl Work {
         .await
     }
 
+    /// Those of the changed files, from the workspace.
+    pub async fn paths(self) -> Result<Vec<Vec<u8>>> {
+        let changes = in_time(changes::find(&self, &mut self.readers())).await?;
+        Ok(changes.into_iter().map(|change| change.path).collect())
+    }
+
     pub async fn summary(self) -> Result<Summary> {
         let changes = in_time(changes::find(&self, &mut self.readers())).await?;
         Ok(Summary { changed_files: changes.len() as u64, too_large: size::complaint(&changes, Change::new_bytes) })

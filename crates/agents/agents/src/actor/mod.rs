@@ -28,7 +28,7 @@ use towline_workspaces::Recovery;
 use self::capture::Capturing;
 use self::mailbox::{Answer, Mailbox, Request};
 pub(crate) use self::mailbox::{Ask, Mailboxes};
-use self::worker::{Report, Worker};
+use self::worker::{Next, Report, Worker};
 use crate::agent_spec::workspace_of;
 use crate::feed::{Feeds, News};
 use crate::launcher::{Launcher, Workspaces};
@@ -254,12 +254,11 @@ impl Actor {
                 kept.map(|kept| kept.send(()));
                 return Ok(());
             }
-            Some(Report::Step { entries, is_checked: false, .. }) if self.ledger.is_turn_over() => {
-                self.turn_end = None;
-                entries.send(Some(Vec::new())).ok();
+            Some(Report::Step { next, is_checked: false, .. }) if self.ledger.is_turn_over() => {
+                next.send(Next::Check).ok();
                 return Ok(());
             }
-            Some(Report::Step { instance, recovery, quiet, entries, .. }) => {
+            Some(Report::Step { instance, recovery, quiet, next, .. }) => {
                 let state = self.ledger.state();
                 if let Some(Recovery { at, found }) =
                     recovery.filter(|recovery| state.recovered_at != Some(recovery.at))
@@ -271,7 +270,7 @@ impl Actor {
                 let taken = self.ledger.next_step(instance, quiet);
                 self.commit().await?;
                 self.worker.take_if(|_| taken.is_none());
-                entries.send(taken).ok();
+                next.send(taken.map_or(Next::TurnOver, Next::Call)).ok();
                 return Ok(());
             }
             Some(Report::Barrier(passed)) => {

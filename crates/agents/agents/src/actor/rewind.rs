@@ -8,7 +8,7 @@ use towline_wire::api::{CheckpointKind, Rewind, RewindOnly};
 use super::Actor;
 use crate::agent_spec::workspace_of;
 use crate::checkpoint_lookup::{all_checkpoints, find_checkpoint};
-use crate::ledger::{StoredCheckpoint, Transcript};
+use crate::ledger::{Rewinding, StoredCheckpoint, Transcript};
 
 impl Actor {
     /// The outer error is the store's, after which the actor must be restored.
@@ -26,10 +26,11 @@ impl Actor {
             return Ok(Err(refusal));
         }
 
+        let has_stopped_turn = self.ledger.state().status.is_active();
         let running = self.halt().await;
         self.ledger.stop(running);
         let workspace = workspace_of(self.id);
-        let had_processes = self.actors.workspaces.end_processes(workspace).await;
+        let has_ended_processes = self.actors.workspaces.end_processes(workspace).await;
         self.capturing = None;
         self.ledger.begin_checkpoint(CheckpointKind::BeforeRewind, format!("Before the rewind to {checkpoint}"));
         self.start_capture();
@@ -46,7 +47,13 @@ impl Actor {
             Ok(read) => read,
             Err(refusal) => return Ok(Err(refusal)),
         };
-        self.ledger.rewind(&target, only, &all, transcript, had_processes);
+        let differing = if only.is_some() { self.files_changed_since(&target).await } else { Vec::new() };
+        self.ledger.rewind(
+            &target,
+            &all,
+            transcript,
+            Rewinding { only, has_stopped_turn, has_ended_processes, differing },
+        );
         self.commit_with(false).await?;
 
         // A parked workspace is restored when it is next opened, and so is one for which this fails.
@@ -60,6 +67,14 @@ impl Actor {
             }
         }
         Ok(Ok(()))
+    }
+
+    /// The model is warned in any case, so a list that cannot be had is no reason to refuse the rewind.
+    async fn files_changed_since(&self, target: &StoredCheckpoint) -> Vec<String> {
+        let now = self.ledger.state().checkpoints.counted_to;
+        let workspace = workspace_of(self.id).to_string();
+        let work = self.actors.workspaces.versions.work(self.account, &workspace, target.version, now, Vec::new());
+        work.paths().await.iter().flatten().map(|path| String::from_utf8_lossy(path).into_owned()).collect()
     }
 
     /// Stores `new` as a copy of this agent at the checkpoint. Nothing is made if its account has used its key.

@@ -37,13 +37,13 @@ pub(super) enum Report {
         failure: TurnFailure,
         reached: Phase,
     },
-    /// Asks what enters the next model call. The answer `Some` of nothing, at the turn's end, asks for the check first.
+    /// Asks what comes next. `is_checked` is false while the agent has a check that must run before the turn may end.
     Step {
         instance: InstanceId,
         recovery: Option<Recovery>,
         quiet: bool,
         is_checked: bool,
-        entries: oneshot::Sender<Option<Vec<Entry>>>,
+        next: oneshot::Sender<Next>,
     },
     /// Answered once no checkpoint is pending.
     Barrier(oneshot::Sender<()>),
@@ -60,6 +60,13 @@ pub(super) enum Report {
         failure: TurnFailure,
         files_gone: bool,
     },
+}
+
+pub(super) enum Next {
+    /// A model call, before which these enter the conversation.
+    Call(Vec<Entry>),
+    Check,
+    TurnOver,
 }
 
 pub(super) struct Worker {
@@ -228,6 +235,8 @@ impl Working {
     async fn check(&self, yields_to_steer: bool) -> Result<bool, TurnError> {
         let Some(command) = self.context.spec.check.clone() else { return Ok(true) };
         let sandbox_failed = |error| FailureReason::Sandbox.because(format!("the check could not be run: {error}"));
+        // What the check writes is no part of the last step.
+        self.ask(Report::Barrier).await?;
         let running = self.acquire().await?.link().exec(&command, CHECK_TIME_MAX).await.map_err(sandbox_failed)?;
         let mut steered = self.steered.clone();
         let outcome = tokio::select! {
@@ -266,23 +275,24 @@ impl Working {
 #[async_trait]
 impl Journal for Working {
     async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError> {
+        let mut is_checked = self.context.spec.check.is_none();
         loop {
             let guard = self.acquire().await?;
-            let is_checked = !answered || self.check(true).await?;
             let counted = self.halt.run_until_cancelled(guard.link().process_count());
             let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
             let instance = InstanceId(guard.instance());
             let recovery = guard.last_recovery();
-            let entries = self.ask(|entries| Report::Step { instance, recovery, quiet, is_checked, entries }).await?;
-            // The steer that ended the check has been withdrawn.
-            if !is_checked && entries.as_ref().is_some_and(Vec::is_empty) {
-                continue;
+            match self.ask(|next| Report::Step { instance, recovery, quiet, is_checked, next }).await? {
+                Next::TurnOver => return Ok(None),
+                Next::Check => is_checked = self.check(true).await?,
+                Next::Call(entries) => {
+                    // A guest's tools cannot be held back one by one.
+                    if self.context.guest.is_some() {
+                        self.ask(Report::Barrier).await?;
+                    }
+                    return Ok(Some(entries));
+                }
             }
-            // A guest's tools cannot be held back one by one.
-            if self.context.guest.is_some() && entries.is_some() {
-                self.ask(Report::Barrier).await?;
-            }
-            return Ok(entries);
         }
     }
 

@@ -16,14 +16,17 @@ fn delivery(envelope: Envelope) -> Delivery {
 impl Ledger {
     pub fn send(&mut self, text: String, envelope: Envelope, client_key: Option<String>) -> Result<RowId, Refusal> {
         self.check_ready()?;
-        if self.rows.waiting().count() >= WAITING_MESSAGES_MAX {
+        let is_full = self.rows.waiting().count() >= WAITING_MESSAGES_MAX;
+        let bytes = |held: &StoredRow| if let [Part::Text { text, .. }] = &held.row.parts[..] { text.len() } else { 0 };
+        if envelope.by_channel
+            && (is_full || self.rows.waiting().map(bytes).sum::<usize>() + text.len() > WAITING_BYTES_MAX)
+        {
+            return Err(Slug::TooMany.because("the loop's inbox is full: dequeue, or wait for it to be taken"));
+        }
+        if is_full {
             return Err(Slug::TooMany.because(format!(
                 "{WAITING_MESSAGES_MAX} messages are waiting: withdraw some, or let the agent take them"
             )));
-        }
-        let bytes = |held: &StoredRow| if let [Part::Text { text, .. }] = &held.row.parts[..] { text.len() } else { 0 };
-        if envelope.by_channel && self.rows.waiting().map(bytes).sum::<usize>() + text.len() > WAITING_BYTES_MAX {
-            return Err(Slug::TooMany.because("the loop's inbox is full: dequeue, or wait for it to be taken"));
         }
         Ok(self.accept(text, envelope, client_key))
     }

@@ -30,6 +30,7 @@ pub(crate) use self::calls::RunningCall;
 pub(crate) use self::checkpoints::{Capture, StoredCheckpoint};
 use self::guest::Handover;
 pub(crate) use self::record::{show, state_of, unreadable};
+pub(crate) use self::rewind::Rewinding;
 use self::rows::Rows;
 pub(crate) use self::state::{AgentState, AgentSummary, Ending, InstanceId, Phase};
 use self::state::{Moment, Turn};

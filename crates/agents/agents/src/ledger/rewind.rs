@@ -3,9 +3,10 @@
 use std::collections::{BTreeSet, HashSet};
 
 use towline_store::{Envelope, ForkSource};
-use towline_wire::api::{AgentId, Fate, RewindOnly, Row, RowId, Status};
+use towline_wire::api::{AgentId, CheckpointKind, Fate, RewindOnly, Row, RowId, Status};
 
 use super::branches::{Branch, Split, Transcript};
+use super::checkpoints::label;
 use super::state::{AgentState, Checkpoints, Ending, InstanceId, Phase};
 use super::{Ledger, StoredCheckpoint};
 
@@ -22,16 +23,37 @@ fn ancestry(target: &StoredCheckpoint, all: &[StoredCheckpoint]) -> BTreeSet<u64
         .collect()
 }
 
+/// How many of the files that differ the model is told of by name.
+const NAMED_FILES_MAX: usize = 30;
+
+/// A rewind, and what the actor has found and done on the way to it.
+#[derive(Default)]
+pub(crate) struct Rewinding {
+    pub only: Option<RewindOnly>,
+    pub has_stopped_turn: bool,
+    pub has_ended_processes: bool,
+    /// With `only`, the project's files that differ between the checkpoint and now.
+    pub differing: Vec<String>,
+}
+
+fn list_differing(paths: &[String]) -> String {
+    let named = paths.iter().take(NAMED_FILES_MAX).map(|path| format!("\n- {:?}", label(path)));
+    let named: String = named.collect();
+    match paths.len() {
+        0 => String::new(),
+        ..=NAMED_FILES_MAX => format!(" These files of the project differ:{named}"),
+        count => format!(" {count} files of the project differ, among them:{named}"),
+    }
+}
+
 impl Ledger {
     /// The agent must be idle, with no checkpoint pending, and hold the row that [`Transcript::overgrown`] names.
-    /// `had_processes` says that the rewind has ended some.
     pub fn rewind(
         &mut self,
         target: &StoredCheckpoint,
-        only: Option<RewindOnly>,
         all: &[StoredCheckpoint],
         transcript: Transcript,
-        had_processes: bool,
+        Rewinding { only, has_stopped_turn, has_ended_processes, differing }: Rewinding,
     ) {
         let number = target.shown.number;
         if only != Some(RewindOnly::Conversation) {
@@ -42,6 +64,11 @@ impl Ledger {
         if only != Some(RewindOnly::Files) {
             let split = self.split_last_row(&transcript);
             self.go_back(target, transcript, split);
+            if has_stopped_turn {
+                // Whoever waits for that turn must not take it for done. A resume goes on from the step.
+                let turn = target.moment.turn.filter(|_| target.shown.kind == CheckpointKind::Step);
+                self.state.last = Some(Ending { turn, status: Status::Cancelled, failure: None });
+            }
             let ancestry = ancestry(target, all);
             let moved =
                 all.iter().filter(|other| other.shown.in_conversation != ancestry.contains(&other.shown.number));
@@ -50,13 +77,13 @@ impl Ledger {
         }
         self.state.needs_new_session = only.is_some() || !target.moment.guest_can_resume;
         self.state.leftovers_in =
-            (had_processes && only.is_none() && number > 0).then_some(InstanceId(uuid::Uuid::nil()));
+            (has_ended_processes && only.is_none() && number > 0).then_some(InstanceId(uuid::Uuid::nil()));
         self.state.checkpoints.due = only.map(|only| {
             let (note, what) = match only {
                 RewindOnly::Files => (FILES_REWOUND, "files"),
                 RewindOnly::Conversation => (CONVERSATION_REWOUND, "conversation"),
             };
-            self.tell_model(note.into());
+            self.tell_model(format!("{note}{}", list_differing(&differing)));
             format!("With the {what} of checkpoint {number}")
         });
     }

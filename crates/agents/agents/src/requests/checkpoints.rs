@@ -1,6 +1,7 @@
 //! Listing an agent's checkpoints, rewinding it, and forking it.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 use towline_accounts::Caller;
@@ -20,8 +21,9 @@ use crate::ledger::{Phase, StoredCheckpoint, show};
 
 const LIST_CHECKPOINTS_MAX: u64 = 1_000;
 
-/// How long a request waits for a checkpoint whose files are being stored.
-const PENDING_WAIT_MAX: std::time::Duration = std::time::Duration::from_secs(20);
+/// How long a fork, and a listing, wait for a checkpoint whose files are being stored.
+const FORK_WAIT_MAX: Duration = Duration::from_secs(100);
+const LIST_WAIT_MAX: Duration = Duration::from_secs(10);
 
 pub struct Checkpoints {
     pub(crate) agents: Arc<Agents>,
@@ -42,10 +44,9 @@ impl Checkpoints {
         if !(1..=LIST_CHECKPOINTS_MAX).contains(&limit) {
             return Err(invalid(format!("limit must be 1 to {LIST_CHECKPOINTS_MAX}")));
         }
-        if !agent.status.is_active() {
-            // A stop is answered before its checkpoint is made.
-            self.wait_for_pending(agent.id, u64::MAX).await?;
-        }
+        // A step's result, or a stop, is seen before its checkpoint is made.
+        let begun = self.agents.state(agent.id).await?.checkpoints.next;
+        self.wait_for_pending(agent.id, begun.saturating_sub(1), LIST_WAIT_MAX).await?;
         let extra = u64::from(query.before.is_none());
         let mut found = self.launcher.store.checkpoints(agent.id, &query, limit + extra).await?;
         let has_more = found.len() as u64 > limit;
@@ -86,7 +87,9 @@ impl Checkpoints {
             Some(number) => number,
             None => self.actors.ask(agent.id, Ask::CheckpointForFork).await?.next_checkpoint - 1,
         };
-        self.wait_for_pending(agent.id, checkpoint).await?;
+        if !self.wait_for_pending(agent.id, checkpoint, FORK_WAIT_MAX).await? {
+            return Err(unavailable(format!("checkpoint {checkpoint} is still being made")));
+        }
         self.create_fork(caller, ForkOf { id: agent.id, checkpoint }, spec, task, key, None).await
     }
 
@@ -122,20 +125,17 @@ impl Checkpoints {
         }
     }
 
-    /// Returns when no checkpoint up to `number` is pending. With `u64::MAX` it also returns `Ok` when the wait runs out.
-    async fn wait_for_pending(&self, id: AgentId, number: u64) -> Result<()> {
+    /// Returns when no checkpoint up to `number` is pending, or else false after `wait_max`.
+    async fn wait_for_pending(&self, id: AgentId, number: u64, wait_max: Duration) -> Result<bool> {
         let mut commits = self.feeds.subscribe(id);
         let waiting = async {
             while self.agents.state(id).await?.checkpoints.pending.iter().any(|pending| pending.number <= Some(number))
             {
                 commits.next_commit().await;
             }
-            Ok(())
+            Ok(true)
         };
-        match tokio::time::timeout(PENDING_WAIT_MAX, waiting).await {
-            Err(_) if number < u64::MAX => Err(unavailable(format!("checkpoint {number} is still being made"))),
-            waited => waited.unwrap_or(Ok(())),
-        }
+        tokio::time::timeout(wait_max, waiting).await.unwrap_or(Ok(false))
     }
 
     /// Those that the agent is one of, as far as they exist.

@@ -1,7 +1,6 @@
 //! The real proxy in real sandboxes, driven through its handle.
 
 mod bare;
-mod unpack;
 mod commands;
 mod files;
 mod limits;
@@ -12,6 +11,7 @@ mod rig;
 mod spawn;
 mod tools;
 mod tree;
+mod unpack;
 
 /// Makes this test binary its own launcher, before the test harness starts any thread.
 #[ctor::ctor(unsafe)]

@@ -182,12 +182,19 @@ async fn a_small_capture_of_a_watched_tree_does_not_walk_it() {
     rig.ask::<()>("fill").await;
     rig.capture().await;
     // A walk lists each folder, which brings its access time up to date, unless the disk is mounted with `noatime`.
-    rig.sh("touch -a -d @1000 filler").await;
-    rig.sh("seq 100000; echo more >> filler/1; sed -i s/2/two/ filler/2; mv filler/3 three").await;
-    rig.link().write_file("filler/4", "once").await.unwrap();
-    rig.link().write_file("filler/4", "twice").await.unwrap();
-    assert_eq!(rig.count_changes().await, 5);
-    assert_eq!(rig.sh("stat -c %X filler").await, "1000");
+    // The disk limit's sampler also walks now and then, so one round without a walk is the proof.
+    for round in 0..20 {
+        rig.sh("touch -a -d @1000 filler").await;
+        rig.sh(&format!("seq 100000; echo more >> filler/1; sed -i s/^/x/ filler/2; mv filler/1{round} moved{round}"))
+            .await;
+        rig.link().write_file("filler/4", "once").await.unwrap();
+        rig.link().write_file("filler/4", &format!("twice {round}")).await.unwrap();
+        assert_eq!(rig.count_changes().await, 5);
+        if rig.sh("stat -c %X filler").await == "1000" {
+            return;
+        }
+    }
+    panic!("every capture walked");
 }
 
 #[tokio::test(flavor = "multi_thread")]

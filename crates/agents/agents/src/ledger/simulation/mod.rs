@@ -95,7 +95,13 @@ impl World {
             }
             let changed: Vec<_> = commit.rows.iter().map(|change| change.sequence).collect();
             self.disk.write(commit);
-            changed.iter().for_each(|sequence| assert_eq!(self.ledger.row(*sequence), &self.disk.rows[sequence].row));
+            for sequence in changed {
+                let held = self.ledger.row(sequence);
+                let stored = &self.disk.rows[&sequence].row;
+                assert_eq!((held.id, &held.metadata), (stored.id, &stored.metadata));
+                // A rewind moves rows without reading their parts.
+                assert!(held.parts == stored.parts || (held.parts.is_empty() && self.rewinds.is_some()), "{held:?}");
+            }
             if self.chance_to_crash() {
                 return false;
             }

@@ -8,7 +8,7 @@ use uuid::Uuid;
 
 use super::World;
 use super::disk::Disk;
-use crate::ledger::{Capture, StoredCheckpoint};
+use crate::ledger::{Capture, Rewinding, StoredCheckpoint};
 
 /// By the checkpoint's number.
 pub(super) type Seen = HashMap<u64, Conversation>;
@@ -50,6 +50,8 @@ impl World {
         let Some(target) = self.choose_checkpoint() else { return };
         let only =
             self.random.choice([None, None, None, Some(RewindOnly::Files), Some(RewindOnly::Conversation)]).unwrap();
+        let has_stopped_turn = self.ledger.state().status.is_active();
+        let rewinding = Rewinding { only, has_stopped_turn, ..Rewinding::default() };
         let running = self.halt();
         self.ledger.stop(running);
         let way_back = self.ledger.begin_checkpoint(CheckpointKind::BeforeRewind, String::new());
@@ -63,7 +65,7 @@ impl World {
         self.disk.restore = None;
         let branch = self.ledger.state().checkpoints.branch;
         self.hold_last_row(&target);
-        self.ledger.rewind(&target, only, &self.disk.checkpoints, self.disk.transcript(&target), false);
+        self.ledger.rewind(&target, &self.disk.checkpoints, self.disk.transcript(&target), rewinding);
         let is_answered = self.commit();
         let has_gone_back = self.ledger.state().checkpoints.branch > branch;
         let has_files = self.disk.restore == Some(target.version);
@@ -90,7 +92,7 @@ impl World {
         let mut ledger = disk.restore(1);
         let transcript = disk.transcript(&earlier);
         transcript.overgrown().into_iter().for_each(|row| ledger.hold(disk.rows[&row].clone()));
-        ledger.rewind(&earlier, None, &disk.checkpoints, transcript, false);
+        ledger.rewind(&earlier, &disk.checkpoints, transcript, Rewinding::default());
         disk.write(ledger.seal().unwrap());
         self.check_against(earlier.shown.number, conversation(&disk));
     }

@@ -63,9 +63,13 @@ async fn rules_that_would_exhaust_a_regex_or_a_recursive_matcher_are_plain_rules
     rig.sh(&format!("mkdir -p {folder}; touch hidden {deep}"));
     assert_eq!(paths(rig.work(&[]).await).await, [".gitignore".into(), deep]);
 
-    rig.sh("truncate -s 1T a/.gitignore a/b/.gitignore");
-    let refusal = rig.work(&[]).await.summary().await.unwrap_err().to_string();
-    assert!(refusal.contains("the ignore rules pass 2 MiB with those in /workspace/a/b/"), "{refusal}");
+    for (size, complaint) in
+        [("1M", "2 MiB with those in /workspace/a/b/"), ("1T", "16 MiB with those in /workspace/a/")]
+    {
+        rig.sh(&format!("truncate -s {size} a/.gitignore a/b/.gitignore"));
+        let refusal = rig.work(&[]).await.summary().await.unwrap_err().to_string();
+        assert!(refusal.contains(complaint), "{refusal}");
+    }
 }
 
 #[tokio::test]
