@@ -55,7 +55,9 @@ impl Ledger {
     fn message(&self, id: RowId) -> Result<&StoredRow, Refusal> {
         let message = self.rows.find(id).filter(|held| held.row.role == Role::User);
         let message = message.ok_or_else(|| Slug::NotFound.because("this agent has no such message"))?;
-        if message.row.metadata.position.is_some() || self.is_handed(Some(id)) {
+        // A later rewind can bring a rewound message back, as the model read it.
+        let metadata = &message.row.metadata;
+        if metadata.position.is_some() || metadata.fate == Some(Fate::Rewound) || self.is_handed(Some(id)) {
             return Err(Slug::MessageSettled.because("the agent has already taken this message: send another"));
         }
         Ok(message)
