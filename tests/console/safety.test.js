@@ -19,7 +19,7 @@ check("hostile Markdown stays text", async ({ server, model, page, open, reads, 
   (await model.next()).refuse(400, MARKUP);
   await see("Failed");
   await reads(".prose p", [MARKUP, "<script>alert(1)</script>", "run Image: pixel out"]);
-  await reads("h1, article.user, .output", [MARKUP, MARKUP, MARKUP]);
+  await reads("h1, article.user p, .output", [MARKUP, MARKUP, MARKUP]);
   await reads(".prose a[href]", ["Image: pixel"]);
   await reads(ACTIVE, []);
   const injection = () => new Range().createContextualFragment("<b></b>").childNodes.length;

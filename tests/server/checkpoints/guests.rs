@@ -49,22 +49,22 @@ async fn rewinds_and_forks(mut start: Value) {
     script(&rig, &["touch file-3"]);
     assert_knows(&rig, id, "the-second", &["the-task"], &[]).await;
 
-    for (checkpoint, files, known, unknown) in [
-        (turn_end, "file-1\nfile-2\n", &["the-task"][..], &["the-second", "file-3"][..]),
-        (mid_turn, "file-1\n", &["the-task", "touch file-1"], &["the-second", "file-2", "the-rewound"]),
+    for (checkpoint, message, files, known, unknown) in [
+        (turn_end, "the-rewound", "file-1\nfile-2\n", &["the-task"][..], &["the-second", "file-3"][..]),
+        (mid_turn, "the-retried", "file-1\n", &["the-task", "touch file-1"], &["the-second", "file-2", "the-rewound"]),
     ] {
         let fork = rig.post_fork(id, json!({"checkpoint": checkpoint})).await;
         assert_knows(&rig, fork, "the-forked", known, unknown).await;
         assert_eq!(rig.exec(fork, "ls").await, files);
         rig.erase(fork).await.unwrap();
         rig.rewind_to(id, checkpoint).await;
-        assert_knows(&rig, id, "the-rewound", known, unknown).await;
+        assert_knows(&rig, id, message, known, unknown).await;
         assert_eq!(rig.exec(id, "ls").await, files);
     }
 
     // A guest's own state is in its files, so with `only` it matches the conversation no longer.
     rig.post_rewind(id, json!({"checkpoint": 0, "only": "files"})).await;
-    assert_knows(&rig, id, "the-files-went-back", &["the-task", "the-rewound"], &["the-second"]).await;
+    assert_knows(&rig, id, "the-files-went-back", &["the-task", "the-retried"], &["the-second"]).await;
 }
 
 #[tokio::test]

@@ -2,15 +2,15 @@
 
 use std::borrow::Borrow;
 
-use towline_model::Part;
+use towline_model::{Part, ToolCall};
 
-use crate::Entry;
 use crate::history::clip;
+use crate::{Entry, GuestEvent};
 
 /// A guest that has lost the conversation is told at most this much of its end.
 const RECAP_BYTES_MAX: usize = 64 << 10;
 
-/// In a recap, the size of each tool call's arguments and of each result.
+/// In a recap, the size of what a guest said with a tool call, of the call's arguments, and of its result.
 const RECAP_STEP_BYTES_MAX: usize = 400;
 
 const RESTARTED: &str = "You have been restarted, and your files are kept.";
@@ -63,6 +63,26 @@ fn without_notes(replayed: &str) -> String {
         .collect()
 }
 
+/// What the history keeps of a guest's step: only as much as a recap tells.
+pub(crate) fn for_recap(event: &GuestEvent) -> Option<Entry> {
+    let short = |text: &str| clip(text, RECAP_STEP_BYTES_MAX);
+    let shorten = |part: &Part| match part {
+        Part::Text { text } => Some(Part::Text { text: short(text) }),
+        Part::ToolCall(ToolCall { id, name, arguments }) => {
+            Some(Part::ToolCall(ToolCall { id: id.clone(), name: name.clone(), arguments: short(arguments) }))
+        }
+        Part::Reasoning { .. } | Part::Refusal { .. } => None,
+    };
+    match event {
+        // Output with no call would read as an acknowledgement.
+        GuestEvent::Output(parts) => {
+            Some(Entry::reply(parts.iter().filter_map(shorten).collect())).filter(|reply| !reply.is_answer())
+        }
+        GuestEvent::Result { id, result } => Some(Entry::result(id, short(&result.for_model()), result.is_error)),
+        _ => None,
+    }
+}
+
 /// Finished turns are told by their messages and answers, and an unfinished last turn by its steps too.
 fn recap(history: &[Entry], introduction: &str) -> Option<Entry> {
     let (finished, unfinished) = history.split_at(acknowledged(history));
@@ -81,13 +101,11 @@ fn recap_entry(entry: &Entry) -> String {
             .iter()
             .map(|part| match part {
                 Part::Text { text } => format!("[you]\n{text}\n"),
-                Part::ToolCall(call) => {
-                    format!("[call] {} {}\n", call.name, clip(&call.arguments, RECAP_STEP_BYTES_MAX))
-                }
+                Part::ToolCall(call) => format!("[call] {} {}\n", call.name, call.arguments),
                 Part::Reasoning { .. } | Part::Refusal { .. } => String::new(),
             })
             .collect(),
-        Entry::Result { .. } => format!("[result]\n{}\n", clip(&entry.text(), RECAP_STEP_BYTES_MAX)),
+        Entry::Result { .. } => format!("[result]\n{}\n", entry.text()),
         _ => String::new(),
     }
 }
@@ -169,8 +187,14 @@ mod tests {
     #[test]
     fn after_a_rewind_the_unfinished_turn_is_recapped_with_its_steps_and_not_asked_for_again() {
         let step = |command: &str, output: &str| {
-            let call = towline_model::ToolCall { id: "c".into(), name: "bash".into(), arguments: command.into() };
-            vec![Entry::reply(vec![Part::ToolCall(call)]), Entry::result("c", output, false)]
+            let call = ToolCall { id: "c".into(), name: "bash".into(), arguments: command.into() };
+            let result = crate::ToolResult::done(output.into());
+            let events = [
+                GuestEvent::Output(vec![Part::Text { text: "no acknowledgement".into() }]),
+                GuestEvent::Output(vec![Part::ToolCall(call)]),
+                GuestEvent::Result { id: "c".into(), result },
+            ];
+            events.iter().filter_map(for_recap).collect::<Vec<_>>()
         };
         let history = [
             entries(&["old"]),

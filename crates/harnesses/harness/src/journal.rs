@@ -14,7 +14,7 @@ use towline_wire::api::TurnFailure;
 use towline_wire::{Chunk, Content};
 
 use crate::meter::usage_chunk;
-use crate::{Entry, GuestEvent, PromptCount, Shortfall, ToolContext, ToolResult, history};
+use crate::{Entry, GuestEvent, PromptCount, Shortfall, ToolContext, ToolResult, guest_prompt, history};
 
 /// The loop must stop. The record that it last passed to the journal was not stored.
 #[derive(Debug, Clone, Copy)]
@@ -130,7 +130,8 @@ impl Record {
             Self::Result { id, result } => {
                 vec![Entry::result(id, result.for_model(), result.is_error)]
             }
-            Self::Fragment(..) | Self::Retry { .. } | Self::Guest(_) => Vec::new(),
+            Self::Guest(event) => Vec::from_iter(guest_prompt::for_recap(event)),
+            Self::Fragment(..) | Self::Retry { .. } => Vec::new(),
         }
     }
 

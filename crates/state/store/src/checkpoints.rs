@@ -19,6 +19,8 @@ pub struct CheckpointRecord {
 #[derive(Debug, Clone, Default)]
 pub struct CheckpointChanges {
     pub added: Vec<CheckpointRecord>,
+    /// Those whose last row and JSON are replaced, since a rewind has split that row.
+    pub moved: Vec<CheckpointRecord>,
     /// The numbers of those that leave the conversation or return to it.
     pub in_conversation: Vec<(u64, bool)>,
     /// The number and the JSON of a branch of the transcript that a rewind closes.
@@ -60,6 +62,15 @@ pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, changes: 
             .bind(signed(checkpoint.number))
             .bind(checkpoint.last_row.map(|row| row.to_string()).unwrap_or_default())
             .bind(i64::from(checkpoint.in_conversation))
+            .bind(&checkpoint.json)
+            .execute(&mut *connection)
+            .await?;
+    }
+    for checkpoint in &changes.moved {
+        query("UPDATE checkpoints SET last_row = $3, record = $4 WHERE agent = $1 AND number = $2")
+            .bind(agent)
+            .bind(signed(checkpoint.number))
+            .bind(checkpoint.last_row.map(|row| row.to_string()).unwrap_or_default())
             .bind(&checkpoint.json)
             .execute(&mut *connection)
             .await?;

@@ -26,6 +26,18 @@ pub(crate) struct StoredCheckpoint {
     pub is_thinned: bool,
 }
 
+impl StoredCheckpoint {
+    pub(super) fn to_record(&self) -> CheckpointRecord {
+        CheckpointRecord {
+            number: self.shown.number,
+            last_row: self.shown.row_id,
+            in_conversation: self.shown.in_conversation,
+            is_thinned: self.is_thinned,
+            json: serde_json::to_string(self).expect("a checkpoint has string keys"),
+        }
+    }
+}
+
 impl TryFrom<CheckpointRecord> for StoredCheckpoint {
     type Error = towline_store::Error;
 
@@ -198,13 +210,7 @@ impl Ledger {
         }
         checkpoints.newest = checkpoints.newest.max(Some(number));
         checkpoints.counted_to = checkpoints.counted_to.max(capture.version);
-        self.checkpoints.added.push(CheckpointRecord {
-            number,
-            last_row: stored.shown.row_id,
-            in_conversation: stored.shown.in_conversation,
-            is_thinned: false,
-            json: serde_json::to_string(&stored).expect("a checkpoint has string keys"),
-        });
+        self.checkpoints.added.push(stored.to_record());
     }
 
     /// Gives up the pending checkpoints. Their numbers stay unused, except 0, which is tried again.

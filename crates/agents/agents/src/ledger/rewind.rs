@@ -62,7 +62,7 @@ impl Ledger {
             self.state.check_passed = None;
         }
         if only != Some(RewindOnly::Files) {
-            let split = self.split_last_row(&transcript);
+            let split = self.split_last_row(&transcript, all);
             self.go_back(target, transcript, split);
             if has_stopped_turn {
                 // Whoever waits for that turn must not take it for done. A resume goes on from the step.
@@ -70,10 +70,10 @@ impl Ledger {
                 self.state.last = Some(Ending { turn, status: Status::Cancelled, failure: None });
             }
             let ancestry = ancestry(target, all);
-            let moved =
+            let changed =
                 all.iter().filter(|other| other.shown.in_conversation != ancestry.contains(&other.shown.number));
             self.checkpoints.in_conversation =
-                moved.map(|other| (other.shown.number, !other.shown.in_conversation)).collect();
+                changed.map(|other| (other.shown.number, !other.shown.in_conversation)).collect();
         }
         self.state.needs_new_session = only.is_some() || !target.moment.guest_can_resume;
         self.state.leftovers_in =
@@ -88,15 +88,22 @@ impl Ledger {
         });
     }
 
-    /// Moves the parts that came after the moment into a row of their own, outside the conversation.
-    fn split_last_row(&mut self, transcript: &Transcript) -> Option<Split> {
+    /// Moves the parts that came after the moment into a row of their own, outside the conversation. The checkpoints
+    /// that follow those parts move with them.
+    fn split_last_row(&mut self, transcript: &Transcript, all: &[StoredCheckpoint]) -> Option<Split> {
         let row = transcript.overgrown()?;
         let at = transcript.then.last()?.1;
-        let Row { role, mut metadata, mut parts, .. } = self.row(row).clone();
+        let Row { id, role, mut metadata, mut parts } = self.row(row).clone();
         metadata.position = None;
         metadata.fate = Some(Fate::Rewound);
         let tail = Row { id: RowId(self.new_id()), role, metadata, parts: parts.split_off(at as usize) };
         self.rows.cut(row, at as usize);
+        for later in all.iter().filter(|other| other.shown.row_id == Some(id) && other.shown.parts > Some(at)) {
+            let mut moved = later.clone();
+            moved.shown.row_id = Some(tail.id);
+            moved.shown.parts = later.shown.parts.map(|parts| parts - at);
+            self.checkpoints.moved.push(moved.to_record());
+        }
         Some(Split { row, at, tail: self.rows.add(tail, Envelope::default(), None) })
     }
 

@@ -108,6 +108,10 @@ impl Disk {
             let place = self.checkpoints.binary_search_by_key(&record.number, |other| other.shown.number).unwrap_err();
             self.checkpoints.insert(place, record.try_into().unwrap());
         }
+        for record in changes.moved {
+            let place = self.checkpoints.binary_search_by_key(&record.number, |other| other.shown.number).unwrap();
+            self.checkpoints[place] = record.try_into().unwrap();
+        }
         for (number, is_in) in changes.in_conversation {
             self.checkpoints.iter_mut().find(|other| other.shown.number == number).unwrap().shown.in_conversation =
                 is_in;

@@ -19,6 +19,15 @@ fn conversation(disk: &Disk) -> Conversation {
     (parts.collect(), disk.entries().into_iter().cloned().collect())
 }
 
+/// Clients show a checkpoint after the part that it names.
+fn check_places(disk: &Disk) {
+    for shown in disk.checkpoints.iter().map(|stored| &stored.shown).filter(|shown| shown.in_conversation) {
+        let Some(id) = shown.row_id else { continue };
+        let row = &disk.rows.values().find(|held| held.row.id == id).unwrap().row;
+        assert!(row.metadata.position.is_some() && shown.parts <= Some(row.parts.len() as u64), "{shown:?}");
+    }
+}
+
 impl World {
     pub(super) fn capture(&mut self) {
         let version = self.ledger.state().checkpoints.counted_to + 1;
@@ -71,6 +80,7 @@ impl World {
         let has_files = self.disk.restore == Some(target.version);
         let whole = (only != Some(RewindOnly::Files), only != Some(RewindOnly::Conversation));
         assert!((has_gone_back, has_files) == whole || (!is_answered && !has_gone_back && !has_files), "half a rewind");
+        check_places(&self.disk);
         match has_gone_back {
             true => self.check_against(target.shown.number, conversation(&self.disk)),
             false => assert_eq!(conversation(&self.disk), before),
@@ -87,6 +97,7 @@ impl World {
         disk.write(ledger.seal().unwrap());
         self.check_against(target.shown.number, conversation(&disk));
         assert!(disk.checkpoints.iter().all(|checkpoint| checkpoint.shown.in_conversation));
+        check_places(&disk);
 
         let earlier = self.random.choice(&disk.checkpoints).unwrap().clone();
         let mut ledger = disk.restore(1);
