@@ -74,6 +74,28 @@ async fn a_program() {
 }
 
 #[tokio::test]
+#[ignore = "needs python3"]
+async fn a_guests_checkpoint_has_nothing_of_its_next_step_though_the_model_answers_at_once() {
+    const STEPS: usize = 40;
+    let rig = Rig::new().await;
+    script(&rig, &["touch file-$(ls | wc -l)"; STEPS]);
+    let mut start = example();
+    start["task"] = "the-task".into();
+    let id = rig.finish(start).await;
+    let mut counts = Vec::new();
+    for checkpoint in rig.list(id).await.iter().filter(|checkpoint| checkpoint["kind"] == "step").map(number) {
+        counts.push(rig.read(id, &format!("/diffstat?to={checkpoint}")).await["files"].as_array().unwrap().len());
+        // The program stores a call before it runs it.
+        if counts.len() % 8 == 0 {
+            let fork = rig.post_fork(id, json!({"checkpoint": checkpoint})).await;
+            let calls = rig.exec(fork, "grep -o 'touch file' ~/history.json | wc -l").await;
+            assert_eq!(calls.trim(), counts.len().to_string());
+        }
+    }
+    assert_eq!(counts, Vec::from_iter(1..=STEPS));
+}
+
+#[tokio::test]
 #[ignore = "needs Node 22, and npm install in tests/agents"]
 async fn codex() {
     rewinds_and_forks(preset("codex", "openai/scripted")).await;

@@ -48,6 +48,11 @@ pub trait Journal: Send + Sync {
     /// Returns once the record is stored. A fragment is only streamed to readers.
     async fn record(&self, record: Record) -> Result<(), Halted>;
 
+    /// Returns once the steps that have been recorded have their checkpoints, if this journal makes any.
+    async fn await_checkpoints(&self) -> Result<(), Halted> {
+        Ok(())
+    }
+
     /// The sandbox, started again if it has died and can be.
     async fn tool_context(&self) -> Result<Arc<ToolContext>, TurnFailure>;
 

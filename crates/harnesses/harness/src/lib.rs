@@ -17,6 +17,7 @@ mod program;
 mod running_guest;
 mod sandbox_info;
 mod shortfall;
+mod step_barrier;
 mod tool_context;
 mod tool_result;
 mod tools;
@@ -32,6 +33,7 @@ pub use journal::{Fragment, Halted, Journal, ModelAccess, Record, Spent, TurnErr
 pub use meter::{Fault, Meter};
 pub use sandbox_info::{Publisher, RefusedHosts, SandboxInfo};
 pub use shortfall::Shortfall;
+pub use step_barrier::StepBarrier;
 pub use tool_context::ToolContext;
 pub use tool_result::ToolResult;
 

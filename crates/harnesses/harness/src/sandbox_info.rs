@@ -9,7 +9,7 @@ use towline_relay::Relay;
 use towline_wire::api::{NewPullRequest, PullRequest, Refusal};
 use towline_wire::endpoint::Network;
 
-use crate::Meter;
+use crate::{Meter, StepBarrier};
 
 /// How many refused hosts one result names.
 const REFUSED_HOSTS_MAX: usize = 16;
@@ -24,6 +24,7 @@ pub struct SandboxInfo {
     /// Where the sandbox's programs find its port 80, as a URL.
     pub services: String,
     pub meter: Arc<Meter>,
+    pub step_barrier: Arc<StepBarrier>,
 }
 
 /// Opens pull requests from the server, since the sandbox must not have the credentials.

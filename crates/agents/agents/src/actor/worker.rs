@@ -236,7 +236,7 @@ impl Working {
         let Some(command) = self.context.spec.check.clone() else { return Ok(true) };
         let sandbox_failed = |error| FailureReason::Sandbox.because(format!("the check could not be run: {error}"));
         // What the check writes is no part of the last step.
-        self.ask(Report::Barrier).await?;
+        self.await_checkpoints().await?;
         let running = self.acquire().await?.link().exec(&command, CHECK_TIME_MAX).await.map_err(sandbox_failed)?;
         let mut steered = self.steered.clone();
         let outcome = tokio::select! {
@@ -288,12 +288,16 @@ impl Journal for Working {
                 Next::Call(entries) => {
                     // A guest's tools cannot be held back one by one.
                     if self.context.guest.is_some() {
-                        self.ask(Report::Barrier).await?;
+                        self.await_checkpoints().await?;
                     }
                     return Ok(Some(entries));
                 }
             }
         }
+    }
+
+    async fn await_checkpoints(&self) -> Result<(), Halted> {
+        self.ask(Report::Barrier).await
     }
 
     async fn record(&self, record: Record) -> Result<(), Halted> {

@@ -95,6 +95,7 @@ impl AgentContext {
                 relay: gateways.relay.clone(),
                 publisher: origin.map(|origin| Arc::new(OriginPublisher(origin, checkpointer.clone())) as _),
                 services,
+                step_barrier: gateway.as_ref().map(|gateway| gateway.step_barrier.clone()).unwrap_or_default(),
                 meter: gateway.map(|gateway| gateway.meter.clone()).unwrap_or_default(),
             };
             Runner { tool_context: ToolContext::new(link.clone(), info), harness: OnceLock::new(), baseline }

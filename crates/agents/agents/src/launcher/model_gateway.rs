@@ -12,7 +12,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 use tokio::sync::Semaphore;
 use towline_accounts::Caller;
-use towline_harness::{DUMMY_KEY, Fault, Meter, ModelAccess, Shortfall};
+use towline_harness::{DUMMY_KEY, Fault, Meter, ModelAccess, Shortfall, StepBarrier};
 use towline_model::{ModelError, Models, Relayed, RelayedBody};
 use towline_wire::api::{FailureReason, TurnFailure};
 use towline_wire::endpoint::Network;
@@ -29,6 +29,7 @@ const REFUSED: StatusCode = StatusCode::BAD_REQUEST;
 
 pub(super) struct ModelGateway {
     pub meter: Arc<Meter>,
+    pub step_barrier: Arc<StepBarrier>,
     /// Set for a hosted agent, once its sandbox has started.
     pub checkpointer: OnceLock<Weak<Checkpointer>>,
     models: Models,
@@ -49,6 +50,7 @@ impl ModelGateway {
     pub fn new(models: Models, model_access: Arc<dyn ModelAccess>, caller: Caller) -> Arc<Self> {
         Arc::new(Self {
             meter: Arc::default(),
+            step_barrier: Arc::default(),
             checkpointer: OnceLock::new(),
             models,
             model_access,
@@ -80,7 +82,12 @@ impl ModelGateway {
                 );
                 Err((REFUSED, FailureReason::Model.because(cause)))
             }
-            Ok(relayed) => tokio::join!(self.relay(relayed), self.capture(is_step)).0,
+            Ok(relayed) if is_step => {
+                let (answer, ()) = tokio::join!(self.relay(relayed), self.capture());
+                self.step_barrier.pass().await;
+                answer
+            }
+            Ok(relayed) => self.relay(relayed).await,
             Err(cause) => Err((REFUSED, FailureReason::Model.because(cause))),
         };
         match answer {
@@ -96,9 +103,10 @@ impl ModelGateway {
     }
 
     /// A guest runs its own tools, so only holding the model's answer back keeps the next one from starting before the
-    /// last step's files are stored. The agent's actor reports a failure, when it makes that step's checkpoint.
-    async fn capture(&self, is_step: bool) {
-        if let Some(checkpointer) = self.checkpointer.get().and_then(Weak::upgrade).filter(|_| is_step) {
+    /// last step's files are stored, even if it reports that step late. The agent's actor reports a failure, when it
+    /// makes that step's checkpoint.
+    async fn capture(&self) {
+        if let Some(checkpointer) = self.checkpointer.get().and_then(Weak::upgrade) {
             checkpointer.capture().await.ok();
         }
     }

@@ -4,12 +4,13 @@ mod forwarded;
 mod late;
 mod record_builder;
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::future::{BoxFuture, OptionFuture};
+use futures_util::future::{BoxFuture, Either, OptionFuture, select};
 use futures_util::{FutureExt, StreamExt};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
@@ -26,6 +27,7 @@ use crate::guest_prompt::{self, GuestMemory};
 use crate::meter::{DEFAULT_TOKENS_MAX, LoopEvent, LoopEvents};
 use crate::program::Program;
 use crate::running_guest::Guest;
+use crate::step_barrier::Waiter;
 use crate::{
     AcpLaunch, AcpSettings, Entry, GuestCommand, GuestEvent, Halted, Harness, Journal, Meter, PendingFate, Record,
     Spent, ToolContext, TurnError,
@@ -118,6 +120,7 @@ impl GuestLaunch {
             spent.tokens,
         );
         let prompt = guest_prompt::prompt(&std::mem::take(&mut earlier), &memory, &entered);
+        let waiters = tool_context.sandbox_info.step_barrier.listen();
         let events = match guest {
             Guest::Program(program) => meter.add_usage(program.prompt(prompt).await),
             Guest::Acp(acp) => acp.prompt(prompt).map_err(failed)?,
@@ -126,7 +129,7 @@ impl GuestLaunch {
         let forwarded = ForwardedSteers::default();
         let mut turn =
             Turn { guest, journal, meter, events, commands, record_builder, forwarded, missed: false, recall: None };
-        let ending = journal.halt().run_until_cancelled(turn.follow()).await.unwrap_or(Err(Halted.into()));
+        let ending = journal.halt().run_until_cancelled(turn.follow(waiters)).await.unwrap_or(Err(Halted.into()));
         if let (Err(TurnError::Halted(_)), Guest::Acp(acp)) = (&ending, guest) {
             acp.cancel();
             timeout(CANCEL_WAIT_MAX, turn.events.count()).await.ok();
@@ -162,29 +165,38 @@ struct Turn<'a> {
 }
 
 impl Turn<'_> {
-    async fn follow(&mut self) -> Result<(), TurnError> {
+    async fn follow(&mut self, mut waiters: mpsc::UnboundedReceiver<Waiter>) -> Result<(), TurnError> {
         self.record(GuestEvent::Listening(true)).await?;
         loop {
+            // `select` prefers the event, so a call passes only after all that the guest has reported before it.
+            let from_guest = async {
+                match select(self.events.next(), pin!(waiters.recv())).await {
+                    Either::Left((event, _)) => Either::Left(event),
+                    Either::Right((waiter, _)) => Either::Right(waiter),
+                }
+            };
             let result = tokio::select! {
-                           event = self.events.next() => match event {
-            Some(Ok(event)) => self.on_event(event),
-                               Some(Err(cause)) => return self.fail(cause).await,
-                               None => break,
-                           },
-                           (fate, returned) = self.forwarded.next_fate() => self.settle(fate, returned),
-                           Some(command) = self.commands.recv() => {
-                               self.apply(command).await;
-                               Ok(())
-                           }
-                           Some(()) = OptionFuture::from(self.recall.as_mut()) => {
-                               self.recall = None;
-                               self.record_builder.add(0, GuestEvent::Recalled)
-                           }
-                       };
+                next = from_guest => match next {
+                    Either::Left(Some(Ok(event))) => self.on_event(event),
+                    Either::Left(Some(Err(cause))) => return self.fail(cause).await,
+                    Either::Left(None) => break,
+                    Either::Right(_waiter) => Ok(self.journal.await_checkpoints().await?),
+                },
+                (fate, returned) = self.forwarded.next_fate() => self.settle(fate, returned),
+                Some(command) = self.commands.recv() => {
+                    self.apply(command).await;
+                    Ok(())
+                }
+                Some(()) = OptionFuture::from(self.recall.as_mut()) => {
+                    self.recall = None;
+                    self.record_builder.add(0, GuestEvent::Recalled)
+                }
+            };
             let recalled = self.recall.take_if(|_| !self.forwarded.is_undecided());
             let result = result.and(recalled.map_or(Ok(()), |_| self.record_builder.add(0, GuestEvent::Recalled)));
             self.write(result).await?;
         }
+        drop(waiters);
         self.end().await
     }
 
