@@ -9,9 +9,9 @@ pub async fn either_replica_rewinds_and_forks(engine: Option<Engine>) {
     let mut pair = Pair::on(engine).await;
     // Too large for a small pack, and incompressible.
     let id = pair.user(0).shell("head -c 6000000 /dev/urandom >large; echo one | tee here ~/home /tmp/scratch").await;
-    let look = "cat here ~/home /tmp/scratch; cksum large";
+    let look = "cat here ~/home /tmp/scratch; md5sum large; wc -c large";
     let expected = pair.user(0).sh(id, look).await;
-    assert!(expected.starts_with("one\none\none\n") && expected.contains(" 6000000 "), "{expected}");
+    assert!(expected.starts_with("one\none\none\n") && expected.contains("6000000 large"), "{expected}");
     let first = pair.user(0).checkpoints(id).await.unwrap().pop().unwrap().number;
 
     for user in [pair.user(1), pair.user(0)] {

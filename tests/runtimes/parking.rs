@@ -35,6 +35,6 @@ pub async fn the_model_is_told_once_of_changes_that_a_killed_container_lost(engi
         rig.completes(id).await;
     }
     let heard = rig.heard();
-    assert_says(&heard[1], &["may have been lost", "second"]);
+    assert_says(&heard[1], &["lost power", "may be gone", "second"]);
     assert!(!heard[0].contains("lost") && !heard[2].contains("lost"), "{heard:?}");
 }

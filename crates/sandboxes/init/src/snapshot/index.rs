@@ -154,6 +154,8 @@ pub fn counts_as_changed(old: Option<&Entry>, new: Option<&Entry>) -> bool {
         (None, None) => false,
         (None, Some(new)) => new.source != Source::Image,
         (Some(_), None) => true,
+        // An engine makes some of these anew for each container, as Podman does /etc/passwd.
+        (Some(old), Some(new)) if old.source == Source::Image && new.source == Source::Image => false,
         (Some(old), Some(new)) => {
             let is_same_content = match (&old.kind, old.source, new.source) {
                 (Kind::File, Source::Written, Source::Written) => old.checksum == new.checksum,
