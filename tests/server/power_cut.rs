@@ -78,7 +78,7 @@ async fn a_running_turn_goes_on_from_its_newest_checkpoint_after_a_power_cut() {
         );
         model.script(Reply::new().bash("echo second >>work; rm doomed; echo second >folder/new"));
         // This step never ends, so no checkpoint has what it writes.
-        model.script(Reply::new().bash(&format!("echo third >>work; touch late; rm -r folder; {}", sleeper.command())));
+        model.script(Reply::new().bash(format!("echo third >>work; touch late; rm -r folder; {}", sleeper.command())));
         model.script(Reply::new().bash("cat work ~/home /tmp/scratch folder/new; ls"));
         model.script(Reply::new().text("done"));
         let id = machine.rig.begin(json!({"task": "task", "image": image(name)})).await;
@@ -98,7 +98,7 @@ async fn a_running_turn_goes_on_from_its_newest_checkpoint_after_a_power_cut() {
 async fn a_killed_server_is_not_taken_for_a_power_cut() {
     let mut rig = Rig::new().await;
     let sleeper = Sleeper::unique();
-    rig.model.script(Reply::new().bash(&format!("echo unsaved >work; {}", sleeper.command())));
+    rig.model.script(Reply::new().bash(format!("echo unsaved >work; {}", sleeper.command())));
     rig.model.script(Reply::new().bash("cat work"));
     let id = rig.begin(json!({"task": "task"})).await;
     sleeper.started().await;

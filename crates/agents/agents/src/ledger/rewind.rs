@@ -41,7 +41,7 @@ fn list_differing(paths: &[String]) -> String {
     let named: String = named.collect();
     match paths.len() {
         0 => String::new(),
-        ..=NAMED_FILES_MAX => format!(" These files of the project differ:{named}"),
+        1..=NAMED_FILES_MAX => format!(" These files of the project differ:{named}"),
         count => format!(" {count} files of the project differ, among them:{named}"),
     }
 }
