@@ -59,7 +59,8 @@ impl Attempts<'_> {
         }
         match best.filter(|_| !interrupted) {
             Some(best) => {
-                print::note(&Line::plain(format!("Attempt {} passes with the smallest diff.", number(best))));
+                let verdict = if best.check.is_some() { "passes" } else { "has completed" };
+                print::note(&Line::plain(format!("Attempt {} {verdict} with the smallest diff.", number(best))));
                 signals.unless(results.deliver(self.link, best)).await?;
                 Ok(ExitCode::SUCCESS)
             }
@@ -67,7 +68,10 @@ impl Attempts<'_> {
                 let why = if interrupted { "The attempts were stopped" } else { "No attempt passed" };
                 print::note(&Line::of(Tone::Warning, format!("{why}, so nothing was saved or applied.")));
                 suggest("log", self.first, "read an attempt");
-                suggest("apply", self.first, "take its changes all the same");
+                match outcomes.iter().any(|outcome| outcome.agent.checkpoint.is_some()) {
+                    true => suggest("apply", self.first, "take its changes all the same"),
+                    false => suggest("resume", self.first, "try the start again"),
+                }
                 Ok(if interrupted { Signal::INTERRUPT.exit_code() } else { ExitCode::FAILURE })
             }
         }

@@ -33,8 +33,19 @@ pub async fn bisect(args: Args, place: &Place) -> Result<()> {
     let mut exec = Exec::new(args.command);
     exec.env = args.env.into_iter().collect();
     let progress = Progress::new("running the command", None);
-    let found = progress.during(client.bisect(id, &exec, |trial| progress.note(&verdict(trial)))).await?;
+    let mut has_started = false;
+    let tried = |trial: &Trial| {
+        has_started |= trial.has_started;
+        progress.note(&verdict(trial));
+    };
+    let found = progress.during(client.bisect(id, &exec, tried)).await?;
     let trial = match &found {
+        Bisection::FailsAtFirst(trial) if !has_started => {
+            let cause = String::from_utf8_lossy(&trial.output);
+            bail!(
+                "{cause}\nIt starts neither now nor at the first checkpoint. For a shell command, write -- sh -c 'COMMAND'"
+            )
+        }
         Bisection::PassesAtLast(trial) => {
             bail!(
                 "the command passes at the newest checkpoint, {}, so there is no break to find",

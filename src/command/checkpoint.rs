@@ -1,6 +1,6 @@
 //! `steps`, `rewind`, `undo` and `fork`.
 
-use anyhow::Result;
+use anyhow::{Result, bail};
 use towline_client::wire::api::{AgentId, Fork, Rewind, RewindOnly, checked_text};
 
 use super::attach::{suggest, suggest_with};
@@ -89,6 +89,11 @@ fn report(id: AgentId, Rewound { summary, way_back }: Rewound) {
 }
 
 pub async fn fork(args: ForkArgs, place: &Place) -> Result<()> {
+    if let ([word], None) = (&args.text[..], args.at)
+        && let Ok(number) = typed::checkpoint(word)
+    {
+        bail!("to fork from checkpoint {number}, write --at {number}. To send only that number, give --at as well");
+    }
     let link = Link::for_work(place).await?;
     let parent = args.id.id(&link.client()).await?;
     let mut fork = Fork::default();

@@ -33,6 +33,9 @@ pub struct Args {
 
 /// The root itself is the empty path.
 fn workspace_path(text: &str) -> Result<String, &'static str> {
+    if text.trim().parse::<u64>().is_ok() {
+        return Err("give checkpoints as --from N and --to N, or write ./ before a path that is a number");
+    }
     match sandbox_path(text).0.split_first() {
         Some((first, rest)) if first == "workspace" => Ok(rest.join("/")),
         _ => Err("a diff shows only the workspace: name the path from its root, as in src/main.rs"),

@@ -135,6 +135,10 @@ impl Settings {
         start.attempts =
             (attempts > 1).then(|| (0..attempts).map(|attempt| model(attempt).unwrap_or_default()).collect());
         start.check = given(self.check.as_ref());
+        ensure!(
+            start.check.is_some() == self.check.is_some(),
+            "--check is empty: give a command, or leave the flag out"
+        );
         start.title = given(self.title.as_ref());
         start.repository = self.repository.clone();
         start.reference = given(self.reference.as_ref());

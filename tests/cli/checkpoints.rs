@@ -142,9 +142,73 @@ async fn bisect_finds_the_break_in_the_present_conversation() {
     assert!(world.follow_advice(&found.err, "see what changed").await.ends_with("-one\n+broken\n"));
 
     assert_eq!(world.run(&["bisect", &id, "--", "true"]).await.exits(1).notes(&["passes at the newest"]).out, "");
-    let never = world.run(&["bisect", &id, "--", "no-such-program"]).await.ok();
-    assert_eq!(never.notes(&["no-such-program", "already fails at the first"]).out, "0\n");
+    let never = world.run(&["bisect", &id, "--", "test -e never"]).await.exits(1);
+    assert_eq!(never.notes(&["test -e never", "-- sh -c"]).out, "");
+    let never = world.run(&["bisect", &id, "--", "sh", "-c", "test -e never"]).await.ok();
+    assert_eq!(never.notes(&["already fails at the first"]).out, "0\n");
     assert_eq!(world.steps(&id).await, steps);
+}
+
+#[tokio::test]
+async fn bisect_searches_up_to_the_files_as_they_are_now() {
+    let world = World::new().await;
+    let id = world.agent_after("rm a.txt\necho one > a.txt").await;
+    let breaks_at_newest = async || {
+        let found = world.run(&["bisect", &id, "--", "test", "-e", "a.txt"]).await.ok().out;
+        assert_eq!(found.trim(), world.steps(&id).await.last().unwrap()["number"].to_string());
+    };
+    world.inside(&id, "rm a.txt").await;
+    breaks_at_newest().await;
+    world.run(&["undo", &id]).await.ok();
+    world.turn(&id, "touch b").await;
+    world.run(&["rewind", &id, &world.step(&id, "rm a.txt").await, "--files"]).await.ok();
+    breaks_at_newest().await;
+}
+
+#[tokio::test]
+async fn what_a_rewind_restores_is_no_change_and_has_its_checks_result() {
+    let world = World::new().await;
+    let start = ["start", "--model", "shell", "--check", "test -e 50", "seq 50 | xargs touch"];
+    let id = world.run(&start).await.ok().out.trim().to_owned();
+    world.run(&["attach", &id]).await.ok();
+    let passed = async || {
+        let agent: Value = serde_json::from_str(&world.run(&["ls", "--json"]).await.ok().out).unwrap();
+        agent["check"]["passed"].as_bool()
+    };
+    let undone = world.run(&["undo", &id]).await.ok();
+    assert_eq!(passed().await, None);
+    world.follow_advice(&undone.err, "take this back").await;
+    assert_eq!(passed().await, Some(true));
+    world.turn(&id, "true").await;
+    let counts: Vec<_> = world.steps(&id).await.iter().map(|step| step["changedFiles"].as_u64().unwrap()).collect();
+    assert_eq!(counts, [0, 50, 0, 0, 0, 0, 0]);
+}
+
+#[tokio::test]
+async fn slips_are_refused_with_the_right_form() {
+    let world = World::new().await;
+    let id = world.agent_after("git checkout -qb feature; touch 1").await;
+    world.run(&["diff", &id, "0", "1"]).await.exits(2).notes(&["--from N and --to N", "./"]);
+    world.run(&["diff", &id, "./1"]).await.ok().prints(&["b/1"]);
+    world.run(&["fork", &id, "1"]).await.exits(1).notes(&["--at 1"]);
+    let fork = world.run(&["fork", &id, "--at", "1"]).await.ok().out.trim().to_owned();
+    let branches = world.inside(&fork, "git branch").await;
+    assert!(branches.contains("* feature") && branches.contains(&format!("towline/{}", &fork[..8])), "{branches}");
+    world.run(&["start", "--model", "shell", "--check", " ", "true"]).await.exits(1).notes(&["--check is empty"]);
+}
+
+#[tokio::test]
+async fn an_agent_whose_set_up_failed_has_checkpoints_once_it_is_resumed() {
+    let world = World::new().await;
+    let start = ["start", "--model", "shell", "--setup", "test -e ~/mended", "true"];
+    let id = world.run(&start).await.ok().out.trim().to_owned();
+    world.run(&["attach", &id]).await.exits(1);
+    for command in [&["fork", &id][..], &["rewind", &id, "0"], &["bisect", &id, "--", "true"]] {
+        world.run(command).await.exits(1).notes(&["did not succeed", "resume it"]);
+    }
+    world.inside(&id, "touch ~/mended").await;
+    world.run(&["resume", &id]).await.ok();
+    world.run(&["fork", &id]).await.ok();
 }
 
 #[tokio::test]

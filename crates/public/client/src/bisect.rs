@@ -17,6 +17,7 @@ const NOT_STARTED: u32 = 127;
 #[non_exhaustive]
 pub struct Trial {
     pub checkpoint: Checkpoint,
+    pub has_started: bool,
     /// 127 if the program could not be started.
     pub exit_code: u32,
     /// The last 16 KiB of stdout and stderr together.
@@ -40,10 +41,11 @@ pub enum Bisection {
 }
 
 impl Client {
-    /// Searches the checkpoints of the present conversation, and leaves the agent as it is. `tried` hears of each run.
+    /// Searches the checkpoints of the present conversation, up to the files as they are now. `tried` hears of each run.
     ///
     /// If the command broke more than once, this finds one of the breaks.
     pub async fn bisect(&self, id: AgentId, exec: &Exec, mut tried: impl FnMut(&Trial)) -> Result<Bisection> {
+        self.save_checkpoint(id).await?;
         let mut checkpoints = self.checkpoints(id).await?;
         checkpoints.retain(|checkpoint| checkpoint.in_conversation);
         search(&checkpoints, async |checkpoint| {
@@ -61,7 +63,7 @@ async fn search(
     checkpoints: &[Checkpoint],
     mut try_at: impl AsyncFnMut(&Checkpoint) -> Result<Trial>,
 ) -> Result<Bisection> {
-    let none = || Slug::InvalidRequest.because("the agent has no checkpoint yet: wait until it has started");
+    let none = || Slug::InvalidRequest.because("the agent has no checkpoint");
     let mut failing = try_at(checkpoints.last().ok_or_else(none)?).await?;
     if failing.passed() {
         return Ok(Bisection::PassesAtLast(failing));
@@ -90,7 +92,12 @@ async fn run(container: &Container, exec: &Exec, checkpoint: Checkpoint) -> Resu
     let mut pieces = match container.exec(exec).await.map(|process| process.output) {
         // A step may have deleted the program, and that is a break like any other.
         Err(Error::Failed(failure)) if failure.kind().as_deref() == Some("command") => {
-            return Ok(Trial { checkpoint, exit_code: NOT_STARTED, output: failure.to_string().into() });
+            return Ok(Trial {
+                checkpoint,
+                has_started: false,
+                exit_code: NOT_STARTED,
+                output: failure.to_string().into(),
+            });
         }
         pieces => pieces?,
     };
@@ -101,7 +108,7 @@ async fn run(container: &Container, exec: &Exec, checkpoint: Checkpoint) -> Resu
                 output.extend_from_slice(&bytes);
                 output.drain(..output.len().saturating_sub(OUTPUT_BYTES_MAX));
             }
-            ExecOutput::Exited(exit_code) => return Ok(Trial { checkpoint, exit_code, output }),
+            ExecOutput::Exited(exit_code) => return Ok(Trial { checkpoint, has_started: true, exit_code, output }),
             ExecOutput::Failed(failure) => return Err(failure.into()),
         }
     }
@@ -123,7 +130,7 @@ async fn every_break_is_found_in_a_logarithmic_number_of_runs() {
             let found = search(&checkpoints, async |checkpoint| {
                 runs += 1;
                 let exit_code = (checkpoint.number >= broken * 3).into();
-                Ok(Trial { checkpoint: checkpoint.clone(), exit_code, output: Vec::new() })
+                Ok(Trial { checkpoint: checkpoint.clone(), has_started: true, exit_code, output: Vec::new() })
             });
             match found.await.unwrap() {
                 Bisection::PassesAtLast(_) => assert_eq!(broken, count),

@@ -42,6 +42,12 @@ impl Client {
         }
     }
 
+    /// Makes a checkpoint of an idle agent, if its files have changed since the last one.
+    pub async fn save_checkpoint(&self, id: AgentId) -> Result<Agent> {
+        let response = self.open(self.about(Method::POST, id, "/checkpoints")).await?;
+        Self::read(response).await.map(|answer: AgentAnswer| answer.agent)
+    }
+
     /// Stops the turn, ends the sandbox's processes and goes back. Rewinding to a later number takes it back.
     pub async fn rewind(&self, id: AgentId, rewind: &Rewind) -> Result<Agent> {
         // No timeout, here or for a fork: both take as long as the files that they save and restore.

@@ -168,9 +168,10 @@ impl Checkpointer {
         }
         if let Some(own) = &self.branch {
             let rename = format!(
-                "case $(git symbolic-ref -q HEAD) in refs/heads/{own}) ;; refs/heads/towline/????????) git branch -M {own};; esac"
+                "case $(git symbolic-ref -q HEAD) in refs/heads/{own}) ;; refs/heads/towline/????????) git branch -M {own};; \
+                 *) git branch {own};; esac"
             );
-            // With no git in the image, or no repository, there is no branch to rename.
+            // With no git in the image, or no repository, there is no branch to make. One that exists stays as it is.
             self.run(&rename).await;
         }
         self.mark(Mark::Restoring(None)).await.map(|()| true)

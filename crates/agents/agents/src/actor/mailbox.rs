@@ -40,6 +40,8 @@ pub(crate) enum Ask {
     Rewind(Rewind),
     /// Begins a checkpoint of the agent as it is now.
     CheckpointForFork,
+    /// The same, only between turns, and it is kept only if the files have changed.
+    CheckpointIfChanged,
     Fork {
         checkpoint: u64,
         new: Box<NewAgent>,

@@ -155,6 +155,7 @@ impl Actor {
             if let Some(Request { ask, answer, .. }) = request.take().filter(Request::claim) {
                 if matches!(ask, Ask::Leave) {
                     self.halt().await;
+                    answer.send(Err(towline_refusal::no_such_agent())).ok();
                     return Ok(());
                 }
                 let (applied, committed) = match self.carry_out(ask).await {

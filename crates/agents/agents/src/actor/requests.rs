@@ -84,6 +84,8 @@ impl Actor {
             Ask::CheckpointForFork => {
                 self.ledger.begin_checkpoint(CheckpointKind::BeforeFork, "Before a fork".into());
             }
+            Ask::CheckpointIfChanged if status.is_active() || self.ledger.state().retired => {}
+            Ask::CheckpointIfChanged => self.ledger.begin_checkpoint_between_turns(),
             Ask::Fork { checkpoint, new, task } => self.fork(checkpoint, *new, task).await?,
             Ask::AttemptsMade => self.ledger.set_attempts_due(false),
             Ask::Wake | Ask::Leave | Ask::Rewind(_) => {}

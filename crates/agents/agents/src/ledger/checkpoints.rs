@@ -85,6 +85,7 @@ impl Ledger {
             last_row: state.last_row.map(|(id, parts)| (id, streaming_from.map_or(parts, |from| from as u64))),
             turn: turn.map(|turn| turn.id).or(state.last.as_ref().and_then(|last| last.turn)),
             guest_can_resume: has_completed && !state.needs_new_session,
+            check_passed: state.check_passed,
         }
     }
 
@@ -119,8 +120,8 @@ impl Ledger {
         }
     }
 
-    /// Before a turn's first message. It is kept only if the files have changed, so it has no number yet.
-    pub(super) fn begin_checkpoint_before_turn(&mut self) {
+    /// It is kept only if the files have changed, so it has no number yet.
+    pub fn begin_checkpoint_between_turns(&mut self) {
         self.begin_first_checkpoint();
         if let Some(label) = self.state.checkpoints.due.take() {
             self.begin_checkpoint(CheckpointKind::Outside, label);

@@ -59,7 +59,7 @@ impl Ledger {
         if only != Some(RewindOnly::Conversation) {
             self.checkpoints.restore = Some(target.version);
             self.state.checkpoints.of_files = Some(number);
-            self.state.check_passed = None;
+            self.state.check_passed = target.moment.check_passed;
         }
         if only != Some(RewindOnly::Files) {
             let split = self.split_last_row(&transcript, all);
@@ -156,6 +156,7 @@ impl Ledger {
             copied().filter(|other| !other.is_thinned).map(|other| other.version).fold(target.version, u64::max);
         let mut state = AgentState::new(Phase::Ready);
         state.history_len = target.moment.history.end;
+        state.check_passed = target.moment.check_passed;
         state.needs_new_session = !target.moment.guest_can_resume;
         state.checkpoints = Checkpoints {
             next: number + 1,

@@ -118,6 +118,7 @@ pub(crate) struct Moment {
     pub turn: Option<TurnId>,
     /// A guest was between turns, so the session in its files has exactly this conversation.
     pub guest_can_resume: bool,
+    pub check_passed: Option<bool>,
 }
 
 /// One run of a sandbox, from its start to its parking or death.

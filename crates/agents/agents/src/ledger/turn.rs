@@ -39,7 +39,7 @@ impl Ledger {
             return None;
         }
         if opener.is_some() {
-            self.begin_checkpoint_before_turn();
+            self.begin_checkpoint_between_turns();
             self.state.check_passed = None;
             self.state.turn = Some(Turn::new(TurnId(self.new_id())));
             self.state.resumable.clear();

@@ -21,8 +21,8 @@ use crate::ledger::{Phase, StoredCheckpoint, show};
 
 const LIST_CHECKPOINTS_MAX: u64 = 1_000;
 
-/// How long a fork, and a listing, wait for a checkpoint whose files are being stored.
-const FORK_WAIT_MAX: Duration = Duration::from_secs(100);
+/// How long a fork or a save, and a listing, wait for a checkpoint whose files are being stored.
+const CAPTURE_WAIT_MAX: Duration = Duration::from_secs(100);
 const LIST_WAIT_MAX: Duration = Duration::from_secs(10);
 
 pub struct Checkpoints {
@@ -56,6 +56,16 @@ impl Checkpoints {
         Ok(CheckpointList { checkpoints: checkpoints.collect::<Result<_>>()?, next })
     }
 
+    /// Returns once the newest checkpoint has the files of an idle agent. A running turn makes its own.
+    pub async fn save(&self, agent: &Agent) -> Result<Agent> {
+        self.check_prepared(agent).await?;
+        let begun = self.actors.ask(agent.id, Ask::CheckpointIfChanged).await?.next_checkpoint;
+        if !self.wait_for_pending(agent.id, begun, CAPTURE_WAIT_MAX).await? {
+            return Err(unavailable("the checkpoint is still being made"));
+        }
+        Ok(show(&self.launcher.store.agent(agent.id).await?.ok_or_else(no_such_agent)?))
+    }
+
     pub async fn rewind(&self, _: &Caller, agent: &Agent, rewind: Rewind) -> Result<Agent> {
         self.check_prepared(agent).await?;
         Ok(self.actors.ask(agent.id, Ask::Rewind(rewind)).await?.agent)
@@ -87,7 +97,7 @@ impl Checkpoints {
             Some(number) => number,
             None => self.actors.ask(agent.id, Ask::CheckpointForFork).await?.next_checkpoint - 1,
         };
-        if !self.wait_for_pending(agent.id, checkpoint, FORK_WAIT_MAX).await? {
+        if !self.wait_for_pending(agent.id, checkpoint, CAPTURE_WAIT_MAX).await? {
             return Err(unavailable(format!("checkpoint {checkpoint} is still being made")));
         }
         self.create_fork(caller, ForkOf { id: agent.id, checkpoint }, spec, task, key, None).await
@@ -119,9 +129,13 @@ impl Checkpoints {
 
     async fn check_prepared(&self, agent: &Agent) -> Result<()> {
         self.agents.wait_until_started(agent).await?;
-        match self.agents.state(agent.id).await?.phase {
+        let state = self.agents.state(agent.id).await?;
+        match state.phase {
             Phase::Ready => Ok(()),
-            _ => Err(Slug::AgentNotReady.because("the agent has no checkpoint before its first start has succeeded")),
+            _ if state.status.is_active() => {
+                Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"))
+            }
+            _ => Err(invalid("the agent has no checkpoint, since its first start did not succeed: resume it first")),
         }
     }
 

@@ -56,7 +56,7 @@ impl Controls {
             this.store.erase_agent(id).await?;
             this.feeds.announce(id, || News::Stale);
             this.cluster.notify_commit(id);
-            // The actor leaves without an answer.
+            // The answer is that the agent is gone.
             this.actors.ask(id, Ask::Leave).await.ok();
             this.workspaces.end(workspace_of(id)).await;
             this.finish_erasure(id).await;

@@ -15,6 +15,10 @@ pub(super) async fn list(asking: Asking, uri: Uri) -> Answer<Json<CheckpointList
     Ok(Json(asking.host.checkpoints.list(&agent, wanted).await?))
 }
 
+pub(super) async fn save(asking: Asking) -> Answer<Json<AgentAnswer>> {
+    Ok(Json(AgentAnswer { agent: asking.host.checkpoints.save(&asking.agent().await?).await? }))
+}
+
 pub(super) async fn rewind(asking: Asking, body: Body) -> Answer<Json<AgentAnswer>> {
     let agent = asking.agent().await?;
     let rewind = json(body, BODY_BYTES_MAX).await?;

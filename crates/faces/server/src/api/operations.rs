@@ -200,6 +200,11 @@ pub(super) fn all() -> Vec<Operation> {
                 ("row", "List only those with this `rowId`. Repeat it for up to 50 rows."),
             ])
             .gives(&[200], json::<CheckpointList>()),
+        Operation::new("saveCheckpoint", "POST /api/agents/{id}/checkpoints", checkpoints::save)
+            .served(Served::ByOwner)
+            .about("Make a checkpoint of an idle agent, if its files have changed since the last one.")
+            .gives(&[200], agent)
+            .refuses(&[AgentNotReady]),
         Operation::new("rewindAgent", "POST /api/agents/{id}/rewind", checkpoints::rewind)
             .served(Served::ByOwner)
             .about("Stop the turn, end its processes, and go back to a checkpoint. Nothing is deleted.")

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use towline_link::snapshot::{Change, Content, Entry, Item, Kind, RestoreOptions, Source, Totals};
 
-use super::index::{counts_as_changed, matches_status, settled_stamp};
+use super::index::{matches_status, settled_stamp};
 use super::plan::{Action, Plan, plan};
 use super::root::{Root, cannot};
 use super::scan::Scan;
@@ -73,7 +73,6 @@ pub(super) fn run(
 fn report(root: &Root, tracker: &mut Tracker, plan: Plan, output: &mut Output) -> Fallible {
     let now = limits::now();
     let mut cursor = root.cursor();
-    let mut totals = Totals::default();
     let mut is_exact = true;
     for (path, step) in plan {
         let status = cursor.status(&path).map_err(cannot("inspect", &path))?;
@@ -88,7 +87,6 @@ fn report(root: &Root, tracker: &mut Tracker, plan: Plan, output: &mut Output) -
         let unstamped = |entry: &Entry| Entry { stamp: None, ..entry.clone() };
         let is_rewritten = step.action != Action::None && step.action != Action::Adjust;
         if is_rewritten || old.map(unstamped) != entry.as_ref().map(unstamped) {
-            totals.changed_files += u64::from(counts_as_changed(old, entry.as_ref()));
             let has_content = entry.as_ref().is_some_and(|it| it.kind == Kind::File && it.source == Source::Written);
             let content = if has_content { Content::Known } else { Content::None };
             output.push(&Item::Change(Change { path: path.clone(), entry: entry.clone() }, content))?;
@@ -100,5 +98,5 @@ fn report(root: &Root, tracker: &mut Tracker, plan: Plan, output: &mut Output) -
         // A mount may have been in the way. The next capture then has to record what is really there.
         watcher.needs_walk |= !is_exact;
     }
-    output.push(&Item::Done(totals))
+    output.push(&Item::Done(Totals::default()))
 }

@@ -8,7 +8,7 @@ use towline_link::snapshot::{Change, Content, RestoreOptions, listed_bytes};
 use towline_link::{Changes, Reported, Restore};
 
 use super::{Index, Listing, Restored, Root, State};
-use crate::{ContentId, Difference, Error, Piece, Reader, Stored, Tally, Version};
+use crate::{ContentId, Difference, Error, Piece, Reader, Stored, Version};
 
 /// By path, for the paths that the version has and that differ from the index.
 type Contents<'a> = HashMap<&'a [u8], ContentId>;
@@ -68,7 +68,8 @@ impl State {
         if paths.is_empty() { Ok(Listing::new()) } else { self.versions.lookup(self.account, from, base, paths).await }
     }
 
-    /// Records the restored entries with their new stamps, so that no later capture has to read them.
+    /// Records the restored entries with their new stamps, so that no later capture has to read them. They count as no
+    /// change, since the next checkpoint is compared with the restored one.
     async fn append(
         &mut self,
         mut changes: Changes,
@@ -76,7 +77,7 @@ impl State {
         mut index: Index,
     ) -> Result<Version, Error> {
         let mut writer = self.versions.writer(self.account, &self.workspace, self.fence);
-        let totals = loop {
+        loop {
             match changes.next().await? {
                 Reported::Change(Change { path, entry }, content @ (Content::None | Content::Known)) => {
                     let content = match content {
@@ -86,11 +87,10 @@ impl State {
                     index.listed_bytes += listed_bytes(&path, entry.as_ref());
                     writer.push(path, entry.map(|entry| Stored { entry, content })).await?;
                 }
-                Reported::Done(totals) => break totals,
+                Reported::Done(_) => break,
                 _ => return Err(changes.broken("it sent content in a restore").into()),
             }
-        };
-        writer.set_tally(Tally { changed_files: totals.changed_files, left_out_bytes: 0 });
+        }
         let version = writer.commit(index.version).await?;
         self.index = Some(Index { version, ..index });
         Ok(version)
