@@ -4,7 +4,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use reqwest::Method;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -93,9 +93,14 @@ impl Project {
         Ok(fs::write(self.towline.server.data().join("settings.toml"), format!("idle_park = '{time}'"))?)
     }
 
+    /// A live sandbox may take a minute to notice a new `idle_park`, which is several of [`Towline::parked`]'s waits.
     pub async fn parked(&self) -> Result<()> {
-        ensure!(self.towline.parked().await == 0, "an agent was not parked");
-        Ok(())
+        for _ in 0..4 {
+            if self.towline.parked().await == 0 {
+                return Ok(());
+            }
+        }
+        bail!("an agent was not parked")
     }
 
     pub async fn get(&self, path: &str) -> Result<String> {
