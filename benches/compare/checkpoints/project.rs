@@ -58,7 +58,7 @@ impl Project {
     /// An agent on the repository, whose first turn has ended. Its turns are never summarised or cut short.
     pub async fn agent(&self) -> Result<AgentId> {
         let mut start = self.towline.command(&["start", "--model", "openai/m", "Begin."]);
-        start.args(["--context-tokens", "10000000", "--max-steps", "10000"]);
+        start.args(["--context-tokens", "10000000", "--max-steps", "10000", "--max-tokens", "1000000000000"]);
         let id = lab::output(start.current_dir(&self.source)).await?.trim().parse()?;
         self.towline.completed(id).await?;
         Ok(id)
