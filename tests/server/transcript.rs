@@ -116,6 +116,8 @@ async fn streamed_text_comes_as_deltas_is_committed_in_a_stall_and_stays_after_a
     first.reached().await;
     let mut events = rig.events(id, Cursor::default()).await.unwrap();
     while !matches!(soon(events.next()).await.unwrap().unwrap(), Event::Status(_)) {}
+    // A checkpoint may complete at any time, which a status announces.
+    let mut events = events.filter(|event| std::future::ready(!matches!(event, Ok(Event::Status(_)))));
     first.open();
     assert!(matches!(soon(events.next()).await, Some(Ok(Event::Row(row))) if row.text() == "a😀"));
     more.open();
