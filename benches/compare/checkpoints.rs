@@ -29,7 +29,7 @@ const SNAPSHOT: &str = "git add -A; git write-tree";
 
 pub async fn costs(lab: &Lab) -> Result<Vec<Line>> {
     let small = Project::new(lab, FOLDERS / 10).await?;
-    let small_id = small.installed_agent().await?;
+    let small_id = installed_agent(&small).await?;
     let large = Project::new(lab, FOLDERS).await?;
     let id = large.agent().await?;
     let mut lines = install(&large, id).await?;
@@ -60,6 +60,12 @@ pub async fn costs(lab: &Lab) -> Result<Vec<Line>> {
     lines.extend(going_back::rewind_fork_and_diff(&large, id).await?);
     lines.extend(many_steps(&large, id, changed).await?);
     Ok(lines)
+}
+
+async fn installed_agent(project: &Project) -> Result<AgentId> {
+    let id = project.agent().await?;
+    Turn::begin(project, id, &[project.install(0)]).await?.finish().await?;
+    Ok(id)
 }
 
 /// Each round installs other contents, so that none is stored already. The last install stays.
@@ -115,7 +121,7 @@ pub async fn sharing(lab: &Lab) -> Result<Vec<Line>> {
     project.park_after("50ms")?;
     let before = project.data_bytes().await?;
     for _ in 0..AGENTS {
-        project.installed_agent().await?;
+        installed_agent(&project).await?;
     }
     project.parked().await?;
     let ours = Figure::Bytes(project.data_bytes().await? - before);

@@ -183,7 +183,9 @@ check("a long agent reads only the checkpoints that it shows, and is rewound pas
   }
   await see("Done");
   const all = ["Begin", "answer -1", ...numbers.flatMap((number) => [`ask ${number}`, `answer ${number}`])];
-  const [, response] = await Promise.all([page.reload(), page.waitForResponse(/checkpoints\?/)]);
+  // The old page may still be reading checkpoints.
+  const firstRead = page.waitForEvent("framenavigated").then(() => page.waitForResponse(/checkpoints\?/));
+  const [, response] = await Promise.all([page.reload(), firstRead]);
   assert.equal((await response.json()).checkpoints.length, 25);
   await reads(SAID, all.slice(-50));
 

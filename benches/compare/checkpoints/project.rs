@@ -11,7 +11,6 @@ use tempfile::TempDir;
 use towline_client::wire::api::AgentId;
 use towline_testkit::ScriptedModel;
 
-use super::turn::Turn;
 use crate::lab::{self, Lab};
 use crate::repository;
 use crate::sampling::{settle, timed};
@@ -61,12 +60,6 @@ impl Project {
         start.args(["--context-tokens", "10000000", "--max-steps", "10000", "--max-tokens", "1000000000000"]);
         let id = lab::output(start.current_dir(&self.source)).await?.trim().parse()?;
         self.towline.completed(id).await?;
-        Ok(id)
-    }
-
-    pub async fn installed_agent(&self) -> Result<AgentId> {
-        let id = self.agent().await?;
-        Turn::begin(self, id, &[self.install(0)]).await?.finish().await?;
         Ok(id)
     }
 

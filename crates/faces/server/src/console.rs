@@ -25,7 +25,7 @@ use uuid::Uuid;
 
 pub(crate) use self::binding::{Arrival, Ends};
 pub(crate) use self::session::{authenticate, link_path, needs_token};
-use crate::api::Refused;
+use crate::refused::Refused;
 
 const SIGN_IN_BYTES_MAX: usize = 1 << 10;
 const RENDER_BYTES_MAX: usize = 4 << 20;

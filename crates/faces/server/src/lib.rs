@@ -9,6 +9,7 @@ mod health;
 mod listener;
 mod peer;
 mod provider;
+mod refused;
 
 pub use api::openapi;
 pub use listener::Server;

@@ -13,43 +13,27 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::Extension;
+use axum::Router;
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
-use axum::http::{HeaderValue, StatusCode, header};
+use axum::http::{HeaderValue, header};
 use axum::middleware::{self, Next};
-use axum::response::{IntoResponse, Response};
+use axum::response::Response;
 use axum::routing::get;
-use axum::{Json, Router};
 use futures_util::StreamExt;
 use towline_accounts::Caller;
 use towline_agents::Host;
-use towline_wire::api::{Refusal, Slug};
+use towline_wire::api::Slug;
 
 pub use self::document::openapi;
 use self::operations::{Operation, Served};
 use crate::console::{self, Arrival};
 use crate::forward::forward;
 use crate::health;
-
-pub(crate) struct Refused(pub Refusal);
+use crate::refused::Refused;
 
 type Answer<T> = Result<T, Refused>;
-
-impl From<Refusal> for Refused {
-    fn from(refusal: Refusal) -> Self {
-        Self(refusal)
-    }
-}
-
-impl IntoResponse for Refused {
-    fn into_response(self) -> Response {
-        let status = StatusCode::from_u16(self.0.error.status()).expect("every slug has a valid status");
-        let challenge = (status == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        let wait = self.0.retry_after.map(|seconds| [(header::RETRY_AFTER, seconds.to_string())]);
-        (status, challenge, wait, Json(self.0)).into_response()
-    }
-}
 
 pub(crate) fn router(host: Arc<Host>) -> Router {
     let open = health::router()
