@@ -33,7 +33,7 @@ pub struct Args {
 
 /// The root itself is the empty path.
 fn workspace_path(text: &str) -> Result<String, &'static str> {
-    if text.trim().parse::<u64>().is_ok() {
+    if typed::checkpoint(text).is_ok() {
         return Err("give checkpoints as --from N and --to N, or write ./ before a path that is a number");
     }
     match sandbox_path(text).0.split_first() {

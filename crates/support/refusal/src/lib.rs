@@ -30,3 +30,7 @@ pub fn unavailable_until_mended(cause: impl Display) -> Refusal {
 pub fn no_such_agent() -> Refusal {
     Slug::NotFound.because("there is no such agent")
 }
+
+pub fn still_starting() -> Refusal {
+    Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again")
+}

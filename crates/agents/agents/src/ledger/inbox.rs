@@ -1,5 +1,6 @@
 //! Messages that wait: sending, editing, withdrawing, missing and putting back.
 
+use towline_refusal::still_starting;
 use towline_store::{Envelope, StoredRow};
 use towline_wire::api::{Delivery, Edit, Fate, Metadata, Part, Refusal, Role, Row, RowId, Slug, Status};
 
@@ -34,7 +35,7 @@ impl Ledger {
     pub fn check_ready(&self) -> Result<(), Refusal> {
         self.state.check_not_retired()?;
         if self.status() == Status::Starting {
-            return Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"));
+            return Err(still_starting());
         }
         Ok(())
     }

@@ -7,10 +7,10 @@ use futures_util::{Stream, StreamExt, stream};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 use towline_accounts::Caller;
-use towline_refusal::{Result, invalid, no_such_agent};
+use towline_refusal::{Result, invalid, no_such_agent, still_starting};
 use towline_settings::LiveSettings;
 use towline_store::{AgentRecord, Changes, PageSize, Store};
-use towline_wire::api::{Agent, AgentId, AgentList, Cursor, Page, Slug, Status, Tail};
+use towline_wire::api::{Agent, AgentId, AgentList, Cursor, Page, Status, Tail};
 
 use crate::feed::{Event, Feeds, Follower};
 use crate::ledger::{AgentState, Phase, show, state_of};
@@ -113,9 +113,7 @@ impl Agents {
         state.check_not_retired()?;
         match state.phase {
             Phase::Ready => Ok(()),
-            _ if state.status.is_active() => {
-                Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"))
-            }
+            _ if state.status.is_active() => Err(still_starting()),
             // Its set-up failed or was stopped, and can be looked into.
             Phase::Filled => Ok(()),
             Phase::Empty | Phase::AwaitingUpload => {

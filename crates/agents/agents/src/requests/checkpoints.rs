@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 use towline_accounts::Caller;
-use towline_refusal::{Result, invalid, no_such_agent, unavailable};
+use towline_refusal::{Result, invalid, no_such_agent, still_starting, unavailable};
 use towline_wire::api::{
-    AccountId, Agent, AgentId, AgentList, Attempt, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, Slug,
-    checked_text,
+    AccountId, Agent, AgentId, AgentList, Attempt, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, checked_text,
 };
 use uuid::Uuid;
 
@@ -132,9 +131,7 @@ impl Checkpoints {
         let state = self.agents.state(agent.id).await?;
         match state.phase {
             Phase::Ready => Ok(()),
-            _ if state.status.is_active() => {
-                Err(Slug::AgentNotReady.because("the agent's first sandbox is not up yet: try again"))
-            }
+            _ if state.status.is_active() => Err(still_starting()),
             _ => Err(invalid("the agent has no checkpoint, since its first start did not succeed: resume it first")),
         }
     }
