@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    account, apply, attach, bisect, checkpoint, console, copy, erase, exec, forward, image, list, log, message,
-    orphans, patch, pull_request, run, turn, watch,
+    account, apply, attach, bisect, checkpoint, console, copy, erase, exec, fetch, forward, image, list, log, message,
+    orphans, patch, pull_request, run, sync, turn, watch,
 };
 use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
@@ -72,7 +72,11 @@ enum Command {
     Bisect(bisect::Args),
     /// Merge an agent's changes into this working tree, all or nothing
     Apply(apply::Args),
-    /// Push an agent's branch and open a pull request, or update the open one, and print its URL
+    /// Bring an agent's commits and its uncommitted work into this repository as a branch, and print its name
+    Fetch(turn::One),
+    /// Merge this working tree, or the base branch of an agent's repository, into the agent's work
+    Sync(sync::Args),
+    /// Push an agent's work and open a pull request, or update the open one, and print its URL
     Pr(pull_request::Args),
     /// Run a program in an agent's sandbox
     Exec(exec::ExecArgs),
@@ -129,6 +133,8 @@ impl Cli {
             Command::Fork(args) => until_signal(checkpoint::fork(args, place)),
             Command::Bisect(args) => until_signal(bisect::bisect(args, place)),
             Command::Apply(args) => until_signal(apply::apply(args, place)),
+            Command::Fetch(args) => until_signal(fetch::fetch(args, place)),
+            Command::Sync(args) => until_signal(sync::sync(args, place)),
             Command::Pr(args) => until_signal(pull_request::pull_request(args, place)),
             Command::Forward(args) => until_signal(forward::forward(args, place)),
             Command::Cp(args) => until_signal(copy::copy(args, place)),
@@ -167,7 +173,7 @@ fn blame_older_server(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref() {
         Some(towline_client::Error::Refused(refusal))
             if refusal.message.contains("no such route")
-                || ["uploadWithin", "check", "attempts"]
+                || ["uploadWithin", "check", "attempts", "author"]
                     .iter()
                     .any(|name| refusal.message.contains(&format!("unknown field `{name}`"))) =>
         {

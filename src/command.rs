@@ -23,10 +23,14 @@ pub mod watch;
 
 mod attempts;
 mod download;
+pub mod fetch;
 mod launch;
 mod lending;
+mod pager;
 mod results;
 mod sandbox_flags;
 mod settings;
 mod stdio;
+pub mod sync;
 mod tree_diff;
+mod upload;

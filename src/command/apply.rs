@@ -1,14 +1,16 @@
 //! `apply`, which `run --apply` shares.
 
-use std::io::{self, BufReader};
+use std::io::{self, BufRead, BufReader};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use bytes::Bytes;
 use futures_util::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use towline_checkout::Checkout;
 use towline_checkout::apply::{Action, Applied, Conflict, Error, Options, Versions};
 use towline_client::wire::api::AgentId;
+use towline_client::{Client, Streamed};
 
 use super::launch::current_checkout;
 use crate::link::Link;
@@ -46,7 +48,7 @@ pub async fn apply(args: Args, place: &Place) -> Result<()> {
 
 /// Says what it did. A conflict is an error, also when it has been written.
 pub async fn merge(link: &Link, id: AgentId, checkout: &Checkout, options: &Options) -> Result<()> {
-    let (versions, digest) = fetch(link, id).await.context("cannot get the agent's changes")?;
+    let (versions, digest) = versions(&link.client(), id).await?;
     // With no await in it, a signal cannot stop this half-way.
     let applied = match checkout.apply(&id.to_string(), &versions, options) {
         Err(Error::Conflicts(conflicts)) => bail!("{}", refusal(id, &conflicts)),
@@ -68,19 +70,28 @@ pub async fn merge(link: &Link, id: AgentId, checkout: &Checkout, options: &Opti
     Ok(())
 }
 
-async fn fetch(link: &Link, id: AgentId) -> Result<(Versions, String)> {
+/// Also returns their digest.
+pub async fn versions(client: &Client, id: AgentId) -> Result<(Versions, String)> {
+    collect(client.versions(id), Versions::read).await
+}
+
+/// Downloads an answer with progress, and gives it to `read` on a thread that may block.
+pub async fn collect<T: Send + 'static>(
+    answer: impl Future<Output = Result<Streamed<Bytes>, towline_client::Error>>,
+    read: impl FnOnce(Box<dyn BufRead + Send>) -> io::Result<T> + Send + 'static,
+) -> Result<T> {
     let progress = Progress::new("collecting the changes", None);
     let counter = progress.counter();
-    let fetched = progress.during(async {
-        let pieces = link.client().versions(id).await?.inspect_ok(counter).map_err(io::Error::other);
+    let collected = progress.during(async {
+        let pieces = answer.await?.inspect_ok(counter).map_err(io::Error::other);
         let input = BufReader::with_capacity(READ_BUFFER_BYTES, SyncIoBridge::new(StreamReader::new(pieces)));
-        Ok(tokio::task::spawn_blocking(move || Versions::read(input)).await??)
+        anyhow::Ok(tokio::task::spawn_blocking(move || read(Box::new(input))).await??)
     });
-    fetched.await
+    collected.await.context("cannot get the agent's changes")
 }
 
 /// `path` is from the current folder, and need not exist.
-fn from_root(root: &Path, path: &Path) -> Result<PathBuf> {
+pub fn from_root(root: &Path, path: &Path) -> Result<PathBuf> {
     let mut whole = PathBuf::new();
     for part in std::path::absolute(path)?.components() {
         match part {
@@ -95,7 +106,7 @@ fn from_root(root: &Path, path: &Path) -> Result<PathBuf> {
 }
 
 /// On one line, whatever its name holds.
-fn shown(path: &Path) -> String {
+pub fn shown(path: &Path) -> String {
     path.to_string_lossy().replace('\n', "\\n")
 }
 
@@ -108,6 +119,7 @@ fn refusal(id: AgentId, conflicts: &[Conflict]) -> String {
     let mut text = format!(
         "the agent's changes conflict with this working tree, so nothing was applied{}\n\
          To apply the rest and mark the conflicts: towline apply {id} --conflicts\n\
+         To have the agent resolve them:           towline sync {id}\n\
          To take only some files or folders:       towline apply {id} PATH…",
         conflicts.iter().map(entry).collect::<String>()
     );

@@ -15,7 +15,7 @@ use super::download::{self, Replacement};
 use crate::link::Link;
 use crate::lookup::Prefix;
 use crate::place::Place;
-use crate::print::{Progress, Tone};
+use crate::print::Progress;
 
 /// How much of a local file is read at once.
 const READ_PIECE_BYTES: usize = 512 << 10;
@@ -47,7 +47,7 @@ impl FromStr for End {
 pub async fn copy(args: Args, place: &Place) -> Result<()> {
     match (args.from, args.to) {
         (End::Sandbox(id, from), End::Standard) => {
-            download::to_stdout(join(&id, place).await?.read(sandbox_path(&from)), |_| Tone::Plain).await
+            download::to_stdout(join(&id, place).await?.read(sandbox_path(&from))).await
         }
         (End::Sandbox(id, from), End::Local(to)) => fetch(&id, sandbox_path(&from), to, place).await,
         (End::Local(from), End::Sandbox(id, to)) => put(&from, &id, &to, place).await,

@@ -13,7 +13,7 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt};
 use tokio_util::io::StreamReader;
 use towline_client::Error;
 
-use crate::print::{self, Line, Tone};
+use crate::print::{self, Line, Palette, Tone};
 
 /// On a terminal, a longer line is broken.
 const LINE_BYTES_MAX: u64 = 1 << 20;
@@ -67,14 +67,21 @@ pub async fn to_file(mut content: impl Stream<Item = Result<Bytes, Error>> + Unp
     Ok(written)
 }
 
-/// Byte for byte into a pipe or a file. A terminal gets safe text, each line in the tone that `tone` gives it.
-pub async fn to_stdout(
+/// Byte for byte into a pipe or a file. A terminal gets safe text.
+pub async fn to_stdout(content: impl Stream<Item = Result<Bytes, Error>> + Unpin) -> Result<()> {
+    show(content, Palette::None, |_| Tone::Plain, print::bytes).await
+}
+
+/// As [`to_stdout`], by way of `write`. With colour it is safe text anywhere, each line in the tone that `tone` gives it.
+pub async fn show(
     mut content: impl Stream<Item = Result<Bytes, Error>> + Unpin,
-    tone: fn(&str) -> Tone,
+    palette: Palette,
+    mut tone: impl FnMut(&str) -> Tone,
+    mut write: impl FnMut(&[u8]) -> Result<()>,
 ) -> Result<()> {
-    if !io::stdout().is_terminal() {
+    if !io::stdout().is_terminal() && palette == Palette::None {
         while let Some(bytes) = content.try_next().await? {
-            print::bytes(&bytes)?;
+            write(&bytes)?;
         }
         return Ok(());
     }
@@ -83,7 +90,7 @@ pub async fn to_stdout(
     while (&mut reader).take(LINE_BYTES_MAX).read_until(b'\n', &mut line).await? > 0 {
         let text = String::from_utf8_lossy(&line);
         let text = text.lines().next().unwrap_or_default();
-        print::line(&Line::of(tone(text), text))?;
+        write((Line::of(tone(text), text).painted(palette) + "\n").as_bytes())?;
         line.clear();
     }
     Ok(())

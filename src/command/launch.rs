@@ -1,25 +1,23 @@
 //! Starting an agent, and giving it the current repository.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use futures_util::{StreamExt, TryStreamExt, stream};
-use tokio::sync::oneshot;
-use tokio_util::io::{ReaderStream, SyncIoBridge};
 use towline_checkout::{Checkout, Packed};
-use towline_client::wire::api::{Agent, AgentId, Start};
+use towline_client::wire::api::{Agent, AgentId, Author, Start, Status};
 use towline_client::wire::endpoint::Image;
 use towline_client::{Client, Error};
 
+use super::upload;
 use crate::lookup::short;
 use crate::print::{self, Line, Progress, Tone, units};
 use crate::signals::Signals;
 
-/// The buffers between the archiver and the socket.
-const UPLOAD_PIECE_BYTES: usize = 256 << 10;
+/// How often a clone's progress is asked for.
+const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
 /// For a half-made agent to be erased.
 const ERASE_WAIT_MAX: Duration = Duration::from_secs(10);
 /// The server erases the agent if its upload has not begun by then, as when this process is killed.
@@ -38,19 +36,27 @@ pub fn current_checkout(remedy: &str) -> Result<Checkout> {
     }
 }
 
-/// Says on stderr what was started, and with what.
-pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, signals: &mut Signals) -> Result<Agent> {
-    let Some(checkout) = files else {
-        let agent = signals.unless(Progress::new("starting", None).during(create(client, start))).await?;
-        announce(&agent, agent.repository.as_deref().unwrap_or("an empty workspace"));
-        return Ok(agent);
-    };
+/// Says on stderr what was started, and with what. Also returns the warnings that the transcript will begin with.
+pub async fn launch(
+    client: &Client,
+    start: &Start,
+    files: Option<Checkout>,
+    signals: &mut Signals,
+) -> Result<(Agent, Vec<String>)> {
     let mut start = start.clone();
+    let Some(checkout) = files else {
+        let author = start.repository.as_ref().and_then(|_| towline_checkout::Author::at(Path::new(".")));
+        start.author = author.map(|it| Author { name: it.name, email: it.email }).filter(|it| !it.email.is_empty());
+        let agent = signals.unless(Progress::new("starting", None).during(create(client, &start))).await?;
+        announce(&agent, agent.repository.as_deref().unwrap_or("an empty workspace"));
+        let warning = agent.cannot_push.as_ref().map(|cause| format!("The work cannot be pushed yet: {cause}"));
+        return Ok((agent, Vec::from_iter(warning)));
+    };
     start.upload_within = Some(UPLOAD_WITHIN_SECONDS);
     // Not interruptible: the id is needed to erase the agent if a signal comes.
     let agent = create(client, &start).await?;
     let name = checkout.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
-    let packed = match signals.unless(upload(client, agent.id, checkout)).await {
+    let packed = match signals.unless(send_files(client, agent.id, checkout)).await {
         Ok(packed) => packed,
         Err(error) => {
             // If this fails, the server erases it a little later.
@@ -62,6 +68,11 @@ pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, sig
         &agent,
         &format!("a copy of {name} ({}, {})", units::count(packed.files, "file"), units::size(packed.bytes)),
     );
+    say_what_is_skipped(&packed);
+    Ok((agent, packed.notes))
+}
+
+pub fn say_what_is_skipped(packed: &Packed) {
     if !packed.skipped.is_empty() {
         let names: Vec<_> = packed.skipped.iter().take(SKIPPED_SHOWN_MAX).map(|path| path.to_string_lossy()).collect();
         let count = units::count(packed.skipped.len(), "path");
@@ -69,7 +80,29 @@ pub async fn launch(client: &Client, start: &Start, files: Option<Checkout>, sig
         let text = format!("Left out {count}: {}{}", names.join(", "), if more { ", …" } else { "" });
         print::note(&Line::of(Tone::Warning, text));
     }
-    Ok(agent)
+}
+
+/// On a terminal, shows how much of the agent's repository has arrived, until the server has all of it.
+pub async fn follow_clone(client: &Client, agent: &Agent) -> Result<()> {
+    let Some(repository) = agent.repository.as_ref().filter(|_| print::is_screen(io::stderr())) else { return Ok(()) };
+    let progress = Progress::new(format!("cloning {repository}"), None);
+    let cloned = async {
+        let mut has_begun = false;
+        // The view reports whatever goes wrong.
+        while client.agent(agent.id).await.is_ok_and(|agent| agent.status == Status::Starting) {
+            match client.progress(agent.id).await.map(|progress| progress.cloned_bytes) {
+                Ok(Some(bytes)) => {
+                    has_begun = true;
+                    progress.set(bytes, 0);
+                }
+                Ok(None) if !has_begun && progress.elapsed() < 5 * PROGRESS_INTERVAL => {}
+                _ => break,
+            }
+            tokio::time::sleep(PROGRESS_INTERVAL).await;
+        }
+    };
+    progress.during(cloned).await;
+    Ok(())
 }
 
 async fn create(client: &Client, start: &Start) -> Result<Agent> {
@@ -121,26 +154,22 @@ fn lent_in_short(folders: &[String], home: Option<&Path>) -> String {
     format!("the system folders{}", names.collect::<String>())
 }
 
-async fn upload(client: &Client, id: AgentId, checkout: Checkout) -> Result<Packed> {
-    let (writer, reader) = tokio::io::duplex(UPLOAD_PIECE_BYTES);
-    let mut writer = BufWriter::with_capacity(UPLOAD_PIECE_BYTES, SyncIoBridge::new(writer));
-    let packing = tokio::task::spawn_blocking(move || {
-        let packed = checkout.pack(&towline_workspaces::branch(id), &mut writer).map_err(io::Error::other)?;
-        writer.flush().map(|()| packed)
-    });
-    // An archive that broke off must fail the request, and not end as if it were whole.
-    let (report, packed) = oneshot::channel();
-    let verdict = stream::once(async {
-        let _ = report.send(packing.await??);
-        Ok(bytes::Bytes::new())
-    });
-    let progress = Progress::new("copying the repository", None);
-    let tar = ReaderStream::with_capacity(reader, UPLOAD_PIECE_BYTES).chain(verdict).inspect_ok(progress.counter());
-    match progress.during(client.upload(id, tar)).await {
-        Ok(()) => packed.await.context("the server answered before it had the whole repository"),
-        Err(Error::Content(error)) => Err(error).context("cannot copy the repository"),
-        Err(error) => Err(error).context("cannot copy the repository"),
-    }
+async fn send_files(client: &Client, id: AgentId, checkout: Checkout) -> Result<Packed> {
+    let root = checkout.root().to_owned();
+    let branch = towline_workspaces::branch(id);
+    let uploaded = upload::upload(
+        client,
+        &root,
+        move |earlier, out| checkout.pack(&branch, earlier, out).map_err(io::Error::other),
+        async |base, tar| match base {
+            Some(base) => client.upload_changes(id, base, tar).await,
+            None => client.upload(id, tar).await,
+        },
+    );
+    let ((), packed) = uploaded.await.context("cannot copy the repository")?;
+    // Without it the next upload is a whole one.
+    let _ = upload::remember(&root, id, &packed.manifest);
+    Ok(packed)
 }
 
 #[test]

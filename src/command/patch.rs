@@ -1,23 +1,30 @@
 //! `diff`, and an agent's patch as a local file.
 
-use anyhow::{Context, Result};
-use futures_util::TryStreamExt;
+use std::io;
+use std::path::Path;
+
+use anyhow::{Context, Result, bail};
+use clap::ColorChoice;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tempfile::NamedTempFile;
+use towline_checkout::Checkout;
 use towline_client::wire::api::{AgentId, DiffQuery};
 
+use super::apply::from_root;
 use super::copy::sandbox_path;
 use super::download;
+use super::pager::Pager;
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
-use crate::print::{self, Progress, Tone};
+use crate::print::{self, Palette, Progress, Tone};
 use crate::typed;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent
     id: Prefix,
-    /// The checkpoint to compare from [default: the start]
+    /// The checkpoint to compare from [default: the start, or the last sync]
     #[arg(long, value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
     from: Option<u64>,
     /// The checkpoint to compare to [default: now]
@@ -26,51 +33,92 @@ pub struct Args {
     /// Print only how many lines each file gains and loses
     #[arg(long)]
     stat: bool,
-    /// Only these files, folders or globs, named from the root of the workspace [default: all]
-    #[arg(value_name = "PATH", value_parser = workspace_path)]
+    /// When to colour it
+    #[arg(long, value_name = "WHEN", ignore_case = true, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value = "auto", default_missing_value = "always")]
+    color: ColorChoice,
+    /// Do not show it through git's pager
+    #[arg(long)]
+    no_pager: bool,
+    /// Only these files, folders or globs, named from the current folder as for git [default: all]
+    #[arg(value_name = "PATH", value_parser = path)]
     paths: Vec<String>,
 }
 
-/// The root itself is the empty path.
-fn workspace_path(text: &str) -> Result<String, &'static str> {
-    if typed::checkpoint(text).is_ok() {
-        return Err("give checkpoints as --from N and --to N, or write ./ before a path that is a number");
+fn path(text: &str) -> Result<String, &'static str> {
+    match typed::checkpoint(text) {
+        Ok(_) => Err("give checkpoints as --from N and --to N, or write ./ before a path that is a number"),
+        Err(_) => Ok(text.into()),
+    }
+}
+
+/// The root itself is the empty path. Outside a repository, a path is from the root.
+fn workspace_path(checkout: Option<&Checkout>, text: &str) -> Result<String> {
+    if let Some(inside) = checkout.and_then(|checkout| from_root(checkout.root(), Path::new(text.trim_start())).ok()) {
+        return Ok(inside.to_string_lossy().into());
     }
     match sandbox_path(text).0.split_first() {
         Some((first, rest)) if first == "workspace" => Ok(rest.join("/")),
-        _ => Err("a diff shows only the workspace: name the path from its root, as in src/main.rs"),
+        _ => bail!("a diff shows only the workspace, and {text} is outside it"),
     }
 }
 
 pub async fn diff(args: Args, place: &Place) -> Result<()> {
+    let checkout = args.paths.first().and_then(|_| Checkout::find(Path::new(".")).ok());
+    let paths: Vec<_> = args.paths.iter().map(|path| workspace_path(checkout.as_ref(), path)).collect::<Result<_>>()?;
     let client = place.connect().await?;
     let agent = args.id.agent(&client).await?;
     let mut query = DiffQuery::default();
     query.from = args.from;
     query.to = args.to;
-    if !args.paths.iter().any(String::is_empty) {
-        query.paths = args.paths;
+    if !paths.iter().any(String::is_empty) {
+        query.paths = paths;
     }
     if query != DiffQuery::default() && agent.checkpoint.is_none() {
         // A server from before checkpoints would ignore the query and send everything. It refuses this request.
         client.checkpoints(agent.id).await?;
     }
     query.renames = Some(true);
+    let palette = match args.color {
+        ColorChoice::Auto => print::palette(io::stdout()),
+        ColorChoice::Always => Palette::Colour,
+        ColorChoice::Never => Palette::None,
+    };
+    let say_empty = || {
+        if !query.paths.is_empty() {
+            print::hint(format!("Nothing has changed at {}.", query.paths.join(", ")));
+        }
+        Ok(())
+    };
     let progress = Progress::new("collecting the changes", None);
     if args.stat {
         let stat = progress.during(client.diffstat(agent.id, &query)).await?;
-        let lines = if stat.files.is_empty() { Vec::new() } else { print::diffstat(&stat, usize::MAX) };
-        return lines.iter().try_for_each(print::line);
+        if stat.files.is_empty() {
+            return say_empty();
+        }
+        let mut pager = Pager::start(!args.no_pager)?;
+        let lines = print::diffstat(&stat, usize::MAX);
+        return lines.iter().try_for_each(|line| pager.write((line.painted(palette) + "\n").as_bytes()));
     }
-    let patch = progress.during(client.diff_with(agent.id, &query)).await?;
-    download::to_stdout(patch, |line| match line.as_bytes() {
-        [b'd', b'i', b'f', b'f', b' ', ..] => Tone::Strong,
-        [b'@', ..] => Tone::Accent,
-        [b'+', ..] => Tone::Good,
-        [b'-', ..] => Tone::Bad,
-        _ => Tone::Plain,
-    })
-    .await
+    let mut patch = progress.during(client.diff_with(agent.id, &query)).await?;
+    let Some(first) = patch.try_next().await? else { return say_empty() };
+    let mut pager = Pager::start(!args.no_pager)?;
+    download::show(stream::iter([Ok(first)]).chain(patch), palette, tones(), |bytes| pager.write(bytes)).await
+}
+
+/// The tone of each line of a patch, in turn.
+fn tones() -> impl FnMut(&str) -> Tone {
+    let mut is_in_hunk = false;
+    move |line| {
+        is_in_hunk = (is_in_hunk || line.starts_with("@@")) && !line.starts_with("diff ");
+        match line.as_bytes().first() {
+            _ if !is_in_hunk => Tone::Strong,
+            Some(b'@') => Tone::Accent,
+            Some(b'+') => Tone::Good,
+            Some(b'-') => Tone::Bad,
+            _ => Tone::Plain,
+        }
+    }
 }
 
 pub struct Patch {

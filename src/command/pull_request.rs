@@ -1,12 +1,12 @@
 //! `pr`.
 
 use anyhow::Result;
-use towline_client::wire::api::{NewPullRequest, PullRequest};
+use towline_client::wire::api::{NewPullRequest, PullRequest, Pushed};
 
 use crate::link::Link;
 use crate::lookup::Prefix;
 use crate::place::Place;
-use crate::print::{self, Line, Progress, Tone, text};
+use crate::print::{self, Line, Progress, Tone, text, units};
 use crate::typed::{self, given};
 
 #[derive(clap::Args)]
@@ -46,8 +46,17 @@ pub async fn pull_request(args: Args, place: &Place) -> Result<()> {
         if let Some(body) = args.body {
             new.body = Some(typed::words_or_stdin(&[body], "the description").await?);
         }
-        let (opened, is_new) = Progress::new("pushing", None).during(client.open_pull_request(id, &new)).await?;
-        (opened, if is_new { "Opened " } else { "Updated " })
+        let (opened, is_new) = Progress::new("pushing", None).during(client.publish(id, &new)).await?;
+        report(opened.pushed.as_ref(), &opened.pull_request.branch);
+        let is_updated = opened.pushed.is_some() || new != NewPullRequest::default();
+        let verb = if is_new {
+            "Opened "
+        } else if is_updated {
+            "Updated "
+        } else {
+            ""
+        };
+        (opened.pull_request, verb)
     };
     if args.json {
         return print::json(&shown);
@@ -59,4 +68,20 @@ pub async fn pull_request(args: Args, place: &Place) -> Result<()> {
         &heading.and(Tone::Plain, text::one_line(&title)).and(Tone::Dim, format!(" · {state} · {branch} → {base}")),
     );
     print::line(&Line::plain(url))
+}
+
+fn report(pushed: Option<&Pushed>, branch: &str) {
+    if let Some(Pushed { merged_commits: count @ 1.., .. }) = pushed {
+        print::hint(format!("Took in {} that others had pushed.", units::count(*count, "commit")));
+    }
+    match pushed.filter(|pushed| pushed.commits > 0 || pushed.forced) {
+        Some(Pushed { commit, commits, forced, .. }) => {
+            let replaced = if *forced { ", in place of the agent's earlier ones" } else { "" };
+            print::hint(format!(
+                "Pushed {} to {branch}{replaced}. It is at {commit:.8}.",
+                units::count(*commits, "commit")
+            ));
+        }
+        None => print::hint(format!("Nothing to push: {branch} has all of the work.")),
+    }
 }

@@ -85,6 +85,7 @@ impl Results {
                         print::note(&Line::of(Tone::Warning, "Not applied, since the turn did not complete."));
                     }
                     suggest("apply", agent.id, "merge the changes into your working tree");
+                    suggest("fetch", agent.id, "get them as a branch, with the agent's commits");
                 }
             }
             // A path or a URL has no pull requests.

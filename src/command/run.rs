@@ -9,13 +9,13 @@ use towline_client::wire::api::ATTEMPTS_MAX;
 
 use super::attach::{ViewFlags, exit_code, say_agent_works_on};
 use super::attempts::Attempts;
-use super::launch::{current_checkout, launch, say_what_is_lent};
+use super::launch::{current_checkout, follow_clone, launch, say_what_is_lent};
 use super::lending::{Expected, database_url};
 use super::results::Results;
 use super::settings::Settings;
 use crate::link::Link;
 use crate::place::Place;
-use crate::print::{self, Line};
+use crate::print::{self, Line, Tone};
 use crate::signals::Signals;
 use crate::view::Stay;
 
@@ -60,8 +60,10 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
     let link = signals.unless(Link::for_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
 
-    let id = launch(&link.client(), &start, files, signals).await?.id;
+    let (agent, _) = launch(&link.client(), &start, files, signals).await?;
+    let id = agent.id;
     signals.unless(say_what_is_lent(&link.client(), &start)).await?;
+    signals.unless(follow_clone(&link.client(), &agent)).await.inspect_err(|_| say_agent_works_on(id))?;
     print::note(&Line::default());
     if args.attempts > 1 {
         let attempts = Attempts { link: &link, first: id, count: args.attempts, json: args.view.format.json };
@@ -90,7 +92,8 @@ pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Res
     let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp }, 1)).await?;
     let link = signals.unless(Link::for_start(place, &mut start)).await?;
     start.image = signals.unless(args.settings.image(&link.client())).await?;
-    let agent = launch(&link.client(), &start, files, signals).await?;
+    let (agent, warnings) = launch(&link.client(), &start, files, signals).await?;
+    warnings.iter().for_each(|warning| print::note(&Line::of(Tone::Warning, warning)));
     if args.json { print::json(&agent) } else { print::line(&Line::plain(agent.id.to_string())) }?;
     Ok(ExitCode::SUCCESS)
 }

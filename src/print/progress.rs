@@ -37,6 +37,10 @@ impl Progress {
         self.bar.set_position(done_bytes);
     }
 
+    pub fn elapsed(&self) -> Duration {
+        self.bar.elapsed()
+    }
+
     /// Prints a line above the bar.
     pub fn note(&self, line: &Line) {
         self.bar.suspend(|| super::note(line));

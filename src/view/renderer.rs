@@ -215,6 +215,7 @@ impl Renderer {
             "failure" => (Tone::Bad, "✗ Failed: "),
             "stopped" => (Tone::Warning, "■ "),
             "retry" | "restart" => (Tone::Warning, "↻ "),
+            "checkout" => (Tone::Warning, "! "),
             _ => (Tone::Dim, "· "),
         };
         self.failure = (kind == "failure").then(|| message.clone());

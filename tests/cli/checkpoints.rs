@@ -118,7 +118,7 @@ async fn diff_and_exec_look_at_any_checkpoint() {
     assert_eq!(diff(&["--", "."]).await.out, diff(&[]).await.out);
     diff(&["--from", &first, "--to", "0"]).await.prints(&["deleted file"]);
     world.run(&["diff", &id, "--to", "999"]).await.exits(1).notes(&["999"]);
-    world.run(&["diff", &id, "--", "/etc"]).await.exits(2).notes(&["only the workspace"]);
+    world.run(&["diff", &id, "--", "/etc"]).await.exits(1).notes(&["only the workspace"]);
 
     let script = "ls src; echo scribble > a.txt; exit 3";
     assert_eq!(world.run(&["exec", &id, "--at", &first, "--", "sh", "-c", script]).await.exits(3).out, "a b&c\n");

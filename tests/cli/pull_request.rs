@@ -26,7 +26,7 @@ async fn a_pull_request_is_opened_updated_and_shown() {
 
     assert_eq!(world.run(&["pr", &id, "--body", "- two"]).await.ok().notes(&["Updated #1 More"]).out, url);
     assert_eq!(github.pull_requests()[0]["body"], "- two");
-    github.close_pull_request(1, true);
+    github.merge_pull_request(1).await;
     let shown: Value = serde_json::from_str(&world.run(&["pr", &id, "--show", "--json"]).await.ok().out).unwrap();
     assert_eq!((&shown["state"], github.pull_requests().len()), (&json!("merged"), 1));
 

@@ -57,6 +57,38 @@ impl World {
         String::from_utf8(output.stdout).unwrap()
     }
 
+    /// Runs a script in the repository, and returns what it prints. `save MESSAGE` commits everything.
+    #[track_caller]
+    pub fn sh(&self, script: &str) -> String {
+        let script = format!("save() {{ git add -A; git commit -qm \"$1\" --allow-empty; }}\n{script}");
+        let output = self.program("sh").args(["-ec", &script]).output().unwrap();
+        assert!(
+            output.status.success(),
+            "{script}\n{}",
+            String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+        );
+        String::from_utf8_lossy(&output.stdout).into()
+    }
+
+    /// As [`Self::new`], for a user whose git knows their name, after `script` has run.
+    pub async fn after(script: &str) -> Self {
+        let world = Self::new().await;
+        world.sh("git config --global user.name Tester; git config --global user.email tester@example.com
+                  git config --global protocol.file.allow always; git config --global init.defaultBranch main; git branch -M main");
+        world.sh(script);
+        world
+    }
+
+    /// Runs a script in an agent's sandbox.
+    pub async fn in_sandbox(&self, id: &str, script: &str) -> Ran {
+        self.pipe("", &["exec", id, "--", "sh", "-ec", script]).await
+    }
+
+    /// As [`Self::run`], in another folder, which is named from the repository.
+    pub async fn run_in(&self, folder: &str, args: &[&str]) -> Ran {
+        Running::new(self.command(args).current_dir(self.path(folder))).end().await
+    }
+
     fn program(&self, program: &str) -> std::process::Command {
         let mut command = std::process::Command::new(program);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).envs(self.model.env());
@@ -91,7 +123,13 @@ impl World {
 
     /// The id of an agent that has run `script` with the model `shell`.
     pub async fn agent_after(&self, script: &str) -> String {
-        let id = self.run(&["start", "--model", "shell", script]).await.ok().out.trim().to_owned();
+        self.agent_with(&[], script).await
+    }
+
+    /// The same, started with further flags.
+    pub async fn agent_with(&self, flags: &[&str], script: &str) -> String {
+        let id =
+            self.run(&[&["start", "--model", "shell"], flags, &[script]].concat()).await.ok().out.trim().to_owned();
         self.run(&["attach", &id]).await.ok();
         id
     }
@@ -173,7 +211,7 @@ impl Running {
 
 #[derive(Debug)]
 pub struct Ran {
-    code: Option<i32>,
+    pub code: Option<i32>,
     pub out: String,
     pub err: String,
 }

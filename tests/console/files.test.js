@@ -75,6 +75,17 @@ check("a pull request is opened", async ({ page, open, press, see, shoot }) => {
   await shoot("pull-request");
   await press("Open pull request");
   await page.getByRole("link", { name: "#1 Change the README" }).waitFor();
+  await see("Pushed 1 commit.");
+  await press("Push new changes");
+  await see("Nothing to push");
   await page.reload();
   await see("Pull request #1");
+
+  await press("More");
+  await press("Sync with the base branch…");
+  await press("Sync");
+  await see("The agent has all of it already.");
+  await press("More");
+  await press("Take the work home…");
+  await page.getByText(/^towline fetch [0-9a-f]{8}$/).waitFor();
 });

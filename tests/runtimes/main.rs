@@ -7,6 +7,7 @@ mod fencing;
 mod lives;
 mod opening;
 mod parking;
+mod uploads;
 #[allow(dead_code, unused_imports, reason = "the server's own tests use the rest")]
 #[path = "../server"]
 mod server {
@@ -54,6 +55,7 @@ macro_rules! for_every_runtime {
             lives::a_killed_server_leaves_no_process_and_the_next_one_removes_its_orphans,
             checkpoints::a_rewind_and_a_fork_restore_the_whole_root,
             checkpoints::a_wake_changes_no_file,
+            uploads::a_later_upload_and_a_sync_arrive_in_an_image_with_no_git,
             checkpoints::lost_files_come_back_from_the_last_checkpoint,
         );
     };

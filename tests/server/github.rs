@@ -80,13 +80,19 @@ async fn a_pull_request_is_opened_updated_and_followed_by_another_also_from_a_pa
     assert_eq!(github.git(&["log", "--format=%s", &branch]).await, "Don't $(panic)\nsecond\nfirst");
 
     rig.sh(id, "echo more >> NEW").await;
-    assert_eq!(rig.http(&route, json!({"body": "Why"})).await, (200, opened));
+    let (status, updated) = rig.http(&route, json!({"body": "Why"})).await;
+    assert_eq!((status, &updated["pullRequest"]), (200, &expected));
+    let commit = github.git(&["rev-parse", &branch]).await;
+    assert_eq!(updated["pushed"], json!({"commit": commit, "commits": 1, "mergedCommits": 0, "forced": false}));
+    assert_eq!(rig.http(&route, json!({})).await, (200, json!({"pullRequest": expected})));
     assert_eq!(github.pull_requests()[0]["body"], "Why");
     assert_eq!(github.git(&["show", &format!("{branch}:NEW")]).await, "work\nmore");
     assert_says(rig.patch(id).await, &["+work\n+more"]);
 
-    github.close_pull_request(1, true);
+    github.merge_pull_request(1).await;
     assert_eq!(rig.pull_request(id).await.unwrap().state, "merged");
+    assert_says(refusal(rig.open_pull_request(id, &NewPullRequest::default()).await), &["No commits between"]);
+    rig.sh(id, "echo again >> NEW").await;
     let (next, is_new) = rig.open_pull_request(id, &NewPullRequest::default()).await.unwrap();
     assert_eq!((next.number, is_new), (2, true));
 }
@@ -105,8 +111,12 @@ async fn a_pull_request_that_cannot_be_opened_is_explained() {
     assert_says(open(id, json!({})).await, &["503 unavailable"]);
     assert_eq!(github.branches().await, ["feature", "main"]);
     github.answer_api_with(None);
-    rig.sh(id, "rm NEW").await;
-    assert_says(open(id, json!({})).await, &["400 invalid-request", "commits"]);
+    assert_says(open(id, json!({"base": "mian"})).await, &["400 invalid-request", "no branch mian"]);
+    for undo in ["git add NEW; git commit -qm add; rm NEW", "git reset -q --hard origin/main"] {
+        rig.sh(id, undo).await;
+        assert_says(open(id, json!({})).await, &["400 invalid-request", "nothing to push"]);
+    }
+    assert_eq!(github.branches().await, ["feature", "main"]);
     rig.retire(id).await.unwrap();
     assert_says(open(id, json!({})).await, &["409 agent-retired"]);
     assert!(github.pull_requests().is_empty());
@@ -169,10 +179,13 @@ async fn a_reviewers_commit_outlives_forced_pushes_and_restarts() {
     let new = NewPullRequest::default();
     rig.open_pull_request(id, &new).await.unwrap();
     github.push_as_reviewer(&branch, "REVIEW").await;
-    rig.sh(id, "echo more > MORE").await;
+    rig.sh(id, "echo more > MORE; echo mine > REVIEW").await;
     let refused = refusal(rig.open_pull_request(id, &new).await);
+    assert_says(&refused, &["conflict in REVIEW"]);
     assert_says(rig.sh(id, "git push -f").await, &["rejected", "someone else pushed"]);
-    rig.sh(id, refused.split_once("try again: ").expect(&refused).1).await;
+    assert_says(rig.sh(id, refused.split_once("try again: ").expect(&refused).1).await, &["CONFLICT"]);
+    assert_says(refusal(rig.open_pull_request(id, &new).await), &["REVIEW is in conflict"]);
+    rig.sh(id, "echo review > REVIEW; git add REVIEW").await;
     rig.open_pull_request(id, &new).await.unwrap();
 
     rig.server.kill();

@@ -38,6 +38,7 @@ mod rig;
 mod slow_readers;
 mod soak;
 mod steering;
+mod syncs;
 mod transcript;
 mod transfers;
 mod volumes;

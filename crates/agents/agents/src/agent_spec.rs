@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use towline_cluster::Cluster;
 use towline_refusal::{Result, invalid, no_such_agent, unavailable};
 use towline_store::Store;
-use towline_wire::api::AgentId;
+use towline_wire::api::{AgentId, Author};
 use towline_workspaces::{Baseline, Container, Repository, WorkspaceId};
 
 use crate::harness_config::HarnessConfig;
@@ -23,6 +23,9 @@ pub(crate) struct AgentSpec {
     pub reference: Option<String>,
     /// The branch that was cloned, once that is known.
     pub base: Option<String>,
+    pub author: Option<Author>,
+    /// Why the account could not push to the repository, if that was known at the start.
+    pub cannot_push: Option<String>,
     pub setup: Option<String>,
     /// `None` for an agent that an earlier release stored, until its next turn.
     #[serde(default)]
@@ -52,6 +55,8 @@ impl AgentSpec {
             repository: None,
             reference: None,
             base: None,
+            author: None,
+            cannot_push: None,
             setup: None,
             variables: None,
             baseline: Baseline::Present,

@@ -88,6 +88,7 @@ impl Drop for Subscription {
 
 /// One event of an agent's stream. The committed ones have the cursor from which a reader that got them resumes.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is encoded and dropped at once")]
 pub enum Event {
     Row(Cursor, Row),
     Delta(Delta),

@@ -4,6 +4,7 @@
 mod allowance;
 mod context;
 mod model_gateway;
+mod project;
 
 use std::sync::{Arc, OnceLock};
 

@@ -32,7 +32,8 @@ async fn thin(launcher: &Launcher, id: AgentId, account: AccountId) -> Result<()
         kept.retain(|checkpoint| !numbers.contains(&checkpoint.shown.number));
         // The checkpoints go first, so that none is ever listed without its files.
         launcher.store.thin_checkpoints(id, &numbers).await?;
-        versions.thin(account, &workspace, &kept.iter().map(|checkpoint| checkpoint.version).collect()).await?;
+        let synced = kept.iter().flat_map(|checkpoint| checkpoint.synced).flat_map(|it| [it.unpacked, it.base]);
+        versions.thin(account, &workspace, &kept.iter().map(|it| it.version).chain(synced).collect()).await?;
         if numbers.is_empty() {
             break;
         }

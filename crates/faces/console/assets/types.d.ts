@@ -23,7 +23,7 @@ interface Agent {
 interface Checkpoint {
   number: number;
   label: string;
-  kind: "start" | "step" | "turn-end" | "outside" | "before-rewind" | "before-fork" | "recovered";
+  kind: "start" | "step" | "turn-end" | "outside" | "before-rewind" | "before-fork" | "before-sync" | "sync" | "recovered";
   changedFiles: number;
   createdAt: number;
   /** The conversation's last row then, and how many parts it had. */
@@ -60,6 +60,13 @@ interface PullRequest {
   state: string;
   branch: string;
   base: string;
+}
+
+interface Pushed {
+  commit: string;
+  commits: number;
+  mergedCommits: number;
+  forced: boolean;
 }
 
 /** A panel beside the transcript. */

@@ -64,6 +64,11 @@ impl GitHub {
         })
     }
 
+    /// Asks whether a push would be let in, and sends none.
+    pub async fn check_push(&self, origin: Origin<'_>) -> Result<(), Error> {
+        self.send_git_request(origin, self.git_request(origin, Method::GET, PUSH)?, Method::GET, PUSH).await.map(drop)
+    }
+
     async fn proxy(&self, origin: Origin<'_>, requested: &str, request: Request) -> Result<Response, Error> {
         let (head, sent) = request.into_parts();
         let service = match head.method {
@@ -72,7 +77,8 @@ impl GitHub {
             _ => None,
         };
         let Some(service @ (FETCH | PUSH)) = service else {
-            return Err(Error::Invalid("origin serves only git's fetch and push, and not Git LFS".into()));
+            let advice = "Opening or updating the pull request through Towline uploads LFS files too";
+            return Err(Error::Invalid(format!("origin serves only git's fetch and push, and not Git LFS. {advice}")));
         };
         let mut upstream = self.git_request(origin, head.method.clone(), service)?;
         if let Some(protocol) = head.headers.get("git-protocol") {

@@ -16,6 +16,8 @@ const ANSWER_BYTES_MAX: usize = 8 << 20;
 #[derive(Debug, PartialEq)]
 pub struct Repository {
     pub default_branch: String,
+    /// Whether the token's user has no role that may push. A token can allow less than its user may do.
+    pub is_read_only: bool,
 }
 
 /// Calls about one repository, with one token.
@@ -33,7 +35,9 @@ impl GitHub {
     pub async fn repository(&self, site: &Site, token: &str, repository: &str) -> Result<Repository, Error> {
         let rest = Rest::new(self, site, Some(token), repository);
         let found: Value = rest.call(Method::GET, &format!("/repos/{repository}"), None).await?;
-        Ok(Repository { default_branch: found["default_branch"].as_str().unwrap_or_default().into() })
+        // An App's token has no user, and so no role.
+        let is_read_only = found["permissions"]["push"] == false && !token.starts_with("ghs_");
+        Ok(Repository { default_branch: found["default_branch"].as_str().unwrap_or_default().into(), is_read_only })
     }
 }
 

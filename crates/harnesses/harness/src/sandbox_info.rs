@@ -21,10 +21,18 @@ pub struct SandboxInfo {
     /// Leads to the caller's MCP servers.
     pub relay: Relay,
     pub publisher: Option<Arc<dyn Publisher>>,
+    pub project: Arc<dyn Project>,
     /// Where the sandbox's programs find its port 80, as a URL.
     pub services: String,
     pub meter: Arc<Meter>,
     pub step_barrier: Arc<StepBarrier>,
+}
+
+/// Reads the project's files, also while a new sandbox is still being given them.
+#[async_trait]
+pub trait Project: Send + Sync {
+    /// The beginning of the file at `path`, from `/workspace`. `None` if it cannot be read.
+    async fn read_text(&self, path: &str, bytes_max: usize) -> Option<String>;
 }
 
 /// Opens pull requests from the server, since the sandbox must not have the credentials.

@@ -1,18 +1,14 @@
-//! The routes under `/api/agents`.
+//! The routes for agents and their conversations.
 
 use std::io;
 
-use bytes::Bytes;
-use futures_util::{Stream, StreamExt, TryStreamExt};
-use reqwest::{Method, RequestBuilder, StatusCode};
+use futures_util::TryStreamExt;
+use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
-use towline_wire::api::{
-    Agent, AgentAnswer, AgentId, AgentList, Applied, Cursor, DiffQuery, Edit, Message, NewPullRequest, Page,
-    PullRequest, PullRequestAnswer, Row, RowId, Sent, Start, Unsaved,
-};
+use towline_wire::api::{Agent, AgentAnswer, AgentId, AgentList, Cursor, Edit, Message, Page, Row, RowId, Sent, Start};
 
 use crate::client::ANSWER_WAIT_MAX;
-use crate::{Client, Error, Event, Events, Result, Streamed, Transcript};
+use crate::{Client, Error, Event, Events, Result, Transcript};
 
 /// Which agents to list. The default is the first page of all of them.
 #[derive(Debug, Clone, Default, Serialize)]
@@ -109,46 +105,6 @@ impl Client {
     /// Removes the agent, its files and its transcript.
     pub async fn erase(&self, id: AgentId) -> Result<()> {
         self.perform(self.about(Method::DELETE, id, "")).await
-    }
-
-    /// All of the agent's work, as a patch for `git apply`.
-    pub async fn diff(&self, id: AgentId) -> Result<Streamed<Bytes>> {
-        self.diff_with(id, &DiffQuery::default()).await
-    }
-
-    /// The starting and the present version of each changed file, in the format that the HTTP manual describes.
-    pub async fn versions(&self, id: AgentId) -> Result<Streamed<Bytes>> {
-        Ok(self.open(self.about(Method::GET, id, "/versions")).await?.bytes_stream().map_err(Error::lost).boxed())
-    }
-
-    /// Says that all the versions that ended in `digest` have been applied to a working tree.
-    pub async fn mark_applied(&self, id: AgentId, digest: &str) -> Result<()> {
-        self.perform(self.about(Method::PUT, id, "/applied").json(&Applied { digest: digest.into() })).await
-    }
-
-    /// Whether [`Self::erase`] may lose work that was neither applied nor pushed. Wakes a parked sandbox.
-    pub async fn unsaved(&self, id: AgentId) -> Result<Unsaved> {
-        self.fetch(self.about(Method::GET, id, "/unsaved")).await
-    }
-
-    /// Sends a plain tar as the files of an agent that was started with `upload`.
-    pub async fn upload(&self, id: AgentId, tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static) -> Result<()> {
-        self.send_tar(self.about(Method::PUT, id, "/workspace"), tar).await.map(drop)
-    }
-
-    /// Commits what is uncommitted, pushes the agent's branch, and opens a pull request or updates the open one.
-    /// Also says whether it is new.
-    pub async fn open_pull_request(&self, id: AgentId, new: &NewPullRequest) -> Result<(PullRequest, bool)> {
-        // No timeout: a push takes as long as its size, and the server bounds it.
-        let response = self.open(self.about(Method::POST, id, "/pull-request").json(new)).await?;
-        let is_new = response.status() == StatusCode::CREATED;
-        Self::read(response).await.map(|answer: PullRequestAnswer| (answer.pull_request, is_new))
-    }
-
-    /// The newest from the agent's branch, as GitHub has it now.
-    pub async fn pull_request(&self, id: AgentId) -> Result<PullRequest> {
-        let answer = self.fetch(self.about(Method::GET, id, "/pull-request"));
-        answer.await.map(|answer: PullRequestAnswer| answer.pull_request)
     }
 
     async fn fetch_agent(&self, request: RequestBuilder) -> Result<Agent> {

@@ -24,6 +24,7 @@ const EVENT_BYTES_MAX: NonZeroUsize = NonZeroUsize::new(256 << 20).unwrap();
 #[derive(Debug, Clone, PartialEq, Serialize)]
 #[serde(tag = "event", content = "data", rename_all = "lowercase")]
 #[non_exhaustive]
+#[expect(clippy::large_enum_variant, reason = "callers match on the agent itself")]
 pub enum Event {
     /// A new row, or the whole of a changed one.
     Row(Row),

@@ -26,6 +26,7 @@ mod images;
 mod orphans;
 mod provider;
 mod transcript;
+mod work;
 
 pub use agents::Listing;
 pub use bisect::{Bisection, Trial};

@@ -1,6 +1,7 @@
-//! A GitHub on loopback, with one repository: its REST API, and git's smart HTTP through `git http-backend`.
+//! A GitHub on loopback, with one repository: its REST API, Git LFS, and git's smart HTTP through `git http-backend`.
 
 mod app;
+mod lfs;
 mod limit;
 mod pulls;
 mod repository;
@@ -42,6 +43,7 @@ struct Shared {
 #[derive(Default)]
 struct Script {
     token: Option<String>,
+    is_read_only: bool,
     api_answer: Option<(u16, Vec<(String, String)>)>,
     git_answer: Option<(u16, Vec<(String, String)>)>,
     git_faults: VecDeque<GitFault>,
@@ -79,7 +81,8 @@ impl GitHub {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.expect("a free loopback port");
         let address = listener.local_addr().expect("a bound listener has an address");
         let shared = Arc::new(Shared { address, folder, script: Mutex::default() });
-        let routes = Router::new().route("/api/v3/{*path}", any(limit::answer)).fallback(any(repository::answer));
+        let routes = Router::new().route("/api/v3/{*path}", any(limit::answer)).merge(lfs::routes());
+        let routes = routes.fallback(any(repository::answer));
         let routes = routes.layer(DefaultBodyLimit::disable()).with_state(shared.clone());
         let server = tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") });
         Self { shared, server }
@@ -105,6 +108,11 @@ impl GitHub {
     /// Makes the repository private to `token` and the App, or public again. When it is public, any token may write.
     pub fn require_token(&self, token: Option<&str>) {
         self.shared.script().token = token.map(String::from);
+    }
+
+    /// Takes the right to push from every user, or gives it back. The App keeps its own.
+    pub fn make_read_only(&self, is_read_only: bool) {
+        self.shared.script().is_read_only = is_read_only;
     }
 
     /// Makes the API answer with this status and these headers, or as usual again.
@@ -159,6 +167,7 @@ impl Shared {
         match script.app.admit(&given, permission, level) {
             Some(access) => access,
             None if script.token.as_ref().is_some_and(|required| *required != given) => Access::WrongToken,
+            None if script.is_read_only && level == Level::Write => Access::NotPermitted,
             None => Access::Granted,
         }
     }
@@ -186,12 +195,14 @@ fn owned((status, headers): (u16, Vec<(&str, &str)>)) -> (u16, Vec<(String, Stri
 
 /// The repository as the REST API describes it.
 fn repository_json(shared: &Shared) -> Value {
+    let script = shared.script();
     json!({
         "id": 1,
         "name": "shop",
         "full_name": "acme/shop",
         "owner": {"login": "acme", "id": 2, "type": "Organization"},
-        "private": shared.script().token.is_some(),
+        "private": script.token.is_some(),
+        "permissions": {"admin": false, "push": !script.is_read_only, "pull": true},
         "html_url": shared.url("/acme/shop"),
         "clone_url": shared.url("/acme/shop.git"),
         "default_branch": "main",

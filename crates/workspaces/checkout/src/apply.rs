@@ -9,12 +9,13 @@ mod plan;
 mod record;
 mod step;
 mod stream;
+pub mod sync;
 mod tree;
 mod versions;
 mod write;
 
 use std::fs::{self, File};
-use std::io::{self, Seek, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 pub use self::blobs::Mode;
@@ -23,12 +24,13 @@ pub use self::step::{Action, Conflict};
 use self::tree::Tree;
 pub use self::versions::Versions;
 use crate::Checkout;
-use crate::git::{self, Config};
+use crate::git;
+use crate::repository::Repository;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(
-        "this repository shares no history with the agent's, so nothing was applied: run this in the one that the \
+        "this repository shares no history with the agent's, so nothing was done: run this in the one that the \
          agent was started from, or fetch the commit that it started at"
     )]
     Unrelated,
@@ -40,6 +42,8 @@ pub enum Error {
     File { verb: &'static str, path: PathBuf, cause: io::Error },
     #[error("a write failed ({cause}), and {} could not be put back: its old content is in {}", path.display(), kept.display())]
     NotUndone { cause: io::Error, path: PathBuf, kept: PathBuf },
+    #[error("{} cannot be merged, since {}, so nothing was synced: move or remove it on one side", .0.path.display(), .0.reason)]
+    Obstructed(Conflict),
     #[error(transparent)]
     Git(#[from] crate::Error),
 }
@@ -73,17 +77,11 @@ impl Checkout {
     /// After an error the working files are as they were. If the process is killed, each is old or new, and the same
     /// call completes the rest.
     pub fn apply(&self, agent: &str, versions: &Versions, options: &Options) -> Result<Applied, Error> {
-        let root = self.root();
-        if !shares_history(root, versions.history())? {
-            return Err(Error::Unrelated);
-        }
-        let git_dir = git_folder(root, "--git-dir")?;
-        let tree = Tree::open(root, &[&git_dir, &git_folder(root, "--git-common-dir")?])?;
-        let records = git_dir.join("towline");
+        let (tree, records) = self.open_for(versions)?;
         let _lock = lock(&records).map_err(cannot("write in", &records))?;
-        let staging = write::Staging::new(root, &records)?;
+        let staging = write::Staging::new(self.root(), &records)?;
 
-        let mut record = Record::load(&records.join(agent))?;
+        let mut record = Record::load(&records.join(record_name(agent, versions)))?;
         let old_patch = records.join(format!("{agent}.patch"));
         let not_restored = legacy::import(&old_patch, &tree, versions, &mut record)?;
         let steps = plan::plan(&tree, versions, &record, &options.paths)?;
@@ -104,11 +102,22 @@ impl Checkout {
         let written = steps.iter().filter_map(|step| Some((step.path.clone(), step.action()?))).collect();
         Ok(Applied { written, conflicts, is_complete: is_saved && record.holds(versions), not_restored })
     }
+
+    /// The working tree, if the work belongs to it, and the folder of what has been applied there.
+    fn open_for(&self, versions: &Versions) -> Result<(Tree, PathBuf), Error> {
+        let repository = self.repository(b"")?;
+        if !shares_history(&repository, versions.history())? {
+            return Err(Error::Unrelated);
+        }
+        let real = |folder: &Path| folder.canonicalize().map_err(cannot("find", folder));
+        let git_dir = real(&repository.git_dir)?;
+        Ok((Tree::open(self.root(), &[&git_dir, &real(&repository.common)?])?, git_dir.join("towline")))
+    }
 }
 
-fn git_folder(root: &Path, flag: &str) -> Result<PathBuf, Error> {
-    let path = root.join(git::as_path(&git::read(Config::Users.git(root, "rev-parse").arg(flag))?));
-    path.canonicalize().map_err(cannot("find", &path))
+/// After a sync the agent starts from the tree with all that was applied, so the record starts anew.
+fn record_name(agent: &str, versions: &Versions) -> String {
+    versions.sync.map_or(agent.into(), |sync| format!("{agent}.{sync}"))
 }
 
 /// One apply at a time in a working tree.
@@ -120,18 +129,12 @@ fn lock(records: &Path) -> io::Result<File> {
 }
 
 /// An agent that started with no commits fits any repository.
-fn shares_history(root: &Path, history: &[String]) -> Result<bool, Error> {
-    let Some((newest, older)) = history.split_first() else { return Ok(true) };
-    Ok(has_commit(root, std::slice::from_ref(newest))? || has_commit(root, older)?)
-}
-
-fn has_commit(root: &Path, ids: &[String]) -> Result<bool, Error> {
-    let list = tempfile::tempfile().and_then(|mut file| {
-        file.write_all(ids.join("\n").as_bytes())?;
-        file.rewind()?;
-        Ok(file)
-    });
-    let list = list.map_err(crate::Error::scratch(&std::env::temp_dir()))?;
-    let kinds = git::read(Config::Users.git(root, "cat-file").arg("--batch-check=%(objecttype)").stdin(list))?;
-    Ok(kinds.split(|&byte| byte == b'\n').any(|kind| kind == b"commit"))
+pub(crate) fn shares_history(repository: &Repository, history: &[String]) -> Result<bool, crate::Error> {
+    let has_commit = |ids: &[String]| {
+        let ids = git::input(ids.join("\n").as_bytes())?;
+        let kinds = git::read(repository.git("cat-file").arg("--batch-check=%(objecttype)").stdin(ids))?;
+        Ok(kinds.split(|&byte| byte == b'\n').any(|kind| kind == b"commit"))
+    };
+    let Some((newest, older)) = history.split_at_checked(1) else { return Ok(true) };
+    Ok(has_commit(newest)? || has_commit(older)?)
 }

@@ -2,18 +2,21 @@
 
 mod failure;
 mod group;
+mod progress;
 mod transport;
 
 use std::fmt;
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::git::Config;
+use crate::git::{Config, as_path};
 use crate::scratch::Scratch;
-use crate::{Checkout, Error};
+use crate::{Checkout, Error, Submodule};
 pub use failure::RemoteError;
+pub use progress::Progress;
 use transport::Transport;
 
 /// How long a remote may take to say that it is there.
@@ -29,7 +32,7 @@ const REFERENCE_BYTES_MAX: usize = 1024;
 const COMMIT_ID_DIGITS: RangeInclusive<usize> = 4..=64;
 
 /// A repository that the server fetches.
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Remote {
     /// An http(s) URL or an absolute path.
     pub location: String,
@@ -38,6 +41,7 @@ pub struct Remote {
     /// The URL of an HTTP proxy that all traffic goes through, to loopback and after a redirect too.
     /// Without one, the server's own proxy variables apply to every host but loopback.
     pub proxy: Option<String>,
+    pub progress: Arc<Progress>,
 }
 
 impl Remote {
@@ -60,12 +64,32 @@ impl Remote {
         let folder = Scratch::inside(scratch);
         let folder = folder.map_err(|cause| RemoteError::Unavailable(Error::scratch(scratch)(cause).to_string()))?;
         let root = folder.path().join("tree");
+        self.progress.watch(&root);
         let cloning = Cloning { transport: &transport, root: &root };
         match reference.filter(|reference| *reference != "HEAD") {
-            Some(reference) => within(FETCH_TIME_MAX, cloning.at(reference)).await?,
+            Some(reference) => {
+                within(FETCH_TIME_MAX, cloning.at(reference)).await?;
+                within(FETCH_TIME_MAX, cloning.add_default_branch()).await?;
+            }
             None => within(FETCH_TIME_MAX, cloning.at_default_branch()).await?,
         }
-        Ok(Checkout::fetched(root, folder))
+        Ok(Checkout::at(root, Some(folder)))
+    }
+
+    /// Clones a submodule of a fetched tree into its folder, which is left empty after a failure.
+    pub async fn fetch_submodule(&self, parent: &Checkout, submodule: &Submodule) -> Result<(), RemoteError> {
+        let transport = Transport::to(self).await?;
+        let root = parent.root().join(as_path(&submodule.prefix));
+        if !root.canonicalize().is_ok_and(|real| real == root) {
+            return Err(RemoteError::Denied("its folder is behind a link".into()));
+        }
+        self.progress.watch(&root);
+        let cloning = Cloning { transport: &transport, root: &root };
+        let cloned = within(FETCH_TIME_MAX, cloning.detached_at(&submodule.commit, true)).await;
+        if cloned.is_err() && tokio::fs::remove_dir_all(&root).await.is_ok() {
+            tokio::fs::create_dir(&root).await.ok();
+        }
+        cloned
     }
 }
 
@@ -110,17 +134,40 @@ impl Cloning<'_> {
         outcome.map_err(|error| if matches!(error, RemoteError::NoSuchRef(_)) { missing() } else { error })
     }
 
+    /// Adds the remote's default branch to a clone of another, so that the two can be compared.
+    async fn add_default_branch(&self) -> Result<(), RemoteError> {
+        let ask = || {
+            let mut list = self.transport.git(Path::new("/"), "ls-remote");
+            list.args(["--symref", "--", &self.transport.location, "HEAD"]);
+            list
+        };
+        let listed = self.transport.run_with_retries(ask).await?;
+        let default = listed.strip_prefix("ref: refs/heads/").and_then(|rest| rest.split('\t').next());
+        let Some(default) = default.filter(|name| is_plain(name)) else { return Ok(()) };
+        let tracking = format!("refs/remotes/origin/{default}");
+        if self.commit(&tracking).await.is_none() {
+            self.fetch(&format!("+refs/heads/{default}:{tracking}")).await?;
+        }
+        let mut point = Config::Empty.git(self.root, "symbolic-ref");
+        point.args(["refs/remotes/origin/HEAD", &tracking]);
+        self.transport.run(point).await.map(drop)
+    }
+
+    async fn fetch(&self, refspec: &str) -> Result<(), RemoteError> {
+        let fetch = || {
+            let mut fetch = self.transport.git(self.root, "fetch");
+            fetch.args(["--quiet", "--no-auto-gc", "--no-recurse-submodules", "--", "origin", refspec]);
+            fetch
+        };
+        self.transport.run_with_retries(fetch).await.map(drop)
+    }
+
     /// For what `clone --branch` cannot name. An abbreviated id can only be looked for in a clone of every branch.
     async fn detached_at(&self, reference: &str, is_id: bool) -> Result<(), RemoteError> {
         self.clone_with(&["--no-checkout"]).await?;
         let mut commit = if is_id { self.commit(reference).await } else { None };
         if commit.is_none() {
-            let fetch = || {
-                let mut fetch = self.transport.git(self.root, "fetch");
-                fetch.args(["--quiet", "--no-auto-gc", "--no-recurse-submodules", "--", "origin", reference]);
-                fetch
-            };
-            self.transport.run_with_retries(fetch).await?;
+            self.fetch(reference).await?;
             commit = self.commit("FETCH_HEAD").await;
         }
         let commit = commit.ok_or_else(|| RemoteError::NoSuchRef(reference.into()))?;

@@ -5,8 +5,10 @@
 
 mod log;
 mod manifest;
+mod read;
 mod recorder;
 mod thin;
+mod upload;
 pub mod work;
 
 pub use log::{Difference, VersionWriter};
@@ -16,9 +18,19 @@ use towline_link::snapshot::Entry;
 use towline_store::Store;
 pub use towline_store::{Mark, Tally, WorkspaceRecord};
 use towline_wire::api::{AccountId, Refusal, Slug};
+pub use upload::{Merge, Upload};
 
 /// Counts from 1. Version 0 has no files.
 pub type Version = u64;
+
+/// The versions that an agent's work is counted from, once a sync has given it newer files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct Synced {
+    /// The user's tree alone. It takes the place of [`WorkspaceRecord::unpacked`].
+    pub unpacked: Version,
+    /// With what the set-up command made. It takes the place of [`WorkspaceRecord::base`].
+    pub base: Version,
+}
 
 /// What a version holds for one path.
 #[derive(Debug, Clone, PartialEq)]
@@ -100,6 +112,8 @@ pub enum Error {
     /// The paths that a diff was limited to cannot be used.
     #[error("{0}")]
     BadPaths(String),
+    #[error("cannot take the archive: {0}")]
+    BadArchive(String),
     /// What a sandbox gave contradicts itself.
     #[error("{0}")]
     Damaged(String),
@@ -140,7 +154,7 @@ impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         match error {
             Error::Removed | Error::NoVersion => Slug::NotFound.because(error),
-            Error::TooLarge(_) | Error::BadPaths(_) => Slug::InvalidRequest.because(error),
+            Error::TooLarge(_) | Error::BadPaths(_) | Error::BadArchive(_) => Slug::InvalidRequest.because(error),
             _ => Slug::Unavailable.because(error),
         }
     }

@@ -47,6 +47,25 @@ impl Versions {
         }
     }
 
+    /// The paths of a version that begin with `prefix`. It reads only the blocks of the log that can hold them.
+    pub(crate) async fn beneath(
+        &self,
+        account: AccountId,
+        workspace: &str,
+        version: Version,
+        prefix: &[u8],
+    ) -> Result<Listing> {
+        let may_hold = |first: &[u8], last: &[u8]| last >= prefix && (first <= prefix || first.starts_with(prefix));
+        let mut attempts = 0;
+        loop {
+            let log = self.store.version_log(account, workspace, version).await??;
+            match sum(&mut self.reader(account), &log.manifests, may_hold, |path| path.starts_with(prefix)).await {
+                Err(error) if may_retry(&error, &mut attempts) => {}
+                changes => return changes.map(present),
+            }
+        }
+    }
+
     /// Those of `paths` that a version has. It reads only the blocks of the log that can hold them.
     pub async fn lookup(
         &self,

@@ -6,18 +6,18 @@
 
 mod binary;
 mod changes;
+mod commits;
 mod file;
 mod first_release;
-mod glob;
 mod history;
 mod hunks;
 mod ignored;
+mod index;
 mod input;
 mod output;
 mod patch;
 mod pathspec;
 mod renames;
-mod rule;
 mod similarity;
 mod size;
 mod stat;
@@ -31,16 +31,17 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use tokio_util::sync::CancellationToken;
+use towline_checkout::description::Description;
 use towline_wire::api::AccountId;
 
 use self::file::{Change, Readers};
 use self::output::Output;
 use self::pathspec::Pathspec;
 pub use self::stat::FileStat;
-use crate::{Error, Result, Version, Versions};
+use crate::{Error, Result, Synced, Version, Versions};
 
 /// The prefix of the working files' paths in a version.
-const WORKSPACE: &[u8] = b"workspace/";
+pub(crate) const WORKSPACE: &[u8] = b"workspace/";
 /// For finding the changed files, and for the whole of an answer that is not streamed.
 const COMPARE_TIME_MAX: Duration = Duration::from_secs(120);
 
@@ -53,6 +54,15 @@ pub struct Work {
     from: Version,
     to: Version,
     paths: Vec<Vec<u8>>,
+    synced: Option<Synced>,
+}
+
+/// The changed files by name, from `/workspace`, and what they are changes to.
+pub struct Outline {
+    pub present: Vec<Vec<u8>>,
+    pub gone: Vec<Vec<u8>>,
+    /// It has at least the outermost repository.
+    pub start: Description,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -65,11 +75,16 @@ pub struct Summary {
 impl Versions {
     /// `paths` are files, folders or globs, as in git's pathspecs. With none, all files are compared.
     pub fn work(&self, account: AccountId, workspace: &str, from: Version, to: Version, paths: Vec<Vec<u8>>) -> Work {
-        Work { versions: self.clone(), account, workspace: workspace.into(), from, to, paths }
+        Work { versions: self.clone(), account, workspace: workspace.into(), from, to, paths, synced: None }
     }
 }
 
 impl Work {
+    /// For versions that follow a sync, which has changed what counts as tracked.
+    pub fn after(self, synced: Option<Synced>) -> Self {
+        Self { synced, ..self }
+    }
+
     /// A patch for `git apply`. No change gives no pieces. Dropping the stream stops the work.
     ///
     /// Changes that are too large are refused here, since a part of a patch would pass for the whole.
@@ -96,14 +111,60 @@ impl Work {
     pub async fn versions(self) -> Result<BoxStream<'static, Result<Bytes>>> {
         let mut readers = self.readers();
         let changes = in_time(changes::find(&self, &mut readers)).await?;
-        let history = in_time(history::line(&self, &mut readers.old)).await?;
+        let history = in_time(history::ids(&self, &mut readers.old)).await?;
         Ok(Output::stream(|mut out| async move {
-            out.write(format!("history{history}\0").as_bytes()).await;
+            out.write(&history::record(&history)).await;
+            if let Some(synced) = self.synced {
+                out.write(format!("sync {}\0", synced.unpacked).as_bytes()).await;
+            }
             let digest = whole::write(&mut out, &mut readers, &changes).await?;
             out.write(format!("end {digest}\0").as_bytes()).await;
             out.flush().await;
             Ok(())
         }))
+    }
+
+    /// What a repository needs to make a branch of the work, in the format that docs/http.md describes. It has the git
+    /// objects that are new since the start, or with `is_whole` all of them.
+    pub async fn commits(self, is_whole: bool) -> Result<BoxStream<'static, Result<Bytes>>> {
+        let mut readers = self.readers();
+        let changes = in_time(self.stored_changes(&mut readers, false)).await?;
+        if let Some(complaint) = size::complaint(&changes, Change::bytes) {
+            return Err(Error::TooLarge(complaint));
+        }
+        let history = in_time(history::ids(&self, &mut readers.old)).await?;
+        let records = in_time(commits::plan(&self, &changes, is_whole)).await?;
+        Ok(Output::stream(|mut out| async move {
+            out.write(&history::record(&history)).await;
+            commits::write(&mut out, &mut readers.new, records).await?;
+            let digest = whole::write(&mut Output::sink(), &mut readers, &changes).await?;
+            out.write(format!("end {digest}\0").as_bytes()).await;
+            out.flush().await;
+            Ok(())
+        }))
+    }
+
+    /// Refuses changes that are too large to be handed over.
+    pub async fn outline(self) -> Result<Outline> {
+        let changes = in_time(changes::find(&self, &mut self.readers())).await?;
+        if let Some(complaint) = size::complaint(&changes, Change::new_bytes) {
+            return Err(Error::TooLarge(complaint));
+        }
+        let (present, gone): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.new.is_some());
+        let [present, gone] = [present, gone].map(|changes| changes.into_iter().map(|change| change.path).collect());
+        Ok(Outline { present, gone, start: self.start().await? })
+    }
+
+    /// The repositories that the agent started with, or was last synced to. It has at least the outermost.
+    pub async fn start(&self) -> Result<Description> {
+        let mut description = self.description().await?;
+        if description.repositories.first().is_none_or(|first| !first.prefix.is_empty()) {
+            let commit = history::ids(self, &mut self.readers().old).await?.into_iter().next();
+            let outermost =
+                towline_checkout::description::Repository { is_tracked: true, commit, ..Default::default() };
+            description.repositories.insert(0, outermost);
+        }
+        Ok(description)
     }
 
     /// The digest that ends [`Self::versions`].
@@ -137,7 +198,14 @@ impl Work {
 
     /// The version whose files count as tracked: the checkout as it was unpacked, or 0 if there was none.
     async fn unpacked(&self) -> Result<Version> {
-        Ok(self.versions.record(&self.workspace).await?.and_then(|record| record.unpacked).unwrap_or(0))
+        match self.synced {
+            Some(synced) => Ok(synced.unpacked),
+            None => Ok(self.versions.record(&self.workspace).await?.and_then(|record| record.unpacked).unwrap_or(0)),
+        }
+    }
+
+    async fn description(&self) -> Result<Description> {
+        self.versions.description(self.account, &self.workspace, self.unpacked().await?).await
     }
 
     /// The changes, unless the content of one was not stored.
@@ -178,6 +246,6 @@ fn names(path: &[u8]) -> impl DoubleEndedIterator<Item = &[u8]> + Clone {
 }
 
 /// The path from `/workspace`, unless it is elsewhere or in a `.git` folder. Git refuses that name in any letter case.
-fn working_path(path: &[u8]) -> Option<&[u8]> {
+pub(crate) fn working_path(path: &[u8]) -> Option<&[u8]> {
     path.strip_prefix(WORKSPACE).filter(|path| !names(path).any(|name| name.eq_ignore_ascii_case(b".git")))
 }

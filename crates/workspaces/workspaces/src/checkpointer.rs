@@ -1,12 +1,16 @@
 //! Captures and restores the files of one live sandbox, and keeps its workspace's record true.
 
+mod uploads;
+
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 use towline_link::{End, Link};
 use towline_store::now_millis;
-use towline_versions::{Error, Mark, Reading, Recorder, Restored, Root, Version, Versions, WorkspaceRecord};
+use towline_versions::work::Work;
+use towline_versions::{Error, Mark, Reading, Recorder, Restored, Root, Synced, Version, Versions, WorkspaceRecord};
 use towline_wire::api::AccountId;
 
 const GIT_WAIT_MAX: Duration = Duration::from_secs(300);
@@ -26,7 +30,9 @@ pub struct Checkpointer {
     /// The git branch that is this workspace's own, if its versions may have another's checked out.
     branch: Option<String>,
     /// As the store has it, but for `latest`. Holding it also makes the methods take turns.
-    record: Mutex<WorkspaceRecord>,
+    record: Arc<Mutex<WorkspaceRecord>>,
+    /// The version whose files are still being written into a new workspace.
+    filling: watch::Sender<Option<Version>>,
 }
 
 /// Where the files that a workspace started with are found, when no version is marked as its base yet.
@@ -63,7 +69,8 @@ impl Checkpointer {
             workspace,
             fence: request.fence,
             branch: request.branch.clone(),
-            record: record.into(),
+            record: Arc::new(record.into()),
+            filling: watch::Sender::new(None),
         }
     }
 
@@ -120,18 +127,17 @@ impl Checkpointer {
         record.base.ok_or(Error::NoVersion)
     }
 
-    /// Names the changed files that are too large to be handed over, if there are any.
-    pub(crate) async fn too_large(&self) -> Result<Option<String>, Error> {
+    /// The agent's work, with the files as they are now. `synced` is from its last sync.
+    pub(crate) async fn work(&self, synced: Option<Synced>) -> Result<Work, Error> {
         let now = self.capture().await?;
         let record = self.record.lock().await.clone();
-        let work = self.versions.work(
-            self.account,
-            &self.workspace,
-            record.base.or(record.unpacked).unwrap_or(now),
-            now,
-            Vec::new(),
-        );
-        Ok(work.summary().await?.too_large)
+        let from = synced.map(|synced| synced.base).or(record.base).or(record.unpacked).unwrap_or(now);
+        Ok(self.versions.work(self.account, &self.workspace, from, now, Vec::new()).after(synced))
+    }
+
+    /// Notes that all of this work has left the sandbox.
+    pub(crate) async fn mark_delivered(&self, work: Work) -> Result<(), Error> {
+        self.mark(Mark::Applied(work.digest().await?)).await
     }
 
     /// Says whether the script succeeded.

@@ -1,20 +1,24 @@
 //! Where an agent's files come from, and whether its account still reaches them.
 
+mod cloning;
+
 use parking_lot::Mutex;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use towline_accounts::{Caller, GitHubTokens, sign_in};
-use towline_checkout::{Checkout, Remote, RemoteError};
+use towline_checkout::{Progress, Remote, RemoteError};
 use towline_egress::LocalProxy;
 use towline_github::GitHub;
 use towline_refusal::{Result, invalid, unavailable};
 use towline_settings::{LiveSettings, Settings};
-use towline_wire::api::{Refusal, Slug};
+use towline_wire::api::{AgentId, Refusal, Slug};
 use url::Url;
+
+pub use self::cloning::Cloning;
 
 const LOCATION_BYTES_MAX: usize = 2048;
 
@@ -110,6 +114,7 @@ pub struct Repositories {
     scratch: PathBuf,
     /// The end of each pause, by the remote's location.
     pauses: Mutex<HashMap<String, Instant>>,
+    clones: Mutex<HashMap<AgentId, Weak<Progress>>>,
 }
 
 impl Repositories {
@@ -120,6 +125,7 @@ impl Repositories {
             settings,
             scratch: scratch.into(),
             pauses: Mutex::default(),
+            clones: Mutex::default(),
         })
     }
 
@@ -127,11 +133,12 @@ impl Repositories {
         self.tokens.set(caller.id, &self.settings.current().github, token).await
     }
 
-    /// Refuses a repository that the account cannot reach.
-    pub async fn check(&self, caller: &Caller, repository: &Repository) -> Result<()> {
+    /// Refuses a repository that the account cannot reach. For one on GitHub, says why it could not push, if that shows.
+    pub async fn check(&self, caller: &Caller, repository: &Repository) -> Result<Option<String>> {
         let (remote, _gateway) = self.remote(caller, repository).await?;
         if let Some(token) = remote.token {
-            return self.look_up(caller, repository.as_str(), token).await.map(drop);
+            let is_read_only = self.look_up(caller, repository.as_str(), token).await?.is_read_only;
+            return Ok(is_read_only.then(|| format!("the account may only read {}", repository.as_str())));
         }
         if let Some(left) = self.pause_left(&remote.location) {
             return Err(rate_limited(repository, left));
@@ -140,7 +147,8 @@ impl Repositories {
         if matches!(checked, Err(RemoteError::RateLimited(_))) {
             self.pauses.lock().insert(remote.location.clone(), Instant::now() + RATE_LIMIT_PAUSE);
         }
-        checked.map_err(|error| repository.refusal(&remote, error))
+        checked.map_err(|error| repository.refusal(&remote, error))?;
+        Ok(matches!(repository, Repository::GitHub(_)).then(|| sign_in("a push needs a sign-in").message))
     }
 
     fn pause_left(&self, location: &str) -> Option<Duration> {
@@ -162,11 +170,6 @@ impl Repositories {
         found.map_err(github_refusal)
     }
 
-    pub async fn fetch(&self, caller: &Caller, repository: &Repository, reference: Option<&str>) -> Result<Checkout> {
-        let (remote, _gateway) = self.remote(caller, repository).await?;
-        remote.fetch(reference, &self.scratch).await.map_err(|error| repository.refusal(&remote, error))
-    }
-
     /// The account's own token, or else the App's. It is looked up at each use, so that a renewed one serves the next.
     pub async fn token(&self, caller: &Caller, name: &str) -> Result<Option<String>> {
         let settings = self.settings.current();
@@ -182,8 +185,12 @@ impl Repositories {
     }
 
     /// An address that an account chose is reached through a gateway, which lasts as long as the second value.
-    async fn remote(&self, caller: &Caller, repository: &Repository) -> Result<(Remote, Option<LocalProxy>)> {
-        let mut remote = Remote { location: repository.as_str().into(), token: None, proxy: None };
+    pub(crate) async fn remote(
+        &self,
+        caller: &Caller,
+        repository: &Repository,
+    ) -> Result<(Remote, Option<LocalProxy>)> {
+        let mut remote = Remote { location: repository.as_str().into(), ..Remote::default() };
         let mut gateway = None;
         match repository {
             Repository::Path(_) => {}

@@ -136,7 +136,7 @@ impl<T: Occupant> SandboxGuard<T> {
         &self.started().occupant
     }
 
-    pub fn checkpointer(&self) -> &Checkpointer {
+    pub fn checkpointer(&self) -> &Arc<Checkpointer> {
         &self.started().checkpointer
     }
 
@@ -159,6 +159,11 @@ impl<T: Occupant> SandboxGuard<T> {
         if !self.sandbox.started.get().is_some_and(|started| started.link.is_at_process_limit()) {
             self.sandbox.users.lock().last_used = Instant::now();
         }
+    }
+
+    /// The names of the files that [`Self::lend_locked_packages`] looks for.
+    pub fn lock_file_names(&self) -> Vec<&'static str> {
+        self.gateways().lent.lock_file_names()
     }
 
     /// See [`towline_embedded::Lent::copy_locked_packages`].

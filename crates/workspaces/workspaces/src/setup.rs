@@ -3,10 +3,9 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use crate::Repository;
-use crate::origin::ORIGIN_PATH;
 use bytes::Bytes;
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use towline_checkout::Checkout;
 use towline_link::{End, Link, Outcome};
 use towline_wire::api::{FailureReason, TurnFailure};
@@ -44,26 +43,28 @@ pub fn failure_of(Outcome { end, output }: Outcome, time_max: Duration, tail_byt
     Some(format!("{how}\n{}{}", if start > 0 { "…" } else { "" }, &output[start..]).trim_end().into())
 }
 
-/// Copies a clone of `repository` into the workspace, on a new `branch`.
-pub async fn fill(link: &Link, checkout: Checkout, repository: &Repository, branch: String) -> Result<(), TurnFailure> {
-    let checkout = match repository {
-        Repository::GitHub(_) => checkout.with_origin(&format!("http://127.0.0.1{ORIGIN_PATH}")),
-        Repository::Url(url) => checkout.with_origin(url),
-        Repository::Path(_) => checkout,
-    };
+/// Copies a clone into the workspace, on a new `branch`.
+pub async fn fill(link: &Link, checkout: Checkout, branch: String) -> Result<(), TurnFailure> {
     let mut upload = link.unpack().await.map_err(sandbox_failed)?;
-    let (pieces, mut packed) = mpsc::channel(2);
-    let packing = tokio::task::spawn_blocking(move || {
-        let mut out = BufWriter::with_capacity(PIECE_BYTES, Pieces(pieces));
-        checkout.pack(&branch, &mut out).map_err(|error| error.to_string())?;
-        out.flush().map_err(|error| error.to_string())
-    });
+    let (mut packed, packing) = pack(move |out| checkout.pack(&branch, None, out).map(drop).map_err(io::Error::other));
     while let Some(piece) = packed.recv().await {
         upload.send(piece).await.map_err(sandbox_failed)?;
     }
-    let packing = packing.await.unwrap_or_else(|panic| Err(panic.to_string()));
+    let packing = packing.await.unwrap_or_else(|panic| Err(panic.into()));
     packing.map_err(|cause| FailureReason::Repository.because(cause))?;
     upload.finish().await.map_err(sandbox_failed)
+}
+
+/// Runs `write` on a thread of its own, no faster than its pieces are taken.
+pub(crate) fn pack(
+    write: impl FnOnce(&mut dyn Write) -> io::Result<()> + Send + 'static,
+) -> (mpsc::Receiver<Bytes>, JoinHandle<io::Result<()>>) {
+    let (pieces, packed) = mpsc::channel(2);
+    let packing = tokio::task::spawn_blocking(move || {
+        let mut out = BufWriter::with_capacity(PIECE_BYTES, Pieces(pieces));
+        write(&mut out).and_then(|()| out.flush())
+    });
+    (packed, packing)
 }
 
 struct Pieces(mpsc::Sender<Bytes>);

@@ -9,6 +9,7 @@ use std::time::Duration;
 use tokio::sync::{mpsc, oneshot};
 use towline_refusal::{Result, unavailable};
 use towline_store::{Envelope, NewAgent};
+use towline_versions::{Merge, Upload};
 use towline_wire::api::{AccountId, Agent, AgentId, Edit, Rewind, RowId, Status};
 
 use super::Actors;
@@ -38,6 +39,7 @@ pub(crate) enum Ask {
     Resume,
     Retire,
     Rewind(Rewind),
+    Sync(Box<Syncing>),
     /// Begins a checkpoint of the agent as it is now.
     CheckpointForFork,
     /// The same, only between turns, and it is kept only if the files have changed.
@@ -56,6 +58,13 @@ pub(crate) enum Ask {
     Wake,
     /// The agent has been erased.
     Leave,
+}
+
+pub(crate) struct Syncing {
+    pub upload: Upload,
+    /// That of the work which the upload's merges were made from.
+    pub digest: String,
+    pub merged: oneshot::Sender<Merge>,
 }
 
 pub(crate) struct Answer {

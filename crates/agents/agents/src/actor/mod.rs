@@ -7,6 +7,7 @@ mod mailbox;
 mod requests;
 mod restore;
 mod rewind;
+mod sync;
 mod worker;
 
 use std::sync::Arc;
@@ -27,7 +28,7 @@ use towline_workspaces::Recovery;
 
 use self::capture::Capturing;
 use self::mailbox::{Answer, Mailbox, Request};
-pub(crate) use self::mailbox::{Ask, Mailboxes};
+pub(crate) use self::mailbox::{Ask, Mailboxes, Syncing};
 use self::worker::{Next, Report, Worker};
 use crate::agent_spec::workspace_of;
 use crate::feed::{Feeds, News};
@@ -225,6 +226,7 @@ impl Actor {
     async fn carry_out(&mut self, ask: Ask) -> Result<Result<Option<RowId>, Refusal>, Error> {
         match ask {
             Ask::Rewind(rewind) => return Ok(self.rewind(rewind).await?.map(|()| None)),
+            Ask::Sync(syncing) => return Ok(self.sync(*syncing).await?.map(|()| None)),
             // A fork copies what the store has.
             Ask::Fork { .. } => self.commit().await?,
             _ => self.recall(&ask).await?,
@@ -289,7 +291,10 @@ impl Actor {
                 }
                 return Ok(());
             }
-            Some(Report::Ready) => self.ledger.advance(Phase::Ready),
+            Some(Report::Ready(briefing)) => {
+                self.ledger.brief(briefing);
+                self.ledger.advance(Phase::Ready);
+            }
             Some(Report::StartFailed { failure, reached }) => {
                 self.ledger.advance(reached);
                 self.ledger.fail(failure, RunningCall::NeverStarted, false);

@@ -88,7 +88,7 @@ impl Actor {
             Ask::CheckpointIfChanged => self.ledger.begin_checkpoint_between_turns(),
             Ask::Fork { checkpoint, new, task } => self.fork(checkpoint, *new, task).await?,
             Ask::AttemptsMade => self.ledger.set_attempts_due(false),
-            Ask::Wake | Ask::Leave | Ask::Rewind(_) => {}
+            Ask::Wake | Ask::Leave | Ask::Rewind(_) | Ask::Sync(_) => {}
         }
         Ok(None)
     }

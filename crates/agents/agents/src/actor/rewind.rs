@@ -2,7 +2,7 @@
 
 use towline_refusal::{Result, unavailable};
 use towline_store::NewAgent;
-use towline_versions::Root;
+use towline_versions::{Root, Version};
 use towline_wire::api::{CheckpointKind, Rewind, RewindOnly};
 
 use super::Actor;
@@ -29,19 +29,11 @@ impl Actor {
         let has_stopped_turn = self.ledger.state().status.is_active();
         let running = self.halt().await;
         self.ledger.stop(running);
-        let workspace = workspace_of(self.id);
-        let has_ended_processes = self.actors.workspaces.end_processes(workspace).await;
-        self.capturing = None;
-        self.ledger.begin_checkpoint(CheckpointKind::BeforeRewind, format!("Before the rewind to {checkpoint}"));
-        self.start_capture();
-        let captured = Self::captured(&mut self.capturing).await;
-        let failure = captured.as_ref().err().map(|error| error.cause.clone());
-        self.finish_capture(captured).await?;
-        if let Some(cause) = failure {
-            return Ok(Err(unavailable(format!(
-                "nothing was rewound, because the present files could not be kept: {cause}"
-            ))));
-        }
+        let label = format!("Before the rewind to {checkpoint}");
+        let has_ended_processes = match self.keep_present_files(CheckpointKind::BeforeRewind, label).await? {
+            Ok(has_ended_processes) => has_ended_processes,
+            Err(cause) => return Ok(Err(unavailable(format!("nothing was rewound, because {cause}")))),
+        };
 
         let (target, all, transcript) = match self.read_checkpoint(checkpoint).await {
             Ok(read) => read,
@@ -56,17 +48,40 @@ impl Actor {
         );
         self.commit_with(false).await?;
 
-        // A parked workspace is restored when it is next opened, and so is one for which this fails.
         if only != Some(RewindOnly::Conversation) {
-            let is_restored = match self.actors.workspaces.if_live(workspace) {
-                Some(guard) => matches!(guard.checkpointer().restore(target.version, Root::Kept).await, Ok(true)),
-                None => false,
-            };
-            if !is_restored {
-                self.actors.workspaces.end(workspace).await;
-            }
+            self.restore_files(target.version).await;
         }
         Ok(Ok(()))
+    }
+
+    /// Ends the idle agent's processes, and makes a checkpoint. Says whether there were any, or why none could be made.
+    pub(super) async fn keep_present_files(
+        &mut self,
+        kind: CheckpointKind,
+        label: String,
+    ) -> std::result::Result<std::result::Result<bool, String>, towline_store::Error> {
+        let has_ended_processes = self.actors.workspaces.end_processes(workspace_of(self.id)).await;
+        self.capturing = None;
+        self.ledger.begin_checkpoint(kind, label);
+        self.start_capture();
+        let captured = Self::captured(&mut self.capturing).await;
+        let failure =
+            captured.as_ref().err().map(|error| format!("the present files could not be kept: {}", error.cause));
+        self.finish_capture(captured).await?;
+        Ok(failure.map_or(Ok(has_ended_processes), Err))
+    }
+
+    /// Carries out the restore that has just been committed. A parked workspace is restored when it is next opened, and
+    /// so is one for which this fails.
+    pub(super) async fn restore_files(&self, version: Version) {
+        let workspace = workspace_of(self.id);
+        let is_restored = match self.actors.workspaces.if_live(workspace) {
+            Some(guard) => matches!(guard.checkpointer().restore(version, Root::Kept).await, Ok(true)),
+            None => false,
+        };
+        if !is_restored {
+            self.actors.workspaces.end(workspace).await;
+        }
     }
 
     /// The model is warned in any case, so a list that cannot be had is no reason to refuse the rewind.
@@ -74,7 +89,13 @@ impl Actor {
         let now = self.ledger.state().checkpoints.counted_to;
         let workspace = workspace_of(self.id).to_string();
         let work = self.actors.workspaces.versions.work(self.account, &workspace, target.version, now, Vec::new());
-        work.paths().await.iter().flatten().map(|path| String::from_utf8_lossy(path).into_owned()).collect()
+        work.after(self.ledger.state().checkpoints.synced)
+            .paths()
+            .await
+            .iter()
+            .flatten()
+            .map(|path| String::from_utf8_lossy(path).into_owned())
+            .collect()
     }
 
     /// Stores `new` as a copy of this agent at the checkpoint. Nothing is made if its account has used its key.

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::{Actors, Ask};
 use crate::agent_spec::workspace_of;
 use crate::launcher::{AgentContext, SandboxGuard, Workspaces};
-use crate::ledger::{AgentState, InstanceId, Phase, RunningCall};
+use crate::ledger::{AgentState, Briefing, InstanceId, Phase, RunningCall};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
@@ -32,7 +32,7 @@ const CHECK_TIME_MAX: Duration = Duration::from_secs(3600);
 const CHECK_TAIL_BYTES: usize = 16 << 10;
 
 pub(super) enum Report {
-    Ready,
+    Ready(Briefing),
     StartFailed {
         failure: TurnFailure,
         reached: Phase,
@@ -107,7 +107,7 @@ impl Worker {
                 Some(Ok(context)) if phase != Phase::Ready => {
                     let started = halted.run_until_cancelled(first_start(context, phase)).await?;
                     let news = match started {
-                        Ok(()) => Report::Ready,
+                        Ok(briefing) => Report::Ready(briefing),
                         Err((failure, reached)) => Report::StartFailed { failure, reached },
                     };
                     report.send(news).await.ok();
@@ -159,7 +159,7 @@ impl Worker {
 
 /// Fills the workspace and runs the set-up command. The error also says how far that came: files that are in place are
 /// kept, so that the user can look into a failed set-up and mend its cause.
-async fn first_start(mut context: AgentContext, phase: Phase) -> Result<(), (TurnFailure, Phase)> {
+async fn first_start(mut context: AgentContext, phase: Phase) -> Result<Briefing, (TurnFailure, Phase)> {
     let sandbox_failed = |error| FailureReason::Sandbox.because(error);
     let guard = match phase {
         Phase::Empty => context.check_out().await,
@@ -170,12 +170,15 @@ async fn first_start(mut context: AgentContext, phase: Phase) -> Result<(), (Tur
     // No model has had a turn yet, so the lock files are still the project's own.
     let lent = guard.lend_locked_packages(context.spec.container.disk).await;
     lent.map_err(|error| (sandbox_failed(error), Phase::Filled))?;
-    let Some(command) = &context.spec.setup else { return Ok(()) };
+    let (folder, notes) = guard.checkpointer().briefing().await;
+    let briefing = Briefing { folder, notes };
+    let Some(command) = &context.spec.setup else { return Ok(briefing) };
     let unpacked = guard.checkpointer().mark_unpacked().await;
     unpacked.map_err(|error| {
         (FailureReason::Sandbox.because(format!("the agent's files could not be stored: {error}")), Phase::Filled)
     })?;
-    setup::run_command(guard.link(), command).await.map_err(|failure| (failure, Phase::Filled))
+    setup::run_command(guard.link(), command).await.map_err(|failure| (failure, Phase::Filled))?;
+    Ok(briefing)
 }
 
 struct Working {

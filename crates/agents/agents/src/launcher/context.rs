@@ -4,25 +4,28 @@ use std::pin::pin;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use async_trait::async_trait;
+use tokio::io::AsyncRead;
 use tokio::time::timeout;
 use towline_accounts::Caller;
-use towline_harness::{Coder, Entry, ModelAccess, Publisher, RefusedHosts, SandboxInfo, ToolContext};
+use towline_checkout::Checkout;
+use towline_harness::{Coder, Entry, ModelAccess, RefusedHosts, SandboxInfo, ToolContext};
 use towline_link::Link;
 use towline_model::Api;
 use towline_refusal::{Result, invalid, unavailable};
 use towline_runtime::Mount;
 use towline_settings::shells::AgentVariables;
-use towline_wire::api::{AgentId, FailureReason, NewPullRequest, PullRequest, Slug, TurnFailure};
+use towline_versions::Upload;
+use towline_wire::api::{AgentId, FailureReason, Slug, TurnFailure};
 use towline_workspaces::{
-    Baseline, Checkpointer, Error, Gateways, Image, OpenRequest, Origin, Source, Use, WorkspaceId, branch,
+    Baseline, Checkpointer, Cloning, Error, Gateways, Image, OpenRequest, Source, Use, WorkspaceId, branch,
     services_url, setup,
 };
 
 use super::allowance::Allowance;
 use super::model_gateway::{self, ModelGateway};
+use super::project::{OriginPublisher, ProjectFiles};
 use super::{Launcher, Runner, SandboxGuard};
-use crate::agent_spec::AgentSpec;
+use crate::agent_spec::{AgentSpec, workspace_of};
 use crate::harness_config::{Guest, HarnessConfig};
 
 /// How long a request waits for a place among the live sandboxes.
@@ -84,6 +87,8 @@ impl AgentContext {
         let system_is_writable = self.image.is_some();
         let is_lasting = !self.workspace.is_temporary();
         let baseline = self.spec.baseline;
+        let store = self.launcher.store.clone();
+        let agent = self.id;
         let occupy = move |link: &Link, gateways: &Gateways, checkpointer: &Arc<Checkpointer>| {
             if let Some(gateway) = gateway.as_ref().filter(|_| is_lasting) {
                 gateway.checkpointer.set(Arc::downgrade(checkpointer)).ok();
@@ -93,7 +98,10 @@ impl AgentContext {
                 system_is_writable,
                 refused,
                 relay: gateways.relay.clone(),
-                publisher: origin.map(|origin| Arc::new(OriginPublisher(origin, checkpointer.clone())) as _),
+                publisher: origin.map(|origin| {
+                    Arc::new(OriginPublisher { origin, checkpointer: checkpointer.clone(), store, agent }) as _
+                }),
+                project: Arc::new(ProjectFiles(checkpointer.clone())),
                 services,
                 step_barrier: gateway.as_ref().map(|gateway| gateway.step_barrier.clone()).unwrap_or_default(),
                 meter: gateway.map(|gateway| gateway.meter.clone()).unwrap_or_default(),
@@ -108,7 +116,10 @@ impl AgentContext {
         let mut opening = pin!(self.open(source, kind));
         loop {
             return match timeout(ROOM_WAIT_MAX, &mut opening).await {
-                Ok(Ok(guard)) => Ok(guard),
+                Ok(Ok(guard)) => {
+                    guard.checkpointer().filled().await;
+                    Ok(guard)
+                }
                 Ok(Err(error @ Error::Invalid(_))) => Err(invalid(error)),
                 Ok(Err(error)) => Err(Slug::Unavailable.because(error)),
                 Err(_) if self.launcher.workspaces.is_live(self.workspace) => continue,
@@ -123,19 +134,41 @@ impl AgentContext {
     pub async fn check_out(&mut self) -> std::result::Result<SandboxGuard, TurnFailure> {
         let failed = |refusal| FailureReason::Repository.because(refusal);
         self.become_versioned().await.map_err(failed)?;
-        let mut checkout = None;
-        if let Some(repository) = self.spec.repository.clone() {
-            let fetched = self.launcher.repositories.fetch(&self.caller, &repository, self.spec.reference.as_deref());
-            let fetched = fetched.await.map_err(failed)?;
+        let mut checkout = self.fetch(self.spec.reference.as_deref()).await.map_err(failed)?;
+        if let Some(fetched) = &mut checkout {
             self.spec.base = fetched.branch();
             self.save_spec().await.map_err(failed)?;
-            checkout = Some((fetched, repository));
+            if let Some(origin) = self.launcher.origin(&self.caller, self.id, &self.spec)
+                && let Some(cause) = origin.push_obstacle().await
+            {
+                fetched.note(format!("The work cannot be pushed or made a pull request yet: {cause}"));
+            }
         }
         let guard = self.open(Source::Empty, Use::Work).await.map_err(|error| FailureReason::Sandbox.because(error))?;
-        if let Some((checkout, repository)) = checkout {
-            setup::fill(guard.link(), checkout, &repository, branch(self.id)).await?;
+        if let Some(checkout) = checkout {
+            setup::fill(guard.link(), checkout, branch(self.id)).await?;
         }
         Ok(guard)
+    }
+
+    /// Clones the agent's repository, if it has one.
+    pub async fn fetch(&self, reference: Option<&str>) -> Result<Option<Checkout>> {
+        let Some(repository) = &self.spec.repository else { return Ok(None) };
+        let author = self.spec.author.clone();
+        let disk_bytes = self.spec.container.disk;
+        let cloning = Cloning { agent: self.id, caller: &self.caller, repository, reference, author, disk_bytes };
+        self.launcher.repositories.fetch(cloning).await.map(Some)
+    }
+
+    /// Reads an archive into the store. With `base`, it has only what differs from the first files of that agent.
+    pub async fn receive(&self, base: Option<AgentId>, archive: impl AsyncRead + Unpin) -> Result<Upload> {
+        let fence = self.launcher.cluster.fence(self.id).await?;
+        let base = base.map(|base| workspace_of(base).to_string());
+        let versions = &self.launcher.workspaces.versions;
+        let workspace = self.workspace.to_string();
+        Ok(versions
+            .receive(self.caller.id, &workspace, fence, base.as_deref(), self.spec.container.disk, archive)
+            .await?)
     }
 
     /// Call it while the sandbox is live. If it fails, a later turn tries again.
@@ -204,14 +237,5 @@ impl AgentContext {
             );
         }
         failure
-    }
-}
-
-struct OriginPublisher(Arc<Origin>, Arc<Checkpointer>);
-
-#[async_trait]
-impl Publisher for OriginPublisher {
-    async fn publish(&self, link: &Link, new: &NewPullRequest) -> Result<(PullRequest, bool)> {
-        self.0.publish(link, &self.1, new).await
     }
 }

@@ -5,6 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 use towline_store::CheckpointRecord;
+use towline_versions::Synced;
 use towline_wire::api::{Checkpoint, CheckpointKind, Status};
 
 use super::Ledger;
@@ -21,6 +22,8 @@ pub(crate) struct StoredCheckpoint {
     pub moment: Moment,
     /// The checkpoint before it in its conversation.
     pub previous: Option<u64>,
+    /// From the last sync that its files have had.
+    pub synced: Option<Synced>,
     /// The store keeps this apart from the JSON, as it does `shown.in_conversation`.
     #[serde(skip)]
     pub is_thinned: bool,
@@ -203,6 +206,7 @@ impl Ledger {
             version: capture.version,
             moment,
             previous: checkpoints.in_conversation,
+            synced: checkpoints.synced,
             is_thinned: false,
         };
         if stored.shown.in_conversation {

@@ -16,6 +16,7 @@ mod rows;
 #[cfg(test)]
 mod simulation;
 mod state;
+mod sync;
 mod turn;
 
 use std::collections::HashSet;
@@ -32,7 +33,7 @@ use self::guest::Handover;
 pub(crate) use self::record::{show, state_of, unreadable};
 pub(crate) use self::rewind::Rewinding;
 use self::rows::Rows;
-pub(crate) use self::state::{AgentState, AgentSummary, Ending, InstanceId, Phase};
+pub(crate) use self::state::{AgentState, AgentSummary, Briefing, Ending, InstanceId, Phase};
 use self::state::{Moment, Turn};
 
 pub(crate) struct Ledger {

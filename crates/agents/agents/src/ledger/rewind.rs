@@ -59,6 +59,7 @@ impl Ledger {
         if only != Some(RewindOnly::Conversation) {
             self.checkpoints.restore = Some(target.version);
             self.state.checkpoints.of_files = Some(number);
+            self.state.checkpoints.synced = target.synced;
             self.state.check_passed = target.moment.check_passed;
         }
         if only != Some(RewindOnly::Files) {
@@ -155,6 +156,7 @@ impl Ledger {
         let versions_end =
             copied().filter(|other| !other.is_thinned).map(|other| other.version).fold(target.version, u64::max);
         let mut state = AgentState::new(Phase::Ready);
+        state.briefing = self.state.briefing.clone();
         state.history_len = target.moment.history.end;
         state.check_passed = target.moment.check_passed;
         state.needs_new_session = !target.moment.guest_can_resume;
@@ -163,6 +165,7 @@ impl Ledger {
             newest: Some(number),
             of_files: Some(number),
             counted_to: versions_end,
+            synced: target.synced,
             branch: self.state.checkpoints.branch,
             due: Some(format!("Forked from {:.8}", parent.to_string())),
             ..Checkpoints::default()

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 use towline_harness::Spent;
 use towline_store::HistoryRange;
+use towline_versions::Synced;
 use towline_wire::api::{
     Agent, AgentId, Attempt, Check, CheckpointKind, FailureReason, ForkOf, Refusal, RowId, Slug, Status, TurnFailure,
     TurnId, Usage,
@@ -19,6 +20,7 @@ pub(crate) struct AgentSummary {
     pub fork_of: Option<ForkOf>,
     pub check: Option<String>,
     pub attempt: Option<Attempt>,
+    pub cannot_push: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -69,6 +71,17 @@ pub(crate) struct AgentState {
     /// The agent is the first of several attempts, and the others are still to be forked from it.
     #[serde(default)]
     pub attempts_due: bool,
+    #[serde(default)]
+    pub briefing: Briefing,
+}
+
+/// What is said of the agent's files whenever its conversation begins.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Briefing {
+    /// Where the user stood, from `/workspace`. Empty at the root.
+    pub folder: String,
+    /// For the user and the model.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -87,6 +100,8 @@ pub(crate) struct Checkpoints {
     pub counted_to: u64,
     /// How many branches of the transcript have been closed.
     pub branch: u64,
+    /// From the last sync that the files have had.
+    pub synced: Option<Synced>,
 }
 
 impl Checkpoints {
@@ -245,6 +260,7 @@ impl AgentState {
             steps: 0,
             check_passed: None,
             attempts_due: false,
+            briefing: Briefing::default(),
         }
     }
 
@@ -260,6 +276,18 @@ impl AgentState {
         Ok(())
     }
 
+    /// For a sync, which needs the files to stand still.
+    pub fn check_idle(&self) -> Result<(), Refusal> {
+        self.check_not_retired()?;
+        match self.phase {
+            _ if self.status.is_active() => {
+                Err(Slug::AgentNotReady.because("the agent is at work: wait for its turn to end, or stop it"))
+            }
+            Phase::Ready => Ok(()),
+            _ => Err(Slug::InvalidRequest.because("the agent's first start did not succeed: resume it first")),
+        }
+    }
+
     /// Changes only what is shown. The open turn and the inbox stay, so the agent goes on once the cause is mended.
     pub fn show_as_failed(&mut self, cause: impl std::fmt::Display) {
         self.status = Status::Failed;
@@ -268,7 +296,8 @@ impl AgentState {
     }
 
     pub fn show(&self, id: AgentId, summary: &AgentSummary) -> Agent {
-        let AgentSummary { title, repository, model, created_at, fork_of, check, attempt } = summary.clone();
+        let AgentSummary { title, repository, model, created_at, fork_of, check, attempt, cannot_push } =
+            summary.clone();
         let last = self.last.as_ref().filter(|_| !self.status.is_active());
         Agent {
             id,
@@ -286,6 +315,7 @@ impl AgentState {
             fork_of,
             check: check.map(|command| Check { command, passed: self.check_passed }),
             attempt,
+            cannot_push,
         }
     }
 }

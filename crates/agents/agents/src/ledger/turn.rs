@@ -3,7 +3,7 @@
 use towline_harness::Entry;
 use towline_wire::api::{CheckpointKind, FailureReason, Refusal, Slug, Status, TurnFailure, TurnId};
 
-use super::state::{Ending, Turn};
+use super::state::{Briefing, Ending, Turn};
 use super::{InstanceId, Ledger, Phase, RunningCall};
 
 /// A turn that is interrupted this often at one step fails, as it may be what brings the server down.
@@ -18,6 +18,10 @@ impl Ledger {
     pub fn advance(&mut self, phase: Phase) {
         self.state.phase = phase;
         self.begin_first_checkpoint();
+    }
+
+    pub fn brief(&mut self, briefing: Briefing) {
+        self.state.briefing = briefing;
     }
 
     /// Whether [`Self::next_step`] would complete the turn.
@@ -45,12 +49,18 @@ impl Ledger {
             self.state.resumable.clear();
         }
         let woken = self.state.leftovers_in.replace(instance).is_some_and(|earlier| earlier != instance);
+        let is_first = self.state.history().end == 0;
+        let Briefing { folder, notes: warnings } =
+            if is_first { self.state.briefing.clone() } else { Briefing::default() };
+        let folder = (!folder.is_empty())
+            .then(|| format!("The user gave this task in the folder {:?}.", format!("/workspace/{folder}")));
         let turn = self.state.turn.as_mut()?;
-        let notes =
-            turn.note.take().into_iter().chain(woken.then(|| WOKEN.to_owned())).chain(self.state.notes.drain(..));
+        let notes = folder.into_iter().chain(warnings.iter().cloned()).chain(turn.note.take());
+        let notes = notes.chain(woken.then(|| WOKEN.to_owned())).chain(self.state.notes.drain(..));
         let mut entries: Vec<_> = notes.map(|note| Entry::note(&note)).collect();
         entries.iter().for_each(|note| self.remember(note, None));
         entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
+        warnings.into_iter().for_each(|warning| self.notice("checkout", warning));
         Some(entries)
     }
 

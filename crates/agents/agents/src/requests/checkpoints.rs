@@ -86,7 +86,7 @@ impl Checkpoints {
             spec.harness_config = spec.harness_config.with_model(caller, &providers, model)?;
         }
         if let Some(repository) = &spec.repository {
-            repositories.check(caller, repository).await?;
+            spec.cannot_push = repositories.check(caller, repository).await?;
         }
         self.starter.check_room(caller, 1).await?;
         if task.is_some() {

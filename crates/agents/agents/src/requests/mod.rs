@@ -8,6 +8,7 @@ mod messages;
 mod orphans;
 mod replicas;
 mod start;
+mod sync;
 mod uploads;
 mod work;
 

@@ -23,6 +23,7 @@ use crate::ledger::{AgentSummary, Ledger, Phase, show};
 const TITLE_CHARS_MAX: usize = 200;
 const CHECK_CHARS_MAX: usize = 4_000;
 const REFERENCE_CHARS_MAX: usize = 255;
+const AUTHOR_CHARS_MAX: usize = 255;
 
 /// A title that is not given is this much of the task's first line.
 const TASK_TITLE_CHARS: usize = 80;
@@ -86,7 +87,7 @@ impl Starter {
             agent_spec.harness_config.guest(caller, &settings.current(), &variables, image.as_ref())?;
         }
         if let Some(repository) = &agent_spec.repository {
-            repositories.check(caller, repository).await?;
+            agent_spec.cannot_push = repositories.check(caller, repository).await?;
         }
         self.check_room(caller, 1 + other_models.len() as u64).await?;
         workspaces.admit(caller)?;
@@ -150,6 +151,7 @@ impl Starter {
             fork_of,
             check: spec.check.clone(),
             attempt,
+            cannot_push: spec.cannot_push.clone(),
         };
         let (stored, model_keys) = self.launcher.variables.seal(variables);
         spec.variables = Some(stored);
@@ -196,6 +198,16 @@ impl Starter {
         let reference = reference.map(|reference| reference.trim().to_owned());
         check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
         check_length("check", start.check.as_deref().map(str::trim), CHECK_CHARS_MAX)?;
+        for (name, text) in start.author.iter().flat_map(|it| [("author.name", &it.name), ("author.email", &it.email)])
+        {
+            check_length(name, Some(text.trim()), AUTHOR_CHARS_MAX)?;
+            if text.contains(|sign: char| sign.is_control() || "<>".contains(sign)) {
+                return Err(invalid(format!("{name} is one line, without < or >")));
+            }
+        }
+        if repository.is_none() && start.author.is_some() {
+            return Err(invalid("`author` needs a `repository`"));
+        }
         if repository.is_some() && start.upload == Some(true) {
             return Err(invalid("give `repository` or `upload`, not both"));
         }
@@ -218,6 +230,8 @@ impl Starter {
             title,
             harness_config,
             base: None,
+            author: start.author,
+            cannot_push: None,
             variables: None,
             baseline: Baseline::Present,
             is_fork: false,

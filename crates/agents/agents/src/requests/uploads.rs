@@ -2,12 +2,14 @@
 //! complete it.
 
 use bytes::Bytes;
-use futures_util::{Stream, StreamExt};
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 use std::collections::{HashMap, HashSet};
+use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
+use tokio_util::io::StreamReader;
 use towline_accounts::Caller;
 use towline_link::LinkError;
 use towline_refusal::{Result, invalid, unavailable};
@@ -90,12 +92,22 @@ pub(super) fn upload_wait(start: &Start) -> Result<Option<Duration>> {
     }
 }
 
+/// Fails once the client has been silent for too long.
+pub(super) fn without_stalls(archive: impl Stream<Item = Result<Bytes>>) -> impl Stream<Item = Result<Bytes>> {
+    stream::unfold(Box::pin(archive), async |mut archive| {
+        let next = timeout(UPLOAD_SILENCE_MAX, archive.next()).await;
+        Some((next.unwrap_or_else(|_| Some(Err(invalid("the upload stalled"))))?, archive))
+    })
+}
+
 impl Uploads {
-    /// After a refusal the agent still awaits its files.
+    /// With `base`, the archive has only what differs from the first files of that agent. After a refusal the agent still
+    /// awaits its files.
     pub async fn upload(
         self: &Arc<Self>,
         caller: &Caller,
         agent: &Agent,
+        base: Option<AgentId>,
         archive: impl Stream<Item = Result<Bytes>>,
     ) -> Result<()> {
         let mut uploading =
@@ -108,7 +120,7 @@ impl Uploads {
             return Err(invalid("this agent takes no upload: it has its files, or was not started with `upload`"));
         }
         uploading.accept();
-        match self.unpack(caller, agent.id, archive).await {
+        match self.unpack(caller, agent.id, base, archive).await {
             Ok(()) => {
                 self.actors.ask(agent.id, Ask::Filled).await?;
                 uploading.finish();
@@ -126,19 +138,38 @@ impl Uploads {
         &self,
         caller: &Caller,
         id: AgentId,
+        base: Option<AgentId>,
         archive: impl Stream<Item = Result<Bytes>>,
     ) -> std::result::Result<(), UploadError> {
         let refused = |error| match error {
             LinkError::Refused(failure) => UploadError::Refused(invalid(failure)),
             LinkError::Lost(_) => UploadError::Refused(unavailable(error)),
         };
-        let stalled = |_| UploadError::BrokenOff(invalid("the upload stalled"));
         let mut context = self.launcher.load(id, caller.id).await.map_err(UploadError::Refused)?;
         context.become_versioned().await.map_err(UploadError::Refused)?;
+        let mut archive = pin!(without_stalls(archive));
+        if base.is_some() {
+            let mut broken = None;
+            let pieces = archive.map_err(|refusal| io::Error::other(broken.insert(refusal).to_string()));
+            let opened = context.open_for_request(Source::Empty, Use::Work);
+            let (guard, upload) = tokio::join!(opened, context.receive(base, StreamReader::new(pieces)));
+            let filled = async {
+                let (guard, upload) = (guard?, upload?);
+                // Both read the sandbox's files before the model's first call.
+                let is_needed_now = context.guest.is_some() || upload.has_any(&guard.lock_file_names());
+                guard.checkpointer().fill(upload).await?;
+                if is_needed_now {
+                    guard.checkpointer().filled().await;
+                }
+                Ok(())
+            };
+            return filled
+                .await
+                .map_err(|refusal| broken.map_or(UploadError::Refused(refusal), UploadError::BrokenOff));
+        }
         let guard = context.open_for_request(Source::Empty, Use::Work).await.map_err(UploadError::Refused)?;
         let mut upload = guard.link().unpack().await.map_err(refused)?;
-        let mut archive = pin!(archive);
-        while let Some(piece) = timeout(UPLOAD_SILENCE_MAX, archive.next()).await.map_err(stalled)? {
+        while let Some(piece) = archive.next().await {
             upload.send(piece.map_err(UploadError::BrokenOff)?).await.map_err(refused)?;
         }
         upload.finish().await.map_err(refused)

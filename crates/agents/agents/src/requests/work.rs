@@ -14,12 +14,14 @@ use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::timeout;
 use towline_accounts::Caller;
+use towline_checkout::description::Description;
 use towline_link::{End, Link, LinkError};
 use towline_refusal::{Result, invalid};
 use towline_settings::Reserve;
 use towline_versions::Mark;
 use towline_wire::api::{
-    Agent, Applied, DiffQuery, Diffstat, FileStat, NewPullRequest, PullRequest, Refusal, Slug, Status, Unsaved,
+    Agent, Applied, DiffQuery, Diffstat, FileStat, NewPullRequest, Progress, PullRequest, PullRequestAnswer, Refusal,
+    Slug, Status, Unsaved,
 };
 use towline_workspaces::{Origin, Repository, Source, Use, branch};
 
@@ -67,12 +69,13 @@ impl Work {
         caller: &Caller,
         agent: &Agent,
         new: &NewPullRequest,
-    ) -> Result<(PullRequest, bool)> {
+    ) -> Result<(PullRequestAnswer, bool)> {
         self.agents.wait_until_started(agent).await?;
         let origin = self.origin(caller, agent).await?;
         self.agents.check_ready(agent.id).await?;
         let guard = self.open(caller, agent, Use::Work).await?;
-        origin.publish(guard.link(), guard.checkpointer(), new).await
+        let synced = self.agents.state(agent.id).await?.checkpoints.synced;
+        origin.publish(guard.link(), guard.checkpointer(), synced, new).await
     }
 
     /// The changes that `query` names, read from the store. A sandbox is woken only if it has files that the store lacks.
@@ -84,19 +87,20 @@ impl Work {
         query: &DiffQuery,
     ) -> Result<Option<towline_versions::work::Work>> {
         let Launcher { store, workspaces, .. } = &*self.launcher;
-        let version_of = async |number: Option<u64>| match number {
-            Some(number) => find_checkpoint(store, agent.id, number).await.map(|checkpoint| Some(checkpoint.version)),
+        let checkpoint = async |number: Option<u64>| match number {
+            Some(number) => find_checkpoint(store, agent.id, number).await.map(Some),
             None => Ok(None),
         };
-        let from = version_of(query.from).await?;
-        let to = version_of(query.to).await?;
+        let from = checkpoint(query.from).await?.map(|from| from.version);
+        let to = checkpoint(query.to).await?;
         let state = self.agents.state(agent.id).await?;
         let has_failed_setup = state.phase == Phase::Filled && !state.status.is_active();
         if state.phase != Phase::Ready && !has_failed_setup {
             return Ok(None);
         }
+        let synced = to.as_ref().map_or(state.checkpoints.synced, |to| to.synced);
         let workspace = workspace_of(agent.id);
-        let to = match to.or(workspaces.stored_version(workspace).await?) {
+        let to = match to.map(|to| to.version).or(workspaces.stored_version(workspace).await?) {
             Some(version) => version,
             None => {
                 let _room = self.reserve.borrow();
@@ -109,9 +113,13 @@ impl Work {
         };
         let workspace = workspace.to_string();
         let record = workspaces.versions.record(&workspace).await?.unwrap_or_default();
-        let from = from.or(record.base).or(record.unpacked).unwrap_or(to);
+        let from = from.or(synced.map(|synced| synced.base)).or(record.base).or(record.unpacked).unwrap_or(to);
         let paths = query.paths.iter().map(|path| path.clone().into_bytes()).collect();
-        Ok(Some(workspaces.versions.work(caller.id, &workspace, from, to, paths)))
+        Ok(Some(workspaces.versions.work(caller.id, &workspace, from, to, paths).after(synced)))
+    }
+
+    pub(super) async fn all_changes(&self, caller: &Caller, agent: &Agent) -> Result<towline_versions::work::Work> {
+        self.changes(caller, agent, &DiffQuery::default()).await?.ok_or_else(|| invalid("the agent has no files yet"))
     }
 
     /// A failure part-way ends the stream with an error.
@@ -145,6 +153,23 @@ impl Work {
             return Ok(stream::iter([Ok(no_changes.into())]).boxed());
         };
         Ok(changes.versions().await?.err_into().boxed())
+    }
+
+    /// What a repository needs to make a branch of the work. With `is_whole` it has the agent's whole history.
+    pub async fn commits(
+        &self,
+        caller: &Caller,
+        agent: &Agent,
+        is_whole: bool,
+    ) -> Result<BoxStream<'static, Result<Bytes>>> {
+        self.agents.wait_until_started(agent).await?;
+        Ok(self.all_changes(caller, agent).await?.commits(is_whole).await?.err_into().boxed())
+    }
+
+    pub async fn progress(&self, agent: &Agent) -> Progress {
+        let mut progress = Progress::default();
+        progress.cloned_bytes = self.launcher.repositories.cloned_bytes(agent.id).await;
+        progress
     }
 
     pub async fn mark_applied(&self, caller: &Caller, agent: &Agent, applied: Applied) -> Result<()> {
@@ -183,7 +208,7 @@ impl Work {
         let summary = work.clone().summary().await?;
         let record = self.launcher.workspaces.versions.record(&workspace_of(agent.id).to_string()).await?;
         let is_applied = match record.and_then(|record| record.applied) {
-            Some(applied) => work.digest().await? == applied,
+            Some(applied) => work.clone().digest().await? == applied,
             None => false,
         };
         let guard = self.open(caller, agent, Use::Work).await?;
@@ -194,7 +219,7 @@ impl Work {
             || is_applied
             || (can_push && is_pushed(link, &branch(agent.id)).await.map_err(failed)?);
         Ok(match summary.changed_files {
-            _ if is_saved => has_other_commits(link)
+            _ if is_saved => has_other_commits(link, &work.start().await?)
                 .await
                 .map_err(failed)?
                 .then(|| "It has commits on another branch or in a stash, which are not in its diff.".into()),
@@ -204,9 +229,14 @@ impl Work {
     }
 }
 
-/// In an image with no git there are none.
-async fn has_other_commits(link: &Link) -> std::result::Result<bool, LinkError> {
-    let script = "test -n \"$(git rev-list -n 1 --branches --glob='refs/stas[h]' --not HEAD --remotes)\"";
+/// Besides those on the user's own branches. In an image with no git there are none.
+async fn has_other_commits(link: &Link, start: &Description) -> std::result::Result<bool, LinkError> {
+    let refs = start.repositories.iter().take(1).flat_map(|repository| &repository.refs);
+    let users: String =
+        refs.filter(|(name, _)| name.starts_with(b"refs/heads/")).flat_map(|(_, id)| [" ", id]).collect();
+    let others =
+        format!("git rev-list -n 1 --ignore-missing --branches --glob='refs/stas[h]' --not HEAD --remotes{users}");
+    let script = &format!("test -n \"$({others})\"");
     Ok(link.exec(script, UNSAVED_WAIT_MAX).await?.wait().await?.end == End::Exited(0))
 }
 

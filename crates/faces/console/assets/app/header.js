@@ -6,6 +6,7 @@ import { checkResult, count, isActive } from "../ui/format.js";
 import { call } from "../server/api.js";
 import { pullRequestButton } from "./pull-request.js";
 import { badge } from "./list.js";
+import { askToSync, showCommands } from "./take-home.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
@@ -42,7 +43,17 @@ export function header(id, tabs, onErased) {
     menu.hidePopover();
     return call("POST", `${path}/stop`);
   });
-  const menu = h("div", { id: "menu", popover: true }, endProcesses, retire, erase);
+  /** @type {Agent | undefined} */
+  let shown;
+  /** @param {string} label @param {(agent: Agent) => unknown} open */
+  const opening = (label, open) =>
+    button(label, () => {
+      menu.hidePopover();
+      return shown && open(shown);
+    });
+  const takeHome = opening("Take the work home…", showCommands);
+  const sync = opening("Sync with the base branch…", askToSync);
+  const menu = h("div", { id: "menu", popover: true }, takeHome, sync, endProcesses, retire, erase);
   const more = h(
     "button",
     { class: "bare", popovertarget: "menu", title: "More" },
@@ -64,6 +75,8 @@ export function header(id, tabs, onErased) {
     const result = checkResult(agent);
     const check = result && h("span", { class: result, title: agent.check?.command }, `Check ${result}`);
     fill(facts, badge(agent), check, ...named, usage);
+    shown = agent;
+    sync.hidden = !agent.repository || agent.retired || isActive(agent);
     retire.hidden = agent.retired;
     endProcesses.hidden = agent.retired || isActive(agent);
     if (!pullRequest && /^[\w.-]+\/[\w.-]+$/.test(agent.repository ?? "")) {

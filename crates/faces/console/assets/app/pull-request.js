@@ -1,7 +1,8 @@
 // Opening the agent's pull request, and finding it again.
 
 import { ask, field } from "../ui/dialog.js";
-import { button, fill, h, icon } from "../ui/dom.js";
+import { button, fill, h, icon, toast } from "../ui/dom.js";
+import { count } from "../ui/format.js";
 import { call } from "../server/api.js";
 
 /** @param {PullRequest} pull */
@@ -9,6 +10,13 @@ function link({ url, number, title, state, branch, base }) {
   const href = /^https?:\/\//.test(url) && url;
   const anchor = h("a", { href, target: "_blank", rel: "noreferrer" }, `#${number} ${title}`);
   return h("p", {}, anchor, h("br"), h("small", {}, `${state} · ${branch} into ${base}`));
+}
+
+/** @param {Pushed | undefined} pushed */
+function describe(pushed) {
+  const merged = pushed?.mergedCommits ? `Took in ${count(pushed.mergedCommits, "commit")} that others had pushed. ` : "";
+  if (!pushed?.commits && !pushed?.forced) return `${merged}Nothing to push: the branch has all of the work.`;
+  return `${merged}Pushed ${count(pushed.commits, "commit")}${pushed.forced ? ", in place of the agent's earlier ones" : ""}.`;
 }
 
 /** @param {Agent} agent */
@@ -21,12 +29,18 @@ export function pullRequestButton(agent) {
     pull = pullRequest;
     fill(element, icon("pull"), h("span", {}, `Pull request #${pull.number}`));
   };
+  /** @param {object} body */
+  const push = async (body) => {
+    const answer = await call("POST", path, { body });
+    learn(answer);
+    toast(describe(answer.pushed));
+  };
   // Errors are ignored: usually there is no pull request yet, and opening one reports any trouble with GitHub.
   const look = () => call("GET", path).then(learn, () => {});
 
   /** @param {PullRequest} open */
   const update = (open) => {
-    const action = () => call("POST", path, { body: {} }).then(learn);
+    const action = () => push({});
     return ask({ title: "Pull request", verb: "Push new changes", action }, link(open));
   };
 
@@ -34,10 +48,7 @@ export function pullRequestButton(agent) {
     const title = h("input", { required: true, value: agent.title });
     const text = h("textarea", { rows: 5 });
     const draft = h("input", { type: "checkbox" });
-    const action = () => {
-      const body = { title: title.value, body: text.value.trim() || undefined, draft: draft.checked };
-      return call("POST", path, { body }).then(learn);
-    };
+    const action = () => push({ title: title.value, body: text.value.trim() || undefined, draft: draft.checked });
     await ask(
       { title: "Open a pull request", verb: "Open pull request", action },
       h("p", {}, `This commits the agent's changes, and pushes its branch to ${agent.repository}.`),

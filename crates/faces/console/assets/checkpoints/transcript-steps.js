@@ -13,7 +13,7 @@ const READ_GAP_MILLISECONDS = 100;
 /** The others repeat the checkpoint before them, unless something else has changed the files.
  * @param {Checkpoint} checkpoint */
 function isWorthShowing({ kind, changedFiles, inConversation }) {
-  return inConversation && (kind === "step" || kind === "turn-end" || (kind === "outside" && changedFiles > 0));
+  return inConversation && (["step", "turn-end", "sync"].includes(kind) || (kind === "outside" && changedFiles > 0));
 }
 
 export class TranscriptSteps {

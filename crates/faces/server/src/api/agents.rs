@@ -1,21 +1,19 @@
-//! The handlers under `/api/agents`.
+//! The handlers for agents and their conversations.
 
 use std::convert::Infallible;
 
 use axum::Json;
 use axum::body::Body;
-use axum::http::{HeaderMap, StatusCode, Uri, header};
+use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::IntoResponse;
 use axum::response::sse::{self, KeepAlive, Sse};
 use futures_util::{StreamExt, TryStreamExt};
 use serde::Deserialize;
 use towline_agents::Event;
-use towline_wire::api::{
-    Agent, AgentAnswer, AgentList, Cursor, Page, PullRequestAnswer, Refusal, Sent, Slug, Tail, Unsaved,
-};
+use towline_wire::api::{Agent, AgentAnswer, AgentList, Cursor, Page, Refusal, Sent, Slug, Tail};
 
 use super::Answer;
-use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, Upload, json, query};
+use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, json, query};
 
 const EVENTS_PER_WRITE_MAX: usize = 256;
 
@@ -135,39 +133,4 @@ pub(super) async fn events(asking: Asking, uri: Uri, headers: HeaderMap) -> Answ
     };
     // Tells nginx and its like not to hold events back.
     Ok(([("x-accel-buffering", "no")], stream.into_response().map(in_batches)))
-}
-
-pub(super) async fn versions(asking: Asking) -> Answer<impl IntoResponse> {
-    let versions = asking.host.work.versions(&asking.caller, &asking.agent().await?).await?;
-    Ok(([(header::CONTENT_TYPE, "application/octet-stream")], Body::from_stream(versions)))
-}
-
-pub(super) async fn mark_applied(asking: Asking, body: Body) -> Answer<StatusCode> {
-    let agent = asking.agent().await?;
-    asking.host.work.mark_applied(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-pub(super) async fn unsaved(asking: Asking) -> Answer<Json<Unsaved>> {
-    Ok(Json(asking.host.work.unsaved(&asking.caller, &asking.agent().await?).await))
-}
-
-pub(super) async fn upload(asking: Asking, body: Body) -> Answer<StatusCode> {
-    let cut = |error| Slug::InvalidRequest.because(format!("the archive did not arrive whole: {error}"));
-    let archive = Upload::pieces(body).map_err(cut);
-    asking.host.uploads.upload(&asking.caller, &asking.agent().await?, archive).await?;
-    Ok(StatusCode::NO_CONTENT)
-}
-
-pub(super) async fn pull_request(asking: Asking) -> Answer<Json<PullRequestAnswer>> {
-    Ok(Json(PullRequestAnswer {
-        pull_request: asking.host.work.pull_request(&asking.caller, &asking.agent().await?).await?,
-    }))
-}
-
-pub(super) async fn open_pull_request(asking: Asking, body: Body) -> Answer<(StatusCode, Json<PullRequestAnswer>)> {
-    let agent = asking.agent().await?;
-    let new = json(body, LARGE_BODY_BYTES_MAX).await?;
-    let (pull_request, is_new) = asking.host.work.open_pull_request(&asking.caller, &agent, &new).await?;
-    Ok((if is_new { StatusCode::CREATED } else { StatusCode::OK }, Json(PullRequestAnswer { pull_request })))
 }

@@ -8,6 +8,7 @@ mod images;
 mod operations;
 mod orphans;
 mod request;
+mod work;
 
 use std::collections::HashMap;
 use std::sync::Arc;

@@ -13,11 +13,11 @@ use towline_wire::api::Slug::{
 };
 use towline_wire::api::{
     AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, CheckpointList, CreatedAccount, Diffstat,
-    Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page, Pull,
-    PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Tail, Unsaved, Variables,
+    Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page, Progress,
+    Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Synced, Tail, Unsaved, Variables,
 };
 
-use super::{accounts, agents, checkpoints, images, orphans};
+use super::{accounts, agents, checkpoints, images, orphans, work};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -232,32 +232,63 @@ pub(super) fn all() -> Vec<Operation> {
             .query(DIFF_QUERY)
             .gives(&[200], Content::Other("text/x-patch"))
             .refuses(&[TooMany]),
-        Operation::new("getVersions", "GET /api/agents/{id}/versions", agents::versions)
+        Operation::new("getVersions", "GET /api/agents/{id}/versions", work::versions)
             .served(Served::ByOwner)
             .about("The starting and the present version of each changed file, for a three-way merge.")
             .gives(&[200], Content::Other("application/octet-stream"))
             .refuses(&[TooMany]),
-        Operation::new("markApplied", "PUT /api/agents/{id}/applied", agents::mark_applied)
+        Operation::new("getCommits", "GET /api/agents/{id}/commits", work::commits)
+            .served(Served::ByOwner)
+            .about("Its git objects and its uncommitted files, from which a repository makes a branch of its work.")
+            .query(&[("whole", "Whether to send the history that it started with too: true or false. Left out: false.")])
+            .gives(&[200], Content::Other("application/octet-stream"))
+            .refuses(&[TooMany]),
+        Operation::new("markApplied", "PUT /api/agents/{id}/applied", work::mark_applied)
             .served(Served::ByOwner)
             .about("Say that all of these versions have been applied to a working tree.")
             .takes(json::<Applied>())
             .refuses(&[TooMany]),
-        Operation::new("getUnsaved", "GET /api/agents/{id}/unsaved", agents::unsaved)
+        Operation::new("getUnsaved", "GET /api/agents/{id}/unsaved", work::unsaved)
             .served(Served::ByOwner)
             .about("Whether erasing it may lose work that was neither applied nor pushed.")
             .gives(&[200], json::<Unsaved>()),
-        Operation::new("uploadWorkspace", "PUT /api/agents/{id}/workspace", agents::upload)
+        Operation::new("uploadWorkspace", "PUT /api/agents/{id}/workspace", work::upload)
             .served(Served::ByOwner)
             .about("Give an agent that was started with `upload` its files.")
             .takes(Content::Other("application/x-tar"))
             .refuses(&[InvalidRequest, AgentRetired, TooMany]),
-        Operation::new("openPullRequest", "POST /api/agents/{id}/pull-request", agents::open_pull_request)
+        Operation::new("uploadChanges", "PATCH /api/agents/{id}/workspace", work::upload_changes)
             .served(Served::ByOwner)
-            .about("Commit what is uncommitted, push the agent's branch, and open a pull request. 200: one was open.")
+            .about("Give an agent that was started with `upload` its files, as what differs from an earlier upload.")
+            .query(&[("base", "The id of the agent that was given the earlier one. Required.")])
+            .takes(Content::Other("application/x-tar"))
+            .refuses(&[AgentRetired, TooMany]),
+        Operation::new("getProgress", "GET /api/agents/{id}/progress", work::progress)
+            .served(Served::ByOwner)
+            .about("How much of its repository has been cloned.")
+            .gives(&[200], json::<Progress>()),
+        Operation::new("syncWithRemote", "POST /api/agents/{id}/sync", work::sync_with_remote)
+            .served(Served::ByOwner)
+            .about("Merge the base branch of its repository into an idle agent's work. Conflicts go to the model.")
+            .gives(&[200], json::<Synced>())
+            .refuses(&[InvalidRequest, GithubSignInRequired, RepositoryNotReachable, AgentNotReady, AgentRetired, TooMany]),
+        Operation::new("syncWithUpload", "PUT /api/agents/{id}/sync", work::sync_with_upload)
+            .served(Served::ByOwner)
+            .about("Merge a working tree into an idle agent's work. Conflicts go to the model.")
+            .query(&[
+                ("digest", "The one that ended the versions from which the archive's merges were made. Required."),
+                ("base", "The id of an agent whose upload the archive builds on. Left out: it is whole."),
+            ])
+            .takes(Content::Other("application/x-tar"))
+            .gives(&[200], json::<Synced>())
+            .refuses(&[AgentNotReady, AgentRetired, TooMany]),
+        Operation::new("openPullRequest", "POST /api/agents/{id}/pull-request", work::open_pull_request)
+            .served(Served::ByOwner)
+            .about("Push the agent's work to its branch, and open a pull request. 200: one was open.")
             .takes(json::<NewPullRequest>())
             .gives(&[200, 201], json::<PullRequestAnswer>())
             .refuses(&[GithubSignInRequired, RepositoryNotReachable, AgentNotReady, AgentRetired, TooMany]),
-        Operation::new("getPullRequest", "GET /api/agents/{id}/pull-request", agents::pull_request)
+        Operation::new("getPullRequest", "GET /api/agents/{id}/pull-request", work::pull_request)
             .about("The newest pull request from the agent's branch, as GitHub has it now.")
             .gives(&[200], json::<PullRequestAnswer>())
             .refuses(&[InvalidRequest, GithubSignInRequired, RepositoryNotReachable]),

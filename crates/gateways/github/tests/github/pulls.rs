@@ -88,7 +88,10 @@ async fn the_newest_is_found_and_a_closed_one_is_followed_by_another() {
     for (number, state) in [(2, "closed"), (3, "merged")] {
         assert!(open(&rig, json!({})).await.unwrap().1);
         assert_eq!(newest(&rig).await, Some((number, "open".into())));
-        rig.stand_in.close_pull_request(number as usize, state == "merged");
+        match state {
+            "merged" => rig.stand_in.merge_pull_request(number as usize).await,
+            _ => rig.stand_in.close_pull_request(number as usize),
+        }
         assert_eq!(newest(&rig).await, Some((number, state.into())));
     }
     let anonymous = rig.github.pull_request(&rig.site, None, SHOP, BRANCH).await;

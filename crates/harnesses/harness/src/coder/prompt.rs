@@ -11,8 +11,8 @@ pub(super) async fn system(tool_context: &ToolContext, instructions: Option<&str
     let mut prompt =
         format!("{}\n# This sandbox\n\n{}\n", include_str!("system.md"), describe(&tool_context.sandbox_info));
     // A file that cannot be read gives no instructions, and a sandbox that has died shows at the first tool.
-    if let Ok(Some(mut text)) =
-        tool_context.link().read_text("AGENTS.md", AGENTS_FILE_BYTES_MAX + char::MAX.len_utf8()).await
+    if let Some(mut text) =
+        tool_context.sandbox_info.project.read_text("AGENTS.md", AGENTS_FILE_BYTES_MAX + char::MAX.len_utf8()).await
     {
         if text.len() > AGENTS_FILE_BYTES_MAX {
             text.truncate(text.floor_char_boundary(AGENTS_FILE_BYTES_MAX));

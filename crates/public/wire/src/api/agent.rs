@@ -79,6 +79,16 @@ pub struct Start {
     /// The answer is the first of them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempts: Option<Vec<String>>,
+    /// Whom the agent's commits name, in a clone of `repository`. An upload has the settings of its own git.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub author: Option<Author>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Author {
+    pub name: String,
+    pub email: String,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -127,6 +137,19 @@ pub struct Agent {
     pub check: Option<Check>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attempt: Option<Attempt>,
+    /// Why the account could not push to the agent's repository on GitHub, if that was known at the start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cannot_push: Option<String>,
+}
+
+/// How far the first start has come.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Progress {
+    /// What has arrived of its repository, with submodules and LFS files. Left out: no clone is under way.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cloned_bytes: Option<u64>,
 }
 
 /// The command that judges an agent's work.

@@ -53,6 +53,9 @@ pub enum CheckpointKind {
     Outside,
     BeforeRewind,
     BeforeFork,
+    BeforeSync,
+    /// With the newer files that a sync has brought.
+    Sync,
     /// The files as they were found after a crash.
     Recovered,
     /// A kind that this release does not know.

@@ -16,17 +16,17 @@ pub use account::{
     Account, AccountGrants, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables,
 };
 pub use agent::{
-    ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Check, FailureReason, Mount, Start, Status, TurnFailure,
-    Usage,
+    ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Author, Check, FailureReason, Mount, Progress, Start, Status,
+    TurnFailure, Usage,
 };
 pub use checkpoint::{Checkpoint, CheckpointKind, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, RewindOnly};
 pub use id::{AccountId, AgentId, RowId, TurnId};
 pub use image::{ImageAnswer, ImageInfo, ImageList, Pull, PullEvent};
 pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};
 pub use orphan::{Adoption, Orphan, OrphanList};
-pub use pull_request::{NewPullRequest, PullRequest, PullRequestAnswer};
+pub use pull_request::{NewPullRequest, PullRequest, PullRequestAnswer, Pushed};
 pub use refusal::{Refusal, Slug};
 pub use transcript::{
     Cursor, Delta, Fate, Metadata, Notice, Page, Part, Role, Row, Tail, TextState, ToolOutput, ToolPart, ToolState,
 };
-pub use work::{Applied, DiffQuery, Diffstat, FileStat, Unsaved};
+pub use work::{Applied, DiffQuery, Diffstat, FileStat, Synced, Unsaved};

@@ -37,4 +37,20 @@ pub struct PullRequest {
 #[serde(rename_all = "camelCase")]
 pub struct PullRequestAnswer {
     pub pull_request: PullRequest,
+    /// Left out if nothing was pushed.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pushed: Option<Pushed>,
+}
+
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Pushed {
+    /// The id that the branch is now at.
+    pub commit: String,
+    /// How many commits are new there.
+    pub commits: u64,
+    /// How many commits that others had pushed to the branch were merged into the agent's work first.
+    pub merged_commits: u64,
+    /// Whether commits that the agent had pushed before, and has rewritten since, were replaced.
+    pub forced: bool,
 }

@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Refusal, Slug};
+use super::{Agent, Refusal, Slug};
 
 /// Which changes a diff shows. The default is all of the agent's work.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
@@ -105,6 +105,20 @@ pub struct FileStat {
 pub struct Applied {
     /// From the end of the versions that were applied.
     pub digest: String,
+}
+
+/// What a sync has done.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Synced {
+    pub agent: Agent,
+    /// The checkpoint that has the merged files. Left out: there was nothing new, and nothing was done.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub checkpoint: Option<u64>,
+    /// How many files are new, changed or gone since the agent's start, or the sync before.
+    pub changed_files: u64,
+    /// The files that both sides have changed in ways that do not merge. The agent has been asked to resolve them.
+    pub conflicts: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

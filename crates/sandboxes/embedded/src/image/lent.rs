@@ -91,6 +91,11 @@ impl Lent {
         self.caches.copy_locked(link, disk_bytes / LOCKED_DISK_DIVISOR, move |path| lent.is_withheld(path)).await
     }
 
+    /// The names of the files that [`Self::copy_locked_packages`] looks for.
+    pub fn lock_file_names(&self) -> Vec<&'static str> {
+        self.caches.lock_file_names()
+    }
+
     /// The variables that lead Go to a module proxy at `url`, which [`Self::go_module_file`] answers for.
     pub fn go_variables(&self, url: &str, online: bool) -> Vec<(String, String)> {
         let variables = match (&self.caches.go, online) {

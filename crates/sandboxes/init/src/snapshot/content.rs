@@ -8,8 +8,7 @@ use std::os::unix::fs::FileExt;
 use rustix::fs::{FileType, Mode, OFlags, SeekFrom};
 use rustix::io::Errno;
 use towline_link::protocol::PIECE_BYTES;
-use towline_link::snapshot::Item;
-use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
+use towline_link::snapshot::{Item, add_to_checksum};
 
 use super::root::{cannot, if_present, name};
 use super::{Fallible, Output};
@@ -75,10 +74,7 @@ impl Reader {
             if piece.len() < wanted {
                 digest.size = offset + piece.len() as u64;
             }
-            if !piece.chunks(PAGE_BYTES).all(is_zero) {
-                let words = [digest.checksum, offset].map(u64::to_le_bytes);
-                digest.checksum = xxh3_64_with_seed(piece, xxh3_64(words.as_flattened()));
-            }
+            digest.checksum = add_to_checksum(digest.checksum, offset, piece);
             if let Some(output) = &mut output {
                 let parts = piece.chunks(if is_sparse { PAGE_BYTES } else { PIECE_BYTES });
                 for (start, part) in (offset..).step_by(PAGE_BYTES).zip(parts) {

@@ -4,6 +4,7 @@ mod check;
 mod items;
 
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 
 pub(crate) use check::{Checker, check_path};
 pub use check::{LISTING_BYTES_MAX, PATH_BYTES_MAX, listed_bytes};
@@ -62,4 +63,14 @@ pub enum Source {
     /// It is ignored build output from a very large step, and was not stored. The first `depth` components of its path
     /// are the ignored folder.
     LeftOut { depth: u32 },
+}
+
+/// Adds the piece of a file at `offset` to its [`Entry::checksum`], which begins as 0. All pieces but the last have
+/// [`crate::protocol::PIECE_BYTES`]. One of zeros adds nothing, so it need not be read where it is a hole.
+pub fn add_to_checksum(checksum: u64, offset: u64, piece: &[u8]) -> u64 {
+    static ZEROS: [u8; 4096] = [0; 4096];
+    if piece.chunks(ZEROS.len()).all(|page| page == &ZEROS[..page.len()]) {
+        return checksum;
+    }
+    xxh3_64_with_seed(piece, xxh3_64([checksum, offset].map(u64::to_le_bytes).as_flattened()))
 }

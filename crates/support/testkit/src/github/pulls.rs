@@ -16,11 +16,23 @@ impl GitHub {
         self.shared.script().pulls.clone()
     }
 
-    /// Changes only its state, and no branch.
-    pub fn close_pull_request(&self, number: usize, merged: bool) {
-        let pull = &mut self.shared.script().pulls[number - 1];
-        pull["state"] = "closed".into();
-        pull["merged_at"] = merged.then_some("2025-01-01T00:00:00Z").into();
+    /// Its branch stays.
+    pub fn close_pull_request(&self, number: usize) {
+        self.shared.script().pulls[number - 1]["state"] = "closed".into();
+    }
+
+    /// Makes a merge commit on its base. Panics if it has conflicts.
+    pub async fn merge_pull_request(&self, number: usize) {
+        let pull = self.pull_requests().swap_remove(number - 1);
+        let [head, base] = ["head", "base"].map(|end| pull[end]["ref"].as_str().expect("it has both branches"));
+        self.maintain(&format!(
+            "git fetch -q ../acme/shop.git {base}; git checkout -qB {base} FETCH_HEAD; git fetch -q ../acme/shop.git {head}
+             git merge -q --no-ff -m 'Merge pull request #{number}' FETCH_HEAD; git push -q ../acme/shop.git {base}
+             git checkout -q main"
+        ))
+        .await;
+        self.close_pull_request(number);
+        self.shared.script().pulls[number - 1]["merged_at"] = "2025-01-01T00:00:00Z".into();
     }
 }
 
@@ -96,6 +108,11 @@ async fn compare(shared: &Shared, base: &str, head: &str) -> Option<Value> {
         if shared.git(&["show-ref", "--verify", &format!("refs/heads/{branch}")]).await.is_err() {
             return Some(json!({"field": field, "code": "invalid"}));
         }
+    }
+    if shared.git(&["merge-base", &format!("refs/heads/{base}"), &format!("refs/heads/{head}")]).await.is_err() {
+        return Some(
+            json!({"code": "custom", "message": format!("The {head} branch has no history in common with {base}")}),
+        );
     }
     let ahead = shared.git(&["rev-list", &format!("refs/heads/{base}..refs/heads/{head}")]).await.expect("both exist");
     ahead.is_empty().then(|| json!({"code": "custom", "message": format!("No commits between {base} and {head}")}))

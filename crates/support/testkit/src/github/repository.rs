@@ -25,6 +25,17 @@ const MAKE_REPOSITORY: &str = "
     git checkout -qb feature && echo more > FEATURE && git add . && git commit -qm second && git checkout -q main
     git clone -q --bare . ../acme/shop.git && git -C ../acme/shop.git config http.receivepack true";
 
+/// Refuses a push with a file over 100 MiB, or with a pointer to an object that LFS lacks.
+const PRE_RECEIVE: &str = r#"#!/bin/sh
+cut -d ' ' -f 2 | grep -v '^0*$' | git rev-list --objects --stdin --not --all |
+git cat-file --batch-check='%(objecttype) %(objectsize) %(objectname) %(rest)' | while read -r type size id path; do
+    [ "$type" = blob ] || continue
+    [ "$size" -le 104857600 ] || { echo "error: GH001: Large files detected: $path"; exit 1; }
+    [ "$size" -gt 120 ] && [ "$size" -lt 200 ] || continue
+    oid=$(git cat-file blob "$id" | sed -n 's/^oid sha256://p')
+    [ -e "../../lfs/$oid" ] || { echo "error: GH008: Your push referenced at least 1 unknown Git LFS object"; exit 1; }
+done"#;
+
 const ADD_TO_MAIN: &str = "git add -A && git commit -qm files && git push -q ../acme/shop.git main";
 
 impl GitHub {
@@ -46,6 +57,12 @@ impl GitHub {
              git commit -qm {file}; git push -q ../acme/shop.git HEAD:{branch}; git checkout -q main"
         );
         run(&self.shared.folder.path().join("work"), &script).await;
+    }
+
+    /// Runs a script in a maintainer's clone, which is on `main`. The repository is `../acme/shop.git` from there, and
+    /// any other that the script puts beside it is served by git too.
+    pub async fn maintain(&self, script: &str) {
+        run(&self.shared.folder.path().join("work"), script).await;
     }
 
     /// The repository's branches, in order of name.
@@ -70,6 +87,11 @@ impl Shared {
 
 pub(super) async fn make(folder: &Path) {
     run(folder, MAKE_REPOSITORY).await;
+    let hooks = folder.join("acme/shop.git/hooks");
+    // A shell writes it, since a program that this process has open for writing cannot be run from another thread.
+    let script = "mkdir -p lfs \"$1\"; printf %s \"$2\" >\"$1/pre-receive\"; chmod +x \"$1/pre-receive\"";
+    let written = isolated("sh", folder).args(["-ec", script, "sh"]).arg(hooks).arg(PRE_RECEIVE).status().await;
+    assert!(written.expect("sh runs").success());
 }
 
 async fn run(folder: &Path, script: &str) {

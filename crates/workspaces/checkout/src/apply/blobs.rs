@@ -28,12 +28,12 @@ impl Mode {
     }
 
     /// From git's notation.
-    pub(super) fn parse(octal: &str) -> Option<Self> {
+    pub(crate) fn parse(octal: &[u8]) -> io::Result<Self> {
         match octal {
-            "100644" => Some(Self::Plain),
-            "100755" => Some(Self::Executable),
-            "120000" => Some(Self::Symlink),
-            _ => None,
+            b"100644" => Ok(Self::Plain),
+            b"100755" => Ok(Self::Executable),
+            b"120000" => Ok(Self::Symlink),
+            _ => Err(crate::records::malformed("an unknown mode")),
         }
     }
 }

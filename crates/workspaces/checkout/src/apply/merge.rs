@@ -2,9 +2,9 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
 
 use super::blobs::{Blobs, Mode, Version};
+use super::tree::Tree;
 use crate::git::Config;
 
 /// Git's status for an unknown option.
@@ -19,7 +19,7 @@ pub enum Merged {
 }
 
 /// `sides` is base, ours, theirs, with `None` for no file. `blobs` must hold those that are text.
-pub fn merge(root: &Path, blobs: &Blobs, sides: [Option<&Version>; 3]) -> io::Result<Merged> {
+pub fn merge(tree: &Tree, blobs: &Blobs, sides: [Option<&Version>; 3]) -> io::Result<Merged> {
     if let Some(side) = only_change(sides) {
         return Ok(Merged::Clean(side.cloned()));
     }
@@ -43,7 +43,7 @@ pub fn merge(root: &Path, blobs: &Blobs, sides: [Option<&Version>; 3]) -> io::Re
     let mode = only_change(sides.map(|side| side.map(|side| side.mode))).flatten();
     let (content, is_clean) = match only_change(sides.map(|side| side.map(|side| &side.hash))) {
         Some(hash) => (if hash == Some(&ours.hash) { ours.clone() } else { theirs.clone() }, true),
-        None if sides.iter().flatten().all(|side| side.is_text) => merge_lines(root, blobs, base, ours, theirs)?,
+        None if sides.iter().flatten().all(|side| side.is_text) => merge_lines(tree, blobs, base, ours, theirs)?,
         None => return Ok(Merged::Unmergeable),
     };
     let merged = Version { mode: mode.unwrap_or(ours.mode), ..content };
@@ -98,7 +98,7 @@ fn line_end(text: &[u8]) -> Option<&'static [u8]> {
 
 /// The flag is set if the merge is clean.
 fn merge_lines(
-    root: &Path,
+    tree: &Tree,
     blobs: &Blobs,
     base: Option<&Version>,
     ours: &Version,
@@ -106,8 +106,8 @@ fn merge_lines(
 ) -> io::Result<(Version, bool)> {
     let base = base.cloned().map_or_else(|| blobs.add(Mode::Plain, io::empty()), Ok)?;
     let run = |options: &[&str]| {
-        let mut git = Config::Users.git(root, "merge-file");
-        git.args(options).args(["--stdout", "-L", "yours", "-L", "base", "-L", "agent"]);
+        let mut git = Config::Users.git(tree.root(), "merge-file");
+        git.args(options).args(["--stdout", "-L", tree.label, "-L", "base", "-L", "agent"]);
         git.args([ours, &base, theirs].map(|side| blobs.path(side))).output()
     };
     // This is the algorithm of `git merge`. Before 2.44, `merge-file` has no choice.

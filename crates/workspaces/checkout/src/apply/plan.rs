@@ -64,7 +64,7 @@ fn decide(tree: &Tree, versions: &Versions, record: &Record, path: &Path) -> io:
     if was_discarded(tree, versions, record, &step)? {
         step.base = step.start.clone();
     }
-    match merge(tree.root(), versions.blobs(), [step.base.as_ref(), step.ours(), step.theirs.as_ref()])? {
+    match merge(tree, versions.blobs(), [step.base.as_ref(), step.ours(), step.theirs.as_ref()])? {
         Merged::Clean(result) => step.result = result,
         Merged::Conflict(reason, marked) => {
             step.result = Some(marked);
@@ -86,7 +86,7 @@ fn was_discarded(tree: &Tree, versions: &Versions, record: &Record, step: &Step)
         return Ok(false);
     }
     versions.blobs().take_from(record.blobs(), start)?;
-    let undone = merge(tree.root(), versions.blobs(), [Some(applied), Some(ours), Some(start)])?;
+    let undone = merge(tree, versions.blobs(), [Some(applied), Some(ours), Some(start)])?;
     Ok(matches!(undone, Merged::Clean(Some(undone)) if undone == *ours))
 }
 

@@ -1,10 +1,9 @@
 //! Reads the working tree, and never through a symlink.
 
-use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use rustix::fs::{self, AtFlags, FileType, OFlags, Stat};
 use rustix::io::Errno;
@@ -26,6 +25,8 @@ pub struct Tree {
     top: OwnedFd,
     /// Git's folders from the root, which need not be called `.git`.
     git_folders: Vec<PathBuf>,
+    /// What conflict markers call this side.
+    pub label: &'static str,
 }
 
 pub enum Found {
@@ -59,7 +60,7 @@ impl Tree {
     pub fn open(root: &Path, git_folders: &[&Path]) -> Result<Self, Error> {
         let top = fs::open(root, FOLDER, fs::Mode::empty()).map_err(cannot("open", root))?;
         let git_folders = git_folders.iter().filter_map(|folder| Some(folder.strip_prefix(root).ok()?.into()));
-        Ok(Self { root: root.into(), top, git_folders: git_folders.collect() })
+        Ok(Self { root: root.into(), top, git_folders: git_folders.collect(), label: "yours" })
     }
 
     pub fn root(&self) -> &Path {
@@ -68,10 +69,7 @@ impl Tree {
 
     /// Whether git would refuse to write `path`, on any file system.
     pub fn is_reserved(&self, path: &Path, is_symlink: bool) -> bool {
-        let is_git = |name: &OsStr| folded(name).iter().any(|name| name == ".git" || name == "git~1");
-        let is_modules = |name: &OsStr| folded(name).iter().any(|name| name == ".gitmodules");
-        path.components().any(|part| !matches!(part, Component::Normal(name) if !is_git(name)))
-            || (is_symlink && path.file_name().is_some_and(is_modules))
+        crate::records::is_reserved(path, is_symlink)
             || path.starts_with(STAGING_NAME)
             || self.git_folders.iter().any(|folder| path.starts_with(folder))
     }
@@ -135,13 +133,4 @@ impl Tree {
         }
         Ok(Some(folders))
     }
-}
-
-/// The names that NTFS or HFS+ would take `name` for.
-fn folded(name: &OsStr) -> Vec<String> {
-    let is_ignored =
-        |sign| matches!(sign, '\u{200c}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{206a}'..='\u{206f}' | '\u{feff}');
-    let name = name.to_string_lossy().replace(is_ignored, "").to_lowercase();
-    let fold = |part: &str| part.split(':').next().unwrap_or_default().trim_end_matches([' ', '.']).to_owned();
-    name.split('\\').map(fold).collect()
 }

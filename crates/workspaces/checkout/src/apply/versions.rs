@@ -14,6 +14,8 @@ pub struct Versions {
     pub(super) changes: BTreeMap<PathBuf, Change>,
     /// Changed files whose contents were too large to be sent.
     pub(super) too_large: BTreeSet<PathBuf>,
+    /// Tells the starts of one agent apart. `None` for its first, and a number for that of each sync.
+    pub(super) sync: Option<u64>,
     blobs: Blobs,
     _folder: TempDir,
 }
@@ -30,7 +32,7 @@ impl Versions {
     pub fn new(history: Vec<String>) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("towline-").tempdir()?;
         let blobs = Blobs(folder.path().into());
-        Ok(Self { history, changes: BTreeMap::new(), too_large: BTreeSet::new(), blobs, _folder: folder })
+        Ok(Self { history, changes: BTreeMap::new(), too_large: BTreeSet::new(), sync: None, blobs, _folder: folder })
     }
 
     /// A file as the agent found it. With no [`Self::add_current`], the agent has deleted it.

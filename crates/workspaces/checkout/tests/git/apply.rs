@@ -246,7 +246,7 @@ fn a_sparse_file_is_named_before_its_holes_are_packed() {
     let user = Folder::repository("truncate -s 1M small; echo end >>small");
     assert_eq!(files(user.copy("").path()), files(user.path()));
     user.sh("truncate -s 1T disk.img");
-    let refused = Checkout::find(user.path()).unwrap().pack("work", std::io::sink()).unwrap_err();
+    let refused = Checkout::find(user.path()).unwrap().pack("work", None, std::io::sink()).unwrap_err();
     assert!(refused.to_string().contains("disk.img is a sparse file"), "{refused}");
     user.sh("echo disk.img >.gitignore");
     user.copy("");

@@ -19,7 +19,7 @@ fn uncommitted_work_goes_and_ignored_files_stay() {
          touch noise.log private; echo private >> .git/info/exclude",
     );
     let copy = source.copy("src");
-    assert_eq!(copy.status(), " D gone\n M src/changed\n?? src/loose\n?? staged");
+    assert_eq!(copy.status(), " D gone\n M src/changed\nA  staged\n?? src/loose");
     assert_eq!(copy.sh("cat src/changed kept.log; ls"), "new\nkept\nREADME\nkept.log\nsrc\nstaged");
     assert_eq!(copy.sh("git check-ignore private"), "private");
 }
@@ -64,7 +64,7 @@ fn a_fifo_is_skipped_and_the_rest_is_counted() {
 }
 
 #[test]
-fn submodules_and_nested_repositories_become_plain_files() {
+fn submodules_and_nested_repositories_stay_repositories() {
     let source = Folder::empty();
     source.sh("start library; start repo; cd repo
                for to in used unused stray; do git -c protocol.file.allow=always submodule -q add ../library $to; done
@@ -72,10 +72,11 @@ fn submodules_and_nested_repositories_become_plain_files() {
                echo built > used/.gitignore; touch used/built; start nested; start nested/inner");
     let copy = source.copy("repo");
     assert_eq!(
-        copy.sh("find */ -mindepth 1 ! -type d -o -name .git | sort | xargs"),
-        "nested/README nested/inner/README stray/left used/.gitignore used/README"
+        copy.sh("find */ -mindepth 1 -name .git -prune -print -o ! -type d -print | sort | xargs"),
+        "nested/.git nested/README nested/inner/.git nested/inner/README stray/left used/.git used/.gitignore used/README"
     );
-    assert_eq!(copy.status(), "?? nested/README\n?? nested/inner/README");
+    let look = "git status --porcelain=v2; git submodule status; git -C used log --oneline; git -C nested status -sb";
+    assert_eq!(copy.sh(look), source.sh(&format!("cd repo; {look}")));
 }
 
 #[test]
@@ -85,8 +86,9 @@ fn a_conflict_goes_as_it_is_on_disk() {
          git merge side || true",
     );
     let (copy, packed) = unpack(&Checkout::find(source.path()).unwrap());
-    assert_eq!((copy.status().as_str(), packed.files), (" M README", 1));
+    assert_eq!((copy.status().as_str(), packed.files), ("UU README", 1));
     assert!(copy.sh("cat README").contains("<<<<<<<"));
+    assert_eq!(copy.sh("git commit -qa --no-edit; git log --format=%s -1 HEAD^2"), "side");
 }
 
 #[test]
@@ -98,7 +100,7 @@ fn what_a_sparse_checkout_leaves_out_does_not_read_as_deleted() {
         ));
         let (copy, _) = unpack(&Checkout::find(source.path()).unwrap());
         assert_eq!(copy.sh("ls"), "README\nin");
-        assert_eq!(copy.status(), " M in/a");
+        assert_eq!(copy.status(), "M  in/a");
     }
 }
 
@@ -124,7 +126,7 @@ fn a_file_that_changes_size_leaves_the_archive_whole() {
         let source = Folder::repository("truncate -s 3000001 large; echo after > last");
         let file = File::options().write(true).open(source.join("large")).unwrap();
         let mut out = Resizer(Some((file, new_size)), Vec::new());
-        Checkout::find(source.path()).unwrap().pack(BRANCH, &mut out).unwrap();
+        Checkout::find(source.path()).unwrap().pack(BRANCH, None, &mut out).unwrap();
         assert_eq!(unpack_bytes(&out.1).sh("wc -c < large; cat last"), "3000001\nafter");
     }
 }
@@ -134,9 +136,9 @@ fn an_unreadable_file_is_named_and_an_unopenable_folder_is_reported() {
     let test = || {
         let source = Folder::repository("mkdir -m 0 locked");
         let checkout = Checkout::find(source.path()).unwrap();
-        assert_eq!(checkout.pack(BRANCH, io::sink()).unwrap().skipped, [Path::new("locked")]);
+        assert_eq!(checkout.pack(BRANCH, None, io::sink()).unwrap().skipped, [Path::new("locked")]);
         source.sh("rmdir locked; chmod 0 README");
-        let error = checkout.pack(BRANCH, io::sink()).unwrap_err();
+        let error = checkout.pack(BRANCH, None, io::sink()).unwrap_err();
         assert!(matches!(&error, Error::Unreadable { path, .. } if path.ends_with("README")), "{error}");
     };
     if is_rerun() {
@@ -152,6 +154,6 @@ fn an_unreadable_file_is_named_and_an_unopenable_folder_is_reported() {
 #[test]
 fn a_failing_output_is_not_blamed_on_a_file() {
     let source = Folder::repository("truncate -s 2M large");
-    let error = Checkout::find(source.path()).unwrap().pack(BRANCH, &mut [0; 100][..]).unwrap_err();
+    let error = Checkout::find(source.path()).unwrap().pack(BRANCH, None, &mut [0; 100][..]).unwrap_err();
     assert!(matches!(error, Error::Output(_)), "{error}");
 }

@@ -68,7 +68,7 @@ impl Folder {
 #[track_caller]
 pub fn unpack(checkout: &Checkout) -> (Folder, Packed) {
     let mut archive = Vec::new();
-    let packed = checkout.pack(BRANCH, &mut archive).unwrap();
+    let packed = checkout.pack(BRANCH, None, &mut archive).unwrap();
     (unpack_bytes(&archive), packed)
 }
 
@@ -76,7 +76,7 @@ pub fn unpack(checkout: &Checkout) -> (Folder, Packed) {
 pub fn unpack_bytes(archive: &[u8]) -> Folder {
     let copy = Folder::empty();
     tar::Archive::new(archive).unpack(copy.path()).unwrap();
-    assert_eq!(copy.sh("git fsck --full; git branch --show-current"), BRANCH);
+    assert_eq!(copy.sh("git fsck --full --no-dangling; git branch --show-current"), BRANCH);
     copy
 }
 

@@ -2,11 +2,12 @@
 
 use std::io;
 
+use towline_checkout::manifest::{DELTA_PATH, Manifest, decode_delta};
 use towline_checkout::{Checkout, Error};
 
-use crate::folder::{Folder, assert_passes, is_rerun, rerun};
+use crate::folder::{BRANCH, Folder, assert_passes, is_rerun, rerun};
 
-const REFS: &str = "git for-each-ref --format='%(refname:short)' | xargs";
+const REFS: &str = "git for-each-ref --format='%(refname:lstrip=2)' | xargs";
 
 #[test]
 fn the_history_of_head_goes_and_nothing_else() {
@@ -22,9 +23,50 @@ fn the_history_of_head_goes_and_nothing_else() {
     assert_eq!((copy.log(), copy.status()), ("second\nfirst".into(), String::new()));
     assert_eq!(copy.sh(REFS), "main towline/work light v1");
     assert_eq!(copy.sh("git cat-file --batch-all-objects --batch-check | wc -l"), "5");
-    assert_eq!(copy.sh("ls .git | xargs"), "HEAD config index info objects packed-refs refs");
-    assert_eq!(copy.sh("git config --list --local | xargs"), "core.repositoryformatversion=0 core.bare=false");
+    assert_eq!(copy.sh("ls .git | xargs"), "HEAD config index info objects packed-refs refs towline");
+    assert_eq!(copy.sh("git config --list | grep -e secret -e fsmonitor -e remote -e split || true"), "");
     assert_eq!(copy.sh("save third; git gc -q; git describe --abbrev=0"), "v1");
+}
+
+#[test]
+fn the_default_branch_goes_too_also_if_only_origin_has_it() {
+    let source = Folder::empty();
+    source.sh("start upstream; cd upstream; git branch -m stable; save second; git tag -am release v2; cd ..
+               git clone -q upstream repo; cd repo; git checkout -qb feature HEAD~; git branch -qD stable; touch new; save mine");
+    let copy = source.copy("repo");
+    assert_eq!(copy.sh(REFS), "feature stable towline/work origin/HEAD origin/stable v2");
+    assert_eq!(copy.sh("git diff --name-only stable...HEAD; git describe origin/HEAD"), "new\nv2");
+}
+
+#[test]
+fn a_later_archive_has_only_what_is_new_and_nothing_of_an_abandoned_branch() {
+    let source = Folder::repository(
+        "head -c 300000 /dev/urandom > large; save second; git checkout -qb side; echo secret > s; save side",
+    );
+    let checkout = Checkout::find(source.path()).unwrap();
+    let copy = Folder::empty();
+    let mut earlier = None;
+    for round in 0..12 {
+        let mut archive = Vec::new();
+        let packed = checkout.pack(BRANCH, earlier.as_ref(), &mut archive).unwrap();
+        // Until a file has been left alone for a moment, it is sent each time.
+        assert_eq!(archive.len() > 600_000, round == 0, "round {round}");
+        tar::Archive::new(&archive[..]).unpack(copy.path()).unwrap();
+        if let Ok(delta) = std::fs::read(copy.join(DELTA_PATH)) {
+            decode_delta(&delta)
+                .unwrap()
+                .1
+                .for_each(|gone| std::fs::remove_file(copy.join(str::from_utf8(gone).unwrap())).unwrap());
+        }
+        assert_eq!(
+            (copy.sh("git fsck --full 2>&1"), copy.log(), copy.status()),
+            (String::new(), source.log(), String::new())
+        );
+        assert_eq!(copy.sh("git cat-file --batch-all-objects --batch | grep -ac '^secret' || true") == "0", round > 0);
+        assert!(copy.sh("ls .git/objects/pack/*.pack").lines().count() <= 9);
+        earlier = Manifest::decode(&packed.manifest.encode());
+        source.sh(&format!("git checkout -q main; echo {round} > README; save {round}"));
+    }
 }
 
 #[test]
@@ -32,14 +74,14 @@ fn a_repository_may_have_no_commit() {
     let source = Folder::empty();
     source.sh("git init -q; touch staged loose; git add staged");
     let copy = source.copy(".");
-    assert_eq!(copy.status(), "?? loose\n?? staged");
+    assert_eq!(copy.status(), "A  staged\n?? loose");
     assert_eq!(copy.sh("save first; git log --format=%s"), "first");
 }
 
 #[test]
 fn head_may_be_detached() {
     let copy = Folder::repository("save second; git checkout -q HEAD~").copy(".");
-    assert_eq!((copy.log(), copy.sh(REFS)), ("first".into(), "towline/work".into()));
+    assert_eq!((copy.log(), copy.sh(REFS)), ("first".into(), "main towline/work".into()));
 }
 
 #[test]
@@ -55,7 +97,7 @@ fn a_linked_worktree_goes_with_its_own_head() {
     source.sh(r#"start 'a: "b"'; git -C 'a: "b"' worktree add -q ../linked; cd linked; save second; touch new"#);
     let copy = source.copy("linked");
     assert_eq!((copy.log(), copy.status()), ("second\nfirst".into(), "?? new".into()));
-    assert_eq!(copy.sh(REFS), "linked towline/work");
+    assert_eq!(copy.sh(REFS), "linked main towline/work");
 }
 
 #[test]
@@ -89,7 +131,7 @@ fn the_object_format_is_kept() {
 #[test]
 fn a_damaged_history_is_an_error() {
     let source = Folder::repository("rm -f .git/objects/$(git rev-parse HEAD:README | sed 's|..|&/|')");
-    let error = Checkout::find(source.path()).unwrap().pack("work", io::sink()).unwrap_err();
+    let error = Checkout::find(source.path()).unwrap().pack("work", None, io::sink()).unwrap_err();
     assert!(matches!(&error, Error::Git { command, .. } if command == "pack-objects"), "{error}");
 }
 
@@ -98,7 +140,7 @@ fn a_bad_branch_name_is_refused() {
     let source = Folder::repository("");
     let checkout = Checkout::find(source.path()).unwrap();
     for name in ["", "-x", "HEAD", "a..b", "../x", "a b", "a\nb", "a\0b"] {
-        assert!(matches!(checkout.pack(name, io::sink()), Err(Error::BadBranch(_))), "{name:?}");
+        assert!(matches!(checkout.pack(name, None, io::sink()), Err(Error::BadBranch(_))), "{name:?}");
     }
 }
 

@@ -10,14 +10,15 @@ async fn it_pushes_and_pulls_as_a_clone_would() {
     let scratch = Folder::empty();
     source.sh(r#"start 'a "b" \c'; cd a*; git tag v1; git checkout -qb release/1"#);
     let location = source.join(r#"a "b" \c"#).to_str().unwrap().to_owned();
-    let remote = Remote { location: location.clone(), token: None, proxy: None };
+    let remote = Remote { location: location.clone(), ..Remote::default() };
     for (reference, branch) in [(None, Some("release/1")), (Some("main"), Some("main")), (Some("v1"), None)] {
         let checkout = remote.fetch(reference, scratch.path()).await.unwrap().with_origin(&location);
         assert_eq!(checkout.branch().as_deref(), branch);
         let (copy, _) = unpack(&checkout);
         if let Some(branch) = branch {
-            assert_eq!(copy.sh("git rev-parse --abbrev-ref origin/HEAD"), format!("origin/{branch}"));
+            copy.sh(&format!("git rev-parse --verify origin/{branch}"));
         }
+        assert_eq!(copy.sh("git rev-parse --abbrev-ref origin/HEAD"), "origin/release/1");
         copy.sh("save work; git push -qf; git fetch -q; git merge -q origin/main");
         assert_eq!(source.sh(&format!("git -C a* rev-parse {BRANCH}")), copy.sh("git rev-parse HEAD"));
     }

@@ -10,7 +10,7 @@ use towline_testkit::{Gate, GitFault, GitHub};
 use crate::folder::{Folder, assert_passes, is_rerun, rerun, unpack};
 
 fn remote(location: impl Into<String>) -> Remote {
-    Remote { location: location.into(), token: None, proxy: None }
+    Remote { location: location.into(), ..Remote::default() }
 }
 
 fn with_token(github: &GitHub, token: &str) -> Remote {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::file::{Change, Content, File, Readers};
 use super::size::CHANGED_BYTES_MAX;
-use super::{WORKSPACE, Work, compute, ignored, names, working_path};
+use super::{WORKSPACE, Work, compute, ignored, index, names, working_path};
 use crate::{ContentId, Result};
 
 /// In the order of a walk: each folder's names by their bytes.
@@ -47,17 +47,26 @@ fn may_differ(change: &Change) -> bool {
 /// since its rules may have gone with it, as a Python environment's do.
 async fn without_ignored(work: &Work, readers: &mut Readers, mut changes: Vec<Change>) -> Result<Vec<Change>> {
     let unpacked = work.unpacked().await?;
-    let mut hidden = Vec::new();
+    let mut description = None;
+    let mut hidden = HashSet::new();
     for (version, is_deleted) in [(work.to, false), (work.from, true)] {
         let may_be_untracked = |change: &Change| work.from != unpacked || change.old.is_none();
         let judged = changes.iter().filter(|change| change.new.is_none() == is_deleted && may_be_untracked(change));
-        let paths = judged.map(|change| change.path.clone()).collect();
-        hidden.extend(ignored::among(work, &mut readers.new, version, paths).await?);
+        let paths: Vec<_> = judged.map(|change| change.path.clone()).collect();
+        if paths.is_empty() {
+            continue;
+        }
+        let start = match &description {
+            Some(description) => description,
+            None => description.insert(work.description().await?),
+        };
+        let mut ignored = ignored::among(work, start, &mut readers.new, version, paths).await?;
+        index::remove_added(work, start, version, &mut ignored).await?;
+        hidden.extend(ignored);
     }
     if hidden.is_empty() {
         return Ok(changes);
     }
-    let mut hidden: HashSet<_> = compute(|_| hidden.into_iter().collect()).await;
     if work.from != unpacked {
         let paths;
         (paths, hidden) = compute(|_| (hidden.iter().map(|path| [WORKSPACE, path].concat()).collect(), hidden)).await;

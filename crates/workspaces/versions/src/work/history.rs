@@ -5,6 +5,8 @@
 
 use std::collections::{BTreeMap, BinaryHeap};
 
+use towline_checkout::description::is_id;
+
 use super::file::{Content, File};
 use super::input::PIECE_BYTES;
 use super::{Work, compute};
@@ -14,6 +16,8 @@ const GIT: &[u8] = b"workspace/.git/";
 /// A repository that is more commits behind has to fetch first.
 const IDS_MAX: usize = 5000;
 const REF_BYTES_MAX: u64 = 4096;
+/// Branches come before tags in it.
+const PACKED_REFS_BYTES_MAX: u64 = 1 << 20;
 const PACKS_MAX: usize = 16;
 /// How much of one pack's index is looked at.
 const OBJECTS_MAX: u64 = 1 << 24;
@@ -22,38 +26,41 @@ const OBJECTS_MAX: u64 = 1 << 24;
 const INDEX_HEADER: [u8; 8] = *b"\xfftOc\0\0\0\x02";
 const IDS_START: u64 = 8 + 256 * 4;
 
-/// The ids, each with a space before it.
-pub async fn line(work: &Work, reader: &mut Reader) -> Result<String> {
-    let is_wanted = |path: &[u8]| {
-        let is_read = |name: &[u8]| name == b"HEAD" || name.starts_with(b"refs/") || name.ends_with(b".idx");
-        path.strip_prefix(GIT).is_some_and(is_read)
-    };
-    let listing = work.versions.listing(work.account, &work.workspace, work.unpacked().await?, is_wanted).await?;
+pub fn record(ids: &[String]) -> Vec<u8> {
+    format!("history{}\0", ids.iter().flat_map(|id| [" ", id]).collect::<String>()).into()
+}
+
+/// The commit that was checked out is first.
+pub async fn ids(work: &Work, reader: &mut Reader) -> Result<Vec<String>> {
+    let listing = work.versions.beneath(work.account, &work.workspace, work.unpacked().await?, GIT).await?;
     let files = listing.into_iter().filter_map(|(path, stored)| Some((path, File::of(stored)?)));
     let files: BTreeMap<_, _> = files.filter(|(_, file)| matches!(file.content, Content::Stored(_))).collect();
     let in_git = |name: &str| files.get(&[GIT, name.as_bytes()].concat());
 
-    // An archive that Towline did not pack may have its commits loose.
-    let mut head = text(reader, in_git("HEAD")).await?;
-    if let Some(branch) = head.strip_prefix("ref:") {
-        head = text(reader, in_git(branch.trim())).await?;
+    let mut head = text(reader, in_git("HEAD"), REF_BYTES_MAX).await?;
+    if let Some(branch) = head.strip_prefix("ref:").map(str::trim) {
+        // An archive that Towline did not pack may have its branch loose.
+        let packed = text(reader, in_git("packed-refs"), PACKED_REFS_BYTES_MAX).await?;
+        let packed = packed.lines().find_map(|line| line.strip_suffix(branch)?.strip_suffix(' ')).unwrap_or_default();
+        head =
+            if in_git(branch).is_some() { text(reader, in_git(branch), REF_BYTES_MAX).await? } else { packed.into() };
     }
     let mut ids = vec![head.trim().to_owned()];
     let packs = [GIT, b"objects/pack/"].concat();
     let indexes = files.iter().filter_map(|(path, file)| Some((path.strip_prefix(&packs[..])?, file)));
-    let indexes: Vec<_> = indexes.take(PACKS_MAX).collect();
+    let indexes: Vec<_> = indexes.filter(|(name, _)| name.ends_with(b".idx")).take(PACKS_MAX).collect();
     for (name, index) in &indexes {
         // A pack is named by a hash of the repository's kind.
         let id_bytes = if name.len() == "pack-.idx".len() + 64 { 32 } else { 20 };
         ids.extend(first_objects(reader, index, id_bytes, IDS_MAX / indexes.len()).await?);
     }
-    let is_id = |id: &&String| matches!(id.len(), 40 | 64) && id.bytes().all(|digit| digit.is_ascii_hexdigit());
-    Ok(ids.iter().filter(is_id).flat_map(|id| [" ", id]).collect())
+    ids.retain(|id| is_id(id.as_bytes()));
+    Ok(ids)
 }
 
-async fn text(reader: &mut Reader, file: Option<&File>) -> Result<String> {
+async fn text(reader: &mut Reader, file: Option<&File>, bytes_max: u64) -> Result<String> {
     let Some(file) = file else { return Ok(String::new()) };
-    Ok(String::from_utf8_lossy(&file.open(reader).read(file.size.min(REF_BYTES_MAX)).await?).into())
+    Ok(String::from_utf8_lossy(&file.open(reader).read(file.size.min(bytes_max)).await?).into())
 }
 
 /// An index has the ids in their own order, then a checksum for each, then an offset for each. Any other file gives none.

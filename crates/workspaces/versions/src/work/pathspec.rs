@@ -1,14 +1,15 @@
 //! The paths that a diff is limited to. As in git, each is a file, a folder, or a glob whose `*` also matches `/`.
 
-use super::glob::Glob;
+use gix_glob::wildmatch;
+
 use super::names;
 use crate::{Error, Result};
 
 const PATHS_MAX: usize = 1000;
 const PATH_BYTES_MAX: usize = 4096;
 
-/// Each from `/workspace`, with the glob that it also is.
-pub struct Pathspec(Vec<(Vec<u8>, Option<Glob>)>);
+/// Each from `/workspace`.
+pub struct Pathspec(Vec<Vec<u8>>);
 
 impl Pathspec {
     pub fn parse(paths: &[Vec<u8>]) -> Result<Self> {
@@ -25,19 +26,16 @@ impl Pathspec {
             let clean = normalize(clean).ok_or_else(|| {
                 Error::BadPaths(format!("the path {:?} is outside /workspace", String::from_utf8_lossy(clean)))
             })?;
-            for path in exact.into_iter().chain([clean]) {
-                let glob = path.iter().any(|byte| b"*?[\\".contains(byte)).then(|| Glob::parse(&path)).flatten();
-                specs.push((path, glob));
-            }
+            specs.extend(exact.into_iter().chain([clean]));
         }
         Ok(Self(specs))
     }
 
     pub fn matches(&self, path: &[u8]) -> bool {
-        let matches = |(spec, glob): &(Vec<u8>, Option<Glob>)| {
+        let matches = |spec: &Vec<u8>| {
             spec.is_empty()
                 || matches!(path.strip_prefix(&spec[..]), Some([] | [b'/', ..]))
-                || glob.as_ref().is_some_and(|glob| glob.matches(path))
+                || wildmatch(spec[..].into(), path.into(), wildmatch::Mode::empty())
         };
         self.0.is_empty() || self.0.iter().any(matches)
     }

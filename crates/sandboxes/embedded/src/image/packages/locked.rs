@@ -46,11 +46,16 @@ impl Caches {
         Ok(())
     }
 
-    /// Where no cache has anything to copy, the workspace is not searched.
-    async fn lock_files(&self, link: &Link) -> Result<BTreeSet<String>, LinkError> {
+    /// Those for which a cache has anything to copy.
+    pub(in crate::image) fn lock_file_names(&self) -> Vec<&'static str> {
         let mut names = Vec::new();
         names.extend(self.cargo.iter().filter(|cargo| cargo.has_other_registries()).map(|_| CARGO_LOCK));
         names.extend(self.go.iter().flat_map(|_| GO_LOCKS));
+        names
+    }
+
+    async fn lock_files(&self, link: &Link) -> Result<BTreeSet<String>, LinkError> {
+        let names = self.lock_file_names();
         if names.is_empty() {
             return Ok(BTreeSet::new());
         }

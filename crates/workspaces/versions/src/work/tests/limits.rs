@@ -56,13 +56,17 @@ async fn a_tracked_file_that_was_not_stored_is_named_and_never_shown_as_deleted(
 async fn rules_that_would_exhaust_a_regex_or_a_recursive_matcher_are_plain_rules() {
     let mut rig = Rig::new().await;
     rig.unpack().await;
-    let rules = ["{".repeat(200_000), "**/".repeat(60) + "x?", "*a".repeat(100) + "?b", "hidden".into()];
+    let rules = ["{".repeat(200_000), "**/".repeat(8) + "x?", "*a".repeat(100) + "?b", "hidden".into()];
     fs::write(rig.workspace().join(".gitignore"), rules.join("\n")).unwrap();
     let folder = "a/b/".repeat(30);
     let deep = folder.clone() + &"a".repeat(250);
     rig.sh(&format!("mkdir -p {folder}; touch hidden {deep}"));
     assert_eq!(paths(rig.work(&[]).await).await, [".gitignore".into(), deep]);
 
+    fs::write(rig.workspace().join("a/.gitignore"), "**/".repeat(9) + "x?").unwrap();
+    let refusal = rig.work(&[]).await.summary().await.unwrap_err().to_string();
+    assert!(refusal.contains("/workspace/a/ has more than 8 `**/`"), "{refusal}");
+    rig.sh("rm a/.gitignore");
     for (size, complaint) in
         [("1M", "2 MiB with those in /workspace/a/b/"), ("1T", "16 MiB with those in /workspace/a/")]
     {

@@ -25,6 +25,28 @@ async fn ignore_rules_hide_only_new_files_and_the_start_outlasts_git() {
 }
 
 #[tokio::test]
+async fn an_ignored_file_that_was_added_by_force_is_work_in_every_kind_of_index() {
+    let kinds = [
+        ("sha1", "--index-version 2"),
+        ("sha1", "--index-version 4"),
+        ("sha1", "--split-index"),
+        ("sha1", "--skip-worktree .gitignore"),
+        ("sha256", "--index-version 2"),
+        ("sha256", "--index-version 4 --split-index"),
+    ];
+    for (format, kind) in kinds {
+        let mut rig = Rig::new().await;
+        rig.sh(&format!("git init -q --object-format={format}; echo out >.gitignore; git add .; git commit -qm first"));
+        rig.unpack().await;
+        let long = format!("out/{}", "x".repeat(200));
+        rig.sh(&format!("mkdir out; touch {long} out/y out/z; git add -f {long} out/y; git update-index {kind}"));
+        assert_eq!(paths(rig.work(&[]).await).await, [&long, "out/y"], "{format} {kind}");
+        rig.sh("head -c 100 .git/index >cut; mv cut .git/index");
+        assert_eq!(paths(rig.work(&[]).await).await, [""; 0], "{format} {kind}");
+    }
+}
+
+#[tokio::test]
 async fn removing_a_folder_that_ignored_itself_is_no_change() {
     let mut rig = Rig::new().await;
     rig.unpack().await;

@@ -1,0 +1,102 @@
+//! Stores the agent's working tree in the user's repository, as `git add` would there.
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::os::unix::ffi::OsStrExt;
+
+use super::Error;
+use super::delivery::{Delivery, Entry, Part};
+use crate::apply::Mode;
+use crate::git::{self, as_path};
+use crate::repository::{Repository, filters_of};
+
+/// Off for the temporary index, which is whole and has only the changed files on the disk.
+const DISABLED: [&str; 5] =
+    ["core.sparseCheckout", "index.sparse", "core.splitIndex", "core.untrackedCache", "core.safecrlf"];
+
+/// Returns the tree's id. `gitlinks` are the submodules directly inside, by their prefixes, with their commits.
+pub fn write(
+    repository: &Repository,
+    delivery: &Delivery,
+    part: &Part,
+    gitlinks: &[(&[u8], String)],
+) -> Result<String, Error> {
+    let tree = delivery.tree_of(part);
+    let git = |subcommand| {
+        let mut git = repository.config.git(&tree, subcommand);
+        git.env("GIT_DIR", &repository.git_dir).env("GIT_WORK_TREE", &tree);
+        git.env("GIT_INDEX_FILE", delivery.spare(part, "index"));
+        for key in DISABLED {
+            git::set(&mut git, key, "false");
+        }
+        // A hook's path may be relative, and would then be the agent's.
+        git::set(&mut git, "core.hooksPath", "/dev/null");
+        git
+    };
+    let update = |options: &[&str], records: Vec<Vec<u8>>| {
+        let input = git::input_of(records.iter().map(Vec::as_slice))?;
+        git::run(git("update-index").args(["--add", "--replace", "-z"]).args(options).stdin(input)).map(drop)
+    };
+    git::run(git("read-tree").arg(part.start.as_deref().unwrap_or("--empty")))?;
+    let gone = part.files.iter().filter(|(_, entry)| matches!(entry, Entry::Gone));
+    update(&["--force-remove", "--stdin"], gone.map(|(path, _)| path.clone()).collect())?;
+
+    let regular = part.files.iter().filter(|(_, entry)| matches!(entry, Entry::File(_))).map(|(path, _)| &path[..]);
+    // The user's attributes count too, so that the agent cannot take a file out from behind its filter.
+    let mut filters = BTreeMap::from_iter(filters_of(repository.git("check-attr"), regular.clone())?);
+    // LFS hides nothing.
+    filters.retain(|_, name| name != crate::lfs::FILTER);
+    filters.extend(filters_of(git("check-attr"), regular)?);
+    let mut plain = Vec::new();
+    let mut stored = Vec::new();
+    let record = |mode: &str, id: &str, path: &[u8]| [format!("{mode} {id}\t").as_bytes(), path].concat();
+    for (path, entry) in &part.files {
+        match (entry, filters.get(path)) {
+            (Entry::Gone, _) => {}
+            (Entry::Symlink(target), _) => {
+                let id = git::text(repository.git("hash-object").args(["-w", "--stdin"]).stdin(git::input(target)?))?;
+                stored.push(record("120000", &id, path));
+            }
+            (Entry::File(_), None) => plain.push(path.clone()),
+            (Entry::File(mode), Some(filter)) => {
+                let id = store_filtered(repository, delivery, part, path, filter)?;
+                stored.push(record(if *mode == Mode::Executable { "100755" } else { "100644" }, &id, path));
+            }
+        }
+    }
+    for (prefix, commit) in gitlinks {
+        stored.push(record("160000", commit, &prefix[part.prefix.len()..prefix.len() - 1]));
+    }
+    // A file may have taken the place of a folder, or of a submodule.
+    update(&["--index-info"], stored)?;
+    update(&["--stdin"], plain)?;
+    Ok(git::text(git("write-tree").args(repository.is_partial().then_some("--missing-ok")))?)
+}
+
+/// The filter runs in the user's tree, where a script that it names is theirs and not the agent's.
+fn store_filtered(
+    repository: &Repository,
+    delivery: &Delivery,
+    part: &Part,
+    path: &[u8],
+    filter: &str,
+) -> Result<String, Error> {
+    let is_set = |key| {
+        git::ask(repository.git("config").args(["--get", &format!("filter.{filter}.{key}")])).map(|it| it.is_some())
+    };
+    let cleans = is_set("clean")? || is_set("process")?;
+    if !cleans && !is_set("smudge")? {
+        return Err(Error::NoFilter { path: as_path(&repository.outer_path(path)).into(), filter: filter.into() });
+    }
+    let attributes = delivery.spare(part, "attributes");
+    fs::write(&attributes, format!("* filter={filter}\n")).map_err(crate::Error::scratch(&attributes))?;
+    let mut git = repository.git("hash-object");
+    git::set(git::set(&mut git, "core.attributesFile", attributes), "core.safecrlf", "false");
+    if cleans {
+        // Otherwise git would store the file unfiltered when the filter fails.
+        git::set(&mut git, &format!("filter.{filter}.required"), "true");
+    }
+    git.args(["-w", "--path"]).arg(OsStr::from_bytes(path)).arg("--").arg(delivery.tree_of(part).join(as_path(path)));
+    Ok(git::text(&mut git)?)
+}
