@@ -95,6 +95,18 @@ async fn submodules_are_cloned_or_named_and_only_a_published_move_of_one_is_push
         .ok();
     world.run(&["pr", &id]).await.ok();
     assert_eq!(github.git(&["diff", "--name-only", "main", &branch(&id)]).await, "x");
+
+    github.maintain("mv ../acme/lib.git ../acme/away.git").await;
+    world.run(&["sync", &id]).await.exits(1).notes(&["nothing was synced", "lib/ could not be fetched"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_leftover_in_gitmodules_hides_no_deletion() {
+    let (world, github) = signed_in().await;
+    github.add_files(&[(".gitmodules", "[submodule \"lib\"]\npath = lib\n"), ("lib/x", "x"), ("lib/y", "y")]).await;
+    let id = world.agent_with(&SHOP, "rm lib/x").await;
+    world.run(&["pr", &id]).await.ok();
+    assert_eq!(github.git(&["diff", "--name-only", "main", &branch(&id)]).await, "lib/x");
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -97,3 +97,14 @@ async fn what_the_sandboxs_git_holds_is_checked_and_cannot_change_the_last_tree(
     assert_eq!(world.sh(&format!("git fsck --no-dangling 2>&1; git rev-parse {branch}")), tip);
     world.run(&["apply", &id]).await.ok();
 }
+
+#[tokio::test]
+async fn a_filter_runs_the_users_script_and_never_the_agents() {
+    let world = World::after("echo cat >clean; git config filter.tidy.clean 'sh ./clean'; save script").await;
+    let mark = world.outside("ran").display().to_string();
+    let script =
+        format!("echo 'touch {mark}; cat' >clean; mkdir src; touch src/a; ln -s 'a filter=tidy' src/.gitattributes");
+    let id = world.agent_after(&script).await;
+    world.run(&["fetch", &id]).await.ok();
+    assert!(!world.outside("ran").exists());
+}

@@ -137,3 +137,14 @@ async fn on_a_terminal_a_diff_goes_through_gits_pager() {
     world.sh("git config core.pager no-such-pager");
     assert!(shown(&[]).await.contains("\n+two"));
 }
+
+#[tokio::test]
+async fn a_strangers_repository_in_the_tree_names_no_file_of_the_users() {
+    let world = World::after(
+        "echo hunter2 >~/key; git init -q unpacked; cd unpacked; touch f; save one
+         git config core.excludesFile ~/key; mkdir -p .git/info; ln -sf ~/key .git/info/attributes",
+    )
+    .await;
+    let id = world.agent_after("true").await;
+    assert_eq!(world.in_sandbox(&id, "ls unpacked; grep -rl hunter2 . || true").await.ok().out, "f\n");
+}

@@ -102,3 +102,12 @@ async fn submodules_are_added_and_moved_and_a_clash_of_a_file_with_a_folder_chan
     world.run(&["sync", &id]).await.ok();
     assert_eq!(world.in_sandbox(&id, "echo *; git status --porcelain").await.ok().out, "a.txt clash\n?? clash/\n");
 }
+
+#[tokio::test]
+async fn a_file_that_the_user_now_ignores_stays_on_their_machine() {
+    let world = World::after("seq 9 >settings; save settings").await;
+    let id = world.agent_after("sed -i s/1/one/ settings").await;
+    world.sh("git rm -q --cached settings; echo settings >.gitignore; echo hunter2 >>settings; save private");
+    world.run(&["sync", &id]).await.ok();
+    assert_eq!(world.in_sandbox(&id, "sed -n '1p;$p' settings").await.ok().out, "one\n9\n");
+}

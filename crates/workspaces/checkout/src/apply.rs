@@ -44,6 +44,8 @@ pub enum Error {
     NotUndone { cause: io::Error, path: PathBuf, kept: PathBuf },
     #[error("{} cannot be merged, since {}, so nothing was synced: move or remove it on one side", .0.path.display(), .0.reason)]
     Obstructed(Conflict),
+    #[error("{} was saved while it was being read, so nothing was synced: try again", .0.display())]
+    SavedMeanwhile(PathBuf),
     #[error(transparent)]
     Git(#[from] crate::Error),
 }

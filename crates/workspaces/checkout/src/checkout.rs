@@ -19,6 +19,8 @@ pub struct Checkout {
     pub(crate) origin: Option<String>,
     pub(crate) author: Option<Author>,
     pub(crate) notes: Vec<String>,
+    /// As in the description, each with why it could not be fetched.
+    pub unfetched: Vec<(String, String)>,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -53,7 +55,15 @@ impl Checkout {
     }
 
     pub(crate) fn at(root: PathBuf, fetched: Option<Scratch>) -> Self {
-        Self { root, folder: PathBuf::new(), fetched, origin: None, author: None, notes: Vec::new() }
+        Self {
+            root,
+            folder: PathBuf::new(),
+            fetched,
+            origin: None,
+            author: None,
+            notes: Vec::new(),
+            unfetched: Vec::new(),
+        }
     }
 
     pub fn root(&self) -> &Path {

@@ -16,6 +16,8 @@ pub struct Description {
     pub repositories: Vec<Repository>,
     /// The paths that are not as their repository's commit has them.
     pub uncommitted: Vec<Vec<u8>>,
+    /// The LFS files, and the submodules with a final `/`, that a clone could not fetch.
+    pub unfetched: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -61,6 +63,7 @@ impl Description {
             repository.refs.iter().for_each(|(name, id)| add(&format!("ref {id}"), name));
         }
         self.uncommitted.iter().for_each(|path| add("uncommitted", path));
+        self.unfetched.iter().for_each(|path| add("unfetched", path.as_bytes()));
         bytes
     }
 
@@ -72,6 +75,7 @@ impl Description {
                 (b"folder", _) => description.folder = String::from_utf8_lossy(value).into(),
                 (b"note", _) => description.notes.push(String::from_utf8_lossy(value).into()),
                 (b"uncommitted", _) => description.uncommitted.push(value.into()),
+                (b"unfetched", _) => description.unfetched.push(String::from_utf8_lossy(value).into()),
                 (b"repository" | b"untracked", _) if matches!(value, [] | [.., b'/']) => {
                     let is_tracked = word == b"repository";
                     description.repositories.push(Repository {
@@ -103,6 +107,7 @@ fn it_is_read_back() {
         notes: vec!["Two\nlines.".into()],
         repositories: vec![top, nested],
         uncommitted: vec![b" x\n".into()],
+        unfetched: vec!["lib/".into()],
     };
     assert_eq!(Description::decode(&[&description.encode()[..], b"later word\0"].concat()), description);
 }

@@ -27,6 +27,7 @@ pub async fn merge_clone<F: Future<Output = Result<Upload>>>(
     work: Work,
     receive: impl FnOnce(Box<dyn AsyncRead + Send + Unpin>) -> F,
 ) -> Result<(Upload, String)> {
+    check_nothing_is_lost(&checkout, &work.start().await?)?;
     let pieces = SyncIoBridge::new(StreamReader::new(work.versions().await?.map_err(io::Error::other)));
     let read = tokio::task::spawn_blocking(|| towline_checkout::apply::Versions::read(BufReader::new(pieces)));
     let (versions, digest) = read.await.map_err(unavailable)?.map_err(unavailable)?;
@@ -42,6 +43,18 @@ pub async fn merge_clone<F: Future<Output = Result<Upload>>>(
             Err(invalid(error))
         }
         _ => Ok((upload?, digest)),
+    }
+}
+
+/// What a clone has failed to fetch would pass for deleted.
+fn check_nothing_is_lost(clone: &Checkout, start: &Description) -> Result<()> {
+    let was_there = |path: &String| match path.ends_with('/') {
+        true => start.repositories.iter().any(|repository| repository.prefix == path.as_bytes()),
+        false => !start.unfetched.contains(path),
+    };
+    match clone.unfetched.iter().find(|(path, _)| was_there(path)) {
+        Some((path, cause)) => Err(invalid(format!("nothing was synced, since {path} could not be fetched: {cause}"))),
+        None => Ok(()),
     }
 }
 

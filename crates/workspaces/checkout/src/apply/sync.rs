@@ -7,6 +7,7 @@ use std::io::Write;
 use std::os::unix::ffi::OsStrExt;
 
 use super::record::Record;
+use super::step::Step;
 use super::{Error, Mode, Versions, cannot, plan, record_name};
 use crate::archive::{Archive, Attributes};
 use crate::description::first_word;
@@ -47,9 +48,25 @@ impl Checkout {
     ) -> Result<Packed, Error> {
         let (mut tree, records) = self.open_for(versions)?;
         tree.label = "user";
-        let steps = plan::plan(&tree, versions, &Record::load(&records.join(record_name(agent, versions)))?, &[])?;
+        let record = Record::load(&records.join(record_name(agent, versions)))?;
+        let first = plan::plan(&tree, versions, &record, &[])?;
         let mut archive = Archive::new(out, earlier);
         let packed = self.pack_tree(branch, &mut archive)?;
+        // An ignored file stays on this machine, even if the agent has one of its name.
+        let present = first.iter().filter(|step| step.ours().is_some()).map(|step| &step.path);
+        tree.hidden = present
+            .filter(|path| !packed.manifest.entries.contains_key(path.as_os_str().as_bytes()))
+            .cloned()
+            .collect();
+        let second = (!tree.hidden.is_empty()).then(|| plan::plan(&tree, versions, &record, &[])).transpose()?;
+        // A merge that lacks a change which the archive has would undo it at the next apply.
+        for step in first.iter().filter(|step| !tree.hidden.contains(&step.path) && step.delivers()) {
+            let found = tree.read(&step.path, versions.blobs()).map_err(cannot("read", &step.path))?;
+            if Step::new(&step.path, found).ours() != step.ours() {
+                return Err(Error::SavedMeanwhile(step.path.clone()));
+            }
+        }
+        let steps = second.unwrap_or(first);
         let mut list = Vec::new();
         for (number, step) in steps.iter().enumerate() {
             let outcome = match &step.conflict {

@@ -1,5 +1,6 @@
 //! Reads the working tree, and never through a symlink.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io;
 use std::os::fd::OwnedFd;
@@ -27,6 +28,8 @@ pub struct Tree {
     git_folders: Vec<PathBuf>,
     /// What conflict markers call this side.
     pub label: &'static str,
+    /// These files are read as if they were not there.
+    pub hidden: HashSet<PathBuf>,
 }
 
 pub enum Found {
@@ -60,7 +63,7 @@ impl Tree {
     pub fn open(root: &Path, git_folders: &[&Path]) -> Result<Self, Error> {
         let top = fs::open(root, FOLDER, fs::Mode::empty()).map_err(cannot("open", root))?;
         let git_folders = git_folders.iter().filter_map(|folder| Some(folder.strip_prefix(root).ok()?.into()));
-        Ok(Self { root: root.into(), top, git_folders: git_folders.collect(), label: "yours" })
+        Ok(Self { root: root.into(), top, git_folders: git_folders.collect(), label: "yours", hidden: HashSet::new() })
     }
 
     pub fn root(&self) -> &Path {
@@ -76,6 +79,9 @@ impl Tree {
 
     /// A file's content goes into `blobs`.
     pub fn read(&self, path: &Path, blobs: &Blobs) -> io::Result<Found> {
+        if self.hidden.contains(path) {
+            return Ok(Found::Nothing);
+        }
         let mut folder = self.top.try_clone()?;
         let mut walked = PathBuf::new();
         for name in path.parent().unwrap_or(path) {

@@ -42,6 +42,20 @@ pub fn write(
     let gone = part.files.iter().filter(|(_, entry)| matches!(entry, Entry::Gone));
     update(&["--force-remove", "--stdin"], gone.map(|(path, _)| path.clone()).collect())?;
 
+    let record = |mode: &str, id: &str, path: &[u8]| [format!("{mode} {id}\t").as_bytes(), path].concat();
+    let mut links = Vec::new();
+    for (path, entry) in &part.files {
+        if let Entry::Symlink(target) = entry {
+            let id = git::text(repository.git("hash-object").args(["-w", "--stdin"]).stdin(git::input(target)?))?;
+            links.push(record("120000", &id, path));
+        }
+    }
+    for (prefix, commit) in gitlinks {
+        links.push(record("160000", commit, &prefix[part.prefix.len()..prefix.len() - 1]));
+    }
+    // Before the attributes are read, since git takes a link in the index for a `.gitattributes` too.
+    update(&["--index-info"], links)?;
+
     let regular = part.files.iter().filter(|(_, entry)| matches!(entry, Entry::File(_))).map(|(path, _)| &path[..]);
     // The user's attributes count too, so that the agent cannot take a file out from behind its filter.
     let mut filters = BTreeMap::from_iter(filters_of(repository.git("check-attr"), regular.clone())?);
@@ -49,27 +63,19 @@ pub fn write(
     filters.retain(|_, name| name != crate::lfs::FILTER);
     filters.extend(filters_of(git("check-attr"), regular)?);
     let mut plain = Vec::new();
-    let mut stored = Vec::new();
-    let record = |mode: &str, id: &str, path: &[u8]| [format!("{mode} {id}\t").as_bytes(), path].concat();
+    let mut filtered = Vec::new();
     for (path, entry) in &part.files {
         match (entry, filters.get(path)) {
-            (Entry::Gone, _) => {}
-            (Entry::Symlink(target), _) => {
-                let id = git::text(repository.git("hash-object").args(["-w", "--stdin"]).stdin(git::input(target)?))?;
-                stored.push(record("120000", &id, path));
-            }
+            (Entry::Gone | Entry::Symlink(_), _) => {}
             (Entry::File(_), None) => plain.push(path.clone()),
             (Entry::File(mode), Some(filter)) => {
                 let id = store_filtered(repository, delivery, part, path, filter)?;
-                stored.push(record(if *mode == Mode::Executable { "100755" } else { "100644" }, &id, path));
+                filtered.push(record(if *mode == Mode::Executable { "100755" } else { "100644" }, &id, path));
             }
         }
     }
-    for (prefix, commit) in gitlinks {
-        stored.push(record("160000", commit, &prefix[part.prefix.len()..prefix.len() - 1]));
-    }
     // A file may have taken the place of a folder, or of a submodule.
-    update(&["--index-info"], stored)?;
+    update(&["--index-info"], filtered)?;
     update(&["--stdin"], plain)?;
     Ok(git::text(git("write-tree").args(repository.is_partial().then_some("--missing-ok")))?)
 }

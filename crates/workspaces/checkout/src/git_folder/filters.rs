@@ -23,7 +23,7 @@ use crate::{Error, lfs};
 const SCRIPT: &str = include_str!("filter.sh");
 
 /// A command with one of these in it may hold a secret, or needs one. It stays behind.
-const SECRET_WORDS: [&str; 8] = ["pass", "key", "secret", "token", "crypt", "openssl", "gpg", "sops"];
+const SECRET_WORDS: [&str; 10] = ["pass", "key", "secret", "token", "auth", "://", "crypt", "openssl", "gpg", "sops"];
 
 /// What is percent-encoded in the name of a filter's folder.
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');

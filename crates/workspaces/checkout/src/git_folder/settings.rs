@@ -134,7 +134,13 @@ impl Settings {
         let personal = |key, name| {
             let folder = env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty()).map(PathBuf::from);
             let usual = folder.or_else(|| Some(Path::new(&env::var_os("HOME")?).join(".config")));
-            let path = repository.path_setting(key)?.or_else(|| Some(usual?.join("git").join(name)));
+            // One that only lies in the tree may be a stranger's, and name any file of the user's.
+            let global = || git::ask(repository.git("config").args(["--global", "--type=path", "--get", key]));
+            let named = match repository.is_tracked {
+                true => repository.path_setting(key)?,
+                false => global().ok().flatten().map(|path| as_path(&path).into()),
+            };
+            let path = named.or_else(|| Some(usual?.join("git").join(name)));
             Ok(path.map(|path| repository.root.join(path)))
         };
         // Before 2.42 git does not say where the system's are.
@@ -142,13 +148,17 @@ impl Settings {
             Ok(path) => path.map(|path| as_path(&path).to_owned()),
             Err(_) => Some("/etc/gitattributes".into()),
         };
-        let shared = |name| Some(repository.common.join(name));
+        let inside = |folder: &Path, name| {
+            let path = folder.canonicalize().ok()?.join(name);
+            (repository.is_tracked || path.canonicalize().is_ok_and(|real| real == path)).then_some(path)
+        };
+        let shared = |name| inside(&repository.common, name);
         // In each, a later file has the last word, as it has in git.
         let sources = [
             ("info/exclude", [personal("core.excludesFile", "ignore")?, shared("info/exclude")]),
             (ATTRIBUTES_FILE, [system, personal("core.attributesFile", "attributes")?]),
             ("info/attributes", [shared("info/attributes"), None]),
-            ("info/sparse-checkout", [Some(repository.git_dir.join("info/sparse-checkout")), None]),
+            ("info/sparse-checkout", [inside(&repository.git_dir, "info/sparse-checkout"), None]),
         ];
         for (name, paths) in sources {
             // Git too goes on without one that it cannot read.

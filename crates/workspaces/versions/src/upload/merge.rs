@@ -79,7 +79,7 @@ impl Upload {
                 continue;
             }
             let beside = beside.take();
-            // Otherwise only the set-up command has made the user's file differ from the agent's first.
+            // The user has not changed it, or ignores it.
             let Some(change) = changes.get_mut(&path) else { continue };
             *change = result;
             if outcome == Outcome::Conflict {

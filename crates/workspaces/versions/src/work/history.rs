@@ -13,7 +13,7 @@ use super::{Work, compute};
 use crate::{Reader, Result};
 
 const GIT: &[u8] = b"workspace/.git/";
-/// A repository that is more commits behind has to fetch first.
+/// From each pack. A repository that is more commits behind has to fetch first.
 const IDS_MAX: usize = 5000;
 const REF_BYTES_MAX: u64 = 4096;
 /// Branches come before tags in it.
@@ -52,7 +52,7 @@ pub async fn ids(work: &Work, reader: &mut Reader) -> Result<Vec<String>> {
     for (name, index) in &indexes {
         // A pack is named by a hash of the repository's kind.
         let id_bytes = if name.len() == "pack-.idx".len() + 64 { 32 } else { 20 };
-        ids.extend(first_objects(reader, index, id_bytes, IDS_MAX / indexes.len()).await?);
+        ids.extend(first_objects(reader, index, id_bytes, IDS_MAX).await?);
     }
     ids.retain(|id| is_id(id.as_bytes()));
     Ok(ids)

@@ -1,16 +1,19 @@
 //! Gives a sandbox the files of an upload that went into the store: at its start, or by a sync.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use towline_checkout::description::{self, Description};
 use towline_link::snapshot::Kind;
-use towline_refusal::Result;
+use towline_refusal::{Result, unavailable};
 use towline_versions::{Error, Mark, Merge, Restored, Root, Synced, Upload, Version};
 
 use super::Checkpointer;
 use crate::sync;
 
 const BRIEFING_BYTES_MAX: usize = 32 << 10;
+/// The agent takes no other request meanwhile, and its git runs what the agent has configured.
+const MOVE_REFS_TIME_MAX: Duration = Duration::from_secs(60);
 
 impl Checkpointer {
     /// Returns once the files are stored. They are written into the sandbox in the background, so that the model can be
@@ -96,7 +99,8 @@ impl Checkpointer {
         let (mut merge, new) = upload.merge(now, start).await?;
         self.write(merge.version).await?;
         let conflicts: Vec<_> = merge.conflicts.iter().map(|(path, _)| &path[..]).collect();
-        let moved = sync::move_refs(&self.link, &old, &new, &conflicts).await;
+        let moved = tokio::time::timeout(MOVE_REFS_TIME_MAX, sync::move_refs(&self.link, &old, &new, &conflicts)).await;
+        let moved = moved.unwrap_or_else(|_| Err(unavailable("git took too long")));
         merge.version = self.capture_with(&mut record).await?;
         Ok((merge, moved.err().map(|refusal| refusal.message)))
     }

@@ -104,6 +104,14 @@ async fn submodules(
         let is_present = work.present.iter().any(|path| is_inside(path, &folder));
         let staged = git.text(&["ls-files", "--stage", "--", &name]).await?;
         let staged = staged.strip_prefix("160000 ").and_then(|rest| rest.split(' ').next()).map(String::from);
+        let listed = match start {
+            Some(start) => git.text(&["ls-tree", start, "--", &name]).await?,
+            None => String::new(),
+        };
+        if staged.is_none() && !listed.starts_with("160000 ") {
+            // `.gitmodules` has a leftover.
+            continue;
+        }
         if !is_present && (staged.is_none() || !work.gone.iter().any(|path| is_inside(path, &folder))) {
             // A merge may have moved it, though its files were left alone.
             submodules.extend(head.map(|_| (folder, staged)));

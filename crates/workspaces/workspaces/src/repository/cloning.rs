@@ -75,6 +75,7 @@ impl Repositories {
 
         let author = author.map(|Author { name, email }| towline_checkout::Author { name, email });
         let mut checkout = Arc::into_inner(checkout).expect("no thread has it any more").with_author(author);
+        checkout.unfetched = [&empty[..], &pointers].concat();
         let notes = [
             ("These submodules could not be fetched, and are empty", empty),
             ("These LFS files could not be fetched, and are only pointers", pointers),
