@@ -17,7 +17,8 @@ pub async fn fetch(args: One, place: &Place) -> Result<()> {
     let branch = towline_workspaces::branch(agent.id);
     let mut is_whole = false;
     let (fetched, digest) = loop {
-        let delivery = collect(client.commits(agent.id, is_whole), Delivery::read).await?;
+        let mut delivery = collect(client.commits(agent.id, is_whole), Delivery::read).await?;
+        delivery.is_of_clone = agent.repository.is_some();
         // With no await in it, a signal cannot stop this half-way.
         match checkout.fetch(&branch, &agent.title, &delivery) {
             // The agent may have started from newer commits than this repository has.
@@ -25,8 +26,10 @@ pub async fn fetch(args: One, place: &Place) -> Result<()> {
             fetched => break (fetched?, delivery.digest),
         }
     };
-    // A failure here is harmless: `rm` then asks about work that is already fetched.
-    let _ = client.mark_applied(agent.id, &digest).await;
+    if fetched.left_out.is_empty() {
+        // A failure here is harmless: `rm` then asks about work that is already fetched.
+        let _ = client.mark_applied(agent.id, &digest).await;
+    }
     report(&fetched, &branch);
     if agent.status.is_active() {
         print::hint("The agent is still at work: fetch again for what it changes later.");
@@ -34,7 +37,7 @@ pub async fn fetch(args: One, place: &Place) -> Result<()> {
     print::line(&Line::plain(branch))
 }
 
-fn report(Fetched { has_moved, commits, has_uncommitted, submodules }: &Fetched, branch: &str) {
+fn report(Fetched { has_moved, commits, has_uncommitted, submodules, left_out }: &Fetched, branch: &str) {
     let last = match (has_uncommitted, commits) {
         (false, _) => "",
         (true, 1) => ", with what was uncommitted",
@@ -49,5 +52,11 @@ fn report(Fetched { has_moved, commits, has_uncommitted, submodules }: &Fetched,
     }
     for submodule in submodules {
         print::hint(format!("The submodule {} has its part on its own {branch}.", shown(submodule)));
+    }
+    for submodule in left_out.iter().map(|path| shown(path)) {
+        let text = format!(
+            "Of the submodule {submodule} the branch has only a commit's id. `towline apply` brings its files."
+        );
+        print::note(&Line::of(Tone::Warning, text));
     }
 }

@@ -108,3 +108,40 @@ async fn a_filter_runs_the_users_script_and_never_the_agents() {
     world.run(&["fetch", &id]).await.ok();
     assert!(!world.outside("ran").exists());
 }
+
+#[tokio::test]
+async fn the_branch_ends_at_the_agents_commit_when_that_has_all_of_its_work() {
+    let world = World::after(&format!(
+        "{SUBMODULE}; (cd sub; echo ten >>s.txt; save ten); echo KEY=1 >tracked; save newer; echo KEY=2 >loose"
+    ))
+    .await;
+    let scripts = [
+        "git rm -q --cached tracked",
+        "git mv sub moved",
+        "git submodule -q deinit -f sub",
+        "git -C sub checkout -q HEAD~",
+    ];
+    for script in scripts {
+        let id = world.agent_after("printf 'loose\\ntracked\\n' >.gitignore; git add .gitignore").await;
+        let head = world.in_sandbox(&id, &format!("{script}; git commit -qam work; git rev-parse HEAD")).await.ok().out;
+        let branch = world.run(&["fetch", &id]).await.ok().out;
+        assert_eq!(world.sh(&format!("git rev-parse {branch}")), head, "{script}");
+        let patch = world.run(&["diff", &id]).await.ok().out;
+        assert!(!patch.contains("deleted file"), "{script}: {patch}");
+    }
+}
+
+#[tokio::test]
+async fn a_clones_file_is_not_put_through_its_filter_twice() {
+    let world = World::after(
+        "git config filter.b.clean base64; git config filter.b.smudge 'base64 -d'
+         echo '*.b filter=b' >.gitattributes; echo hello >a.b; echo other >c.b; save filtered",
+    )
+    .await;
+    let id = world.agent_with(&["--repository", "."], "mv a.b moved.b; echo new >new.b").await;
+    let branch = world.run(&["fetch", &id]).await.ok().out;
+    let contents = format!("for file in moved.b new.b; do git cat-file --filters {}:$file; done", branch.trim());
+    assert_eq!(world.sh(&contents), "hello\nnew\n");
+    world.in_sandbox(&id, "echo more >>c.b").await.ok();
+    world.run(&["fetch", &id]).await.exits(1).notes(&["c.b is behind git's filter `b`"]);
+}

@@ -111,3 +111,30 @@ async fn a_file_that_the_user_now_ignores_stays_on_their_machine() {
     world.run(&["sync", &id]).await.ok();
     assert_eq!(world.in_sandbox(&id, "sed -n '1p;$p' settings").await.ok().out, "one\n9\n");
 }
+
+#[tokio::test]
+async fn giving_up_on_a_conflict_never_undoes_the_users_commits() {
+    let world = World::after("").await;
+    let id = world.agent_after("echo agent >a.txt; git commit -qam agent").await;
+    world.sh("echo user >a.txt; echo z >z; save user");
+    world.run(&["sync", &id]).await.ok().notes(&["1 conflict"]);
+    world.run(&["attach", &id]).await;
+    world.run(&["apply", &id]).await.exits(1).notes(&["a.txt", "left the conflict"]);
+    world.in_sandbox(&id, "git status; git merge --abort || git reset --hard").await.ok();
+    world.run(&["apply", &id]).await.ok();
+    assert_eq!([world.read("a.txt"), world.read("z")], ["user\n", "z\n"]);
+}
+
+#[tokio::test]
+async fn a_merge_under_way_is_kept_and_an_amended_commit_is_undone() {
+    let world = World::after("echo KEY >key; save key").await;
+    let id = world.agent_after("git checkout -qb side; touch s; git add s; git commit -qm s; git checkout -q -; git merge -q --no-ff --no-commit side").await;
+    world.sh("git rm -q key; git commit -q --amend --allow-empty -m amended");
+    world.run(&["sync", &id]).await.exits(1).notes(&["has a merge under way"]);
+    world.in_sandbox(&id, "git commit -qm merged").await.ok();
+    world.run(&["sync", &id]).await.ok();
+    assert_eq!(
+        world.in_sandbox(&id, "git status --porcelain; git ls-tree --name-only HEAD").await.ok().out,
+        "a.txt\ns\n"
+    );
+}

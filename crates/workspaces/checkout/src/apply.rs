@@ -86,7 +86,12 @@ impl Checkout {
         let mut record = Record::load(&records.join(record_name(agent, versions)))?;
         let old_patch = records.join(format!("{agent}.patch"));
         let not_restored = legacy::import(&old_patch, &tree, versions, &mut record)?;
-        let steps = plan::plan(&tree, versions, &record, &options.paths)?;
+        let mut steps = plan::plan(&tree, versions, &record, &options.paths)?;
+        for step in steps.iter_mut().filter(|step| versions.sync.is_some() && step.action().is_some()) {
+            if has_markers(versions, step.result.as_ref()) && !has_markers(versions, step.ours()) {
+                step.set_conflict("the agent has left the conflict of a sync in it", None);
+            }
+        }
         let conflicts: Vec<_> = steps.iter().filter_map(|step| step.conflict.clone()).collect();
         if !conflicts.is_empty() && !options.conflicts {
             return Err(Error::Conflicts(conflicts));
@@ -120,6 +125,12 @@ impl Checkout {
 /// After a sync the agent starts from the tree with all that was applied, so the record starts anew.
 fn record_name(agent: &str, versions: &Versions) -> String {
     versions.sync.map_or(agent.into(), |sync| format!("{agent}.{sync}"))
+}
+
+/// Whether a text has the markers that a sync writes.
+fn has_markers(versions: &Versions, version: Option<&blobs::Version>) -> bool {
+    let text = version.filter(|it| it.is_text).and_then(|it| fs::read(versions.blobs().path(it)).ok());
+    text.unwrap_or_default().split(|&byte| byte == b'\n').any(|line| line.trim_ascii_end() == b"<<<<<<< user")
 }
 
 /// One apply at a time in a working tree.

@@ -35,6 +35,8 @@ pub enum Error {
     NoSubmodule(PathBuf),
     #[error("{} is behind git's filter `{filter}`, which is not set up here, so it cannot be committed: set that up, or use `towline apply`", path.display())]
     NoFilter { path: PathBuf, filter: String },
+    #[error("{} is behind git's filter `{filter}`, which did not run in the agent's clone, so its edit cannot be committed: have the agent undo it, or start one in this working tree", path.display())]
+    EditedUnfiltered { path: PathBuf, filter: String },
     #[error("{branch} is checked out in {}, so it was not moved: run `git switch --detach` there first", worktree.display())]
     CheckedOut { branch: String, worktree: PathBuf },
     #[error("{branch} in {} has commits that are not the agent's, so it was not moved: keep them with `git branch -m {branch} NAME`, and fetch again", root.display())]
@@ -43,7 +45,7 @@ pub enum Error {
     Git(#[from] crate::Error),
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Fetched {
     /// Whether the branch was made or moved.
     pub has_moved: bool,
@@ -52,6 +54,8 @@ pub struct Fetched {
     pub has_uncommitted: bool,
     /// The submodules that have got a branch of the same name.
     pub submodules: Vec<PathBuf>,
+    /// The submodules of which the branch has only the commit's id, though the agent has files in them.
+    pub left_out: Vec<PathBuf>,
 }
 
 /// A branch that is ready to be moved.
@@ -69,7 +73,7 @@ impl Checkout {
             return Err(Error::Unrelated);
         }
         let name = format!("refs/heads/{branch}");
-        let mut fetched = Fetched { has_moved: false, commits: 0, has_uncommitted: false, submodules: Vec::new() };
+        let mut fetched = Fetched::default();
         let mut moves = Vec::new();
         // The commit that each submodule ends at, until its parent takes it.
         let mut gitlinks = Vec::<(&[u8], String)>::new();
@@ -87,9 +91,20 @@ impl Checkout {
             }
             let repository = self.repository(&part.prefix)?;
             let from = repository.resolve(&name)?;
-            let parents = objects::receive(&repository, delivery, part, head)?;
+            let parents = objects::receive(&repository, delivery, part, head.clone())?;
+            let pinned = pinned_submodules(&repository, delivery, part, head.as_deref())?;
+            let has_files =
+                |prefix: &[u8]| part.files.iter().any(|(path, _)| repository.outer_path(path).starts_with(prefix));
+            let with_files = pinned.iter().filter(|(prefix, _)| has_files(prefix));
+            fetched.left_out.extend(with_files.map(|(prefix, _)| as_path(prefix).components().collect()));
+            let inner: Vec<_> =
+                inner.into_iter().chain(pinned.iter().map(|(prefix, id)| (&prefix[..], id.clone()))).collect();
             let tree = tree::write(&repository, delivery, part, &inner)?;
-            let to = commit(&repository, &tree, &parents, from.as_deref(), message)?;
+            let to = match head {
+                // The agent may have taken it back to an older commit, or to another branch.
+                Some(head) if is_submodule && tree_of(&repository, &head)?.as_ref() == Some(&tree) => head,
+                _ => commit(&repository, &tree, &parents, from.as_deref(), message)?,
+            };
             if is_submodule {
                 fetched.submodules.push(as_path(&part.prefix).components().collect());
             } else {
@@ -132,6 +147,37 @@ impl Move {
     }
 }
 
+fn tree_of(repository: &Repository, commit: &str) -> Result<Option<String>, crate::Error> {
+    repository.resolve(&format!("{commit}^{{tree}}"))
+}
+
+/// The submodules in the agent's last commit that it did not start with checked out, by their prefixes, with their commits.
+fn pinned_submodules(
+    repository: &Repository,
+    delivery: &Delivery,
+    part: &Part,
+    head: Option<&str>,
+) -> Result<Vec<(Vec<u8>, String)>, crate::Error> {
+    let Some(head) = head else { return Ok(Vec::new()) };
+    let mut config = repository.git("config");
+    config.args(["--blob", &format!("{head}:.gitmodules"), "-z", "--get-regexp", r"^submodule\..*\.path$"]);
+    let listed = git::run(&mut config).map(|output| output.stdout).unwrap_or_default();
+    let mut pinned = Vec::new();
+    for path in git::records(&listed).filter_map(|record| record.splitn(2, |&byte| byte == b'\n').nth(1)) {
+        let prefix = repository.outer_path([path, b"/"].concat());
+        let is_replaced = part.files.iter().any(|(other, _)| other == path);
+        if is_replaced || crate::records::inside(path).is_err() || delivery.parts.iter().any(|it| it.prefix == prefix) {
+            continue;
+        }
+        let entry = git::text(
+            repository.git("ls-tree").env("GIT_LITERAL_PATHSPECS", "1").args([head, "--"]).arg(as_path(path)),
+        )?;
+        let commit = entry.strip_prefix("160000 commit ").and_then(|rest| rest.split('\t').next());
+        pinned.extend(commit.map(|commit| (prefix, commit.to_owned())));
+    }
+    Ok(pinned)
+}
+
 /// Holds the commits at which a fetch has left the branch.
 fn record_path(repository: &Repository, branch: &str) -> PathBuf {
     repository.common.join("towline/fetched").join(Path::new(branch).file_name().unwrap_or_default())
@@ -146,7 +192,7 @@ fn commit(
     message: &str,
 ) -> Result<String, crate::Error> {
     if let [only] = parents
-        && repository.resolve(&format!("{only}^{{tree}}"))?.as_deref() == Some(tree)
+        && tree_of(repository, only)?.as_deref() == Some(tree)
     {
         return Ok(only.clone());
     }

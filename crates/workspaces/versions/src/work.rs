@@ -21,6 +21,7 @@ mod renames;
 mod similarity;
 mod size;
 mod stat;
+mod untracked;
 mod whole;
 
 #[cfg(test)]
@@ -150,9 +151,26 @@ impl Work {
         if let Some(complaint) = size::complaint(&changes, Change::new_bytes) {
             return Err(Error::TooLarge(complaint));
         }
-        let (present, gone): (Vec<_>, Vec<_>) = changes.into_iter().partition(|change| change.new.is_some());
-        let [present, gone] = [present, gone].map(|changes| changes.into_iter().map(|change| change.path).collect());
-        Ok(Outline { present, gone, start: self.start().await? })
+        let start = self.start().await?;
+        let mut gone = in_time(untracked::files(&self, &start)).await?;
+        gone.extend(changes.iter().filter(|change| change.new.is_none()).map(|change| change.path.clone()));
+        let present = changes.into_iter().map(|change| change.path).filter(|path| !gone.contains(path)).collect();
+        Ok(Outline { present, gone: gone.into_iter().collect(), start })
+    }
+
+    /// Names what git has begun in the agent's repository and not finished, if anything.
+    pub async fn unfinished_operation(&self) -> Result<Option<&'static str>> {
+        let operations = [
+            ("MERGE_HEAD", "merge"),
+            ("rebase-merge", "rebase"),
+            ("rebase-apply", "rebase"),
+            ("CHERRY_PICK_HEAD", "cherry-pick"),
+            ("REVERT_HEAD", "revert"),
+        ];
+        let path = |file: &str| [WORKSPACE, b".git/", file.as_bytes()].concat();
+        let paths = operations.iter().map(|(file, _)| path(file)).collect();
+        let found = self.versions.lookup(self.account, &self.workspace, self.to, paths).await?;
+        Ok(operations.into_iter().find(|(file, _)| found.contains_key(&path(file))).map(|(_, name)| name))
     }
 
     /// The repositories that the agent started with, or was last synced to. It has at least the outermost.

@@ -18,6 +18,7 @@ use crate::git::{self, Git};
 use crate::{branch, setup};
 
 const MERGE_MESSAGE: &str = "Merge the newer commits that a sync brought";
+const RESOLUTION_MESSAGE: &str = "Resolve the conflicts of a sync";
 
 /// Does with a new clone what the command line does with the user's tree. `receive` takes the archive. Also returns the
 /// digest of the work that was merged.
@@ -119,7 +120,12 @@ async fn move_head(git: &Git<'_>, old: &Repository, new: &Repository, conflicts:
     let add = ["update-index", "--add", "--remove", "--replace", "-z", "--stdin"];
     git.run(&["reset", "--quiet", own.unwrap_or(theirs), "--"], b"").await?;
     if let Some(own) = own {
-        let base = match git.ask(&["merge-base", own, theirs]).await? {
+        let base = match &old.commit {
+            // So that a commit which the user has amended or dropped is undone here too.
+            Some(old) if git.is_ancestor(old, own).await? && !git.is_ancestor(old, theirs).await? => Some(old.clone()),
+            _ => git.ask(&["merge-base", own, theirs]).await?,
+        };
+        let base = match base {
             Some(base) => base,
             None => git.text(&["hash-object", "-t", "tree", "/dev/null"]).await?,
         };
@@ -127,19 +133,33 @@ async fn move_head(git: &Git<'_>, old: &Repository, new: &Repository, conflicts:
         let mut merged = git.unmerged().await?;
         merged.retain(|path| !conflicts.contains(&&path[..]));
         git.try_run(&add, &git::input(merged)).await?;
-        match git.ask(&["write-tree"]).await? {
-            Some(tree) => {
-                let commit = git.text(&["commit-tree", &tree, "-p", own, "-p", theirs, "-m", MERGE_MESSAGE]).await?;
-                git.run(&["update-ref", "-m", "towline sync", "HEAD", &commit], b"").await?;
-            }
-            // The agent's next commit concludes it.
-            None => {
-                git.append_to("MERGE_HEAD", "cat", format!("{theirs}\n").as_bytes()).await?;
-                git.append_to("MERGE_MSG", "cat", format!("{MERGE_MESSAGE}\n").as_bytes()).await?;
-            }
-        }
+        commit_merge(git, own, theirs).await?;
     }
     let tracked = git.run(&["ls-files", "-z", "--cached", "--ignored", "--exclude-standard"], b"").await?;
     let tracked: std::collections::HashSet<_> = git::records(&tracked).collect();
     git.run(&add, &git::input(git::records(&forced).filter(|path| !tracked.contains(path)))).await.map(drop)
+}
+
+/// Commits the index, with the user's side of each conflict, and leaves those in conflict. A merge that was left under
+/// way could be aborted, and the agent's work would then be to undo all that the user has changed.
+async fn commit_merge(git: &Git<'_>, own: &str, theirs: &str) -> Result<()> {
+    let listed = git.run(&["ls-files", "-z", "--unmerged"], b"").await?;
+    let mut removals = Vec::new();
+    let mut users = Vec::new();
+    // Each is `MODE ID STAGE`, a tab and the path. Stage 3 is the user's.
+    for record in git::records(&listed) {
+        let (head, path) = record.split_at(record.iter().position(|&byte| byte == b'\t').unwrap_or_default());
+        removals.push([format!("0 {}", "0".repeat(own.len())).as_bytes(), path].concat());
+        users.extend(head.strip_suffix(b" 3").map(|head| [head, path].concat()));
+    }
+    let set = ["update-index", "-z", "--index-info"];
+    git.run(&set, &git::input(removals.iter().chain(&users))).await?;
+    let tree = git.text(&["write-tree"]).await?;
+    let commit = git.text(&["commit-tree", &tree, "-p", own, "-p", theirs, "-m", MERGE_MESSAGE]).await?;
+    git.run(&["update-ref", "-m", "towline sync", "HEAD", &commit], b"").await?;
+    if !removals.is_empty() {
+        git.run(&set, &[git::input(removals), listed].concat()).await?;
+        git.append_to("MERGE_MSG", "cat", format!("{RESOLUTION_MESSAGE}\n").as_bytes()).await?;
+    }
+    Ok(())
 }

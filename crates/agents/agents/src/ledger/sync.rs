@@ -22,8 +22,8 @@ fn ask_to_resolve(merge: &Merge) -> String {
     let more = if more > 0 { format!("\n- and {more} more: search for `<<<<<<< user`") } else { String::new() };
     format!(
         "Resolve the conflicts between my newer changes and your work, and keep what both meant. They are marked as \
-         `<<<<<<< user` and `>>>>>>> agent`. A file with no marks was changed by one of us and deleted by the other. If \
-         git has a merge under way, conclude it.\n{}{more}",
+         `<<<<<<< user` and `>>>>>>> agent`. A file with no marks was changed by one of us and deleted by the other. Where \
+         git shows a file as unmerged, add and commit it.\n{}{more}",
         named.collect::<String>()
     )
 }

@@ -61,8 +61,15 @@ impl Work {
         {
             return Ok(Synced { agent: agent.clone(), checkpoint: None, changed_files: 0, conflicts: Vec::new() });
         }
+        let work = self.all_changes(caller, agent).await?;
+        if let Some(operation) = work.unfinished_operation().await? {
+            return Err(invalid(format!(
+                "nothing was synced, since the agent has a {operation} under way: have it finish that, or run `git \
+                 {operation} --abort`"
+            )));
+        }
         // The actor checks too, but only once it has ended the agent's processes.
-        check_unchanged(self.all_changes(caller, agent).await?, &digest).await?;
+        check_unchanged(work, &digest).await?;
         let (merged, merge) = oneshot::channel();
         let agent = self.actors.ask(agent.id, Ask::Sync(Syncing { upload, digest, merged }.into())).await?.agent;
         let merge = merge.await.map_err(unavailable)?;

@@ -23,6 +23,8 @@ pub struct Delivery {
     pub(super) parts: Vec<Part>,
     /// By which the server knows this state of the work.
     pub digest: String,
+    /// Whether the server cloned the agent's repository. Files behind a filter are then as git stores them.
+    pub is_of_clone: bool,
     folder: TempDir,
 }
 
@@ -48,7 +50,8 @@ impl Delivery {
     pub fn read(input: impl BufRead) -> io::Result<Self> {
         let mut records = Records::new(input, CONTENT_BYTES_MAX);
         let folder = tempfile::Builder::new().prefix("towline-").tempdir()?;
-        let mut delivery = Self { history: records.history()?, parts: Vec::new(), digest: String::new(), folder };
+        let mut delivery =
+            Self { history: records.history()?, parts: Vec::new(), digest: String::new(), is_of_clone: false, folder };
         loop {
             let header = records.header()?;
             match first_word(&header) {

@@ -43,8 +43,10 @@ pub fn write(
     update(&["--force-remove", "--stdin"], gone.map(|(path, _)| path.clone()).collect())?;
 
     let record = |mode: &str, id: &str, path: &[u8]| [format!("{mode} {id}\t").as_bytes(), path].concat();
+    let is_own = |path: &[u8]| gitlinks.iter().all(|(prefix, _)| !path.starts_with(&prefix[part.prefix.len()..]));
+    let files = || part.files.iter().filter(|(path, _)| is_own(path));
     let mut links = Vec::new();
-    for (path, entry) in &part.files {
+    for (path, entry) in files() {
         if let Entry::Symlink(target) = entry {
             let id = git::text(repository.git("hash-object").args(["-w", "--stdin"]).stdin(git::input(target)?))?;
             links.push(record("120000", &id, path));
@@ -56,7 +58,7 @@ pub fn write(
     // Before the attributes are read, since git takes a link in the index for a `.gitattributes` too.
     update(&["--index-info"], links)?;
 
-    let regular = part.files.iter().filter(|(_, entry)| matches!(entry, Entry::File(_))).map(|(path, _)| &path[..]);
+    let regular = files().filter(|(_, entry)| matches!(entry, Entry::File(_))).map(|(path, _)| &path[..]);
     // The user's attributes count too, so that the agent cannot take a file out from behind its filter.
     let mut filters = BTreeMap::from_iter(filters_of(repository.git("check-attr"), regular.clone())?);
     // LFS hides nothing.
@@ -64,7 +66,7 @@ pub fn write(
     filters.extend(filters_of(git("check-attr"), regular)?);
     let mut plain = Vec::new();
     let mut filtered = Vec::new();
-    for (path, entry) in &part.files {
+    for (path, entry) in files() {
         match (entry, filters.get(path)) {
             (Entry::Gone | Entry::Symlink(_), _) => {}
             (Entry::File(_), None) => plain.push(path.clone()),
@@ -88,6 +90,12 @@ fn store_filtered(
     path: &[u8],
     filter: &str,
 ) -> Result<String, Error> {
+    if delivery.is_of_clone
+        && filter != crate::lfs::FILTER
+        && let Some(id) = find_stored(repository, delivery, part, path, filter)?
+    {
+        return Ok(id);
+    }
     let is_set = |key| {
         git::ask(repository.git("config").args(["--get", &format!("filter.{filter}.{key}")])).map(|it| it.is_some())
     };
@@ -105,4 +113,29 @@ fn store_filtered(
     }
     git.args(["-w", "--path"]).arg(OsStr::from_bytes(path)).arg("--").arg(delivery.tree_of(part).join(as_path(path)));
     Ok(git::text(&mut git)?)
+}
+
+/// For a clone's file: its blob, if it is one that the start has behind that filter. `None` for a file that is new.
+fn find_stored(
+    repository: &Repository,
+    delivery: &Delivery,
+    part: &Part,
+    path: &[u8],
+    filter: &str,
+) -> Result<Option<String>, Error> {
+    let Some(start) = &part.start else { return Ok(None) };
+    let file = delivery.tree_of(part).join(as_path(path));
+    let id = git::text(repository.git("hash-object").args(["--no-filters", "--"]).arg(file))?;
+    let listed = git::run(repository.git("ls-tree").args(["-r", "-z", start]))?.stdout;
+    let entries = git::records(&listed)
+        .filter_map(|record| Some(record.split_at(record.iter().position(|&it| it == b'\t')? + 1)));
+    let entries: Vec<_> = entries.collect();
+    let same = entries.iter().filter(|(head, _)| head.trim_ascii().ends_with(id.as_bytes())).map(|(_, path)| *path);
+    if filters_of(repository.git("check-attr"), same)?.iter().any(|(_, name)| name == filter) {
+        Ok(Some(id))
+    } else if entries.into_iter().any(|(_, other)| other == path) {
+        Err(Error::EditedUnfiltered { path: as_path(&repository.outer_path(path)).into(), filter: filter.into() })
+    } else {
+        Ok(None)
+    }
 }

@@ -84,6 +84,11 @@ impl Filters<'_> {
             match driver.ok_or("it is not set up").and_then(commands) {
                 Ok(commands) => commands.iter().try_for_each(|(way, it)| archive.made(&inside(way), it.as_bytes()))?,
                 Err(_) if blobs.is_empty() => {}
+                Err(_) if is_clone => notes.push(format!(
+                    "Git's filter `{name}` cannot run in the sandbox. Files behind it, such as {}, are as git stores them, \
+                     and edits to them cannot be committed or pushed.",
+                    as_path(&self.repository.outer_path(&blobs[0].path)).display()
+                )),
                 Err(reason) => notes.push(format!(
                     "Git's filter `{name}` cannot run in the sandbox, since {reason}. Files behind it, such as {}, can \
                      be edited there and applied, but not committed or pushed.",

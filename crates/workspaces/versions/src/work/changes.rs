@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use super::file::{Change, Content, File, Readers};
 use super::size::CHANGED_BYTES_MAX;
-use super::{WORKSPACE, Work, compute, ignored, index, names, working_path};
+use super::{WORKSPACE, Work, compute, ignored, index, names, untracked, working_path};
 use crate::{ContentId, Result};
 
 /// In the order of a walk: each folder's names by their bytes.
@@ -32,6 +32,7 @@ pub async fn find(work: &Work, readers: &mut Readers) -> Result<Vec<Change>> {
             changes.push(change);
         }
     }
+    untracked::drop_deinitialised(work, &mut changes).await?;
     Ok(changes)
 }
 

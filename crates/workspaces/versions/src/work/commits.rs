@@ -6,7 +6,7 @@ use towline_checkout::fetch::is_git_data;
 
 use super::file::{Change, Content, File};
 use super::output::Output;
-use super::{WORKSPACE, Work};
+use super::{WORKSPACE, Work, untracked};
 use crate::{Reader, Result};
 
 /// A header without its NUL, and the content that follows it.
@@ -20,14 +20,15 @@ pub async fn plan(work: &Work, changes: &[Change], is_whole: bool) -> Result<Vec
     let uncommitted = BTreeSet::from_iter(start.uncommitted.iter().map(|path| in_version(path)));
     let mut found = versions.lookup(*account, workspace, unpacked, uncommitted).await?;
     let mut files = BTreeMap::new();
-    for path in start.uncommitted {
-        let file = found.remove(&in_version(&path)).and_then(File::of);
-        files.insert(path, file);
+    for path in &start.uncommitted {
+        let file = found.remove(&in_version(path)).and_then(File::of);
+        files.insert(path.clone(), file);
     }
     files.extend(changes.iter().map(|change| (change.path.clone(), change.new.clone())));
+    files.extend(untracked::files(work, &start).await?.into_iter().map(|path| (path, None)));
 
     // Innermost first, so that each takes its own files.
-    let mut repositories: Vec<_> = start.repositories.into_iter().filter(|it| it.is_tracked).collect();
+    let mut repositories: Vec<_> = start.repositories.iter().filter(|it| it.is_tracked).collect();
     repositories.sort_by(|a, b| b.prefix.cmp(&a.prefix));
     let mut parts = Vec::new();
     for repository in repositories {
@@ -39,8 +40,10 @@ pub async fn plan(work: &Work, changes: &[Change], is_whole: bool) -> Result<Vec
         if git_files.is_empty() && !prefix.is_empty() {
             let left = versions.beneath(*account, workspace, work.to, &in_version(prefix)).await?;
             if left.into_values().all(|stored| File::of(stored).is_none()) {
-                // The agent has removed the submodule.
-                files.entry(folder.into()).or_insert(None);
+                if !untracked::is_deinitialised(work, &start, prefix).await? {
+                    // The agent has removed the submodule.
+                    files.entry(folder.into()).or_insert(None);
+                }
                 continue;
             }
         }

@@ -19,13 +19,15 @@ const STATUS_BYTES: usize = 40;
 const EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0xfff;
 
-/// Removes from `paths` those that are in the index of their repository in `version`.
+/// Removes from `paths` those that are in the index of their repository in `version`. False if an index that could
+/// have had some is missing or makes no sense.
 pub async fn remove_added(
     work: &Work,
     start: &Description,
     version: Version,
     paths: &mut HashSet<Vec<u8>>,
-) -> Result<()> {
+) -> Result<bool> {
+    let mut is_known = true;
     let inner =
         start.repositories.iter().map(|repository| repository.prefix.clone()).filter(|prefix| !prefix.is_empty());
     for prefix in inner.chain([Vec::new()]) {
@@ -34,7 +36,10 @@ pub async fn remove_added(
         for _ in 0..2 {
             let Some(file) = name.take() else { break };
             let path = [&prefix[..], b".git/", file.as_bytes()].concat();
-            let Some(stored) = work.versions.entry(work.account, &work.workspace, version, &path).await? else { break };
+            let Some(stored) = work.versions.entry(work.account, &work.workspace, version, &path).await? else {
+                is_known = false;
+                break;
+            };
             if stored.entry.size > INDEX_BYTES_MAX {
                 let path = String::from_utf8_lossy(&path);
                 return Err(Error::TooLarge(format!(
@@ -45,18 +50,21 @@ pub async fn remove_added(
             let index = work.versions.head(work.account, &stored, INDEX_BYTES_MAX).await?;
             let mut left = std::mem::take(paths);
             let prefix = prefix.clone();
-            (*paths, name) = compute(move |cancel| {
+            let shared;
+            (*paths, shared) = compute(move |cancel| {
                 // It does not say whether its ids are SHA-1 or SHA-256, and makes sense for only one.
                 let id_bytes =
                     [20, 32].into_iter().find(|&id_bytes| read(&index, id_bytes, &[], cancel, |_| {}).is_some());
                 let shared =
                     id_bytes.and_then(|id_bytes| read(&index, id_bytes, &prefix, cancel, |path| _ = left.remove(path)));
-                (left, shared.flatten())
+                (left, shared)
             })
             .await;
+            is_known &= shared.is_some();
+            name = shared.flatten();
         }
     }
-    Ok(())
+    Ok(is_known)
 }
 
 /// Calls `visit` with each entry's path after `prefix`, and returns the name of the shared index, if there is one.
