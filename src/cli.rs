@@ -7,8 +7,8 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    account, apply, attach, bisect, checkpoint, console, copy, erase, exec, fetch, forward, image, list, log, message,
-    orphans, patch, pull_request, run, sync, turn, watch,
+    account, apply, attach, bisect, checkpoint, console, copy, disk, erase, exec, fetch, forward, image, init, list,
+    log, message, orphans, patch, project, pull_request, run, sync, turn, watch,
 };
 use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
@@ -90,6 +90,14 @@ enum Command {
     Watch(watch::Args),
     /// Erase agents, with their files and conversations
     Rm(erase::Args),
+    /// Write a first .towline.toml, from this repository's lock files and devcontainer.json
+    Init,
+    /// Show what this repository's .towline.toml reaches outside the sandbox, and allow that
+    Trust(project::TrustArgs),
+    /// Show what agents, checkpoints, dependencies, prepared environments and images take of the disk
+    Df(disk::DfArgs),
+    /// Free what no agent uses
+    Prune(disk::PruneArgs),
     /// Manage the images that sandboxes start from
     #[command(subcommand)]
     Image(image::Command),
@@ -140,6 +148,10 @@ impl Cli {
             Command::Cp(args) => until_signal(copy::copy(args, place)),
             Command::Watch(args) => until_signal(watch::watch(args, place)),
             Command::Rm(args) => until_signal(erase::erase(args, place)),
+            Command::Init => init::init().map(|()| ExitCode::SUCCESS),
+            Command::Trust(args) => until_signal(project::trust(args, place)),
+            Command::Df(args) => until_signal(disk::df(args, place)),
+            Command::Prune(args) => until_signal(disk::prune(args, place)),
             Command::Image(command) => until_signal(image::run(command, place)),
             Command::Orphans(command) => until_signal(orphans::run(command, place)),
             Command::Account(command) => until_signal(account::run(command, place)),
@@ -173,7 +185,7 @@ fn blame_older_server(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref() {
         Some(towline_client::Error::Refused(refusal))
             if refusal.message.contains("no such route")
-                || ["uploadWithin", "check", "attempts", "author"]
+                || ["uploadWithin", "check", "attempts", "author", "prepare", "fresh", "projectFile"]
                     .iter()
                     .any(|name| refusal.message.contains(&format!("unknown field `{name}`"))) =>
         {

@@ -5,6 +5,7 @@ mod codex;
 mod console;
 mod crowd;
 mod database;
+mod environment;
 mod filetree;
 mod gateway;
 mod guest;
@@ -65,6 +66,7 @@ const MEASURES: &[Measure] = &[
     Measure { name: "takeover", needs: podman::NEEDS, take: |lab| Box::pin(replicas::takeover(lab)) },
     Measure { name: "repository", needs: &[], take: |lab| Box::pin(repository::start_and_wake(lab)) },
     Measure { name: "again", needs: &[], take: |lab| Box::pin(repository::start_again_and_apply(lab)) },
+    Measure { name: "environment", needs: &[lab::NODE], take: |lab| Box::pin(environment::bring_and_prepare(lab)) },
     Measure { name: "filetree", needs: filetree::NEEDS, take: |lab| Box::pin(filetree::snapshot_and_change(lab)) },
     Measure { name: "checkpoints", needs: checkpoints::NEEDS, take: |lab| Box::pin(checkpoints::costs(lab)) },
     Measure { name: "sharing", needs: checkpoints::NEEDS, take: |lab| Box::pin(checkpoints::sharing(lab)) },

@@ -45,7 +45,7 @@ pub async fn erase(args: Args, place: &Place) -> Result<()> {
     Ok(())
 }
 
-async fn may_erase(client: &Client, agent: &Agent, answers: &mut BufReader<Stdin>) -> Result<bool> {
+pub async fn may_erase(client: &Client, agent: &Agent, answers: &mut BufReader<Stdin>) -> Result<bool> {
     let reason = match Progress::new("looking for unsaved work", None).during(client.unsaved(agent.id)).await {
         Ok(answer) if !answer.unsaved => return Ok(true),
         Ok(answer) => answer.reason.unwrap_or_default(),
@@ -63,7 +63,11 @@ pub fn can_ask() -> bool {
 }
 
 pub async fn confirm(answers: &mut BufReader<Stdin>) -> Result<bool> {
-    io::stderr().write_all(b"Erase it for good? [y/N] ")?;
+    ask("Erase it for good?", answers).await
+}
+
+pub async fn ask(question: &str, answers: &mut BufReader<Stdin>) -> Result<bool> {
+    write!(io::stderr(), "{question} [y/N] ")?;
     let mut answer = Vec::new();
     answers.read_until(b'\n', &mut answer).await?;
     Ok(matches!(&answer.trim_ascii().to_ascii_lowercase()[..], b"y" | b"yes"))

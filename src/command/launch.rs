@@ -53,8 +53,14 @@ pub async fn launch(
         return Ok((agent, Vec::from_iter(warning)));
     };
     start.upload_within = Some(UPLOAD_WITHIN_SECONDS);
-    // Not interruptible: the id is needed to erase the agent if a signal comes.
-    let agent = create(client, &start).await?;
+    let agent = match &start.bring {
+        // The copy may take long. After a signal the server erases the agent by itself.
+        Some(_) => {
+            signals.unless(Progress::new("copying the dependency folders", None).during(create(client, &start))).await?
+        }
+        // Not interruptible: the id is needed to erase the agent if a signal comes.
+        None => create(client, &start).await?,
+    };
     let name = checkout.root().file_name().unwrap_or_default().to_string_lossy().into_owned();
     let packed = match signals.unless(send_files(client, agent.id, checkout)).await {
         Ok(packed) => packed,

@@ -28,7 +28,7 @@ pub struct Flags {
     postgres: Option<String>,
     /// Run the MCP servers of this mcpServers file here, and give the agent their tools
     #[arg(long, value_name = "FILE")]
-    mcp: Option<PathBuf>,
+    pub mcp: Option<PathBuf>,
 }
 
 /// Whether a new agent is set up for a database and for MCP tools, which an attached client then serves.

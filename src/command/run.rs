@@ -5,12 +5,14 @@ use std::process::ExitCode;
 
 use anyhow::{Result, ensure};
 use towline_checkout::Checkout;
-use towline_client::wire::api::ATTEMPTS_MAX;
+use towline_client::wire::api::{ATTEMPTS_MAX, Start};
 
 use super::attach::{ViewFlags, exit_code, say_agent_works_on};
 use super::attempts::Attempts;
+use super::bring;
 use super::launch::{current_checkout, follow_clone, launch, say_what_is_lent};
 use super::lending::{Expected, database_url};
+use super::project::Project;
 use super::results::Results;
 use super::settings::Settings;
 use crate::link::Link;
@@ -51,14 +53,14 @@ pub struct StartArgs {
     settings: Settings,
 }
 
-pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+pub async fn run(mut args: RunArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
     // Check all that can be checked locally before an agent is made.
-    let files = files(&args.settings)?;
+    let (mut files, project) = files(&mut args.settings, place)?;
+    args.view.lent.mcp = args.view.lent.mcp.or_else(|| project.mcp());
     let results = Results::prepare(args.patch, args.apply)?;
     let mut start = signals.unless(args.settings.start(args.view.lent.expected(), args.attempts)).await?;
     let lending = signals.unless(args.view.lent.prepare()).await?;
-    let link = signals.unless(Link::for_start(place, &mut start)).await?;
-    start.image = signals.unless(args.settings.image(&link.client())).await?;
+    let link = signals.unless(complete(&mut start, files.as_mut(), &args.settings, &project, place)).await?;
 
     let (agent, _) = launch(&link.client(), &start, files, signals).await?;
     let id = agent.id;
@@ -78,8 +80,8 @@ pub async fn run(args: RunArgs, place: &Place, signals: &mut Signals) -> Result<
     Ok(exit_code(agent.status))
 }
 
-pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
-    let files = files(&args.settings)?;
+pub async fn start(mut args: StartArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+    let (mut files, project) = files(&mut args.settings, place)?;
     // On `run` these two take a value. Here it would be read as the task, and a password would go to the model.
     let words = &args.settings.task;
     let is_url = |word: &String| database_url(word).is_ok_and(|url| url.starts_with("postgres") && url.contains("://"));
@@ -90,9 +92,17 @@ pub async fn start(args: StartArgs, place: &Place, signals: &mut Signals) -> Res
     let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
     ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");
     let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp }, 1)).await?;
-    let link = signals.unless(Link::for_start(place, &mut start)).await?;
-    start.image = signals.unless(args.settings.image(&link.client())).await?;
+    let link = signals.unless(complete(&mut start, files.as_mut(), &args.settings, &project, place)).await?;
+    let brought = start.bring.iter().map(|paths| format!("Came along: {}.", towline_workspaces::name_some(paths)));
+    let remarks: Vec<_> = brought.chain(files.iter().flat_map(|checkout| checkout.remarks.clone())).collect();
     let (agent, warnings) = launch(&link.client(), &start, files, signals).await?;
+    remarks.iter().for_each(print::hint);
+    if let Some(file) = project.mcp().filter(|_| !args.mcp) {
+        let file = file.display();
+        print::hint(format!(
+            "It has no MCP tools. For those, start with --mcp, and run `towline attach --mcp {file}`."
+        ));
+    }
     warnings.iter().for_each(|warning| print::note(&Line::of(Tone::Warning, warning)));
     if args.json { print::json(&agent) } else { print::line(&Line::plain(agent.id.to_string())) }?;
     Ok(ExitCode::SUCCESS)
@@ -103,6 +113,30 @@ fn attempts(text: &str) -> Result<usize, String> {
     count.ok_or_else(|| format!("write a number from 1 to {ATTEMPTS_MAX}"))
 }
 
-fn files(settings: &Settings) -> Result<Option<Checkout>> {
-    settings.uploads().then(|| current_checkout("run this inside one, or pass --empty or --repository")).transpose()
+/// The working tree that goes in, if one does, and its project file, from which `settings` take what they lack.
+fn files(settings: &mut Settings, place: &Place) -> Result<(Option<Checkout>, Project)> {
+    if !settings.uploads() {
+        return Ok((None, Project::default()));
+    }
+    let checkout = current_checkout("run this inside one, or pass --empty or --repository")?;
+    let project = if settings.no_project_file { Project::default() } else { Project::load(&checkout, place)? };
+    settings.take_defaults(&project)?;
+    Ok((Some(checkout), project))
+}
+
+/// Reaches the server, and adds to `start` what depends on that.
+async fn complete(
+    start: &mut Start,
+    files: Option<&mut Checkout>,
+    settings: &Settings,
+    project: &Project,
+    place: &Place,
+) -> Result<Link> {
+    project.file.fill(start);
+    let link = Link::for_start(place, start).await?;
+    start.image = settings.image(&link.client(), project).await?;
+    if let Some(checkout) = files {
+        bring::choose(&link.client(), start, checkout, &settings.sandbox, &project.file).await?;
+    }
+    Ok(link)
 }

@@ -1,4 +1,4 @@
-//! The flags for what a new agent finds around it: its image, its network and the folders that it is lent.
+//! The flags for what a new agent finds around it: its image, its network, and the folders that it is lent or given.
 
 use std::path::{Path, PathBuf};
 
@@ -11,28 +11,25 @@ pub struct SandboxFlags {
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     pub image: Option<String>,
     /// What it may reach: public, none, or a list such as pypi.org,*.pythonhosted.org [default: public]
-    #[arg(long, value_name = "HOSTS", value_parser = network, help_heading = "Sandbox")]
+    #[arg(long, value_name = "HOSTS", value_parser = towline_project::network, help_heading = "Sandbox")]
     pub network: Option<Network>,
     /// Lend a folder of the server's machine, read-only, at DST or at the same path. For the owner
     #[arg(long = "mount", value_name = "SRC[:DST]", value_parser = mount, help_heading = "Sandbox")]
     pub mounts: Vec<Mount>,
-}
-
-fn network(text: &str) -> Result<Network, &'static str> {
-    let text = text.to_lowercase();
-    let hosts: Vec<_> = text.split(|c: char| c == ',' || c.is_whitespace()).filter(|host| !host.is_empty()).collect();
-    match hosts[..] {
-        ["public"] => Ok(Network::Public),
-        ["none"] => Ok(Network::None),
-        // Docker's network modes would otherwise be read as host names.
-        _ if hosts.is_empty() || hosts.iter().any(|host| ["public", "none", "host", "bridge"].contains(host)) => {
-            Err("write public, none, or hosts with commas between them")
-        }
-        _ => Ok(Network::Hosts(hosts.into_iter().map(String::from).collect())),
-    }
+    /// Give it a copy of this ignored file or folder too, besides node_modules, .venv, venv and vendor
+    #[arg(long, value_name = "PATH", conflicts_with_all = ["empty", "repository"], help_heading = "Sandbox")]
+    pub bring: Vec<PathBuf>,
+    /// Bring no ignored path but those of --bring
+    #[arg(long, help_heading = "Sandbox")]
+    pub no_bring: bool,
 }
 
 fn mount(text: &str) -> Result<Mount, String> {
+    mount_from(Path::new(""), text)
+}
+
+/// Parses `--mount`, as if it were given in `folder`.
+pub fn mount_from(folder: &Path, text: &str) -> Result<Mount, String> {
     let text = text.trim();
     if text.ends_with(":rw") {
         return Err("a mount is read-only: leave out :rw, and fetch results with `towline cp`".into());
@@ -40,13 +37,18 @@ fn mount(text: &str) -> Result<Mount, String> {
     let text = text.strip_suffix(":ro").unwrap_or(text);
     let (source, target) = text.split_once(':').map_or((text, None), |(source, target)| (source, Some(target)));
     let source = Path::new(source.trim());
+    let at_home = source.strip_prefix("~").ok().and_then(|rest| Some(std::env::home_dir()?.join(rest)));
+    let source = at_home.as_deref().unwrap_or(source);
     let target = target.map(|target| Path::new(target.trim()));
     if target.is_some_and(Path::is_relative) {
         return Err("DST must be an absolute path, such as /data".into());
     }
     // The server has another working directory. An absolute path may be on another machine, so it is left to the server.
-    let source =
-        if source.is_relative() { source.canonicalize().map_err(|error| error.to_string())? } else { source.into() };
+    let source = if source.is_relative() {
+        folder.join(source).canonicalize().map_err(|error| error.to_string())?
+    } else {
+        source.into()
+    };
     let tidy = |path: &Path| path.components().collect::<PathBuf>().to_string_lossy().into_owned();
     Ok(Mount { source: tidy(&source), target: target.map(tidy) })
 }
@@ -54,13 +56,6 @@ fn mount(text: &str) -> Result<Mount, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_network_is_a_word_or_a_list() {
-        assert_eq!(network(" None\r\n"), Ok(Network::None));
-        assert_eq!(network("A.org, *.b.org,"), Ok(Network::Hosts(vec!["a.org".into(), "*.b.org".into()])));
-        assert!(["", ",", "none,a.org", "host"].iter().all(|text| network(text).is_err()));
-    }
 
     #[test]
     fn a_mount_is_taken_as_people_write_it() {

@@ -2,18 +2,21 @@
 
 use std::env;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
 use serde_json::{Map, Value, json};
 use towline_client::Client;
-use towline_client::wire::api::{Start, checked_text};
+use towline_client::wire::api::{Mount, Start, checked_text};
 use towline_client::wire::endpoint::{Harness, Image};
+use towline_project::FILE_NAME;
 
 use super::image;
 use super::lending::Expected;
+use super::project::Project;
 use super::sandbox_flags::SandboxFlags;
 use crate::typed::{self, given};
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, ValueEnum)]
 enum Kind {
     Coder,
     Codex,
@@ -44,9 +47,9 @@ pub struct Settings {
     /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key [default: $TOWLINE_MODEL, if the agent can use it]
     #[arg(short, long)]
     model: Vec<String>,
-    /// Who does the work: the built-in coder, another agent by name, the image's own program, or any ACP agent
-    #[arg(long, value_name = "NAME", default_value = "coder", ignore_case = true)]
-    agent: Kind,
+    /// Who does the work: the built-in coder, another agent by name, the image's own program, or any ACP agent [default: coder]
+    #[arg(long, value_name = "NAME", ignore_case = true)]
+    agent: Option<Kind>,
     /// What --agent acp or --agent program runs, split into words as a shell would [default: the image's entrypoint]
     #[arg(long, value_name = "WORDS", value_parser = words)]
     command: Option<Words>,
@@ -72,9 +75,15 @@ pub struct Settings {
     /// Set a variable in the sandbox. NAME alone passes on this shell's value
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = typed::variable, help_heading = "Workspace")]
     env: Vec<(String, String)>,
+    /// Run the `prepare` command of .towline.toml again, even if its result is stored
+    #[arg(long, help_heading = "Workspace")]
+    fresh: bool,
+    /// Do not read .towline.toml
+    #[arg(long, help_heading = "Workspace")]
+    pub no_project_file: bool,
 
     #[command(flatten)]
-    sandbox: SandboxFlags,
+    pub sandbox: SandboxFlags,
 
     /// Text to add to the system prompt
     #[arg(long, value_name = "TEXT", help_heading = "Model")]
@@ -106,6 +115,34 @@ impl Settings {
         !self.empty && self.repository.is_none()
     }
 
+    /// Takes from the project's file the flags that a request is made from, where they were not given.
+    pub fn take_defaults(&mut self, project: &Project) -> Result<()> {
+        let outside = &project.file.outside;
+        self.agent = self.agent.or_else(|| Kind::from_str(outside.agent.as_deref()?, true).ok());
+        if self.model.is_empty() {
+            // The file's model may be for the file's agent.
+            self.model
+                .extend(outside.model.clone().filter(|model| self.agent.is_none_or(|agent| agent.can_use(model))));
+        }
+        for (name, source) in &outside.from_shell {
+            if self.env.iter().all(|(given, _)| given != name) {
+                let missing = || {
+                    format!(
+                        "{FILE_NAME} takes {source} from the shell, which has no such variable: export it, or pass -e {name}=VALUE"
+                    )
+                };
+                self.env.push((name.clone(), env::var(source).ok().with_context(missing)?));
+            }
+        }
+        let target = |mount: &Mount| mount.target.clone().unwrap_or_else(|| mount.source.clone());
+        for mount in project.mounts()? {
+            if self.sandbox.mounts.iter().all(|given| target(given) != target(&mount)) {
+                self.sandbox.mounts.push(mount);
+            }
+        }
+        Ok(())
+    }
+
     /// The request, without its image: resolving that needs the server.
     pub async fn start(&self, expected: Expected, attempts: usize) -> Result<Start> {
         let models = self.model.len();
@@ -113,7 +150,8 @@ impl Settings {
             models <= attempts,
             "--model is given {models} times: to try each, use `towline run --attempts {models}`"
         );
-        let (harness, preset) = match self.agent {
+        let agent = self.agent.unwrap_or(Kind::Coder);
+        let (harness, preset) = match agent {
             Kind::Coder => (None, None),
             Kind::Codex => (Some(Harness::Acp), Some("codex")),
             Kind::Claude => (Some(Harness::Acp), Some("claude")),
@@ -121,7 +159,7 @@ impl Settings {
             Kind::Program => (Some(Harness::Program), None),
             Kind::Acp => (Some(Harness::Acp), None),
         };
-        let takes_command = matches!(self.agent, Kind::Program | Kind::Acp);
+        let takes_command = matches!(agent, Kind::Program | Kind::Acp);
         ensure!(takes_command || self.command.is_none(), "--command needs --agent acp or --agent program");
 
         let mut start = Start::new(checked_text(&typed::words_or_stdin(&self.task, "the task").await?)?);
@@ -129,7 +167,7 @@ impl Settings {
         start.postgres = expected.postgres.then_some(true);
         start.harness = harness;
         start.command = self.command.clone().map(|words| words.0);
-        let usual = || given(env::var("TOWLINE_MODEL").ok()).filter(|model| self.agent.can_use(model));
+        let usual = || given(env::var("TOWLINE_MODEL").ok()).filter(|model| agent.can_use(model));
         let model = |attempt: usize| given(self.model.get(attempt % self.model.len().max(1))).or_else(usual);
         start.model = model(0);
         start.attempts =
@@ -146,6 +184,8 @@ impl Settings {
         start.env = (!self.env.is_empty()).then(|| self.env.iter().cloned().collect());
         start.network = self.sandbox.network.clone();
         start.mounts = Some(self.sandbox.mounts.clone()).filter(|mounts| !mounts.is_empty());
+        start.fresh = self.fresh.then_some(true);
+        start.project_file = (self.no_project_file && self.repository.is_some()).then_some(false);
         start.memory = self.memory;
         start.disk = self.disk;
         let settings = [
@@ -164,9 +204,11 @@ impl Settings {
         Ok(start)
     }
 
-    pub async fn image(&self, client: &Client) -> Result<Option<Image>> {
-        let Some(name) = given(self.sandbox.image.as_ref()) else { return Ok(None) };
-        image::resolve(client, &name).await.map(Some)
+    pub async fn image(&self, client: &Client, project: &Project) -> Result<Option<Image>> {
+        match given(self.sandbox.image.as_ref()) {
+            Some(name) => image::resolve(client, &name).await.map(Some),
+            None => project.image(client).await,
+        }
     }
 }
 

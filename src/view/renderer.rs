@@ -219,6 +219,12 @@ impl Renderer {
             _ => (Tone::Dim, "· "),
         };
         self.failure = (kind == "failure").then(|| message.clone());
+        if kind == "setup" {
+            // It comes in pieces, which read as one.
+            return message
+                .lines()
+                .for_each(|line| self.buffer.line(Line::of(tone, "  ").and(tone, text::settled(line))));
+        }
         self.enter(Block::Other);
         for (index, line) in message.lines().enumerate() {
             self.buffer.line(Line::of(tone, if index == 0 { label } else { "  " }).and(tone, text::settled(line)));

@@ -88,7 +88,7 @@ async fn the_server_erases_an_agent_whose_client_was_killed_during_the_upload() 
     let whole = world.agent_after("true").await;
     // A git that holds the upload up, for as long as the command that ran it lives.
     let path = std::env::var("PATH").unwrap();
-    let stall = r#"case "$*" in *ls-files*) while kill -0 $PPID; do sleep 0.1; done; exit 1;; esac"#;
+    let stall = r#"case "$*" in *ls-files*--cached*) while kill -0 $PPID; do sleep 0.1; done; exit 1;; esac"#;
     fs::write(world.outside("home/git"), format!("#!/bin/sh\n{stall}\nPATH='{path}' exec git \"$@\"\n")).unwrap();
     fs::set_permissions(world.outside("home/git"), fs::Permissions::from_mode(0o755)).unwrap();
     let stalled_path = format!("{}:{path}", world.outside("home").display());

@@ -64,3 +64,24 @@ async fn a_reference_is_pulled_once_with_its_progress_shown() {
     world.run(&["start", "--image", &missing, "go"]).await.exits(1).notes(&["towline image ls", "app:2"]);
     assert_eq!(world.run(&["ls", "--quiet"]).await.ok().out.lines().count(), 2);
 }
+
+#[tokio::test]
+async fn an_untrusted_project_file_gets_only_an_image_that_anyone_can_pull() {
+    let (world, registry) = world_with_registry().await;
+    let reference = registry.push("app:1", &[&shell_rootfs().file("mark", "public\n").finish()], json!({}));
+    world.pipe(shell_rootfs().file("mark", "private\n").finish(), &["image", "import", &reference, "-"]).await.ok();
+    world.write(".towline.toml", format!("image = {reference:?}"));
+    world.sh("git config user.name Tester; git config user.email tester@example.com; save image");
+    let run = ["run", "--model", "shell", "cat /mark"];
+    let of_clone = [&run[..], &["--repository", "."]].concat();
+    world.run(&run).await.ok().prints(&["public"]);
+    world.run(&of_clone).await.ok().prints(&["public"]);
+
+    registry.require_login("user", "password");
+    world.run(&run).await.exits(1).notes(&["towline trust"]);
+    world.run(&of_clone).await.exits(1).prints(&["cannot be pulled with no login"]);
+    world.run(&["trust"]).await.ok();
+    world.run(&run).await.ok().prints(&["private"]);
+    world.run(&["prune", "--agents"]).await.ok().prints(&["Removed 1 image"]);
+    world.run(&run).await.ok().prints(&["private"]);
+}

@@ -1,7 +1,11 @@
 // The tree, the diff and the pull request.
 
 import assert from "node:assert/strict";
+import { execSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
+import { mkdtempSync, rmSync, writeFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { buffer } from "node:stream/consumers";
 import { check } from "./rig.js";
 
@@ -75,17 +79,44 @@ check("a pull request is opened", async ({ page, open, press, see, shoot }) => {
   await shoot("pull-request");
   await press("Open pull request");
   await page.getByRole("link", { name: "#1 Change the README" }).waitFor();
-  await see("Pushed 1 commit.");
+  await see("Pushed 1 commit.", "#toasts");
   await press("Push new changes");
-  await see("Nothing to push");
+  await see("Nothing to push", "#toasts");
   await page.reload();
   await see("Pull request #1");
 
   await press("More");
   await press("Sync with the base branch…");
   await press("Sync");
-  await see("The agent has all of it already.");
+  await see("The agent has all of it already.", "#toasts");
   await press("More");
   await press("Take the work home…");
   await page.getByText(/^towline fetch [0-9a-f]{8}$/).waitFor();
+});
+
+check("the start form follows the repository's project file, and a prune frees its environment", async (rig) => {
+  const { page, press, see } = rig;
+  const repository = mkdtempSync(join(tmpdir(), "project-"));
+  writeFileSync(join(repository, ".towline.toml"), 'check = "test -f made"\n[prepare]\nrun = "echo installing; seq 99 >made"');
+  const commit = "git init -q; git add .; git -c user.name=T -c user.email=t@example.com commit -qm first";
+  execSync(commit, { cwd: repository });
+  await rig.open("true", { model: "shell" });
+  await page.getByRole("link", { name: "New agent" }).click();
+  await page.getByLabel("Task").fill("wc -l made");
+  await page.getByLabel("Repository").fill(repository);
+  await page.getByLabel("Model").fill("shell");
+  await press("Start agent");
+  await see("installing", "main");
+  await see("99 made", "main");
+  await see("Done", ".top");
+  rmSync(repository, { recursive: true });
+
+  await press("More");
+  await press("Erase…");
+  await press("Erase");
+  await page.locator("dialog").waitFor({ state: "detached" });
+  await press("Disk");
+  await see("Prepared environments", "dialog");
+  await press("Prune");
+  await page.getByText("Removed 288 B").waitFor();
 });

@@ -56,6 +56,7 @@ macro_rules! for_every_runtime {
             checkpoints::a_rewind_and_a_fork_restore_the_whole_root,
             checkpoints::a_wake_changes_no_file,
             uploads::a_later_upload_and_a_sync_arrive_in_an_image_with_no_git,
+            uploads::a_prepared_environment_reaches_a_later_agent_with_what_it_did_to_the_image,
             checkpoints::lost_files_come_back_from_the_last_checkpoint,
         );
     };

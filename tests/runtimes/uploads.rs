@@ -46,3 +46,20 @@ pub async fn a_later_upload_and_a_sync_arrive_in_an_image_with_no_git(on: On) {
     assert_eq!(rig.sh(id, "cat a").await, "user\n1\n2\nagent\n");
     assert!(!rig.patch(id).await.contains("+user"));
 }
+
+pub async fn a_prepared_environment_reaches_a_later_agent_with_what_it_did_to_the_image(on: On) {
+    let registry = Registry::start().await;
+    let rig = rig_on(on, &[("TOWLINE_EGRESS_ALLOW", &registry.host())]).await;
+    let layer = shell_rootfs().file("etc/unwanted", "").finish();
+    let reference = registry.push("team/app:1", &[&layer], json!({"Env": ["PATH=/bin"]}));
+    let run = "rm /etc/unwanted; mkdir -p .venv/bin; echo \"echo $(cat /proc/sys/kernel/random/uuid)\" >.venv/bin/tool; chmod +x .venv/bin/tool";
+    let task = "test ! -e /etc/unwanted && tool";
+    let start = json!({"task": task, "model": "shell", "prepare": {"run": run}, "image": {"registry": {"reference": reference}}});
+    let mut results = Vec::new();
+    for _ in 0..2 {
+        let id = rig.begin(start.clone()).await;
+        rig.completes(id).await;
+        results.extend(rig.results(id).await);
+    }
+    assert!(results[0].trim().parse::<uuid::Uuid>().is_ok() && results[0] == results[1], "{results:?}");
+}

@@ -1,10 +1,12 @@
 //! What an agent was started with.
 
+mod of_start;
+
 use serde::{Deserialize, Serialize};
 use towline_cluster::Cluster;
 use towline_refusal::{Result, invalid, no_such_agent, unavailable};
 use towline_store::Store;
-use towline_wire::api::{AgentId, Author};
+use towline_wire::api::{AgentId, Author, Prepare, Start};
 use towline_workspaces::{Baseline, Container, Repository, WorkspaceId};
 
 use crate::harness_config::HarnessConfig;
@@ -37,6 +39,26 @@ pub(crate) struct AgentSpec {
     pub check: Option<String>,
     /// For the first of several attempts.
     pub other_attempts: Option<OtherAttempts>,
+    pub preparation: Option<Preparation>,
+    /// Kept if the project file of its repository may add to it.
+    pub request: Option<Box<Start>>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Preparation {
+    pub prepare: Prepare,
+    pub is_fresh: bool,
+    pub stage: PreparationStage,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum PreparationStage {
+    Due,
+    /// The command has run in this sandbox without success. What a later run leaves there is not shared.
+    Tried,
+    /// With the digest of the stored result that the agent has, if any.
+    Done(Option<String>),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -63,6 +85,8 @@ impl AgentSpec {
             is_fork: false,
             check: None,
             other_attempts: None,
+            preparation: None,
+            request: None,
         }
     }
 

@@ -19,7 +19,9 @@ use towline_workspaces::{Images, Repositories, Volumes};
 use crate::actor::{Actors, Ask};
 use crate::launcher::Workspaces;
 use crate::metrics;
-use crate::requests::{Agents, Checkpoints, Containers, Controls, Messages, Orphans, Replicas, Starter, Uploads, Work};
+use crate::requests::{
+    Agents, Checkpoints, Containers, Controls, Disk, Messages, Orphans, Replicas, Starter, Uploads, Work,
+};
 use crate::variables::Variables;
 
 const PING_WAIT_MAX: Duration = Duration::from_secs(2);
@@ -42,6 +44,7 @@ pub struct Host {
     pub checkpoints: Arc<Checkpoints>,
     pub containers: Arc<Containers>,
     pub orphans: Arc<Orphans>,
+    pub disk: Disk,
     pub replicas: Arc<Replicas>,
     pub reserve: Arc<Reserve>,
     pub settings: Arc<LiveSettings>,
@@ -78,6 +81,7 @@ impl Host {
         if caller.is_owner() && info.engine.is_none() {
             let lent = self.settings.current().lent().map_err(unavailable)?.folders();
             info.lent = lent.iter().map(|folder| folder.display().to_string()).collect();
+            info.machine = towline_workspaces::machine_name();
         }
         Ok(info)
     }

@@ -2,8 +2,10 @@
 //! way to a sandbox, for hosted agents and for the containers of the channel protocol alike.
 
 mod allowance;
+mod check_out;
 mod context;
 mod model_gateway;
+mod preparation;
 mod project;
 
 use std::sync::{Arc, OnceLock};
@@ -18,7 +20,7 @@ use towline_settings::shells::AgentVariables;
 use towline_store::Store;
 use towline_wire::api::{AccountId, AgentId};
 use towline_workspaces::{
-    Images, Occupant, Origin, Pushes, Repositories, Repository, Source, Use, WorkspaceId, branch,
+    Dependencies, Images, Occupant, Origin, Pushes, Repositories, Repository, Source, Use, WorkspaceId, branch,
 };
 
 pub(crate) use self::context::AgentContext;
@@ -54,6 +56,7 @@ pub(crate) struct Launcher {
     pub variables: Arc<Variables>,
     pub images: Arc<Images>,
     pub repositories: Arc<Repositories>,
+    pub dependencies: Arc<Dependencies>,
     pub workspaces: Arc<Workspaces>,
     pub models: Models,
 }

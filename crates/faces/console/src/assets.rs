@@ -31,7 +31,7 @@ pub const ASSETS: &[Asset] = assets! {
     "ui/dialog.js" "ui/dom.js" "ui/format.js"
     "server/api.js" "server/checkpoints.js" "server/feed.js" "server/hmac.js" "server/http.js" "server/outbox.js"
     "server/provider.js" "server/render.js" "server/session.js" "server/tree.js"
-    "app/agent.js" "app/attempts.js" "app/header.js" "app/list.js" "app/origin.js" "app/orphans.js"
+    "app/agent.js" "app/attempts.js" "app/disk.js" "app/header.js" "app/list.js" "app/origin.js" "app/orphans.js"
     "app/pull-request.js" "app/sign-in.js" "app/start.js" "app/take-home.js"
     "chat/banner.js" "chat/composer.js" "chat/row.js" "chat/tool.js" "chat/transcript.js" "chat/waiting.js"
     "panes/changes.js" "panes/files.js" "panes/folder.js" "panes/patch.js" "panes/viewer.js"

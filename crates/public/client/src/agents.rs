@@ -36,6 +36,11 @@ impl Listing {
 
 impl Client {
     pub async fn start(&self, start: &Start) -> Result<Agent> {
+        if start.bring.is_some() {
+            // The first copy of large folders can take longer than any other answer may.
+            let response = self.open(self.request(Method::POST, "/api/agents").json(start)).await?;
+            return Self::read(response).await.map(|answer: AgentAnswer| answer.agent);
+        }
         self.fetch_agent(self.request(Method::POST, "/api/agents").json(start)).await
     }
 

@@ -42,6 +42,11 @@ impl Client {
         Err(Error::Disconnected("the pull broke off".into()))
     }
 
+    /// Succeeds if the image can be pulled with no login. Nothing is pulled.
+    pub async fn check_public_image(&self, reference: &str) -> Result<()> {
+        self.perform(self.request(Method::GET, "/api/images/public").query(&[("name", reference)])).await
+    }
+
     /// `archive` is a tar of a root file system, or a `docker save` or OCI archive. For the owner only.
     pub async fn import_image(
         &self,

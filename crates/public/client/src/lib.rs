@@ -20,6 +20,7 @@ mod agents;
 mod bisect;
 mod checkpoints;
 mod client;
+mod disk;
 mod error;
 mod events;
 mod images;

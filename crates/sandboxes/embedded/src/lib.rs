@@ -4,6 +4,7 @@
 //! own, only carries the plan out. Nothing here knows of agents.
 
 mod cgroup;
+mod dependencies;
 mod doctor;
 mod executable;
 mod ids;
@@ -11,6 +12,7 @@ mod image;
 mod launch;
 mod launcher;
 mod loss;
+mod machine;
 mod mount_tree;
 mod ownership;
 mod plan;
@@ -29,9 +31,11 @@ use std::io;
 
 use towline_runtime::Error;
 
+pub use dependencies::{Copied, DependencyCopies};
 pub use doctor::diagnose;
 pub use image::Lent;
 pub use launcher::enter_if_launcher;
+pub use machine::machine_name;
 pub use ownership::{Ownership, open_in_root};
 pub use private_folder::private_folder;
 pub use roots::keeps_files;

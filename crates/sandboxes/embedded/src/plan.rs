@@ -18,7 +18,7 @@ pub(crate) const UPPER: &str = "upper";
 pub(crate) struct Plan {
     /// The root's name in the launcher's working folder.
     pub root: String,
-    /// The image's, from the launcher's working folder, the topmost first. The image `host` has none.
+    /// The image's, from the launcher's working folder, the topmost first. The image `host` has none, or one with dependency folders.
     pub layers: Vec<PathBuf>,
     pub program_folder: Option<PathBuf>,
     pub ids: Ids,
@@ -100,6 +100,8 @@ pub(crate) enum Action {
     Protect,
     /// Covers a file or folder with an empty one, if it exists.
     Hide,
+    /// Covers a folder with the workspace, if it exists.
+    CoverWithWorkspace,
 }
 
 impl Action {

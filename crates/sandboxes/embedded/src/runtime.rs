@@ -168,6 +168,10 @@ impl Runtime for EmbeddedRuntime {
         self.0.roots.has_image_layers(name)
     }
 
+    fn bytes_of(&self, name: &str) -> Option<u64> {
+        self.0.roots.bytes_of(name)
+    }
+
     fn engine(&self) -> Option<&dyn EngineImages> {
         None
     }
@@ -202,10 +206,10 @@ impl Supervisor {
     fn set_up(&mut self, spec: Spec) -> Result<std::os::unix::net::UnixStream, Error> {
         let Shared { data, records, roots, cgroups, template, ids, .. } = &*self.shared;
         let steps = image::steps(&spec, &[data, roots.folder().parent().unwrap_or(data)])?;
-        roots.prepare(&spec, *ids)?;
+        let layers = roots.prepare(&spec, *ids)?;
         let group = self.group.insert(cgroups.create(&spec.name, spec.memory_bytes)?);
         let plan = Plan {
-            layers: spec.image.layers().map(|image| image::layers_from(image, roots.folder())).unwrap_or_default(),
+            layers: image::layers_from(&layers, roots.folder()),
             program_folder: spec.image.layers().and_then(|image| image.working_folder.clone()),
             ids: if spec.image.layers().is_some() { ids.widened() } else { *ids },
             cgroups: group.membership(),

@@ -94,7 +94,11 @@ impl Images {
     pub async fn remove(&self, name: &str, in_use: &HashSet<String>) -> Result<()> {
         let missing =
             || Error::NotFound(format!("there is no image {:?}: `towline image ls` lists them", quoted(name)));
-        let image = self.find(name).ok_or_else(missing)?;
+        self.remove_image(self.find(name).ok_or_else(missing)?, in_use).await
+    }
+
+    /// As [`Self::remove`], for one of [`Self::list`].
+    pub async fn remove_image(&self, image: Image, in_use: &HashSet<String>) -> Result<()> {
         let is_used = in_use.contains(image.digest());
         self.change(move |images| {
             images.retain(|other| !Arc::ptr_eq(&other.record, &image.record));

@@ -31,7 +31,7 @@ use tokio::net::unix::pipe;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Notify, Semaphore};
 
-pub use self::limits::Volume;
+pub use self::limits::{Volume, bytes_in};
 #[cfg(fuzzing)]
 pub use self::program::EventParser;
 pub use self::snapshot::fingerprint;

@@ -53,7 +53,7 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
         Request::LoadIndex { token } => snapshot::load_index(&sandbox, call, token).await,
         Request::Capture(options) => snapshot::capture(&sandbox, call, options).await,
         Request::Restore(options) => snapshot::restore(&sandbox, call, options).await,
-        Request::Unpack => unpack::unpack(&sandbox, call).await,
+        Request::Unpack { kept } => unpack::unpack(&sandbox, call, kept).await,
         Request::AgentRegister { command, agent } => program::register(&sandbox, call, &command, &agent).await,
         Request::AgentRun { prompt } => sandbox.program.run(call, &prompt).await,
         Request::AgentSchema => sandbox.program.schema(call).await,

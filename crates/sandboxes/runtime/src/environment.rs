@@ -11,6 +11,8 @@ pub const WORKSPACE: &str = "/workspace";
 /// PID 1's own files.
 pub const PROXY_STATE: &str = "/.towline";
 pub const SYSTEM_PATH: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
+/// A variable of a spec that no command sees. Its entries go in front of `PATH`, which only a runtime knows.
+pub const PATH_FIRST: &str = "TOWLINE_PATH_FIRST";
 pub const HOSTNAME: &str = "towline";
 /// Processes and threads in one sandbox.
 pub const TASKS_MAX: u64 = 4096;
@@ -43,7 +45,11 @@ pub fn is_reserved(path: &Path) -> bool {
 /// The default variables, with `overrides` applied in order.
 pub fn variables(overrides: impl IntoIterator<Item = (String, String)>) -> Vec<(String, String)> {
     let defaults = DEFAULT_VARIABLES.map(|(name, value)| (name.to_owned(), value.to_owned()));
-    BTreeMap::from_iter(defaults.into_iter().chain(overrides)).into_iter().collect()
+    let mut variables = BTreeMap::from_iter(defaults.into_iter().chain(overrides));
+    if let Some(first) = variables.remove(PATH_FIRST) {
+        variables.entry("PATH".into()).and_modify(|path| *path = format!("{first}:{path}"));
+    }
+    variables.into_iter().collect()
 }
 
 /// An image's own variables, and the usual values of those that it leaves unset.

@@ -23,6 +23,10 @@ pub struct HostView {
     /// Paths on the host that are covered wherever they would show.
     pub hidden: Vec<PathBuf>,
     pub variables: Vec<(String, String)>,
+    /// The folder of a copy of the user's dependency folders, which the sandbox's files lie over.
+    pub dependencies: Option<PathBuf>,
+    /// The path of the user's working tree, which is to lead to the workspace.
+    pub working_tree: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug)]

@@ -18,8 +18,8 @@ use futures_util::future::BoxFuture;
 use towline_link::Link;
 
 pub use environment::{
-    GITCONFIG, HOME, HOSTNAME, IMAGE_HOME, PROXY_STATE, SHM_MEMORY_DIVISOR, SYSTEM_PATH, TASKS_MAX, WORKSPACE,
-    image_variables, is_reserved, variables,
+    GITCONFIG, HOME, HOSTNAME, IMAGE_HOME, PATH_FIRST, PROXY_STATE, SHM_MEMORY_DIVISOR, SYSTEM_PATH, TASKS_MAX,
+    WORKSPACE, image_variables, is_reserved, variables,
 };
 pub use error::{During, Error, causes};
 pub use finding::{Finding, Verdict};
@@ -74,6 +74,11 @@ pub trait Runtime: Send + Sync {
 
     /// Whether this sandbox's files were written over [`Image::Layers`], and so cannot be opened on [`Image::Host`].
     fn needs_image(&self, name: &str) -> bool;
+
+    /// What the sandbox's own files take, if they are on this machine's disk. It walks them, and so blocks.
+    fn bytes_of(&self, _name: &str) -> Option<u64> {
+        None
+    }
 
     /// `None` on the embedded runtime, which alone uses the server's own images, volumes and folders.
     fn engine(&self) -> Option<&dyn EngineImages>;

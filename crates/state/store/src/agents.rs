@@ -149,6 +149,12 @@ impl Store {
         if amended.await?.rows_affected() > 0 { Ok(()) } else { Err(Error::Fenced) }
     }
 
+    pub async fn amend_agent_summary(&self, id: AgentId, fence: u64, summary: &str) -> Result<()> {
+        let amend = query("UPDATE agents SET label = $3 WHERE id = $1 AND fence = $2");
+        let amended = amend.bind(id.to_string()).bind(signed(fence)).bind(summary).execute(&self.writes).await?;
+        if amended.rows_affected() > 0 { Ok(()) } else { Err(Error::Fenced) }
+    }
+
     /// Of every agent, one at a time.
     pub fn agent_specs(&self) -> impl Stream<Item = Result<String>> {
         query_scalar("SELECT charter FROM charters").fetch(&self.reads).err_into()

@@ -15,13 +15,14 @@ pub(crate) use self::postgres::Endpoint;
 use crate::{Error, Result, Store, commit};
 
 /// In order. A released one is never edited: its checksum is in every store.
-const MIGRATIONS: [(&str, &str); 6] = [
+const MIGRATIONS: [(&str, &str); 7] = [
     ("agents", include_str!("../migrations/0001_agents.sql")),
     ("secrets", include_str!("../migrations/0002_secrets.sql")),
     ("erasures and keys", include_str!("../migrations/0003_erasures_and_keys.sql")),
     ("history", include_str!("../migrations/0004_history.sql")),
     ("workspaces", include_str!("../migrations/0005_workspaces.sql")),
     ("checkpoints", include_str!("../migrations/0006_checkpoints.sql")),
+    ("environments", include_str!("../migrations/0007_environments.sql")),
 ];
 
 /// The one thing that the two databases cannot be told in the same words.

@@ -79,6 +79,12 @@ pub(crate) enum Lock {
 }
 
 impl Store {
+    /// The size of all the account's packs.
+    pub async fn pack_bytes(&self, account: AccountId) -> Result<u64> {
+        let sum = query_scalar("SELECT CAST(COALESCE(sum(bytes), 0) AS BIGINT) FROM packs WHERE account = $1");
+        Ok(unsigned(sum.bind(account.to_string()).fetch_one(&self.reads).await?))
+    }
+
     pub(crate) async fn lock_packs(&self, account: AccountId, lock: Lock) -> Result<Transaction<'static, Any>> {
         if !self.is_shared() {
             return Ok(self.writes.begin_with("BEGIN IMMEDIATE").await?);

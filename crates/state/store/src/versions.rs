@@ -31,6 +31,8 @@ pub struct WorkspaceRecord {
     pub applied: Option<String>,
     /// The `at` and `found` of the last `Mark::Recovered`.
     pub recovered: Option<(u64, u64)>,
+    /// The paths that were brought from the user's disk, from `/workspace`.
+    pub brought: Vec<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -44,6 +46,7 @@ pub enum Mark {
     Restoring(Option<u64>),
     Behind(bool),
     Applied(String),
+    Brought(Vec<String>),
     Recovered {
         at: u64,
         found: u64,
@@ -102,7 +105,9 @@ impl Store {
         let read = || query("SELECT * FROM workspaces WHERE id = $1 AND account IS NOT NULL").bind(id);
         let Some(row) = self.patiently(|| read().fetch_optional(&self.reads)).await? else { return Ok(None) };
         let number = |column| row.try_get::<Option<i64>, _>(column).map(|number| number.map(i64::cast_unsigned));
+        let brought = row.try_get::<Option<String>, _>("brought")?;
         Ok(Some(WorkspaceRecord {
+            brought: brought.as_deref().map(serde_json::from_str).transpose()?.unwrap_or_default(),
             latest: unsigned(row.try_get("latest")?),
             unpacked: number("unpacked")?,
             base: number("base")?,
@@ -128,6 +133,7 @@ impl Store {
             Mark::Restoring(version) => set("restoring = $3").bind(version.map(signed)),
             Mark::Behind(is_behind) => set("is_behind = $3").bind(i64::from(*is_behind)),
             Mark::Applied(digest) => set("applied = $3").bind(digest),
+            Mark::Brought(paths) => set("brought = $3").bind(serde_json::to_string(paths)?),
             Mark::Recovered { at, found } => {
                 set("recovered_at = $3, recovered_found = $4").bind(at.cast_signed()).bind(found.cast_signed())
             }
@@ -281,8 +287,8 @@ pub(crate) async fn copy(connection: &mut AnyConnection, from: &str, to: &str, u
         return Ok(Err(Rejected::NoVersion));
     }
     let copies = [
-        "INSERT INTO workspaces (id, account, latest, unpacked, base, restoring)
-         SELECT $2, account, $3, CASE WHEN unpacked <= $3 THEN unpacked END, CASE WHEN base <= $3 THEN base END, $3
+        "INSERT INTO workspaces (id, account, latest, unpacked, base, restoring, brought)
+         SELECT $2, account, $3, CASE WHEN unpacked <= $3 THEN unpacked END, CASE WHEN base <= $3 THEN base END, $3, brought
          FROM workspaces WHERE id = $1",
         "INSERT INTO versions SELECT $2, number, changed_files, left_out_bytes, manifest
          FROM versions WHERE workspace = $1 AND number <= $3",

@@ -19,6 +19,8 @@ pub struct Checkout {
     pub(crate) origin: Option<String>,
     pub(crate) author: Option<Author>,
     pub(crate) notes: Vec<String>,
+    /// As in the description.
+    pub remarks: Vec<String>,
     /// As in the description, each with why it could not be fetched.
     pub unfetched: Vec<(String, String)>,
 }
@@ -62,6 +64,7 @@ impl Checkout {
             origin: None,
             author: None,
             notes: Vec::new(),
+            remarks: Vec::new(),
             unfetched: Vec::new(),
         }
     }

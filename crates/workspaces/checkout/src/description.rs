@@ -12,6 +12,8 @@ pub struct Description {
     pub folder: String,
     /// For the user and the model: how git in the sandbox differs from the user's.
     pub notes: Vec<String>,
+    /// Likewise, and no warning: which ignored files stayed behind.
+    pub remarks: Vec<String>,
     /// The outermost is first, and each comes before those inside it.
     pub repositories: Vec<Repository>,
     /// The paths that are not as their repository's commit has them.
@@ -54,6 +56,7 @@ impl Description {
         let mut add = |word: &str, value: &[u8]| bytes.extend([word.as_bytes(), b" ", value, b"\0"].concat());
         add("folder", self.folder.as_bytes());
         self.notes.iter().for_each(|note| add("note", note.replace('\0', "").as_bytes()));
+        self.remarks.iter().for_each(|remark| add("remark", remark.replace('\0', "").as_bytes()));
         for repository in &self.repositories {
             add(if repository.is_tracked { "repository" } else { "untracked" }, &repository.prefix);
             repository.commit.iter().for_each(|commit| add("commit", commit.as_bytes()));
@@ -74,6 +77,7 @@ impl Description {
             match (word, description.repositories.last_mut()) {
                 (b"folder", _) => description.folder = String::from_utf8_lossy(value).into(),
                 (b"note", _) => description.notes.push(String::from_utf8_lossy(value).into()),
+                (b"remark", _) => description.remarks.push(String::from_utf8_lossy(value).into()),
                 (b"uncommitted", _) => description.uncommitted.push(value.into()),
                 (b"unfetched", _) => description.unfetched.push(String::from_utf8_lossy(value).into()),
                 (b"repository" | b"untracked", _) if matches!(value, [] | [.., b'/']) => {
@@ -105,6 +109,7 @@ fn it_is_read_back() {
     let description = Description {
         folder: "src/a b".into(),
         notes: vec!["Two\nlines.".into()],
+        remarks: vec!["One.".into()],
         repositories: vec![top, nested],
         uncommitted: vec![b" x\n".into()],
         unfetched: vec!["lib/".into()],

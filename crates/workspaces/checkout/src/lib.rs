@@ -10,6 +10,7 @@ mod error;
 pub mod fetch;
 mod git;
 mod git_folder;
+pub mod ignored;
 pub mod lfs;
 mod listing;
 pub mod manifest;

@@ -46,7 +46,13 @@ impl Checkout {
         let scratch = self.fetched.as_ref().map_or_else(env::temp_dir, |folder| folder.path().into());
         let folder = self.folder.to_string_lossy().into();
         let unfetched = self.unfetched.iter().map(|(path, _)| path.clone()).collect();
-        let mut description = Description { folder, notes: self.notes.clone(), unfetched, ..Description::default() };
+        let mut description = Description {
+            folder,
+            notes: self.notes.clone(),
+            remarks: self.remarks.clone(),
+            unfetched,
+            ..Description::default()
+        };
         let mut count = Count::default();
         let mut due = vec![(Vec::new(), true)];
         while let Some((prefix, is_tracked)) = due.pop() {

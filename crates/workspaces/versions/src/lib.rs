@@ -3,8 +3,10 @@
 //! A workspace has a linear log of versions. Each lists the paths that changed since the one before it. Files' contents
 //! are in `towline_content`.
 
+mod brought;
 mod log;
 mod manifest;
+mod prepared;
 mod read;
 mod recorder;
 mod thin;

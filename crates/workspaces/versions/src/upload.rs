@@ -64,7 +64,7 @@ impl Versions {
         let earlier = async {
             let Some(base) = base else { return Ok(Listing::new()) };
             let unpacked = self.record(base).await?.and_then(|record| record.unpacked);
-            self.beneath(account, base, unpacked.ok_or(Error::NoVersion)?, WORKSPACE).await
+            self.uploaded(account, base, unpacked.ok_or(Error::NoVersion)?).await
         };
         // All of the archive is read in any case, so that its sender is there to hear a refusal.
         let (earlier, sent) = tokio::join!(earlier, archive::read(archive, &mut writer, disk_bytes));
@@ -99,6 +99,13 @@ impl Versions {
             files,
             merged,
         })
+    }
+
+    /// What a version has in `/workspace`, without what was brought.
+    async fn uploaded(&self, account: AccountId, workspace: &str, version: Version) -> Result<Listing> {
+        let mut listing = self.beneath(account, workspace, version, WORKSPACE).await?;
+        self.brought(workspace).await?.remove_from(&mut listing);
+        Ok(listing)
     }
 }
 
@@ -135,7 +142,7 @@ impl Upload {
         !names.is_empty() && self.files.keys().any(|path| names.iter().any(|name| is_named(path, name)))
     }
 
-    /// Appends a version that has these files in place of all that `latest` has in `/workspace`.
+    /// Appends a version that has these files in place of all that `latest` has in `/workspace`, but for what was brought.
     pub async fn append(mut self, latest: Version) -> Result<Version> {
         self.take_owner(latest).await?;
         let before = self.listing(latest).await?;
@@ -144,7 +151,7 @@ impl Upload {
     }
 
     async fn listing(&self, version: Version) -> Result<Listing> {
-        self.versions.beneath(self.account, &self.workspace, version, WORKSPACE).await
+        self.versions.uploaded(self.account, &self.workspace, version).await
     }
 
     /// Gives all to the user whom the sandbox runs as, who owns `/workspace` in `version`.
@@ -168,7 +175,8 @@ impl Upload {
     ) -> Result<Version> {
         let new_writer = || self.versions.writer(self.account, &self.workspace, self.fence);
         let mut writer = self.writer.take().unwrap_or_else(new_writer);
-        for gone in before.keys().filter(|path| !after.contains_key(*path)) {
+        let brought = self.versions.brought(&self.workspace).await?;
+        for gone in before.keys().filter(|path| !after.contains_key(*path) && !brought.needs(path)) {
             writer.push(gone.clone(), None).await?;
         }
         for (path, stored) in after.iter().filter(|(path, stored)| before.get(*path) != Some(stored)) {

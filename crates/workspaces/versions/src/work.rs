@@ -37,7 +37,7 @@ use towline_wire::api::AccountId;
 
 use self::file::{Change, Readers};
 use self::output::Output;
-use self::pathspec::Pathspec;
+pub(crate) use self::pathspec::Pathspec;
 pub use self::stat::FileStat;
 use crate::{Error, Result, Synced, Version, Versions};
 

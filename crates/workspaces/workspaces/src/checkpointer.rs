@@ -1,5 +1,6 @@
 //! Captures and restores the files of one live sandbox, and keeps its workspace's record true.
 
+mod prepared;
 mod uploads;
 
 use std::sync::Arc;

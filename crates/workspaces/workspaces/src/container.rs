@@ -1,12 +1,15 @@
 //! What a sandbox is asked to be, checked against what its account is granted.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 
+use futures_util::{Stream, StreamExt};
 use serde::{Deserialize, Serialize};
 use towline_accounts::Caller;
 use towline_egress::{HostList, Reach};
-use towline_refusal::{Result, invalid};
-use towline_runtime::{Files, HostView, Spec};
+use towline_refusal::{Result, invalid, unavailable};
+use towline_runtime::{Files, HostView, PATH_FIRST, Spec};
+use towline_store::Store;
 use towline_wire::api::{Mount, Slug};
 use towline_wire::endpoint::{DEFAULT_DISK_BYTES, DEFAULT_MEMORY_BYTES, Image, Network};
 
@@ -31,6 +34,34 @@ pub struct Container {
     pub disk: u64,
     pub env: BTreeMap<String, String>,
     pub network: Network,
+    /// Only on the embedded runtime's `host`.
+    pub brought: Option<Brought>,
+    /// What goes in front of `PATH`, unless `env` sets that.
+    #[serde(default)]
+    pub path_first: Vec<String>,
+}
+
+/// What has come from a working tree on the server's machine.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Brought {
+    pub working_tree: PathBuf,
+    /// From that tree.
+    pub paths: Vec<String>,
+    /// The name of their copy, unless there are none.
+    pub copy: Option<String>,
+    /// The installations of Python that virtual environments among them were made from.
+    pub interpreters: Vec<PathBuf>,
+    /// For the user and the model.
+    pub remarks: Vec<String>,
+}
+
+/// Every agent's.
+pub(crate) fn all(store: &Store) -> impl Stream<Item = Result<Container>> {
+    #[derive(Deserialize)]
+    struct AgentSpec {
+        container: Container,
+    }
+    store.agent_specs().map(|spec| Ok(serde_json::from_str::<AgentSpec>(&spec?).map_err(unavailable)?.container))
 }
 
 /// What a run and a start both ask of a container.
@@ -66,6 +97,8 @@ impl Container {
             disk: within_grant("disk", asked.disk, DEFAULT_DISK_BYTES, grants.map(|grants| grants.disk))?,
             env: asked.env.unwrap_or_default(),
             network: asked.network.unwrap_or(Network::Public),
+            brought: None,
+            path_first: Vec::new(),
         };
         if container.is_on_host() && grants.is_some_and(|grants| !grants.host) {
             return Err(Slug::Forbidden.because("name an image, or ask the owner to grant you the image `host`"));
@@ -100,13 +133,15 @@ impl Container {
         let mounts = self.mounts.iter().map(|Mount { source, target }| {
             towline_runtime::Mount::folder(source.as_ref(), target.as_ref().unwrap_or(source).as_ref()).map_err(invalid)
         });
+        let has_first = !self.path_first.is_empty() && !self.env.contains_key("PATH");
+        let path_first = has_first.then(|| (PATH_FIRST.to_owned(), self.path_first.join(":")));
         Ok(Spec {
             name,
             files,
             fence: 0,
             memory_bytes: self.memory,
             disk_bytes: self.disk,
-            env: self.env.clone().into_iter().collect(),
+            env: self.env.clone().into_iter().chain(path_first).collect(),
             image: towline_runtime::Image::Host(HostView::default()),
             mounts: mounts.collect::<Result<_>>()?,
         })

@@ -4,6 +4,7 @@
 
 mod checkpointer;
 mod container;
+mod dependencies;
 mod descriptors;
 mod gateways;
 mod git;
@@ -21,7 +22,8 @@ mod volumes;
 mod workspaces;
 
 pub use checkpointer::{Baseline, Checkpointer, Recovery};
-pub use container::{Container, ContainerRequest, DATABASE_URL};
+pub use container::{Brought, Container, ContainerRequest, DATABASE_URL};
+pub use dependencies::{Dependencies, name_some};
 pub use gateways::{Gateways, Question, services_url};
 pub use id::WorkspaceId;
 pub use images::{Image, Images};
@@ -30,6 +32,7 @@ pub use repository::{Cloning, Repositories, Repository};
 pub use sandbox::{Occupant, SandboxGuard, Use};
 pub use source::Source;
 pub use start::OpenRequest;
+pub use towline_embedded::machine_name;
 pub use towline_runtime::Error;
 pub use volumes::Volumes;
 pub use workspaces::Workspaces;

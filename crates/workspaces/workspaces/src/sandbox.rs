@@ -161,6 +161,11 @@ impl<T: Occupant> SandboxGuard<T> {
         }
     }
 
+    /// The toolchains that it is lent, by their paths on the host.
+    pub fn lent_folders(&self) -> Vec<std::path::PathBuf> {
+        self.gateways().lent.folders()
+    }
+
     /// The names of the files that [`Self::lend_locked_packages`] looks for.
     pub fn lock_file_names(&self) -> Vec<&'static str> {
         self.gateways().lent.lock_file_names()

@@ -12,6 +12,9 @@ use towline_wire::api::{FailureReason, TurnFailure};
 
 const SETUP_TIME_MAX: Duration = Duration::from_secs(3600);
 
+/// How often a running command's output is looked at.
+const OUTPUT_INTERVAL: Duration = Duration::from_millis(400);
+
 /// How much of a failed set-up's output is shown.
 const SETUP_TAIL_BYTES: usize = 2_000;
 
@@ -21,11 +24,42 @@ fn sandbox_failed(cause: impl std::fmt::Display) -> TurnFailure {
     FailureReason::Sandbox.because(cause)
 }
 
-pub async fn run_command(link: &Link, setup: &str) -> Result<(), TurnFailure> {
-    let command = link.exec(setup, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
-    match failure_of(command.wait().await.map_err(sandbox_failed)?, SETUP_TIME_MAX, SETUP_TAIL_BYTES) {
+/// Runs a command of a first start, which is called `name` in errors. `show` is given its output as it comes, in whole lines.
+pub async fn run_command<F: Future<Output = ()>>(
+    link: &Link,
+    name: &str,
+    script: &str,
+    show: impl Fn(String) -> F,
+) -> Result<(), TurnFailure> {
+    let command = link.exec(script, SETUP_TIME_MAX).await.map_err(sandbox_failed)?;
+    let mut shown = Some(String::new());
+    let outcome = loop {
+        let outcome =
+            tokio::time::timeout(OUTPUT_INTERVAL, command.wait()).await.ok().transpose().map_err(sandbox_failed)?;
+        if let Some(earlier) = &mut shown {
+            let output = command.output().await.map_err(sandbox_failed)?;
+            let end = if outcome.is_some() { output.len() } else { output.rfind('\n').map_or(0, |end| end + 1) };
+            match output.strip_prefix(&**earlier).map(|_| &output[earlier.len().min(end)..end]) {
+                Some("") => {}
+                Some(new) => {
+                    *earlier += new;
+                    show(new.into()).await;
+                }
+                // The sandbox has begun to cut it in the middle.
+                None => {
+                    shown = None;
+                    show("[Further output is not shown. All of it is in the sandbox, in /.towline/output.]".into())
+                        .await;
+                }
+            }
+        }
+        if let Some(outcome) = outcome {
+            break outcome;
+        }
+    };
+    match failure_of(outcome, SETUP_TIME_MAX, SETUP_TAIL_BYTES) {
         None => Ok(()),
-        Some(failure) => Err(sandbox_failed(format!("the set-up command {failure}"))),
+        Some(failure) => Err(sandbox_failed(format!("{name} {failure}"))),
     }
 }
 

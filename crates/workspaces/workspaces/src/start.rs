@@ -6,12 +6,12 @@ use std::sync::Arc;
 use axum::Router;
 use towline_accounts::Caller;
 use towline_embedded::Lent;
-use towline_runtime::{Error, Files, Mount, Spec};
+use towline_runtime::{Error, Files, HostView, Mount, Spec};
 use towline_settings::Settings;
 use towline_settings::shells::AgentVariables;
 use towline_wire::endpoint::Network;
 
-use crate::{Container, Image, Origin, Source, Use, WorkspaceId};
+use crate::{Brought, Container, Image, Origin, Source, Use, WorkspaceId};
 
 #[derive(Clone)]
 pub struct OpenRequest {
@@ -25,6 +25,8 @@ pub struct OpenRequest {
     /// `None` for the embedded runtime's `host`.
     pub image: Option<Image>,
     pub volumes: Vec<Mount>,
+    /// The folder of the copy that the container has brought.
+    pub dependencies: Option<PathBuf>,
     /// They say which toolchains are lent on `host`, with the folders in `lend`.
     pub variables: AgentVariables,
     pub lend: Vec<PathBuf>,
@@ -42,9 +44,11 @@ impl OpenRequest {
     /// It reads the host's folders, so it blocks.
     pub(crate) fn spec(&self, settings: &Settings, files: Files) -> Result<(Spec, Lent), Error> {
         let online = self.container.network != Network::None;
+        let interpreters = self.container.brought.iter().flat_map(|brought| &brought.interpreters);
+        let lend: Vec<_> = self.lend.iter().chain(interpreters.filter(|it| Lent::can_lend(it))).cloned().collect();
         // Toolchains are the owner's alone.
         let lent = match self.image.is_none() && self.caller.is_owner() {
-            true => settings.lent_with(&self.variables, &self.lend)?,
+            true => settings.lent_with(&self.variables, &lend)?,
             false => Lent::default(),
         };
         let spec = self.container.spec(self.id.to_string(), files);
@@ -54,10 +58,24 @@ impl OpenRequest {
         spec.image = match &self.image {
             Some(Image::Unpacked(image)) => towline_runtime::Image::Layers(image.root()),
             Some(Image::OnEngine(image)) => towline_runtime::Image::Reference(image.clone()),
-            None => towline_runtime::Image::Host(lent.view(online)),
+            None => towline_runtime::Image::Host(self.with_brought(lent.view(online))),
         };
-        let defaults = crate::gateways::variables(settings, &lent, online).into_iter().chain(self.env.iter().cloned());
+        // uv takes any copy of a project for changed, and `uv run` would download a build backend to install it again.
+        let no_sync = (!online && !self.container.path_first.is_empty()).then(|| ("UV_NO_SYNC".into(), "1".into()));
+        let defaults = crate::gateways::variables(settings, &lent, online)
+            .into_iter()
+            .chain(self.env.iter().cloned())
+            .chain(no_sync);
         spec.env.extend(defaults.filter(|(name, _)| !self.container.env.contains_key(name)));
         Ok((spec, lent))
+    }
+
+    fn with_brought(&self, mut view: HostView) -> HostView {
+        let Some(Brought { working_tree, paths, .. }) = &self.container.brought else { return view };
+        // A program such as uv may be in the virtual environment itself.
+        view.shown.retain(|(_, at)| {
+            !at.strip_prefix(working_tree).is_ok_and(|at| paths.iter().any(|path| at.starts_with(path)))
+        });
+        HostView { dependencies: self.dependencies.clone(), working_tree: Some(working_tree.clone()), ..view }
     }
 }

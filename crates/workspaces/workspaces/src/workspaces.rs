@@ -183,6 +183,11 @@ impl<T: Occupant> Workspaces<T> {
         self.runtime.needs_image(&id.to_string())
     }
 
+    /// See [`Runtime::bytes_of`].
+    pub fn bytes_of(&self, id: WorkspaceId) -> Option<u64> {
+        self.runtime.bytes_of(&id.to_string())
+    }
+
     /// Removes the sandboxes and the temporary workspaces of servers that are not among those `alive`.
     pub async fn sweep(&self, alive: BoxFuture<'_, Result<HashSet<String>, Error>>) -> Result<(), Error> {
         self.runtime.sweep(WorkspaceId::names_temporary, alive).await

@@ -3,7 +3,9 @@
 //! An actor exists only while its agent has work or has lately had a request, so a parked agent holds no memory.
 
 mod capture;
+mod first_start;
 mod mailbox;
+mod report;
 mod requests;
 mod restore;
 mod rewind;
@@ -29,7 +31,8 @@ use towline_workspaces::Recovery;
 use self::capture::Capturing;
 use self::mailbox::{Answer, Mailbox, Request};
 pub(crate) use self::mailbox::{Ask, Mailboxes, Syncing};
-use self::worker::{Next, Report, Worker};
+use self::report::{Next, Report};
+use self::worker::Worker;
 use crate::agent_spec::workspace_of;
 use crate::feed::{Feeds, News};
 use crate::launcher::{Launcher, Workspaces};
@@ -290,6 +293,15 @@ impl Actor {
                     self.halt().await;
                 }
                 return Ok(());
+            }
+            Some(Report::Check(check)) => {
+                self.summary.check = Some(check);
+                let summary = serde_json::to_string(&self.summary)?;
+                return self.actors.store.amend_agent_summary(self.id, self.ledger.fence, &summary).await;
+            }
+            Some(Report::Output(text)) => {
+                self.ledger.show_setup(text);
+                return self.commit().await;
             }
             Some(Report::Ready(briefing)) => {
                 self.ledger.brief(briefing);

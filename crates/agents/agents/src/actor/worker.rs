@@ -4,10 +4,12 @@ use parking_lot::Mutex;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::first_start::first_start;
+use super::report::{Next, Report};
 use super::{Actors, Ask};
 use crate::agent_spec::workspace_of;
 use crate::launcher::{AgentContext, SandboxGuard, Workspaces};
-use crate::ledger::{AgentState, Briefing, InstanceId, Phase, RunningCall};
+use crate::ledger::{AgentState, InstanceId, Phase, RunningCall};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
@@ -18,7 +20,7 @@ use towline_harness::{
 };
 use towline_store::HistoryRange;
 use towline_wire::api::{AccountId, AgentId, FailureReason, TurnFailure};
-use towline_workspaces::{Error, Recovery, Source, Use, setup};
+use towline_workspaces::{Error, Source, Use, setup};
 
 /// Past this many fragments that the actor has not seen, the model's stream waits.
 const UNSEEN_REPORTS_MAX: usize = 64;
@@ -30,44 +32,6 @@ const CHECK_TIME_MAX: Duration = Duration::from_secs(3600);
 
 /// How much of a failed check's output the model is given.
 const CHECK_TAIL_BYTES: usize = 16 << 10;
-
-pub(super) enum Report {
-    Ready(Briefing),
-    StartFailed {
-        failure: TurnFailure,
-        reached: Phase,
-    },
-    /// Asks what comes next. `is_checked` is false while the agent has a check that must run before the turn may end.
-    Step {
-        instance: InstanceId,
-        recovery: Option<Recovery>,
-        quiet: bool,
-        is_checked: bool,
-        next: oneshot::Sender<Next>,
-    },
-    /// Answered once no checkpoint is pending.
-    Barrier(oneshot::Sender<()>),
-    Checked {
-        command: String,
-        failure: Option<String>,
-        kept: oneshot::Sender<()>,
-    },
-    Record {
-        record: Record,
-        kept: Option<oneshot::Sender<()>>,
-    },
-    Failed {
-        failure: TurnFailure,
-        files_gone: bool,
-    },
-}
-
-pub(super) enum Next {
-    /// A model call, before which these enter the conversation.
-    Call(Vec<Entry>),
-    Check,
-    TurnOver,
-}
 
 pub(super) struct Worker {
     pub reports: mpsc::Receiver<Report>,
@@ -105,7 +69,7 @@ impl Worker {
                 None => return None,
                 Some(Err(refusal)) => (Err(FailureReason::Sandbox.because(refusal).into()), false),
                 Some(Ok(context)) if phase != Phase::Ready => {
-                    let started = halted.run_until_cancelled(first_start(context, phase)).await?;
+                    let started = halted.run_until_cancelled(first_start(context, phase, &report)).await?;
                     let news = match started {
                         Ok(briefing) => Report::Ready(briefing),
                         Err((failure, reached)) => Report::StartFailed { failure, reached },
@@ -155,30 +119,6 @@ impl Worker {
             }
         }
     }
-}
-
-/// Fills the workspace and runs the set-up command. The error also says how far that came: files that are in place are
-/// kept, so that the user can look into a failed set-up and mend its cause.
-async fn first_start(mut context: AgentContext, phase: Phase) -> Result<Briefing, (TurnFailure, Phase)> {
-    let sandbox_failed = |error| FailureReason::Sandbox.because(error);
-    let guard = match phase {
-        Phase::Empty => context.check_out().await,
-        _ => context.open(Source::AsItWas, Use::Work).await.map_err(sandbox_failed),
-    };
-    let guard = guard.map_err(|failure| (failure, phase))?;
-    context.pin_default_image().await;
-    // No model has had a turn yet, so the lock files are still the project's own.
-    let lent = guard.lend_locked_packages(context.spec.container.disk).await;
-    lent.map_err(|error| (sandbox_failed(error), Phase::Filled))?;
-    let (folder, notes) = guard.checkpointer().briefing().await;
-    let briefing = Briefing { folder, notes };
-    let Some(command) = &context.spec.setup else { return Ok(briefing) };
-    let unpacked = guard.checkpointer().mark_unpacked().await;
-    unpacked.map_err(|error| {
-        (FailureReason::Sandbox.because(format!("the agent's files could not be stored: {error}")), Phase::Filled)
-    })?;
-    setup::run_command(guard.link(), command).await.map_err(|failure| (failure, Phase::Filled))?;
-    Ok(briefing)
 }
 
 struct Working {

@@ -9,14 +9,16 @@ use towline_runtime::{Error, Identity, Runtime};
 use towline_settings::{DataFolder, LiveSettings, OpenError, Reserve, Settings};
 use towline_store::{Replica, Store};
 use towline_versions::{Content, Versions};
-use towline_workspaces::{Images, Repositories, Volumes, Workspaces};
+use towline_workspaces::{Dependencies, Images, Repositories, Volumes, Workspaces};
 use uuid::Uuid;
 
 use super::Host;
 use crate::actor::Actors;
 use crate::feed::Feeds;
 use crate::launcher::Launcher;
-use crate::requests::{Agents, Checkpoints, Containers, Controls, Messages, Orphans, Replicas, Starter, Uploads, Work};
+use crate::requests::{
+    Agents, Checkpoints, Containers, Controls, Disk, Messages, Orphans, Replicas, Starter, Uploads, Work,
+};
 use crate::variables::Variables;
 
 fn owner_token(folder: &DataFolder) -> Result<String, OpenError> {
@@ -92,6 +94,7 @@ impl Host {
             variables: variables.clone(),
             images: images.clone(),
             repositories: repositories.clone(),
+            dependencies: Arc::new(Dependencies::open(&folder.path().join("dependencies"), store.clone())?),
             workspaces: workspaces.clone(),
             models: Models::default(),
         });
@@ -198,6 +201,7 @@ impl Host {
             checkpoints,
             containers,
             orphans,
+            disk: Disk { launcher, reserve: reserve.clone() },
             replicas,
             reserve,
             settings,

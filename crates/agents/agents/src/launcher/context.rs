@@ -18,7 +18,7 @@ use towline_versions::Upload;
 use towline_wire::api::{AgentId, FailureReason, Slug, TurnFailure};
 use towline_workspaces::{
     Baseline, Checkpointer, Cloning, Error, Gateways, Image, OpenRequest, Source, Use, WorkspaceId, branch,
-    services_url, setup,
+    services_url,
 };
 
 use super::allowance::Allowance;
@@ -73,6 +73,7 @@ impl AgentContext {
             },
             image: self.image.clone(),
             volumes: self.volumes.clone(),
+            dependencies: self.launcher.dependencies.folder_of(&container)?,
             variables: self.variables.clone(),
             lend: guest.map(|guest| guest.lend.clone()).unwrap_or_default(),
             origin: origin.clone(),
@@ -128,27 +129,6 @@ impl AgentContext {
                 }
             };
         }
-    }
-
-    /// Empties the workspace, and copies the agent's repository into it if it has one.
-    pub async fn check_out(&mut self) -> std::result::Result<SandboxGuard, TurnFailure> {
-        let failed = |refusal| FailureReason::Repository.because(refusal);
-        self.become_versioned().await.map_err(failed)?;
-        let mut checkout = self.fetch(self.spec.reference.as_deref()).await.map_err(failed)?;
-        if let Some(fetched) = &mut checkout {
-            self.spec.base = fetched.branch();
-            self.save_spec().await.map_err(failed)?;
-            if let Some(origin) = self.launcher.origin(&self.caller, self.id, &self.spec)
-                && let Some(cause) = origin.push_obstacle().await
-            {
-                fetched.note(format!("The work cannot be pushed or made a pull request yet: {cause}"));
-            }
-        }
-        let guard = self.open(Source::Empty, Use::Work).await.map_err(|error| FailureReason::Sandbox.because(error))?;
-        if let Some(checkout) = checkout {
-            setup::fill(guard.link(), checkout, branch(self.id)).await?;
-        }
-        Ok(guard)
     }
 
     /// Clones the agent's repository, if it has one.

@@ -88,6 +88,15 @@ impl Ledger {
         *self.turn().row.insert(sequence)
     }
 
+    /// Shows output of a first start's commands, in a row that belongs to no turn. The model never sees it.
+    pub fn show_setup(&mut self, output: String) {
+        let mut metadata = Metadata::default();
+        metadata.position = Some(self.next_position());
+        let parts = vec![Part::DataNotice { data: Notice { kind: "setup".into(), message: output } }];
+        let row = Row { id: RowId(self.new_id()), role: Role::Assistant, metadata, parts };
+        self.rows.add(row, Envelope::default(), None);
+    }
+
     fn is_row_full(&self) -> bool {
         let bytes = |part| serde_json::to_vec(part).map_or(0, |json| json.len()).max(PART_BYTES_MIN);
         self.open_parts().iter().map(bytes).sum::<usize>() >= ROW_BYTES_MAX

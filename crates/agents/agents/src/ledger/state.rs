@@ -10,7 +10,7 @@ use towline_wire::api::{
 };
 use uuid::Uuid;
 
-/// What a list shows of an agent that never changes.
+/// What a list shows of an agent that does not change once it has started.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct AgentSummary {
     pub title: String,
@@ -82,6 +82,9 @@ pub(crate) struct Briefing {
     pub folder: String,
     /// For the user and the model.
     pub notes: Vec<String>,
+    /// Likewise, and no warnings: which ignored files came along, and which stayed.
+    #[serde(default)]
+    pub remarks: Vec<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]

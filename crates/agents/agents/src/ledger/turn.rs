@@ -50,16 +50,18 @@ impl Ledger {
         }
         let woken = self.state.leftovers_in.replace(instance).is_some_and(|earlier| earlier != instance);
         let is_first = self.state.history().end == 0;
-        let Briefing { folder, notes: warnings } =
+        let Briefing { folder, notes: warnings, remarks } =
             if is_first { self.state.briefing.clone() } else { Briefing::default() };
         let folder = (!folder.is_empty())
             .then(|| format!("The user gave this task in the folder {:?}.", format!("/workspace/{folder}")));
         let turn = self.state.turn.as_mut()?;
-        let notes = folder.into_iter().chain(warnings.iter().cloned()).chain(turn.note.take());
+        let remarks = (!remarks.is_empty()).then(|| remarks.join("\n"));
+        let notes = folder.into_iter().chain(remarks.clone()).chain(warnings.iter().cloned()).chain(turn.note.take());
         let notes = notes.chain(woken.then(|| WOKEN.to_owned())).chain(self.state.notes.drain(..));
         let mut entries: Vec<_> = notes.map(|note| Entry::note(&note)).collect();
         entries.iter().for_each(|note| self.remember(note, None));
         entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
+        remarks.into_iter().for_each(|remarks| self.notice("environment", remarks));
         warnings.into_iter().for_each(|warning| self.notice("checkout", warning));
         Some(entries)
     }

@@ -114,6 +114,7 @@ impl Checkpoints {
         let variables = self.launcher.variables.open(of.id, spec.variables.as_ref()).await?;
         spec.is_fork = true;
         spec.other_attempts = None;
+        spec.request = None;
         if let Some(task) = task.as_ref().filter(|_| attempt.is_none()) {
             spec.title = super::start::title_of(task);
         }

@@ -17,7 +17,7 @@ use towline_wire::endpoint::Network;
 use uuid::Uuid;
 
 use super::{Controls, Starter};
-use crate::agent_spec::workspace_of;
+use crate::agent_spec::{AgentSpec, workspace_of};
 use crate::launcher::Launcher;
 use crate::ledger::Ledger;
 
@@ -89,10 +89,13 @@ impl Orphans {
         start.image = adoption.image;
         start.network = Some(Network::None);
         let variables = self.launcher.variables.for_new_agent(caller, None)?;
-        let mut agent_spec = self.starter.agent_spec(caller, start, TITLE.into(), &variables)?;
+        let mut agent_spec =
+            AgentSpec::of_start(caller, &self.launcher.settings.current(), &variables, TITLE.into(), start)?;
         if self.launcher.workspaces.engine().is_none() && agent_spec.container.is_on_host() == orphan.needs_image {
             return Err(invalid(match orphan.needs_image {
-                true => "this workspace was made on an image: name that image, or any other that has a shell",
+                true => {
+                    "this workspace was made on an image, or over dependency folders: name that image, or any other that has a shell"
+                }
                 false => "this workspace was made on `host`: name no image",
             }));
         }

@@ -2,46 +2,28 @@
 
 use std::sync::Arc;
 
-use serde_json::json;
 use towline_accounts::Caller;
 use towline_refusal::{Result, invalid, no_such_agent, unavailable};
 use towline_settings::Reserve;
 use towline_settings::shells::AgentVariables;
 use towline_store::{NewAgent, Store, now_millis};
-use towline_wire::api::{ATTEMPTS_MAX, Agent, AgentId, Attempt, ForkOf, Slug, Start, checked_text};
-use towline_wire::endpoint::{Harness, Image};
-use towline_workspaces::{Baseline, Container, ContainerRequest, DATABASE_URL, Repository};
+use towline_wire::api::{Agent, AgentId, Attempt, ForkOf, Slug, Start, checked_text};
+use towline_wire::endpoint::Image;
 use uuid::Uuid;
 
 use super::Uploads;
 use crate::actor::{Actors, Ask};
-use crate::agent_spec::{AgentSpec, OtherAttempts, check_key, check_length};
-use crate::harness_config::HarnessConfig;
+use crate::agent_spec::{AgentSpec, check_key, check_length};
 use crate::launcher::Launcher;
 use crate::ledger::{AgentSummary, Ledger, Phase, show};
 
 const TITLE_CHARS_MAX: usize = 200;
-const CHECK_CHARS_MAX: usize = 4_000;
-const REFERENCE_CHARS_MAX: usize = 255;
-const AUTHOR_CHARS_MAX: usize = 255;
 
 /// A title that is not given is this much of the task's first line.
 const TASK_TITLE_CHARS: usize = 80;
 
 pub(super) fn title_of(task: &str) -> String {
     task.lines().next().unwrap_or_default().chars().take(TASK_TITLE_CHARS).collect()
-}
-
-/// Makes `start` that of its first attempt, and gives the model of each other one.
-fn take_other_attempts(start: &mut Start) -> Result<Vec<Option<String>>> {
-    let Some(attempts) = start.attempts.take() else { return Ok(Vec::new()) };
-    if !(2..=ATTEMPTS_MAX).contains(&attempts.len()) {
-        return Err(invalid(format!("`attempts` must name 2 to {ATTEMPTS_MAX} models, or \"\" for the default")));
-    }
-    let model = |name: &String| Some(name.trim().to_owned()).filter(|name| !name.is_empty()).or(start.model.clone());
-    let mut models: Vec<_> = attempts.iter().map(model).collect();
-    start.model = models.remove(0);
-    Ok(models)
 }
 
 pub struct Starter {
@@ -55,7 +37,7 @@ pub struct Starter {
 impl Starter {
     /// Also says whether the agent is new, which it is not for a key that the account has used.
     pub async fn start(&self, caller: &Caller, mut start: Start) -> Result<(Agent, bool)> {
-        let Launcher { settings, images, repositories, workspaces, .. } = &*self.launcher;
+        let Launcher { settings, images, repositories, workspaces, dependencies, .. } = &*self.launcher;
         let task = checked_text(&start.task)?.to_owned();
         let key = start.idempotency_key.clone();
         let title = start.title.as_deref().map(str::trim);
@@ -68,16 +50,9 @@ impl Starter {
         let phase = if start.upload == Some(true) { Phase::AwaitingUpload } else { Phase::Empty };
         let upload_wait = super::uploads::upload_wait(&start)?;
         let variables = self.launcher.variables.for_new_agent(caller, start.server_variables.as_ref())?;
-        let other_models = take_other_attempts(&mut start)?;
-        let config_for = |model: &Option<String>| {
-            let mut start = start.clone();
-            start.model = model.clone();
-            Ok(self.agent_spec(caller, start, String::new(), &variables)?.harness_config)
-        };
-        let harness_configs = other_models.iter().map(config_for).collect::<Result<Vec<_>>>()?;
-        let mut agent_spec = self.agent_spec(caller, start, title, &variables)?;
-        agent_spec.other_attempts =
-            (!harness_configs.is_empty()).then(|| OtherAttempts { task: task.clone(), harness_configs });
+        let working_tree = start.working_tree.take();
+        let bring = start.bring.take().unwrap_or_default();
+        let mut agent_spec = AgentSpec::of_start(caller, &settings.current(), &variables, title, start)?;
         if !agent_spec.container.mounts.is_empty() {
             workspaces.require_host_folders()?;
         }
@@ -89,8 +64,25 @@ impl Starter {
         if let Some(repository) = &agent_spec.repository {
             agent_spec.cannot_push = repositories.check(caller, repository).await?;
         }
-        self.check_room(caller, 1 + other_models.len() as u64).await?;
+        let others = agent_spec.other_attempts.as_ref().map_or(0, |others| others.harness_configs.len());
+        self.check_room(caller, 1 + others as u64).await?;
         workspaces.admit(caller)?;
+        let _in_use = match working_tree {
+            Some(tree) => {
+                caller.require_owner("bring files from the server's disk")?;
+                if phase != Phase::AwaitingUpload || !agent_spec.container.is_on_host() || workspaces.engine().is_some()
+                {
+                    return Err(invalid(
+                        "`workingTree` needs `upload`, the image `host`, and a server that runs sandboxes itself",
+                    ));
+                }
+                let settings = settings.current();
+                let variable = |name: &str| settings.variable(name, &variables);
+                Some(dependencies.bring(&mut agent_spec.container, &tree, bring, variable).await?)
+            }
+            None if bring.is_empty() => None,
+            None => return Err(invalid("`bring` needs `workingTree`")),
+        };
 
         let ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
         let id = AgentId(Uuid::new_v4());
@@ -184,61 +176,5 @@ impl Starter {
     pub(super) async fn started_with(&self, caller: &Caller, key: Option<&str>) -> Result<Option<Agent>> {
         let Some(key) = key else { return Ok(None) };
         Ok(self.store.agent_by_key(caller.id, key).await?.as_ref().map(show))
-    }
-
-    pub(super) fn agent_spec(
-        &self,
-        caller: &Caller,
-        start: Start,
-        title: String,
-        variables: &AgentVariables,
-    ) -> Result<AgentSpec> {
-        let Start { repository, reference, model, image, agent, memory, disk, mut env, setup, network, .. } = start;
-        let settings = self.launcher.settings.current();
-        let reference = reference.map(|reference| reference.trim().to_owned());
-        check_length("ref", reference.as_deref(), REFERENCE_CHARS_MAX)?;
-        check_length("check", start.check.as_deref().map(str::trim), CHECK_CHARS_MAX)?;
-        for (name, text) in start.author.iter().flat_map(|it| [("author.name", &it.name), ("author.email", &it.email)])
-        {
-            check_length(name, Some(text.trim()), AUTHOR_CHARS_MAX)?;
-            if text.contains(|sign: char| sign.is_control() || "<>".contains(sign)) {
-                return Err(invalid(format!("{name} is one line, without < or >")));
-            }
-        }
-        if repository.is_none() && start.author.is_some() {
-            return Err(invalid("`author` needs a `repository`"));
-        }
-        if repository.is_some() && start.upload == Some(true) {
-            return Err(invalid("give `repository` or `upload`, not both"));
-        }
-        if repository.is_none() && reference.is_some() {
-            return Err(invalid("`ref` needs a `repository`"));
-        }
-        let agent = serde_json::value::to_raw_value(&agent.unwrap_or_else(|| json!({}))).map_err(invalid)?;
-        let harness = start.harness.unwrap_or(Harness::Coder);
-        let harness_config =
-            HarnessConfig::new(caller, &settings.shells.providers(variables), harness, start.command, &agent, model)?;
-        if start.postgres == Some(true) {
-            env.get_or_insert_default().insert("DATABASE_URL".into(), DATABASE_URL.into());
-        }
-        Ok(AgentSpec {
-            container: Container::new(
-                caller,
-                ContainerRequest { image, memory, disk, env, network, mounts: start.mounts.unwrap_or_default() },
-            )?,
-            repository: repository.map(|text| Repository::parse(&text, caller, &settings)).transpose()?,
-            title,
-            harness_config,
-            base: None,
-            author: start.author,
-            cannot_push: None,
-            variables: None,
-            baseline: Baseline::Present,
-            is_fork: false,
-            check: start.check.map(|check| check.trim().to_owned()),
-            other_attempts: None,
-            reference,
-            setup,
-        })
     }
 }

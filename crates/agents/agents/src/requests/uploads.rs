@@ -168,7 +168,8 @@ impl Uploads {
                 .map_err(|refusal| broken.map_or(UploadError::Refused(refusal), UploadError::BrokenOff));
         }
         let guard = context.open_for_request(Source::Empty, Use::Work).await.map_err(UploadError::Refused)?;
-        let mut upload = guard.link().unpack().await.map_err(refused)?;
+        let brought = context.spec.container.brought.map(|brought| brought.paths).unwrap_or_default();
+        let mut upload = guard.link().unpack_beside(brought).await.map_err(refused)?;
         while let Some(piece) = archive.next().await {
             upload.send(piece.map_err(UploadError::BrokenOff)?).await.map_err(refused)?;
         }

@@ -4,6 +4,7 @@ import { ask, field } from "../ui/dialog.js";
 import { button, fill, h, icon } from "../ui/dom.js";
 import { age, state } from "../ui/format.js";
 import { call, pause } from "../server/api.js";
+import { showDisk } from "./disk.js";
 import { Orphans } from "./orphans.js";
 import { brand, signOut } from "./sign-in.js";
 
@@ -41,6 +42,7 @@ export class List {
       "footer",
       {},
       button("GitHub token", askForGithubToken, { look: "quiet" }),
+      button("Disk", showDisk, { look: "quiet" }),
       button("Sign out", signOut, { look: "quiet" }),
     ),
   );

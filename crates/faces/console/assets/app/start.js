@@ -13,6 +13,8 @@ const AGENTS = {
   program: "The image's own program",
 };
 
+const PROJECT_FILE = { used: "Follow it", fresh: "Follow it, and prepare again", unused: "Ignore it" };
+
 /** The server's limit. */
 const ATTEMPTS_MAX = 16;
 
@@ -65,7 +67,7 @@ export function startPage(list) {
     list.agents.map((it) => it.repository),
   );
   const model = inputWithChoices("model", "The server's default", [...list.agents.map((it) => it.model), "shell"]);
-  const image = inputWithChoices("image", "host", ["host"]);
+  const image = inputWithChoices("image", "As the project says, or host", ["host"]);
   const agent = h("select", {}, ...Object.entries(AGENTS).map(([value, name]) => h("option", { value }, name)));
   const checkCommand = h("input", {
     placeholder: "A command that must pass, or none",
@@ -73,6 +75,7 @@ export function startPage(list) {
     autocapitalize: "none",
   });
   const attempts = attemptFields();
+  const projectFile = h("select", {}, ...Object.entries(PROJECT_FILE).map(([value, name]) => h("option", { value }, name)));
   remember("start:check", checkCommand);
   remember("start:task", task);
   remember("start:agent", agent);
@@ -86,7 +89,8 @@ export function startPage(list) {
 
   const chosenImage = async () => {
     const name = image.input.value.trim();
-    if (!name || name.toLowerCase() === "host") return undefined;
+    if (!name) return undefined;
+    if (name.toLowerCase() === "host") return { server: { name: "host", digest: "" } };
     const known = (await images).find((it) => it.name === name);
     return known ? { server: { name, digest: known.digest } } : { registry: { reference: name } };
   };
@@ -111,6 +115,8 @@ export function startPage(list) {
       check: checkCommand.value.trim() || undefined,
       image: await chosenImage(),
       ...(agent.value === "coder" ? {} : agent.value === "program" ? { harness: "program" } : preset),
+      fresh: projectFile.value === "fresh" || undefined,
+      projectFile: projectFile.value === "unused" ? false : undefined,
     });
     setValue(task, "");
   };
@@ -125,6 +131,7 @@ export function startPage(list) {
     field("Agent", agent),
     field("Check", checkCommand),
     field("Attempts", attempts.number),
+    field(".towline.toml", projectFile),
   );
   const demo = button(
     "No model key? Try one with shell commands",

@@ -1,6 +1,7 @@
 // One row of the transcript, part by part.
 
 import { describeError, h, icon } from "../ui/dom.js";
+import { terminalLines } from "../ui/format.js";
 import { Markdown } from "../server/render.js";
 import { toolCall } from "./tool.js";
 
@@ -15,6 +16,7 @@ const NOTICE_ICONS = {
   agent: "more",
   checkpoint: "history",
   check: "more",
+  environment: "more",
 };
 
 export class RowView {
@@ -77,6 +79,7 @@ export class RowView {
     if (part.type.startsWith("tool-")) return { element: toolCall(part) };
     if (part.type !== "data-notice" || !part.data) return { element: h("span", { hidden: true }) };
     const { kind, message } = part.data;
+    if (kind === "setup") return { element: h("pre", { class: "setup" }, terminalLines(message).join("\n")) };
     return {
       element: h(
         "p",

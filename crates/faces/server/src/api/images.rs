@@ -54,3 +54,8 @@ pub(super) async fn remove(asking: Asking, uri: Uri) -> Answer<StatusCode> {
     asking.host.images.remove(owner, &query::<Named>(&uri)?.name).await?;
     Ok(StatusCode::NO_CONTENT)
 }
+
+pub(super) async fn check_public(asking: Asking, uri: Uri) -> Answer<StatusCode> {
+    asking.host.images.check_public(&asking.caller, &query::<Named>(&uri)?.name).await?;
+    Ok(StatusCode::NO_CONTENT)
+}

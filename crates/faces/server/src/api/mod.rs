@@ -3,6 +3,7 @@
 mod accounts;
 mod agents;
 mod checkpoints;
+mod disk;
 mod document;
 mod images;
 mod operations;

@@ -13,11 +13,11 @@ use towline_wire::api::Slug::{
 };
 use towline_wire::api::{
     AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, CheckpointList, CreatedAccount, Diffstat,
-    Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page, Progress,
-    Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Synced, Tail, Unsaved, Variables,
+    DiskUsage, Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page,
+    Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Synced, Tail, Unsaved, Variables,
 };
 
-use super::{accounts, agents, checkpoints, images, orphans, work};
+use super::{accounts, agents, checkpoints, disk, images, orphans, work};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -309,6 +309,16 @@ pub(super) fn all() -> Vec<Operation> {
             .about("Remove an image that no agent uses. For the owner.")
             .query(IMAGE_NAME)
             .refuses(&[Forbidden, NotFound]),
+        Operation::new("checkPublicImage", "GET /api/images/public", images::check_public)
+            .about("Succeed if an image can be pulled with no login. Nothing is pulled.")
+            .query(IMAGE_NAME)
+            .refuses(&[Forbidden, NotFound]),
+        Operation::new("getDiskUsage", "GET /api/disk", disk::usage)
+            .about("Measure what this account takes of the server's disk.")
+            .gives(&[200], json::<DiskUsage>()),
+        Operation::new("prune", "POST /api/disk/prune", disk::prune)
+            .about("Free what is unused. The answer is the usage before that, without the agents'.")
+            .gives(&[200], json::<DiskUsage>()),
         Operation::new("listOrphans", "GET /api/orphans", orphans::list)
             .about("List the workspaces whose agents the store does not have. For the owner.")
             .gives(&[200], json::<OrphanList>())

@@ -108,6 +108,10 @@ pub struct ServerInfo {
     /// For the owner: how many workspaces have no agent, if any do.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub orphans: Option<usize>,
+    /// For the owner, if the server runs the sandboxes itself: a name for its machine and its user there. A command that
+    /// has the same one sees the same files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub machine: Option<String>,
 }
 
 /// Settings by the names of their variables. They stand in for the server's own environment until it exits.

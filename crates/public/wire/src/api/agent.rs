@@ -82,6 +82,41 @@ pub struct Start {
     /// Whom the agent's commits name, in a clone of `repository`. An upload has the settings of its own git.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub author: Option<Author>,
+    /// Where the uploaded tree is on the server's machine. On the image `host`, that path leads to the agent's copy. For
+    /// the owner only.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub working_tree: Option<String>,
+    /// Ignored paths of `workingTree`, from its root, of which the agent gets a copy of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bring: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub prepare: Option<Prepare>,
+    /// Runs the command of `prepare` even if its result is stored.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fresh: Option<bool>,
+    /// Whether the `.towline.toml` of `repository` gives what this request leaves out. Left out: it does.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project_file: Option<bool>,
+}
+
+/// A command that runs before `setup`. What it writes is stored, and later agents start from that.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct Prepare {
+    pub run: String,
+    /// Files, folders or globs, from `/workspace`. It runs again when their contents differ.
+    #[serde(default)]
+    pub inputs: Vec<String>,
+    /// Any name for the project. Only starts with the same one share a result. Left out: the `repository`, or none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project: Option<String>,
+}
+
+impl Prepare {
+    pub fn new(run: impl Into<String>, inputs: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { run: run.into(), inputs: inputs.into_iter().map(Into::into).collect(), project: None }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

@@ -3,6 +3,7 @@
 mod account;
 mod agent;
 mod checkpoint;
+mod disk;
 mod id;
 mod image;
 mod message;
@@ -16,10 +17,11 @@ pub use account::{
     Account, AccountGrants, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables,
 };
 pub use agent::{
-    ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Author, Check, FailureReason, Mount, Progress, Start, Status,
-    TurnFailure, Usage,
+    ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Author, Check, FailureReason, Mount, Prepare, Progress,
+    Start, Status, TurnFailure, Usage,
 };
 pub use checkpoint::{Checkpoint, CheckpointKind, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, RewindOnly};
+pub use disk::{AgentSize, DiskUsage, Share};
 pub use id::{AccountId, AgentId, RowId, TurnId};
 pub use image::{ImageAnswer, ImageInfo, ImageList, Pull, PullEvent};
 pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};

@@ -100,7 +100,8 @@ pub enum TextState {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
-    /// `retry`, `summary`, `restart`, `stopped`, `failure`, `checkpoint`, `check`, `checkout`, or `agent` for what a program or an ACP agent notifies.
+    /// `retry`, `summary`, `restart`, `stopped`, `failure`, `checkpoint`, `check`, `checkout`, `environment`,
+    /// `setup` for the output of `prepare` and `setup`, or `agent` for what a program or an ACP agent notifies.
     pub kind: String,
     pub message: String,
 }

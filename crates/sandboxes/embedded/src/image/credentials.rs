@@ -177,6 +177,22 @@ fn is_secret(name: &str) -> bool {
         || name.strip_prefix(".env.").is_some_and(|rest| !ENV_TEMPLATES.contains(&rest))
 }
 
+/// For a path in a dependency folder. Below its top, a name such as `credentials` is a package's own.
+pub(crate) fn is_in_dependency(path: &Path, is_at_top: bool, is_folder: bool) -> bool {
+    const ANYWHERE: [&str; 7] = [".envrc", ".git-credentials", ".netrc", ".npmrc", ".pypirc", ".yarnrc", ".yarnrc.yml"];
+    let name = path.file_name().and_then(|name| name.to_str()).unwrap_or_default();
+    match (is_folder, is_at_top) {
+        (true, _) => is_at_top && name.starts_with('.') && is_secret(name),
+        (false, _) => {
+            ANYWHERE.contains(&name)
+                || name.ends_with(".env")
+                || (is_at_top && is_secret(name))
+                || (name.starts_with(".env.") && is_secret(name))
+                || (name == "config" && path.ends_with(".git/config"))
+        }
+    }
+}
+
 /// By its content, for a file of settings.
 pub(super) fn holds_secret(file: &Path) -> bool {
     let text = head(file).to_lowercase();

@@ -30,10 +30,10 @@ pub(super) fn own_files(image: &ImageRoot, files: Files) -> Vec<Step> {
 }
 
 /// The layers as a launcher reaches them from `roots`. Inside a user namespace it may not get there from `/`.
-pub(crate) fn layers_from(image: &ImageRoot, roots: &Path) -> Vec<PathBuf> {
+pub(crate) fn layers_from(layers: &[PathBuf], roots: &Path) -> Vec<PathBuf> {
     let relative = |layer: &PathBuf| {
         let shared = roots.iter().zip(layer).take_while(|(one, other)| one == other).count();
         roots.iter().skip(shared).map(|_| "..".as_ref()).chain(layer.iter().skip(shared)).collect()
     };
-    image.layers.iter().map(relative).collect()
+    layers.iter().map(relative).collect()
 }

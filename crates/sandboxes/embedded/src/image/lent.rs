@@ -78,6 +78,11 @@ impl Lent {
         Ok(lent)
     }
 
+    /// Whether [`Self::toolchains`] takes this in `add`.
+    pub fn can_lend(path: &Path) -> bool {
+        is_plain(path) && fits(path) && fs::canonicalize(path).is_ok_and(|canonical| fits(&canonical))
+    }
+
     /// What is lent, by its paths on the host. A toolchain that is one program is listed as that file.
     pub fn folders(&self) -> Vec<PathBuf> {
         let modules = self.caches.go.iter().map(|modules| modules.folder.clone());

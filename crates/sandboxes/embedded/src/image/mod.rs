@@ -1,6 +1,6 @@
 //! What a sandbox sees, of the image `host` or of another, written down as steps for a launcher.
 
-mod credentials;
+pub(crate) mod credentials;
 mod layered;
 mod lent;
 mod loan;
@@ -13,7 +13,7 @@ use std::path::Path;
 
 use towline_runtime::{
     Error, GITCONFIG, HOME, HOSTNAME, Image, Mount, MountSource, PROXY_STATE, SHM_MEMORY_DIVISOR, SYSTEM_PATH, Spec,
-    WORKSPACE, image_variables, variables,
+    WORKSPACE, image_variables, is_reserved, variables,
 };
 
 pub(crate) use self::layered::layers_from;
@@ -58,14 +58,27 @@ pub(crate) fn steps(spec: &Spec, secret: &[&Path]) -> Result<Vec<Step>, Error> {
     }
     steps.extend(view.into_steps());
 
-    let mut mounts: Vec<_> = spec.mounts.iter().collect();
+    let tree = if let Image::Host(host) = &spec.image { host.working_tree.as_deref() } else { None };
+    let mut mounts: Vec<_> = spec.mounts.iter().filter(|mount| Some(&*mount.target) != tree).collect();
     mounts.sort_by_key(|mount| &mount.target);
     for Mount { source, target } in mounts {
         steps.push(mount(source, secret)?.through_links(target));
     }
+    steps.extend(tree.and_then(|tree| lead_to_workspace(tree, &steps)));
     // After the mounts, which may need a place in it.
     steps.extend(spec.image.layers().is_none().then(|| Action::Seal.at("/etc")));
     Ok(steps)
+}
+
+/// Makes the path of the user's working tree lead to the agent's copy, unless the sandbox needs that path otherwise.
+fn lead_to_workspace(tree: &Path, steps: &[Step]) -> Option<Step> {
+    let is_taken =
+        is_reserved(tree) || tree.starts_with(WORKSPACE) || steps.iter().any(|step| step.path.starts_with(tree));
+    let is_shown = |step: &Step| matches!(step.action, Action::Bind { .. }) && tree.starts_with(&step.path);
+    // With a link, each file keeps one real path, which tools such as Node and pytest go by.
+    let action =
+        if steps.iter().any(is_shown) { Action::CoverWithWorkspace } else { Action::Link { to: WORKSPACE.into() } };
+    (!is_taken).then(|| action.at(tree))
 }
 
 pub(crate) fn environment(spec: &Spec) -> Vec<(String, String)> {

@@ -11,7 +11,7 @@ use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags, UnmountFlags,
 };
 use towline_init::Volume;
-use towline_runtime::{During, Error};
+use towline_runtime::{During, Error, WORKSPACE};
 
 use super::mount_point::{self, PLAIN_FOLDER};
 use super::overlay;
@@ -155,6 +155,10 @@ fn apply(
             None => Ok(()),
         },
         Action::Hide => hide(root, root, path),
+        Action::CoverWithWorkspace => match existing(root, path)?.zip(existing(root, Path::new(WORKSPACE))?) {
+            Some((point, workspace)) => attach(&copy_tree(workspace.as_fd(), Path::new(""), HARMLESS)?, &point),
+            None => Ok(()),
+        },
     }
 }
 

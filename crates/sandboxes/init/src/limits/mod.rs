@@ -15,7 +15,7 @@ pub use memory::watch_memory;
 pub use oom::{OomCounters, container_counters};
 pub use overrun::{check_disk, watch_disk};
 pub use processor::watch_processor;
-pub use usage::now;
+pub use usage::{bytes_in, now};
 
 /// The pace at which a process is assumed able to fill memory or disk.
 const GROWTH_BYTES_PER_SECOND: f64 = (4u64 << 30) as f64;

@@ -32,6 +32,7 @@ pub fn measure(folder: &File, root: &Status, since: Time) -> Usage {
     Usage { bytes: bytes + unlinked, recent_bytes: recent_bytes + unlinked }
 }
 
+/// What a tree takes of the disk. Any tree is safe to give it.
 pub fn bytes_in(folder: &File) -> u64 {
     walk(folder, now()).bytes
 }

@@ -1,5 +1,6 @@
 //! Unpacks a tar archive into the workspace.
 
+use std::collections::HashSet;
 use std::error::Error;
 use std::fs::{self, Permissions};
 use std::io::{self, BufRead, BufReader, Read};
@@ -24,9 +25,9 @@ const ENTRY_OVERHEAD_BYTES: u64 = 4096;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 /// `None` among the pieces is the upload's end. If they stop without it, the upload was aborted.
-pub fn unpack(disk: &Disk, pieces: mpsc::Receiver<Option<Bytes>>) -> Result<(), Failure> {
+pub fn unpack(disk: &Disk, kept: &[String], pieces: mpsc::Receiver<Option<Bytes>>) -> Result<(), Failure> {
     let workspace = Path::new(WORKSPACE);
-    let clear = || empty(workspace).map_err(cannot("empty", workspace));
+    let clear = || empty(workspace, kept).map_err(cannot("empty", workspace));
     clear()?;
     let upload = Upload { pieces, piece: Bytes::new(), ended: false };
     let unpacked = extract(disk, workspace, upload).map_err(explain);
@@ -94,13 +95,14 @@ fn explain(error: io::Error) -> Failure {
     Failure::new("checkout", format!("cannot unpack the archive: {}", causes.join(": ")))
 }
 
-/// Removes all but mounts, and the folders that lead to them.
-fn empty(folder: &Path) -> io::Result<()> {
+/// Removes all but mounts, what is `kept`, and the folders that lead to those.
+fn empty(folder: &Path, kept: &[String]) -> io::Result<()> {
+    let kept: HashSet<_> = kept.iter().map(Path::new).collect();
     fs::create_dir_all(folder)?;
     let mut walk = Walk::open(folder)?;
     while let Some(step) = walk.step() {
         match step {
-            Step::Entry(status) if status.is_mount => {}
+            Step::Entry(status) if status.is_mount || kept.contains(walk.path()) => {}
             Step::Entry(status) if status.kind == FileType::Directory => {
                 if status.permissions & 0o700 != 0o700 {
                     rustix::fs::chmodat(walk.folder()?, walk.name(), Mode::RWXU, AtFlags::empty())?;

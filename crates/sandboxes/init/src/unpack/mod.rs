@@ -15,11 +15,11 @@ use towline_link::protocol::Shape;
 /// Pieces on their way between the link and a job's thread.
 const QUEUED_PIECES_MAX: usize = 2;
 
-pub async fn unpack(sandbox: &Arc<Sandbox>, call: &mut Call) -> Result<()> {
+pub async fn unpack(sandbox: &Arc<Sandbox>, call: &mut Call, kept: Vec<String>) -> Result<()> {
     let _alone = call.output.unless_cancelled(sandbox.unpacking.lock()).await?;
     let (pieces, queued) = mpsc::channel(QUEUED_PIECES_MAX);
     let shared = sandbox.clone();
-    let mut job = pin!(threads::start(move || archive::unpack(&shared.disk, queued))?);
+    let mut job = pin!(threads::start(move || archive::unpack(&shared.disk, &kept, queued))?);
     let feed = async {
         call.accept()?;
         loop {

@@ -68,6 +68,11 @@ impl Link {
 
     /// Replaces what `/workspace` holds with a tar archive, plain or gzipped. After a failure it is empty.
     pub async fn unpack(&self) -> Result<Upload> {
-        self.open(Request::Unpack).await.map(Upload::new)
+        self.unpack_beside(Vec::new()).await
+    }
+
+    /// As [`Self::unpack`], but the paths in `kept` stay.
+    pub async fn unpack_beside(&self, kept: Vec<String>) -> Result<Upload> {
+        self.open(Request::Unpack { kept }).await.map(Upload::new)
     }
 }

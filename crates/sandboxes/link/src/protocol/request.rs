@@ -85,7 +85,10 @@ pub enum Request<'a> {
     /// Batches of `Change`s follow, up to an empty message. `Item`s then say which files are needed, batches of
     /// `Piece`s follow, and further `Item`s say how the index has changed.
     Restore(RestoreOptions),
-    Unpack,
+    /// The workspace is emptied first, but for the paths in `kept`, which are from there.
+    Unpack {
+        kept: Vec<String>,
+    },
     AgentRegister {
         command: Vec<String>,
         agent: Box<RawValue>,
@@ -125,7 +128,7 @@ impl Request<'_> {
             Self::LoadIndex { .. } => "/snapshot/index",
             Self::Capture(_) => "/snapshot/capture",
             Self::Restore(_) => "/snapshot/restore",
-            Self::Unpack => "/checkout/unpack",
+            Self::Unpack { .. } => "/checkout/unpack",
             Self::AgentRegister { .. } => "/agent/register",
             Self::AgentRun { .. } => "/agent/run",
             Self::AgentSchema => "/agent/schema",
@@ -146,7 +149,7 @@ impl Request<'_> {
                 | Self::Exec { .. }
                 | Self::LoadIndex { .. }
                 | Self::Restore(_)
-                | Self::Unpack
+                | Self::Unpack { .. }
         )
     }
 }

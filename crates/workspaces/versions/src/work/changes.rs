@@ -33,7 +33,23 @@ pub async fn find(work: &Work, readers: &mut Readers) -> Result<Vec<Change>> {
         }
     }
     untracked::drop_deinitialised(work, &mut changes).await?;
+    make_generated_new(work, &mut changes).await?;
     Ok(changes)
+}
+
+/// The user has no file that a set-up command made, so one that the agent has edited is new to them.
+async fn make_generated_new(work: &Work, changes: &mut [Change]) -> Result<()> {
+    let record = work.versions.record(&work.workspace).await?.unwrap_or_default();
+    let start = work.synced.map(|synced| (synced.unpacked, synced.base)).or(record.unpacked.zip(record.base));
+    let Some((unpacked, _)) = start.filter(|(unpacked, base)| *base == work.from && unpacked != base) else {
+        return Ok(());
+    };
+    let mut edited: Vec<_> = changes.iter_mut().filter(|change| change.old.is_some() && change.new.is_some()).collect();
+    let paths = edited.iter().map(|change| [WORKSPACE, &change.path].concat()).collect();
+    let users = work.versions.lookup(work.account, &work.workspace, unpacked, paths).await?;
+    edited.retain(|change| !users.contains_key(&[WORKSPACE, &change.path].concat()));
+    edited.into_iter().for_each(|change| change.old = None);
+    Ok(())
 }
 
 /// False for what differs only in ways that git does not record, such as its modification time.
@@ -48,10 +64,13 @@ fn may_differ(change: &Change) -> bool {
 /// since its rules may have gone with it, as a Python environment's do.
 async fn without_ignored(work: &Work, readers: &mut Readers, mut changes: Vec<Change>) -> Result<Vec<Change>> {
     let unpacked = work.unpacked().await?;
+    let brought = work.versions.brought(&work.workspace).await?;
+    let is_brought = |path: &[u8]| brought.holds(&[WORKSPACE, path].concat());
     let mut description = None;
     let mut hidden = HashSet::new();
     for (version, is_deleted) in [(work.to, false), (work.from, true)] {
-        let may_be_untracked = |change: &Change| work.from != unpacked || change.old.is_none();
+        let may_be_untracked =
+            |change: &Change| work.from != unpacked || change.old.is_none() || is_brought(&change.path);
         let judged = changes.iter().filter(|change| change.new.is_none() == is_deleted && may_be_untracked(change));
         let paths: Vec<_> = judged.map(|change| change.path.clone()).collect();
         if paths.is_empty() {
@@ -72,7 +91,7 @@ async fn without_ignored(work: &Work, readers: &mut Readers, mut changes: Vec<Ch
         let paths;
         (paths, hidden) = compute(|_| (hidden.iter().map(|path| [WORKSPACE, path].concat()).collect(), hidden)).await;
         for (path, stored) in work.versions.lookup(work.account, &work.workspace, unpacked, paths).await? {
-            if File::of(stored).is_some() {
+            if File::of(stored).is_some() && !brought.holds(&path) {
                 hidden.remove(&path[WORKSPACE.len()..]);
             }
         }

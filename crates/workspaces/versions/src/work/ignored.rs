@@ -6,6 +6,7 @@ use gix_glob::pattern::Case;
 use gix_glob::{Pattern, wildmatch};
 use tokio_util::sync::CancellationToken;
 use towline_checkout::description::Description;
+use towline_link::snapshot::Source;
 
 use super::file::{Content, File};
 use super::{WORKSPACE, Work, compute, names};
@@ -33,10 +34,17 @@ pub async fn among(
     let (wanted, paths) = compute(|_| (rule_files_above(&paths), paths)).await;
     let files = work.versions.lookup(work.account, &work.workspace, version, wanted?).await?;
 
-    let mut texts = HashMap::<_, Vec<u8>>::new();
+    let brought = work.versions.brought(&work.workspace).await?;
+    let mut texts = HashMap::<Vec<u8>, Vec<u8>>::new();
     let mut bytes_left = RULES_BYTES_MAX;
     // The listing is sorted, which puts a folder's files in the order of `RULE_FILES`.
     for (path, stored) in files {
+        // The store lacks this file's rules. The user's git ignores all of its folder, often by this very file.
+        if stored.entry.source == Source::Image && brought.holds(&path) {
+            texts.extend(
+                path[WORKSPACE.len()..].strip_suffix(b".gitignore").map(|folder| (folder.into(), b"*\n".into())),
+            );
+        }
         // Git follows no symlink to a rule file.
         let Some(file) = File::of(stored).filter(|file| matches!(file.content, Content::Stored(_))) else { continue };
         let Some(folder) = RULE_FILES.iter().find_map(|name| path[WORKSPACE.len()..].strip_suffix(*name)) else {

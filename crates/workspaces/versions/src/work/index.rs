@@ -19,15 +19,15 @@ const STATUS_BYTES: usize = 40;
 const EXTENDED: u16 = 0x4000;
 const NAME_LENGTH: u16 = 0xfff;
 
-/// Removes from `paths` those that are in the index of their repository in `version`. False if an index that could
-/// have had some is missing or makes no sense.
+/// Removes from `paths` those that are in the index of their repository in `version`. Returns the prefixes of the
+/// repositories whose index could have had some, and is missing or makes no sense.
 pub async fn remove_added(
     work: &Work,
     start: &Description,
     version: Version,
     paths: &mut HashSet<Vec<u8>>,
-) -> Result<bool> {
-    let mut is_known = true;
+) -> Result<Vec<Vec<u8>>> {
+    let mut unknown = Vec::new();
     let inner =
         start.repositories.iter().map(|repository| repository.prefix.clone()).filter(|prefix| !prefix.is_empty());
     for prefix in inner.chain([Vec::new()]) {
@@ -37,7 +37,7 @@ pub async fn remove_added(
             let Some(file) = name.take() else { break };
             let path = [&prefix[..], b".git/", file.as_bytes()].concat();
             let Some(stored) = work.versions.entry(work.account, &work.workspace, version, &path).await? else {
-                is_known = false;
+                unknown.push(prefix.clone());
                 break;
             };
             if stored.entry.size > INDEX_BYTES_MAX {
@@ -49,22 +49,22 @@ pub async fn remove_added(
             }
             let index = work.versions.head(work.account, &stored, INDEX_BYTES_MAX).await?;
             let mut left = std::mem::take(paths);
-            let prefix = prefix.clone();
+            let own = prefix.clone();
             let shared;
             (*paths, shared) = compute(move |cancel| {
                 // It does not say whether its ids are SHA-1 or SHA-256, and makes sense for only one.
                 let id_bytes =
                     [20, 32].into_iter().find(|&id_bytes| read(&index, id_bytes, &[], cancel, |_| {}).is_some());
                 let shared =
-                    id_bytes.and_then(|id_bytes| read(&index, id_bytes, &prefix, cancel, |path| _ = left.remove(path)));
+                    id_bytes.and_then(|id_bytes| read(&index, id_bytes, &own, cancel, |path| _ = left.remove(path)));
                 (left, shared)
             })
             .await;
-            is_known &= shared.is_some();
+            unknown.extend(shared.is_none().then(|| prefix.clone()));
             name = shared.flatten();
         }
     }
-    Ok(is_known)
+    Ok(unknown)
 }
 
 /// Calls `visit` with each entry's path after `prefix`, and returns the name of the shared index, if there is one.

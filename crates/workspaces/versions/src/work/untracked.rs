@@ -10,13 +10,13 @@ use crate::Result;
 
 /// The files of the start that the agent's git now ignores and does not track. No commit may have them.
 pub async fn files(work: &Work, start: &Description) -> Result<HashSet<Vec<u8>>> {
-    let first = work.versions.beneath(work.account, &work.workspace, work.unpacked().await?, WORKSPACE).await?;
+    let mut first = work.versions.beneath(work.account, &work.workspace, work.unpacked().await?, WORKSPACE).await?;
+    work.versions.brought(&work.workspace).await?.remove_from(&mut first);
     let first = first.into_iter().filter_map(|(path, stored)| File::of(stored).and(working_path(&path).map(Vec::from)));
     let mut paths: HashSet<_> = first.collect();
-    if !index::remove_added(work, start, work.to, &mut paths).await? || paths.is_empty() {
-        return Ok(HashSet::new());
-    }
-    let mut paths = Vec::from_iter(paths);
+    let unknown = index::remove_added(work, start, work.to, &mut paths).await?;
+    let mut paths: Vec<_> =
+        paths.into_iter().filter(|path| !unknown.iter().any(|prefix| path.starts_with(prefix))).collect();
     paths.sort_by(|a, b| names(a).cmp(names(b)));
     ignored::among(work, start, &mut work.readers().new, work.to, paths).await
 }

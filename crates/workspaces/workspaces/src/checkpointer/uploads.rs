@@ -58,8 +58,8 @@ impl Checkpointer {
         self.link.read_text(path, bytes_max).await.ok()?
     }
 
-    /// The folder and the notes in the description of the sandbox's first files. They come first in it.
-    pub async fn briefing(&self) -> (String, Vec<String>) {
+    /// The beginning of the description of the sandbox's first files, which has its folder, notes and remarks.
+    pub async fn briefing(&self) -> Description {
         let from_sandbox = async {
             let path = format!("/workspace/{}", description::PATH);
             let piece = self.link.read(&path.as_str().into()).await.ok()?.next().await?.ok()?;
@@ -69,8 +69,7 @@ impl Checkpointer {
             Some(head) => head,
             None => from_sandbox.await,
         };
-        let Description { folder, notes, .. } = Description::decode(&head.unwrap_or_default());
-        (folder, notes)
+        Description::decode(&head.unwrap_or_default())
     }
 
     /// While the sandbox is being filled: the beginning of a regular file, or `Some(None)` if nothing is at `path`.
@@ -105,8 +104,8 @@ impl Checkpointer {
         Ok((merge, moved.err().map(|refusal| refusal.message)))
     }
 
-    /// For a version that differs from the sandbox's files only in `/workspace`.
-    async fn write(&self, version: Version) -> std::result::Result<(), Error> {
+    /// For a version that differs from the sandbox's files only in what was written, and not in the image's.
+    pub(super) async fn write(&self, version: Version) -> std::result::Result<(), Error> {
         match self.recorder.restore(&self.workspace, version, Root::Kept).await? {
             Restored::Done(_) => Ok(()),
             Restored::NeedsFreshRoot => Err(Error::Damaged("the image's files changed meanwhile".into())),

@@ -7,7 +7,6 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures_util::{Stream, TryStreamExt, stream};
-use serde::Deserialize;
 use tokio::io::AsyncRead;
 use tokio::sync::mpsc;
 use towline_accounts::{Caller, IsOwner};
@@ -17,7 +16,7 @@ use towline_refusal::{Result, invalid, unavailable};
 use towline_runtime::{ImageReference, Runtime};
 use towline_settings::{DataFolder, LiveSettings, OpenError, Reserve};
 use towline_store::Store;
-use towline_wire::api::{ImageInfo, PullEvent, Refusal, Slug};
+use towline_wire::api::{ImageInfo, PullEvent, Refusal, Share, Slug};
 use towline_wire::endpoint::{self, ImageName};
 
 use self::quota::ImageQuota;
@@ -153,14 +152,24 @@ impl Images {
 
     /// What agents' containers are pinned to.
     async fn images_in_use(&self) -> Result<HashSet<String>> {
-        #[derive(Deserialize)]
-        struct AgentSpec {
-            container: Container,
+        crate::container::all(&self.store).try_filter_map(async |container| Ok(container.digest)).try_collect().await
+    }
+
+    /// Refuses an image that cannot be pulled with no login.
+    pub async fn check_public(&self, caller: &Caller, reference: &str) -> Result<()> {
+        let (access, _gateway) = self.registry_access(caller).await?;
+        towline_image::describe(reference, &Access { stored_logins: false, ..access }).await.map(drop).map_err(refusal)
+    }
+
+    /// With `removes`, it then removes the pulled images that no agent uses.
+    pub async fn usage(&self, _: IsOwner, removes: bool) -> Result<Share> {
+        let in_use = self.images_in_use().await?;
+        let is_used = |image: &towline_image::Image| image.is_imported() || in_use.contains(image.digest());
+        let images = self.unpacked.list();
+        for image in images.iter().filter(|image| removes && !is_used(image)) {
+            self.unpacked.remove_image(image.clone(), &in_use).await.map_err(refusal)?;
         }
-        let digests = self.store.agent_specs().map_err(Refusal::from).try_filter_map(async |agent_spec| {
-            Ok(serde_json::from_str::<AgentSpec>(&agent_spec).map_err(unavailable)?.container.digest)
-        });
-        digests.try_collect().await
+        Ok(Share::of(images.iter().map(|image| (image.bytes(), is_used(image)))))
     }
 
     /// The access works for as long as the returned gateway is held.

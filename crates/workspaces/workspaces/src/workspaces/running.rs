@@ -107,6 +107,12 @@ impl<T: Occupant> Workspaces<T> {
                 }
                 started => started?,
             };
+            if let Some(brought) = request.container.brought.as_ref().filter(|it| it.paths != record.brought)
+                && !request.id.is_temporary()
+            {
+                let mark = Mark::Brought(brought.paths.clone());
+                self.versions.mark(request.caller.id, &name, mark).await.map_err(cannot_restore)?;
+            }
             let checkpointer = Checkpointer::new(&self.versions, request, running.link(), record);
             let root = if files == Files::Fresh { Root::Fresh } else { Root::Kept };
             let is_ready = match request.source {
