@@ -46,7 +46,8 @@ async fn holes_stay_holes() {
     writer.commit(0).await.unwrap();
     rig.versions.remove(None, "w").await.unwrap();
 
-    let mut reader = rig.restart().await.versions.reader(OWNER);
+    let rig = rig.restart().await;
+    let mut reader = rig.versions.reader(OWNER);
     assert_eq!(reader.read(content, 1 << 30).await.unwrap(), None);
     let mut pieces = reader.pieces(content);
     let mut read = Vec::new();
