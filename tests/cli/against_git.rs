@@ -159,6 +159,10 @@ async fn check_upload(world: &World, case: &mut Case, folder: &str) {
     }
     applied.ok();
     assert_eq!(survey(world, &at("changed")), survey(world, &at("oracle")), "a merging apply");
+    if world.in_sandbox(&id, "test -e .git/MERGE_HEAD").await.code == Some(0) {
+        world.run_in(&at("changed"), &["sync", &id]).await.exits(1).notes(&["has a merge under way"]);
+        world.in_sandbox(&id, "git merge --quit").await.ok();
+    }
     world.run_in(&at("changed"), &["sync", &id]).await.ok();
     assert_eq!(world.in_sandbox(&id, SURVEY).await.ok().out, survey(world, &at("oracle")), "sync");
     assert!(
