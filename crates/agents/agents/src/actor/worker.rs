@@ -160,6 +160,8 @@ impl Working {
             });
         }
         if let Some(guard) = guard.filter(|_| ending.is_err()) {
+            // Ending the sandbox would cut the last step's checkpoint short.
+            self.await_checkpoints().await.ok();
             guard.end().await;
         }
         ending

@@ -99,6 +99,8 @@ impl GuestLaunch {
         let is_first_turn = !tool_context.had_turn.swap(true, Ordering::Relaxed);
         if is_first_turn {
             crate::history::append(&mut earlier, history.await?);
+            // A guest that exits takes its sandbox with it, and any checkpoint that is still being made.
+            journal.await_checkpoints().await?;
         }
         let started = tool_context.guest.get_or_try_init(async || {
             if new_session && matches!(self, Self::Acp(_)) {
