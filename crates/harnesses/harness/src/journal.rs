@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use towline_model::{Part, Providers, Usage};
-use towline_wire::api::TurnFailure;
+use towline_wire::api::{PlanStep, Question, TurnFailure};
 use towline_wire::{Chunk, Content};
 
 use crate::meter::usage_chunk;
@@ -68,6 +68,9 @@ pub trait ModelAccess: Send + Sync {
     /// Asked before every call, so that a changed key serves the next one and a spent allowance stops it.
     async fn allow_call(&self) -> Result<Providers, TurnFailure>;
 
+    /// The same providers, only to learn about their models.
+    fn providers(&self) -> Providers;
+
     async fn charge(&self, tokens: u64);
 }
 
@@ -108,6 +111,20 @@ pub enum Record {
         id: String,
         result: ToolResult,
     },
+    /// The end of what a running call has printed so far. It is only shown, and its result takes its place.
+    Progress {
+        id: String,
+        tail: String,
+    },
+    /// The model's plan, which takes the place of any earlier one.
+    Plan(Vec<PlanStep>),
+    /// The model has asked its user something. The turn ends with this step, unless a steer waits.
+    Asked(Question),
+    /// For the user only.
+    Notice {
+        kind: &'static str,
+        message: String,
+    },
     /// An [`Entry::Summary`]. `usage` is that of the model call that wrote it, if there was one.
     Summary {
         entry: Entry,
@@ -136,7 +153,12 @@ impl Record {
                 vec![Entry::result(id, result.for_model(), result.is_error)]
             }
             Self::Guest(event) => Vec::from_iter(guest_prompt::for_recap(event)),
-            Self::Fragment(..) | Self::Retry { .. } => Vec::new(),
+            Self::Fragment(..)
+            | Self::Retry { .. }
+            | Self::Progress { .. }
+            | Self::Plan(_)
+            | Self::Asked(_)
+            | Self::Notice { .. } => Vec::new(),
         }
     }
 
@@ -145,7 +167,7 @@ impl Record {
         match self {
             Self::Reply { usage, .. } | Self::Unfinished { usage, .. } | Self::Summary { usage, .. } => *usage,
             Self::Guest(GuestEvent::Usage(usage)) => Some(*usage),
-            Self::Fragment(..) | Self::Retry { .. } | Self::Appended(_) | Self::Result { .. } | Self::Guest(_) => None,
+            _ => None,
         }
     }
 
@@ -183,7 +205,13 @@ impl Record {
             Self::Unfinished { shortfall, .. } => {
                 vec![notification(json!({ "kind": "retry", "discard": false, "error": shortfall.notice() }))]
             }
-            Self::Summary { usage: None, .. } | Self::Appended(_) | Self::Guest(_) => Vec::new(),
+            Self::Notice { kind, message } => vec![notification(json!({ "kind": kind, "message": message }))],
+            Self::Summary { usage: None, .. }
+            | Self::Appended(_)
+            | Self::Guest(_)
+            | Self::Progress { .. }
+            | Self::Plan(_)
+            | Self::Asked(_) => Vec::new(),
         };
         chunks.extend(self.usage().map(usage_chunk));
         chunks

@@ -31,7 +31,7 @@ pub use harness::{Chunks, Harness, PendingFate, busy, not_blank};
 pub use history::{Entry, PromptCount};
 pub use journal::{Fragment, Halted, Journal, ModelAccess, Record, Spent, TurnError};
 pub use meter::{Fault, Meter};
-pub use sandbox_info::{Project, Publisher, RefusedHosts, SandboxInfo};
+pub use sandbox_info::{Attachments, EndedJob, Project, Publisher, RefusedHosts, SandboxInfo};
 pub use shortfall::Shortfall;
 pub use step_barrier::StepBarrier;
 pub use tool_context::ToolContext;

@@ -106,7 +106,7 @@ impl Meter {
         let mut counters = self.counters();
         let event = match event {
             Some(Ok(LoopEvent::Chunk(Chunk::Usage { prompt_tokens, completion_tokens, .. }))) => {
-                let own = Usage { prompt_tokens, cached_tokens: 0, completion_tokens };
+                let own = Usage { prompt_tokens, completion_tokens, ..Usage::default() };
                 counters.unreported.is_none().then_some(Ok(LoopEvent::Usage(own)))
             }
             other => other,

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use towline_link::Link;
+use towline_model::Picture;
 use towline_relay::Relay;
 use towline_wire::api::{NewPullRequest, PullRequest, Refusal};
 use towline_wire::endpoint::Network;
 
-use crate::{Meter, StepBarrier};
+use crate::{Meter, StepBarrier, ToolResult};
 
 /// How many refused hosts one result names.
 const REFUSED_HOSTS_MAX: usize = 16;
@@ -26,6 +28,24 @@ pub struct SandboxInfo {
     pub services: String,
     pub meter: Arc<Meter>,
     pub step_barrier: Arc<StepBarrier>,
+    pub attachments: Arc<dyn Attachments>,
+    /// Called once for each background job that ends by itself.
+    pub on_job_end: Arc<dyn Fn(EndedJob) + Send + Sync>,
+}
+
+pub struct EndedJob {
+    pub id: u64,
+    pub command: String,
+    pub result: ToolResult,
+}
+
+/// The stored files of a conversation. Errors are for the model or the user.
+#[async_trait]
+pub trait Attachments: Send + Sync {
+    /// Scales a picture of any common format to the providers' limits, and stores it for as long as the agent is kept.
+    async fn keep_picture(&self, name: &str, bytes: Bytes) -> Result<Picture, String>;
+
+    async fn read(&self, id: &str) -> Result<Bytes, String>;
 }
 
 /// Reads the project's files, also while a new sandbox is still being given them.

@@ -1,6 +1,7 @@
 //! The result of a tool call, and what the model is told of a call that did not finish.
 
 use towline_link::{End, LinkError, Outcome};
+use towline_model::Picture;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct ToolResult {
@@ -9,6 +10,8 @@ pub struct ToolResult {
     pub exit_code: Option<i32>,
     pub is_error: bool,
     pub milliseconds: u64,
+    /// Shown to the model after the text.
+    pub pictures: Vec<Picture>,
 }
 
 impl ToolResult {

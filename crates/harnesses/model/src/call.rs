@@ -64,6 +64,11 @@ impl Call {
         self.tokens.load(Ordering::Relaxed)
     }
 
+    /// The same in billionths of a US dollar. `None` if the model's price is unknown.
+    pub fn nanodollars(&self) -> Option<u64> {
+        None
+    }
+
     fn failed(error: ModelError) -> Self {
         Self { events: stream::iter([Err(error)]).boxed(), tokens: Arc::default() }
     }

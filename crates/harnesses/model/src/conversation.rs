@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use bytes::Bytes;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -25,6 +26,20 @@ pub enum Effort {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Block {
     Text { text: String },
+    Picture(Picture),
+}
+
+/// A PNG, JPEG, GIF or WebP picture that is within every provider's limits. Its bytes are stored apart from it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Picture {
+    /// The attachment that has its bytes.
+    pub id: String,
+    pub media_type: String,
+    pub width: u32,
+    pub height: u32,
+    /// Empty until it is loaded for a request. A request says in words that such a picture is not shown.
+    #[serde(skip)]
+    pub data: Bytes,
 }
 
 impl Block {
@@ -32,11 +47,15 @@ impl Block {
         Self::Text { text: text.into() }
     }
 
+    pub fn as_text(&self) -> Option<&str> {
+        if let Self::Text { text } = self { Some(text) } else { None }
+    }
+
     /// The text of all the blocks, with a blank line between them.
     pub fn join_text(blocks: &[Self]) -> Cow<'_, str> {
         match blocks {
             [Self::Text { text }] => text.into(),
-            _ => blocks.iter().map(|Self::Text { text }| &**text).collect::<Vec<_>>().join("\n\n").into(),
+            _ => blocks.iter().filter_map(Self::as_text).collect::<Vec<_>>().join("\n\n").into(),
         }
     }
 }
@@ -117,6 +136,8 @@ pub struct Usage {
     /// The part of the input that was read from the provider's cache.
     pub cached_tokens: u64,
     pub completion_tokens: u64,
+    /// In billionths of a US dollar. `None` if the model's price is unknown.
+    pub nanodollars: Option<u64>,
 }
 
 impl Usage {

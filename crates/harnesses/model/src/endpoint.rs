@@ -74,8 +74,17 @@ impl Api {
     }
 }
 
+/// The shape of the requests that Towline itself writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Messages,
+    ChatCompletions,
+    Responses,
+}
+
 pub(crate) struct Endpoint {
     pub api: Api,
+    pub format: Format,
     pub model: String,
     pub url: Url,
     key: Option<String>,
@@ -92,7 +101,13 @@ impl Endpoint {
             Some(key) if !key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) => {
                 Err(ChoiceError::BadKey { setting: api.key_setting() })
             }
-            _ => Ok(Self { api, model: model.into(), url, key: key.map(Into::into) }),
+            _ => Ok(Self {
+                api,
+                format: if api == Api::Anthropic { Format::Messages } else { Format::ChatCompletions },
+                model: model.into(),
+                url,
+                key: key.map(Into::into),
+            }),
         }
     }
 

@@ -32,7 +32,11 @@ impl ModelAccess for Allowance {
                 return Err(FailureReason::Budget.because(cause));
             }
         }
-        Ok(self.settings.current().shells.providers(&self.variables))
+        Ok(self.providers())
+    }
+
+    fn providers(&self) -> Providers {
+        self.settings.current().shells.providers(&self.variables)
     }
 
     async fn charge(&self, tokens: u64) {

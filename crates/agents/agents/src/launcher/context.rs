@@ -104,6 +104,8 @@ impl AgentContext {
                 }),
                 project: Arc::new(ProjectFiles(checkpointer.clone())),
                 services,
+                attachments: Arc::new(super::project::Unstored),
+                on_job_end: Arc::new(drop),
                 step_barrier: gateway.as_ref().map(|gateway| gateway.step_barrier.clone()).unwrap_or_default(),
                 meter: gateway.map(|gateway| gateway.meter.clone()).unwrap_or_default(),
             };

@@ -36,3 +36,16 @@ impl Publisher for OriginPublisher {
         Ok((answer.pull_request, is_new))
     }
 }
+
+pub(super) struct Unstored;
+
+#[async_trait]
+impl towline_harness::Attachments for Unstored {
+    async fn keep_picture(&self, _: &str, _: bytes::Bytes) -> std::result::Result<towline_model::Picture, String> {
+        Err("pictures are not stored".into())
+    }
+
+    async fn read(&self, _: &str) -> std::result::Result<bytes::Bytes, String> {
+        Err("pictures are not stored".into())
+    }
+}

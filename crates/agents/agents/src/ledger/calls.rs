@@ -55,7 +55,7 @@ impl Ledger {
         self.start_next_call();
         let Part::Tool(call) = self.rows.part(row, part) else { return };
         let description = describe(call);
-        let ToolResult { text, exit_code, is_error, milliseconds } = result.clone();
+        let ToolResult { text, exit_code, is_error, milliseconds, .. } = result.clone();
         if is_error {
             call.state = ToolState::OutputError;
             call.error_text = Some(text);

@@ -46,7 +46,8 @@ impl Ledger {
                 self.reply(parts, CallState::Queued);
                 self.notice("retry", shortfall.notice());
             }
-            Record::Appended(_) => {}
+            Record::Appended(_) | Record::Progress { .. } | Record::Plan(_) | Record::Asked(_) => {}
+            Record::Notice { kind, message } => self.notice(kind, message.clone()),
             Record::Result { id, result } => self.show_result(id, result),
             Record::Guest(guest_event) => self.guest_event(guest_event),
             Record::Summary { usage: None, .. } => {}

@@ -12,16 +12,17 @@ mod turn;
 use std::sync::Arc;
 
 use futures_util::future::join;
-use towline_model::{ModelId, Models};
+use towline_model::{Facts, ModelId, Models};
 
 pub use self::settings::CoderSettings;
 use self::turn::Turn;
-use crate::tools::{ToolSet, TurnTools};
+use crate::tools::{Offer, ToolSet, TurnTools};
 use crate::{Entry, Halted, Journal, ModelAccess, Spent, TurnError, history};
 
 pub struct Coder {
     settings: CoderSettings,
     model: ModelId,
+    facts: Facts,
     models: Models,
     model_access: Arc<dyn ModelAccess>,
     history: Vec<Entry>,
@@ -38,14 +39,21 @@ impl Coder {
         let mut history = Vec::with_capacity(stored.len());
         history::append(&mut history, stored);
         history::forget_counts_of_other_models(&mut history, &model.to_string());
-        Self { settings, model, models, model_access, history }
+        Self { settings, facts: model_access.providers().facts(&model), model, models, model_access, history }
     }
 
     /// Runs steps until the journal says that the turn is over. `spent` is not zero for a turn that goes on after a restart.
     pub async fn turn(&mut self, journal: &dyn Journal, spent: Spent) -> Result<(), TurnError> {
         let tool_context = journal.tool_context().await?;
         let system = prompt::system(&tool_context, self.settings.instructions.as_deref());
-        let tool_set = ToolSet::new(&tool_context, self.settings.mcp == Some(true) && self.model != ModelId::Shell);
+        let tool_set = ToolSet::new(
+            &tool_context,
+            Offer {
+                mcp: self.settings.mcp == Some(true) && self.model != ModelId::Shell,
+                is_unattended: self.settings.unattended == Some(true),
+                facts: self.facts,
+            },
+        );
         let (mut system, tool_set) = journal.halt().run_until_cancelled(join(system, tool_set)).await.ok_or(Halted)?;
         if let Some(cause) = &tool_set.mcp_error {
             system +=

@@ -41,6 +41,9 @@ pub struct CoderSettings {
     /// Whether the agent gets the caller's MCP tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp: Option<bool>,
+    /// Whether nobody will answer a question. The model is then told to decide by itself.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unattended: Option<bool>,
 }
 
 impl CoderSettings {

@@ -20,7 +20,7 @@ pub(super) fn reply(history: &[Entry]) -> Vec<Part> {
         match entry {
             // It goes ahead of what is under way, but not of an earlier message that still waits.
             Entry::Message { content, .. } => {
-                let lines = content.iter().flat_map(|Block::Text { text }| text.lines());
+                let lines = content.iter().take(1).filter_map(Block::as_text).flat_map(str::lines);
                 let place = left.iter().rposition(|(_, begun)| !begun).map_or(0, |last| last + 1);
                 left.insert(place, (lines.filter(|line| !line.trim().is_empty()).collect(), false));
             }

@@ -68,6 +68,7 @@ impl RecordBuilder {
                     .iter()
                     .filter_map(|block| if let Content::Text { text } = block { Some(&**text) } else { None });
                 let result = ToolResult {
+                    pictures: Vec::new(),
                     text: cut(&texts.collect::<Vec<_>>().join("\n"), RESULT_BYTES_MAX),
                     exit_code: structured_content.and_then(|content| content["exitCode"].as_i64()?.try_into().ok()),
                     is_error: is_error == Some(true),

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
-use towline_model::{ToolCall, ToolSpec};
+use towline_model::{Facts, ToolCall, ToolSpec};
 
 use crate::ToolContext;
 
@@ -118,13 +118,21 @@ pub(crate) struct ToolSet {
     pub mcp_error: Option<String>,
 }
 
+/// What decides which tools a model gets, and how they answer.
+#[derive(Clone, Copy)]
+pub(crate) struct Offer {
+    pub mcp: bool,
+    pub is_unattended: bool,
+    pub facts: Facts,
+}
+
 /// What every provider takes as a tool's name.
 const NAME_BYTES_MAX: usize = 64;
 
 const PULL_REQUEST: &str = "pull_request";
 
 impl ToolSet {
-    pub async fn new(tool_context: &ToolContext, mcp: bool) -> Self {
+    pub async fn new(tool_context: &ToolContext, Offer { mcp, .. }: Offer) -> Self {
         let mut specs = vec![
             spec::<Bash>("bash"),
             spec::<ReadFile>("read_file"),

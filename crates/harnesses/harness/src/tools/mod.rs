@@ -12,8 +12,8 @@ use towline_model::ToolCall;
 use towline_relay::Called;
 use towline_wire::api::NewPullRequest;
 
-pub(crate) use self::arguments::ToolSet;
 use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
+pub(crate) use self::arguments::{Offer, ToolSet};
 use crate::journal::wait_for_steer;
 use crate::tool_result::with_remark;
 use crate::{Journal, ToolContext, ToolResult, TurnError};

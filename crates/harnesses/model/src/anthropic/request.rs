@@ -119,7 +119,7 @@ fn turns<'a>(messages: &[Message<'a>]) -> Vec<Turn<'a>> {
     for message in messages {
         match *message {
             Message::User(blocks) => {
-                for Block::Text { text } in blocks {
+                for text in blocks.iter().filter_map(Block::as_text) {
                     push(&mut turns, Role::User, Content::Text { text: not_blank(text).unwrap_or("(empty message)") });
                 }
             }

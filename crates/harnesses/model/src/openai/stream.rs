@@ -71,7 +71,12 @@ fn usage(counts: &Value) -> Option<Usage> {
     let completion_tokens = counts["completion_tokens"].as_u64().unwrap_or(0);
     let cached =
         counts["prompt_tokens_details"]["cached_tokens"].as_u64().or(counts["prompt_cache_hit_tokens"].as_u64());
-    let usage = Usage { prompt_tokens, cached_tokens: cached.unwrap_or(0).min(prompt_tokens), completion_tokens };
+    let usage = Usage {
+        prompt_tokens,
+        cached_tokens: cached.unwrap_or(0).min(prompt_tokens),
+        completion_tokens,
+        nanodollars: None,
+    };
     // Zeros stand for "not counted yet".
     (usage != Usage::default()).then_some(usage)
 }

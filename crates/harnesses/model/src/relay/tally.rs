@@ -181,6 +181,7 @@ impl Tally {
             total - std::mem::replace(known, total)
         };
         let more = Usage {
+            nanodollars: None,
             prompt_tokens: raise(&mut self.traffic.reported.prompt_tokens, Some(input)),
             cached_tokens: raise(&mut self.traffic.reported.cached_tokens, cached),
             completion_tokens: raise(
@@ -221,7 +222,7 @@ mod tests {
     }
 
     fn reported(prompt_tokens: u64, cached_tokens: u64, completion_tokens: u64) -> Cost {
-        Cost::Reported(Usage { prompt_tokens, cached_tokens, completion_tokens })
+        Cost::Reported(Usage { prompt_tokens, cached_tokens, completion_tokens, nanodollars: None })
     }
 
     const MESSAGE_START: &str = r#"data: {"message":{"usage":{"input_tokens":5,"cache_read_input_tokens":90,"cache_creation_input_tokens":10,"output_tokens":1}}}"#;

@@ -109,7 +109,10 @@ async fn nulls_and_chunks_without_choices_are_passed_over() {
     ]);
     let reply = Rig::start().await.answer(CHAT, stream).await.unwrap();
     assert_eq!(reply.parts, [text("Hi"), bash("x", A)]);
-    assert_eq!(reply.usage, Some(Usage { prompt_tokens: 9, cached_tokens: 4, completion_tokens: 2 }));
+    assert_eq!(
+        reply.usage,
+        Some(Usage { prompt_tokens: 9, cached_tokens: 4, completion_tokens: 2, nanodollars: None })
+    );
 }
 
 #[tokio::test]

@@ -28,7 +28,10 @@ async fn fragments_arrive_while_the_reply_goes_on_and_none_is_lost_to_a_cancelle
         assert_eq!(call.next().await, Ok(Event::ToolCallBegun));
         let Ok(Event::Done(reply)) = call.next().await else { panic!("{id} gave no reply") };
         assert_eq!(reply.parts[1], text("Working"));
-        assert_eq!(reply.usage, Some(Usage { prompt_tokens: 7, cached_tokens: 0, completion_tokens: 3 }));
+        assert_eq!(
+            reply.usage,
+            Some(Usage { prompt_tokens: 7, cached_tokens: 0, completion_tokens: 3, nanodollars: None })
+        );
         assert!(matches!(call.next().await, Err(ModelError::Fatal(_))));
     }
     assert_eq!(rig.model.answered(), 2);

@@ -23,7 +23,10 @@ async fn llama_cpps_recorded_stream_is_one_call() {
     let recording = Scripted::new().raw(include_bytes!("../fixtures/llama-cpp-messages.sse"));
     let reply = Rig::start().await.answer(MESSAGES, recording).await.unwrap();
     assert_eq!(reply.parts, [bash("4KzoUSx7r0Q6cRJ6UC6JF6MfIj8oHoeW", r#"{"command": "ls /tmp"}"#)]);
-    assert_eq!(reply.usage, Some(Usage { prompt_tokens: 348, cached_tokens: 347, completion_tokens: 31 }));
+    assert_eq!(
+        reply.usage,
+        Some(Usage { prompt_tokens: 348, cached_tokens: 347, completion_tokens: 31, nanodollars: None })
+    );
 }
 
 #[tokio::test]
@@ -74,7 +77,10 @@ async fn an_answer_that_is_not_streamed_is_read_with_all_its_input_counted() {
     let body = json!({"type": "message", "content": [{"type": "text", "text": "Hi"}], "usage": usage});
     let reply = Rig::start().await.answer(MESSAGES, Scripted::status(200).body(body)).await.unwrap();
     assert_eq!(reply.parts, [text("Hi")]);
-    assert_eq!(reply.usage, Some(Usage { prompt_tokens: 321, cached_tokens: 300, completion_tokens: 4 }));
+    assert_eq!(
+        reply.usage,
+        Some(Usage { prompt_tokens: 321, cached_tokens: 300, completion_tokens: 4, nanodollars: None })
+    );
 }
 
 #[tokio::test]

@@ -8,6 +8,7 @@ mod id;
 mod image;
 mod message;
 mod orphan;
+mod plan;
 mod pull_request;
 mod refusal;
 mod transcript;
@@ -26,6 +27,7 @@ pub use id::{AccountId, AgentId, RowId, TurnId};
 pub use image::{ImageAnswer, ImageInfo, ImageList, Pull, PullEvent};
 pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};
 pub use orphan::{Adoption, Orphan, OrphanList};
+pub use plan::{PlanStatus, PlanStep, Question};
 pub use pull_request::{NewPullRequest, PullRequest, PullRequestAnswer, Pushed};
 pub use refusal::{Refusal, Slug};
 pub use transcript::{

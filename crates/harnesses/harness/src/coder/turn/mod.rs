@@ -1,8 +1,9 @@
 //! The steps of one turn.
 
+mod calls;
 mod context;
 
-use towline_model::{Backoff, Call, Finish, ModelId, Part, Reply, Request, ToolCall};
+use towline_model::{Backoff, Call, Finish, ModelId, Part, Reply, Request};
 use towline_wire::api::{FailureReason, TurnFailure};
 
 use self::context::ContextState;
@@ -106,22 +107,6 @@ impl<'a> Turn<'a> {
         Ok(())
     }
 
-    /// Says whether any of them gave no error.
-    async fn run_calls(&mut self, calls: Vec<ToolCall>, tools: &mut TurnTools<'_>) -> Result<bool, TurnError> {
-        let mut any_worked = false;
-        for call in calls {
-            let result = tools.run(&call).await?;
-            any_worked |= !result.is_error;
-            // The commands of `shell` are the user's own.
-            if self.coder.model != ModelId::Shell {
-                self.repeats.observe(&call, &result);
-            }
-            let record = Record::Result { id: call.id, result: result.clone() };
-            self.record(record).await.map_err(|Halted| TurnError::Halted(Some(result)))?;
-        }
-        Ok(any_worked)
-    }
-
     /// Fails the turn once the model has been asked to go on often enough.
     async fn count_shortfall(&mut self, shortfall: Shortfall, detail: &str) -> Result<(), TurnError> {
         if self.shortfalls.may_continue() {
@@ -159,7 +144,7 @@ impl<'a> Turn<'a> {
     }
 
     async fn call_model(&mut self) -> Result<Attempt, TurnError> {
-        let Coder { settings, model, models, model_access, history } = &*self.coder;
+        let Coder { settings, model, models, model_access, history, .. } = &*self.coder;
         if *model == ModelId::Shell {
             return Ok(Attempt::Replied(Reply { parts: shell::reply(history), usage: None, finish: Finish::Complete }));
         }
