@@ -1,6 +1,7 @@
 //! Runs a step's tool calls in the sandbox, and watches for a steer or a stop meanwhile.
 
 mod arguments;
+mod paths;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,6 +15,8 @@ use towline_wire::api::NewPullRequest;
 
 use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
 pub(crate) use self::arguments::{Offer, ToolSet};
+#[allow(unused_imports)]
+pub(crate) use self::paths::touched_paths;
 use crate::journal::wait_for_steer;
 use crate::tool_result::with_remark;
 use crate::{Journal, ToolContext, ToolResult, TurnError};
