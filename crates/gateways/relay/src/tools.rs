@@ -2,6 +2,9 @@
 
 use std::collections::HashSet;
 
+use base64::Engine;
+use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
+use bytes::Bytes;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -18,6 +21,12 @@ const LIST_BYTES_MAX: usize = 2 << 20;
 const NAME_BYTES_MAX: usize = 64;
 /// A result's text, or an error's.
 const TEXT_BYTES_MAX: usize = 64 << 10;
+/// In one result. The text names any others as not shown.
+const PICTURES_MAX: usize = 8;
+const BASE64: GeneralPurpose = GeneralPurpose::new(
+    &base64::alphabet::STANDARD,
+    GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
+);
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Tool {
@@ -29,6 +38,8 @@ pub struct Tool {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Called {
     pub text: String,
+    /// The image files of the result, in order and unchecked. The text has a line where each one stood.
+    pub pictures: Vec<Bytes>,
     pub is_error: bool,
 }
 
@@ -56,13 +67,14 @@ struct CallResult<'a> {
     is_error: Option<bool>,
 }
 
-/// A content block. Binary data is passed over unread.
+/// A content block.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Block {
     #[serde(rename = "type")]
     kind: String,
     text: Option<String>,
+    data: Option<String>,
     uri: Option<String>,
     mime_type: Option<String>,
     resource: Option<Contents>,
@@ -72,6 +84,7 @@ struct Block {
 #[serde(rename_all = "camelCase")]
 struct Contents {
     text: Option<String>,
+    blob: Option<String>,
     uri: Option<String>,
     mime_type: Option<String>,
 }
@@ -120,8 +133,10 @@ impl Relay {
         let blocks = content.unwrap_or_default();
         // A server should repeat its structured result as text, but not all do.
         let structured = structured_content.filter(|_| blocks.iter().all(|block| block.kind != "text"));
-        let parts = blocks.into_iter().map(Block::into_text).chain(structured.map(|json| json.get().to_owned()));
-        Ok(Called { text: truncated(&parts.collect::<Vec<_>>().join("\n")), is_error: is_error == Some(true) })
+        let mut pictures = Vec::new();
+        let mut parts: Vec<_> = blocks.into_iter().map(|block| block.into_text(&mut pictures)).collect();
+        parts.extend(structured.map(|json| json.get().to_owned()));
+        Ok(Called { text: truncated(&parts.join("\n")), pictures, is_error: is_error == Some(true) })
     }
 
     async fn ask_for_model(&self, request: Mcp) -> Result<Box<RawValue>, String> {
@@ -141,14 +156,28 @@ impl From<ListedTool> for Tool {
 }
 
 impl Block {
-    fn into_text(self) -> String {
-        let own = Contents { text: self.text, uri: self.uri, mime_type: self.mime_type };
-        let Contents { text, uri, mime_type } = self.resource.unwrap_or(own);
-        let name = || [Some(self.kind), uri.clone(), mime_type].into_iter().flatten().collect::<Vec<_>>().join(" ");
-        match text {
-            Some(text) if uri.is_none() => text,
-            Some(text) => format!("[{}]\n{text}", name()),
-            None => format!("[{}: not shown]", name()),
+    /// A picture goes to `pictures`, and its text only names it.
+    fn into_text(self, pictures: &mut Vec<Bytes>) -> String {
+        let own = Contents { text: self.text, blob: self.data, uri: self.uri, mime_type: self.mime_type };
+        let Contents { text, blob, uri, mime_type } = self.resource.unwrap_or(own);
+        let has_image_type = mime_type.as_ref().is_some_and(|kind| kind.to_ascii_lowercase().starts_with("image/"));
+        let picture = blob.filter(|_| self.kind == "image" || has_image_type);
+        let name = [Some(self.kind), uri.clone(), mime_type].into_iter().flatten().collect::<Vec<_>>().join(" ");
+        match (text, picture) {
+            (Some(text), _) if uri.is_none() => text,
+            (Some(text), _) => format!("[{name}]\n{text}"),
+            (None, None) => format!("[{name}: not shown]"),
+            (None, Some(_)) if pictures.len() == PICTURES_MAX => {
+                format!("[{name}: not shown, since a result may have only {PICTURES_MAX} pictures]")
+            }
+            // Some encoders wrap their lines.
+            (None, Some(data)) => match BASE64.decode(data.split_ascii_whitespace().collect::<String>()) {
+                Ok(file) => {
+                    pictures.push(file.into());
+                    format!("[{name}]")
+                }
+                Err(_) => format!("[{name}: not shown, since its data is not base64]"),
+            },
         }
     }
 }

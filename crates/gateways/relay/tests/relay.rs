@@ -166,13 +166,32 @@ async fn a_result_becomes_bounded_text() {
     let called = async |result: Value| answering(move |_| vec![ok(result.clone())]).call("t", Value::Null).await;
     let content = json!([
         {"type": "text", "text": "a\0"},
-        {"type": "image", "data": "AAAA", "mimeType": "image/png"},
+        {"type": "audio", "data": "AAAA", "mimeType": "audio/wav"},
         {"type": "resource", "resource": {"uri": "u", "text": "b"}},
     ]);
-    let text = "a\u{fffd}\n[image image/png: not shown]\n[resource u]\nb".into();
-    assert_eq!(called(json!({"content": content, "isError": true})).await, Ok(Called { text, is_error: true }));
+    let text = "a\u{fffd}\n[audio audio/wav: not shown]\n[resource u]\nb".into();
+    let expected = Called { text, pictures: Vec::new(), is_error: true };
+    assert_eq!(called(json!({"content": content, "isError": true})).await, Ok(expected));
     assert_eq!(called(json!({"structuredContent": {"n": 1}})).await.unwrap().text, r#"{"n":1}"#);
     let long = called(json!({"content": [{"type": "text", "text": "é".repeat(99_000)}]})).await.unwrap().text;
     assert!(long.len() <= 64 << 10 && long.ends_with("198000 bytes]"));
     assert!(called(json!([])).await.is_err() && called(json!({"content": 1})).await.is_err());
+}
+
+#[tokio::test]
+async fn a_results_pictures_are_decoded_for_the_built_in_agent_and_unchanged_for_a_guest() {
+    let image = |data: &str| json!({"type": "image", "data": data, "mimeType": "image/png"});
+    let embedded = json!({"type": "resource", "resource": {"uri": "u", "mimeType": "IMAGE/GIF", "blob": "dHdv"}});
+    let mut content = vec![image("b25\r\nlIQ"), embedded, image("not base64!")];
+    content.extend(vec![image("bW9yZQ=="); 7]);
+    let result = json!({"content": content});
+    let response = ok(result.clone());
+    let relay = answering(move |_| vec![response.clone()]);
+
+    let Called { text, pictures, .. } = relay.call("t", Value::Null).await.unwrap();
+    assert_eq!(pictures, ["one!", "two", "more", "more", "more", "more", "more", "more"]);
+    let lines: Vec<_> = text.lines().collect();
+    assert_eq!(lines[..2], ["[image image/png]", "[resource u IMAGE/GIF]"]);
+    assert!(lines[2].contains("not base64") && lines[9].contains("only 8 pictures"), "{text}");
+    assert_eq!(Served::new(relay).await.rpc("tools/call", json!({"name": "t"})).await["result"], result);
 }
