@@ -85,7 +85,7 @@ impl HarnessConfig {
                     )));
                 }
                 let model = granted(asked)?;
-                if Api::of(&model).is_none_or(|(api, _)| only.is_some_and(|only| only != api)) {
+                if providers.api_for_guest(&model).is_none_or(|api| only.is_some_and(|only| only != api)) {
                     let example = providers.default_for(only.unwrap_or(Api::Anthropic));
                     return Err(invalid(format!("{name} cannot use the model {model}: name one such as {example}")));
                 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, SystemTime};
 
+use bytes::Bytes;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryFutureExt};
 use reqwest::Response;
@@ -13,7 +14,7 @@ use tokio::time::{Instant, timeout, timeout_at};
 use crate::decoder::Decoder;
 use crate::endpoint::{Api, Endpoint};
 use crate::failure::Failure;
-use crate::{Event, Message, ModelError, ModelId, Models, Providers, Request, anthropic, openai};
+use crate::{Event, Message, ModelError, ModelId, Models, Providers, Request, anthropic, openai, plan};
 
 /// Silence for this long is a stall. Some models think for minutes before their first byte.
 pub(crate) const SILENCE_MAX: Duration = Duration::from_secs(300);
@@ -34,15 +35,13 @@ pub struct Call {
 impl Models {
     /// Serializes the request. It is sent when the call is first polled.
     pub fn call(&self, providers: &Providers, model: &ModelId, request: &Request<'_>) -> Call {
-        let Some((api, name)) = Api::of(model) else {
-            return Call::failed(ModelError::Fatal("shell is not a model: use anthropic/NAME or openai/NAME".into()));
-        };
-        let endpoint = match providers.endpoint(api, name) {
+        let endpoint = match providers.endpoint(model) {
             Ok(endpoint) => endpoint,
             Err(error) => return Call::failed(ModelError::Fatal(error.to_string())),
         };
-        let mut headers = endpoint.credentials();
-        let body = match api {
+        let name = endpoint.model.as_str();
+        let mut headers = HeaderMap::new();
+        let body = match endpoint.api {
             Api::Anthropic => {
                 headers.extend(anthropic::headers(name));
                 anthropic::body(name, request)
@@ -79,8 +78,9 @@ impl Call {
         let shared = Arc::<AtomicU64>::default();
         let tokens = shared.clone();
         let events = async move {
+            let mut endpoint = endpoint;
             tokens.store(decoder.traffic(request_bytes).budget_tokens(), Ordering::Relaxed);
-            let sent = timeout(SILENCE_MAX, send(&models, &endpoint, headers, body)).await;
+            let sent = timeout(SILENCE_MAX, send(&models, &mut endpoint, headers, body)).await;
             let response = sent.unwrap_or(Err(Failure::Stalled(SILENCE_MAX))).map_err(|why| {
                 if !why.may_be_billed() {
                     tokens.store(0, Ordering::Relaxed);
@@ -96,7 +96,21 @@ impl Call {
     }
 }
 
-async fn send(models: &Models, endpoint: &Endpoint, headers: HeaderMap, body: Vec<u8>) -> Result<Response, Failure> {
+/// A plan's token may be rejected before it expires, and is then renewed once.
+async fn send(models: &Models, to: &mut Endpoint, headers: HeaderMap, body: Vec<u8>) -> Result<Response, Failure> {
+    let Some(token) = to.authorize(None).await.map_err(Failure::SignIn)? else {
+        return post(models, to, headers, body.into()).await;
+    };
+    let body = Bytes::from(plan::conform(&body));
+    match post(models, to, headers.clone(), body.clone()).await {
+        Err(Failure::Status { status: 401, .. }) => to.authorize(Some(&token)).await.map_err(Failure::SignIn)?,
+        sent => return sent,
+    };
+    post(models, to, headers, body).await
+}
+
+async fn post(models: &Models, endpoint: &Endpoint, headers: HeaderMap, body: Bytes) -> Result<Response, Failure> {
+    let headers = endpoint.with_credentials(headers);
     let client = models.client(endpoint).await.map_err(Failure::NoClient)?;
     let request = client.post(endpoint.url.clone()).header(CONTENT_TYPE, "application/json").headers(headers);
     let response = request.body(body).send().await.map_err(Failure::Transport)?;

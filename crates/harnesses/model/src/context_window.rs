@@ -15,7 +15,7 @@ impl ModelId {
 
     /// `None` for a model that is not known by name, as those on local servers are not.
     pub fn known_context_tokens(&self) -> Option<u64> {
-        let (Self::Anthropic(name) | Self::OpenAi(name)) = self else { return None };
+        let name = self.name()?;
         // Gateways serve each maker's models in the other's format too.
         let known = Claude::named(name).map(Claude::context_tokens);
         known.or_else(|| Gpt::named(name)?.context_tokens())

@@ -1,13 +1,16 @@
 //! Where a call goes, and with which key.
 
-use reqwest::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
+use std::str::FromStr;
+use std::sync::Arc;
+
+use reqwest::header::HeaderMap;
 use url::Url;
 
-use crate::{ChoiceError, ModelId};
+use crate::credentials::{BEARER, Credentials};
+use crate::plan::AccessTokens;
+use crate::{ChoiceError, ModelError, ModelId};
 
-/// A shorter key is a placeholder such as `none`, and hiding it would garble ordinary words.
-const SECRET_BYTES_MIN: usize = 8;
-
+/// A family of routes, and the built-in provider that serves it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Api {
     Anthropic,
@@ -18,23 +21,18 @@ impl Api {
     pub const ALL: [Self; 2] = [Self::Anthropic, Self::OpenAi];
 
     /// Where calls go with this base URL, in one form however it was written. One that is not valid stays as it is.
+    /// Stored keys are bound to it, so it does not vary with the format.
     pub fn address(self, base_url: Option<&str>) -> String {
         let written = base_url.unwrap_or(self.default_url());
-        self.url(written).map_or_else(|| written.into(), String::from)
+        self.usual_format().url(written).map_or_else(|| written.into(), String::from)
     }
 
-    fn url(self, base_url: &str) -> Option<Url> {
-        let mut url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
-        url.set_path(&[self.base(url.path()), self.route()].concat());
-        Some(url)
-    }
-
-    /// The API that serves a model, and the model's name there.
+    /// The built-in provider of a model, and the model's name there. [`crate::Providers::format`] knows the others too.
     pub fn of(model: &ModelId) -> Option<(Self, &str)> {
         match model {
             ModelId::Anthropic(name) => Some((Self::Anthropic, name)),
             ModelId::OpenAi(name) => Some((Self::OpenAi, name)),
-            ModelId::Shell => None,
+            ModelId::ChatGpt(_) | ModelId::Named { .. } | ModelId::Shell => None,
         }
     }
 
@@ -59,18 +57,34 @@ impl Api {
         }
     }
 
-    /// The route of Towline's own calls.
-    fn route(self) -> &'static str {
+    /// What all servers of this family speak.
+    fn usual_format(self) -> Format {
         match self {
-            Self::Anthropic => "/v1/messages",
-            Self::OpenAi => "/chat/completions",
+            Self::Anthropic => Format::Messages,
+            Self::OpenAi => Format::ChatCompletions,
+        }
+    }
+
+    /// Whether the address is its maker's own. OpenAI has one for each region too, such as `eu.api.openai.com`.
+    fn is_makers(self, url: &Url) -> bool {
+        let own = Url::parse(self.default_url()).expect("the default is an address");
+        let below = url.domain().zip(own.domain()).and_then(|(host, own)| host.strip_suffix(own));
+        below.is_some_and(|below| below.is_empty() || below.ends_with('.'))
+    }
+
+    /// The format for an address when no setting names one.
+    pub(crate) fn format_at(self, base_url: Option<&str>) -> Format {
+        let names_route = |url: &Url| url.path().trim_end_matches('/').ends_with(Format::Responses.route());
+        match Url::parse(base_url.unwrap_or(self.default_url())) {
+            Ok(url) if self == Self::OpenAi && (self.is_makers(&url) || names_route(&url)) => Format::Responses,
+            _ => self.usual_format(),
         }
     }
 
     /// A path without the route, some of which people often give with it.
     fn base(self, path: &str) -> &str {
-        let base = path.trim_end_matches('/').trim_end_matches(self.route());
-        if self == Self::Anthropic { base.trim_end_matches("/v1") } else { base }
+        let base = path.trim_end_matches('/').trim_end_matches(self.usual_format().route());
+        base.trim_end_matches(if self == Self::Anthropic { "/v1" } else { Format::Responses.route() })
     }
 }
 
@@ -82,33 +96,80 @@ pub enum Format {
     Responses,
 }
 
+impl Format {
+    pub fn api(self) -> Api {
+        match self {
+            Self::Messages => Api::Anthropic,
+            Self::ChatCompletions | Self::Responses => Api::OpenAi,
+        }
+    }
+
+    fn route(self) -> &'static str {
+        match self {
+            Self::Messages => "/v1/messages",
+            Self::ChatCompletions => "/chat/completions",
+            Self::Responses => "/responses",
+        }
+    }
+
+    pub(crate) fn url(self, base_url: &str) -> Option<Url> {
+        let mut url = Url::parse(base_url).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+        url.set_path(&[self.api().base(url.path()), self.route()].concat());
+        Some(url)
+    }
+}
+
+impl FromStr for Format {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        match name.trim().to_ascii_lowercase().as_str() {
+            "messages" => Ok(Self::Messages),
+            "chat" => Ok(Self::ChatCompletions),
+            "responses" => Ok(Self::Responses),
+            _ => Err("messages, chat or responses"),
+        }
+    }
+}
+
 pub(crate) struct Endpoint {
     pub api: Api,
     pub format: Format,
     pub model: String,
     pub url: Url,
-    key: Option<String>,
+    /// What errors call the settings that the address and the key came from.
+    pub url_setting: String,
+    pub key_setting: String,
+    pub credentials: Credentials,
+    /// For a ChatGPT plan, which has no credentials until [`Self::authorize`].
+    pub plan: Option<Arc<dyn AccessTokens>>,
 }
 
 impl Endpoint {
-    pub fn new(api: Api, model: &str, base_url: Option<&str>, key: Option<&str>) -> Result<Self, ChoiceError> {
-        let url = api.url(base_url.unwrap_or(api.default_url()));
+    /// For one of the two built-in providers.
+    pub fn new(format: Format, model: &str, base_url: Option<&str>, key: Option<&str>) -> Result<Self, ChoiceError> {
+        let api = format.api();
+        let url = format.url(base_url.unwrap_or(api.default_url()));
         let url = url.ok_or(ChoiceError::BadUrl { setting: api.url_setting(), example: api.default_url() })?;
-        match key {
-            None if Url::parse(api.default_url()).is_ok_and(|default| default.host() == url.host()) => {
-                Err(ChoiceError::NoKey { key_setting: api.key_setting(), url_setting: api.url_setting() })
+        let is_token = api == Api::Anthropic && key.is_some_and(|key| key.starts_with(BEARER));
+        let key_setting = if is_token { "ANTHROPIC_AUTH_TOKEN" } else { api.key_setting() };
+        let credentials = match key {
+            None if api.is_makers(&url) => {
+                return Err(ChoiceError::NoKey { key_setting, url_setting: api.url_setting() });
             }
-            Some(key) if !key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) => {
-                Err(ChoiceError::BadKey { setting: api.key_setting() })
-            }
-            _ => Ok(Self {
-                api,
-                format: if api == Api::Anthropic { Format::Messages } else { Format::ChatCompletions },
-                model: model.into(),
-                url,
-                key: key.map(Into::into),
-            }),
-        }
+            None => Credentials::default(),
+            Some(key) => Credentials::default().with_key(api, key, key_setting)?,
+        };
+        Ok(Self {
+            api,
+            format,
+            model: model.into(),
+            url,
+            url_setting: api.url_setting().into(),
+            key_setting: key_setting.into(),
+            credentials,
+            plan: None,
+        })
     }
 
     /// Another route of the same API.
@@ -118,15 +179,19 @@ impl Endpoint {
         url
     }
 
-    pub fn credentials(&self) -> HeaderMap {
-        let Some(key) = &self.key else { return HeaderMap::new() };
-        let (name, value) = match self.api {
-            Api::Anthropic => (HeaderName::from_static("x-api-key"), key.clone()),
-            Api::OpenAi => (AUTHORIZATION, format!("Bearer {key}")),
-        };
-        let mut value = HeaderValue::try_from(value).expect("the key was checked to be printable");
-        value.set_sensitive(true);
-        HeaderMap::from_iter([(name, value)])
+    /// Takes a token from the plan, if this is one's, and returns it. `rejected` is the one before.
+    pub async fn authorize(&mut self, rejected: Option<&str>) -> Result<Option<String>, ModelError> {
+        let Some(plan) = &self.plan else { return Ok(None) };
+        let token = plan.access_token(rejected).await?;
+        let credentials = Credentials::default().with_key(self.api, &token, "the token from ChatGPT");
+        self.credentials = credentials.map_err(|error| ModelError::Fatal(error.to_string()))?;
+        Ok(Some(token))
+    }
+
+    /// A request's headers, with the credentials added.
+    pub fn with_credentials(&self, mut headers: HeaderMap) -> HeaderMap {
+        self.credentials.add_to(&mut headers);
+        headers
     }
 
     /// The address without its password and query, which may be secret.
@@ -134,11 +199,7 @@ impl Endpoint {
         format!("{}{}", self.url.origin().ascii_serialization(), self.url.path())
     }
 
-    /// Some servers quote the key in their errors.
     pub fn without_key(&self, text: &str) -> String {
-        match &self.key {
-            Some(key) if key.len() >= SECRET_BYTES_MIN => text.replace(key, "[key]"),
-            _ => text.into(),
-        }
+        self.credentials.hide_in(text)
     }
 }

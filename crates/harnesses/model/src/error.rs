@@ -13,7 +13,7 @@ pub enum ChoiceError {
     BadDefault(String),
     #[error(
         "no model is chosen: set ANTHROPIC_API_KEY or OPENAI_API_KEY for the server, or name one ({CHOICES}) in the \
-         request or in TOWLINE_MODEL"
+         request or in TOWLINE_MODEL, or use a ChatGPT plan with `towline login openai`"
     )]
     NoModel,
     #[error(
@@ -21,7 +21,23 @@ pub enum ChoiceError {
     )]
     NoKey { key_setting: &'static str, url_setting: &'static str },
     #[error("{setting} holds characters that no key has: set it to the key alone")]
-    BadKey { setting: &'static str },
+    BadKey { setting: String },
+    #[error(
+        "{setting} is the token of a Claude subscription, which Anthropic's terms allow no other program to store or \
+         pass on: use an API key from the Claude Console"
+    )]
+    ClaudeSubscription { setting: String },
+    #[error("TOWLINE_OPENAI_API (openai_api in settings.toml) must be responses or chat")]
+    BadFormat,
+    #[error(
+        "the server has no provider {provider:?}: add [providers.{provider}] to its settings.toml, or use {}{CHOICES}",
+        named.iter().map(|name| format!("{name}/NAME, ")).collect::<String>()
+    )]
+    NoProvider { provider: String, named: Vec<String> },
+    #[error("chatgpt/NAME is for the server's owner alone, once they have signed in with `towline login openai`")]
+    NotSignedIn,
+    #[error("shell is not a model: use anthropic/NAME or openai/NAME")]
+    NotAModel,
     #[error("{setting} is not an http or https address: set it to one such as {example}")]
     BadUrl { setting: &'static str, example: &'static str },
 }

@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::ModelError;
 use crate::endpoint::{Api, Endpoint};
+use crate::{ModelError, plan};
 
 /// How much of a server's own words an error quotes.
 const QUOTE_CHARS_MAX: usize = 600;
@@ -69,6 +69,8 @@ const STATUS_BY_KIND: &[(&str, u16)] = &[
 #[derive(Debug)]
 pub(crate) enum Failure {
     NoClient(reqwest::Error),
+    /// The ChatGPT plan gave no token.
+    SignIn(ModelError),
     Transport(reqwest::Error),
     Status {
         status: u16,
@@ -94,7 +96,7 @@ impl Failure {
     /// Whether a request that failed so may have been worked on, and billed.
     pub fn may_be_billed(&self) -> bool {
         match self {
-            Self::NoClient(_) | Self::Status { .. } => false,
+            Self::NoClient(_) | Self::SignIn(_) | Self::Status { .. } => false,
             Self::Transport(error) => !error.is_connect(),
             _ => true,
         }
@@ -102,13 +104,14 @@ impl Failure {
 
     pub fn explain(self, endpoint: &Endpoint) -> ModelError {
         let at = endpoint.shown();
-        let setting = endpoint.api.url_setting();
+        let setting = &endpoint.url_setting;
         let transient = |message| ModelError::Transient { message, retry_after: None };
         match self {
             Self::NoClient(error) => ModelError::Fatal(format!(
                 "cannot set up a client for {at}: {}; install the system's CA certificates, or set SSL_CERT_FILE",
                 root_cause(error)
             )),
+            Self::SignIn(error) => error,
             Self::Transport(error) if error.is_connect() => {
                 transient(format!("cannot connect to {at}: {}; check the network and {setting}", root_cause(error)))
             }
@@ -123,7 +126,7 @@ impl Failure {
             Self::Stalled(wait) => transient(format!("{at} sent nothing for {} s", wait.as_secs())),
             Self::Endless(wait) => transient(format!("{at} had not finished its reply after {} s", wait.as_secs())),
             Self::Malformed(error) => transient(format!("{at} sent an event that is not JSON: {error}")),
-            Self::WebPage => ModelError::Fatal(format!("{at} answered with a web page; {}", check_url(endpoint.api))),
+            Self::WebPage => ModelError::Fatal(format!("{at} answered with a web page; {}", check_url(endpoint))),
             Self::TooLarge { what, limit } => ModelError::Fatal(format!(
                 "{at} sent more than {limit} {what}; ask for less at a time, or use another model"
             )),
@@ -143,7 +146,6 @@ pub(crate) fn has_error(value: &Value) -> bool {
 
 /// `status` is `None` for an error inside a 200.
 fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Duration>, body: &Value) -> ModelError {
-    let api = endpoint.api;
     let model = &endpoint.model;
     let mut message = match status {
         Some(status) => format!("{} answered {status}", endpoint.shown()),
@@ -157,12 +159,15 @@ fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Durat
     let mentions = |phrases: &[&str]| phrases.iter().any(|phrase| all.contains(phrase));
     let implied = || STATUS_BY_KIND.iter().find(|(kind, _)| all.contains(kind)).map(|(_, status)| *status);
     let status = status.or_else(implied);
+    if let Some(remedy) = plan::remedy(status, &all).filter(|_| endpoint.plan.is_some()) {
+        return ModelError::Fatal(format!("{message}; {remedy}"));
+    }
     let remedy = match status {
         _ if retry_after.is_none() && mentions(SPEND_LIMIT_PHRASES) => {
-            format!("raise the spend limit of the account of {}, or set another key", api.key_setting())
+            format!("raise the spend limit of the account of {}, or set another key", endpoint.key_setting)
         }
         _ if status == Some(402) || mentions(QUOTA_PHRASES) => {
-            format!("add credit to the account of {}, or set another key", api.key_setting())
+            format!("add credit to the account of {}, or set another key", endpoint.key_setting)
         }
         // Rate limits speak of token counts too, and a summary would not lift one.
         _ if status == Some(413) || (status != Some(429) && mentions(OVERFLOW_PHRASES)) => {
@@ -170,22 +175,22 @@ fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Durat
         }
         None | Some(400 | 403) if mentions(FILTER_PHRASES) => return ModelError::Refused(message),
         None | Some(408 | 409 | 429 | 500..) => return ModelError::Transient { message, retry_after },
-        Some(300..=399) => format!("redirects are not followed, so set {} to the final address", api.url_setting()),
+        Some(300..=399) => format!("redirects are not followed, so set {} to the final address", endpoint.url_setting),
         Some(400) if mentions(TOOLS_PHRASES) => {
             "attach fewer MCP servers, or leave out the one that is at fault".into()
         }
-        Some(401) => format!("check {}", api.key_setting()),
-        Some(403) => format!("check that {} may use the model {model:?}", api.key_setting()),
-        Some(404 | 405) => format!("check the model name {model:?}, and {}", check_url(api)),
+        Some(401) => format!("check {}", endpoint.key_setting),
+        Some(403) => format!("check that {} may use the model {model:?}", endpoint.key_setting),
+        Some(404 | 405) => format!("check the model name {model:?}, and {}", check_url(endpoint)),
         Some(_) => format!("check the model name {model:?}, and that the model takes tools and this effort"),
     };
     ModelError::Fatal(format!("{message}; {remedy}"))
 }
 
-fn check_url(api: Api) -> &'static str {
+fn check_url(Endpoint { api, url_setting, .. }: &Endpoint) -> String {
     match api {
-        Api::Anthropic => "check that ANTHROPIC_BASE_URL is a server of the Messages API",
-        Api::OpenAi => "check that OPENAI_BASE_URL ends in /v1",
+        Api::Anthropic => format!("check that {url_setting} is a server of the Messages API"),
+        Api::OpenAi => format!("check that {url_setting} ends in /v1"),
     }
 }
 

@@ -2,18 +2,25 @@
 
 use std::fmt;
 
-use crate::endpoint::{Api, Endpoint};
-use crate::{ChoiceError, ModelId, anthropic, openai};
+use crate::credentials::BEARER;
+use crate::endpoint::{Api, Endpoint, Format};
+use crate::{ChoiceError, ModelId, NamedProvider, Plan, anthropic, openai};
 
 /// Values may have stray spaces, and an empty one is unset.
 #[derive(Clone, Default)]
 pub struct Providers {
     /// `TOWLINE_MODEL`.
     pub default_model: Option<String>,
+    /// Or `ANTHROPIC_AUTH_TOKEN`, with [`BEARER`] in front.
     pub anthropic_api_key: Option<String>,
     pub anthropic_base_url: Option<String>,
     pub openai_api_key: Option<String>,
     pub openai_base_url: Option<String>,
+    /// `TOWLINE_OPENAI_API`.
+    pub openai_api: Option<String>,
+    pub named: Vec<NamedProvider>,
+    /// Only ever set for the server's owner.
+    pub plan: Option<Plan>,
 }
 
 impl Providers {
@@ -24,22 +31,48 @@ impl Providers {
             asked.parse()?
         } else if let Some(default) = set(&self.default_model) {
             default.parse().map_err(|_| ChoiceError::BadDefault(default.into()))?
-        } else if set(&self.anthropic_api_key).is_some() {
-            ModelId::Anthropic(anthropic::DEFAULT_MODEL.into())
-        } else if set(&self.openai_api_key).is_some() {
-            ModelId::OpenAi(openai::DEFAULT_MODEL.into())
         } else {
-            return Err(ChoiceError::NoModel);
+            self.default_by_key().ok_or(ChoiceError::NoModel)?
         };
-        if let Some((api, name)) = Api::of(&model) {
-            self.endpoint(api, name)?;
+        if model != ModelId::Shell {
+            self.endpoint(&model)?;
         }
         Ok(model)
     }
 
+    fn default_by_key(&self) -> Option<ModelId> {
+        let claude = self.key(Api::Anthropic).map(|key| (key, ModelId::Anthropic(anthropic::DEFAULT_MODEL.into())));
+        // A bearer token comes last, since a shell often has one that is meant for another program.
+        match claude {
+            Some((key, model)) if !key.starts_with(BEARER) => Some(model),
+            _ if self.key(Api::OpenAi).is_some() => Some(ModelId::OpenAi(openai::DEFAULT_MODEL.into())),
+            _ => (self.plan.as_ref().map(|plan| ModelId::ChatGpt(plan.default_model().into())))
+                .or(claude.map(|(_, model)| model)),
+        }
+    }
+
+    /// What a model's provider is spoken to in. `None` for `shell`, and where [`Self::choose`] says what is wrong.
+    pub fn format(&self, model: &ModelId) -> Option<Format> {
+        match model {
+            ModelId::Anthropic(_) => Some(Format::Messages),
+            ModelId::OpenAi(_) => match set(&self.openai_api) {
+                Some(name) => name.parse().ok().filter(|format: &Format| format.api() == Api::OpenAi),
+                None => Some(Api::OpenAi.format_at(self.base_url(Api::OpenAi))),
+            },
+            ModelId::ChatGpt(_) => Some(Format::Responses),
+            ModelId::Named { provider, .. } => self.find(provider).ok().map(|provider| provider.format),
+            ModelId::Shell => None,
+        }
+    }
+
+    /// The API in which a guest can call a model. `None` for the plan's, which serves Towline's own calls alone.
+    pub fn api_for_guest(&self, model: &ModelId) -> Option<Api> {
+        self.format(model).filter(|_| !matches!(model, ModelId::ChatGpt(_))).map(Format::api)
+    }
+
     /// For an agent that speaks only one API: the default if that is behind it, else a coding model of its maker's.
     pub fn default_for(&self, api: Api) -> ModelId {
-        let default = self.choose(None).ok().filter(|model| Api::of(model).is_some_and(|(its, _)| its == api));
+        let default = self.choose(None).ok().filter(|model| self.api_for_guest(model) == Some(api));
         default.unwrap_or_else(|| match api {
             Api::Anthropic => ModelId::Anthropic(anthropic::DEFAULT_MODEL.into()),
             Api::OpenAi => ModelId::OpenAi(openai::DEFAULT_MODEL.into()),
@@ -67,8 +100,23 @@ impl Providers {
         }
     }
 
-    pub(crate) fn endpoint(&self, api: Api, model: &str) -> Result<Endpoint, ChoiceError> {
-        Endpoint::new(api, model, self.base_url(api), self.key(api))
+    fn find(&self, provider: &str) -> Result<&NamedProvider, ChoiceError> {
+        self.named.iter().find(|named| named.name() == provider).ok_or_else(|| ChoiceError::NoProvider {
+            provider: provider.into(),
+            named: self.named.iter().map(|named| named.name().into()).collect(),
+        })
+    }
+
+    pub(crate) fn endpoint(&self, model: &ModelId) -> Result<Endpoint, ChoiceError> {
+        match model {
+            ModelId::Anthropic(name) | ModelId::OpenAi(name) => {
+                let format = self.format(model).ok_or(ChoiceError::BadFormat)?;
+                Endpoint::new(format, name, self.base_url(format.api()), self.key(format.api()))
+            }
+            ModelId::ChatGpt(name) => self.plan.as_ref().ok_or(ChoiceError::NotSignedIn)?.endpoint(name),
+            ModelId::Named { provider, name } => Ok(self.find(provider)?.endpoint(name)),
+            ModelId::Shell => Err(ChoiceError::NotAModel),
+        }
     }
 }
 

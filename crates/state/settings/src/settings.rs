@@ -13,8 +13,8 @@ use towline_github::{App, Site};
 use towline_model::Providers;
 use url::Url;
 
-use crate::DataFolder;
-use crate::shells::{AgentVariables, Key, Shells, Values, check_names, is_toolchain, read_shared};
+use crate::shells::{AgentVariables, Key, Shells, Values, check_names, is_toolchain, key_or_token, read_shared};
+use crate::{DataFolder, named_providers};
 
 const FILE: &str = "settings.toml";
 
@@ -24,9 +24,12 @@ struct File {
     listen: Option<String>,
     model: Option<String>,
     anthropic_api_key: Option<String>,
+    anthropic_auth_token: Option<String>,
     anthropic_base_url: Option<String>,
     openai_api_key: Option<String>,
     openai_base_url: Option<String>,
+    openai_api: Option<String>,
+    providers: Option<toml::Value>,
     github_url: Option<String>,
     github_api_url: Option<String>,
     github_app_id: Option<toml::Value>,
@@ -75,6 +78,10 @@ struct Environment;
 impl Environment {
     fn get(&self, name: &str) -> Option<String> {
         Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+
+    fn all(&self) -> impl Iterator<Item = (String, String)> {
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()))
     }
 
     fn list(&self, name: &str, separator: char, otherwise: Vec<String>) -> Vec<String> {
@@ -159,10 +166,16 @@ impl Settings {
             listen: variables.get("TOWLINE_LISTEN").or(file.listen),
             shells: shells(Providers {
                 default_model: variables.get("TOWLINE_MODEL").or(file.model),
-                anthropic_api_key: file.anthropic_api_key,
+                anthropic_api_key: key_or_token(
+                    file.anthropic_api_key.as_deref(),
+                    file.anthropic_auth_token.as_deref(),
+                ),
                 anthropic_base_url: file.anthropic_base_url,
                 openai_api_key: file.openai_api_key,
                 openai_base_url: file.openai_base_url,
+                openai_api: file.openai_api,
+                named: named_providers::read(file.providers, variables.all())?,
+                ..Providers::default()
             }),
             runtime: towline_engine::Settings::read(file.runtime, |name| variables.get(name))?,
             replica_url: variables

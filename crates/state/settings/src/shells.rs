@@ -6,11 +6,19 @@
 
 use std::collections::BTreeMap;
 
-use towline_model::{Api, Providers};
+use towline_model::{Api, CLAUDE_SUBSCRIPTION_PREFIX, Providers};
+
+use crate::named_providers::bearer;
+
+const AUTH_TOKEN: &str = "ANTHROPIC_AUTH_TOKEN";
+const OPENAI_API: &str = "TOWLINE_OPENAI_API";
 
 /// What the owner's shell may hand to a running server, in groups that only make sense together.
-pub const SHARED_VARIABLES: [&[&str]; 3] =
-    [&["ANTHROPIC_API_KEY", "ANTHROPIC_BASE_URL"], &["OPENAI_API_KEY", "OPENAI_BASE_URL"], TOOLCHAIN_VARIABLES];
+pub const SHARED_VARIABLES: [&[&str]; 3] = [
+    &["ANTHROPIC_API_KEY", AUTH_TOKEN, "ANTHROPIC_BASE_URL"],
+    &["OPENAI_API_KEY", "OPENAI_BASE_URL", OPENAI_API],
+    TOOLCHAIN_VARIABLES,
+];
 
 /// These decide which toolchains are lent.
 pub const TOOLCHAIN_VARIABLES: &[&str] = &[
@@ -43,7 +51,7 @@ pub struct Key {
 /// What one agent keeps of the shared variables.
 #[derive(Clone, Default)]
 pub struct AgentVariables {
-    /// The addresses and toolchain variables that a shell gave it.
+    /// The addresses, format and toolchain variables that a shell gave it.
     pub own: Values,
     /// Those of the server that a person ran, when it started. The agent follows such a server's later changes. These
     /// stand in only on a background server, whose environment is that of whichever shell happened to start it.
@@ -77,7 +85,30 @@ fn only(values: &Values, wanted: impl Fn(&str) -> bool) -> Values {
 }
 
 fn without_keys(values: &Values) -> Values {
-    only(values, |name| Api::ALL.iter().all(|api| api.key_setting() != name))
+    let mut values = only(values, |name| name != AUTH_TOKEN && Api::ALL.iter().all(|api| api.key_setting() != name));
+    // An address that comes with no format must not get that of an earlier one.
+    if values.contains_key(Api::OpenAi.url_setting()) {
+        values.entry(OPENAI_API.into()).or_default();
+    }
+    values
+}
+
+/// The key, or else the bearer token. Of a Claude subscription's token, which may not be stored, only the start is kept,
+/// so that a call can say why it is refused.
+pub(crate) fn key_or_token(key: Option<&str>, token: Option<&str>) -> Option<String> {
+    let [key, token] = [key, token].map(|secret| secret.map(str::trim).filter(|secret| !secret.is_empty()));
+    let mut secret = key.map(str::to_owned).or(token.map(bearer))?;
+    if let Some(start) = secret.find(CLAUDE_SUBSCRIPTION_PREFIX) {
+        secret.truncate(start + CLAUDE_SUBSCRIPTION_PREFIX.len());
+    }
+    Some(secret)
+}
+
+/// `None` if `values` say nothing of it, and empty if they say that there is none.
+fn secret(api: Api, values: &Values) -> Option<String> {
+    let key = values.get(api.key_setting()).map(String::as_str);
+    let token = values.get(AUTH_TOKEN).map(String::as_str).filter(|_| api == Api::Anthropic);
+    key.or(token).map(|_| key_or_token(key, token).unwrap_or_default())
 }
 
 pub fn check_names(values: &Values) -> Result<(), String> {
@@ -94,8 +125,10 @@ pub fn read_shared(variable: impl Fn(&str) -> Option<String>) -> Values {
 }
 
 impl Shells {
-    pub fn new(file: Providers, environment: Values, in_background: bool) -> Self {
+    pub fn new(file: Providers, mut environment: Values, in_background: bool) -> Self {
         if !in_background {
+            let key = secret(Api::Anthropic, &environment).unwrap_or_default();
+            environment.insert(Api::Anthropic.key_setting().into(), key);
             return Self { file, environment: Some(environment), ..Self::default() };
         }
         let mut shells = Self { file, ..Self::default() };
@@ -125,7 +158,7 @@ impl Shells {
     /// The keys among `values`, each bound to the address that came with it, which `agent` has.
     fn bind_keys(&self, values: &Values, agent: &AgentVariables) -> Vec<Key> {
         let bind = |api: Api| {
-            let secret = values.get(api.key_setting())?.trim().to_owned();
+            let secret = secret(api, values)?;
             // An address in the file that has its own key beside it is not what a shell's lone key is for.
             let file_url = self.file.base_url(api).filter(|_| self.file.key(api).is_none());
             Some(Key { address: api.address(self.variable(api.url_setting(), agent).or(file_url)), secret })
@@ -187,8 +220,21 @@ impl Shells {
         newest.filter(|secret| !secret.is_empty()).or(older)
     }
 
+    /// Like a key, a format holds only for the address that it was given with.
+    fn openai_api<'a>(&'a self, agent: &'a AgentVariables) -> Option<&'a str> {
+        let api = Api::OpenAi;
+        let address = self.address(api, agent);
+        let file_url = self.file.base_url(api);
+        let of = |values: &'a Values| {
+            given(values, OPENAI_API).filter(|_| api.address(given(values, api.url_setting()).or(file_url)) == address)
+        };
+        let servers = self.environment.as_ref().unwrap_or(&agent.inherited);
+        let of_the_file = self.file.openai_api.as_deref().filter(|_| api.address(file_url) == address);
+        given(&agent.own, OPENAI_API).or_else(|| of(servers)).or(of_the_file)
+    }
+
     pub fn providers(&self, agent: &AgentVariables) -> Providers {
-        let mut providers = Providers { default_model: self.file.default_model.clone(), ..Providers::default() };
+        let mut providers = Providers { openai_api: self.openai_api(agent).map(Into::into), ..self.file.clone() };
         for api in Api::ALL {
             providers.set(api, self.base_url(api, agent).map(Into::into), self.key(api, agent).map(Into::into));
         }

@@ -62,7 +62,7 @@ impl ModelGateway {
     pub(super) fn router(self: Arc<Self>, network: &Network) -> Router {
         let is_confined = *network != Network::Public;
         let handler = post(async move |request: Request| self.call(request, is_confined).await);
-        Relayed::paths().fold(Router::new(), |router, path| router.route(path, handler.clone()))
+        Relayed::paths().fold(Router::new(), |router, path| router.route(&path, handler.clone()))
     }
 
     /// With `is_confined`, the provider may not reach the network for the sandbox either.

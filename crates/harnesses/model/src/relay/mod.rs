@@ -20,7 +20,6 @@ pub use self::request::Relayed;
 pub use self::tally::Cost;
 pub(crate) use self::tally::Tally;
 use crate::call::{SILENCE_MAX, error_body};
-use crate::endpoint::Api;
 use crate::failure::Failure;
 use crate::{Finish, ModelError, Models, Providers};
 
@@ -43,12 +42,15 @@ impl Models {
     pub async fn relay(
         &self,
         providers: &Providers,
-        Relayed { model, route, headers, body, .. }: Relayed,
+        Relayed { model, api, route, headers, body, .. }: Relayed,
         spend: impl FnMut(Cost) + Send + 'static,
         mut ended: impl FnMut(Result<Finish, ModelError>) + Send + 'static,
     ) -> Result<Response<RelayedBody>, ModelError> {
-        let (api, name) = Api::of(&model).expect("a relayed model has a provider");
-        let endpoint = providers.endpoint(api, name).map_err(|error| ModelError::Fatal(error.to_string()))?;
+        let endpoint = providers.endpoint(&model).map_err(|error| ModelError::Fatal(error.to_string()))?;
+        if endpoint.api != api {
+            let provider = model.provider();
+            return Err(ModelError::Fatal(format!("the provider {provider} does not serve {route}: see its `api`")));
+        }
         let client = self.client(&endpoint).await.map_err(|error| Failure::NoClient(error).explain(&endpoint))?;
         // From here a caller that hangs up may have been billed.
         let mut tally = Tally::new(body.len(), spend);
@@ -56,7 +58,7 @@ impl Models {
             tally.waive();
         }
         let request = client.post(endpoint.beside(route)).header(CONTENT_TYPE, "application/json");
-        let sent = timeout(SILENCE_MAX, request.headers(headers).headers(endpoint.credentials()).body(body).send());
+        let sent = timeout(SILENCE_MAX, request.headers(endpoint.with_credentials(headers)).body(body).send());
         let sent = sent.await.map_or(Err(Failure::Stalled(SILENCE_MAX)), |sent| sent.map_err(Failure::Transport));
         if sent.as_ref().is_err_and(|why| !why.may_be_billed()) {
             tally.waive();

@@ -12,13 +12,17 @@ use crate::endpoint::Api;
 /// Of a request's headers, only these go on. The rest could choose another organisation, project or account.
 const ASKED_HEADERS: [&str; 4] = ["accept", "anthropic-version", "anthropic-beta", "openai-beta"];
 
+/// Each one's path below its provider's, and below the provider's base URL.
 const ROUTES: [(&str, Api, &str); 5] = [
-    ("/anthropic/v1/messages", Api::Anthropic, "/v1/messages"),
-    ("/anthropic/v1/messages/count_tokens", Api::Anthropic, COUNT_TOKENS),
-    ("/openai/v1/chat/completions", Api::OpenAi, "/chat/completions"),
-    ("/openai/v1/responses", Api::OpenAi, RESPONSES),
-    ("/openai/v1/responses/compact", Api::OpenAi, COMPACT),
+    ("/v1/messages", Api::Anthropic, "/v1/messages"),
+    ("/v1/messages/count_tokens", Api::Anthropic, COUNT_TOKENS),
+    ("/v1/chat/completions", Api::OpenAi, "/chat/completions"),
+    ("/v1/responses", Api::OpenAi, RESPONSES),
+    ("/v1/responses/compact", Api::OpenAi, COMPACT),
 ];
+
+/// Followed by the name of a provider from the settings.
+const NAMED: &str = "/providers/";
 
 pub(super) const COUNT_TOKENS: &str = "/v1/messages/count_tokens";
 const RESPONSES: &str = "/responses";
@@ -31,19 +35,32 @@ pub struct Relayed {
     pub is_step: bool,
     /// What in it could make the provider reach the network, if anything could.
     pub network_use: Option<String>,
+    pub(super) api: Api,
     pub(super) route: &'static str,
     pub(super) headers: HeaderMap,
     pub(super) body: Bytes,
 }
 
 impl Relayed {
-    pub fn paths() -> impl Iterator<Item = &'static str> {
-        ROUTES.iter().map(|(path, ..)| *path)
+    /// The routes, with `{provider}` for any name.
+    pub fn paths() -> impl Iterator<Item = String> {
+        let both = |(path, api, _)| [format!("{}{path}", built_in(api)), format!("{NAMED}{{provider}}{path}")];
+        ROUTES.into_iter().flat_map(both)
+    }
+
+    /// The path below which the gateway serves a model's provider.
+    pub fn base_path(model: &ModelId) -> String {
+        Api::of(model).map_or_else(|| format!("{NAMED}{}", model.provider()), |(api, _)| built_in(api).into())
     }
 
     /// The error is for whoever made the call.
     pub fn new(path: &str, headers: &HeaderMap, body: Bytes) -> Result<Self, String> {
-        let &(_, api, route) = ROUTES.iter().find(|(served, ..)| *served == path).ok_or("this route is not served")?;
+        let served = |(below, api, route)| {
+            let base = path.strip_suffix(below)?;
+            let named = base.strip_prefix(NAMED);
+            (named.is_some() || base == built_in(api)).then_some((named, api, route))
+        };
+        let (named, api, route) = ROUTES.into_iter().find_map(served).ok_or("this route is not served")?;
         let invalid = |cause: String| format!("the body must be JSON with a model: {cause}");
         let json: &RawValue = serde_json::from_slice(&body).map_err(|error| invalid(error.to_string()))?;
         let request = Object::parse(json).map_err(invalid)?;
@@ -53,8 +70,20 @@ impl Relayed {
         }
         let network_use = screen::check(&request, &model).err();
         let is_step = is_step(route, &request);
-        let model = if api == Api::Anthropic { ModelId::Anthropic(model) } else { ModelId::OpenAi(model) };
-        Ok(Self { model, is_step, network_use, route, headers: only(headers, &ASKED_HEADERS), body })
+        let model = match (named, api) {
+            // Never a ChatGPT plan: its terms allow no general access for other programs.
+            (Some(provider), _) => ModelId::Named { provider: provider.to_ascii_lowercase(), name: model },
+            (None, Api::Anthropic) => ModelId::Anthropic(model),
+            (None, Api::OpenAi) => ModelId::OpenAi(model),
+        };
+        Ok(Self { model, is_step, network_use, api, route, headers: only(headers, &ASKED_HEADERS), body })
+    }
+}
+
+fn built_in(api: Api) -> &'static str {
+    match api {
+        Api::Anthropic => "/anthropic",
+        Api::OpenAi => "/openai",
     }
 }
 

@@ -6,7 +6,8 @@ use towline_model::Relayed;
 /// Of a request with these members, which is the same on every route.
 fn network_use(members: &str) -> Option<String> {
     let body = format!(r#"{{"model":"m",{}"#, &members[1..]);
-    let read = |path| Relayed::new(path, &Default::default(), body.clone().into()).map(|call| call.network_use);
+    let read =
+        |path: String| Relayed::new(&path, &Default::default(), body.clone().into()).map(|call| call.network_use);
     let found: Vec<_> = Relayed::paths().map(|path| read(path).unwrap_or_else(Some)).collect();
     assert!(found.iter().all(|each| *each == found[0]));
     found[0].clone()

@@ -64,11 +64,11 @@ impl Rig {
 
 pub fn providers(url: &str) -> Providers {
     Providers {
-        default_model: None,
         anthropic_api_key: Some(ScriptedModel::KEY.into()),
         anthropic_base_url: Some(url.into()),
         openai_api_key: Some(ScriptedModel::KEY.into()),
         openai_base_url: Some(format!("{url}/v1")),
+        ..Providers::default()
     }
 }
 

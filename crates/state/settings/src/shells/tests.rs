@@ -101,3 +101,35 @@ fn an_agent_of_a_server_that_a_person_runs_follows_that_server_and_no_shell() {
     assert_eq!(uses(&server(Providers::default(), &shell(B, "b"), true), &agent), format!("{A} -"));
     assert_eq!(uses(&server(Providers::default(), &shell(A, "a"), true), &agent), format!("{A} a"));
 }
+
+#[test]
+fn a_format_stays_with_the_address_that_it_was_given_with() {
+    let format = |shells: &Shells, agent: &AgentVariables| shells.providers(agent).openai_api;
+    let mut shells = server(Providers { openai_api: Some("chat".into()), ..file(None, "real") }, &Values::new(), true);
+    let at_a = start(&mut shells, &values(&[("OPENAI_BASE_URL", A), (OPENAI_API, "responses")]));
+    let at_b = start(&mut shells, &shell(B, "b"));
+    assert_eq!(format(&shells, &shells.for_new_agent(None)), None);
+    let at_the_files = start(&mut shells, &Values::new());
+    let formats = [&at_a, &at_b, &at_the_files].map(|agent| format(&shells, agent));
+    assert_eq!(formats, [Some("responses".into()), None, Some("chat".into())]);
+
+    let by_hand = server(Providers::default(), &values(&[("OPENAI_BASE_URL", A), (OPENAI_API, "responses")]), false);
+    assert_eq!(format(&by_hand, &by_hand.for_new_agent(None)).as_deref(), Some("responses"));
+    assert_eq!(format(&by_hand, &at_b), None);
+}
+
+#[test]
+fn a_bearer_token_is_bound_as_a_key_is_and_a_subscriptions_is_not_kept() {
+    for in_background in [true, false] {
+        let gateway = values(&[("ANTHROPIC_BASE_URL", A), (AUTH_TOKEN, " token ")]);
+        let mut shells = server(Providers::default(), &gateway, in_background);
+        let agent = shells.for_new_agent(None);
+        assert!(!agent.own.contains_key(AUTH_TOKEN) && !agent.inherited.contains_key(AUTH_TOKEN));
+        assert_eq!(shells.providers(&agent).key(Api::Anthropic), Some("Bearer token"));
+        let elsewhere = start(&mut shells, &values(&[("ANTHROPIC_BASE_URL", B)]));
+        assert_eq!(shells.providers(&elsewhere).key(Api::Anthropic), None);
+
+        let subscriber = start(&mut shells, &values(&[(AUTH_TOKEN, "sk-ant-oat01-secret")]));
+        assert_eq!(subscriber.keys[0].secret, "Bearer sk-ant-oat");
+    }
+}

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use towline_model::{Api, Block, Message, ModelId, Reply, Request};
+use towline_model::{Block, Message, ModelId, Reply, Request};
 use towline_wire::api::{FailureReason, TurnFailure};
 
 use super::{Turn, refusal_text};
@@ -92,7 +92,7 @@ impl Turn<'_> {
         let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes(), model };
         let may_truncate = self.coder.model.known_context_tokens().is_none();
         // A router's models are named `MAKER/MODEL`.
-        self.context.detector.is_routed = Api::of(&self.coder.model).is_some_and(|(_, name)| name.contains('/'));
+        self.context.detector.is_routed = self.coder.model.name().is_some_and(|name| name.contains('/'));
         let verdict = self.context.detector.classify(&self.coder.history, &count, may_truncate);
         match verdict {
             Verdict::Whole | Verdict::Partial => {
