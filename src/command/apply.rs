@@ -8,9 +8,10 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use towline_checkout::Checkout;
-use towline_checkout::apply::{Action, Applied, Conflict, Error, Options, Versions};
+use towline_checkout::apply::{Action, Applied, Conflict, Error, Lineage, Options, Versions};
 use towline_client::wire::api::AgentId;
 use towline_client::{Client, Streamed};
+use towline_workspaces::name_some;
 
 use super::launch::current_checkout;
 use crate::link::Link;
@@ -20,6 +21,8 @@ use crate::print::{self, Line, Progress, Tone, units};
 
 /// How many of the files that were written are listed. Conflicts are all listed.
 const FILES_SHOWN_MAX: usize = 20;
+/// How far back a fork of a fork looks for what was applied.
+const ANCESTORS_MAX: usize = 32;
 const READ_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
@@ -72,7 +75,25 @@ pub async fn merge(link: &Link, id: AgentId, checkout: &Checkout, options: &Opti
 
 /// Also returns their digest.
 pub async fn versions(client: &Client, id: AgentId) -> Result<(Versions, String)> {
-    collect(client.versions(id), Versions::read).await
+    let (mut versions, digest) = collect(client.versions(id), Versions::read).await?;
+    // Asked afterwards, so that the checkpoint is no older than the files.
+    versions.lineage = lineage(client, id).await?;
+    Ok((versions, digest))
+}
+
+async fn lineage(client: &Client, id: AgentId) -> Result<Lineage> {
+    let agent = client.agent(id).await?;
+    let mut lineage = Lineage { checkpoint: agent.checkpoint, ancestors: Vec::new() };
+    let mut fork_of = agent.fork_of;
+    let mut shared = u64::MAX;
+    while let Some(parent) = fork_of.filter(|_| lineage.ancestors.len() < ANCESTORS_MAX) {
+        // A fork's checkpoints keep their numbers.
+        shared = shared.min(parent.checkpoint);
+        lineage.ancestors.push((parent.id.to_string(), shared));
+        // It may have been erased.
+        fork_of = client.agent(parent.id).await.ok().and_then(|parent| parent.fork_of);
+    }
+    Ok(lineage)
 }
 
 /// Downloads an answer with progress, and gives it to `read` on a thread that may block.
@@ -144,6 +165,20 @@ fn report(applied: &Applied, root: &Path, is_unchanged: bool) {
     }
     for path in &applied.not_restored {
         let text = format!("The agent has taken back its change to {}: undo that here by hand.", shown(path));
+        print::note(&Line::of(Tone::Warning, text));
+    }
+    if !applied.stashed.is_empty() {
+        let files = name_some(&applied.stashed);
+        print::note(&Line::plain(format!(
+            "Your uncommitted changes to {files} stay: the agent has only stashed them."
+        )));
+    }
+    if !applied.discarded.is_empty() {
+        let text = format!(
+            "The agent has thrown away your uncommitted changes to {}. Your versions are kept in {}",
+            name_some(&applied.discarded),
+            shown(&applied.copies)
+        );
         print::note(&Line::of(Tone::Warning, text));
     }
     if !applied.written.is_empty() {

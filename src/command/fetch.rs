@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use towline_checkout::fetch::{Delivery, Error, Fetched};
+use towline_workspaces::name_some;
 
 use super::apply::{collect, shown};
 use super::launch::current_checkout;
@@ -37,7 +38,7 @@ pub async fn fetch(args: One, place: &Place) -> Result<()> {
     print::line(&Line::plain(branch))
 }
 
-fn report(Fetched { has_moved, commits, has_uncommitted, submodules, left_out }: &Fetched, branch: &str) {
+fn report(Fetched { has_moved, commits, has_uncommitted, submodules, left_out, unresolved }: &Fetched, branch: &str) {
     let last = match (has_uncommitted, commits) {
         (false, _) => "",
         (true, 1) => ", with what was uncommitted",
@@ -49,6 +50,14 @@ fn report(Fetched { has_moved, commits, has_uncommitted, submodules, left_out }:
         _ => print::note(
             &Line::of(Tone::Good, "Fetched").and(Tone::Plain, format!(" {}{last}", units::count(*commits, "commit"))),
         ),
+    }
+    if !unresolved.is_empty() {
+        let text = format!(
+            "The branch has conflict markers in {}, which the agent has not resolved since a sync. Have it do that, and \
+             fetch again.",
+            name_some(unresolved)
+        );
+        print::note(&Line::of(Tone::Warning, text));
     }
     for submodule in submodules {
         print::hint(format!("The submodule {} has its part on its own {branch}.", shown(submodule)));

@@ -152,7 +152,7 @@ impl Project {
 }
 
 fn digest(lines: &[String]) -> String {
-    Sha256::digest(serde_json::json!(lines).to_string()).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(serde_json::json!(lines).to_string()))
 }
 
 fn read_trusted(place: &Place) -> Result<BTreeMap<String, String>> {

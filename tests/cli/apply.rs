@@ -146,3 +146,65 @@ async fn work_that_was_applied_and_discarded_comes_back_also_into_a_file_that_wa
     world.run(&["apply", &id]).await.ok();
     assert_eq!(world.read("a.txt"), "AGENT\ntwo\nthree\nfour\nmine\n");
 }
+
+#[tokio::test]
+async fn uncommitted_changes_that_the_agent_has_stashed_stay() {
+    let world = World::after("seq 9 >n; save numbers; sed -i s/2/mine/ n; echo mine >>a.txt; echo mine >loose").await;
+    let id = world.agent_after("sed -i s/5/first/ n").await;
+    world.run(&["apply", &id]).await.ok();
+    world.in_sandbox(&id, "git stash -qu; sed -i s/8/second/ n").await.ok();
+    assert!(!world.run(&["diff", &id]).await.ok().prints(&["+second"]).out.contains("mine"));
+    world.run(&["apply", &id]).await.ok().notes(&["a.txt, loose, n stay", "stashed"]);
+    let look = "grep -h '[a-z]' n a.txt loose | xargs";
+    assert_eq!(world.sh(look), "mine first second one mine mine\n");
+    let branch = world.run(&["fetch", &id]).await.ok().out;
+    assert_eq!(world.sh(&format!("git grep -c mine {} | wc -l", branch.trim())), "3\n");
+    world.run(&["sync", &id]).await.exits(1).notes(&["stashed your uncommitted changes", "git stash pop"]);
+
+    world.in_sandbox(&id, "git commit -qam second; git stash pop -q; sed -i s/second/third/ n").await.ok();
+    world.run(&["apply", &id]).await.ok();
+    assert_eq!(world.sh(look), "mine first third one mine mine\n");
+}
+
+#[tokio::test]
+async fn uncommitted_changes_that_the_agent_has_thrown_away_are_named_and_kept() {
+    let world = World::after("echo mine >>a.txt; mkdir d; echo mine >d/loose").await;
+    let id = world.agent_after("git reset -q --hard; git clean -qfd").await;
+    let copies = format!(".git/towline/discarded/{id}");
+    world.run(&["apply", &id]).await.ok().notes(&["thrown away", "a.txt, d/loose", &copies]);
+    world.in_sandbox(&id, "echo agent >a.txt").await.ok();
+    world.run(&["apply", &id]).await.ok();
+    assert_eq!(
+        world.sh(&format!("test ! -e d; cat a.txt {copies}/a.txt {copies}/d/loose")),
+        "agent\none\nmine\nmine\n"
+    );
+}
+
+#[tokio::test]
+async fn a_sparse_checkout_gets_only_the_files_that_the_agent_has_edited() {
+    let world =
+        World::after("mkdir in out; seq 9 | tee in/f out/f >out/g; save more; git sparse-checkout set in").await;
+    let id = world.agent_after("git sparse-checkout set out; sed -i s/1/one/ out/f").await;
+    world.run(&["diff", &id, "--stat"]).await.ok().prints(&["out/f", "1 file"]);
+    world.sh("cp -a . ../wide; cd ../wide; git sparse-checkout disable; sed -i s/9/nine/ out/f");
+    for (folder, expected) in [(".", "in/f out/f one\n"), ("../wide", "in/f out/f out/g one nine\n")] {
+        world.run_in(folder, &["apply", &id]).await.ok();
+        assert_eq!(world.sh(&format!("cd {folder}; echo */* $(grep '[a-z]' out/f)")), expected);
+    }
+}
+
+#[tokio::test]
+async fn a_fork_knows_what_was_applied_from_its_parent_before_it_was_forked() {
+    let world = World::new().await;
+    let parent = world.agent_after("echo parent >a.txt; echo b >b").await;
+    world.run(&["apply", &parent]).await.ok();
+    let early = world.run(&["fork", &parent, "--at", "0"]).await.ok().out;
+    world.in_sandbox(early.trim(), "echo early >a.txt").await.ok();
+    world.run(&["apply", early.trim()]).await.exits(1).notes(&["a.txt: changed here"]);
+
+    let fork = world.run(&["fork", &parent]).await.ok().out;
+    world.run(&["rm", &parent]).await.ok();
+    world.in_sandbox(fork.trim(), "echo fork >a.txt; rm b").await.ok();
+    world.run(&["apply", fork.trim()]).await.ok();
+    assert_eq!(world.sh("echo *; cat a.txt"), "a.txt\nfork\n");
+}

@@ -155,3 +155,12 @@ async fn on_a_terminal_a_clone_shows_its_progress() {
     gate.open();
     assert!(pty.exits(0).await.0.contains("hello"));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_pull_request_has_none_of_the_lines_that_setup_wrote() {
+    let (world, github) = signed_in().await;
+    let flags = [&SHOP[..], &["--setup", "echo setup >>README"]].concat();
+    let id = world.agent_with(&flags, "echo agent >>README; git commit -qam both").await;
+    world.run(&["pr", &id]).await.ok();
+    assert_eq!(github.git(&["show", &format!("{}:README", branch(&id))]).await, world.read("README") + "agent");
+}

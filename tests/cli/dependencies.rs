@@ -167,3 +167,13 @@ async fn a_prune_frees_what_is_unused_and_drops_no_work() {
     world.sh("rm -r ../data/dependencies");
     assert_eq!(world.in_sandbox(&busy, "wc -l <work").await.ok().out, "100000\n");
 }
+
+#[tokio::test]
+async fn a_file_of_theirs_that_the_agent_adds_by_force_is_work() {
+    let world = World::after(PROJECT).await;
+    let id = world.agent_after("git add -f node_modules/big/7 app/node_modules/own; git commit -qm vendored").await;
+    world.run(&["diff", &id]).await.ok().prints(&["new file", "+own", "new file", "node_modules/big/7", "+7"]);
+    let branch = world.run(&["fetch", &id]).await.ok().notes(&["1 commit"]).out;
+    assert_eq!(world.sh(&format!("git diff --name-only main {branch}")), "app/node_modules/own\nnode_modules/big/7\n");
+    world.run(&["apply", &id]).await.ok().notes(&["already applied"]);
+}

@@ -145,3 +145,13 @@ async fn a_clones_file_is_not_put_through_its_filter_twice() {
     world.in_sandbox(&id, "echo more >>c.b").await.ok();
     world.run(&["fetch", &id]).await.exits(1).notes(&["c.b is behind git's filter `b`"]);
 }
+
+#[tokio::test]
+async fn the_last_commit_has_staged_modes_and_none_of_the_lines_that_setup_wrote() {
+    let world = World::after("touch tool; save tool; git config core.fileMode false").await;
+    let script = "echo agent >>a.txt; touch new; git add new; git update-index --chmod=+x tool new";
+    let id = world.agent_with(&["--setup", "echo setup >>a.txt"], script).await;
+    let branch = world.run(&["fetch", &id]).await.ok().out;
+    let look = format!("git show {0}:a.txt; git ls-tree {0} | cut -c1-6 | xargs", branch.trim());
+    assert_eq!(world.sh(&look), "one\nagent\n100644 100755 100755\n");
+}

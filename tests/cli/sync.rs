@@ -120,6 +120,7 @@ async fn giving_up_on_a_conflict_never_undoes_the_users_commits() {
     world.run(&["sync", &id]).await.ok().notes(&["1 conflict"]);
     world.run(&["attach", &id]).await;
     world.run(&["apply", &id]).await.exits(1).notes(&["a.txt", "left the conflict"]);
+    world.run(&["fetch", &id]).await.ok().notes(&["conflict markers in a.txt"]);
     world.in_sandbox(&id, "git status; git merge --abort || git reset --hard").await.ok();
     world.run(&["apply", &id]).await.ok();
     assert_eq!([world.read("a.txt"), world.read("z")], ["user\n", "z\n"]);

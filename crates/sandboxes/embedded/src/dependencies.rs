@@ -56,7 +56,7 @@ pub struct Copied {
 }
 
 fn hexadecimal(digest: &[u8]) -> String {
-    digest[..12].iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(&digest[..12])
 }
 
 impl DependencyCopies {

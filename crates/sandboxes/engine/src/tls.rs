@@ -64,7 +64,7 @@ fn provider() -> Arc<CryptoProvider> {
 }
 
 fn fingerprint(public_key: &[u8]) -> String {
-    Sha256::digest(public_key).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(public_key))
 }
 
 /// Trusts the key with this fingerprint.

@@ -20,7 +20,7 @@ impl Digest {
     }
 
     pub fn finish(hash: Sha256) -> Digest {
-        Digest(hash.finalize().iter().fold(PREFIX.to_owned(), |text, byte| format!("{text}{byte:02x}")))
+        Digest(format!("{PREFIX}{}", hex::encode(hash.finalize())))
     }
 
     pub fn as_str(&self) -> &str {

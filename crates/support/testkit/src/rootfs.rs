@@ -98,7 +98,7 @@ pub fn zstd(bytes: &[u8]) -> Vec<u8> {
 /// The digest as `sha256:HEX`.
 pub fn sha256(bytes: &[u8]) -> String {
     let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    digest.as_ref().iter().fold("sha256:".into(), |text, byte| format!("{text}{byte:02x}"))
+    format!("sha256:{}", hex::encode(digest))
 }
 
 fn paths(command: &mut Command) -> BTreeSet<String> {

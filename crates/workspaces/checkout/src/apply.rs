@@ -3,6 +3,7 @@
 //! [`Versions`] holds what the agent started from and what it has now, wherever those came from. They are not trusted.
 
 mod blobs;
+mod discarded;
 mod legacy;
 mod merge;
 mod plan;
@@ -22,7 +23,7 @@ pub use self::blobs::Mode;
 use self::record::Record;
 pub use self::step::{Action, Conflict};
 use self::tree::Tree;
-pub use self::versions::Versions;
+pub use self::versions::{Lineage, Versions};
 use crate::Checkout;
 use crate::git;
 use crate::repository::Repository;
@@ -71,6 +72,12 @@ pub struct Applied {
     pub is_complete: bool,
     /// Files that Towline 0.1 applied and the agent has since put back, whose starting content is not known here.
     pub not_restored: Vec<PathBuf>,
+    /// Files whose uncommitted changes stay, though the agent has stashed them.
+    pub stashed: Vec<PathBuf>,
+    /// Files whose uncommitted changes the agent has thrown away, and this call with it.
+    pub discarded: Vec<PathBuf>,
+    /// The folder that has those files as they were.
+    pub copies: PathBuf,
 }
 
 impl Checkout {
@@ -83,7 +90,7 @@ impl Checkout {
         let _lock = lock(&records).map_err(cannot("write in", &records))?;
         let staging = write::Staging::new(self.root(), &records)?;
 
-        let mut record = Record::load(&records.join(record_name(agent, versions)))?;
+        let mut record = Record::open(&records, agent, versions)?;
         let old_patch = records.join(format!("{agent}.patch"));
         let not_restored = legacy::import(&old_patch, &tree, versions, &mut record)?;
         let mut steps = plan::plan(&tree, versions, &record, &options.paths)?;
@@ -97,17 +104,21 @@ impl Checkout {
             return Err(Error::Conflicts(conflicts));
         }
 
+        let copies = record::folder_of(&records.join("discarded"), agent, versions);
+        let discarded = discarded::keep(&copies, versions, &steps)?;
         // Recorded first, so that the run after a crash can tell which files were written.
         steps.iter().for_each(|step| record.expect(step));
         record.save(versions.blobs())?;
         let _ = fs::remove_file(old_patch);
         staging.write(&tree, versions.blobs(), &steps)?;
-        steps.iter().for_each(|step| record.confirm(step));
+        steps.iter().for_each(|step| record.confirm(step, versions.lineage.checkpoint));
         // The first save is enough for the next run, unless the user edits the files before it.
         let is_saved = record.save(versions.blobs()).is_ok();
 
         let written = steps.iter().filter_map(|step| Some((step.path.clone(), step.action()?))).collect();
-        Ok(Applied { written, conflicts, is_complete: is_saved && record.holds(versions), not_restored })
+        let is_complete = is_saved && record.holds(versions);
+        let stashed = versions.stashed.iter().cloned().collect();
+        Ok(Applied { written, conflicts, is_complete, not_restored, stashed, discarded, copies })
     }
 
     /// The working tree, if the work belongs to it, and the folder of what has been applied there.
@@ -122,15 +133,15 @@ impl Checkout {
     }
 }
 
-/// After a sync the agent starts from the tree with all that was applied, so the record starts anew.
-fn record_name(agent: &str, versions: &Versions) -> String {
-    versions.sync.map_or(agent.into(), |sync| format!("{agent}.{sync}"))
+fn has_markers(versions: &Versions, version: Option<&blobs::Version>) -> bool {
+    version.is_some_and(|it| it.is_text && has_sync_markers(&versions.blobs().path(it)))
 }
 
-/// Whether a text has the markers that a sync writes.
-fn has_markers(versions: &Versions, version: Option<&blobs::Version>) -> bool {
-    let text = version.filter(|it| it.is_text).and_then(|it| fs::read(versions.blobs().path(it)).ok());
-    text.unwrap_or_default().split(|&byte| byte == b'\n').any(|line| line.trim_ascii_end() == b"<<<<<<< user")
+/// Whether `path` is a regular file with the markers that a sync writes.
+pub(crate) fn has_sync_markers(path: &Path) -> bool {
+    let may_be_text = path.symlink_metadata().is_ok_and(|it| it.is_file() && it.len() <= blobs::TEXT_BYTES_MAX);
+    let text = may_be_text.then(|| fs::read(path).ok()).flatten().unwrap_or_default();
+    text.split(|&byte| byte == b'\n').any(|line| line.trim_ascii_end() == b"<<<<<<< user")
 }
 
 /// One apply at a time in a working tree.

@@ -12,7 +12,7 @@ use std::path::{Path, PathBuf};
 
 use self::delivery::Part;
 pub use self::delivery::{Delivery, is_git_data};
-use crate::apply::shares_history;
+use crate::apply::{has_sync_markers, shares_history};
 use crate::git::{self, as_path};
 use crate::repository::{Repository, read_if_present};
 use crate::{Author, Checkout};
@@ -56,6 +56,8 @@ pub struct Fetched {
     pub submodules: Vec<PathBuf>,
     /// The submodules of which the branch has only the commit's id, though the agent has files in them.
     pub left_out: Vec<PathBuf>,
+    /// The files in which the agent has left the markers of a sync's conflict.
+    pub unresolved: Vec<PathBuf>,
 }
 
 /// A branch that is ready to be moved.
@@ -99,6 +101,13 @@ impl Checkout {
             fetched.left_out.extend(with_files.map(|(prefix, _)| as_path(prefix).components().collect()));
             let inner: Vec<_> =
                 inner.into_iter().chain(pinned.iter().map(|(prefix, id)| (&prefix[..], id.clone()))).collect();
+            for path in part.files.iter().map(|(path, _)| as_path(path)) {
+                if has_sync_markers(&delivery.tree_of(part).join(path))
+                    && !has_sync_markers(&repository.root.join(path))
+                {
+                    fetched.unresolved.push(as_path(&part.prefix).join(path));
+                }
+            }
             let tree = tree::write(&repository, delivery, part, &inner)?;
             let to = match head {
                 // The agent may have taken it back to an older commit, or to another branch.

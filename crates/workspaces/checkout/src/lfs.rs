@@ -46,7 +46,7 @@ impl Pointer {
             hash.update(&buffer[..length]);
             size += length as u64;
         }
-        Ok(Self { oid: hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect(), size })
+        Ok(Self { oid: hex::encode(hash.finalize()), size })
     }
 
     /// Where its object is, from `.git/lfs`.

@@ -8,6 +8,7 @@ mod bodies;
 mod collect;
 mod file;
 mod index;
+mod layout;
 mod pack;
 mod reader;
 mod writer;
@@ -20,6 +21,7 @@ use std::time::{Duration, SystemTime};
 
 pub use collect::Collect;
 pub use file::{ContentId, Piece};
+pub use layout::Layout;
 use parking_lot::Mutex;
 pub use reader::{Pieces, Reader};
 use serde::{Deserialize, Serialize};

@@ -84,6 +84,14 @@ impl Reader {
         }
     }
 
+    /// An object's length, which the index has.
+    pub(crate) async fn length(&mut self, hash: Hash) -> Result<u64> {
+        match self.index.locate(&hash).and_then(|Location { pack, slot }| pack.toc.slots[slot]) {
+            Some(object) => Ok(object.length.into()),
+            None => Ok(self.object(hash).await?.len() as u64),
+        }
+    }
+
     pub(crate) async fn list(&mut self, hash: Hash) -> Result<Vec<Item>> {
         let unknown = || Error::Damaged { place: "a list of chunks".into(), cause: "its format is unknown".into() };
         file::decode_list(&self.object(hash).await?).ok_or_else(unknown)

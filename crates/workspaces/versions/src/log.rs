@@ -109,6 +109,15 @@ impl Versions {
     }
 }
 
+/// The paths that lie in `folder`, at any depth.
+pub(crate) fn inside<'a, T>(
+    paths: &'a BTreeMap<Vec<u8>, T>,
+    folder: &[u8],
+) -> impl Iterator<Item = &'a Vec<u8>> + use<'a, T> {
+    // `0` is the byte after `/`.
+    paths.range([folder, b"/"].concat()..[folder, b"0"].concat()).map(|(path, _)| path)
+}
+
 /// Thinning frees the blocks of the manifests that it merges, so a log that was read before then has to be read again.
 pub(crate) fn may_retry(error: &Error, attempts: &mut usize) -> bool {
     *attempts += 1;

@@ -102,7 +102,7 @@ impl Versions {
     }
 
     /// What a version has in `/workspace`, without what was brought.
-    async fn uploaded(&self, account: AccountId, workspace: &str, version: Version) -> Result<Listing> {
+    pub(crate) async fn uploaded(&self, account: AccountId, workspace: &str, version: Version) -> Result<Listing> {
         let mut listing = self.beneath(account, workspace, version, WORKSPACE).await?;
         self.brought(workspace).await?.remove_from(&mut listing);
         Ok(listing)

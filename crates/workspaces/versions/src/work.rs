@@ -1,32 +1,38 @@
 //! An agent's work: what differs between two versions in the files of `/workspace` that git would track.
 //!
-//! It is made from stored versions alone, with no sandbox and no git, so nothing that the agent does to its own
-//! repository changes it. The contents are untrusted. Reads are async, and whatever takes processor time runs on a
-//! blocking thread in bounded steps.
+//! It is made from stored versions alone, with no sandbox and no git. The agent's git folder is read only for what the
+//! working files cannot say, such as what is stashed. The contents are untrusted. Reads are async, and whatever takes
+//! processor time runs on a blocking thread in bounded steps.
 
 mod binary;
 mod changes;
 mod commits;
 mod file;
 mod first_release;
+mod git_folder;
 mod history;
 mod hunks;
 mod ignored;
 mod index;
 mod input;
+mod objects;
 mod output;
 mod patch;
 mod pathspec;
 mod renames;
+mod replay;
 mod similarity;
 mod size;
+mod staged;
 mod stat;
+mod uncommitted;
 mod untracked;
 mod whole;
 
 #[cfg(test)]
 mod tests;
 
+use std::collections::HashSet;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -35,6 +41,7 @@ use tokio_util::sync::CancellationToken;
 use towline_checkout::description::Description;
 use towline_wire::api::AccountId;
 
+use self::changes::Note;
 use self::file::{Change, Readers};
 use self::output::Output;
 pub(crate) use self::pathspec::Pathspec;
@@ -62,8 +69,17 @@ pub struct Work {
 pub struct Outline {
     pub present: Vec<Vec<u8>>,
     pub gone: Vec<Vec<u8>>,
+    /// Those of the present files that a commit must not take from the disk.
+    pub replaced: Vec<Replaced>,
     /// It has at least the outermost repository.
     pub start: Description,
+}
+
+pub struct Replaced {
+    pub path: Vec<u8>,
+    /// As git writes it.
+    pub mode: &'static str,
+    pub content: Vec<u8>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -111,12 +127,21 @@ impl Work {
     /// Both versions of each changed file, in the format that docs/http.md describes.
     pub async fn versions(self) -> Result<BoxStream<'static, Result<Bytes>>> {
         let mut readers = self.readers();
-        let changes = in_time(changes::find(&self, &mut readers)).await?;
+        let (changes, notes) = in_time(changes::find_with_notes(&self, &mut readers)).await?;
         let history = in_time(history::ids(&self, &mut readers.old)).await?;
         Ok(Output::stream(|mut out| async move {
             out.write(&history::record(&history)).await;
             if let Some(synced) = self.synced {
                 out.write(format!("sync {}\0", synced.unpacked).as_bytes()).await;
+            }
+            for (note, path) in notes {
+                let word: &[u8] = match note {
+                    Note::Stashed => b"stashed ",
+                    Note::Discarded => b"discarded ",
+                    Note::Sparse => b"sparse ",
+                    Note::OnlyInGit => continue,
+                };
+                out.write(&[word, &path, b"\0"].concat()).await;
             }
             let digest = whole::write(&mut out, &mut readers, &changes).await?;
             out.write(format!("end {digest}\0").as_bytes()).await;
@@ -147,15 +172,36 @@ impl Work {
 
     /// Refuses changes that are too large to be handed over.
     pub async fn outline(self) -> Result<Outline> {
-        let changes = in_time(changes::find(&self, &mut self.readers())).await?;
+        let mut readers = self.readers();
+        let (changes, notes) = in_time(changes::find_with_notes(&self, &mut readers)).await?;
         if let Some(complaint) = size::complaint(&changes, Change::new_bytes) {
             return Err(Error::TooLarge(complaint));
+        }
+        let mut files = in_time(replay::onto_users(&self, &changes)).await?;
+        let only_in_git: HashSet<_> = notes.into_iter().filter(|it| it.0 == Note::OnlyInGit).map(|it| it.1).collect();
+        for change in &changes {
+            if let Some(new) = change.new.as_ref().filter(|_| only_in_git.contains(&change.path)) {
+                check_stored(change)?;
+                files.entry(change.path.clone()).or_insert_with(|| new.clone());
+            }
         }
         let start = self.start().await?;
         let mut gone = in_time(untracked::files(&self, &start)).await?;
         gone.extend(changes.iter().filter(|change| change.new.is_none()).map(|change| change.path.clone()));
         let present = changes.into_iter().map(|change| change.path).filter(|path| !gone.contains(path)).collect();
-        Ok(Outline { present, gone: gone.into_iter().collect(), start })
+        files.retain(|path, _| !gone.contains(path));
+        let mut replaced = Vec::new();
+        for (path, file) in files {
+            let content = file.open(&mut readers.new).read(file.size).await?;
+            replaced.push(Replaced { path, mode: file.mode.octal(), content });
+        }
+        Ok(Outline { present, gone: gone.into_iter().collect(), replaced, start })
+    }
+
+    /// The files whose uncommitted changes from the start the agent has stashed, and not brought back.
+    pub async fn stashed(&self) -> Result<Vec<Vec<u8>>> {
+        let (_, notes) = in_time(changes::find_with_notes(self, &mut self.readers())).await?;
+        Ok(notes.into_iter().filter(|(note, _)| *note == Note::Stashed).map(|(_, path)| path).collect())
     }
 
     /// Names what git has begun in the agent's repository and not finished, if anything.
@@ -229,14 +275,20 @@ impl Work {
     /// The changes, unless the content of one was not stored.
     async fn stored_changes(&self, readers: &mut Readers, renames: bool) -> Result<Vec<Change>> {
         let changes = changes::find(self, readers).await?;
-        if let Some(change) = changes.iter().find(|change| change.is_left_out()) {
-            return Err(Error::TooLarge(format!(
-                "{} was not stored, since it is in an ignored folder and its step wrote too much: name the other paths",
-                String::from_utf8_lossy(&change.path)
-            )));
-        }
+        changes.iter().try_for_each(check_stored)?;
         if renames { renames::find(readers, changes).await } else { Ok(changes) }
     }
+}
+
+fn check_stored(change: &Change) -> Result<()> {
+    if !change.is_left_out() {
+        return Ok(());
+    }
+    Err(Error::TooLarge(format!(
+        "{} was not stored, since it is in an ignored folder and its step wrote too much, or is too large to be read \
+         from git: name the other paths, or have the agent untrack it",
+        String::from_utf8_lossy(&change.path)
+    )))
 }
 
 async fn in_time<T>(work: impl Future<Output = Result<T>>) -> Result<T> {

@@ -13,11 +13,9 @@ use towline_runtime::{Error, WORKSPACE};
 use towline_store::Store;
 use towline_wire::api::{Refusal, Share};
 
-use crate::{Brought, Container};
+use crate::{Brought, Container, name_some};
 
 const PATHS_MAX: usize = 4096;
-/// How many paths a sentence names.
-const NAMED_MAX: usize = 8;
 /// Of a virtual environment's `pyvenv.cfg`.
 const SETTINGS_BYTES_MAX: u64 = 64 << 10;
 
@@ -26,17 +24,6 @@ pub struct Dependencies {
     store: Store,
     /// Read from finding a copy until an agent's spec names it, and written to remove copies.
     in_use: Arc<RwLock<()>>,
-}
-
-/// The first few, and how many more there are.
-pub fn name_some(paths: &[impl AsRef<Path>]) -> String {
-    let mut names: Vec<_> = paths
-        .iter()
-        .take(NAMED_MAX)
-        .map(|path| format!("{:.200}", path.as_ref().to_string_lossy().escape_debug().to_string()))
-        .collect();
-    names.extend((paths.len() > NAMED_MAX).then(|| format!("and {} more", paths.len() - NAMED_MAX)));
-    names.join(", ")
 }
 
 impl Dependencies {
@@ -110,18 +97,38 @@ impl Dependencies {
         container.brought.iter().flat_map(|brought| &brought.copy).next().map(|name| self.copies.path(name)).transpose()
     }
 
+    /// It waits for no start, so a copy that one is just taking may count as unused.
+    pub async fn usage(&self) -> Result<Share> {
+        Ok(share(&self.list().await?))
+    }
+
     /// Removes those of the copies that no agent has which are `chosen`. Gives the usage before that.
     pub async fn remove_unused(&self, chosen: impl Fn(&str) -> bool) -> Result<Share> {
         let _alone = self.in_use.write().await;
+        let copies = self.list().await?;
+        for copy in copies.iter().filter(|copy| !copy.is_used && chosen(&copy.name)) {
+            self.copies.remove(&copy.name).map_err(unavailable)?;
+        }
+        Ok(share(&copies))
+    }
+
+    async fn list(&self) -> Result<Vec<Listed>> {
         let copies = self.copies.list().map_err(unavailable)?;
         let names = crate::container::all(&self.store)
             .try_filter_map(async |it| Ok::<_, Refusal>(it.brought.and_then(|it| it.copy)));
         let used: HashSet<_> = if copies.is_empty() { HashSet::new() } else { names.try_collect().await? };
-        for (name, _) in copies.iter().filter(|(name, _)| !used.contains(name) && chosen(name)) {
-            self.copies.remove(name).map_err(unavailable)?;
-        }
-        Ok(Share::of(copies.iter().map(|(name, bytes)| (*bytes, used.contains(name)))))
+        Ok(copies.into_iter().map(|(name, bytes)| Listed { is_used: used.contains(&name), name, bytes }).collect())
     }
+}
+
+struct Listed {
+    name: String,
+    bytes: u64,
+    is_used: bool,
+}
+
+fn share(copies: &[Listed]) -> Share {
+    Share::of(copies.iter().map(|copy| (copy.bytes, copy.is_used)))
 }
 
 fn check_path(tree: &Path, path: &str) -> Result<()> {

@@ -55,8 +55,7 @@ impl AgentContext {
                         launcher.remove_prepared(&record).await.map_err(failed)?;
                     }
                 }
-                self.run_prepare(&guard, &prepare, &say).await?;
-                return self.reach(PreparationStage::Done(None)).await.map(|()| guard);
+                return self.prepare_alone(guard, &prepare, &say).await;
             }
             PreparationStage::Due => {}
         }
@@ -89,8 +88,7 @@ impl AgentContext {
                     let Some(before) = guard.checkpointer().untouched_version().await.map_err(failed)? else {
                         // The user has been at work in the sandbox, and that is no part of the result.
                         launcher.remove_prepared(&claim).await.map_err(failed)?;
-                        self.run_prepare(&guard, &prepare, &say).await?;
-                        return self.reach(PreparationStage::Done(None)).await.map(|()| guard);
+                        return self.prepare_alone(guard, &prepare, &say).await;
                     };
                     self.run_prepare(&guard, &prepare, &say).await?;
                     break self.keep_prepared(&guard, before, &claim).await.map_err(failed)?;
@@ -128,7 +126,18 @@ impl AgentContext {
         let brought = container.brought.as_ref().and_then(|brought| brought.copy.as_ref());
         let facts = json!([project, prepare.run, container.digest, lent, brought, container.env, container.mounts]);
         let digest = Sha256::new().chain_update(facts.to_string()).chain_update(inputs).finalize();
-        Ok(digest.iter().map(|byte| format!("{byte:02x}")).collect())
+        Ok(hex::encode(digest))
+    }
+
+    /// Runs the command for this agent only, and shares no result.
+    async fn prepare_alone<F: Future<Output = ()>>(
+        &mut self,
+        guard: SandboxGuard,
+        prepare: &Prepare,
+        say: impl Fn(String) -> F,
+    ) -> std::result::Result<SandboxGuard, TurnFailure> {
+        self.run_prepare(&guard, prepare, say).await?;
+        self.reach(PreparationStage::Done(None)).await.map(|()| guard)
     }
 
     async fn run_prepare<F: Future<Output = ()>>(

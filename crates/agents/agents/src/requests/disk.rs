@@ -52,7 +52,8 @@ impl Disk {
         usage.checkpoint_bytes = store.pack_bytes(caller.id).await?;
         usage.prepared = self.prepared(caller, removes).await?;
         if let Ok(owner) = caller.require_owner("free what accounts share") {
-            usage.dependencies = dependencies.remove_unused(|_| removes).await?;
+            usage.dependencies =
+                if removes { dependencies.remove_unused(|_| true).await? } else { dependencies.usage().await? };
             usage.images = images.usage(owner, removes).await?;
         }
         Ok(usage)

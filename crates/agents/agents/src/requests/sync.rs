@@ -11,6 +11,7 @@ use towline_accounts::Caller;
 use towline_refusal::{Result, invalid, unavailable};
 use towline_versions::Upload;
 use towline_wire::api::{Agent, AgentId, Synced};
+use towline_workspaces::name_files;
 use towline_workspaces::sync::{check_unchanged, merge_clone};
 
 use super::Work;
@@ -66,6 +67,15 @@ impl Work {
             return Err(invalid(format!(
                 "nothing was synced, since the agent has a {operation} under way: have it finish that, or run `git \
                  {operation} --abort`"
+            )));
+        }
+        // They would be missing from its files for good, which would pass for its work once they are committed here.
+        let stashed = work.stashed().await?;
+        if !stashed.is_empty() {
+            return Err(invalid(format!(
+                "nothing was synced, since the agent has stashed your uncommitted changes to {}: have it run `git stash \
+                 pop`",
+                name_files(&stashed)
             )));
         }
         // The actor checks too, but only once it has ended the agent's processes.

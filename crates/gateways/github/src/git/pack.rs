@@ -8,14 +8,13 @@ use std::io::Read;
 
 use flate2::bufread::ZlibDecoder;
 use ring::digest::{Algorithm, SHA1_FOR_LEGACY_USE_ONLY, SHA256, digest};
+use towline_packfile::{OFFSET_DELTA, REFERENCE_DELTA, apply_delta, entry_header};
 
 /// The decompressed size of all commits together, which allows about 30,000.
 const COMMITS_BYTES_MAX: usize = 16 << 20;
 const COMMITS_MAX: usize = 30_000;
 
 const COMMIT: u8 = 1;
-const OFFSET_DELTA: u8 = 6;
-const REFERENCE_DELTA: u8 = 7;
 
 pub(super) struct Commit {
     pub parents: Vec<String>,
@@ -57,12 +56,11 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn read_commit(&mut self) -> Option<()> {
         let offset = self.pack.len() - self.rest.len();
-        let kind = self.rest.first()? >> 4 & 0b111;
-        skip_size(&mut self.rest)?;
+        let (kind, _) = entry_header(&mut self.rest)?;
         let base = match kind {
             COMMIT => None,
-            OFFSET_DELTA => Some(offset.checked_sub(distance(&mut self.rest)?)?),
-            REFERENCE_DELTA => Some(*self.offsets.get(&hex(self.rest.split_off(..self.hash.output_len())?))?),
+            OFFSET_DELTA => Some(offset.checked_sub(towline_packfile::offset(&mut self.rest)?)?),
+            REFERENCE_DELTA => Some(*self.offsets.get(&hex::encode(self.rest.split_off(..self.hash.output_len())?))?),
             _ => return None,
         };
         let mut content = Vec::new();
@@ -73,57 +71,10 @@ impl Reader<'_> {
             self.bytes_left -= content.len();
         }
         let object = [format!("commit {}\0", content.len()).as_bytes(), &content].concat();
-        self.offsets.insert(hex(digest(self.hash, &object).as_ref()), offset);
+        self.offsets.insert(hex::encode(digest(self.hash, &object)), offset);
         self.contents.insert(offset, content);
         Some(())
     }
-}
-
-fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}
-
-fn skip_size(bytes: &mut &[u8]) -> Option<()> {
-    while bytes.split_off_first()? & 0x80 != 0 {}
-    Some(())
-}
-
-/// How far before a delta its base begins.
-fn distance(bytes: &mut &[u8]) -> Option<usize> {
-    let mut distance = 0_usize;
-    loop {
-        let byte = bytes.split_off_first()?;
-        distance = distance.checked_mul(0x80)? | usize::from(byte & 0x7f);
-        if byte & 0x80 == 0 {
-            return Some(distance);
-        }
-        distance = distance.checked_add(1)?;
-    }
-}
-
-fn apply_delta(base: &[u8], mut delta: &[u8], bytes_max: usize) -> Option<Vec<u8>> {
-    // A delta begins with the sizes of its base and of its result.
-    skip_size(&mut delta)?;
-    skip_size(&mut delta)?;
-    let mut result = Vec::new();
-    while let Some(&instruction) = delta.split_off_first() {
-        if instruction & 0x80 == 0 {
-            result.extend(delta.split_off(..usize::from(instruction))?);
-        } else {
-            // Each of the low bits says whether one byte is given: four of the start, then three of the length.
-            let mut fields = [0; 8];
-            for bit in (0..7).filter(|bit| instruction >> bit & 1 == 1) {
-                fields[bit] = *delta.split_off_first()?;
-            }
-            let fields = u64::from_le_bytes(fields);
-            let length = Some((fields >> 32) as usize).filter(|length| *length > 0).unwrap_or(0x10000);
-            result.extend(base.get(fields as u32 as usize..)?.get(..length)?);
-        }
-        if result.len() > bytes_max {
-            return None;
-        }
-    }
-    Some(result)
 }
 
 /// As git does, this takes only the `parent` lines that directly follow the tree.

@@ -93,7 +93,7 @@ async fn upload(
 ) -> Result<(), StatusCode> {
     check(&headers)?;
     headers.get(CONTENT_LENGTH).ok_or(StatusCode::LENGTH_REQUIRED)?;
-    if digest(&SHA256, &body).as_ref().iter().map(|byte| format!("{byte:02x}")).collect::<String>() != oid {
+    if hex::encode(digest(&SHA256, &body)) != oid {
         return Err(StatusCode::BAD_REQUEST);
     }
     fs::write(place(&shared, &oid), body).map_err(|_| StatusCode::INSUFFICIENT_STORAGE)

@@ -11,7 +11,7 @@ use tempfile::NamedTempFile;
 /// A NUL within this much of its start makes a file binary, as for git.
 const SNIFF_BYTES: u64 = 8000;
 /// A larger file is not merged by lines, which takes memory.
-const TEXT_BYTES_MAX: u64 = 64 << 20;
+pub const TEXT_BYTES_MAX: u64 = 64 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -56,7 +56,7 @@ impl Blobs {
         let size = io::copy(&mut head.as_slice().chain(content), &mut out)?;
         let version = Version {
             mode,
-            hash: out.hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect(),
+            hash: hex::encode(out.hash.finalize()),
             is_text: mode != Mode::Symlink && size <= TEXT_BYTES_MAX && !head.contains(&0),
         };
         out.file.persist(self.path(&version))?;

@@ -53,6 +53,10 @@ fn decide(tree: &Tree, versions: &Versions, record: &Record, path: &Path) -> io:
         return Ok((step, false));
     }
     step.found = tree.read(path, versions.blobs())?;
+    if versions.sparse.contains(path) && step.ours().is_none() {
+        // It is not checked out here, which is no deletion.
+        step.start = None;
+    }
     step.base = if step.ours() == step.start.as_ref() { step.start.clone() } else { record.base(&step) };
     if matches!(step.found, Found::Unreadable) && step.base != step.theirs {
         step.leave_out("what is here is too large, or no regular file");

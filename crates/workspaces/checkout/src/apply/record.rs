@@ -34,6 +34,9 @@ struct Entry {
     applied: Option<Version>,
     /// Oldest first. They keep a merge right after a crash, and after the user has gone back to an earlier state.
     states: Vec<State>,
+    /// The agent's newest checkpoint when `applied` was first applied.
+    #[serde(default)]
+    checkpoint: Option<u64>,
 }
 
 /// A working file that an apply found or left, and the agent's version that it includes.
@@ -43,8 +46,46 @@ struct State {
     includes: Option<Version>,
 }
 
+impl Entry {
+    /// The versions whose contents a later merge may need.
+    fn contents(&self) -> impl Iterator<Item = &Version> {
+        let bases = self.states.iter().flat_map(|state| &state.includes).chain(&self.applied);
+        bases.filter(|base| base.is_text).chain(&self.start)
+    }
+}
+
+/// After a sync the agent starts from the tree with all that was applied, so the record starts anew.
+pub fn folder_of(records: &Path, agent: &str, versions: &Versions) -> PathBuf {
+    records.join(versions.sync.map_or(agent.into(), |sync| format!("{agent}.{sync}")))
+}
+
 impl Record {
-    pub fn load(folder: &Path) -> Result<Self, Error> {
+    /// What has been applied of `agent`, and of its ancestors before it was forked. `records` has a folder for each.
+    pub fn open(records: &Path, agent: &str, versions: &Versions) -> Result<Self, Error> {
+        let mut record = Self::load(&folder_of(records, agent, versions))?;
+        for (ancestor, forked_at) in &versions.lineage.ancestors {
+            let Self { blobs, files } = Self::load(&folder_of(records, ancestor, versions))?;
+            for (path, entry) in files {
+                if entry.checkpoint.is_some_and(|it| it <= *forked_at) && !record.files.contains_key(&path) {
+                    let copied = entry.contents().try_for_each(|version| versions.blobs().take_from(&blobs, version));
+                    copied.map_err(cannot("read", blobs.folder()))?;
+                    record.files.insert(path, entry);
+                }
+            }
+        }
+        // A file's start changes when the agent stashes the user's changes to it, or brings them back.
+        for (path, change) in &versions.changes {
+            let Some(entry) = record.files.get_mut(path).filter(|entry| entry.start != change.start) else { continue };
+            entry.start = change.start.clone();
+            if versions.stashed.contains(path) {
+                // What was applied has those changes, and a merge from it would take them out of the working file.
+                record.files.remove(path);
+            }
+        }
+        Ok(record)
+    }
+
+    fn load(folder: &Path) -> Result<Self, Error> {
         let index = folder.join(INDEX_NAME);
         let files: BTreeMap<String, Entry> = match fs::read(&index) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => BTreeMap::new(),
@@ -85,7 +126,7 @@ impl Record {
     }
 
     pub fn insert(&mut self, path: PathBuf, start: Option<Version>, applied: Option<Version>) {
-        self.files.entry(path).or_insert(Entry { start, applied, states: Vec::new() });
+        self.files.entry(path).or_insert(Entry { start, applied, states: Vec::new(), checkpoint: None });
     }
 
     /// Notes both states that the file may be in if the step is cut short.
@@ -102,8 +143,11 @@ impl Record {
         states.drain(..states.len().saturating_sub(STATES_MAX));
     }
 
-    pub fn confirm(&mut self, step: &Step) {
+    pub fn confirm(&mut self, step: &Step, checkpoint: Option<u64>) {
         let Some(entry) = self.files.get_mut(&step.path).filter(|_| step.delivers()) else { return };
+        if entry.applied != step.theirs {
+            entry.checkpoint = checkpoint;
+        }
         entry.applied = step.theirs.clone();
         if step.conflict.is_some() && step.writes() {
             // Going back to the old content is one way to resolve a conflict, which must then stay resolved.
@@ -117,12 +161,9 @@ impl Record {
         let save = || {
             fs::create_dir_all(folder)?;
             let mut kept = HashSet::from([INDEX_NAME]);
-            for Entry { start, applied, states } in self.files.values() {
-                let bases = states.iter().flat_map(|state| &state.includes).chain(applied);
-                for version in bases.filter(|base| base.is_text).chain(start) {
-                    self.blobs.take_from(source, version)?;
-                    kept.insert(&version.hash);
-                }
+            for version in self.files.values().flat_map(Entry::contents) {
+                self.blobs.take_from(source, version)?;
+                kept.insert(&version.hash);
             }
             let encode = |path: &Path| percent_encode(path.as_os_str().as_bytes(), ESCAPED).to_string();
             let files: BTreeMap<_, _> = self.files.iter().map(|(path, entry)| (encode(path), entry)).collect();

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::blobs::Version;
+use super::blobs::{Mode, Version};
 use super::tree::Found;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -47,6 +47,14 @@ impl Step {
 
     pub fn ours(&self) -> Option<&Version> {
         if let Found::File(version, _) = &self.found { Some(version) } else { None }
+    }
+
+    /// Those of the working file, if it is a regular one.
+    pub fn permissions(&self) -> Option<u32> {
+        match &self.found {
+            Found::File(version, stamp) if version.mode != Mode::Symlink => Some(stamp.permissions),
+            _ => None,
+        }
     }
 
     pub fn writes(&self) -> bool {

@@ -20,6 +20,9 @@ impl Versions {
                 (b"end", digest) => return Ok((versions, hexadecimal(digest)?)),
                 (b"sync", base) => versions.sync = Some(number(base)?),
                 (b"large", path) => drop(versions.too_large.insert(inside(path)?.into())),
+                (b"stashed", path) => drop(versions.stashed.insert(inside(path)?.into())),
+                (b"discarded", path) => drop(versions.discarded.insert(inside(path)?.into())),
+                (b"sparse", path) => drop(versions.sparse.insert(inside(path)?.into())),
                 (side @ (b"old" | b"new"), rest) => {
                     let (mode, rest) = first_word(rest);
                     let (size, path) = first_word(rest);

@@ -8,7 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 
 use super::record::Record;
 use super::step::Step;
-use super::{Error, Mode, Versions, cannot, plan, record_name};
+use super::{Error, Mode, Versions, cannot, plan};
 use crate::archive::{Archive, Attributes};
 use crate::description::first_word;
 use crate::manifest::Manifest;
@@ -48,7 +48,7 @@ impl Checkout {
     ) -> Result<Packed, Error> {
         let (mut tree, records) = self.open_for(versions)?;
         tree.label = "user";
-        let record = Record::load(&records.join(record_name(agent, versions)))?;
+        let record = Record::open(&records, agent, versions)?;
         let first = plan::plan(&tree, versions, &record, &[])?;
         let mut archive = Archive::new(out, earlier);
         let packed = self.pack_tree(branch, &mut archive)?;

@@ -14,10 +14,26 @@ pub struct Versions {
     pub(super) changes: BTreeMap<PathBuf, Change>,
     /// Changed files whose contents were too large to be sent.
     pub(super) too_large: BTreeSet<PathBuf>,
+    /// The agent has stashed the user's uncommitted changes to these, so their starting versions are git's.
+    pub(super) stashed: BTreeSet<PathBuf>,
+    /// It has thrown away the user's uncommitted changes to these.
+    pub(super) discarded: BTreeSet<PathBuf>,
+    /// These were outside the user's sparse checkout.
+    pub(super) sparse: BTreeSet<PathBuf>,
+    pub lineage: Lineage,
     /// Tells the starts of one agent apart. `None` for its first, and a number for that of each sync.
     pub(super) sync: Option<u64>,
     blobs: Blobs,
     _folder: TempDir,
+}
+
+/// Where the work stands in the agent's history. By it, a fork knows what was applied from its ancestors.
+#[derive(Default)]
+pub struct Lineage {
+    /// The agent's newest.
+    pub checkpoint: Option<u64>,
+    /// The agent that it was forked from, and so on, each with the last of its checkpoints that this agent has.
+    pub ancestors: Vec<(String, u64)>,
 }
 
 /// `None` means that there is no file.
@@ -32,7 +48,18 @@ impl Versions {
     pub fn new(history: Vec<String>) -> io::Result<Self> {
         let folder = tempfile::Builder::new().prefix("towline-").tempdir()?;
         let blobs = Blobs(folder.path().into());
-        Ok(Self { history, changes: BTreeMap::new(), too_large: BTreeSet::new(), sync: None, blobs, _folder: folder })
+        Ok(Self {
+            history,
+            changes: BTreeMap::new(),
+            too_large: BTreeSet::new(),
+            stashed: BTreeSet::new(),
+            discarded: BTreeSet::new(),
+            sparse: BTreeSet::new(),
+            lineage: Lineage::default(),
+            sync: None,
+            blobs,
+            _folder: folder,
+        })
     }
 
     /// A file as the agent found it. With no [`Self::add_current`], the agent has deleted it.

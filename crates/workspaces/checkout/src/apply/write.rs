@@ -60,7 +60,7 @@ impl Staging {
         made.map_err(cannot("make", &self.0))?;
         for (number, step) in steps.iter().enumerate() {
             if let Some(result) = &step.result {
-                make(&self.new_path(number), blobs, result, permissions(step)).map_err(cannot("write", &step.path))?;
+                make(&self.new_path(number), blobs, result, step.permissions()).map_err(cannot("write", &step.path))?;
             }
         }
         Ok(())
@@ -106,7 +106,7 @@ impl Staging {
             && linkat(&folder, name, CWD, &old, AtFlags::empty()).is_err()
         {
             // Some file systems have no hard links.
-            make(&old, blobs, ours, permissions(step))?;
+            make(&old, blobs, ours, step.permissions())?;
         }
         Ok(renameat(CWD, self.new_path(number), &folder, name)?)
     }
@@ -124,14 +124,6 @@ impl Staging {
 
 fn name(path: &Path) -> &OsStr {
     path.file_name().unwrap_or_default()
-}
-
-/// The permissions of the regular file that is replaced.
-fn permissions(step: &Step) -> Option<u32> {
-    match &step.found {
-        Found::File(ours, stamp) if ours.mode != Mode::Symlink => Some(stamp.permissions),
-        _ => None,
-    }
 }
 
 /// Makes a new file or symlink. A file keeps `permissions`, except for whether it is executable.

@@ -30,6 +30,8 @@ pub fn write(
         for key in DISABLED {
             git::set(&mut git, key, "false");
         }
+        // The delivery has the modes that are to be committed.
+        git::set(&mut git, "core.fileMode", "true");
         // A hook's path may be relative, and would then be the agent's.
         git::set(&mut git, "core.hooksPath", "/dev/null");
         git

@@ -10,7 +10,7 @@ use towline_checkout::description::Description;
 use towline_link::snapshot::{Entry, Kind};
 
 use super::{Upload, in_version, parent};
-use crate::log::Listing;
+use crate::log::{Listing, inside};
 use crate::work::{WORKSPACE, working_path};
 use crate::{ContentId, Result, Stored, Synced, Version};
 
@@ -135,19 +135,13 @@ fn git_changes(now: &Listing, old: &Listing, users: &Listing) -> Vec<(Vec<u8>, O
 /// Makes the changes, and keeps the listing a tree. A folder that the user has removed goes once it is empty.
 fn put_all(listing: &mut Listing, changes: BTreeMap<Vec<u8>, Option<Stored>>, old: &Listing, users: &Listing) {
     let is_folder = |stored: &Stored| stored.entry.kind == Kind::Folder;
-    let inside = |listing: &Listing, folder: &[u8]| -> Vec<Vec<u8>> {
-        let prefix = [folder, b"/"].concat();
-        listing
-            .range(prefix.clone()..)
-            .map(|(path, _)| path)
-            .take_while(|path| path.starts_with(&prefix))
-            .cloned()
-            .collect()
-    };
     let mut emptied = BTreeSet::new();
     for (path, new) in changes {
         match &new {
-            Some(new) if !is_folder(new) => inside(listing, &path).iter().for_each(|path| drop(listing.remove(path))),
+            Some(new) if !is_folder(new) => {
+                let replaced: Vec<_> = inside(listing, &path).cloned().collect();
+                replaced.iter().for_each(|path| drop(listing.remove(path)));
+            }
             Some(_) => {}
             // The agent may have made a folder where the user has removed a file.
             None if listing.get(&path).is_some_and(is_folder) => drop(emptied.insert(path.clone())),
@@ -167,9 +161,7 @@ fn put_all(listing: &mut Listing, changes: BTreeMap<Vec<u8>, Option<Stored>>, ol
         listing.insert(path, new);
     }
     for folder in emptied.iter().rev() {
-        let prefix = [&folder[..], b"/"].concat();
-        let is_empty = !listing.range(prefix.clone()..).next().is_some_and(|(path, _)| path.starts_with(&prefix));
-        if is_empty && listing.get(folder).is_some_and(is_folder) {
+        if inside(listing, folder).next().is_none() && listing.get(folder).is_some_and(is_folder) {
             listing.remove(folder);
         }
     }

@@ -1,14 +1,34 @@
 //! Finds the changed files that git would track.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use super::file::{Change, Content, File, Readers};
+use super::git_folder::GitFolder;
 use super::size::CHANGED_BYTES_MAX;
-use super::{WORKSPACE, Work, compute, ignored, index, names, untracked, working_path};
-use crate::{ContentId, Result};
+use super::{WORKSPACE, Work, compute, ignored, index, names, staged, uncommitted, untracked, working_path};
+use crate::{ContentId, Result, Version};
+
+/// What a change does not say of its path. A path may have a note and no change.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Note {
+    /// The user's uncommitted changes are in the agent's stash, and the old side is what git put in their place.
+    Stashed,
+    /// The user's uncommitted changes are gone from the new side, and are in no stash.
+    Discarded,
+    /// It was outside the sparse checkout, and the old side is from git.
+    Sparse,
+    /// It is now outside the sparse checkout, and the new side is from git.
+    OnlyInGit,
+}
+
+pub type Notes = Vec<(Note, Vec<u8>)>;
 
 /// In the order of a walk: each folder's names by their bytes.
 pub async fn find(work: &Work, readers: &mut Readers) -> Result<Vec<Change>> {
+    Ok(find_with_notes(work, readers).await?.0)
+}
+
+pub async fn find_with_notes(work: &Work, readers: &mut Readers) -> Result<(Vec<Change>, Notes)> {
     let pathspec = work.pathspec()?;
     let is_working = |path: &[u8]| working_path(path).is_some();
     let compared = work.versions.compare(work.account, &work.workspace, work.from, work.to, is_working).await?;
@@ -20,7 +40,7 @@ pub async fn find(work: &Work, readers: &mut Readers) -> Result<Vec<Change>> {
             rename: None,
         });
         let mut changes: Vec<_> =
-            changes.filter(|change| may_differ(change) && pathspec.matches(&change.path)).collect();
+            changes.filter(|change| change.may_differ() && pathspec.matches(&change.path)).collect();
         changes.sort_by(|a, b| names(&a.path).cmp(names(&b.path)));
         changes
     })
@@ -33,31 +53,56 @@ pub async fn find(work: &Work, readers: &mut Readers) -> Result<Vec<Change>> {
         }
     }
     untracked::drop_deinitialised(work, &mut changes).await?;
-    make_generated_new(work, &mut changes).await?;
-    Ok(changes)
+    let record = work.versions.record(&work.workspace).await?.unwrap_or_default();
+    let start = work.synced.map(|synced| (synced.unpacked, synced.base)).or(record.unpacked.zip(record.base));
+    let unpacked = start.filter(|(_, base)| *base == work.from).map(|(unpacked, _)| unpacked);
+    if let Some(unpacked) = unpacked.filter(|unpacked| *unpacked != work.from) {
+        make_generated_new(work, unpacked, &mut changes).await?;
+    }
+    as_git_has_them(work, unpacked, readers, changes).await
+}
+
+/// Corrects the changes by what each repository's git folder says. With `unpacked`, they are counted from the start.
+async fn as_git_has_them(
+    work: &Work,
+    unpacked: Option<Version>,
+    readers: &mut Readers,
+    changes: Vec<Change>,
+) -> Result<(Vec<Change>, Notes)> {
+    let start = work.description().await?;
+    let mut changes: BTreeMap<_, _> = changes.into_iter().map(|change| (change.path.clone(), change)).collect();
+    let mut touched = start.uncommitted;
+    touched.retain(|path| unpacked.is_some() && changes.contains_key(path));
+    // Innermost first, so that each takes its own paths.
+    let mut repositories = start.repositories;
+    repositories.sort_by(|a, b| b.prefix.cmp(&a.prefix));
+    let prefixes: Vec<_> = repositories.iter().map(|repository| repository.prefix.clone()).collect();
+    let earlier = GitFolder::open_all(work, unpacked.unwrap_or(work.from), &prefixes).await?;
+    let later = GitFolder::open_all(work, work.to, &prefixes).await?;
+
+    let mut notes = Notes::new();
+    for ((repository, mut before), mut after) in repositories.into_iter().zip(earlier).zip(later) {
+        let own = touched.extract_if(.., |path| path.starts_with(&repository.prefix)).collect();
+        staged::correct(work, [&mut before, &mut after], &mut changes, &mut notes).await?;
+        let commit = repository.commit.as_deref();
+        uncommitted::correct([&mut before, &mut after], commit, own, readers, &mut changes, &mut notes).await?;
+    }
+    Ok(compute(move |_| {
+        let mut changes: Vec<_> = changes.into_values().filter(Change::may_differ).collect();
+        changes.sort_by(|a, b| names(&a.path).cmp(names(&b.path)));
+        (changes, notes)
+    })
+    .await)
 }
 
 /// The user has no file that a set-up command made, so one that the agent has edited is new to them.
-async fn make_generated_new(work: &Work, changes: &mut [Change]) -> Result<()> {
-    let record = work.versions.record(&work.workspace).await?.unwrap_or_default();
-    let start = work.synced.map(|synced| (synced.unpacked, synced.base)).or(record.unpacked.zip(record.base));
-    let Some((unpacked, _)) = start.filter(|(unpacked, base)| *base == work.from && unpacked != base) else {
-        return Ok(());
-    };
+async fn make_generated_new(work: &Work, unpacked: Version, changes: &mut [Change]) -> Result<()> {
     let mut edited: Vec<_> = changes.iter_mut().filter(|change| change.old.is_some() && change.new.is_some()).collect();
     let paths = edited.iter().map(|change| [WORKSPACE, &change.path].concat()).collect();
     let users = work.versions.lookup(work.account, &work.workspace, unpacked, paths).await?;
     edited.retain(|change| !users.contains_key(&[WORKSPACE, &change.path].concat()));
     edited.into_iter().for_each(|change| change.old = None);
     Ok(())
-}
-
-/// False for what differs only in ways that git does not record, such as its modification time.
-fn may_differ(change: &Change) -> bool {
-    match (&change.old, &change.new) {
-        (Some(old), Some(new)) => old.mode != new.mode || old.content != new.content || change.is_left_out(),
-        (old, new) => old.is_some() || new.is_some(),
-    }
 }
 
 /// A file that exists is judged by the rules of the later version. A deleted one is judged by those of the earlier,

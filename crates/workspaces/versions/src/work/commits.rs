@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use towline_checkout::fetch::is_git_data;
 
-use super::file::{Change, Content, File};
+use super::file::{Change, Content, File, Mode};
+use super::git_folder::GitFolder;
+use super::index::Tracked;
 use super::output::Output;
-use super::{WORKSPACE, Work, untracked};
+use super::{WORKSPACE, Work, replay, untracked};
 use crate::{Reader, Result};
 
 /// A header without its NUL, and the content that follows it.
@@ -25,15 +27,19 @@ pub async fn plan(work: &Work, changes: &[Change], is_whole: bool) -> Result<Vec
         files.insert(path.clone(), file);
     }
     files.extend(changes.iter().map(|change| (change.path.clone(), change.new.clone())));
+    files.extend(replay::onto_users(work, changes).await?.into_iter().map(|(path, file)| (path, Some(file))));
     files.extend(untracked::files(work, &start).await?.into_iter().map(|path| (path, None)));
 
     // Innermost first, so that each takes its own files.
     let mut repositories: Vec<_> = start.repositories.iter().filter(|it| it.is_tracked).collect();
     repositories.sort_by(|a, b| b.prefix.cmp(&a.prefix));
+    let prefixes: Vec<_> = repositories.iter().map(|repository| repository.prefix.clone()).collect();
+    let git_folders = GitFolder::open_all(work, work.to, &prefixes).await?;
     let mut parts = Vec::new();
-    for repository in repositories {
+    for (repository, mut git) in repositories.into_iter().zip(git_folders) {
         let prefix = &repository.prefix;
-        let own: Vec<_> = files.extract_if(prefix.clone().., |path, _| path.starts_with(prefix)).collect();
+        let mut own: Vec<_> = files.extract_if(prefix.clone().., |path, _| path.starts_with(prefix)).collect();
+        take_staged_modes(&mut git, &mut own).await?;
         let folder = prefix.strip_suffix(b"/").unwrap_or_default();
         let git_folder = in_version(&[prefix, &b".git/"[..]].concat());
         let git_files = versions.beneath(*account, workspace, work.to, &git_folder).await?;
@@ -69,6 +75,21 @@ pub async fn plan(work: &Work, changes: &[Change], is_whole: bool) -> Result<Vec
         parts.push(records);
     }
     Ok(parts.into_iter().rev().flatten().collect())
+}
+
+/// With `core.fileMode` off, git commits a regular file with the mode that the index has, whatever the disk says.
+async fn take_staged_modes(git: &mut GitFolder<'_>, files: &mut [(Vec<u8>, Option<File>)]) -> Result<()> {
+    if files.is_empty() || !git.ignores_modes().await? {
+        return Ok(());
+    }
+    let Some(index) = git.index().await? else { return Ok(()) };
+    for (path, file) in files {
+        if let Some(file) = file.as_mut().filter(|file| file.mode != Mode::Symlink) {
+            let staged = index.get(path).and_then(Tracked::file_mode);
+            file.mode = staged.filter(|mode| *mode != Mode::Symlink).unwrap_or(Mode::Plain);
+        }
+    }
+    Ok(())
 }
 
 pub async fn write(out: &mut Output, reader: &mut Reader, records: Vec<Record>) -> Result<()> {

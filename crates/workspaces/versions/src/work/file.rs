@@ -1,5 +1,6 @@
 //! A file as git sees it, which is a mode and a content, and a change to one.
 
+use bytes::Bytes;
 use futures_util::stream;
 use sha1_smol::Sha1;
 use towline_link::snapshot::{Kind, Source};
@@ -33,9 +34,9 @@ impl Mode {
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub enum Content {
     Stored(ContentId),
-    /// A symlink's content is its target.
-    Target(Vec<u8>),
-    /// Its step was too large for it to be stored.
+    /// A symlink's target, or what was read from git or merged.
+    Held(Bytes),
+    /// Its step was too large for it to be stored, or it cannot be read from git.
     LeftOut,
 }
 
@@ -58,12 +59,22 @@ impl File {
         let mode = if entry.mode & 0o100 == 0 { Mode::Plain } else { Mode::Executable };
         match (entry.kind, entry.source) {
             (_, Source::Image) | (Kind::Folder | Kind::Fifo, _) => None,
-            (Kind::Symlink { target }, _) => {
-                Some(Self { mode: Mode::Symlink, size: target.len() as u64, content: Content::Target(target) })
-            }
+            (Kind::Symlink { target }, _) => Some(Self::held(Mode::Symlink, target.into())),
             (Kind::File, Source::Written) => Some(Self { mode, size: entry.size, content: Content::Stored(content) }),
             (Kind::File, Source::LeftOut { .. }) => Some(Self { mode, size: entry.size, content: Content::LeftOut }),
         }
+    }
+
+    pub fn held(mode: Mode, content: Bytes) -> Self {
+        Self { mode, size: content.len() as u64, content: Content::Held(content) }
+    }
+
+    /// The content, if it can be compared by lines.
+    pub async fn text(&self, reader: &mut Reader) -> Result<Option<Vec<u8>>> {
+        if self.size > TEXT_BYTES_MAX || self.content == Content::LeftOut {
+            return Ok(None);
+        }
+        Ok(Some(self.open(reader).read(self.size).await?).filter(|content| is_text(content)))
     }
 
     pub fn open<'a>(&'a self, reader: &'a mut Reader) -> Input<'a> {
@@ -71,7 +82,7 @@ impl File {
             Content::Stored(id) => Input::new(stream::try_unfold(reader.pieces(*id), |mut pieces| async {
                 Ok(pieces.next().await?.map(|piece| (piece, pieces)))
             })),
-            Content::Target(target) => Input::new(stream::iter([Ok(Piece::Data(target.clone().into()))])),
+            Content::Held(bytes) => Input::new(stream::iter([Ok(Piece::Data(bytes.clone()))])),
             Content::LeftOut => Input::new(stream::empty()),
         }
     }
@@ -95,7 +106,7 @@ pub fn blob_hash(size: u64) -> Sha1 {
     Sha1::from(format!("blob {size}\0"))
 }
 
-pub async fn hashed(mut hash: Sha1, piece: bytes::Bytes) -> Sha1 {
+pub async fn hashed(mut hash: Sha1, piece: Bytes) -> Sha1 {
     /// Up to this, hashing is quicker than a move to another thread.
     const INLINE_BYTES_MAX: usize = 4096;
     let is_small = piece.len() <= INLINE_BYTES_MAX;
@@ -126,6 +137,14 @@ pub struct Rename {
 }
 
 impl Change {
+    /// False for what differs only in ways that git does not record, such as its modification time.
+    pub fn may_differ(&self) -> bool {
+        match (&self.old, &self.new) {
+            (Some(old), Some(new)) => old.mode != new.mode || old.content != new.content || self.is_left_out(),
+            (old, new) => old.is_some() || new.is_some(),
+        }
+    }
+
     pub fn new_bytes(&self) -> u64 {
         self.new.as_ref().map_or(0, |new| new.size)
     }
@@ -144,9 +163,9 @@ impl Change {
         self.old.iter().chain(&self.new).any(|file| file.content == Content::LeftOut)
     }
 
-    /// The old and the new content, unless one is too large to be held. A missing file's is empty.
+    /// The old and the new content, unless one is too large to be held or was left out. A missing file's is empty.
     pub async fn load(&self, readers: &mut Readers) -> Result<Option<[Vec<u8>; 2]>> {
-        if self.old.iter().chain(&self.new).any(|file| file.size > TEXT_BYTES_MAX) {
+        if self.is_left_out() || self.old.iter().chain(&self.new).any(|file| file.size > TEXT_BYTES_MAX) {
             return Ok(None);
         }
         let mut contents = [Vec::new(), Vec::new()];

@@ -23,8 +23,8 @@ const PACKS_MAX: usize = 16;
 const OBJECTS_MAX: u64 = 1 << 24;
 
 /// The magic number and version of an index. 256 counts follow, the last of which is of all the objects.
-const INDEX_HEADER: [u8; 8] = *b"\xfftOc\0\0\0\x02";
-const IDS_START: u64 = 8 + 256 * 4;
+pub const INDEX_HEADER: [u8; 8] = *b"\xfftOc\0\0\0\x02";
+pub const IDS_START: u64 = 8 + 256 * 4;
 
 pub fn record(ids: &[String]) -> Vec<u8> {
     format!("history{}\0", ids.iter().flat_map(|id| [" ", id]).collect::<String>()).into()
@@ -101,7 +101,7 @@ async fn first_objects(reader: &mut Reader, index: &File, id_bytes: u64, wanted:
         let start = IDS_START + number * id_bytes;
         input.skip(start - position).await?;
         position = start + id_bytes;
-        let id: String = input.read(id_bytes).await?.iter().map(|byte| format!("{byte:02x}")).collect();
+        let id = hex::encode(input.read(id_bytes).await?);
         by_offset.insert((offset, number), id);
     }
     Ok(by_offset.into_values().collect())

@@ -24,6 +24,18 @@ struct Edit {
     new: Range<usize>,
 }
 
+impl Edit {
+    /// An edit for each old line, if it is plain what becomes of each.
+    fn by_line(self) -> Vec<Self> {
+        let width = usize::from(!self.new.is_empty());
+        if self.new.len() != width * self.old.len() {
+            return vec![self];
+        }
+        let new = |count| self.new.start + count * width..self.new.start + (count + 1) * width;
+        self.old.clone().enumerate().map(|(count, line)| Self { old: line..line + 1, new: new(count) }).collect()
+    }
+}
+
 impl Differ {
     pub fn write(&mut self, out: &mut Vec<u8>, old: &[u8], new: &[u8]) {
         let [old, new] = [old, new].map(lines);
@@ -52,6 +64,38 @@ impl Differ {
         let added = edits.iter().map(|edit| edit.new.len() as u64).sum();
         let removed = edits.iter().map(|edit| edit.old.len() as u64).sum();
         (added, removed)
+    }
+
+    /// `base` with the edits of both sides. Where they edit the same lines, those of `winner` count.
+    pub fn merge(&mut self, base: &[u8], other: &[u8], winner: &[u8]) -> Vec<u8> {
+        let [base, other, winner] = [base, other, winner].map(lines);
+        let winners = self.edits(&base, &winner);
+        let is_free = |edit: &Edit| {
+            let next = winners.get(winners.partition_point(|won| won.old.end <= edit.old.start));
+            next.is_none_or(|won| won.old.start >= edit.old.end)
+        };
+        let others = self.edits(&base, &other).into_iter().flat_map(Edit::by_line).filter(is_free);
+        let mut edits: Vec<_> = others.map(|edit| (edit.old, &other[edit.new])).collect();
+        edits.extend(winners.iter().map(|edit| (edit.old.clone(), &winner[edit.new.clone()])));
+        edits.sort_by_key(|(old, _)| (old.start, old.end));
+        edits.dedup();
+
+        let mut merged = Vec::<u8>::new();
+        let mut add = |lines: &[&[u8]]| {
+            for line in lines {
+                // The last line of one side may lack its end.
+                merged.extend(merged.last().is_some_and(|last| *last != b'\n').then_some(b'\n'));
+                merged.extend_from_slice(line);
+            }
+        };
+        let mut done = 0;
+        for (old, new) in edits {
+            add(&base[done..old.start]);
+            add(new);
+            done = old.end;
+        }
+        add(&base[done..]);
+        merged
     }
 
     fn edits(&mut self, old: &[&[u8]], new: &[&[u8]]) -> Vec<Edit> {

@@ -85,7 +85,7 @@ fn exact(changes: &[Change]) -> Vec<Pair> {
 
 async fn alike(readers: &mut Readers, changes: &[Change]) -> Result<Vec<Pair>> {
     let is_comparable = |(_, file): &(usize, &File)| {
-        matches!(file.content, Content::Stored(_)) && (1..=TEXT_BYTES_MAX).contains(&file.size)
+        file.mode != Mode::Symlink && file.content != Content::LeftOut && (1..=TEXT_BYTES_MAX).contains(&file.size)
     };
     let deleted: Vec<_> = deleted(changes).filter(is_comparable).collect();
     let added: Vec<_> = added(changes).filter(is_comparable).collect();

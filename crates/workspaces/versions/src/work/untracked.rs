@@ -5,13 +5,12 @@ use std::collections::HashSet;
 use towline_checkout::description::Description;
 
 use super::file::{Change, File};
-use super::{WORKSPACE, Work, ignored, index, names, working_path};
+use super::{Work, ignored, index, names, working_path};
 use crate::Result;
 
 /// The files of the start that the agent's git now ignores and does not track. No commit may have them.
 pub async fn files(work: &Work, start: &Description) -> Result<HashSet<Vec<u8>>> {
-    let mut first = work.versions.beneath(work.account, &work.workspace, work.unpacked().await?, WORKSPACE).await?;
-    work.versions.brought(&work.workspace).await?.remove_from(&mut first);
+    let first = work.versions.uploaded(work.account, &work.workspace, work.unpacked().await?).await?;
     let first = first.into_iter().filter_map(|(path, stored)| File::of(stored).and(working_path(&path).map(Vec::from)));
     let mut paths: HashSet<_> = first.collect();
     let unknown = index::remove_added(work, start, work.to, &mut paths).await?;

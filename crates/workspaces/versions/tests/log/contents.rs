@@ -136,7 +136,6 @@ async fn the_stored_formats_do_not_change() {
     put(&mut writer, "a", b"hi").await;
     writer.push("b".into(), None).await.unwrap();
     writer.commit(0).await.unwrap();
-    let hex = |bytes: &[u8]| String::from_iter(bytes.iter().map(|byte| format!("{byte:02x}")));
     let log = rig.store.version_log(OWNER, "w", 1).await.unwrap().unwrap();
     let pack = rig.store.packs(OWNER).await.unwrap()[0];
     let mut toc = rig.store.pack_tocs(&[pack.id]).await.unwrap().remove(0).1;
@@ -144,6 +143,9 @@ async fn the_stored_formats_do_not_change() {
     toc[2] = 0;
     let chunk = "85052e9aab1b67b6622d94a08441b09fd5b7aca61ee360416d70de5da67d86ca";
     let list = "f092d774578d1b550560e23608a31396c1b92cca4a5bbe4ad43338c4e88e2295";
-    assert_eq!(hex(&log.manifests[0].1), format!("01003a0161340100a403e807e80780c49fd50c05020700010903{list}016200"));
-    assert_eq!(hex(&toc), format!("010100270201{chunk}0201{list}25"));
+    assert_eq!(
+        hex::encode(&log.manifests[0].1),
+        format!("01003a0161340100a403e807e80780c49fd50c05020700010903{list}016200")
+    );
+    assert_eq!(hex::encode(&toc), format!("010100270201{chunk}0201{list}25"));
 }

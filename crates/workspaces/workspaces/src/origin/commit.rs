@@ -8,26 +8,17 @@ use towline_checkout::description::is_id;
 use towline_checkout::lfs::{self, Pointer};
 use towline_link::Link;
 use towline_refusal::{Result, invalid};
-use towline_versions::work::Outline;
+use towline_versions::work::{Outline, Replaced};
 
 use crate::git::{self, Git, SpareIndex};
-
-/// How many files a refusal names.
-const NAMED_MAX: usize = 10;
-
-pub(super) fn list(paths: &[Vec<u8>]) -> String {
-    let mut named: Vec<_> =
-        paths.iter().take(NAMED_MAX).map(|path| String::from_utf8_lossy(path).into_owned()).collect();
-    named.extend((paths.len() > NAMED_MAX).then(|| format!("and {} more", paths.len() - NAMED_MAX)));
-    named.join(", ")
-}
+use crate::name_files;
 
 /// Returns a commit with the work, which is HEAD if that has it. No ref is moved. `None` if there is no commit and no work.
 pub(super) async fn commit(link: &Link, work: &Outline, message: &str) -> Result<Option<String>> {
     let git = Git::at(link, b"");
     let unmerged = git.unmerged().await?;
     if !unmerged.is_empty() {
-        let paths = list(&unmerged);
+        let paths = name_files(&unmerged);
         return Err(invalid(format!(
             "nothing was pushed, since {paths} is in conflict: have the agent resolve and `git add` it"
         )));
@@ -40,10 +31,18 @@ pub(super) async fn commit(link: &Link, work: &Outline, message: &str) -> Result
         let absent = || format!("0 {}\t", "0".repeat(head.as_ref().map_or(40, String::len)));
         [commit.as_ref().map_or_else(absent, |commit| format!("160000 {commit}\t")).as_bytes(), folder].concat()
     };
+    let replaced: BTreeSet<_> = work.replaced.iter().map(|file| &file.path).collect();
+    let mut stored = Vec::new();
+    for file in &work.replaced {
+        if is_own(&&file.path) {
+            stored.push(store(&git, file).await?);
+        }
+    }
     let updates = [
         (&["--force-remove", "--stdin"][..], git::input(work.gone.iter().filter(is_own))),
         (&["--index-info"], git::input(submodules.iter().map(gitlink))),
-        (&["--stdin"], git::input(work.present.iter().filter(is_own))),
+        (&["--stdin"], git::input(work.present.iter().filter(is_own).filter(|path| !replaced.contains(path)))),
+        (&["--index-info"], git::input(stored)),
     ];
     let spare = SpareIndex::of(&git);
     let written = async {
@@ -75,6 +74,14 @@ pub(super) async fn commit(link: &Link, work: &Outline, message: &str) -> Result
     }
     let parents = parents.iter().flat_map(|parent| ["-p", parent]);
     git.text(&["commit-tree", &tree, "-m", message].into_iter().chain(parents).collect::<Vec<_>>()).await.map(Some)
+}
+
+/// Stores a file through its filters, and returns its record for `update-index --index-info`.
+async fn store(git: &Git<'_>, Replaced { path, mode, content }: &Replaced) -> Result<Vec<u8>> {
+    let filters =
+        if *mode == "120000" { "--no-filters".into() } else { format!("--path={}", String::from_utf8_lossy(path)) };
+    let id = git.run(&["hash-object", "-w", "--stdin", &filters], content).await?;
+    Ok([mode.as_bytes(), b" ", id.trim_ascii(), b"\t", path].concat())
 }
 
 fn is_inside(path: &[u8], folder: &[u8]) -> bool {

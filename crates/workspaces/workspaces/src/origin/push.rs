@@ -11,11 +11,11 @@ use towline_versions::work::Outline;
 use towline_wire::api::{Pushed, Refusal};
 
 use super::Origin;
-use super::commit::{check_filters, commit, list};
-use crate::Repository;
+use super::commit::{check_filters, commit};
 use crate::git::Git;
 use crate::lfs::LfsServer;
 use crate::repository::github_refusal;
+use crate::{Repository, name_files};
 
 fn nothing_to_push(cause: &str) -> Refusal {
     invalid(format!("there is nothing to push, since {cause}"))
@@ -99,8 +99,11 @@ impl Origin {
         }
         let conflicts = git.unmerged().await?;
         git.try_run(&["merge", "--abort"], b"").await?;
-        let cause =
-            if conflicts.is_empty() { merged.complaint } else { format!("they conflict in {}", list(&conflicts)) };
+        let cause = if conflicts.is_empty() {
+            merged.complaint
+        } else {
+            format!("they conflict in {}", name_files(&conflicts))
+        };
         Err(invalid(format!(
             "nothing was pushed, since others have pushed commits to {0} that do not merge: {cause}. Have the agent \
              merge them, then try again: git merge origin/{0}",

@@ -12,12 +12,11 @@ use url::Url;
 
 use super::{Repositories, Repository};
 use crate::lfs::LfsServer;
+use crate::names::show_some;
 use crate::origin::ORIGIN_PATH;
 
 /// At all depths together.
 const SUBMODULES_MAX: usize = 256;
-/// How many of the paths that a note is about it names.
-const NAMED_MAX: usize = 5;
 
 /// What to clone.
 pub struct Cloning<'a> {
@@ -177,10 +176,8 @@ async fn copy_local(source: &Path, pointers: &[Pointer], storage: &Path) {
 }
 
 fn note(what: &str, missing: Missing) -> Option<String> {
-    let mut named: Vec<_> =
-        missing.iter().take(NAMED_MAX).map(|(path, cause)| format!("{path:.200} ({cause:.500})")).collect();
-    named.extend((missing.len() > NAMED_MAX).then(|| format!("and {} more", missing.len() - NAMED_MAX)));
-    (!named.is_empty()).then(|| format!("{what}: {}.", named.join(", ")))
+    let named = show_some(&missing, |(path, cause)| format!("{path:.200} ({cause:.500})"));
+    (!missing.is_empty()).then(|| format!("{what}: {named}."))
 }
 
 async fn blocking<T: Send + 'static>(

@@ -84,6 +84,6 @@ fn escape(name: &str) -> String {
 
 /// Go's hash of a folder that holds only this `go.mod`.
 fn manifest_sum(manifest: &[u8]) -> String {
-    let digest: String = Sha256::digest(manifest).iter().map(|byte| format!("{byte:02x}")).collect();
+    let digest = hex::encode(Sha256::digest(manifest));
     format!("h1:{}", BASE64_STANDARD.encode(Sha256::digest(format!("{digest}  go.mod\n"))))
 }
