@@ -1,12 +1,13 @@
 //! The caller's MCP servers and vault, as a sandbox's programs and the built-in agent reach them.
 
-use futures_util::stream;
+use futures_util::{StreamExt, stream};
 use serde_json::json;
 use towline_client::Connection;
 use towline_client::wire::Answer;
 use towline_client::wire::channel::Mcp;
 use towline_client::wire::endpoint::Attach;
-use towline_testkit::Reply;
+use towline_mcp::Servers;
+use towline_testkit::{Reply, small_mcp_server};
 
 use crate::rig::{Inside, Rig, Wire, assert_says, http_command, soon};
 
@@ -91,4 +92,30 @@ async fn a_hosted_agent_and_its_programs_use_the_tools_of_the_newest_attach() {
     assert_says(greetings().await, &[r#"ahoy {"who":"Ada"}"#, "ahoy", "Bob"]);
     soon(newer.stop()).await;
     assert_says(greetings().await, &[r#"hello {"who":"Ada"}"#, "hello", "Bob"]);
+}
+
+#[tokio::test]
+async fn a_stop_cancels_the_call_at_the_callers_server_and_so_does_a_programs_hang_up() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, json!({"mcpServers": {"s": small_mcp_server("Hello")}}).to_string()).unwrap();
+    let servers = Servers::start(file.path()).await.unwrap();
+    let mut changes = servers.answerer()(Mcp::Notifications);
+    let mut changed =
+        async |list| assert_says(str::from_utf8(&soon(changes.next()).await.unwrap().0.unwrap()).unwrap(), &[list]);
+
+    let rig = Rig::new().await;
+    let nobody = json!({"who": "nobody"});
+    rig.model.script(Reply::new().tool("s__greet", nobody.clone()));
+    let id = rig.begin(json!({"task": "task", "agent": {"mcp": true}})).await;
+    let connection = rig.connect().await.unwrap().serving_mcp(servers.answerer());
+    let _attached = soon(connection.attach(&Attach::new(id).with_mcp())).await.unwrap();
+    changed("resources").await;
+    rig.stop(id).await.unwrap();
+    changed("tools").await;
+
+    rig.model.script(Reply::new().bash(rpc("tools/call", json!({"name": "s__greet", "arguments": nobody}))));
+    rig.queue(id, "call it from a program").await;
+    changed("resources").await;
+    rig.stop(id).await.unwrap();
+    changed("tools").await;
 }

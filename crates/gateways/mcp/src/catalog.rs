@@ -4,13 +4,16 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use futures_util::future::join_all;
-use rmcp::model::{CallToolRequestParams, ReadResourceRequestParams, Tool};
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, InputRequiredResult, ReadResourceRequestParams, ReadResourceResponse, Tool,
+};
 use rmcp::{ErrorData, ServiceError};
 use serde_json::{Value, json};
 use tokio::sync::Semaphore;
 use towline_wire::channel::Mcp;
 use towline_wire::{Answer, Failure};
 
+use crate::older;
 use crate::server::{Server, with_timeout};
 
 /// The longest tool name that model APIs accept, and how much of the server's name is kept when a name must be
@@ -23,6 +26,8 @@ const DIGEST_BYTES: usize = 8;
 const REQUESTS_MAX: usize = 128;
 /// For a tool or a resource.
 const CALL_WAIT_MAX: Duration = Duration::from_secs(600);
+/// Before a request is sent again, when its server has asked for that.
+const RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 pub struct Catalog {
     pub servers: Vec<Server>,
@@ -90,8 +95,8 @@ impl Catalog {
             Value::Null => Default::default(),
             _ => return Err(ErrorData::invalid_params("a tool's arguments must be an object", None)),
         };
-        let call = server.peer.call_tool(CallToolRequestParams::new(tool.name).with_arguments(arguments));
-        Ok(json!(with_timeout(CALL_WAIT_MAX, call).await.map_err(|error| describe_failure(server, error))?))
+        let params = CallToolRequestParams::new(tool.name).with_arguments(arguments);
+        with_timeout(CALL_WAIT_MAX, call_tool(server, params)).await.map_err(|error| describe_failure(server, error))
     }
 
     /// A link in a tool's result need not be in any list, so then each server is asked in turn.
@@ -101,13 +106,45 @@ impl Catalog {
         let may_have = |server: &&Server| if is_listed { server.has_listed(uri) } else { server.has_resources() };
         let mut last = ErrorData::resource_not_found("no MCP server has resources", None);
         for server in self.servers.iter().filter(may_have).collect::<Vec<_>>() {
-            match with_timeout(CALL_WAIT_MAX, server.peer.read_resource(ReadResourceRequestParams::new(uri))).await {
-                Ok(result) => return Ok(json!(result)),
+            match with_timeout(CALL_WAIT_MAX, read_resource(server, ReadResourceRequestParams::new(uri))).await {
+                Ok(result) => return Ok(result),
                 Err(error) => last = describe_failure(server, error),
             }
         }
         Err(last)
     }
+}
+
+/// The library sends the server a cancellation when this future is dropped.
+async fn call_tool(server: &Server, mut params: CallToolRequestParams) -> Result<Value, ServiceError> {
+    loop {
+        params.request_state = match server.peer.call_tool_once(params.clone()).await? {
+            CallToolResponse::Complete(result) => return Ok(older::result(json!(result))),
+            CallToolResponse::InputRequired(interim) => state_for_retry(server, interim).await?,
+            _ => return Err(ServiceError::UnexpectedResponse),
+        };
+    }
+}
+
+async fn read_resource(server: &Server, mut params: ReadResourceRequestParams) -> Result<Value, ServiceError> {
+    loop {
+        params.request_state = match server.peer.read_resource_once(params.clone()).await? {
+            ReadResourceResponse::Complete(result) => return Ok(older::result(json!(result))),
+            ReadResourceResponse::InputRequired(interim) => state_for_retry(server, interim).await?,
+            _ => return Err(ServiceError::UnexpectedResponse),
+        };
+    }
+}
+
+/// Since 2026-07-28 a server may answer with a state, to be sent back with the same request, and with questions.
+async fn state_for_retry(server: &Server, interim: InputRequiredResult) -> Result<Option<String>, ServiceError> {
+    if interim.input_requests.is_some_and(|questions| !questions.is_empty()) {
+        let message =
+            format!("the MCP server {:?} asks its user or a model for input, which is not relayed", server.name);
+        return Err(ServiceError::McpError(internal(message)));
+    }
+    tokio::time::sleep(RETRY_PAUSE).await;
+    Ok(interim.request_state)
 }
 
 /// The plain name if it fits, and then one with a digest. No built-in tool has two underscores in a row.

@@ -1,8 +1,11 @@
 //! Runs the MCP servers of an `mcpServers` file on the caller's machine, and answers the MCP channels for them as one.
 
 mod catalog;
+mod changes;
 mod child;
 mod config;
+mod connect;
+mod older;
 mod server;
 mod variables;
 
@@ -54,7 +57,7 @@ impl Servers {
         self.catalog.servers.iter().map(|server| (server.name.clone(), server.tools().len())).collect()
     }
 
-    /// A handler that turns an MCP channel's request into its stream of responses.
+    /// A handler that turns an MCP channel's request into its stream of responses. Dropping that cancels the request.
     pub fn answerer(&self) -> impl Fn(Mcp) -> BoxStream<'static, Answer> + Clone + Send + Sync + use<> {
         let catalog = self.catalog.clone();
         let changes = self.changes.clone();
@@ -75,7 +78,7 @@ type Changes = broadcast::Receiver<&'static str>;
 async fn next_notification(mut changes: Changes) -> Option<(Answer, Changes)> {
     let method = match changes.recv().await {
         Ok(method) => method,
-        Err(RecvError::Lagged(_)) => server::TOOLS_CHANGED,
+        Err(RecvError::Lagged(_)) => changes::TOOLS_CHANGED,
         Err(RecvError::Closed) => return None,
     };
     Some((Answer(Ok(serde_json::json!({ "method": method }).to_string().into())), changes))

@@ -4,22 +4,17 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use reqwest::header::HeaderMap;
-use reqwest::{Url, redirect};
-use rmcp::model::{ClientConfig, Implementation, ProtocolVersion, Resource, Tool};
-use rmcp::service::{ClientInitializeError, NotificationContext, RunningService};
-use rmcp::transport::StreamableHttpClientTransport;
-use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{ClientHandler, Peer, RoleClient, ServiceError, ServiceExt};
+use rmcp::model::{Resource, Tool};
+use rmcp::{ClientCacheConfig, Peer, RoleClient, ServiceError};
 use tokio::sync::{broadcast, watch};
 use tokio::time::timeout;
+use tokio_util::task::AbortOnDropHandle;
 
-use crate::Error;
+use crate::changes::ChangeListener;
 use crate::child::Child;
 use crate::config::{Entry, Transport};
-
-pub const TOOLS_CHANGED: &str = "notifications/tools/list_changed";
-const RESOURCES_CHANGED: &str = "notifications/resources/list_changed";
+use crate::connect::{self, Session};
+use crate::{Error, older};
 
 /// `npx` and `uvx` may download the server first.
 const START_WAIT_MAX: Duration = Duration::from_secs(120);
@@ -28,17 +23,14 @@ const LIST_WAIT_MAX: Duration = Duration::from_secs(30);
 const PAGES_MAX: usize = 100;
 /// How long closing a session may take.
 const CLOSE_WAIT_MAX: Duration = Duration::from_secs(2);
-/// Redirects within the server's origin. Any other would take its headers elsewhere, and is not followed.
-const REDIRECTS_MAX: usize = 5;
 /// The cause in an error, which may quote a whole web page.
 const CAUSE_BYTES_MAX: usize = 1 << 10;
-
-type Session = RunningService<RoleClient, ChangeListener>;
 
 /// A server's session and process. Dropping it ends both.
 pub struct Running {
     session: Session,
     child: Option<Child>,
+    subscription: Option<AbortOnDropHandle<()>>,
 }
 
 /// The handle through which requests reach a server.
@@ -50,49 +42,28 @@ pub struct Server {
     uris: watch::Sender<HashSet<String>>,
 }
 
-struct ChangeListener(broadcast::Sender<&'static str>);
-
-impl ClientHandler for ChangeListener {
-    fn get_info(&self) -> ClientConfig {
-        let mut config = ClientConfig::default();
-        // The channels carry results in the shape that revisions up to this one have.
-        config.protocol_version = ProtocolVersion::V_2025_11_25;
-        config.client_info = Implementation::new("towline", env!("CARGO_PKG_VERSION"));
-        config
-    }
-
-    async fn on_tool_list_changed(&self, _: NotificationContext<RoleClient>) {
-        let _ = self.0.send(TOOLS_CHANGED);
-    }
-
-    async fn on_resource_list_changed(&self, _: NotificationContext<RoleClient>) {
-        let _ = self.0.send(RESOURCES_CHANGED);
-    }
-}
-
 pub async fn start(entry: Entry, changes: broadcast::Sender<&'static str>) -> Result<(Running, Server), Error> {
     let Entry { name, transport, secrets } = entry;
     let mut child = None;
+    let listener = ChangeListener(changes);
     let connect = async {
         let session = match transport {
-            Transport::Program(program) => {
-                let (started, pipes) = Child::start(&program)?;
-                child = Some(started);
-                ChangeListener(changes).serve(pipes).await
-            }
-            Transport::Http { url, headers } => ChangeListener(changes).serve(http(url, &headers)?).await,
+            Transport::Program(program) => connect::program(&program, &listener, &mut child).await?,
+            Transport::Http { url, headers } => connect::url(&url, &headers, &listener).await?,
         };
-        let session = session.map_err(|error| explain(&error, child.is_some()))?;
         let peer = session.peer().clone();
+        // What a sandbox asks for, it gets afresh.
+        peer.set_response_cache_config(ClientCacheConfig::disabled()).await;
+        let subscription = listener.subscribe(peer.clone()).await;
         let tools = Default::default();
         let uris = Default::default();
         let server = Server { name: name.clone(), peer, tools, uris };
         server.refresh_tools().await.map_err(|error| format!("it did not list its tools: {error}"))?;
-        Ok::<_, String>((session, server))
+        Ok::<_, String>((session, subscription, server))
     };
     let timed_out = |_| Err(format!("it did not answer within {} s", START_WAIT_MAX.as_secs()));
     match timeout(START_WAIT_MAX, connect).await.unwrap_or_else(timed_out) {
-        Ok((session, server)) => Ok((Running { session, child }, server)),
+        Ok((session, subscription, server)) => Ok((Running { session, child, subscription }, server)),
         Err(cause) => {
             let mut cause = secrets.clean(&cause);
             cause.truncate(cause.floor_char_boundary(CAUSE_BYTES_MAX));
@@ -104,36 +75,9 @@ pub async fn start(entry: Entry, changes: broadcast::Sender<&'static str>) -> Re
     }
 }
 
-fn explain(error: &ClientInitializeError, is_program: bool) -> String {
-    use ClientInitializeError::{ConnectionClosed, TransportError};
-    use rmcp::transport::streamable_http_client::StreamableHttpError;
-    match error {
-        ConnectionClosed(_) | TransportError { .. } if is_program => "it ended before it had answered".into(),
-        _ if error.auth_challenge().is_some() => "it wants a login: give it a valid token in \"headers\"".into(),
-        TransportError { error, .. } => match error.error.downcast_ref() {
-            Some(StreamableHttpError::<reqwest::Error>::Client(error)) => {
-                let causes = std::iter::successors(Some(error as &dyn std::error::Error), |error| error.source());
-                format!("cannot reach it: {}", causes.last().unwrap_or(error))
-            }
-            _ => error.error.to_string(),
-        },
-        _ => error.to_string(),
-    }
-}
-
-fn http(url: Url, headers: &HeaderMap) -> Result<StreamableHttpClientTransport<reqwest::Client>, String> {
-    let origin = url.origin();
-    let client = towline_http::client_for(&url).redirect(redirect::Policy::custom(move |attempt| {
-        let stays = attempt.url().origin() == origin && attempt.previous().len() <= REDIRECTS_MAX;
-        if stays { attempt.follow() } else { attempt.stop() }
-    }));
-    let headers = headers.iter().map(|(name, value)| (name.clone(), value.clone())).collect();
-    let config = StreamableHttpClientTransportConfig::with_uri(url.as_str()).custom_headers(headers);
-    Ok(StreamableHttpClientTransport::with_client(client.build().map_err(|error| error.to_string())?, config))
-}
-
 impl Running {
     pub async fn close(mut self) {
+        drop(self.subscription);
         let _ = self.session.close_with_timeout(CLOSE_WAIT_MAX).await;
         if let Some(child) = self.child {
             child.close().await;
@@ -142,7 +86,7 @@ impl Running {
 }
 
 impl Server {
-    /// Its tools, as it last listed them.
+    /// Its tools, as it last listed them, sorted by name.
     pub fn tools(&self) -> Arc<[Tool]> {
         self.tools.borrow().clone()
     }
@@ -150,7 +94,13 @@ impl Server {
     pub async fn refresh_tools(&self) -> Result<(), ServiceError> {
         if self.peer.peer_info().is_some_and(|info| info.capabilities.tools.is_some()) {
             let listed = with_timeout(LIST_WAIT_MAX, self.peer.list_all_tools_with_max_pages(PAGES_MAX)).await?;
-            self.tools.send_replace(listed.items.into());
+            let mut tools: Vec<_> = listed.items.into_iter().map(older::tool).collect();
+            tools.sort_by(|a, b| a.name.cmp(&b.name));
+            // Providers cache a request by its bytes. Lists are equal whatever the order of their schemas' members,
+            // so keeping the old one keeps that order too.
+            if *self.tools() != *tools {
+                self.tools.send_replace(tools.into());
+            }
         }
         Ok(())
     }

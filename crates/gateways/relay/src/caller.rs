@@ -34,10 +34,10 @@ impl NoResponse {
 /// JSON-RPC's error object.
 #[derive(Serialize, Deserialize)]
 pub struct RpcError {
-    code: i64,
+    pub code: i64,
     pub message: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Box<RawValue>>,
+    pub data: Option<Box<RawValue>>,
 }
 
 impl RpcError {

@@ -3,10 +3,14 @@
 //! Every request becomes one server channel. This knows nothing of scopes or sandboxes, and trusts neither side.
 
 mod caller;
+mod cancellation;
 mod endpoint;
+mod handshake;
 mod limiter;
+mod notifications;
 mod rpc;
 mod schema;
+mod stateless;
 mod tools;
 mod vault;
 
@@ -21,7 +25,7 @@ use towline_wire::channel::ServerChannel;
 pub use tools::{Called, Tool};
 
 /// One server channel's responses, whole and in order. It ends at the channel's finish, and with none at all the
-/// request was not served. Dropping it abandons the channel.
+/// request was not served. Dropping it abandons the channel, which cancels an MCP request.
 pub type Responses = BoxStream<'static, Bytes>;
 
 /// Clones share their limits, so a container should have one.
@@ -29,11 +33,12 @@ pub type Responses = BoxStream<'static, Bytes>;
 pub struct Relay {
     ask: Arc<dyn Fn(ServerChannel) -> Responses + Send + Sync>,
     limiter: limiter::Limiter,
+    in_flight: cancellation::InFlight,
 }
 
 impl Relay {
     pub fn new(ask: impl Fn(ServerChannel) -> Responses + Send + Sync + 'static) -> Relay {
-        Relay { ask: Arc::new(ask), limiter: limiter::Limiter::new() }
+        Relay { ask: Arc::new(ask), limiter: limiter::Limiter::new(), in_flight: Default::default() }
     }
 
     /// `/mcp` and `/vault/*`, with no fallback.

@@ -90,13 +90,16 @@ struct Contents {
 }
 
 impl Relay {
-    /// A tool whose name is repeated, or is one that model APIs refuse, is left out.
+    /// A tool whose name is repeated, or is one that model APIs refuse, is left out. They are sorted by name,
+    /// since a provider's cache misses if their order changes.
     pub async fn tools(&self) -> Result<Vec<Tool>, String> {
         let timed_out = |_| format!("the caller did not list its MCP tools within {} s", QUICK_WAIT_MAX.as_secs());
         let listed = tokio::time::timeout(QUICK_WAIT_MAX, self.all_pages()).await.map_err(timed_out)??;
         let mut names = HashSet::new();
         let usable = listed.into_iter().filter(|tool| is_name(&tool.name) && names.insert(tool.name.clone()));
-        Ok(usable.map(Tool::from).collect())
+        let mut tools: Vec<_> = usable.map(Tool::from).collect();
+        tools.sort_by(|a, b| a.name.cmp(&b.name));
+        Ok(tools)
     }
 
     async fn all_pages(&self) -> Result<Vec<ListedTool>, String> {
@@ -126,6 +129,7 @@ impl Relay {
     }
 
     /// An error means that the tool gave no result. One that ran and failed is a [`Called`] with `is_error`.
+    /// Dropping the future cancels the call.
     pub async fn call(&self, name: &str, arguments: Value) -> Result<Called, String> {
         let arguments = if arguments.is_null() { json!({}) } else { arguments };
         let result = self.ask_for_model(Mcp::CallTool(json!({ "name": name, "arguments": arguments }))).await?;

@@ -1,5 +1,6 @@
 //! The relay over HTTP and as the built-in agent calls it, with the test as the caller.
 
+use std::collections::BTreeMap;
 use std::net::Ipv4Addr;
 
 use bytes::Bytes;
@@ -20,6 +21,26 @@ fn answering(responses: impl Fn(ServerChannel) -> Vec<Bytes> + Send + Sync + 'st
     Relay::new(move |request| stream::iter(responses(request)).boxed())
 }
 
+fn meta(version: &str) -> Value {
+    json!({"io.modelcontextprotocol/protocolVersion": version, "io.modelcontextprotocol/clientCapabilities": {}})
+}
+
+async fn reply(request: RequestBuilder) -> (u16, Value) {
+    let response = request.send().await.unwrap();
+    (response.status().as_u16(), serde_json::from_str(&response.text().await.unwrap()).unwrap())
+}
+
+/// Hands each channel to the test, as the sender of its responses. That closes when the channel is abandoned.
+fn by_hand() -> (Relay, mpsc::UnboundedReceiver<mpsc::Sender<Bytes>>) {
+    let (ask, asked) = mpsc::unbounded_channel();
+    let relay = Relay::new(move |_| {
+        let (respond, mut responses) = mpsc::channel(8);
+        ask.send(respond).unwrap();
+        stream::poll_fn(move |context| responses.poll_recv(context)).boxed()
+    });
+    (relay, asked)
+}
+
 struct Served(String, reqwest::Client);
 
 impl Served {
@@ -37,6 +58,23 @@ impl Served {
     async fn post(&self, path: &str, body: impl Into<reqwest::Body>) -> (u16, String) {
         let response = self.request(Method::POST, path).body(body).send().await.unwrap();
         (response.status().as_u16(), response.text().await.unwrap())
+    }
+
+    /// A request of revision 2026-07-28, but for `changes` to its headers. An empty value leaves that header out.
+    fn stateless(&self, method: &str, mut params: Value, changes: &[(&'static str, &str)]) -> RequestBuilder {
+        let name = params["name"].as_str().or(params["uri"].as_str()).unwrap_or_default().to_owned();
+        let mut headers =
+            BTreeMap::from([("mcp-protocol-version", "2026-07-28"), ("mcp-method", method), ("mcp-name", &name)]);
+        headers.extend(changes.iter().copied());
+        if params["_meta"].is_null() {
+            params["_meta"] = meta("2026-07-28");
+        }
+        let body = json!({"jsonrpc": "2.0", "id": 3, "method": method, "params": params});
+        let request = self.request(Method::POST, "/mcp").body(body.to_string());
+        headers
+            .into_iter()
+            .filter(|(_, value)| !value.is_empty())
+            .fold(request, |request, (name, value)| request.header(name, value))
     }
 
     async fn rpc(&self, method: &str, params: Value) -> Value {
@@ -132,7 +170,7 @@ async fn only_so_many_requests_wait_for_the_caller() {
 async fn a_model_gets_only_tools_that_its_api_would_take() {
     let relay = answering(|request| match request {
         ServerChannel::Mcp(Mcp::ListTools(Value::Null)) => {
-            vec![ok(json!({"tools": [{"name": "a"}, {"name": "b c"}], "nextCursor": "2"}))]
+            vec![ok(json!({"tools": [{"name": "d"}, {"name": "b c"}], "nextCursor": "2"}))]
         }
         _ => vec![ok(json!({"tools": [{"name": "a"}, {"name": "d"}]}))],
     });
@@ -194,4 +232,108 @@ async fn a_results_pictures_are_decoded_for_the_built_in_agent_and_unchanged_for
     assert_eq!(lines[..2], ["[image image/png]", "[resource u IMAGE/GIF]"]);
     assert!(lines[2].contains("not base64") && lines[9].contains("only 8 pictures"), "{text}");
     assert_eq!(Served::new(relay).await.rpc("tools/call", json!({"name": "t"})).await["result"], result);
+}
+
+#[tokio::test]
+async fn a_request_with_no_handshake_reaches_the_caller_in_the_older_shape_and_is_answered_in_its_own() {
+    let served = Served::new(answering(|request| match request {
+        ServerChannel::Mcp(Mcp::ListTools(_)) => {
+            let properties = json!({"a": {"type": "string", "x-mcp-header": "A"}, "x-mcp-header": {}});
+            vec![ok(json!({"tools": [{"name": "t", "inputSchema": {"properties": properties}}]}))]
+        }
+        ServerChannel::Mcp(Mcp::CallTool(params)) => vec![ok(json!({"structuredContent": params}))],
+        _ => vec![Answer(Err(Failure::from_value(&json!({"code": -32002, "message": "none such"})))).encode()],
+    }));
+    let served = served.await;
+    let result =
+        async |method, params, headers| reply(served.stateless(method, params, headers)).await.1["result"].take();
+
+    let discovered = result("server/discover", json!({}), &[]).await;
+    assert_eq!(discovered["supportedVersions"][0], "2026-07-28");
+    assert_eq!(discovered["_meta"]["io.modelcontextprotocol/serverInfo"]["name"], "towline");
+    let listed = result("tools/list", json!({}), &[]).await;
+    assert_eq!(listed["tools"][0]["inputSchema"]["properties"], json!({"a": {"type": "string"}, "x-mcp-header": {}}));
+    assert_eq!(json!([listed["resultType"], listed["ttlMs"], listed["cacheScope"]]), json!(["complete", 0, "private"]));
+    let called = result("tools/call", json!({"name": "é"}), &[("mcp-name", "=?base64?w6k=?=")]).await;
+    assert_eq!(json!([called["resultType"], called["structuredContent"]]), json!(["complete", {"name": "é"}]));
+    let (_, missing) = reply(served.stateless("resources/read", json!({"uri": "a:"}), &[])).await;
+    assert_eq!(missing["error"], json!({"code": -32602, "message": "none such"}));
+}
+
+#[tokio::test]
+async fn a_request_with_no_handshake_is_refused_as_its_revision_says() {
+    let served = Served::new(answering(|request| panic!("the caller was asked {request:?}"))).await;
+    let call = json!({"name": "t"});
+    let no_capabilities = json!({"_meta": {"io.modelcontextprotocol/protocolVersion": "2026-07-28"}});
+    for (method, params, headers, expected) in [
+        ("tools/call", &call, &[("mcp-name", "other")][..], (400, -32020)),
+        ("tools/call", &call, &[("mcp-name", "")], (400, -32020)),
+        ("tools/call", &call, &[("mcp-method", "tools/list")], (400, -32020)),
+        ("tools/call", &call, &[("mcp-protocol-version", "")], (400, -32020)),
+        ("tools/call", &call, &[("mcp-protocol-version", "2025-11-25")], (400, -32020)),
+        ("tools/list", &json!({"_meta": {}}), &[], (400, -32602)),
+        ("tools/list", &no_capabilities, &[], (400, -32602)),
+        ("ping", &json!({}), &[], (404, -32601)),
+    ] {
+        let (status, reply) = reply(served.stateless(method, params.clone(), headers)).await;
+        assert_eq!((status, reply["error"]["code"].as_i64().unwrap()), expected, "{headers:?} {reply}");
+        assert_eq!(reply["id"], 3);
+    }
+    let later =
+        served.stateless("tools/list", json!({"_meta": meta("2099-01-01")}), &[("mcp-protocol-version", "2099-01-01")]);
+    let (status, refusal) = reply(later).await;
+    let error = &refusal["error"];
+    assert_eq!(json!([status, error["code"], error["data"]["requested"]]), json!([400, -32022, "2099-01-01"]));
+    assert_eq!(error["data"]["supported"][0], "2026-07-28");
+}
+
+#[tokio::test]
+async fn a_subscription_is_acknowledged_and_gets_only_what_it_asked_for() {
+    let (relay, mut asked) = by_hand();
+    let filter = json!({"notifications": {"toolsListChanged": true, "promptsListChanged": true}});
+    let mut response = Served::new(relay).await.stateless("subscriptions/listen", filter, &[]).send().await.unwrap();
+    let caller = asked.recv().await.unwrap();
+    for list in ["resources", "tools"] {
+        caller.send(ok(json!({"method": format!("notifications/{list}/list_changed")}))).await.unwrap();
+    }
+    let mut text = String::new();
+    while !(text.contains("list_changed") && text.ends_with("\n\n")) {
+        text += str::from_utf8(&response.chunk().await.unwrap().unwrap()).unwrap();
+    }
+    let events = text.lines().filter_map(|line| serde_json::from_str(line.strip_prefix("data: ")?).ok());
+    let meta = json!({"io.modelcontextprotocol/subscriptionId": 3});
+    let granted = json!({"_meta": meta, "notifications": {"toolsListChanged": true}});
+    assert_eq!(
+        events.collect::<Vec<Value>>(),
+        [
+            json!({"jsonrpc": "2.0", "method": "notifications/subscriptions/acknowledged", "params": granted}),
+            json!({"jsonrpc": "2.0", "method": "notifications/tools/list_changed", "params": {"_meta": meta}}),
+        ]
+    );
+    drop(response);
+    caller.closed().await;
+}
+
+#[tokio::test]
+async fn a_cancellation_ends_only_its_own_sessions_request_and_a_hang_up_ends_any() {
+    let (relay, mut asked) = by_hand();
+    let served = Served::new(relay).await;
+    let post = |message: Value| served.request(Method::POST, "/mcp").body(message.to_string());
+    let mut call = async || {
+        let initialized = post(json!({"jsonrpc": "2.0", "id": 0, "method": "initialize"})).send().await.unwrap();
+        let session = initialized.headers()["mcp-session-id"].clone();
+        let call = post(json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "t"}}));
+        let response = tokio::spawn(call.header("mcp-session-id", &session).send());
+        (session, response, asked.recv().await.unwrap())
+    };
+    let (session, response, caller) = call().await;
+    let (_, other_response, other_caller) = call().await;
+
+    let cancel = post(json!({"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 1}}));
+    assert_eq!(cancel.header("mcp-session-id", session).send().await.unwrap().status(), 202);
+    caller.closed().await;
+    assert_eq!(response.await.unwrap().unwrap().text().await.unwrap(), "");
+    assert!(!other_caller.is_closed());
+    other_response.abort();
+    other_caller.closed().await;
 }

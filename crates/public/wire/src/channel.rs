@@ -45,6 +45,9 @@ pub enum ClientChannel {
         write_id: u32,
         port: u16,
     },
+    /// Each response is the number of one of the server's MCP channels whose answer is no longer wanted, as four
+    /// big-endian bytes with no tag.
+    Cancellations,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -93,6 +96,7 @@ impl ClientChannel {
                 tagged_json(129, &Controlled { write_id: *write_id, control: *control })
             }
             Self::Connect { write_id, port } => tagged_json(130, &Connect { write_id: *write_id, port: *port }),
+            Self::Cancellations => tagged(131, &[]),
         }
     }
 
@@ -112,6 +116,7 @@ impl ClientChannel {
                 json_object(body).map(|Controlled { write_id, control }| Self::Control { write_id, control })
             }
             (130, body) => json_object(body).map(|Connect { write_id, port }| Self::Connect { write_id, port }),
+            (131, _) => Ok(Self::Cancellations),
             (tag, _) => Err(unknown_tag(tag)),
         }
     }

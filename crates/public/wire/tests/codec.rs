@@ -37,6 +37,7 @@ fn frames_are_the_bytes_of_the_protocol() {
         (ask(1, ServerChannel::WriteBytes { write_id: 7 }.encode()), "04 00000001 00000001 03 00000007"),
         (ask(2, ServerChannel::Postgres { connection: 1 }.encode()), "04 00000001 00000002 06 00000001"),
         (ask(4, ClientChannel::Postgres { connection: 1 }.encode()), "04 00000001 00000004 04 00000001"),
+        (ask(5, ClientChannel::Cancellations.encode()), "04 00000001 00000005 83"),
         (
             tree(Event::Snapshot { children: vec![folder] }),
             "05 00000001 00000001 00 00 01 01 0177 00 0180e2cfaa06 01 01 00 0161 01ac02 00 0180e2cfaa06",

@@ -15,7 +15,7 @@ mod watch;
 pub use browser::Browser;
 pub use engine::Engine;
 pub use github::{GitFault, GitHub};
-pub use mcp::{real_mcp_server, small_mcp_server};
+pub use mcp::{mcp_program, real_mcp_server, small_mcp_server};
 pub use model::{Gate, Heard, Reply, ScriptedModel};
 pub use postgres::Postgres;
 pub use registry::Registry;

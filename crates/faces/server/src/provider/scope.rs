@@ -122,13 +122,15 @@ impl Scope {
         ByteStream { _guard: self.open_server_channel(&request, receiver(spool.clone())).await, spool }
     }
 
-    /// Opens a channel for the container's request, and passes the responses on until either side closes.
-    pub async fn relay_request(self: Arc<Self>, Question { request, responses }: Question) {
+    /// Opens a channel for the container's request, and passes the responses on until either side closes. If the
+    /// container gives up an MCP request, the channel's number goes to `cancelled`.
+    pub async fn relay_request(self: Arc<Self>, question: Question, cancelled: mpsc::Sender<u32>) {
+        let Question { request, responses } = question;
         let many = request == ServerChannel::Mcp(Mcp::Notifications);
         let (count, bytes_max) =
             if many { (UNREAD_NOTIFICATIONS_MAX, NOTIFICATION_BYTES_MAX) } else { (1, usize::MAX) };
         let (unread, mut answered) = mpsc::channel(count);
-        let _guard = self.open_server_channel(&request, Receiver::Messages { unread, bytes_max }).await;
+        let guard = self.open_server_channel(&request, Receiver::Messages { unread, bytes_max }).await;
         let passed = async {
             while let Some(response) = answered.recv().await
                 && responses.send(response).await.is_ok()
@@ -137,7 +139,11 @@ impl Scope {
         };
         tokio::select! {
             () = passed => {}
-            () = responses.closed() => {}
+            () = responses.closed() => {
+                if matches!(request, ServerChannel::Mcp(_)) {
+                    cancelled.try_send(guard.number).ok();
+                }
+            }
         }
     }
 

@@ -65,7 +65,8 @@ impl Client {
 impl Connection {
     /// Answers the MCP requests of the containers that are run from now on, or joined with `with_mcp`.
     ///
-    /// `answer` gives one result or error, or for [`Mcp::Notifications`] any number.
+    /// `answer` gives one result or error, or for [`Mcp::Notifications`] any number. Its stream is dropped if the
+    /// container gives the request up.
     pub fn serving_mcp<S>(mut self, answer: impl Fn(Mcp) -> S + Send + Sync + 'static) -> Self
     where
         S: Stream<Item = Answer> + Send + 'static,

@@ -1,6 +1,6 @@
 //! Answering what a container asks of its caller's MCP servers and vault.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::future::poll_fn;
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::outbox::Responder;
 
 /// Requests of one scope that may be unanswered at once. More are not served.
 const OPEN_REQUESTS_MAX: usize = 1024;
-/// The server cannot say that it has stopped listening to notifications, so past this the oldest stream is finished.
+/// A server of release 0.1.0 does not say that it has stopped listening, so past this the oldest stream is finished.
 const LISTENERS_MAX: usize = 32;
 /// The server hangs up on a message of over 4 MiB.
 const RESPONSE_BYTES_MAX: usize = 4_000_000;
@@ -36,14 +36,20 @@ pub struct OpenRequests {
     handlers: Handlers,
     open: JoinSet<()>,
     listeners: VecDeque<AbortHandle>,
+    /// The tasks that answer MCP requests, by their channels' numbers.
+    cancellable: HashMap<u32, AbortHandle>,
 }
 
 impl OpenRequests {
     pub fn new(handlers: Handlers) -> Self {
-        Self { handlers, open: JoinSet::new(), listeners: VecDeque::new() }
+        Self { handlers, open: JoinSet::new(), listeners: VecDeque::new(), cancellable: HashMap::new() }
     }
 
-    pub fn mcp(&mut self, request: Mcp, mut responder: Responder) {
+    pub fn serves_mcp(&self) -> bool {
+        self.handlers.mcp.is_some()
+    }
+
+    pub fn mcp(&mut self, channel: u32, request: Mcp, mut responder: Responder) {
         let Some(answer) = self.handlers.mcp.clone() else { return };
         let listens = request == Mcp::Notifications;
         let task = self.spawn(async move {
@@ -53,10 +59,18 @@ impl OpenRequests {
                 respond(&mut responder, response).await;
             }
         });
+        self.cancellable.retain(|_, task| !task.is_finished());
+        self.cancellable.extend(task.clone().map(|task| (channel, task)));
+        self.listeners.retain(|task| !task.is_finished());
         self.listeners.extend(task.filter(|_| listens));
         if self.listeners.len() > LISTENERS_MAX {
             self.listeners.pop_front().inspect(AbortHandle::abort);
         }
+    }
+
+    /// Drops the handler's stream, which finishes the channel.
+    pub fn cancel(&mut self, channel: u32) {
+        self.cancellable.remove(&channel).inspect(AbortHandle::abort);
     }
 
     pub fn vault(&mut self, request: Vault, mut responder: Responder) {

@@ -36,6 +36,8 @@ struct Scope {
     last_channel: u32,
     connections: mpsc::Sender<(u32, Responder)>,
     requests: OpenRequests,
+    /// The channel on which the server cancels its MCP requests. It is opened when the first of them comes.
+    cancellations: Option<u32>,
     _ends: DropGuard,
 }
 
@@ -67,6 +69,7 @@ impl Routes {
             last_channel: 0,
             connections: announce,
             requests: OpenRequests::new(handlers),
+            cancellations: None,
             _ends: ended.clone().drop_guard(),
         };
         let table = &mut *self.table();
@@ -107,7 +110,11 @@ impl Routes {
         match frame {
             Frame::Response { scope, payload } => return Some((scopes.get_mut(&scope)?.answer.take()?, payload)),
             Frame::ChannelResponse { scope, channel, payload } => {
-                return Some((scopes.get(&scope)?.channels.get(&channel)?.responses.clone(), payload));
+                let scope = scopes.get_mut(&scope)?;
+                if scope.cancellations != Some(channel) {
+                    return Some((scope.channels.get(&channel)?.responses.clone(), payload));
+                }
+                scope.requests.cancel(u32::from_be_bytes(payload[..].try_into().ok()?));
             }
             Frame::Finish { scope } => {
                 let mut scope = scopes.remove(&scope)?;
@@ -117,7 +124,7 @@ impl Routes {
             }
             Frame::ChannelFinish { scope, channel } => drop(scopes.get_mut(&scope)?.channels.remove(&channel)),
             Frame::ChannelRequest { scope, channel, payload } => {
-                scopes.get_mut(&scope)?.serve(&payload, Responder::new(outbox, scope, channel));
+                scopes.get_mut(&scope)?.serve(&payload, &outbox, scope, channel);
             }
             Frame::Authorization { .. } | Frame::Request { .. } => {}
         }
@@ -157,7 +164,8 @@ impl Scope {
     }
 
     /// A responder that nobody takes is dropped, which finishes its channel.
-    fn serve(&mut self, request: &[u8], responder: Responder) {
+    fn serve(&mut self, request: &[u8], outbox: &Outbox, scope: u32, channel: u32) {
+        let responder = Responder::new(outbox.clone(), scope, channel);
         match ServerChannel::decode(request) {
             Ok(ServerChannel::WriteBytes { write_id }) => {
                 let responder = responder.aborting();
@@ -166,7 +174,17 @@ impl Scope {
                 }
             }
             Ok(ServerChannel::Postgres { connection }) => drop(self.connections.try_send((connection, responder))),
-            Ok(ServerChannel::Mcp(request)) => self.requests.mcp(request, responder),
+            Ok(ServerChannel::Mcp(request)) => {
+                if self.cancellations.is_none() && self.requests.serves_mcp() {
+                    let channel = *self.cancellations.insert(next_free(&mut self.last_channel, &self.channels));
+                    outbox.send(Frame::ChannelRequest {
+                        scope,
+                        channel,
+                        payload: ClientChannel::Cancellations.encode(),
+                    });
+                }
+                self.requests.mcp(channel, request, responder);
+            }
             Ok(ServerChannel::Vault(request)) => self.requests.vault(request, responder),
             _ => {}
         }
