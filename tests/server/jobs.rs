@@ -1,8 +1,8 @@
-//! Tools in a real turn: a long command that a steer sends to the background, and calls that go wrong.
+//! Background jobs: those that the model starts, and a long command that a steer sends there.
 
 use serde_json::json;
 use towline_client::wire::api::{AgentId, Status};
-use towline_testkit::{Gate, Reply, ScriptedModel, Sleeper};
+use towline_testkit::{Gate, Reply, Sleeper};
 
 use crate::rig::{HOLD, Rig, assert_says};
 
@@ -75,54 +75,32 @@ async fn a_stop_ends_the_turns_jobs() {
 }
 
 #[tokio::test]
-async fn each_tool_works_and_no_key_is_in_the_sandbox() {
+async fn the_model_starts_a_job_goes_on_at_once_and_waits_for_it_later() {
     let rig = Rig::new().await;
+    let background = |command: &str| json!({"command": command, "background": true});
     let reply = Reply::new()
-        .tool("write_file", json!({"path": "src/a.txt", "content": "one\ntwo\n"}))
-        .tool("edit_file", json!({"path": "src/a.txt", "old": "two", "new": "three"}))
-        .tool("read_file", json!({"path": "src/a.txt", "offset": 2}))
-        .tool("grep", json!({"pattern": "THR", "ignore_case": true}))
-        .tool("glob", json!({"pattern": "**/*.txt"}))
-        .bash("env; cat /proc/*/environ");
+        .tool("bash", background("echo \0"))
+        .tool("bash", background(&format!("{HOLD}; echo built; exit 3")))
+        .bash("touch /tmp/released")
+        .tool("job", json!({"action": "wait", "id": 1}));
     rig.model.script(reply);
-    let setup = "echo Use tabs. > AGENTS.md";
-    rig.finish(json!({"task": "task", "setup": setup, "agent": {"instructions": "Be brief."}})).await;
-    let heard = rig.model.request(1).await;
-    assert_says(heard.system(), &["Use tabs.", "Be brief."]);
-    let results = heard.tool_results();
-    assert!(results[2].contains("three") && !results[2].contains("one"), "{results:?}");
-    assert_says(&results[3], &["src/a.txt", "three"]);
-    assert_eq!(results[4].trim(), "src/a.txt");
-    assert_says(&results[5], &["PATH="]);
-    assert!(!results[5].contains(ScriptedModel::KEY) && !results[5].contains(&rig.token));
+    rig.finish(json!({"task": "task"})).await;
+    let results = rig.model.request(1).await.tool_results();
+    assert_says(&results[0], &["NUL"]);
+    assert_says(&results[1], &["started as background job 1"]);
+    assert_eq!(results[3], "built\n[exit code 3]");
 }
 
 #[tokio::test]
-async fn a_call_that_goes_wrong_is_a_result_for_the_model_and_not_a_failed_turn() {
+async fn a_job_past_the_limit_is_refused_and_a_stop_ends_the_others() {
     let rig = Rig::new().await;
     let sleeper = Sleeper::unique();
-    let reply = Reply::new()
-        .tool("teleport", json!({}))
-        .tool("bash", json!({"cmd": "true"}))
-        .tool("bash", json!({"command": sleeper.command(), "timeout_seconds": 0.05}))
-        .bash("exit 3")
-        .tool("bash", json!({"command": "touch elsewhere", "cwd": "/tmp"}))
-        .tool("bash", json!(r#"{"command":"true","command":"touch twice"}"#))
-        .tool("bash", json!(r#"{"command":"touch cut"#));
-    rig.model.script(reply.truncated());
-    let id = rig.finish(json!({"task": "task"})).await;
-    let expected: [&[&str]; 7] = [
-        &["teleport", "bash"],
-        &["command"],
-        &["timed out"],
-        &["exit code 3"],
-        &["nothing was run", "cwd", "timeout_seconds"],
-        &["nothing was run", "duplicate"],
-        &["nothing was run", "output limit"],
-    ];
-    let results = rig.model.request(1).await.tool_results();
-    assert_eq!(results.len(), expected.len());
-    results.iter().zip(expected).for_each(|(result, words)| assert_says(result, words));
+    let start = json!({"command": sleeper.command(), "background": true});
+    rig.model.script((0..65).fold(Reply::new(), |reply, _| reply.tool("bash", start.clone())));
+    let gate = rig.stall_after(Reply::new());
+    let id = rig.begin(json!({"task": "task"})).await;
+    gate.reached().await;
+    assert_says(rig.results(id).await[63..].concat(), &["background job 64", "64 jobs are running"]);
+    rig.stop(id).await.unwrap();
     assert!(!sleeper.is_running());
-    assert_eq!(rig.patch(id).await, "");
 }

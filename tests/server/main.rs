@@ -39,6 +39,7 @@ mod slow_readers;
 mod soak;
 mod steering;
 mod syncs;
+mod tools;
 mod transcript;
 mod transfers;
 mod volumes;

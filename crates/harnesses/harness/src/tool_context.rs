@@ -8,11 +8,11 @@ use tokio::sync::OnceCell;
 use tokio::task::JoinHandle;
 use towline_link::{Command, Link};
 
-use crate::SandboxInfo;
 use crate::running_guest::Guest;
+use crate::{EndedJob, SandboxInfo};
 
 /// How many jobs are remembered. The oldest finished one makes room, or else the oldest is ended.
-const JOBS_MAX: usize = 64;
+pub(crate) const JOBS_MAX: usize = 64;
 
 pub struct ToolContext {
     link: Link,
@@ -59,21 +59,33 @@ impl ToolContext {
         self.guest.initialized()
     }
 
-    pub(crate) fn add_job(&self, command: Command) -> u64 {
+    pub(crate) fn has_room_for_job(&self) -> bool {
+        self.jobs().values().filter(|job| !job.command.has_ended()).count() < JOBS_MAX
+    }
+
+    /// `script` is what `command` runs.
+    pub(crate) fn add_job(&self, script: String, command: Command) -> u64 {
         let mut jobs = self.jobs();
         let id = jobs.last_key_value().map_or(1, |(last, _)| last + 1);
         if jobs.len() == JOBS_MAX {
-            let spare = jobs.iter().min_by_key(|(_, job)| !job.running.is_finished()).map(|(id, _)| *id);
+            let spare = jobs.iter().min_by_key(|(_, job)| !job.command.has_ended()).map(|(id, _)| *id);
             jobs.retain(|id, _| Some(*id) != spare);
         }
         let waited = command.clone();
-        jobs.insert(id, Job { command, running: tokio::spawn(async move { drop(waited.wait().await) }) });
+        let on_job_end = self.sandbox_info.on_job_end.clone();
+        let running = tokio::spawn(async move {
+            if let Ok(outcome) = waited.wait().await
+                && !waited.is_kill_asked()
+            {
+                on_job_end(EndedJob { id, command: script, result: outcome.into() });
+            }
+        });
+        jobs.insert(id, Job { command, running });
         id
     }
 
-    /// The job's command, and whether it has finished.
-    pub(crate) fn job(&self, id: u64) -> Option<(Command, bool)> {
-        self.jobs().get(&id).map(|job| (job.command.clone(), job.running.is_finished()))
+    pub(crate) fn job(&self, id: u64) -> Option<Command> {
+        self.jobs().get(&id).map(|job| job.command.clone())
     }
 
     fn jobs(&self) -> MutexGuard<'_, BTreeMap<u64, Job>> {

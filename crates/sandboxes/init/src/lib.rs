@@ -7,6 +7,7 @@ mod exec;
 mod files;
 mod heap;
 mod limits;
+mod output_folder;
 mod ports;
 mod process;
 mod program;
@@ -76,6 +77,7 @@ struct Sandbox {
     program_folder: Option<PathBuf>,
     ports: ports::Listeners,
     inputs: exec::Inputs,
+    seen: tools::Seen,
     trees: Semaphore,
     snapshots: snapshot::Snapshots,
     /// Held through an unpack and its clean-up, so that a retry starts after both.
@@ -154,6 +156,7 @@ async fn run(link: impl AsyncRead + AsyncWrite + Unpin, config: Config, cgroup: 
         program_folder: config.program_folder,
         ports: ports::Listeners::new().map_err(during("listen on ports 80 to 82 of its loopback"))?,
         inputs: exec::Inputs::default(),
+        seen: tools::Seen::default(),
         trees: Semaphore::new(tree::TREES_MAX),
         unpacking: tokio::sync::Mutex::default(),
         call_ended: Notify::new(),

@@ -7,7 +7,7 @@ use h2::RecvStream;
 use h2::server::SendResponse;
 
 use crate::call::Call;
-use crate::{Sandbox, exec, files, ports, process, program, snapshot, tools, transfer, tree, unpack};
+use crate::{Sandbox, exec, files, ports, process, program, snapshot, threads, tools, transfer, tree, unpack};
 use towline_link::Result;
 use towline_link::protocol::{LinkError, REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
 
@@ -34,20 +34,36 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
         Request::Dial { port } => ports::dial(call, port).await,
         Request::Spawn(program) => exec::spawn(&sandbox, call, &program).await,
         Request::Input { id } => sandbox.inputs.feed(call, id).await,
-        Request::Exec { command, timeout } => exec::run_command(&sandbox, call, &command, timeout).await,
+        Request::Exec { command, timeout, text_bytes_max } => {
+            exec::run_command(&sandbox, call, &command, timeout, text_bytes_max).await
+        }
         Request::ProcessCount => call.reply(&process::table().iter().filter(|process| process.live).count()),
         Request::EndProcesses => call.reply(&process::kill_all().await?),
-        Request::ReadFile { path, offset, limit } => call.tool(move || tools::read_file(&path, offset, limit)).await,
+        Request::ReadFile { path, offset, limit } => {
+            match threads::run(move || tools::read_file(&sandbox.seen, &path, offset, limit)).await?? {
+                tools::Content::Text(text) => call.reply(&Some(text)),
+                tools::Content::Picture(path) => {
+                    call.reply(&None::<String>)?;
+                    transfer::read(call, &path).await
+                }
+            }
+        }
+        Request::ForgetReads => {
+            sandbox.seen.forget();
+            call.reply(&())
+        }
         Request::ReadText { path, bytes_max } => call.tool(move || tools::read_text(&path, bytes_max)).await,
-        Request::WriteFile { path, content } => {
-            call.tool(move || tools::write_file(&sandbox.disk, &path, &content)).await
+        Request::WriteFile { path, content, keeps_unseen } => {
+            call.tool(move || tools::write_file(&sandbox.disk, keeps_unseen.then_some(&sandbox.seen), &path, &content))
+                .await
         }
         Request::EditFile { path, old, new, all } => {
-            call.tool(move || tools::edit_file(&sandbox.disk, &path, &old, &new, all)).await
+            call.tool(move || tools::edit_file(&sandbox.disk, &sandbox.seen, &path, &old, &new, all)).await
         }
-        Request::Grep { pattern, path, glob, ignore_case } => {
-            call.tool(move || tools::grep(&pattern, path.as_deref(), glob.as_deref(), ignore_case)).await
+        Request::ApplyPatch { patch } => {
+            call.tool(move || tools::apply_patch(&sandbox.disk, &sandbox.seen, &patch)).await
         }
+        Request::Grep(grep) => call.tool(move || tools::grep(&grep)).await,
         Request::Glob { pattern, path } => call.tool(move || tools::glob(&pattern, path.as_deref())).await,
         Request::Sync => call.tool(files::sync).await,
         Request::LoadIndex { token } => snapshot::load_index(&sandbox, call, token).await,

@@ -8,9 +8,9 @@ pub mod protocol;
 pub mod snapshot;
 
 pub use handle::{
-    Changes, Command, Connection, Controller, Link, Output, PendingFate, Pieces, Pipe, Process, Reported, Restore,
-    Stream, Upload,
+    Changes, Command, Connection, Controller, FileContent, Link, Output, PendingFate, Pieces, Pipe, Process, Reported,
+    Restore, Stream, Upload,
 };
-pub use protocol::{End, EnqueueOutcome, LinkError, Outcome, Port};
+pub use protocol::{End, EnqueueOutcome, Grep, LinkError, Outcome, Port};
 
 pub type Result<T> = std::result::Result<T, LinkError>;

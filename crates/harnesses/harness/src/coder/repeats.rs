@@ -34,8 +34,8 @@ impl Repeats {
         let signature = signature(call, result);
         let is_new = self.seen.insert(signature);
         let may_have_changed_things = match call.name.as_str() {
-            "read_file" | "grep" | "glob" => false,
-            "edit_file" => !result.is_error,
+            "read_file" | "grep" | "glob" | "plan" | "ask" => false,
+            "edit_file" | "apply_patch" => !result.is_error,
             "write_file" => is_new && !result.is_error,
             _ => is_new,
         };
@@ -77,7 +77,9 @@ fn signature(call: &ToolCall, result: &ToolResult) -> u64 {
         Ok(arguments) => arguments.hash(&mut hasher),
         Err(_) => call.arguments.hash(&mut hasher),
     }
-    (&call.name, &result.text, result.exit_code).hash(&mut hasher);
+    (&call.name, result.exit_code).hash(&mut hasher);
+    // The file that has a long output whole gets a new name each time.
+    result.text.lines().filter(|line| !line.starts_with("[… output cut here")).for_each(|line| line.hash(&mut hasher));
     hasher.finish()
 }
 
@@ -109,6 +111,8 @@ mod tests {
     fn a_failing_call_is_caught_alone_between_reads_and_in_a_cycle() {
         let edit = ("edit_file", "a", "no match");
         assert_eq!(rounds(&[edit]), (Some(3), Some(10)));
+        assert_eq!(rounds(&[edit, ("plan", "#", "ok")]), (Some(3), Some(10)));
+        assert_eq!(rounds(&[("bash", "a", "no\n[… output cut here: #.log …]\nno")]), (Some(3), Some(10)));
         assert_eq!(rounds(&[edit, ("read_file", "#", "ok")]), (Some(3), Some(10)));
         assert_eq!(rounds(&[("bash", "a", "no"), ("bash", "b", "no"), ("bash", "ls", "ok")]), (Some(3), Some(10)));
     }
@@ -118,6 +122,7 @@ mod tests {
         let test = ("bash", "make", "failed");
         for cycle in [
             &[test, ("edit_file", "a", "ok")][..],
+            &[test, ("apply_patch", "a", "ok")],
             &[test, ("write_file", "#", "ok")],
             &[test, ("bash", "sed -i #", "ok")],
             &[("bash", "poll", "# left")],

@@ -1,23 +1,26 @@
-//! The tools' definitions, and the parsing of their arguments. The doc comments here are the model's manual.
+//! The tools' arguments. The doc comments on them are the model's manual.
 
 use schemars::JsonSchema;
-use schemars::generate::SchemaSettings;
 use serde::Deserialize;
-use serde::de::{DeserializeOwned, IgnoredAny};
-use towline_model::{Facts, ToolCall, ToolSpec};
-
-use crate::ToolContext;
 
 pub(super) enum Tool {
     Bash(Bash),
-    ReadFile(ReadFile),
+    Job(Job),
+    Reading(Reading),
     WriteFile(WriteFile),
     EditFile(EditFile),
-    Grep(Grep),
-    Glob(Glob),
-    Job(Job),
+    ApplyPatch(ApplyPatch),
+    Plan(Plan),
+    Ask(Ask),
     PullRequest(PullRequest),
     Mcp(String, serde_json::Map<String, serde_json::Value>),
+}
+
+/// The tools that change nothing.
+pub(super) enum Reading {
+    File(ReadFile),
+    Grep(Grep),
+    Glob(Glob),
 }
 
 /// Runs a command in a new shell in /workspace, and gives its output and exit code. Long output is cut in the middle
@@ -26,11 +29,13 @@ pub(super) enum Tool {
 #[serde(deny_unknown_fields)]
 pub(super) struct Bash {
     pub command: String,
-    /// When to end the command. Default: 600.
+    /// When to end the command. Default: 600, or 3600 in the background.
     pub timeout_seconds: Option<f64>,
+    /// Start it as a job, and go on at once.
+    pub background: Option<bool>,
 }
 
-/// Reads a text file, with a number before each line.
+/// Reads a text file, with a number before each line, or shows you a picture.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct ReadFile {
@@ -42,7 +47,7 @@ pub(super) struct ReadFile {
     pub limit: Option<u64>,
 }
 
-/// Makes a file or replaces it whole, and makes its parent folders. To change part of a file, use edit_file.
+/// Makes a file or replaces it whole, and makes its parent folders. To change part of a file, edit it instead.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct WriteFile {
@@ -62,6 +67,25 @@ pub(super) struct EditFile {
     pub all: Option<bool>,
 }
 
+/// Adds, changes, moves and deletes files. Nothing changes unless the whole patch applies.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct ApplyPatch {
+    /// *** Begin Patch
+    /// *** Add File: PATH
+    /// +each line
+    /// *** Delete File: PATH
+    /// *** Update File: PATH
+    /// *** Move to: NEW PATH (optional)
+    /// @@ a line above the change, such as its function's first (optional after the @@)
+    ///  about three unchanged lines on each side, after a space
+    /// -removed line
+    /// +added line
+    /// *** End of File (if the hunk ends there)
+    /// *** End Patch
+    pub input: String,
+}
+
 /// Finds the lines that match a regular expression. Skips what .gitignore ignores.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -72,6 +96,10 @@ pub(super) struct Grep {
     /// Search only files that match, such as *.rs.
     pub glob: Option<String>,
     pub ignore_case: Option<bool>,
+    /// Lines to show before and after each match.
+    pub context: Option<u64>,
+    /// List only the files that have a match.
+    pub files_only: Option<bool>,
 }
 
 /// Lists the files whose paths match a pattern, such as src/**/*.ts. Skips what .gitignore ignores.
@@ -83,7 +111,7 @@ pub(super) struct Glob {
     pub path: Option<String>,
 }
 
-/// Waits for a background job, reads its output so far, or ends it.
+/// Waits up to 10 minutes for a background job, reads its output so far, or ends it.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct Job {
@@ -99,6 +127,37 @@ pub(super) enum JobAction {
     End,
 }
 
+/// Shows the user your plan for work of several steps. Give the whole list each time, and keep it up to date.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Plan {
+    pub steps: Vec<Step>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Step {
+    pub text: String,
+    pub status: Status,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "snake_case")]
+pub(super) enum Status {
+    Pending,
+    InProgress,
+    Completed,
+}
+
+/// Asks the user, and ends your turn until they answer. Only for what you can neither find out nor reasonably decide.
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub(super) struct Ask {
+    pub question: String,
+    /// Short answers to pick from. The user may give another.
+    pub choices: Option<Vec<String>>,
+}
+
 /// Commits whatever is uncommitted, pushes your branch, and opens a pull request from it, or updates the open one.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -107,100 +166,4 @@ pub(super) struct PullRequest {
     /// What changed and why, and how you checked it, in Markdown.
     pub body: Option<String>,
     pub draft: Option<bool>,
-}
-
-/// The tools that a turn's model is offered.
-pub(crate) struct ToolSet {
-    pub specs: Vec<ToolSpec>,
-    /// Their size in a request.
-    pub bytes: usize,
-    /// Why the caller's tools, which were asked for, are not among them.
-    pub mcp_error: Option<String>,
-}
-
-/// What decides which tools a model gets, and how they answer.
-#[derive(Clone, Copy)]
-pub(crate) struct Offer {
-    pub mcp: bool,
-    pub is_unattended: bool,
-    pub facts: Facts,
-}
-
-/// What every provider takes as a tool's name.
-const NAME_BYTES_MAX: usize = 64;
-
-const PULL_REQUEST: &str = "pull_request";
-
-impl ToolSet {
-    pub async fn new(tool_context: &ToolContext, Offer { mcp, .. }: Offer) -> Self {
-        let mut specs = vec![
-            spec::<Bash>("bash"),
-            spec::<ReadFile>("read_file"),
-            spec::<WriteFile>("write_file"),
-            spec::<EditFile>("edit_file"),
-            spec::<Grep>("grep"),
-            spec::<Glob>("glob"),
-            spec::<Job>("job"),
-        ];
-        specs.extend(tool_context.sandbox_info.publisher.as_ref().map(|_| spec::<PullRequest>(PULL_REQUEST)));
-        let listed = if mcp { tool_context.sandbox_info.relay.tools().await } else { Ok(Vec::new()) };
-        let mcp_error = listed.as_ref().err().cloned();
-        for towline_relay::Tool { name, description, input_schema } in listed.unwrap_or_default() {
-            let plain = name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-            let taken = name == PULL_REQUEST || specs.iter().any(|spec| spec.name == name);
-            // One name that the provider refuses would fail every call.
-            if plain && (1..=NAME_BYTES_MAX).contains(&name.len()) && !taken {
-                specs.push(ToolSpec { name, description, parameters: input_schema });
-            }
-        }
-        let bytes = specs.iter().map(|spec| spec.description.len() + spec.parameters.to_string().len()).sum();
-        Self { specs, bytes, mcp_error }
-    }
-
-    /// The error is for the model.
-    pub(super) fn parse(&self, call: &ToolCall) -> Result<Tool, String> {
-        fn arguments<T: DeserializeOwned>(call: &ToolCall) -> Result<T, String> {
-            serde_json::from_str::<IgnoredAny>(&call.arguments)
-                .map_err(|error| format!("The arguments are not whole JSON, so nothing was run: {error}."))?;
-            // From the text, so that an argument which is given twice is noticed.
-            serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_str(&call.arguments))
-                .map_err(|error| format!("The arguments do not fit {}, so nothing was run: {error}.", call.name))
-        }
-        let names = || self.specs.iter().map(|spec| spec.name.as_str());
-        match call.name.as_str() {
-            name if names().all(|offered| offered != name) => {
-                Err(format!("There is no tool {name:?}. The tools are {}.", names().collect::<Vec<_>>().join(", ")))
-            }
-            "bash" => arguments(call).map(Tool::Bash),
-            "read_file" => arguments(call).map(Tool::ReadFile),
-            "write_file" => arguments(call).map(Tool::WriteFile),
-            "edit_file" => arguments(call).map(Tool::EditFile),
-            "grep" => arguments(call).map(Tool::Grep),
-            "glob" => arguments(call).map(Tool::Glob),
-            "job" => arguments(call).map(Tool::Job),
-            PULL_REQUEST => arguments(call).map(Tool::PullRequest),
-            name => arguments(call).map(|arguments| Tool::Mcp(name.into(), arguments)),
-        }
-    }
-}
-
-/// Keeps to the plainest JSON Schema, which every provider takes: no references, formats or lists of types.
-fn spec<T: JsonSchema>(name: &str) -> ToolSpec {
-    let settings = SchemaSettings::default().with(|settings| {
-        settings.inline_subschemas = true;
-        settings.meta_schema = None;
-    });
-    let mut schema = settings.into_generator().into_root_schema_for::<T>();
-    schema.remove("title");
-    schema.remove("additionalProperties");
-    let description = schema.remove("description").and_then(|text| Some(text.as_str()?.replace('\n', " ")));
-    let mut parameters = schema.to_value();
-    let properties = parameters["properties"].as_object_mut().into_iter().flat_map(|members| members.values_mut());
-    for property in properties.filter_map(|property| property.as_object_mut()) {
-        property.remove("format");
-        if let Some(kind) = property.get("type").and_then(|kinds| kinds.get(0)).cloned() {
-            property["type"] = kind;
-        }
-    }
-    ToolSpec { name: name.into(), description: description.unwrap_or_default(), parameters }
 }

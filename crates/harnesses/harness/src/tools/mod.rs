@@ -1,34 +1,33 @@
 //! Runs a step's tool calls in the sandbox, and watches for a steer or a stop meanwhile.
 
 mod arguments;
+mod commands;
+mod files;
 mod paths;
+mod pictures;
+mod tool_set;
+mod user;
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures_util::TryFutureExt;
-use tokio::time::{Instant, sleep_until};
+use futures_util::Stream;
+use futures_util::stream::FuturesOrdered;
+use serde_json::Value;
+use tokio::time::Instant;
 use towline_link::{Command, LinkError};
 use towline_model::ToolCall;
-use towline_relay::Called;
 use towline_wire::api::NewPullRequest;
 
-use self::arguments::{Bash, Job, JobAction, PullRequest, Tool};
-pub(crate) use self::arguments::{Offer, ToolSet};
+use self::arguments::{PullRequest, Reading, Tool};
+pub(crate) use self::commands::Caller;
 #[allow(unused_imports)]
 pub(crate) use self::paths::touched_paths;
-use crate::journal::wait_for_steer;
+pub(crate) use self::tool_set::{Offer, ToolSet};
 use crate::tool_result::with_remark;
-use crate::{Journal, ToolContext, ToolResult, TurnError};
+use crate::{Journal, Record, ToolContext, ToolResult, TurnError};
 
-const DEFAULT_TIMEOUT: Duration = Duration::from_secs(600);
-const TIMEOUT_MAX: Duration = Duration::from_secs(24 * 3600);
-
-/// How long a step's commands may keep a steer waiting, before the one that runs becomes a job.
-const STEER_WAIT_MAX: Duration = Duration::from_secs(3);
-
-/// How long a search or a file operation may take.
-const FILE_TOOL_TIME_MAX: Duration = Duration::from_secs(120);
+/// How many calls that only read run side by side.
+const READS_AT_ONCE_MAX: usize = 8;
 
 /// The tools of one turn.
 pub(crate) struct TurnTools<'a> {
@@ -39,19 +38,22 @@ pub(crate) struct TurnTools<'a> {
     step_began: Instant,
     /// Whether the step's reply ran into the model's output limit.
     truncated: bool,
-    /// Whether a steer has cut the step short.
-    yielded: bool,
+    /// Why the step's remaining calls are not started, if it has been cut short.
+    cut_short: Option<&'static str>,
 }
+
+/// Calls that only read, which stand next to each other in a step.
+pub(crate) struct Reads(Vec<Reading>);
 
 impl<'a> TurnTools<'a> {
     pub fn new(journal: &'a dyn Journal, tool_set: &'a ToolSet) -> Self {
-        Self { journal, tool_set, jobs: Vec::new(), step_began: Instant::now(), truncated: false, yielded: false }
+        Self { journal, tool_set, jobs: Vec::new(), step_began: Instant::now(), truncated: false, cut_short: None }
     }
 
     pub fn begin_step(&mut self, truncated: bool) {
         self.step_began = Instant::now();
         self.truncated = truncated;
-        self.yielded = false;
+        self.cut_short = None;
     }
 
     pub async fn end_jobs(self) {
@@ -61,54 +63,89 @@ impl<'a> TurnTools<'a> {
         }
     }
 
-    pub async fn run(&mut self, call: &ToolCall) -> Result<ToolResult, TurnError> {
-        if self.yielded {
-            return Ok(ToolResult::never_started("a message from the user came first"));
+    /// Gives the call's result, and anything that is to be recorded before that.
+    pub async fn run(&mut self, call: &ToolCall, caller: Caller) -> Result<(ToolResult, Option<Record>), TurnError> {
+        if let Some(because) = self.cut_short {
+            return Ok((ToolResult::never_started(because), None));
         }
         let tool = match self.tool_set.parse(call) {
             Ok(tool) => tool,
             Err(error) if self.truncated => {
-                return Ok(ToolResult::error(format!("{error} The reply hit the output limit: send less at once.")));
+                let error = format!("{error} The reply hit the output limit: send less at once.");
+                return Ok((ToolResult::error(error), None));
             }
-            Err(error) => return Ok(ToolResult::error(error)),
+            Err(error) => return Ok((ToolResult::error(error), None)),
         };
-        let tool_context = self.journal.tool_context().await?;
-        if self.journal.halt().is_cancelled() {
-            return Err(TurnError::Halted(None));
-        }
+        let tool_context = self.tool_context().await?;
+        let link = tool_context.link();
         let began = Instant::now();
-        let mut result = self.dispatch(&tool_context, tool).await.unwrap_or_else(ToolResult::from);
+        let result = match tool {
+            Tool::Plan(plan) => return Ok(user::plan(plan)),
+            Tool::Ask(ask) => {
+                let (result, asked) = user::ask(ask, self.tool_set.offer.is_unattended);
+                self.cut_short = asked.is_some().then_some("your question to the user came first");
+                return Ok((result, asked));
+            }
+            Tool::Bash(bash) => self.bash(&tool_context, &call.id, bash, caller).await,
+            Tool::Job(job) => self.job(&tool_context, &call.id, job).await,
+            Tool::Reading(reading) => self.read(&tool_context, reading).await,
+            Tool::WriteFile(write) => self.change(link.write_file_keeping_unseen(&write.path, &write.content)).await,
+            Tool::EditFile(edit) => {
+                self.change(link.edit_file(&edit.path, &edit.old, &edit.new, edit.all == Some(true))).await
+            }
+            Tool::ApplyPatch(patch) => self.change(link.apply_patch(&patch.input)).await,
+            Tool::PullRequest(request) => Ok(self.call_service(pull_request(&tool_context, request)).await),
+            Tool::Mcp(name, arguments) => {
+                Ok(self.call_service(self.call_mcp(&tool_context, &name, arguments.into())).await)
+            }
+        };
+        Ok((self.conclude(&tool_context, began, result)?, None))
+    }
+
+    /// Those at the start of `calls`, if there are several.
+    pub fn leading_reads(&self, calls: &[ToolCall]) -> Option<Reads> {
+        let reading =
+            |call| if let Ok(Tool::Reading(reading)) = self.tool_set.parse(call) { Some(reading) } else { None };
+        let reads: Vec<_> = calls.iter().take(READS_AT_ONCE_MAX).map_while(reading).collect();
+        (self.cut_short.is_none() && reads.len() > 1).then_some(Reads(reads))
+    }
+
+    /// Runs them side by side, and gives their results in order.
+    pub fn run_reads<'s>(
+        &'s self,
+        tool_context: &'s ToolContext,
+        Reads(reads): Reads,
+    ) -> impl Stream<Item = Result<ToolResult, TurnError>> + Unpin + 's {
+        let mut running = FuturesOrdered::new();
+        for reading in reads {
+            running.push_back(async move {
+                let began = Instant::now();
+                let result = self.read(tool_context, reading).await;
+                self.conclude(tool_context, began, result)
+            });
+        }
+        running
+    }
+
+    /// The sandbox, for a call that is about to start.
+    pub async fn tool_context(&self) -> Result<Arc<ToolContext>, TurnError> {
+        let tool_context = self.journal.tool_context().await?;
+        if self.journal.halt().is_cancelled() { Err(TurnError::Halted(None)) } else { Ok(tool_context) }
+    }
+
+    fn conclude(
+        &self,
+        tool_context: &ToolContext,
+        began: Instant,
+        result: Result<ToolResult, LinkError>,
+    ) -> Result<ToolResult, TurnError> {
+        let mut result = result.unwrap_or_else(ToolResult::from);
         // Most programs show nothing of a proxy's refusal but its number.
         if let Some(hosts) = tool_context.sandbox_info.refused.take() {
             result.text = with_remark(&result.text, &format!("the network policy refused {hosts}"));
         }
         result.milliseconds = began.elapsed().as_millis() as u64;
         if self.journal.halt().is_cancelled() { Err(TurnError::Halted(Some(result))) } else { Ok(result) }
-    }
-
-    async fn dispatch(&mut self, tool_context: &Arc<ToolContext>, tool: Tool) -> Result<ToolResult, LinkError> {
-        let link = tool_context.link();
-        match tool {
-            Tool::Bash(bash) => self.bash(tool_context, bash).await,
-            Tool::Job(job) => self.job(tool_context, job).await,
-            Tool::ReadFile(read) => self.call_file_tool(link.read_file(&read.path, read.offset, read.limit)).await,
-            Tool::WriteFile(write) => self.call_file_tool(link.write_file(&write.path, &write.content)).await,
-            Tool::EditFile(edit) => {
-                self.call_file_tool(link.edit_file(&edit.path, &edit.old, &edit.new, edit.all == Some(true))).await
-            }
-            Tool::Grep(grep) => {
-                let path = grep.path.as_deref();
-                let glob = grep.glob.as_deref();
-                self.call_file_tool(link.grep(&grep.pattern, path, glob, grep.ignore_case == Some(true))).await
-            }
-            Tool::Glob(glob) => self.call_file_tool(link.glob(&glob.pattern, glob.path.as_deref())).await,
-            Tool::PullRequest(request) => Ok(self.call_service(pull_request(tool_context, request)).await),
-            Tool::Mcp(name, arguments) => {
-                let call = tool_context.sandbox_info.relay.call(&name, arguments.into());
-                let result = |called: Called| ToolResult { is_error: called.is_error, ..ToolResult::done(called.text) };
-                Ok(self.call_service(call.map_ok(result)).await)
-            }
-        }
     }
 
     /// A stop cannot undo a request to an outside service, so its outcome is then unknown.
@@ -119,66 +156,16 @@ impl<'a> TurnTools<'a> {
         }
     }
 
-    async fn call_file_tool(
-        &self,
-        work: impl Future<Output = Result<String, LinkError>>,
-    ) -> Result<ToolResult, LinkError> {
-        match self.journal.halt().run_until_cancelled(tokio::time::timeout(FILE_TOOL_TIME_MAX, work)).await {
-            Some(Ok(text)) => text.map(ToolResult::done),
-            Some(Err(_)) => Ok(ToolResult::error("This took too long, and was given up: ask for less.")),
-            None => Ok(ToolResult::interrupted("")),
-        }
-    }
-
-    async fn bash(&mut self, tool_context: &ToolContext, bash: Bash) -> Result<ToolResult, LinkError> {
-        let timeout = match bash.timeout_seconds {
-            None => DEFAULT_TIMEOUT,
-            Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(TIMEOUT_MAX.as_secs_f64())),
-            Some(_) => return Ok(ToolResult::error("timeout_seconds must be more than 0, so nothing was run.")),
-        };
-        let command = tool_context.link().exec(&bash.command, timeout).await?;
-        tokio::select! {
-            biased;
-            outcome = command.wait() => Ok(outcome?.into()),
-            () = self.journal.halt().cancelled() => Ok(ToolResult::interrupted(&command.kill().await?.output)),
-            () = self.steer_is_due() => {
-                let id = tool_context.add_job(command.clone());
-                self.jobs.push(command.clone());
-                self.yielded = true;
-                still_running(&command, id).await
+    async fn call_mcp(&self, tool_context: &ToolContext, tool: &str, arguments: Value) -> Result<ToolResult, String> {
+        let called = tool_context.sandbox_info.relay.call(tool, arguments).await?;
+        let mut result = ToolResult { is_error: called.is_error, ..ToolResult::done(called.text) };
+        for (number, bytes) in (1..).zip(called.pictures) {
+            match pictures::keep(tool_context, self.tool_set.offer.facts, &format!("{tool}-{number}"), bytes).await {
+                Ok(picture) => result.pictures.push(picture),
+                Err(why) => result.text = with_remark(&result.text, &format!("picture {number} is not shown: {why}")),
             }
         }
-    }
-
-    /// Resolves once a steer has waited for [`STEER_WAIT_MAX`], and has not been withdrawn.
-    async fn steer_is_due(&self) {
-        let mut steered = self.journal.steered();
-        loop {
-            let since = wait_for_steer(&mut steered).await;
-            sleep_until(since.max(self.step_began) + STEER_WAIT_MAX).await;
-            if *steered.borrow() == Some(since) {
-                return;
-            }
-        }
-    }
-
-    async fn job(&self, tool_context: &ToolContext, Job { action, id }: Job) -> Result<ToolResult, LinkError> {
-        let Some((command, finished)) = tool_context.job(id) else {
-            return Ok(ToolResult::error(format!("There is no job {id}. Jobs end when the sandbox is restarted.")));
-        };
-        let mut steered = self.journal.steered();
-        match action {
-            _ if finished => Ok(command.wait().await?.into()),
-            JobAction::End => {
-                Ok(ToolResult::done(with_remark(&command.kill().await?.output, "the job has been ended")))
-            }
-            JobAction::Read => still_running(&command, id).await,
-            JobAction::Wait => tokio::select! {
-                outcome = command.wait() => Ok(outcome?.into()),
-                () = self.journal.halt().cancelled() => Ok(ToolResult::interrupted(&command.output().await?)),
-                _ = wait_for_steer(&mut steered) => still_running(&command, id).await,
-            },
-        }
+        Ok(result)
     }
 }
 
@@ -193,9 +180,4 @@ async fn pull_request(
     new.draft = draft;
     let (opened, is_new) = publisher.publish(tool_context.link(), &new).await.map_err(|refusal| refusal.message)?;
     Ok(ToolResult::done(format!("{} {}", if is_new { "Opened" } else { "Updated" }, opened.url)))
-}
-
-async fn still_running(command: &Command, id: u64) -> Result<ToolResult, LinkError> {
-    let remark = format!("still running, as background job {id}: use the job tool to wait for it, read it or end it");
-    Ok(ToolResult::done(with_remark(&command.output().await?, &remark)))
 }

@@ -3,8 +3,8 @@
 use serde_json::Value;
 use towline_model::ToolCall;
 
-/// The lines of a patch that name a file.
-const PATCH_HEADERS: [&str; 4] = ["*** Add File:", "*** Delete File:", "*** Update File:", "*** Move to:"];
+/// The lines of a patch that name a file, as in `*** Add File: PATH`.
+const PATCH_HEADERS: [&str; 4] = ["Add File", "Delete File", "Update File", "Move to"];
 
 /// The files that a call reads or changes, as the model wrote them: absolute, or relative to `/workspace`.
 #[allow(dead_code)]
@@ -18,5 +18,17 @@ pub(crate) fn touched_paths(call: &ToolCall) -> Vec<String> {
 }
 
 fn patched_path(line: &str) -> Option<String> {
-    PATCH_HEADERS.iter().find_map(|header| line.strip_prefix(header)).map(|path| path.trim().to_owned())
+    let (header, path) = line.strip_prefix("***")?.split_once(':')?;
+    PATCH_HEADERS.iter().any(|known| known.eq_ignore_ascii_case(header.trim())).then(|| path.trim().to_owned())
+}
+
+#[test]
+fn a_patch_touches_the_files_in_its_headers_and_none_in_its_content() {
+    let touched = |name: &str, arguments: Value| {
+        touched_paths(&ToolCall { id: String::new(), name: name.into(), arguments: arguments.to_string() })
+    };
+    let input = "*** Begin Patch\r\n*** Update File: a \r\n*** Move to: b:c\n *** Add File: no\n*** delete file: /d\n";
+    assert_eq!(touched("apply_patch", serde_json::json!({"input": input})), ["a", "b:c", "/d"]);
+    assert_eq!(touched("read_file", serde_json::json!({"path": "a"})), ["a"]);
+    assert!(touched("grep", serde_json::json!({"path": "a"})).is_empty());
 }

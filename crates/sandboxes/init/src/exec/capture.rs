@@ -1,26 +1,22 @@
 //! A command's output in bounded memory: its head and tail here, and the whole in a file once it is long.
 
-use std::cmp::Reverse;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-/// The text of a result.
-const TEXT_BYTES_MAX: usize = 64 << 10;
-/// Each end of a text that was cut, which leaves room for the notes.
-const END_BYTES: usize = TEXT_BYTES_MAX / 2 - 512;
+use towline_link::protocol::{COMMAND_TEXT_BYTES_MAX, TAIL_BYTES_MAX};
+
+use crate::output_folder;
+
+/// What each end of a text that was cut leaves free for the notes.
+const NOTE_BYTES: usize = 512;
 /// A command that prints more than this is ended.
 const PRINTED_BYTES_MAX: u64 = 64 << 20;
-/// Past either of these, the oldest files of earlier commands are removed.
-const KEPT_BYTES_MAX: u64 = 128 << 20;
-const KEPT_FILES_MAX: usize = 256;
 
-pub const FOLDER: &str = "/.towline/output";
-
-#[derive(Default)]
 pub struct Capture {
-    /// Everything, up to [`TEXT_BYTES_MAX`].
+    /// The limit on the text of a result.
+    text_bytes_max: usize,
+    /// Everything, up to that limit.
     head: Vec<u8>,
     /// Filled only once the output is cut.
     tail: Vec<u8>,
@@ -29,12 +25,17 @@ pub struct Capture {
 }
 
 impl Capture {
+    pub fn new(text_bytes_max: usize) -> Self {
+        let text_bytes_max = text_bytes_max.clamp(2 * TAIL_BYTES_MAX, COMMAND_TEXT_BYTES_MAX);
+        Self { text_bytes_max, head: Vec::new(), tail: Vec::new(), printed: 0, whole: None }
+    }
+
     pub fn push(&mut self, bytes: &[u8]) {
         self.printed += bytes.len() as u64;
-        if self.printed > TEXT_BYTES_MAX as u64 {
+        if self.printed > self.text_bytes_max as u64 {
             self.cut();
         }
-        self.head.extend_from_slice(&bytes[..bytes.len().min(TEXT_BYTES_MAX - self.head.len())]);
+        self.head.extend_from_slice(&bytes[..bytes.len().min(self.text_bytes_max - self.head.len())]);
         if let Some(whole) = &mut self.whole {
             if let Ok((file, _)) = whole
                 && let Err(error) = file.write_all(bytes)
@@ -42,7 +43,7 @@ impl Capture {
                 *whole = Err(error);
             }
             self.tail.extend_from_slice(bytes);
-            self.tail.drain(..self.tail.len().saturating_sub(TEXT_BYTES_MAX / 2));
+            self.tail.drain(..self.tail.len().saturating_sub(self.text_bytes_max / 2));
         }
     }
 
@@ -60,7 +61,7 @@ impl Capture {
     pub fn text(&mut self) -> String {
         let mut head = printable(&self.head);
         // Each byte that is not text takes three in its place, so short output can still be too long.
-        if head.len() > TEXT_BYTES_MAX {
+        if head.len() > self.text_bytes_max {
             self.cut();
         }
         let whole = match &self.whole {
@@ -68,16 +69,25 @@ impl Capture {
             Some(Ok((_, path))) => format!("the whole is in {}", path.display()),
             Some(Err(error)) => format!("the whole could not be kept: {error}"),
         };
+        let end_bytes = self.text_bytes_max / 2 - NOTE_BYTES;
         // Both ends are longer than what is shown, so a character that their edges split is dropped here.
-        head.truncate(head.floor_char_boundary(END_BYTES));
+        head.truncate(head.floor_char_boundary(end_bytes));
         let tail = printable(&self.tail);
-        let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(END_BYTES))..];
+        let tail = &tail[tail.ceil_char_boundary(tail.len().saturating_sub(end_bytes))..];
         let mut text = format!("{head}\n[… output cut here: it has {} bytes, and {whole} …]\n{tail}", self.printed);
         if self.is_over_limit() {
             let limit = PRINTED_BYTES_MAX >> 20;
             text += &format!("\n[The command was ended for printing over {limit} MiB. Filter or redirect its output.]");
         }
         text
+    }
+
+    /// The end of the output, from the start of a character.
+    pub fn tail(&self) -> String {
+        let kept = if self.whole.is_some() { &self.tail } else { &self.head };
+        let end = &kept[kept.len().saturating_sub(TAIL_BYTES_MAX)..];
+        let continuing = end.iter().take(3).take_while(|byte| *byte & 0xc0 == 0x80).count();
+        printable(&end[continuing..])
     }
 
     fn cut(&mut self) {
@@ -94,23 +104,7 @@ fn printable(bytes: &[u8]) -> String {
 }
 
 fn start_file(so_far: &[u8]) -> io::Result<(File, PathBuf)> {
-    fs::create_dir_all(FOLDER)?;
-    remove_old_files()?;
-    let (mut file, path) = tempfile::Builder::new().prefix("").suffix(".log").tempfile_in(FOLDER)?.keep()?;
+    let (mut file, path) = output_folder::new_file(".log")?.keep()?;
     file.write_all(so_far)?;
     Ok((file, path))
-}
-
-fn remove_old_files() -> io::Result<()> {
-    let entries = fs::read_dir(FOLDER)?.flatten();
-    let mut files: Vec<_> = entries.filter_map(|entry| Some((entry.metadata().ok()?, entry.path()))).collect();
-    files.sort_by_key(|(status, _)| Reverse((status.mtime(), status.mtime_nsec())));
-    let mut bytes = 0;
-    for (newer, (status, path)) in files.iter().enumerate() {
-        bytes = status.len().saturating_add(bytes);
-        if newer >= KEPT_FILES_MAX || bytes > KEPT_BYTES_MAX {
-            let _ = fs::remove_file(path);
-        }
-    }
-    Ok(())
 }

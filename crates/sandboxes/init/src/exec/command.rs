@@ -10,10 +10,10 @@ use std::time::Duration;
 use tempfile::TempPath;
 use towline_wire::Failure;
 
-use super::capture::{self, Capture};
+use super::capture::Capture;
 use crate::call::Call;
 use crate::process::{Child, Role, kill_family};
-use crate::{Sandbox, limits, lock};
+use crate::{Sandbox, limits, lock, output_folder};
 use towline_link::Result;
 use towline_link::protocol::AT_PROCESS_LIMIT;
 use towline_link::protocol::{self, Control, End, Outcome, Report, Shape};
@@ -26,7 +26,13 @@ const CONTROL_BYTES_MAX: usize = 64;
 /// It shares the command's first line, so that the shell's messages number the lines rightly.
 const PREFIX: &str = "trap : EXIT; ";
 
-pub async fn run_command(sandbox: &Arc<Sandbox>, call: &mut Call, command: &str, timeout: Duration) -> Result<()> {
+pub async fn run_command(
+    sandbox: &Arc<Sandbox>,
+    call: &mut Call,
+    command: &str,
+    timeout: Duration,
+    text_bytes_max: usize,
+) -> Result<()> {
     if command.contains('\0') {
         let error = "a command cannot hold a NUL character: have printf '\\0' make it";
         return Err(Failure::new("command", error).into());
@@ -41,7 +47,7 @@ pub async fn run_command(sandbox: &Arc<Sandbox>, call: &mut Call, command: &str,
     })?;
     lock(&sandbox.processes.commands).insert(child.pid, None);
 
-    let mut capture = Capture::default();
+    let mut capture = Capture::new(text_bytes_max);
     let end = supervise(call, &mut child, &mut capture, timeout).await;
     if !matches!(end, End::Exited(_) | End::Signalled(_)) {
         kill_family(child.pid).await;
@@ -71,10 +77,11 @@ async fn supervise(call: &mut Call, child: &mut Child, capture: &mut Capture, ti
             control = call.input.next(Shape::Whole(CONTROL_BYTES_MAX)) => {
                 let control = control.ok().flatten().and_then(|control| serde_json::from_slice(&control).ok());
                 // A cancelled call is a kill too.
-                let Some(Control::Output) = control else { break };
+                let Some(control @ (Control::Output | Control::Tail)) = control else { break };
                 child.output.read_waiting(|bytes| capture.push(bytes));
+                let text = if matches!(control, Control::Tail) { capture.tail() } else { capture.text() };
                 // The server has only a few of these requests open at once, which bounds what is queued.
-                let _ = call.output.queue(protocol::json(&Report::Output(capture.text())));
+                let _ = call.output.queue(protocol::json(&Report::Output(text)));
             }
             () = child.output.read(|bytes| capture.push(bytes)), if child.output.open => {}
         }
@@ -88,8 +95,8 @@ fn start(sandbox: &Sandbox, command: &str) -> io::Result<(Child, Option<TempPath
     if command.len() <= ARGUMENT_BYTES_MAX {
         shell.args(["-c", &format!("{PREFIX}{command}")]);
     } else {
-        std::fs::create_dir_all(capture::FOLDER)?;
-        let mut file = tempfile::Builder::new().prefix("").suffix(".sh").tempfile_in(capture::FOLDER)?;
+        std::fs::create_dir_all(output_folder::FOLDER)?;
+        let mut file = tempfile::Builder::new().prefix("").suffix(".sh").tempfile_in(output_folder::FOLDER)?;
         file.write_all(command.as_bytes())?;
         shell.args(["-c", &format!("{PREFIX}. {}", file.path().display())]);
         script = Some(file.into_temp_path());

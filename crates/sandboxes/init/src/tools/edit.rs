@@ -5,6 +5,7 @@ use memchr::memmem;
 use towline_wire::Failure;
 
 use super::encoding::{Charset, JUDGED_BYTES_MAX, read_start};
+use super::seen::{Fingerprint, Seen};
 use super::{refusal, resolve, shown, write};
 use crate::files::{cannot, open_regular};
 use crate::limits::Disk;
@@ -14,7 +15,7 @@ const FILE_BYTES_MAX: usize = JUDGED_BYTES_MAX;
 /// Matches whose lines an answer names.
 const LINES_NAMED_MAX: usize = 10;
 
-pub fn edit_file(disk: &Disk, path: &str, old: &str, new: &str, all: bool) -> Result<String, Failure> {
+pub fn edit_file(disk: &Disk, seen: &Seen, path: &str, old: &str, new: &str, all: bool) -> Result<String, Failure> {
     let path = resolve(path);
     let name = shown(&path);
     let plain = |text: &str| text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
@@ -32,6 +33,7 @@ pub fn edit_file(disk: &Disk, path: &str, old: &str, new: &str, all: bool) -> Re
     if stored.len() > FILE_BYTES_MAX {
         return Err(too_large());
     }
+    let before = Fingerprint::of(&stored);
     let damaging = |why| refusal(format!("{name} {why}, so nothing was changed: edit or convert it in bash"));
     let raw = encoding.decode(stored).map_err(damaging)?;
 
@@ -56,7 +58,9 @@ pub fn edit_file(disk: &Disk, path: &str, old: &str, new: &str, all: bool) -> Re
         return Err(damaging("is in an unknown encoding, of which only plain ASCII stretches can be edited".into()));
     }
     let edited = text.replace(matches(), old.as_bytes(), new.as_bytes());
-    write::replace(disk, &path, &encoding.encode(edited).map_err(damaging)?)?;
+    let edited = encoding.encode(edited).map_err(damaging)?;
+    write::replace(disk, &path, &edited)?;
+    seen.note_edited(&path, before, Fingerprint::of(&edited));
     Ok(format!("Replaced {count} {} in {name}, at {lines}.", if count == 1 { "match" } else { "matches" }))
 }
 

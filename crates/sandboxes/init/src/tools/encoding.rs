@@ -63,11 +63,8 @@ pub fn read_start(file: &mut impl Read) -> io::Result<(Encoding, Vec<u8>)> {
 
 /// The file as UTF-8 with no mark, apart from bytes that stand for no known character.
 pub fn open_text(mut file: impl Read) -> io::Result<(Charset, impl Read)> {
-    let (Encoding { charset, mark_bytes }, start) = read_start(&mut file)?;
-    let mut start = Cursor::new(start);
-    start.set_position(mark_bytes as u64);
-    let mut decoding = DecodeReaderBytesBuilder::new();
-    Ok((charset, decoding.encoding(charset.transcoded_from()).bom_sniffing(false).build(start.chain(file))))
+    let (encoding, start) = read_start(&mut file)?;
+    Ok((encoding.charset, encoding.text(start, file)))
 }
 
 /// UTF-16 text has ASCII in it, whose zero bytes are all on one side, and no control characters.
@@ -119,13 +116,13 @@ impl Charset {
     pub fn remark(self) -> Option<&'static str> {
         match self {
             Self::Utf8 | Self::Binary => None,
-            Self::StrayBytes => Some("Bytes that are not UTF-8 are shown as \u{fffd}. edit_file keeps them."),
-            Self::Utf16 { .. } => Some("The file is UTF-16, and edit_file and write_file keep it so."),
+            Self::StrayBytes => Some("Bytes that are not UTF-8 are shown as \u{fffd}. An edit keeps them."),
+            Self::Utf16 { .. } => Some("The file is UTF-16, and edits and write_file keep it so."),
             Self::Windows1252 => {
-                Some("The file is not UTF-8. It is read as Windows-1252, and edit_file and write_file keep it so.")
+                Some("The file is not UTF-8. It is read as Windows-1252, and edits and write_file keep it so.")
             }
             Self::Unknown => Some(
-                "The file is in an unknown encoding. edit_file can change its ASCII; for the rest use iconv in bash.",
+                "The file is in an unknown encoding. An edit can change its ASCII; for the rest use iconv in bash.",
             ),
         }
     }
@@ -137,6 +134,14 @@ impl Encoding {
 
     pub fn has_mark(self) -> bool {
         self.mark_bytes > 0
+    }
+
+    /// As [`open_text`], for a file whose start has been read.
+    pub fn text(self, start: Vec<u8>, rest: impl Read) -> impl Read {
+        let mut start = Cursor::new(start);
+        start.set_position(self.mark_bytes as u64);
+        let mut decoding = DecodeReaderBytesBuilder::new();
+        decoding.encoding(self.charset.transcoded_from()).bom_sniffing(false).build(start.chain(rest))
     }
 
     /// What [`Self::encode`] turns back into exactly `raw`. Bytes that stand for no known character stay as they are.

@@ -3,8 +3,10 @@
 mod edit;
 mod encoding;
 mod line_ends;
+mod patch;
 mod read;
 mod search;
+mod seen;
 mod write;
 
 use std::path::{Path, PathBuf};
@@ -12,8 +14,10 @@ use std::path::{Path, PathBuf};
 use towline_wire::Failure;
 
 pub use edit::edit_file;
-pub use read::{read_file, read_text};
+pub use patch::apply_patch;
+pub use read::{Content, read_file, read_text};
 pub use search::{glob, grep};
+pub use seen::Seen;
 pub use write::write_file;
 
 use super::WORKSPACE;
@@ -44,6 +48,10 @@ fn line_text(line: &[u8], bytes_max: usize) -> String {
         text += LINE_CUT;
     }
     text
+}
+
+fn counted(count: u64, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 fn refusal(error: impl std::fmt::Display) -> Failure {

@@ -1,11 +1,14 @@
-//! Reading text for the model.
+//! Reading a file for the model.
 
 use std::io::{self, BufRead, BufReader, Read};
+use std::path::PathBuf;
 
+use towline_link::protocol::PICTURE_BYTES_MAX;
 use towline_wire::Failure;
 
-use super::encoding::{Charset, open_text};
-use super::{ANSWER_BYTES_MAX, line_text, refusal, resolve, shown};
+use super::encoding::{Charset, open_text, read_start};
+use super::seen::{Fingerprint, Seen};
+use super::{ANSWER_BYTES_MAX, counted, line_text, refusal, resolve, shown};
 use crate::files::{cannot, open_regular};
 
 /// Lines in an answer, unless the model asks for another number.
@@ -17,7 +20,12 @@ const FILE_BYTES_MAX: u64 = 1 << 30;
 /// The most that [`read_text`] gives, whatever is asked for.
 const TEXT_BYTES_MAX: usize = 1 << 20;
 
-pub fn read_file(path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<String, Failure> {
+pub enum Content {
+    Text(String),
+    Picture(PathBuf),
+}
+
+pub fn read_file(seen: &Seen, path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<Content, Failure> {
     let path = resolve(path);
     let name = shown(&path);
     let failed = cannot("read", &path);
@@ -26,32 +34,59 @@ pub fn read_file(path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<
     if size > FILE_BYTES_MAX {
         return Err(refusal(format!("{name} has {size} bytes, too many for this tool: use head, tail or sed in bash")));
     }
-    let (charset, text) = open_text(file.take(size)).map_err(&failed)?;
-    if charset == Charset::Binary {
-        return Err(refusal(format!("{name} is binary ({size} bytes): use od, file or iconv in bash")));
+    let mut file = file.take(size);
+    let (encoding, start) = read_start(&mut file).map_err(&failed)?;
+    if encoding.charset == Charset::Binary {
+        let mebibytes = PICTURE_BYTES_MAX >> 20;
+        return match is_picture(&start) {
+            true if size <= PICTURE_BYTES_MAX as u64 => Ok(Content::Picture(path.clone())),
+            true => Err(refusal(format!("{name} is a picture of over {mebibytes} MiB: scale it down"))),
+            false => Err(refusal(format!("{name} is binary ({size} bytes): use od, file or iconv in bash"))),
+        };
     }
-    let mut reader = BufReader::new(text);
+    let fingerprint = Fingerprint::of(&start);
+    let mut reader = BufReader::new(encoding.text(start, file));
 
     let first = offset.unwrap_or(1).max(1);
-    let mut passed = 0;
-    while passed + 1 < first && reader.skip_until(b'\n').map_err(&failed)? > 0 {
-        passed += 1;
-    }
-    let last = passed.saturating_add(limit.filter(|&limit| limit > 0).unwrap_or(LINES_DEFAULT));
+    let skipped = skip_lines(&mut reader, first - 1).map_err(&failed)?;
+    let last_asked = skipped.saturating_add(limit.filter(|&limit| limit > 0).unwrap_or(LINES_DEFAULT));
+    let mut last = skipped;
     let mut answer = String::new();
-    let remark = charset.remark().map(|remark| format!("[{remark}]\n")).unwrap_or_default();
-    while let Some(line) = next_line(&mut reader).map_err(&failed)? {
-        passed += 1;
-        if passed > last || answer.len() >= ANSWER_BYTES_MAX {
-            return Ok(answer + &remark + &format!("[The file goes on. Read the rest with offset {passed}.]\n"));
-        }
-        answer += &format!("{passed:>6}\t{line}\n");
+    while last < last_asked
+        && answer.len() < ANSWER_BYTES_MAX
+        && let Some(line) = next_line(&mut reader).map_err(&failed)?
+    {
+        last += 1;
+        answer += &format!("{last:>6}\t{line}\n");
     }
-    match passed {
-        0 => Ok(format!("[{name} is empty.]\n")),
-        _ if answer.is_empty() => Err(refusal(format!("{name} ends at line {passed}, so it has no line {first}"))),
-        _ => Ok(answer + &remark),
+    let length = last + skip_lines(&mut reader, u64::MAX).map_err(&failed)?;
+    if length > 0 && answer.is_empty() {
+        return Err(refusal(format!("{name} ends at line {length}, so it has no line {first}")));
     }
+    seen.note_read(&path, fingerprint, first..=last, length);
+    answer.extend(encoding.charset.remark().map(|remark| format!("[{remark}]\n")));
+    answer += &match length {
+        0 => format!("[{name} is empty.]\n"),
+        _ if last < length => format!("[Lines {first} to {last} of {length}. Read on with offset {}.]\n", last + 1),
+        _ => format!("[The file ends here. It has {}.]\n", counted(length, "line")),
+    };
+    Ok(Content::Text(answer))
+}
+
+/// PNG, JPEG, GIF or WebP.
+fn is_picture(start: &[u8]) -> bool {
+    let signatures: [&[u8]; 4] = [b"\x89PNG\r\n\x1a\n", b"\xff\xd8\xff", b"GIF87a", b"GIF89a"];
+    let is_webp = start.starts_with(b"RIFF") && start.get(8..12) == Some(b"WEBP");
+    is_webp || signatures.iter().any(|signature| start.starts_with(signature))
+}
+
+/// Gives the number of lines that there were to skip.
+fn skip_lines(reader: &mut impl BufRead, lines_max: u64) -> io::Result<u64> {
+    let mut skipped = 0;
+    while skipped < lines_max && reader.skip_until(b'\n')? > 0 {
+        skipped += 1;
+    }
+    Ok(skipped)
 }
 
 fn next_line(reader: &mut impl BufRead) -> io::Result<Option<String>> {

@@ -135,3 +135,18 @@ async fn a_huge_command_runs_and_one_with_nul_is_refused() {
     assert_eq!(sh(&rig, &format!("wc -c <<END\n{}\nEND", "x".repeat(300_000))).await, "300001");
     assert_says(refusal(rig.exec("echo \0", PATIENCE).await.unwrap().wait().await), "NUL");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_call_can_ask_for_less_output_and_for_the_end_of_it_so_far() {
+    let rig = Rig::new().await;
+    let command = rig.exec_within("yes € | head -n 5000; printf ready; sleep 1000", PATIENCE, 16 << 10).await.unwrap();
+    until_printed(&command, "ready").await;
+    assert_eq!(command.tail().await.unwrap(), format!("\n{}ready", "€\n".repeat(1022)));
+    assert!(!command.has_ended() && !command.is_kill_asked());
+    rig.end_processes().await.unwrap();
+    let output = command.wait().await.unwrap().output;
+    assert!(command.has_ended() && command.is_kill_asked());
+    assert!(output.len() <= 16 << 10);
+    assert!(contents(&rig, named_file(&output)).await.starts_with(format!("{}ready", "€\n".repeat(5000)).as_bytes()));
+    assert_eq!(command.tail().await, None);
+}

@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use towline_link::Grep;
 use towline_wire::ContainerPath;
 
 use crate::rig::{Rig, assert_says, collect, contents, noise, put, refusal, sh};
@@ -70,9 +71,10 @@ async fn the_proxy_does_not_open_its_own_insides() {
         refusal(rig.read_file("link", None, None).await);
         refusal(rig.read_text("link", 100).await);
         refusal(rig.edit_file("link", "a", "b", true).await);
-        refusal(rig.grep(".", Some("link"), None, false).await);
+        refusal(rig.apply_patch("*** Begin Patch\n*** Update File: link\n*** Move to: copy\n*** End Patch").await);
+        refusal(rig.grep(Grep { path: Some("link".into()), ..Grep::new(".") }).await);
     }
-    refusal(rig.grep(".", Some("/proc/self"), None, false).await);
+    refusal(rig.grep(Grep { path: Some("/proc/self".into()), ..Grep::new(".") }).await);
     refusal(rig.write_file("/proc/self/oom_score_adj", "1000").await);
 }
 

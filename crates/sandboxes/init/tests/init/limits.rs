@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use towline_link::{End, LinkError};
+use towline_link::{End, Grep, LinkError};
 
 use crate::bare::{self, Bare};
 use crate::rig::{PATIENCE, Rig, assert_says, compile, contents, patiently, put, refusal, run, sh, upload};
@@ -92,7 +92,7 @@ async fn at_the_process_limit_files_diffs_and_kills_still_work() {
     };
     assert_says(refused, "limit of processes");
     put(&rig, "/workspace/f", b"text").await;
-    assert_eq!(rig.grep("text", None, None, false).await.unwrap(), "f:1:text\n");
+    assert_eq!(rig.grep(Grep::new("text")).await.unwrap(), "f:1:text\n");
     assert!(rig.is_at_process_limit());
     assert_eq!(hog.kill().await.unwrap().end, End::Killed);
     assert_eq!(sh(&rig, "echo alive").await, "alive");

@@ -5,6 +5,7 @@ mod commands;
 mod files;
 mod limits;
 mod link;
+mod patches;
 mod ports;
 mod program;
 mod rig;

@@ -1,20 +1,32 @@
-use crate::rig::{Rig, assert_says, contents, put, refusal, sh};
+use towline_link::{FileContent, Grep};
+
+use crate::rig::{Rig, assert_says, contents, noise, put, refusal, sh};
+
+async fn read(rig: &Rig, path: &str, offset: Option<u64>, limit: Option<u64>) -> String {
+    match rig.read_file(path, offset, limit).await.unwrap() {
+        FileContent::Text(text) => text,
+        FileContent::Picture(_) => panic!("{path} is taken for a picture"),
+    }
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn reading_numbers_lines_and_says_how_to_go_on() {
     let rig = Rig::new().await;
     put(&rig, "/workspace/f", b"\xef\xbb\xbfone\r\ntwo\xff\nthree").await;
-    let remark = "[Bytes that are not UTF-8 are shown as \u{fffd}. edit_file keeps them.]\n";
-    let whole = rig.read_file("f", None, None).await.unwrap();
-    assert_eq!(whole, format!("     1\tone\n     2\ttwo\u{fffd}\n     3\tthree\n{remark}"));
-    let middle = rig.read_file("/workspace/f", Some(2), Some(1)).await.unwrap();
-    assert_eq!(middle, format!("     2\ttwo\u{fffd}\n{remark}[The file goes on. Read the rest with offset 3.]\n"));
+    let remark = "[Bytes that are not UTF-8 are shown as \u{fffd}. An edit keeps them.]\n";
+    let whole = read(&rig, "f", None, None).await;
+    assert_eq!(
+        whole,
+        format!("     1\tone\n     2\ttwo\u{fffd}\n     3\tthree\n{remark}[The file ends here. It has 3 lines.]\n")
+    );
+    let middle = read(&rig, "/workspace/f", Some(2), Some(1)).await;
+    assert_eq!(middle, format!("     2\ttwo\u{fffd}\n{remark}[Lines 2 to 2 of 3. Read on with offset 3.]\n"));
     assert_says(refusal(rig.read_file("f", Some(u64::MAX), Some(u64::MAX)).await), "ends at line 3");
 
     sh(&rig, "touch empty; printf 'a\\0' >binary; yes $(printf '€%.0s' {1..5000}) | head -n 100 >wide").await;
-    assert_says(rig.read_file("empty", None, None).await.unwrap(), "is empty");
+    assert_says(read(&rig, "empty", None, None).await, "is empty");
     assert_says(refusal(rig.read_file("binary", None, None).await), "binary");
-    let wide = rig.read_file("wide", None, None).await.unwrap();
+    let wide = read(&rig, "wide", None, None).await;
     assert!(wide.len() <= 64 << 10 && wide.contains("€… [line cut]\n     2\t€") && wide.ends_with(".]\n"));
 
     assert_eq!(rig.read_text("f", 5).await.unwrap().unwrap(), "one\r\n");
@@ -70,8 +82,8 @@ async fn every_tool_reads_a_file_in_its_own_encoding_and_keeps_that() {
     let rig = Rig::new().await;
     for encode in encodings {
         put(&rig, "/workspace/f", &encode("café\r\nx = 1\r\n")).await;
-        assert!(rig.read_file("f", None, None).await.unwrap().starts_with("     1\tcafé\n     2\tx = 1\n"));
-        assert_eq!(rig.grep("^café$", None, None, false).await.unwrap(), "f:1:café\n");
+        assert!(read(&rig, "f", None, None).await.starts_with("     1\tcafé\n     2\tx = 1\n"));
+        assert_eq!(rig.grep(Grep::new("^café$")).await.unwrap(), "f:1:café\n");
         assert_eq!(rig.read_text("f", 5).await.unwrap().unwrap(), "café");
         rig.edit_file("f", "1", "22\nü", false).await.unwrap();
         assert_eq!(contents(&rig, "/workspace/f").await, encode("café\r\nx = 22\r\nü\r\n"));
@@ -144,13 +156,16 @@ async fn searches_honour_ignore_files_with_no_repository() {
         echo '!kept.log' >src/.gitignore; printf 'needle\\0' >binary; printf 'x\\r\\nNeedle\\r\\n' >src/deep/b.rs
         for f in .hidden a.rs src/x.log src/kept.log target/t.rs other/.git/config; do echo needle >$f; done";
     sh(&rig, files).await;
-    let grep = async |pattern, path, glob, any_case| rig.grep(pattern, path, glob, any_case).await.unwrap();
+    let grep = async |pattern, path: Option<&str>, glob: Option<&str>, ignore_case| {
+        let grep = Grep { path: path.map(Into::into), glob: glob.map(Into::into), ignore_case, ..Grep::new(pattern) };
+        rig.grep(grep).await.unwrap()
+    };
     assert_eq!(grep("needle", None, None, false).await, ".hidden:1:needle\na.rs:1:needle\nsrc/kept.log:1:needle\n");
     assert_eq!(grep("^needle$", None, Some("*.rs"), true).await, "a.rs:1:needle\nsrc/deep/b.rs:2:Needle\n");
     assert_eq!(grep("needle", Some("src"), None, false).await, "src/kept.log:1:needle\n");
     assert_eq!(grep("needle", Some("target/t.rs"), None, false).await, "target/t.rs:1:needle\n");
     assert_eq!(grep("absent", None, None, false).await, "No matches.\n");
-    refusal(rig.grep("(", None, None, false).await);
+    refusal(rig.grep(Grep::new("(")).await);
 
     let glob = async |pattern, path| rig.glob(pattern, path).await.unwrap();
     assert_eq!(glob("*.rs", None).await, "a.rs\nsrc/deep/b.rs\n");
@@ -165,8 +180,70 @@ async fn searches_honour_ignore_files_with_no_repository() {
 async fn a_search_with_too_many_matches_says_so() {
     let rig = Rig::new().await;
     sh(&rig, "seq 100000 >numbers; touch {1..1001}.txt").await;
-    for answer in [rig.grep(".", None, None, false).await.unwrap(), rig.glob("*.txt", None).await.unwrap()] {
+    for answer in [rig.grep(Grep::new(".")).await.unwrap(), rig.glob("*.txt", None).await.unwrap()] {
         assert!(answer.len() <= 64 << 10);
         assert_says(answer.lines().last().unwrap(), "more matches");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_search_gives_context_or_only_files_and_the_part_of_a_long_line_that_matched() {
+    let rig = Rig::new().await;
+    sh(&rig, "seq 9 >a; echo 2 >b").await;
+    let around = async |context| rig.grep(Grep { context, ..Grep::new("[238]") }).await;
+    assert_eq!(around(1).await.unwrap(), "a-1-1\na:2:2\na:3:3\na-4-4\n--\na-7-7\na:8:8\na-9-9\n--\nb:1:2\n");
+    assert_says(refusal(around(101).await), "100 lines");
+    assert_eq!(rig.grep(Grep { files_only: true, context: 1, ..Grep::new("[238]") }).await.unwrap(), "a\nb\n");
+
+    let filler = "€".repeat(1000);
+    put(&rig, "/workspace/long", format!("{filler}needle{filler}\r\n{filler}needle\r\n").as_bytes()).await;
+    let found = rig.grep(Grep::new("needle")).await.unwrap();
+    let lead = format!("[2901 bytes cut] …{}needle", "€".repeat(33));
+    assert_eq!(found, format!("long:1:{lead}{}… [line cut]\nlong:2:{lead}\n", "€".repeat(98)));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_picture_is_known_by_its_bytes_and_comes_whole_up_to_a_limit() {
+    let rig = Rig::new().await;
+    for start in [&b"\x89PNG\r\n\x1a\n\0"[..], b"\xff\xd8\xff\xe0\0", b"GIF89a\x01\0", b"RIFF\x01\0\0\0WEBP"] {
+        let picture = [start, &noise(1, 300_000)].concat();
+        put(&rig, "/workspace/f.txt", &picture).await;
+        assert!(rig.read_file("f.txt", Some(2), None).await.unwrap() == FileContent::Picture(picture.into()));
+    }
+    sh(&rig, "truncate -s 33M f.txt; echo GIF89a is a format >f.gif").await;
+    assert_says(refusal(rig.read_file("f.txt", None, None).await), "over 32 MiB");
+    assert_says(read(&rig, "f.gif", None, None).await, "is a format");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_write_over_what_the_model_has_not_seen_says_so_and_keeps_it() {
+    let rig = Rig::new().await;
+    let write = async |content| rig.write_file_keeping_unseen("f", content).await.unwrap();
+    let is_quiet = async |content| write(content).await == "Wrote 2 bytes to f.";
+    sh(&rig, "seq 3 >f; ln -s f link").await;
+    let answer = write("a\n").await;
+    assert_says(&answer, "f had 3 lines in 6 bytes, and you had not read it");
+    let copy = answer.split([' ', ':']).find(|word| word.starts_with("/.towline/")).unwrap();
+    assert_eq!(contents(&rig, copy).await, b"1\n2\n3\n");
+
+    assert!(is_quiet("b\n").await);
+    rig.edit_file("f", "b", "c", false).await.unwrap();
+    rig.apply_patch("*** Begin Patch\n*** Update File: f\n-c\n+d\n*** End Patch").await.unwrap();
+    sh(&rig, "touch f").await;
+    assert!(is_quiet("e\n").await);
+
+    sh(&rig, "echo x >>f").await;
+    rig.edit_file("f", "e", "f", false).await.unwrap();
+    assert_says(write("g\n").await, "changed since");
+
+    sh(&rig, "seq 3 >f").await;
+    read(&rig, "f", None, Some(2)).await;
+    assert_says(write("h\n").await, "only a part");
+
+    sh(&rig, "seq 3 >f").await;
+    read(&rig, "link", None, Some(2)).await;
+    read(&rig, "/workspace/f", Some(3), None).await;
+    assert!(is_quiet("i\n").await);
+    rig.forget_reads().await.unwrap();
+    assert_says(write("j\n").await, "not read");
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use towline_link::{Link, Pieces};
+use towline_link::{Grep, Link, Pieces};
 use towline_wire::tree::{DEPTH_MAX, Event, Node};
 
 use crate::bare::{self, Bare};
@@ -180,7 +180,7 @@ async fn every_walk_survives_a_tree_thousands_deep() {
     let mirror = Mirror::new(&rig).await;
     let (deepest, state) = mirror.nodes.iter().max_by_key(|(path, _)| path.len()).unwrap();
     assert_eq!((deepest.len(), state.as_str()), (DEPTH_MAX, "unwatched"));
-    assert_eq!(rig.grep("[0-3]", None, None, false).await.unwrap().lines().count(), 4);
+    assert_eq!(rig.grep(Grep::new("[0-3]")).await.unwrap().lines().count(), 4);
     rig.unpack().await.unwrap().abort().await;
     assert_eq!(sh(&rig, "ls -A").await, "");
 }

@@ -1,6 +1,8 @@
 //! A command in the sandbox. One task owns its stream, and the handles send that task messages.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::Duration;
 
 use tokio::sync::{mpsc, oneshot, watch};
@@ -8,13 +10,16 @@ use tokio::sync::{mpsc, oneshot, watch};
 use super::Link;
 use super::answers::Answers;
 use crate::Result;
-use crate::protocol::{self, Control, LinkError, Outcome, Report, Request, Sender};
+use crate::protocol::{
+    self, COMMAND_TEXT_BYTES_MAX, Control, LinkError, Outcome, Report, Request, Sender, TAIL_BYTES_MAX,
+};
 
 /// Requests for one command's output that are unanswered at once. Further ones wait.
 const ASKS_MAX: usize = 8;
 
 enum Ask {
     Output(oneshot::Sender<String>),
+    Tail(oneshot::Sender<String>),
     Kill,
 }
 
@@ -23,12 +28,20 @@ enum Ask {
 pub struct Command {
     asks: mpsc::Sender<Ask>,
     outcome: watch::Receiver<Option<Result<Outcome>>>,
+    is_kill_asked: Arc<AtomicBool>,
+    /// The link's count, and what that was when the command started.
+    sweeps: (Arc<AtomicU64>, u64),
 }
 
 impl Link {
     /// Starts a shell in `/workspace`. This takes no round trip, so a failure to start shows in [`Command::wait`].
     pub async fn exec(&self, command: &str, timeout: Duration) -> Result<Command> {
-        let (sender, answers) = self.call(&Request::Exec { command: command.into(), timeout })?;
+        self.exec_within(command, timeout, COMMAND_TEXT_BYTES_MAX).await
+    }
+
+    /// As [`Self::exec`], with output cut in the middle, and kept whole in a file, once it is over `text_bytes_max`.
+    pub async fn exec_within(&self, command: &str, timeout: Duration, text_bytes_max: usize) -> Result<Command> {
+        let (sender, answers) = self.call(&Request::Exec { command: command.into(), timeout, text_bytes_max })?;
         let (asks, asked) = mpsc::channel(ASKS_MAX);
         let (announce, outcome) = watch::channel(None);
         let process_limit = self.0.process_limit.clone();
@@ -37,7 +50,8 @@ impl Link {
             process_limit.note(&ended);
             announce.send_replace(ended.transpose())
         });
-        Ok(Command { asks, outcome })
+        let sweeps = (self.0.sweeps.clone(), self.0.sweeps.load(Ordering::Relaxed));
+        Ok(Command { asks, outcome, is_kill_asked: Arc::default(), sweeps })
     }
 
     /// Whether the last command or program was refused because the sandbox can have no more processes.
@@ -52,6 +66,7 @@ impl Link {
 
     /// Kills every process but the proxy, and returns when they are gone. With an agent program, the sandbox ends too.
     pub async fn end_processes(&self) -> Result<()> {
+        self.0.sweeps.fetch_add(1, Ordering::Relaxed);
         self.ask(Request::EndProcesses).await
     }
 }
@@ -74,8 +89,27 @@ impl Command {
         }
     }
 
+    /// The last [`TAIL_BYTES_MAX`] of the output so far. `None` if the command has ended.
+    pub async fn tail(&self) -> Option<String> {
+        let (reply, tail) = oneshot::channel();
+        self.asks.send(Ask::Tail(reply)).await.ok()?;
+        let mut tail = tail.await.ok()?;
+        Some(tail.split_off(tail.ceil_char_boundary(tail.len().saturating_sub(TAIL_BYTES_MAX))))
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.outcome.borrow().is_some()
+    }
+
+    /// Whether [`Self::kill`] or [`Link::end_processes`] has been called since it started.
+    pub fn is_kill_asked(&self) -> bool {
+        let (sweeps, at_start) = &self.sweeps;
+        self.is_kill_asked.load(Ordering::Relaxed) || sweeps.load(Ordering::Relaxed) != *at_start
+    }
+
     /// Ends the shell and all its descendants, and returns when they are gone. One that has ended keeps its outcome.
     pub async fn kill(&self) -> Result<Outcome> {
+        self.is_kill_asked.store(true, Ordering::Relaxed);
         let _ = self.asks.send(Ask::Kill).await;
         self.wait().await
     }
@@ -103,6 +137,10 @@ async fn follow(mut sender: Sender, mut answers: Answers, mut asked: mpsc::Recei
                 Some(Ask::Output(reader)) => {
                     readers.push_back(reader);
                     Control::Output
+                }
+                Some(Ask::Tail(reader)) => {
+                    readers.push_back(reader);
+                    Control::Tail
                 }
             },
         };

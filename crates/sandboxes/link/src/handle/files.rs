@@ -2,12 +2,20 @@
 //!
 //! A tool's path is absolute or relative to `/workspace`. Its answer and its refusal are both text for the model.
 
-use towline_wire::ContainerPath;
+use bytes::Bytes;
+use towline_wire::{ContainerPath, Failure};
 
 use super::transfer::Content;
 use super::{Link, Pieces, Upload};
 use crate::Result;
-use crate::protocol::Request;
+use crate::protocol::{Grep, PICTURE_BYTES_MAX, Request};
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum FileContent {
+    Text(String),
+    /// The whole file. Only its first bytes have been looked at.
+    Picture(Bytes),
+}
 
 impl Link {
     /// Each piece is one encoded, checked [`towline_wire::tree::Event`], and the first is a snapshot.
@@ -25,9 +33,28 @@ impl Link {
         self.open(Request::Write { path: path.clone() }).await.map(Upload::new)
     }
 
-    /// Numbered lines, from line `offset` on, which counts from 1.
-    pub async fn read_file(&self, path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<String> {
-        self.ask(Request::ReadFile { path: path.into(), offset, limit }).await
+    /// Numbered lines, from line `offset` on, which counts from 1. Or a picture.
+    pub async fn read_file(&self, path: &str, offset: Option<u64>, limit: Option<u64>) -> Result<FileContent> {
+        let (_, mut answers) = self.call(&Request::ReadFile { path: path.into(), offset, limit })?;
+        if let Some(text) = answers.value().await? {
+            return Ok(FileContent::Text(text));
+        }
+        answers.accepted().await?;
+        let mut pieces = Pieces::new(answers, Content::Bytes);
+        let mut picture = Vec::new();
+        while let Some(piece) = pieces.next().await {
+            picture.extend_from_slice(&piece?);
+            if picture.len() > PICTURE_BYTES_MAX {
+                let error = format!("{path} is a picture of over {} MiB: scale it down", PICTURE_BYTES_MAX >> 20);
+                return Err(Failure::new("limit", error).into());
+            }
+        }
+        Ok(FileContent::Picture(picture.into()))
+    }
+
+    /// From now on, no file counts as one that the model has seen.
+    pub async fn forget_reads(&self) -> Result<()> {
+        self.ask(Request::ForgetReads).await
     }
 
     /// The plain head of a regular file, at most `bytes_max` and at most 1 MiB. `None` if there is no such file.
@@ -41,7 +68,12 @@ impl Link {
 
     /// Makes parent folders, follows a symlink and keeps the mode.
     pub async fn write_file(&self, path: &str, content: &str) -> Result<String> {
-        self.ask(Request::WriteFile { path: path.into(), content: content.into() }).await
+        self.ask(Request::WriteFile { path: path.into(), content: content.into(), keeps_unseen: false }).await
+    }
+
+    /// As [`Self::write_file`]. If the model has not seen what this replaces, the answer says so, and names a copy.
+    pub async fn write_file_keeping_unseen(&self, path: &str, content: &str) -> Result<String> {
+        self.ask(Request::WriteFile { path: path.into(), content: content.into(), keeps_unseen: true }).await
     }
 
     /// LF and CRLF match each other. Every byte outside the change stays as it is.
@@ -49,16 +81,13 @@ impl Link {
         self.ask(Request::EditFile { path: path.into(), old: old.into(), new: new.into(), all }).await
     }
 
-    pub async fn grep(
-        &self,
-        pattern: &str,
-        path: Option<&str>,
-        glob: Option<&str>,
-        ignore_case: bool,
-    ) -> Result<String> {
-        let path = path.map(Into::into);
-        let glob = glob.map(Into::into);
-        self.ask(Request::Grep { pattern: pattern.into(), path, glob, ignore_case }).await
+    /// Applies a patch in OpenAI's format, whole or not at all.
+    pub async fn apply_patch(&self, patch: &str) -> Result<String> {
+        self.ask(Request::ApplyPatch { patch: patch.into() }).await
+    }
+
+    pub async fn grep(&self, grep: Grep) -> Result<String> {
+        self.ask(Request::Grep(grep)).await
     }
 
     /// A pattern with no `/` matches names at any depth.

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use bytes::Bytes;
 use h2::client::SendRequest;
@@ -35,6 +36,8 @@ pub(super) struct Shared {
     calls: Arc<Semaphore>,
     pub ports: Ports,
     pub process_limit: ProcessLimit,
+    /// How often [`Link::end_processes`] has been called.
+    pub sweeps: Arc<AtomicU64>,
 }
 
 impl Drop for Shared {
@@ -84,6 +87,7 @@ impl Link {
             calls,
             ports: Ports::new(),
             process_limit: ProcessLimit::default(),
+            sweeps: Arc::default(),
         }));
         link.ask::<()>(Request::Ready).await?;
         Ok(link)

@@ -15,6 +15,7 @@ mod transfer;
 
 pub use agent::PendingFate;
 pub use command::Command;
+pub use files::FileContent;
 pub use link::Link;
 pub use pipe::Pipe;
 pub use ports::Connection;

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 use towline_wire::Failure;
 
 pub use message::{Receiver, Sender, Shape};
-pub use request::{Control, End, EnqueueOutcome, Outcome, Port, Report, Request};
+pub use request::{Control, End, EnqueueOutcome, Grep, Outcome, Port, Report, Request};
 
 /// How much of a file travels at a time, and the largest HTTP/2 frame.
 pub const PIECE_BYTES: usize = 256 << 10;
@@ -26,6 +26,12 @@ pub const CONNECTIONS_MAX: usize = 256;
 pub const DIALS_MAX: usize = 240;
 /// One piece of a program's output.
 pub const OUTPUT_BYTES_MAX: usize = 64 << 10;
+/// A command's collected output, unless the call asks for less.
+pub const COMMAND_TEXT_BYTES_MAX: usize = 64 << 10;
+/// The answer to [`Control::Tail`].
+pub const TAIL_BYTES_MAX: usize = 4 << 10;
+/// A picture that the model reads.
+pub const PICTURE_BYTES_MAX: usize = 32 << 20;
 /// A call's arguments, as JSON.
 pub const REQUEST_BYTES_MAX: usize = 32 << 20;
 /// An answer that is one value.

@@ -42,14 +42,17 @@ pub enum Request<'a> {
     Exec {
         command: Cow<'a, str>,
         timeout: Duration,
+        text_bytes_max: usize,
     },
     ProcessCount,
     EndProcesses,
+    /// Answered with the text, or with `null` for a picture, which then follows as for [`Self::Read`].
     ReadFile {
         path: String,
         offset: Option<u64>,
         limit: Option<u64>,
     },
+    ForgetReads,
     ReadText {
         path: String,
         bytes_max: usize,
@@ -57,6 +60,8 @@ pub enum Request<'a> {
     WriteFile {
         path: String,
         content: Cow<'a, str>,
+        /// Whether to keep a copy of old content that the model has not seen.
+        keeps_unseen: bool,
     },
     EditFile {
         path: String,
@@ -64,12 +69,10 @@ pub enum Request<'a> {
         new: Cow<'a, str>,
         all: bool,
     },
-    Grep {
-        pattern: String,
-        path: Option<String>,
-        glob: Option<String>,
-        ignore_case: bool,
+    ApplyPatch {
+        patch: Cow<'a, str>,
     },
+    Grep(Grep),
     Glob {
         pattern: String,
         path: Option<String>,
@@ -122,7 +125,9 @@ impl Request<'_> {
             Self::ReadText { .. } => "/tools/text",
             Self::WriteFile { .. } => "/tools/write",
             Self::EditFile { .. } => "/tools/edit",
-            Self::Grep { .. } => "/tools/grep",
+            Self::ApplyPatch { .. } => "/tools/patch",
+            Self::ForgetReads => "/tools/forget",
+            Self::Grep(_) => "/tools/grep",
             Self::Glob { .. } => "/tools/glob",
             Self::Sync => "/filesystem/sync",
             Self::LoadIndex { .. } => "/snapshot/index",
@@ -154,6 +159,23 @@ impl Request<'_> {
     }
 }
 
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Grep {
+    pub pattern: String,
+    pub path: Option<String>,
+    pub glob: Option<String>,
+    pub ignore_case: bool,
+    /// Lines to show before and after each match.
+    pub context: u64,
+    pub files_only: bool,
+}
+
+impl Grep {
+    pub fn new(pattern: &str) -> Self {
+        Self { pattern: pattern.into(), ..Self::default() }
+    }
+}
+
 /// What the proxy listens for on the container's loopback.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Port {
@@ -181,6 +203,8 @@ impl Port {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Control {
     Output,
+    /// Only the end of the output.
+    Tail,
     Kill,
 }
 
@@ -193,7 +217,7 @@ pub enum Report {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
     pub end: End,
-    /// Standard output and error as they were interleaved, cut to head and tail past 64 KiB.
+    /// Standard output and error as they were interleaved, cut to head and tail past the call's limit.
     pub output: String,
 }
 
