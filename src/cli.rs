@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
     account, apply, attach, bisect, checkpoint, console, copy, disk, erase, exec, fetch, forward, image, init, list,
-    log, message, orphans, patch, project, pull_request, run, sync, turn, watch,
+    log, message, model, orphans, patch, project, pull_request, run, sync, turn, watch,
 };
 use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
@@ -56,6 +56,8 @@ enum Command {
     Stop(turn::One),
     /// Send the messages that a stopped or failed turn missed, or carry that turn on
     Resume(turn::ResumeArgs),
+    /// Print an agent's model, or change it or its effort between turns
+    Model(model::Args),
     /// Print an agent's conversation
     Log(log::Args),
     /// Print an agent's changes, or those between two checkpoints, as a patch
@@ -133,6 +135,7 @@ impl Cli {
             Command::Withdraw(args) => until_signal(message::withdraw(args, place)),
             Command::Stop(args) => until_signal(turn::stop(args, place)),
             Command::Resume(args) => until_signal(turn::resume(args, place)),
+            Command::Model(args) => until_signal(model::model(args, place)),
             Command::Log(args) => until_signal(log::log(args, place)),
             Command::Diff(args) => until_signal(patch::diff(args, place)),
             Command::Steps(args) => until_signal(checkpoint::steps(args, place)),
@@ -185,9 +188,20 @@ fn blame_older_server(error: anyhow::Error) -> anyhow::Error {
     match error.downcast_ref() {
         Some(towline_client::Error::Refused(refusal))
             if refusal.message.contains("no such route")
-                || ["uploadWithin", "check", "attempts", "author", "prepare", "fresh", "projectFile"]
-                    .iter()
-                    .any(|name| refusal.message.contains(&format!("unknown field `{name}`"))) =>
+                || [
+                    "uploadWithin",
+                    "check",
+                    "attempts",
+                    "author",
+                    "prepare",
+                    "fresh",
+                    "projectFile",
+                    "personalFiles",
+                    "unattended",
+                    "max_cost",
+                ]
+                .iter()
+                .any(|name| refusal.message.contains(&format!("unknown field `{name}`"))) =>
         {
             anyhow::anyhow!(OLDER_SERVER)
         }

@@ -16,6 +16,7 @@ pub mod init;
 pub mod list;
 pub mod log;
 pub mod message;
+pub mod model;
 pub mod orphans;
 pub mod patch;
 pub mod project;

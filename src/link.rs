@@ -6,10 +6,11 @@ use std::time::Duration;
 use anyhow::Result;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
-use towline_client::wire::api::{AgentId, Delivery, Message, Sent, Slug, Start, checked_text};
+use towline_client::wire::api::{AgentId, AttachmentId, Delivery, Message, Sent, Slug, Start};
 use towline_client::wire::endpoint::Attach;
 use towline_client::{Client, Connection, Container, Error};
 
+use crate::draft::Draft;
 use crate::place::{Announcement, Place};
 
 /// How long a server may stay away or unavailable before a command gives up.
@@ -90,9 +91,15 @@ impl Link {
         Ok(())
     }
 
+    pub async fn upload(&self, draft: &Draft) -> Result<Vec<AttachmentId>> {
+        self.retry(|client| async move { draft.upload(&client).await }).await
+    }
+
     /// Sends under one fresh key, so that the agent gets the message once however often it is tried.
-    pub async fn send(&self, id: AgentId, text: &str, delivery: Delivery) -> Result<Sent> {
-        let message = &Message::new(checked_text(text)?, delivery).with_key(uuid::Uuid::new_v4());
+    pub async fn send(&self, id: AgentId, draft: &Draft, delivery: Delivery) -> Result<Sent> {
+        let mut message = Message::new(&draft.text, delivery).with_key(uuid::Uuid::new_v4());
+        message.attachments = self.upload(draft).await?;
+        let message = &message;
         self.retry(|client| async move { client.send(id, message).await }).await
     }
 

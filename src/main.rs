@@ -4,6 +4,7 @@ mod arguments;
 mod cli;
 mod command;
 mod doctor;
+mod draft;
 mod link;
 mod lookup;
 mod place;

@@ -6,6 +6,7 @@ mod progress;
 mod table;
 pub mod text;
 pub mod units;
+pub mod usage;
 
 use std::io::{self, IsTerminal, Write};
 use std::{env, fmt};

@@ -3,8 +3,8 @@
 use anyhow::{Context, Result, ensure};
 use tokio::io::AsyncReadExt;
 
-/// The most that is read from stdin as one text. It is far past the bound on a message.
-pub const TEXT_BYTES_MAX: usize = 1 << 20;
+/// The most that is read from stdin as one text. A long one is sent as an attachment.
+pub const TEXT_BYTES_MAX: usize = towline_client::wire::api::ATTACHMENT_BYTES_MAX;
 
 /// Every line ends in `\n`, and there is no byte order mark.
 pub fn clean(text: &str) -> String {
@@ -58,6 +58,14 @@ pub fn size(text: &str) -> Result<u64, String> {
 /// Parses a flag such as `--max-tokens 2,000,000`.
 pub fn number(text: &str) -> Result<u64, String> {
     text.trim().replace(['_', ','], "").parse().map_err(|_| "write a whole number".into())
+}
+
+/// Parses a flag such as `--max-cost 2.50`.
+pub fn dollars(text: &str) -> Result<f64, &'static str> {
+    let dollars = text.trim().trim_start_matches('$').parse().ok();
+    dollars
+        .filter(|dollars: &f64| dollars.is_finite() && *dollars > 0.0)
+        .ok_or("write US dollars above 0, such as 2.50")
 }
 
 /// Parses the number of a checkpoint.

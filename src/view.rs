@@ -22,6 +22,7 @@ mod tool;
 mod wrap;
 
 pub use feed::{FeedItem, feed};
+pub use frontend::is_interactive;
 pub use printer::Printer;
 pub use session::{Session, Stay};
 

@@ -172,9 +172,9 @@ fn news(agent: &Agent) -> Line {
     }
 }
 
-const HEADING: [&str; 8] = ["N", "ID", "MODEL", "STATUS", "CHECK", "DIFF", "STEPS", "COST"];
+const HEADING: [&str; 9] = ["N", "ID", "MODEL", "STATUS", "CHECK", "DIFF", "STEPS", "TOKENS", "COST"];
 
-fn row(Outcome { agent, stat }: &Outcome) -> [print::Cell; 8] {
+fn row(Outcome { agent, stat }: &Outcome) -> [print::Cell; 9] {
     let check = match agent.check.as_ref().map(|check| check.passed) {
         Some(Some(true)) => (Tone::Good, "passed"),
         Some(Some(false)) => (Tone::Bad, "failed"),
@@ -191,6 +191,7 @@ fn row(Outcome { agent, stat }: &Outcome) -> [print::Cell; 8] {
         (check.0, check.1.into()),
         (Tone::Plain, stat.as_ref().map_or("unknown".into(), size)),
         (Tone::Plain, agent.steps.to_string()),
-        (Tone::Plain, units::count(agent.usage.total_tokens, "token")),
+        (Tone::Plain, agent.usage.total_tokens.to_string()),
+        (Tone::Plain, print::usage::cost(&agent.usage)),
     ]
 }

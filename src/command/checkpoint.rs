@@ -1,9 +1,10 @@
 //! `steps`, `rewind`, `undo` and `fork`.
 
 use anyhow::{Result, bail};
-use towline_client::wire::api::{AgentId, Fork, Rewind, RewindOnly, checked_text};
+use towline_client::wire::api::{AgentId, Fork, Rewind, RewindOnly};
 
 use super::attach::{suggest, suggest_with};
+use crate::draft::Draft;
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
@@ -100,7 +101,9 @@ pub async fn fork(args: ForkArgs, place: &Place) -> Result<()> {
     fork.checkpoint = args.at;
     fork.model = typed::given(args.model);
     if !args.text.is_empty() {
-        fork.task = Some(checked_text(&typed::words_or_stdin(&args.text, "the message").await?)?.into());
+        let draft = Draft::new(&typed::words_or_stdin(&args.text, "the message").await?, &[])?;
+        fork.attachments = link.upload(&draft).await?;
+        fork.task = Some(draft.text);
     }
     let agent = Progress::new("forking", None).during(checkpoints::fork(&link, parent, fork)).await?;
     let origin = agent.fork_of.map(|origin| format!(" at checkpoint {}", origin.checkpoint)).unwrap_or_default();

@@ -8,7 +8,7 @@ use towline_client::wire::api::{Agent, Status};
 
 use crate::lookup::short;
 use crate::place::Place;
-use crate::print::{self, Line, Tone, text, units};
+use crate::print::{self, Line, Tone, text, units, usage};
 
 /// How many agents are asked for at once.
 const PAGE_AGENTS: usize = 100;
@@ -51,23 +51,29 @@ pub async fn list(args: Args, place: &Place) -> Result<()> {
 }
 
 fn table(agents: &[Agent]) -> Result<()> {
-    let model = |agent: &Agent| agent.model.clone().unwrap_or_default();
-    let models = agents.iter().map(|agent| model(agent).chars().count()).fold("MODEL".len(), usize::max);
-    print::line(&Line::of(Tone::Dim, format!("ID        STATUS      AGE  {:models$}  TITLE", "MODEL")))?;
-    for agent in agents {
-        let (status, tone) = match agent.status {
-            _ if agent.retired => ("retired".into(), Tone::Dim),
-            status @ (Status::Starting | Status::Running) => (status.to_string(), Tone::Accent),
-            status @ Status::Completed => (status.to_string(), Tone::Good),
-            status @ Status::Failed => (status.to_string(), Tone::Bad),
-            status @ Status::Cancelled => (status.to_string(), Tone::Warning),
-        };
-        let age = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_millis(agent.created_at));
-        let line = Line::plain(short(agent.id))
-            .and(tone, format!("  {status:9}"))
-            .and(Tone::Dim, format!("  {:>4}  {:models$}  ", units::age(age), model(agent)))
-            .and(Tone::Plain, text::one_line(&agent.title));
-        print::row(&line)?;
-    }
-    Ok(())
+    let heading = ["ID", "STATUS", "AGE", "MODEL", "COST", "CACHED", "CONTEXT", "TITLE"];
+    print::table(heading, agents.iter().map(row)).iter().try_for_each(print::row)
+}
+
+fn row(agent: &Agent) -> [print::Cell; 8] {
+    let status = match agent.status {
+        _ if agent.retired => (Tone::Dim, "retired".into()),
+        _ if agent.question.is_some() => (Tone::Warning, "waiting".into()),
+        status @ (Status::Starting | Status::Running) => (Tone::Accent, status.to_string()),
+        status @ Status::Completed => (Tone::Good, status.to_string()),
+        status @ Status::Failed => (Tone::Bad, status.to_string()),
+        status @ Status::Cancelled => (Tone::Warning, status.to_string()),
+    };
+    let age = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_millis(agent.created_at));
+    let or_dash = |text: String| (Tone::Dim, if text.is_empty() { "-".into() } else { text });
+    [
+        (Tone::Plain, short(agent.id)),
+        status,
+        (Tone::Dim, units::age(age)),
+        or_dash(agent.model.clone().unwrap_or_default()),
+        or_dash(usage::cost(&agent.usage)),
+        or_dash(usage::cached(&agent.usage)),
+        or_dash(usage::context(agent)),
+        (Tone::Plain, text::one_line(&agent.title)),
+    ]
 }

@@ -1,8 +1,9 @@
 //! `send` and `withdraw`.
 
 use anyhow::{Result, bail};
-use towline_client::wire::api::{Delivery, Fate, Role, Row, checked_text};
+use towline_client::wire::api::{Delivery, Fate, Role, Row};
 
+use crate::draft::{AttachFlags, Draft};
 use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
@@ -21,6 +22,8 @@ pub struct SendArgs {
     /// Wait for the running turn to end, in place of joining it
     #[arg(short, long)]
     queue: bool,
+    #[command(flatten)]
+    attach: AttachFlags,
 }
 
 #[derive(clap::Args)]
@@ -37,7 +40,8 @@ pub async fn send(args: SendArgs, place: &Place) -> Result<()> {
     let id = args.id.id(&link.client()).await?;
     let text = typed::words_or_stdin(&args.text, "the message").await?;
     let delivery = if args.queue { Delivery::Queue } else { Delivery::Steer };
-    let sending = link.send(id, checked_text(&text)?, delivery);
+    let draft = Draft::new(&text, &args.attach.files)?;
+    let sending = link.send(id, &draft, delivery);
     let sent = Progress::new("waiting for the agent to take the message", None).during(sending).await?;
     print::line(&Line::plain(sent.message_id.to_string()))
 }

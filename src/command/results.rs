@@ -37,7 +37,8 @@ impl Results {
 
     pub async fn deliver(self, link: &Link, agent: &Agent) -> Result<()> {
         if let Usage { prompt_tokens, completion_tokens, total_tokens: 1.., .. } = agent.usage {
-            print::hint(format!("Tokens: {prompt_tokens} in, {completion_tokens} out"));
+            let summary = print::usage::summary(agent).unwrap_or_default();
+            print::hint(format!("Tokens: {prompt_tokens} in, {completion_tokens} out · {summary}"));
         }
         let mut patch = match Patch::fetch(link, agent.id).await {
             // The failure has been shown, and a sandbox that never started has no changes to miss.
@@ -77,12 +78,17 @@ impl Results {
                 "Use `towline apply` rather than `git apply`, which can misplace a change in a file edited since.",
             );
             match &self.apply_to {
-                Some(checkout) if agent.status == Status::Completed => {
+                Some(checkout) if agent.status == Status::Completed && agent.question.is_none() => {
                     apply::merge(link, agent.id, checkout, &Options::default()).await?
                 }
                 unapplied => {
                     if unapplied.is_some() {
-                        print::note(&Line::of(Tone::Warning, "Not applied, since the turn did not complete."));
+                        let cause = if agent.question.is_some() {
+                            "the agent waits for an answer"
+                        } else {
+                            "the turn did not complete"
+                        };
+                        print::note(&Line::of(Tone::Warning, format!("Not applied, since {cause}.")));
                     }
                     suggest("apply", agent.id, "merge the changes into your working tree");
                     suggest("fetch", agent.id, "get them as a branch, with the agent's commits");
@@ -99,7 +105,11 @@ impl Results {
             if agent.status != Status::Completed {
                 suggest("resume", agent.id, "carry the turn on");
             }
-            suggest("attach", agent.id, "go on with the conversation");
+            suggest(
+                "attach",
+                agent.id,
+                if agent.question.is_some() { "answer its question" } else { "go on with the conversation" },
+            );
             suggest("steps", agent.id, "list the checkpoints, to rewind or fork");
         }
         Ok(())

@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::{Result, ensure};
 use towline_checkout::Checkout;
 use towline_client::wire::api::{ATTEMPTS_MAX, Start};
+use towline_project::PersonalFiles;
 
 use super::attach::{ViewFlags, exit_code, say_agent_works_on};
 use super::attempts::Attempts;
@@ -15,11 +16,12 @@ use super::lending::{Expected, database_url};
 use super::project::Project;
 use super::results::Results;
 use super::settings::Settings;
+use crate::draft::Draft;
 use crate::link::Link;
 use crate::place::Place;
 use crate::print::{self, Line, Tone};
 use crate::signals::Signals;
-use crate::view::Stay;
+use crate::view::{Stay, is_interactive};
 
 #[derive(clap::Args)]
 pub struct RunArgs {
@@ -58,9 +60,10 @@ pub async fn run(mut args: RunArgs, place: &Place, signals: &mut Signals) -> Res
     let (mut files, project) = files(&mut args.settings, place)?;
     args.view.lent.mcp = args.view.lent.mcp.or_else(|| project.mcp());
     let results = Results::prepare(args.patch, args.apply)?;
-    let mut start = signals.unless(args.settings.start(args.view.lent.expected(), args.attempts)).await?;
+    args.settings.unattended |= args.attempts > 1 || !is_interactive(args.view.format);
+    let (mut start, draft) = signals.unless(args.settings.start(args.view.lent.expected(), args.attempts)).await?;
     let lending = signals.unless(args.view.lent.prepare()).await?;
-    let link = signals.unless(complete(&mut start, files.as_mut(), &args.settings, &project, place)).await?;
+    let link = signals.unless(complete(&mut start, &draft, files.as_mut(), &args.settings, &project, place)).await?;
 
     let (agent, _) = launch(&link.client(), &start, files, signals).await?;
     let id = agent.id;
@@ -91,8 +94,9 @@ pub async fn start(mut args: StartArgs, place: &Place, signals: &mut Signals) ->
     );
     let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
     ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");
-    let mut start = signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp }, 1)).await?;
-    let link = signals.unless(complete(&mut start, files.as_mut(), &args.settings, &project, place)).await?;
+    let (mut start, draft) =
+        signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp }, 1)).await?;
+    let link = signals.unless(complete(&mut start, &draft, files.as_mut(), &args.settings, &project, place)).await?;
     let brought = start.bring.iter().map(|paths| format!("Came along: {}.", towline_workspaces::name_some(paths)));
     let remarks: Vec<_> = brought.chain(files.iter().flat_map(|checkout| checkout.remarks.clone())).collect();
     let (agent, warnings) = launch(&link.client(), &start, files, signals).await?;
@@ -127,6 +131,7 @@ fn files(settings: &mut Settings, place: &Place) -> Result<(Option<Checkout>, Pr
 /// Reaches the server, and adds to `start` what depends on that.
 async fn complete(
     start: &mut Start,
+    draft: &Draft,
     files: Option<&mut Checkout>,
     settings: &Settings,
     project: &Project,
@@ -134,6 +139,14 @@ async fn complete(
 ) -> Result<Link> {
     project.file.fill(start);
     let link = Link::for_start(place, start).await?;
+    start.attachments = link.upload(draft).await?;
+    if let Some(folder) =
+        PersonalFiles::folder(|name| std::env::var_os(name)).filter(|it| it.is_dir() && start.harness.is_none())
+    {
+        let PersonalFiles { files, warnings } = PersonalFiles::read(&folder);
+        warnings.iter().for_each(|warning| print::note(&Line::of(Tone::Warning, warning)));
+        start.personal_files = Some(files);
+    }
     start.image = settings.image(&link.client(), project).await?;
     if let Some(checkout) = files {
         bring::choose(&link.client(), start, checkout, &settings.sandbox, &project.file).await?;

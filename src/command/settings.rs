@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use serde_json::{Map, Value, json};
 use towline_client::Client;
-use towline_client::wire::api::{Mount, Start, checked_text};
+use towline_client::wire::api::{Mount, Start};
 use towline_client::wire::endpoint::{Harness, Image};
 use towline_project::FILE_NAME;
 
@@ -14,6 +14,7 @@ use super::image;
 use super::lending::Expected;
 use super::project::Project;
 use super::sandbox_flags::SandboxFlags;
+use crate::draft::{AttachFlags, Draft};
 use crate::typed::{self, given};
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -44,6 +45,8 @@ pub struct Settings {
     /// What the agent is to do, or - to read that from standard input
     #[arg(required = true)]
     pub task: Vec<String>,
+    #[command(flatten)]
+    attach: AttachFlags,
     /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key [default: $TOWLINE_MODEL, if the agent can use it]
     #[arg(short, long)]
     model: Vec<String>,
@@ -94,6 +97,9 @@ pub struct Settings {
     /// The size of the model's context, where Towline does not know it
     #[arg(long, value_name = "N", value_parser = typed::number, help_heading = "Model")]
     context_tokens: Option<u64>,
+    /// Tell the model to decide by itself where it would ask [default: for `run` with no terminal, and for --attempts]
+    #[arg(long, help_heading = "Model")]
+    pub unattended: bool,
 
     /// Fail a turn after this many steps
     #[arg(long, value_name = "N", value_parser = typed::number, help_heading = "Limits")]
@@ -101,6 +107,9 @@ pub struct Settings {
     /// Fail a turn after this many tokens
     #[arg(long, value_name = "N", value_parser = typed::number, help_heading = "Limits")]
     max_tokens: Option<u64>,
+    /// Fail a turn once it has cost this many US dollars
+    #[arg(long, value_name = "USD", value_parser = typed::dollars, help_heading = "Limits")]
+    max_cost: Option<f64>,
     /// The sandbox's memory, such as 8GiB
     #[arg(long, value_name = "SIZE", value_parser = typed::size, help_heading = "Limits")]
     memory: Option<u64>,
@@ -143,8 +152,8 @@ impl Settings {
         Ok(())
     }
 
-    /// The request, without its image: resolving that needs the server.
-    pub async fn start(&self, expected: Expected, attempts: usize) -> Result<Start> {
+    /// The request, without its image and the draft's files, which need the server.
+    pub async fn start(&self, expected: Expected, attempts: usize) -> Result<(Start, Draft)> {
         let models = self.model.len();
         ensure!(
             models <= attempts,
@@ -162,7 +171,8 @@ impl Settings {
         let takes_command = matches!(agent, Kind::Program | Kind::Acp);
         ensure!(takes_command || self.command.is_none(), "--command needs --agent acp or --agent program");
 
-        let mut start = Start::new(checked_text(&typed::words_or_stdin(&self.task, "the task").await?)?);
+        let draft = Draft::new(&typed::words_or_stdin(&self.task, "the task").await?, &self.attach.files)?;
+        let mut start = Start::new(&draft.text);
         start.upload = self.uploads().then_some(true);
         start.postgres = expected.postgres.then_some(true);
         start.harness = harness;
@@ -197,11 +207,14 @@ impl Settings {
             ("context_tokens", json!(self.context_tokens)),
             ("max_steps", json!(self.max_steps)),
             ("max_tokens", json!(self.max_tokens)),
+            ("max_cost", json!(self.max_cost)),
+            // Only the built-in agent asks.
+            ("unattended", json!((self.unattended && harness.is_none()).then_some(true))),
         ];
         let settings = settings.into_iter().filter(|(_, value)| !value.is_null());
         let settings: Map<_, _> = settings.map(|(name, value)| (name.into(), value)).collect();
         start.agent = (!settings.is_empty()).then_some(Value::Object(settings));
-        Ok(start)
+        Ok((start, draft))
     }
 
     pub async fn image(&self, client: &Client, project: &Project) -> Result<Option<Image>> {
@@ -244,7 +257,7 @@ mod tests {
 
     async fn request(flags: &[&str], mcp: bool) -> Result<Value> {
         let Line { settings } = Line::try_parse_from(["start", "go", "--empty"].iter().chain(flags))?;
-        Ok(json!(settings.start(Expected { postgres: false, mcp }, 1).await?))
+        Ok(json!(settings.start(Expected { postgres: false, mcp }, 1).await?.0))
     }
 
     #[tokio::test]

@@ -9,10 +9,11 @@ use super::editor::{Editor, Layout};
 use super::outbox::Outbox;
 use super::renderer::is_in_progress;
 use super::tool;
-use crate::print::{Line, Tone, text, units};
+use crate::print::{Line, Tone, text, units, usage};
 
 /// How many waiting messages are listed. The newest are.
 const WAITING_SHOWN_MAX: usize = 4;
+const PROGRESS_ROWS_MAX: usize = 6;
 /// A longer input scrolls.
 const INPUT_ROWS_MAX: usize = 8;
 
@@ -65,6 +66,7 @@ impl Footer {
     /// `activity` comes with how long it has lasted.
     pub fn new(state: &SessionState, activity: Option<(&str, Duration)>, editor: &Editor, room: usize) -> Self {
         let mut rows = vec![Line::default()];
+        rows.extend(progress(state).into_iter().map(|line| line.clipped(room)));
         rows.extend(activity.map(|(what, elapsed)| {
             let clock = if elapsed.as_secs() == 0 { String::new() } else { format!(" · {}", units::seconds(elapsed)) };
             let doing = Line::of(Tone::Accent, units::spinner(elapsed)).and(Tone::Dim, format!(" {what}"));
@@ -80,8 +82,18 @@ impl Footer {
             Line::of(Tone::Accent, if index == 0 { PROMPT } else { "  " }).and(Tone::Plain, text)
         }));
         rows.push(Line::of(Tone::Dim, format!("  {}", keys(state).join(" · "))));
+        rows.extend(state.transcript.agent().and_then(usage::summary).map(|it| Line::of(Tone::Dim, format!("  {it}"))));
         Self { rows, cursor }
     }
+}
+
+/// The last lines that a running command has printed. Its result takes their place.
+fn progress(state: &SessionState) -> Vec<Line> {
+    let parts = state.transcript.conversation(0).next_back().into_iter().flat_map(|row| &row.parts);
+    let mut tails = parts.filter_map(|part| if let Part::Tool(call) = part { call.progress.as_deref() } else { None });
+    let lines: Vec<_> = tails.next().unwrap_or_default().trim_end().lines().collect();
+    let last = &lines[lines.len().saturating_sub(PROGRESS_ROWS_MAX)..];
+    last.iter().map(|line| Line::of(Tone::Dim, format!("  {}", text::settled(line)))).collect()
 }
 
 fn waiting(SessionState { transcript, outbox, .. }: &SessionState) -> Vec<Line> {
@@ -102,6 +114,9 @@ fn waiting(SessionState { transcript, outbox, .. }: &SessionState) -> Vec<Line> 
 fn keys(state: &SessionState) -> &'static [&'static str] {
     match state.status() {
         _ if state.transcript.agent().is_some_and(|agent| agent.retired) => &["retired", "ctrl-d leaves"],
+        _ if state.transcript.agent().is_some_and(|agent| agent.question.is_some()) => {
+            &["enter answers", "ctrl-d leaves"]
+        }
         Status::Completed => &["enter sends", "/undo", "/steps", "ctrl-d leaves"],
         Status::Failed | Status::Cancelled => &["enter sends", "ctrl-r resumes", "/undo", "ctrl-d leaves"],
         _ if state.transcript.waiting().len() == 0 => &["enter steers", "tab queues", "esc stops", "ctrl-d leaves"],

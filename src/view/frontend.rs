@@ -26,9 +26,14 @@ pub enum Frontend {
     Plain { printer: Printer, input: Input, last_event: Instant, heartbeats: u32 },
 }
 
+/// Whether someone sits at the view, and can answer.
+pub fn is_interactive(format: Format) -> bool {
+    !format.json && print::is_screen(io::stdout()) && io::stdin().is_terminal() && input::is_foreground()
+}
+
 impl Frontend {
     pub fn open(format: Format) -> Result<Self> {
-        if !format.json && print::is_screen(io::stdout()) && io::stdin().is_terminal() && input::is_foreground() {
+        if is_interactive(format) {
             return Terminal::open(Renderer::new(format.full)).map(Self::Terminal);
         }
         let printer = Printer::new(format);

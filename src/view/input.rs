@@ -13,6 +13,8 @@ use crate::typed::{self, TEXT_BYTES_MAX};
 
 /// How much is read at once.
 const READ_BYTES: usize = 16 << 10;
+/// Blank lines may come without end.
+const BLANK_READS_MAX: usize = 64;
 
 pub struct Input {
     /// None for a file, which is always ready.
@@ -50,8 +52,7 @@ impl Input {
     }
 
     pub fn ready_line(&mut self) -> Option<String> {
-        // Bounded, since blank lines may come without end.
-        let mut reads = 0..TEXT_BYTES_MAX / READ_BYTES;
+        let mut reads = 0..BLANK_READS_MAX;
         while self.lines.is_empty() && reads.next().is_some() && self.read() {}
         self.lines.pop_front()
     }

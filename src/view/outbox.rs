@@ -9,6 +9,7 @@ use futures_util::future::LocalBoxFuture;
 use towline_client::Transcript;
 use towline_client::wire::api::{AgentId, Delivery, RowId, Sent};
 
+use crate::draft::Draft;
 use crate::link::Link;
 
 pub struct Outbox {
@@ -54,8 +55,9 @@ impl Outbox {
         let link = self.link.clone();
         let id = self.id;
         let message = text.clone();
-        let sent =
-            self.sending.get_or_insert_with(|| async move { link.send(id, &message, delivery).await }.boxed_local());
+        let sent = self.sending.get_or_insert_with(|| {
+            async move { link.send(id, &Draft::new(&message, &[])?, delivery).await }.boxed_local()
+        });
         let sent = sent.await;
         self.sending = None;
         self.unsent.pop_front();

@@ -15,7 +15,7 @@ use self::numbers::StepNumbers;
 use self::printed::{Printed, PrintedRows, matching, prose};
 use super::buffer::Buffer;
 use super::tool;
-use crate::print::{Line, Tone, text};
+use crate::print::{Line, Tone, text, units};
 
 /// How much of the first thing that a rewind took back is quoted.
 const REWOUND_COLUMNS_MAX: usize = 80;
@@ -120,6 +120,10 @@ impl Renderer {
         for (index, line) in row.text().lines().enumerate() {
             self.buffer.line(Line::of(Tone::Accent, if index == 0 { "› " } else { "  " }).and(Tone::Accent, line));
         }
+        for attachment in row.attachments() {
+            let size = units::size(attachment.bytes);
+            self.buffer.line(Line::of(Tone::Dim, format!("  attached: {} ({size})", attachment.filename)));
+        }
         true
     }
 
@@ -215,7 +219,7 @@ impl Renderer {
             "failure" => (Tone::Bad, "✗ Failed: "),
             "stopped" => (Tone::Warning, "■ "),
             "retry" | "restart" => (Tone::Warning, "↻ "),
-            "checkout" => (Tone::Warning, "! "),
+            "checkout" | "model" => (Tone::Warning, "! "),
             _ => (Tone::Dim, "· "),
         };
         self.failure = (kind == "failure").then(|| message.clone());

@@ -49,7 +49,7 @@ pub struct Session {
     stopping: bool,
     /// After a stop, the rest of the piped input must not start the agent again.
     interrupted: bool,
-    /// The agent went idle while the user was typing, or they gave a command. So the view stays open until they send or leave.
+    /// The agent went idle with a question or while the user was typing, or they gave a command. So the view stays open until they send or leave.
     lingering: bool,
     /// How many rows there were at the newest status. That status does not cover later rows.
     rows_at_status: usize,
@@ -159,7 +159,8 @@ impl Session {
         if self.stay == Stay::AcrossTurns || self.lingering || *self.activity.borrow() || !self.is_current() {
             return false;
         }
-        if self.frontend.terminal().is_some_and(|terminal| !terminal.editor.is_blank()) {
+        let has_asked = self.transcript.agent().is_some_and(|agent| agent.question.is_some());
+        if self.frontend.terminal().is_some_and(|terminal| has_asked || !terminal.editor.is_blank()) {
             self.lingering = true;
             return false;
         }

@@ -1,12 +1,12 @@
 //! The commands that can be typed in the terminal view, such as `/undo`.
 
 use anyhow::{Result, anyhow};
-use towline_client::wire::api::{AgentId, Fork, Rewind};
+use towline_client::wire::api::{AgentId, Fork, ModelChange, Rewind};
 
 use super::checkpoints::{self, Rewound};
 use crate::link::Link;
 use crate::lookup::short;
-use crate::print::{Line, Tone};
+use crate::print::{Line, Tone, usage};
 use crate::typed;
 
 /// How many of the newest checkpoints `/steps` lists.
@@ -18,6 +18,8 @@ pub enum SlashCommand {
     Undo,
     Rewind(u64),
     Fork(Option<u64>),
+    Model(Option<String>),
+    Cost,
 }
 
 /// What a finished request leaves for the user.
@@ -31,7 +33,8 @@ pub struct Reply {
 impl SlashCommand {
     /// None for a message, which is any text whose first word is not the name of a command.
     pub fn parse(text: &str) -> Option<Result<Self>> {
-        let text = typed::clean(text).to_lowercase();
+        let written = typed::clean(text);
+        let text = written.to_lowercase();
         let words: Vec<_> = text.split_whitespace().collect();
         let number = |word| typed::checkpoint(word).ok();
         let (command, usage) = match words[..] {
@@ -40,6 +43,11 @@ impl SlashCommand {
             ["/rewind", ref rest @ ..] => {
                 let number = if let [word] = rest { number(word) } else { None };
                 (number.map(Self::Rewind), "/rewind N, with a number from /steps")
+            }
+            ["/cost", ref rest @ ..] => (rest.is_empty().then_some(Self::Cost), "/cost by itself"),
+            ["/model", ref rest @ ..] => {
+                let name = written.split_whitespace().nth(1).map(Into::into);
+                ((rest.len() <= 1).then_some(Self::Model(name)), "/model, or /model PROVIDER/NAME")
             }
             ["/fork"] => return Some(Ok(Self::Fork(None))),
             ["/fork", ref rest @ ..] => {
@@ -65,6 +73,20 @@ impl SlashCommand {
                 lines
                     .push(Line::of(Tone::Dim, "/rewind N goes back to one, and /fork N starts another agent from it."));
                 lines
+            }
+            Self::Cost => {
+                let summary = usage::summary(&client.agent(id).await?);
+                vec![Line::of(Tone::Dim, summary.as_deref().unwrap_or("No model has been called yet."))]
+            }
+            Self::Model(name) => {
+                let agent = match name {
+                    Some(name) => client.change_model(id, &ModelChange::default().model(name)).await?,
+                    None => client.agent(id).await?,
+                };
+                vec![Line::of(
+                    Tone::Dim,
+                    format!("The model is {}.", agent.model.as_deref().unwrap_or("the agent's own choice")),
+                )]
             }
             Self::Undo => {
                 let (rewound, messages) = checkpoints::undo(&client, &client.agent(id).await?).await?;
@@ -95,6 +117,7 @@ fn only_the_names_of_commands_are_commands() {
     assert_eq!(parse("\u{feff} /UNDO \r\n"), Some(Some(SlashCommand::Undo)));
     assert_eq!(parse("/rewind  12"), Some(Some(SlashCommand::Rewind(12))));
     assert_eq!([parse("/fork"), parse("/fork 0")], [None, Some(0)].map(|at| Some(Some(SlashCommand::Fork(at)))));
+    assert_eq!(parse("/Model openai/Qwen"), Some(Some(SlashCommand::Model(Some("openai/Qwen".into())))));
     for mistake in ["/rewind", "/rewind -1", "/rewind 1 2", "/undo that", "/fork it"] {
         assert_eq!(parse(mistake), Some(None), "{mistake}");
     }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde_json::Value;
 use towline_client::wire::api::{ToolPart, ToolState};
 
 use crate::print::{Line, Tone, text, units};
@@ -53,6 +54,12 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
         _ if failed => (bad_exit, body(said, Tone::Dim, full)),
         "edit_file" if argument(call, "new").is_some() => (None, diff(input("old"), input("new"), full)),
         "write_file" if argument(call, "content").is_some() => (line_count(input("content")), Vec::new()),
+        "apply_patch" if argument(call, "input").is_some() => (None, patch(input("input"), full)),
+        "plan" if call.input["steps"].is_array() => return plan(call),
+        "ask" if argument(call, "question").is_some() => return question(call),
+        "read_file" if output.is_some_and(|output| !output.pictures.is_empty()) => {
+            (Some("a picture".into()), Vec::new())
+        }
         "read_file" if !full => (line_count(said), Vec::new()),
         _ => (None, body(said, Tone::Dim, full)),
     };
@@ -77,6 +84,8 @@ pub fn summary(call: &ToolPart) -> String {
     text::one_line(&match name {
         _ if call.input.is_null() => name.into(),
         _ if !call.input.is_object() => format!("{name} {}", call.input),
+        "apply_patch" if has("input") => "patch".into(),
+        "plan" | "ask" if has("steps") || has("question") => format!("{name} {}", input("question")),
         "pull_request" => format!("pull request: {}", input("title")),
         // An MCP tool, whose `title` is an argument like any other.
         _ if name.contains("__") => format!("{} {}", name.replacen("__", ": ", 1), arguments(call)),
@@ -119,6 +128,46 @@ fn body(text: &str, tone: Tone, full: bool) -> Vec<Line> {
     excerpt(text.trim_end_matches(['\r', '\n']).lines().map(line).collect(), HEAD_LINES, full)
 }
 
+fn items<'a>(call: &'a ToolPart, name: &str) -> impl Iterator<Item = &'a Value> {
+    call.input[name].as_array().into_iter().flatten()
+}
+
+fn plan(call: &ToolPart) -> Vec<Line> {
+    let step = |step: &Value| {
+        let (mark, tone) = match step["status"].as_str() {
+            Some("completed") => ("  [x] ", Tone::Dim),
+            Some("in_progress") => ("  [>] ", Tone::Accent),
+            _ => ("  [ ] ", Tone::Plain),
+        };
+        Line::of(tone, mark).and(tone, text::one_line(step["text"].as_str().unwrap_or_default()))
+    };
+    [Line::of(Tone::Strong, "Plan")].into_iter().chain(items(call, "steps").map(step)).collect()
+}
+
+fn question(call: &ToolPart) -> Vec<Line> {
+    let lines = argument(call, "question").unwrap_or_default().lines().enumerate();
+    let lines = lines
+        .map(|(index, line)| Line::of(Tone::Warning, if index == 0 { "? " } else { "  " }).and(Tone::Strong, line));
+    let choices = items(call, "choices").filter_map(Value::as_str).zip(1..);
+    lines
+        .chain(choices.map(|(choice, number)| Line::plain(format!("  {number}. {}", text::one_line(choice)))))
+        .collect()
+}
+
+/// A patch in OpenAI's format, without its context. Every file's name is shown.
+fn patch(patch: &str, full: bool) -> Vec<Line> {
+    let file = |file: &str| {
+        let (name, hunks) = file.split_once('\n').unwrap_or((file, ""));
+        let changed = hunks.lines().filter_map(|line| match line.split_at_checked(1)? {
+            ("+", rest) => Some(Line::of(Tone::Good, format!("  + {rest}"))),
+            ("-", rest) => Some(Line::of(Tone::Bad, format!("  - {rest}"))),
+            _ => None,
+        });
+        [vec![Line::plain(format!("  {}", name.trim()))], excerpt(changed.collect(), LINES_SHOWN_MAX, full)].concat()
+    };
+    patch.split("\n*** ").skip(1).filter(|file| !file.starts_with("End ")).flat_map(file).collect()
+}
+
 /// The lines that differ, without those that the two texts share at either end.
 fn diff(old: &str, new: &str, full: bool) -> Vec<Line> {
     let old: Vec<_> = old.lines().collect();
@@ -146,7 +195,7 @@ fn excerpt(mut lines: Vec<Line>, head: usize, full: bool) -> Vec<Line> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
     use crate::print::Palette;
@@ -194,6 +243,19 @@ mod tests {
         assert_eq!(shown("edit_file", json!({"file": "a"})), "✓ edit_file file=\"a\"\n  ok\n");
         assert_eq!(shown("bash", json!({"command": "ls"})), "$ ls\n  ok\n  ✓ done\n");
         assert_eq!([shown("think", json!({})), shown("think", json!(null))], ["✓ think\n  ok\n"; 2]);
+    }
+
+    #[test]
+    fn a_plan_a_question_and_a_patch_read_as_such() {
+        let shown = |name: &str, input| shown(&format!("tool-{name}"), input, json!({"text": "ok"}), false);
+        let steps = json!([{"text": "Read", "status": "completed"}, {"text": "Fix", "status": "in_progress"}]);
+        assert_eq!(shown("plan", json!({"steps": steps})), "Plan\n  [x] Read\n  [>] Fix\n");
+        assert_eq!(shown("ask", json!({"question": "Which?", "choices": ["a", "b"]})), "? Which?\n  1. a\n  2. b\n");
+        let patch = "*** Begin Patch\n*** Update File: a\n@@\n kept\n-x\n+y\n*** Delete File: b\n*** End Patch";
+        assert_eq!(
+            shown("apply_patch", json!({"input": patch})),
+            "✓ patch\n  Update File: a\n  - x\n  + y\n  Delete File: b\n"
+        );
     }
 
     #[test]

@@ -12,6 +12,7 @@ mod erase;
 mod fetch;
 mod files;
 mod going_in;
+mod harness;
 mod images;
 mod inside;
 mod mcp;

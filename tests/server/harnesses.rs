@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
-use towline_client::wire::api::{AgentId, FailureReason, Fate, Status};
+use towline_client::wire::api::{AgentId, Delivery, FailureReason, Fate, Message, Status};
 use towline_testkit::{Heard, Reply, ScriptedModel, Sleeper, until};
 
+use crate::attachments::{png, widths};
 use crate::rig::{HOLD, Inside, Rig, assert_says, refusal};
 
 pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/program");
@@ -186,8 +187,20 @@ async fn a_turn_completes_with_no_network(mut start: Value) {
     assert!(!subject.last_step().body.to_string().contains("WebSearch"));
 }
 
+async fn a_picture_reaches_the_model_and_the_context_is_measured(start: Value) {
+    let subject = Subject::begin(start, &[], "5min").await;
+    let Subject { rig, id } = &subject;
+    rig.completes(*id).await;
+    let picture = rig.upload_attachment("a.png", png(64, 64)).await.unwrap();
+    rig.send(*id, &Message::new("the-picture", Delivery::Queue).attach(picture.id)).await.unwrap();
+    rig.completes(*id).await;
+    subject.assert_heard(&["the-task", "the-picture"]);
+    assert_eq!(widths(&subject.last_step()), [64]);
+    assert_eq!(rig.agent(*id).await.unwrap().context.map(|context| context.tokens), Some(110));
+}
+
 macro_rules! suite {
-    ($harness:ident, $start:expr $(, $needs:literal)? $(; $more:ident)*) => {
+    ($harness:ident, $start:expr $(, $needs:literal)? $(; $($more:ident)+)?) => {
         suite!(@ $harness, $start, [$(#[ignore = $needs])?],
             a_steer_joins_the_turn_a_queued_message_follows_and_a_withdrawn_one_never_comes,
             a_stop_ends_the_command_and_a_resume_delivers_what_was_missed,
@@ -195,7 +208,7 @@ macro_rules! suite {
             a_steer_and_a_queued_message_arrive_once_across_a_kill_of_the_server,
             a_model_that_refuses_fails_the_turn_and_loses_nothing,
             a_turn_completes_with_no_network
-            $(, $more)*
+            $($(, $more)+)?
         );
     };
     (@ $harness:ident, $start:expr, $tier:tt, $($test:ident),+) => {
@@ -216,11 +229,11 @@ macro_rules! suite {
 suite!(coder, json!({}); a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
 suite!(program, example(), "needs python3");
 suite!(codex, preset("codex", "openai/scripted"), "needs Node 22, and npm install in tests/agents";
-    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
+    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn a_picture_reaches_the_model_and_the_context_is_measured);
 suite!(claude, preset("claude", "anthropic/claude-opus-5-5"), "needs Node 22, and npm install in tests/agents";
-    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
+    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn a_picture_reaches_the_model_and_the_context_is_measured);
 suite!(opencode, preset("opencode", "openai/scripted"), "needs npm install in tests/agents";
-    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
+    a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn a_picture_reaches_the_model_and_the_context_is_measured);
 suite!(opencode_on_anthropic, preset("opencode", "anthropic/scripted"), "needs npm install in tests/agents");
 // From GPT-5.6 on, Codex sends its tools in an input item, and offers them in its call for a title too.
 suite!(@ codex_on_gpt_5_6, preset("codex", "openai/gpt-5.6-sol"), [#[ignore = "needs Node 22, and npm install in tests/agents"]],

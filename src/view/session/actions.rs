@@ -47,7 +47,11 @@ impl Session {
                 self.requests.push(async move { Ok(client.resume(id).await.map(|_| Reply::default())?) }.boxed_local());
             }
             Action::TakeBack if self.requests.is_empty() => {
-                if let Some((message, text)) = self.transcript.waiting().next_back().map(|row| (row.id, row.text())) {
+                let newest = self.transcript.waiting().next_back();
+                if newest.is_some_and(|row| row.attachments().next().is_some()) {
+                    let text = "That message has files, which the input line cannot hold. `towline withdraw` drops it.";
+                    self.frontend.note(Line::of(Tone::Warning, text))?;
+                } else if let Some((message, text)) = newest.map(|row| (row.id, row.text())) {
                     self.requests.push(
                         async move {
                             Ok(client

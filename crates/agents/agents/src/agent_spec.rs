@@ -2,11 +2,13 @@
 
 mod of_start;
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use towline_cluster::Cluster;
 use towline_refusal::{Result, invalid, no_such_agent, unavailable};
 use towline_store::Store;
-use towline_wire::api::{AgentId, Author, Prepare, Start};
+use towline_wire::api::{AgentId, Attachment, Author, Prepare, Start};
 use towline_workspaces::{Baseline, Container, Repository, WorkspaceId};
 
 use crate::harness_config::HarnessConfig;
@@ -42,6 +44,8 @@ pub(crate) struct AgentSpec {
     pub preparation: Option<Preparation>,
     /// Kept if the project file of its repository may add to it.
     pub request: Option<Box<Start>>,
+    /// Those of its request.
+    pub personal_files: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -64,6 +68,8 @@ pub(crate) enum PreparationStage {
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct OtherAttempts {
     pub task: String,
+    #[serde(default)]
+    pub attachments: Vec<Attachment>,
     /// One for each.
     pub harness_configs: Vec<HarnessConfig>,
 }
@@ -87,6 +93,7 @@ impl AgentSpec {
             other_attempts: None,
             preparation: None,
             request: None,
+            personal_files: None,
         }
     }
 

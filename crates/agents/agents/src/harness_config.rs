@@ -4,13 +4,15 @@ use std::path::PathBuf;
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use serde_json::value::{RawValue, to_raw_value};
 use towline_accounts::Caller;
-use towline_harness::{AcpLaunch, AcpSettings, CoderSettings, GuestLaunch};
-use towline_model::{Api, ChoiceError, Providers};
+use towline_harness::{AcpLaunch, AcpSettings, CoderSettings, Dollars, GuestLaunch};
+use towline_model::{Api, ChoiceError, Effort, ModelId, Providers};
 use towline_refusal::{Result, invalid};
 use towline_settings::Settings;
 use towline_settings::shells::AgentVariables;
+use towline_wire::api::ModelChange;
 use towline_wire::endpoint::Harness;
 use towline_workspaces::Image;
 
@@ -45,6 +47,15 @@ fn either(asked: Option<String>, in_agent: &Option<String>) -> Result<Option<Str
     Ok(asked.or_else(|| in_agent.clone()))
 }
 
+fn check_price(providers: &Providers, model: &ModelId, budget: Option<Dollars>) -> Result<()> {
+    if budget.is_some() && *model != ModelId::Shell && !providers.facts(model).has_price {
+        return Err(invalid(format!(
+            "the price of {model} is unknown, so max_cost cannot be kept to: add its price to the settings, or use max_tokens"
+        )));
+    }
+    Ok(())
+}
+
 impl HarnessConfig {
     pub fn new(
         caller: &Caller,
@@ -62,7 +73,9 @@ impl HarnessConfig {
             Harness::Coder if command.is_some() => Err(invalid("`command` needs the harness `program` or `acp`")),
             Harness::Coder => {
                 let mut settings = CoderSettings::parse(agent.get()).map_err(invalid)?;
-                settings.model = Some(granted(either(model, &settings.model)?)?.to_string());
+                let model = granted(either(model, &settings.model)?)?;
+                check_price(providers, &model, settings.max_cost)?;
+                settings.model = Some(model.to_string());
                 Ok(Self::Coder(settings))
             }
             Harness::Program if model.is_none() => Ok(Self::Program { command, agent: agent.to_owned() }),
@@ -89,6 +102,7 @@ impl HarnessConfig {
                     let example = providers.default_for(only.unwrap_or(Api::Anthropic));
                     return Err(invalid(format!("{name} cannot use the model {model}: name one such as {example}")));
                 }
+                check_price(providers, &model, settings.max_cost)?;
                 settings.model = Some(model.to_string());
                 Ok(Self::Acp { command, settings })
             }
@@ -105,17 +119,28 @@ impl HarnessConfig {
         }
     }
 
-    /// The same with another model, or with `None` its own. Either must be granted now.
-    pub fn with_model(&self, caller: &Caller, providers: &Providers, model: Option<String>) -> Result<Self> {
-        let model = model.or_else(|| self.model());
-        let (harness, command, settings) = match self.clone() {
-            Self::Coder(settings) => (Harness::Coder, None, to_raw_value(&CoderSettings { model: None, ..settings })),
-            Self::Acp { command, settings } => {
-                (Harness::Acp, command, to_raw_value(&AcpSettings { model: None, ..settings }))
+    pub fn effort(&self) -> Option<Effort> {
+        match self {
+            Self::Coder(CoderSettings { effort, .. }) => *effort,
+            _ => None,
+        }
+    }
+
+    /// The same but for `change`. Its model must be granted now, even if that stays.
+    pub fn changed(&self, caller: &Caller, providers: &Providers, change: ModelChange) -> Result<Self> {
+        let model = change.model.or_else(|| self.model());
+        let (harness, command, mut settings) = match self.clone() {
+            Self::Coder(settings) => (Harness::Coder, None, json!(CoderSettings { model: None, ..settings })),
+            Self::Acp { command, settings } => (Harness::Acp, command, json!(AcpSettings { model: None, ..settings })),
+            Self::Program { .. } if change.effort.is_some() => return Err(invalid("a program chooses its own effort")),
+            Self::Program { command, agent } => {
+                return Self::new(caller, providers, Harness::Program, command, &agent, model);
             }
-            Self::Program { command, agent } => (Harness::Program, command, Ok(agent)),
         };
-        Self::new(caller, providers, harness, command, &settings.map_err(invalid)?, model)
+        if let Some(effort) = change.effort {
+            settings["effort"] = effort.trim().to_lowercase().into();
+        }
+        Self::new(caller, providers, harness, command, &to_raw_value(&settings).map_err(invalid)?, model)
     }
 
     pub fn is_guest(&self) -> bool {

@@ -17,6 +17,7 @@ use towline_wire::api::ServerInfo;
 use towline_workspaces::{Images, Repositories, Volumes};
 
 use crate::actor::{Actors, Ask};
+use crate::attachments::Attachments;
 use crate::launcher::Workspaces;
 use crate::metrics;
 use crate::requests::{
@@ -39,6 +40,7 @@ pub struct Host {
     pub uploads: Arc<Uploads>,
     pub agents: Arc<Agents>,
     pub messages: Arc<Messages>,
+    pub attachments: Arc<Attachments>,
     pub controls: Arc<Controls>,
     pub work: Arc<Work>,
     pub checkpoints: Arc<Checkpoints>,

@@ -5,14 +5,17 @@ mod allowance;
 mod check_out;
 mod context;
 mod model_gateway;
+mod personal;
 mod preparation;
 mod project;
+mod surroundings;
 
 use std::sync::{Arc, OnceLock};
 
+use tokio::sync::mpsc;
 use towline_accounts::{Accounts, Caller};
 use towline_cluster::Cluster;
-use towline_harness::{Harness, ToolContext};
+use towline_harness::{EndedJob, Harness, ToolContext};
 use towline_model::Models;
 use towline_refusal::Result;
 use towline_settings::LiveSettings;
@@ -24,7 +27,9 @@ use towline_workspaces::{
 };
 
 pub(crate) use self::context::AgentContext;
+pub(crate) use self::surroundings::git_state;
 use crate::agent_spec::{AgentSpec, workspace_of};
+use crate::attachments::Attachments;
 use crate::variables::Variables;
 
 pub(crate) type Workspaces = towline_workspaces::Workspaces<Runner>;
@@ -59,6 +64,9 @@ pub(crate) struct Launcher {
     pub dependencies: Arc<Dependencies>,
     pub workspaces: Arc<Workspaces>,
     pub models: Models,
+    pub attachments: Arc<Attachments>,
+    /// Told of each hosted agent's background job that ends.
+    pub ended_jobs: mpsc::UnboundedSender<(AgentId, EndedJob)>,
 }
 
 impl Launcher {

@@ -3,6 +3,7 @@
 
 mod actor;
 mod agent_spec;
+mod attachments;
 mod checkpoint_lookup;
 mod feed;
 mod harness_config;

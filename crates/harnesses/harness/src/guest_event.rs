@@ -1,7 +1,7 @@
 //! What passes between a guest's turn and the owner of its inbox.
 
 use towline_model::{Part, Usage};
-use towline_wire::api::RowId;
+use towline_wire::api::{Attachment, ContextUse, RowId};
 
 use crate::ToolResult;
 
@@ -30,6 +30,7 @@ pub enum GuestEvent {
     Usage(Usage),
     /// The tokens of calls whose usage never came.
     Estimated(u64),
+    Context(ContextUse),
     Notice(String),
     /// The turn is over, even if messages wait.
     Ended {
@@ -40,7 +41,7 @@ pub enum GuestEvent {
 #[derive(Debug, PartialEq)]
 pub enum GuestCommand {
     /// With `cuts`, the steer may interrupt a model call.
-    Steer { message: RowId, text: String, cuts: bool },
+    Steer { message: RowId, text: String, attachments: Vec<Attachment>, cuts: bool },
     /// Asks the guest to give back the steers that it has not delivered.
     Recall,
 }

@@ -4,6 +4,7 @@ use std::borrow::Borrow;
 
 use towline_model::{Part, ToolCall};
 
+use crate::attachments::with_paths;
 use crate::history::clip;
 use crate::{Entry, GuestEvent};
 
@@ -42,7 +43,11 @@ pub(crate) fn acknowledged(history: &[Entry]) -> usize {
 }
 
 fn messages(entries: &[Entry]) -> impl Iterator<Item = String> {
-    entries.iter().filter(|entry| matches!(entry, Entry::Message { .. })).map(Entry::text)
+    entries.iter().filter(|entry| matches!(entry, Entry::Message { .. })).map(message_text)
+}
+
+fn message_text(message: &Entry) -> String {
+    with_paths(message.text(), message.attachments())
 }
 
 /// How often `text` stands in `replayed` on lines of its own.
@@ -96,7 +101,7 @@ fn recap(history: &[Entry], introduction: &str) -> Option<Entry> {
 
 fn recap_entry(entry: &Entry) -> String {
     match entry {
-        Entry::Message { .. } => format!("[user]\n{}\n", entry.text()),
+        Entry::Message { .. } => format!("[user]\n{}\n", message_text(entry)),
         Entry::Reply { parts, .. } => parts
             .iter()
             .map(|part| match part {

@@ -1,10 +1,16 @@
 //! The conversation as the model sees it. The transcript that people read is kept apart from it.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Deserializer, Serialize};
 use towline_model::{Block, Message, Part, ToolCall};
+use towline_wire::api::Attachment;
 
 /// A rough size of a token, on the small side so that estimates err towards summarising early.
 pub(crate) const BYTES_PER_TOKEN: usize = 3;
+
+/// Likewise for a picture.
+const PIXELS_PER_TOKEN: u64 = 750;
 
 /// Hosted agents store these, so what is stored already must stay readable.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -15,6 +21,17 @@ pub enum Entry {
         #[serde(alias = "text", deserialize_with = "blocks_or_text")]
         content: Vec<Block>,
         opens_turn: bool,
+        /// Their contents follow as briefings, once they have been put into the sandbox.
+        #[serde(default, skip_serializing_if = "Vec::is_empty")]
+        attachments: Vec<Attachment>,
+    },
+    /// What Towline has told the model on some topics, each with a hash of what it said. A topic is told again only when
+    /// that changes, or when a summary has taken it out of the view.
+    Briefing {
+        topics: BTreeMap<String, u64>,
+        content: Vec<Block>,
+        /// Whether it is part of the system prompt, and no message.
+        in_system: bool,
     },
     /// Towline's own words to the model, such as news of a restart.
     Note {
@@ -75,7 +92,7 @@ const SUMMARISED: &str = "The conversation so far, summarised to make room. Carr
 
 impl Entry {
     pub fn message(text: impl Into<String>, opens_turn: bool) -> Self {
-        Self::Message { content: vec![Block::text(text)], opens_turn }
+        Self::Message { content: vec![Block::text(text)], opens_turn, attachments: Vec::new() }
     }
 
     pub fn result(id: impl Into<String>, text: impl Into<String>, is_error: bool) -> Self {
@@ -99,13 +116,36 @@ impl Entry {
     /// The entry's text, without a reply's reasoning and tool calls.
     pub fn text(&self) -> String {
         match self {
-            Self::Message { content, .. } | Self::Note { content } | Self::Result { content, .. } => {
-                Block::join_text(content).into()
+            Self::Message { .. } | Self::Note { .. } | Self::Briefing { .. } | Self::Result { .. } => {
+                Block::join_text(self.blocks()).into()
             }
             Self::Reply { parts, .. } => reply_text(parts),
             Self::Summary { text, .. } => text.clone().unwrap_or_default(),
             Self::Retraction | Self::Absorbed => String::new(),
         }
+    }
+
+    fn blocks(&self) -> &[Block] {
+        match self {
+            Self::Message { content, .. }
+            | Self::Note { content }
+            | Self::Briefing { content, .. }
+            | Self::Result { content, .. } => content,
+            Self::Reply { .. } | Self::Summary { .. } | Self::Retraction | Self::Absorbed => &[],
+        }
+    }
+
+    pub(crate) fn attachments(&self) -> &[Attachment] {
+        if let Self::Message { attachments, .. } = self { attachments } else { &[] }
+    }
+
+    /// The hash of what it says on `topic`.
+    pub(crate) fn told(&self, topic: &str) -> Option<u64> {
+        if let Self::Briefing { topics, .. } = self { topics.get(topic).copied() } else { None }
+    }
+
+    pub(crate) fn is_in_system(&self) -> bool {
+        matches!(self, Self::Briefing { in_system: true, .. })
     }
 
     /// Whether the model's view can be built from this entry on, without reading any earlier one.
@@ -122,15 +162,17 @@ impl Entry {
         matches!(self, Self::Note { content } if Block::join_text(content).contains(RETRACTED))
     }
 
-    pub(crate) fn as_message(&self) -> Message<'_> {
-        match self {
+    /// `None` for a part of the system prompt.
+    pub(crate) fn as_message(&self) -> Option<Message<'_>> {
+        Some(match self {
             Self::Summary { .. } | Self::Retraction | Self::Absorbed => {
                 unreachable!("the model's view holds no markers")
             }
-            Self::Message { content, .. } | Self::Note { content } => Message::User(content),
+            Self::Briefing { in_system: true, .. } => return None,
+            Self::Message { .. } | Self::Note { .. } | Self::Briefing { .. } => Message::User(self.blocks()),
             Self::Reply { parts, .. } => Message::Assistant(parts),
             Self::Result { id, content, is_error } => Message::ToolResult { id, content, is_error: *is_error },
-        }
+        })
     }
 
     /// Whether this is a reply that asks for no tool, with which a turn can end.
@@ -140,14 +182,16 @@ impl Entry {
 
     pub(crate) fn estimated_tokens(&self) -> u64 {
         let bytes = match self {
-            Self::Message { content, .. } | Self::Note { content } | Self::Result { content, .. } => {
-                Block::join_text(content).len()
-            }
+            Self::Briefing { in_system: true, .. } => return 0,
             Self::Reply { parts, .. } => parts.iter().map(part_bytes).sum(),
-            Self::Summary { .. } | Self::Retraction | Self::Absorbed => 0,
+            _ => Block::join_text(self.blocks()).len(),
         };
+        let pixels = self.blocks().iter().map(|block| match block {
+            Block::Picture(picture) => u64::from(picture.width) * u64::from(picture.height),
+            Block::Text { .. } => 0,
+        });
         // Every message also has its framing.
-        (bytes / BYTES_PER_TOKEN + 4) as u64
+        (bytes / BYTES_PER_TOKEN + 4) as u64 + pixels.sum::<u64>() / PIXELS_PER_TOKEN
     }
 }
 
@@ -183,8 +227,8 @@ pub(crate) fn forget_counts_of_other_models(view: &mut [Entry], model: &str) {
 
 /// Where the last turn begins, or the earlier messages that the model has never answered. A summary stays.
 fn retracted_from(view: &[Entry]) -> usize {
-    let is_summary = matches!(view.first(), Some(Entry::Note { .. }));
-    let earliest = view.iter().rposition(Entry::is_retraction_note).map_or(usize::from(is_summary), |note| note + 1);
+    let introduction = view.iter().take_while(|entry| entry.is_in_system() || matches!(entry, Entry::Note { .. }));
+    let earliest = view.iter().rposition(Entry::is_retraction_note).map_or(introduction.count(), |note| note + 1);
     let opener = view.iter().rposition(|entry| matches!(entry, Entry::Message { opens_turn: true, .. })).unwrap_or(0);
     let last_step =
         view[..opener].iter().rposition(|entry| matches!(entry, Entry::Reply { .. } | Entry::Result { .. }));

@@ -9,8 +9,8 @@ use serde_json::json;
 use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
-use towline_model::{Part, Providers, Usage};
-use towline_wire::api::{PlanStep, Question, TurnFailure};
+use towline_model::{Block, Part, Providers, Usage};
+use towline_wire::api::{ContextUse, PlanStep, Question, TurnFailure};
 use towline_wire::{Chunk, Content};
 
 use crate::meter::usage_chunk;
@@ -43,7 +43,8 @@ impl From<Halted> for TurnError {
 pub trait Journal: Send + Sync {
     /// What enters the conversation before the next model call, or `None` when the turn is over.
     /// Looking into the inbox and ending the turn are one step, so no message falls between them.
-    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError>;
+    /// If the turn goes on, `briefing` enters first.
+    async fn next_step(&self, answered: bool, briefing: Option<Entry>) -> Result<Option<Vec<Entry>>, TurnError>;
 
     /// Returns once the record is stored. A fragment is only streamed to readers.
     async fn record(&self, record: Record) -> Result<(), Halted>;
@@ -96,7 +97,8 @@ pub enum Record {
         /// `None` unless the count in `usage` is of the whole request.
         prompt: Option<PromptCount>,
         /// What this call and the dropped ones before it have cost, beyond the usage that has been recorded.
-        estimated_tokens: u64,
+        unreported: Spent,
+        context: Option<ContextUse>,
     },
     /// A reply with no tool call that does not finish the work. The note that asks the model to go on is part of the
     /// same record, so that no crash can leave the reply standing as the turn's answer.
@@ -150,7 +152,9 @@ impl Record {
             }
             Self::Appended(entry) | Self::Summary { entry, .. } => vec![entry.clone()],
             Self::Result { id, result } => {
-                vec![Entry::result(id, result.for_model(), result.is_error)]
+                let pictures = result.pictures.iter().cloned().map(Block::Picture);
+                let content = [Block::text(result.for_model())].into_iter().chain(pictures).collect();
+                vec![Entry::Result { id: id.clone(), content, is_error: result.is_error }]
             }
             Self::Guest(event) => Vec::from_iter(guest_prompt::for_recap(event)),
             Self::Fragment(..)
@@ -173,10 +177,18 @@ impl Record {
 
     pub fn budget_tokens(&self) -> u64 {
         let estimated = match self {
-            Self::Reply { estimated_tokens: tokens, .. } | Self::Guest(GuestEvent::Estimated(tokens)) => *tokens,
+            Self::Reply { unreported: Spent { tokens, .. }, .. } | Self::Guest(GuestEvent::Estimated(tokens)) => {
+                *tokens
+            }
             _ => 0,
         };
         self.usage().unwrap_or_default().budget_tokens().saturating_add(estimated)
+    }
+
+    /// What it has cost, as far as prices are known.
+    pub fn nanodollars(&self) -> u64 {
+        let unreported = if let Self::Reply { unreported, .. } = self { unreported.nanodollars } else { 0 };
+        self.usage().and_then(|usage| usage.nanodollars).unwrap_or(0).saturating_add(unreported)
     }
 
     /// The record as chunks of the channel protocol.
@@ -223,12 +235,15 @@ impl Record {
 pub struct Spent {
     pub steps: u64,
     pub tokens: u64,
+    #[serde(default)]
+    pub nanodollars: u64,
 }
 
 impl Spent {
     pub fn add(&mut self, record: &Record) {
         self.steps += u64::from(matches!(record, Record::Reply { .. } | Record::Unfinished { .. }));
         self.tokens = self.tokens.saturating_add(record.budget_tokens());
+        self.nanodollars = self.nanodollars.saturating_add(record.nanodollars());
     }
 }
 

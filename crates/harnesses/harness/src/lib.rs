@@ -5,7 +5,9 @@
 //! is a message that joins the running turn.
 
 mod acp;
+mod attachments;
 mod coder;
+mod cost;
 mod guest;
 mod guest_event;
 mod guest_prompt;
@@ -24,14 +26,15 @@ mod tools;
 mod waiting;
 
 pub use acp::{AcpLaunch, AcpSettings, DUMMY_KEY};
-pub use coder::{Coder, CoderSettings};
+pub use coder::{Coder, CoderSettings, Surroundings};
+pub use cost::Dollars;
 pub use guest::{GuestLaunch, LateOutput};
 pub use guest_event::{GuestCommand, GuestEvent};
 pub use harness::{Chunks, Harness, PendingFate, busy, not_blank};
 pub use history::{Entry, PromptCount};
 pub use journal::{Fragment, Halted, Journal, ModelAccess, Record, Spent, TurnError};
 pub use meter::{Fault, Meter};
-pub use sandbox_info::{Attachments, EndedJob, Project, Publisher, RefusedHosts, SandboxInfo};
+pub use sandbox_info::{Attachments, EndedJob, PERSONAL_FOLDER, Project, Publisher, RefusedHosts, SandboxInfo};
 pub use shortfall::Shortfall;
 pub use step_barrier::StepBarrier;
 pub use tool_context::ToolContext;

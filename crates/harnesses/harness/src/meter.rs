@@ -5,24 +5,41 @@ use std::sync::{Mutex, MutexGuard};
 use futures_util::stream::{self, BoxStream};
 use futures_util::{Stream, StreamExt};
 use towline_model::{Cost, Usage};
-use towline_wire::api::{FailureReason, TurnFailure};
+use towline_wire::api::{ContextUse, FailureReason, TurnFailure};
 use towline_wire::{Chunk, Failure};
 
-use crate::Shortfall;
+use crate::{Dollars, Shortfall, Spent};
 
 /// The token budget of a turn whose agent value sets none.
 pub(crate) const DEFAULT_TOKENS_MAX: u64 = 20_000_000;
 
+/// Of one turn.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    pub tokens: u64,
+    pub cost: Option<Dollars>,
+}
+
+impl Default for Budget {
+    fn default() -> Self {
+        Self { tokens: DEFAULT_TOKENS_MAX, cost: None }
+    }
+}
+
+#[derive(Default)]
 pub struct Meter(Mutex<Counters>);
 
 #[derive(Default)]
 struct Counters {
-    budget: u64,
-    spent: u64,
+    budget: Budget,
+    spent: Spent,
+    /// A model whose price is unknown has been called.
+    is_unpriced: bool,
     /// Usage that no [`LoopEvent`] has reported yet. `None` while no provider has reported anything in this turn.
     unreported: Option<Usage>,
     /// The same for estimates.
     unreported_estimate: u64,
+    unreported_context: Option<ContextUse>,
     fault: Option<Fault>,
 }
 
@@ -40,15 +57,10 @@ pub(crate) enum LoopEvent {
     Chunk(Chunk),
     Usage(Usage),
     Estimated(u64),
+    Context(ContextUse),
 }
 
 pub(crate) type LoopEvents = BoxStream<'static, Result<LoopEvent, Failure>>;
-
-impl Default for Meter {
-    fn default() -> Self {
-        Self(Mutex::new(Counters { budget: DEFAULT_TOKENS_MAX, ..Counters::default() }))
-    }
-}
 
 impl Meter {
     fn counters(&self) -> MutexGuard<'_, Counters> {
@@ -56,16 +68,31 @@ impl Meter {
     }
 
     /// Calls that are made between two turns count against the first, and show in the second.
-    pub(crate) fn begin_turn(&self, budget: u64, spent: u64) {
+    pub(crate) fn begin_turn(&self, budget: Budget, spent: Spent) {
         let mut counters = self.counters();
         let unreported = counters.unreported.filter(|unreported| *unreported != Usage::default());
         *counters = Counters { budget, spent, unreported, ..Counters::default() };
     }
 
     pub fn allow_call(&self) -> Result<(), TurnFailure> {
-        let Counters { budget, spent, .. } = *self.counters();
-        let cause = || format!("the turn has used its budget of {budget} tokens (max_tokens): send a message to go on");
-        if spent < budget { Ok(()) } else { Err(FailureReason::Budget.because(cause())) }
+        let Counters { budget: Budget { tokens, cost }, spent, is_unpriced, .. } = *self.counters();
+        let cause = match cost {
+            _ if spent.tokens >= tokens => {
+                format!("the turn has used its budget of {tokens} tokens (max_tokens): send a message to go on")
+            }
+            Some(_) if is_unpriced => {
+                "the agent has called a model whose price is unknown, so max_cost cannot be kept \
+                to: add that model's price to the settings"
+                    .into()
+            }
+            _ => return cost.map_or(Ok(()), |cost| cost.check(spent.nanodollars)),
+        };
+        Err(FailureReason::Budget.because(cause))
+    }
+
+    /// As of the step that the guest is taking.
+    pub fn set_context(&self, context: ContextUse) {
+        self.counters().unreported_context = Some(context);
     }
 
     /// Returns the tokens that count against budgets.
@@ -77,14 +104,19 @@ impl Meter {
                 tokens
             }
             Cost::Reported(usage) => {
+                counters.spent.nanodollars = counters.spent.nanodollars.saturating_add(usage.nanodollars.unwrap_or(0));
+                counters.is_unpriced |= usage.nanodollars.is_none();
                 let unreported = counters.unreported.get_or_insert_default();
+                let before = if *unreported == Usage::default() { Some(0) } else { unreported.nanodollars };
+                unreported.nanodollars =
+                    before.zip(usage.nanodollars).map(|(before, more)| before.saturating_add(more));
                 unreported.prompt_tokens = unreported.prompt_tokens.saturating_add(usage.prompt_tokens);
                 unreported.cached_tokens = unreported.cached_tokens.saturating_add(usage.cached_tokens);
                 unreported.completion_tokens = unreported.completion_tokens.saturating_add(usage.completion_tokens);
                 usage.budget_tokens()
             }
         };
-        counters.spent = counters.spent.saturating_add(tokens);
+        counters.spent.tokens = counters.spent.tokens.saturating_add(tokens);
         tokens
     }
 
@@ -102,7 +134,7 @@ impl Meter {
 
     /// Puts the unreported usage ahead of `event`, which is `None` at the loop's end.
     /// The gateway's count takes the place of the guest's own.
-    fn with_usage(&self, event: Option<Result<LoopEvent, Failure>>) -> [Option<Result<LoopEvent, Failure>>; 3] {
+    fn with_usage(&self, event: Option<Result<LoopEvent, Failure>>) -> [Option<Result<LoopEvent, Failure>>; 4] {
         let mut counters = self.counters();
         let event = match event {
             Some(Ok(LoopEvent::Chunk(Chunk::Usage { prompt_tokens, completion_tokens, .. }))) => {
@@ -117,6 +149,7 @@ impl Meter {
         [
             unreported.map(|usage| Ok(LoopEvent::Usage(usage))),
             (estimate > 0).then_some(Ok(LoopEvent::Estimated(estimate))),
+            counters.unreported_context.take().map(|context| Ok(LoopEvent::Context(context))),
             event,
         ]
     }

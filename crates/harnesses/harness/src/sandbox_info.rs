@@ -13,6 +13,9 @@ use towline_wire::endpoint::Network;
 
 use crate::{Meter, StepBarrier, ToolResult};
 
+/// Where a sandbox has the user's own `AGENTS.md` and `skills`.
+pub const PERSONAL_FOLDER: &str = "/towline/home/.config/towline";
+
 /// How many refused hosts one result names.
 const REFUSED_HOSTS_MAX: usize = 16;
 
@@ -45,6 +48,10 @@ pub trait Attachments: Send + Sync {
     /// Scales a picture of any common format to the providers' limits, and stores it for as long as the agent is kept.
     async fn keep_picture(&self, name: &str, bytes: Bytes) -> Result<Picture, String>;
 
+    /// The bytes of a [`Picture`].
+    async fn read_scaled(&self, id: &str) -> Result<Bytes, String>;
+
+    /// An attachment as it was uploaded.
     async fn read(&self, id: &str) -> Result<Bytes, String>;
 }
 
@@ -53,6 +60,9 @@ pub trait Attachments: Send + Sync {
 pub trait Project: Send + Sync {
     /// The beginning of the file at `path`, from `/workspace`. `None` if it cannot be read.
     async fn read_text(&self, path: &str, bytes_max: usize) -> Option<String>;
+
+    /// False if nothing is at `path`. Otherwise the sandbox has all of its files once this returns.
+    async fn may_have(&self, path: &str) -> bool;
 }
 
 /// Opens pull requests from the server, since the sandbox must not have the credentials.

@@ -5,7 +5,9 @@ use std::io;
 use futures_util::TryStreamExt;
 use reqwest::{Method, RequestBuilder};
 use serde::Serialize;
-use towline_wire::api::{Agent, AgentAnswer, AgentId, AgentList, Cursor, Edit, Message, Page, Row, RowId, Sent, Start};
+use towline_wire::api::{
+    Agent, AgentAnswer, AgentId, AgentList, Cursor, Edit, Message, ModelChange, Page, Row, RowId, Sent, Start,
+};
 
 use crate::client::ANSWER_WAIT_MAX;
 use crate::{Client, Error, Event, Events, Result, Transcript};
@@ -100,6 +102,11 @@ impl Client {
     /// Puts missed messages back, or with none carries a stopped or failed turn on.
     pub async fn resume(&self, id: AgentId) -> Result<Agent> {
         self.fetch_agent(self.about(Method::POST, id, "/resume")).await
+    }
+
+    /// For its later turns. It is refused while the agent is at work.
+    pub async fn change_model(&self, id: AgentId, change: &ModelChange) -> Result<Agent> {
+        self.fetch_agent(self.about(Method::PATCH, id, "").json(change)).await
     }
 
     /// Stops the agent for good, and keeps its files and transcript.

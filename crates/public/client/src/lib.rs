@@ -17,6 +17,7 @@
 
 mod accounts;
 mod agents;
+mod attachments;
 mod bisect;
 mod checkpoints;
 mod client;

@@ -6,15 +6,15 @@ use sqlx::{AnyExecutor, Row, query, query_scalar};
 use towline_wire::api::{AccountId, AgentId, Cursor};
 
 use crate::{
-    Commit, Error, ForkSource, ModelKey, Replica, Result, Store, checkpoints, commit, model_keys, parse_id, signed,
-    unsigned,
+    Commit, Error, ForkSource, ModelKey, Replica, Result, Store, attachments, checkpoints, commit, model_keys,
+    parse_id, signed, unsigned,
 };
 
 pub struct NewAgent {
     pub id: AgentId,
     pub account: AccountId,
     pub idempotency_key: Option<String>,
-    /// What a list shows of it, which never changes.
+    /// What a list shows of it besides its state.
     pub summary: String,
     /// All that it was started with.
     pub agent_spec: String,
@@ -92,6 +92,7 @@ impl Store {
         model_keys::insert(&mut transaction, &id, &agent.model_keys).await?;
         if let Some(source) = &agent.fork {
             checkpoints::copy(&mut transaction, &id, source).await?;
+            attachments::copy_uses(&mut transaction, &source.parent.to_string(), &id).await?;
         }
         commit::write(&mut transaction, &id, first).await?;
         transaction.commit().await?;
@@ -155,6 +156,18 @@ impl Store {
         if amended.rows_affected() > 0 { Ok(()) } else { Err(Error::Fenced) }
     }
 
+    /// Replaces both or neither.
+    pub async fn amend_agent(&self, id: AgentId, fence: u64, summary: &str, agent_spec: &str) -> Result<()> {
+        let mut transaction = self.writes.begin().await?;
+        let amend = query("UPDATE agents SET label = $3 WHERE id = $1 AND fence = $2").bind(id.to_string());
+        if amend.bind(signed(fence)).bind(summary).execute(&mut *transaction).await?.rows_affected() == 0 {
+            return Err(Error::Fenced);
+        }
+        let amend = query("UPDATE charters SET charter = $2 WHERE agent = $1").bind(id.to_string());
+        amend.bind(agent_spec).execute(&mut *transaction).await?;
+        Ok(transaction.commit().await?)
+    }
+
     /// Of every agent, one at a time.
     pub fn agent_specs(&self) -> impl Stream<Item = Result<String>> {
         query_scalar("SELECT charter FROM charters").fetch(&self.reads).err_into()
@@ -173,6 +186,7 @@ impl Store {
             .bind(&id)
             .execute(&mut *transaction)
             .await?;
+        attachments::expire(&mut transaction, &id).await?;
         query("DELETE FROM agents WHERE id = $1").bind(&id).execute(&mut *transaction).await?;
         Ok(transaction.commit().await?)
     }

@@ -4,7 +4,9 @@ use sqlx::{AnyConnection, AnyPool, query};
 use tokio::sync::{mpsc, oneshot};
 use towline_wire::api::{AgentId, Cursor, Fate, Part, Row};
 
-use crate::{CheckpointChanges, Envelope, Error, HistoryEntry, Result, Store, checkpoints, history, signed};
+use crate::{
+    CheckpointChanges, Envelope, Error, HistoryEntry, Result, Store, attachments, checkpoints, history, signed,
+};
 
 const BATCH_COMMITS_MAX: usize = 256;
 
@@ -134,6 +136,9 @@ async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange)
             .await?;
     }
     for (place, part) in &row.parts {
+        if let Part::File(attachment) = part {
+            attachments::add_use(connection, agent, attachment.id).await?;
+        }
         query(
             "INSERT INTO transcript_parts (agent, sequence, place, part) VALUES ($1, $2, $3, $4)
              ON CONFLICT (agent, sequence, place) DO UPDATE SET part = $4",

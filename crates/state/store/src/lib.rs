@@ -5,6 +5,7 @@
 
 mod accounts;
 mod agents;
+mod attachments;
 mod checkpoints;
 mod commit;
 mod history;

@@ -15,7 +15,7 @@ pub(crate) use self::postgres::Endpoint;
 use crate::{Error, Result, Store, commit};
 
 /// In order. A released one is never edited: its checksum is in every store.
-const MIGRATIONS: [(&str, &str); 7] = [
+const MIGRATIONS: &[(&str, &str)] = &[
     ("agents", include_str!("../migrations/0001_agents.sql")),
     ("secrets", include_str!("../migrations/0002_secrets.sql")),
     ("erasures and keys", include_str!("../migrations/0003_erasures_and_keys.sql")),
@@ -23,6 +23,7 @@ const MIGRATIONS: [(&str, &str); 7] = [
     ("workspaces", include_str!("../migrations/0005_workspaces.sql")),
     ("checkpoints", include_str!("../migrations/0006_checkpoints.sql")),
     ("environments", include_str!("../migrations/0007_environments.sql")),
+    ("attachments", include_str!("../migrations/0008_attachments.sql")),
 ];
 
 /// The one thing that the two databases cannot be told in the same words.

@@ -3,6 +3,7 @@
 //! A repository is not trusted. So what the file asks for outside the sandbox is kept apart, in [`Outside`], and
 //! [`ProjectFile::fill`] never uses it.
 
+mod personal;
 mod values;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use serde::Deserialize;
 use towline_wire::api::{Prepare, Start};
 use towline_wire::endpoint::Network;
 
+pub use self::personal::PersonalFiles;
 pub use self::values::network;
 use self::values::{Agent, Bring, Hosts, Text, Texts, Variable, Variables};
 

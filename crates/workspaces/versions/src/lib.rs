@@ -5,6 +5,7 @@
 
 mod brought;
 mod log;
+mod loose_files;
 mod manifest;
 mod prepared;
 mod read;

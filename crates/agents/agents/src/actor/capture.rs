@@ -90,7 +90,7 @@ pub(super) async fn count(
 impl Actor {
     fn ends_turn(&self, report: &Report) -> bool {
         match report {
-            Report::Step { is_checked, .. } => *is_checked && self.ledger.is_turn_over(),
+            Report::Step { is_checked, .. } => (*is_checked || self.ledger.has_asked()) && self.ledger.is_turn_over(),
             Report::Record { record, .. } => matches!(record, Record::Guest(GuestEvent::Ended { .. })),
             _ => false,
         }

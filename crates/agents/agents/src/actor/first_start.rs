@@ -6,7 +6,7 @@ use towline_wire::api::{FailureReason, TurnFailure};
 use towline_workspaces::{Source, Use, setup};
 
 use super::report::Report;
-use crate::launcher::{AgentContext, SandboxGuard};
+use crate::launcher::{AgentContext, SandboxGuard, git_state};
 use crate::ledger::{Briefing, Phase};
 
 /// The error also says how far it came: files that are in place are kept, so that the user can look into a failed command
@@ -36,12 +36,23 @@ async fn set_up(
     // No model has had a turn yet, so the lock files are still the project's own.
     let lent = guard.lend_locked_packages(context.spec.container.disk).await;
     lent.map_err(|error| FailureReason::Sandbox.because(error))?;
-    let Description { folder, notes, remarks, .. } = guard.checkpointer().briefing().await;
+    let description = guard.checkpointer().briefing().await;
+    let git = git_state(&description);
+    let Description { folder, mut notes, remarks, .. } = description;
     let brought = context.spec.container.brought.iter().flat_map(|brought| brought.remarks.clone());
-    let briefing = Briefing { folder, notes, remarks: brought.chain(remarks).collect() };
-    if context.spec.setup.is_none() && context.spec.preparation.is_none() {
-        return Ok(briefing);
-    }
+    let remarks = brought.chain(remarks).collect();
+    let has_commands = context.spec.setup.is_some() || context.spec.preparation.is_some();
+    let guard = if has_commands { run_commands(&mut context, guard, report).await? } else { guard };
+    // Last, since the result of `prepare` is shared with other agents.
+    notes.extend(context.give_personal_files(&guard).await.map_err(|refusal| FailureReason::Sandbox.because(refusal))?);
+    Ok(Briefing { folder, notes, remarks, git })
+}
+
+async fn run_commands(
+    context: &mut AgentContext,
+    guard: SandboxGuard,
+    report: &mpsc::Sender<Report>,
+) -> Result<SandboxGuard, TurnFailure> {
     let unpacked = guard.checkpointer().mark_unpacked().await;
     unpacked
         .map_err(|error| FailureReason::Sandbox.because(format!("the agent's files could not be stored: {error}")))?;
@@ -50,5 +61,5 @@ async fn set_up(
     if let Some(command) = &context.spec.setup {
         setup::run_command(guard.link(), "the set-up command", command, say).await?;
     }
-    Ok(briefing)
+    Ok(guard)
 }

@@ -10,9 +10,10 @@ use tokio::sync::{mpsc, oneshot};
 use towline_refusal::{Result, unavailable};
 use towline_store::{Envelope, NewAgent};
 use towline_versions::{Merge, Upload};
-use towline_wire::api::{AccountId, Agent, AgentId, Edit, Rewind, RowId, Status};
+use towline_wire::api::{AccountId, Agent, AgentId, Attachment, Edit, Rewind, RowId, Status};
 
 use super::Actors;
+use crate::harness_config::HarnessConfig;
 use crate::listeners::{ChunkSender, FateSender};
 
 /// How long a request may wait for its actor to take it up.
@@ -21,6 +22,7 @@ const HAND_OVER_WAIT_MAX: Duration = Duration::from_secs(30);
 pub(crate) enum Ask {
     Send {
         text: String,
+        attachments: Vec<Attachment>,
         envelope: Envelope,
         client_key: Option<String>,
     },
@@ -47,9 +49,11 @@ pub(crate) enum Ask {
     Fork {
         checkpoint: u64,
         new: Box<NewAgent>,
-        task: Option<String>,
+        task: Option<(String, Vec<Attachment>)>,
     },
     AttemptsMade,
+    ChangeModel(Box<HarnessConfig>),
+    JobEnded(towline_harness::EndedJob),
     /// The upload is in place.
     Filled,
     /// What a guest has said or done since its turn ended.

@@ -5,6 +5,7 @@
 mod capture;
 mod first_start;
 mod mailbox;
+mod model;
 mod report;
 mod requests;
 mod restore;
@@ -22,7 +23,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use towline_cluster::Cluster;
-use towline_harness::{GuestEvent, Record};
+use towline_harness::{EndedJob, GuestEvent, Record};
 use towline_refusal::unavailable;
 use towline_store::{Error, Store};
 use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Refusal, RowId, Status};
@@ -81,6 +82,13 @@ impl Actors {
             launcher,
             attempts_due,
         })
+    }
+
+    /// Shows each background job's result in its agent's transcript.
+    pub async fn show_ended_jobs(self: Arc<Self>, mut ended: mpsc::UnboundedReceiver<(AgentId, EndedJob)>) {
+        while let Some(Some((id, job))) = self.closing.run_until_cancelled(ended.recv()).await {
+            drop(self.ask(id, Ask::JobEnded(job)));
+        }
     }
 
     /// Runs `work` to its end, even if the request that asked for it goes away.
@@ -230,6 +238,7 @@ impl Actor {
         match ask {
             Ask::Rewind(rewind) => return Ok(self.rewind(rewind).await?.map(|()| None)),
             Ask::Sync(syncing) => return Ok(self.sync(*syncing).await?.map(|()| None)),
+            Ask::ChangeModel(change) => return Ok(self.change_model(*change).await?.map(|()| None)),
             // A fork copies what the store has.
             Ask::Fork { .. } => self.commit().await?,
             _ => self.recall(&ask).await?,
@@ -260,11 +269,13 @@ impl Actor {
                 kept.map(|kept| kept.send(()));
                 return Ok(());
             }
-            Some(Report::Step { next, is_checked: false, .. }) if self.ledger.is_turn_over() => {
+            Some(Report::Step { next, is_checked: false, .. })
+                if self.ledger.is_turn_over() && !self.ledger.has_asked() =>
+            {
                 next.send(Next::Check).ok();
                 return Ok(());
             }
-            Some(Report::Step { instance, recovery, quiet, next, .. }) => {
+            Some(Report::Step { instance, recovery, quiet, briefing, effort_remark, next, .. }) => {
                 let state = self.ledger.state();
                 if let Some(Recovery { at, found }) =
                     recovery.filter(|recovery| state.recovered_at != Some(recovery.at))
@@ -273,7 +284,8 @@ impl Actor {
                         capture::count(&self.actors.launcher, self.id, 0, state.checkpoints.counted_to, found).await;
                     self.ledger.note_recovery(at, counted.unwrap_or_default());
                 }
-                let taken = self.ledger.next_step(instance, quiet);
+                let taken = self.ledger.next_step(instance, quiet, briefing);
+                self.ledger.remark_on_effort(effort_remark);
                 self.commit().await?;
                 self.worker.take_if(|_| taken.is_none());
                 next.send(taken.map_or(Next::TurnOver, Next::Call)).ok();

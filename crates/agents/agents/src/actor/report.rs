@@ -23,6 +23,8 @@ pub(super) enum Report {
         recovery: Option<Recovery>,
         quiet: bool,
         is_checked: bool,
+        briefing: Option<Entry>,
+        effort_remark: Option<String>,
         next: oneshot::Sender<Next>,
     },
     /// Answered once no checkpoint is pending.

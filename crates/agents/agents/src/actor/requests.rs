@@ -43,13 +43,15 @@ impl Actor {
     pub(super) async fn apply(&mut self, ask: Ask) -> Result<Option<RowId>> {
         let status = self.ledger.state().status;
         match ask {
-            Ask::Send { text, envelope, client_key } => {
+            Ask::Send { text, attachments, envelope, client_key } => {
                 if let Some(key) = &client_key
                     && let Some(first) = self.actors.store.row_id_by_key(self.id, key).await?
                 {
                     return Ok(Some(first));
                 }
-                return self.ledger.send(text, envelope, client_key).map(Some);
+                let message = self.ledger.send(text, envelope, client_key)?;
+                self.ledger.attach(attachments);
+                return Ok(Some(message));
             }
             Ask::RunLoop { text, chunks } => self.listeners.run_loop(&mut self.ledger, text, chunks)?,
             Ask::Enqueue { text, fate } => self.listeners.enqueue(&mut self.ledger, text, fate)?,
@@ -88,7 +90,8 @@ impl Actor {
             Ask::CheckpointIfChanged => self.ledger.begin_checkpoint_between_turns(),
             Ask::Fork { checkpoint, new, task } => self.fork(checkpoint, *new, task).await?,
             Ask::AttemptsMade => self.ledger.set_attempts_due(false),
-            Ask::Wake | Ask::Leave | Ask::Rewind(_) | Ask::Sync(_) => {}
+            Ask::JobEnded(job) => self.ledger.job_ended(&job),
+            Ask::Wake | Ask::Leave | Ask::ChangeModel(_) | Ask::Rewind(_) | Ask::Sync(_) => {}
         }
         Ok(None)
     }

@@ -3,7 +3,7 @@
 use towline_refusal::{Result, unavailable};
 use towline_store::NewAgent;
 use towline_versions::{Root, Version};
-use towline_wire::api::{CheckpointKind, Rewind, RewindOnly};
+use towline_wire::api::{Attachment, CheckpointKind, Rewind, RewindOnly};
 
 use super::Actor;
 use crate::agent_spec::workspace_of;
@@ -99,11 +99,17 @@ impl Actor {
     }
 
     /// Stores `new` as a copy of this agent at the checkpoint. Nothing is made if its account has used its key.
-    pub(super) async fn fork(&mut self, checkpoint: u64, mut new: NewAgent, task: Option<String>) -> Result<()> {
+    pub(super) async fn fork(
+        &mut self,
+        checkpoint: u64,
+        mut new: NewAgent,
+        task: Option<(String, Vec<Attachment>)>,
+    ) -> Result<()> {
         let (target, all, transcript) = self.read_checkpoint(checkpoint).await?;
         let (mut ledger, source) = self.ledger.fork(self.id, fastrand::u64(..), &target, &all, transcript);
-        if let Some(task) = task {
-            ledger.send(task, Default::default(), None)?;
+        if let Some((text, attachments)) = task {
+            ledger.send(text, Default::default(), None)?;
+            ledger.attach(attachments);
         }
         new.fork = Some(source);
         let first = ledger.seal().expect("a new agent has something to store");

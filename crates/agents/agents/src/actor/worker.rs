@@ -9,7 +9,7 @@ use super::report::{Next, Report};
 use super::{Actors, Ask};
 use crate::agent_spec::workspace_of;
 use crate::launcher::{AgentContext, SandboxGuard, Workspaces};
-use crate::ledger::{AgentState, InstanceId, Phase, RunningCall};
+use crate::ledger::{AgentState, Briefing, InstanceId, Phase, RunningCall};
 use async_trait::async_trait;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::JoinHandle;
@@ -55,6 +55,7 @@ impl Worker {
         let spent = state.turn.as_ref().map(|turn| turn.spent).unwrap_or_default();
         let history = state.history();
         let new_session = state.needs_new_session;
+        let briefing = state.briefing.clone();
         let halted = halt.clone();
         let (commands, received_commands) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
@@ -81,6 +82,8 @@ impl Worker {
                     let work = Working {
                         actors,
                         new_session,
+                        briefing,
+                        effort_remark: context.effort_remark(),
                         context,
                         history,
                         report: report.clone(),
@@ -126,6 +129,8 @@ struct Working {
     context: AgentContext,
     history: HistoryRange,
     new_session: bool,
+    briefing: Briefing,
+    effort_remark: Option<String>,
     report: mpsc::Sender<Report>,
     steered: watch::Receiver<Option<Instant>>,
     halt: CancellationToken,
@@ -145,7 +150,7 @@ fn other(cause: impl std::fmt::Display) -> TurnFailure {
 impl Working {
     async fn turn(&self, spent: Spent, commands: mpsc::UnboundedReceiver<GuestCommand>) -> Result<(), TurnError> {
         let Some(guest) = &self.context.guest else {
-            return self.context.coder(self.history().await?).map_err(other)?.turn(self, spent).await;
+            return self.context.coder(&self.briefing, self.history().await?).map_err(other)?.turn(self, spent).await;
         };
         let ending =
             guest.as_ref().map_err(other)?.launch.turn(self, self.history(), commands, spent, self.new_session).await;
@@ -219,7 +224,7 @@ impl Working {
 // These wait for the actor's answer and never for the halt, so a record that was committed is never taken for lost.
 #[async_trait]
 impl Journal for Working {
-    async fn next_step(&self, answered: bool) -> Result<Option<Vec<Entry>>, TurnError> {
+    async fn next_step(&self, answered: bool, briefing: Option<Entry>) -> Result<Option<Vec<Entry>>, TurnError> {
         let mut is_checked = self.context.spec.check.is_none();
         loop {
             let guard = self.acquire().await?;
@@ -227,7 +232,12 @@ impl Journal for Working {
             let quiet = answered && matches!(tokio::time::timeout(HALT_WAIT_MAX, counted).await, Ok(Some(Ok(0))));
             let instance = InstanceId(guard.instance());
             let recovery = guard.last_recovery();
-            match self.ask(|next| Report::Step { instance, recovery, quiet, is_checked, next }).await? {
+            let briefing = briefing.clone();
+            let effort_remark = self.effort_remark.clone();
+            match self
+                .ask(|next| Report::Step { instance, recovery, quiet, is_checked, briefing, effort_remark, next })
+                .await?
+            {
                 Next::TurnOver => return Ok(None),
                 Next::Check => is_checked = self.check(true).await?,
                 Next::Call(entries) => {
@@ -246,7 +256,7 @@ impl Journal for Working {
     }
 
     async fn record(&self, record: Record) -> Result<(), Halted> {
-        if matches!(record, Record::Fragment(..)) {
+        if matches!(record, Record::Fragment(..) | Record::Progress { .. }) {
             return self.report(Report::Record { record, kept: None }).await;
         }
         if matches!(record, Record::Guest(GuestEvent::Ended { .. }))

@@ -2,6 +2,7 @@
 
 use serde_json::json;
 use towline_accounts::Caller;
+use towline_project::PersonalFiles;
 use towline_refusal::{Result, invalid};
 use towline_settings::Settings;
 use towline_settings::shells::AgentVariables;
@@ -31,6 +32,11 @@ impl AgentSpec {
     ) -> Result<Self> {
         start.server_variables = None;
         check(&start)?;
+        let personal_files = start.personal_files.take();
+        personal_files
+            .iter()
+            .try_for_each(PersonalFiles::check)
+            .map_err(|cause| invalid(format!("personalFiles: {cause}")))?;
         let request = (start.repository.is_some() && start.project_file != Some(false)).then(|| start.clone().into());
         let agent =
             serde_json::value::to_raw_value(&start.agent.take().unwrap_or_else(|| json!({}))).map_err(invalid)?;
@@ -41,7 +47,11 @@ impl AgentSpec {
         let harness_config = harness_configs.remove(0);
         let other_attempts = match harness_configs.is_empty() {
             true => None,
-            false => Some(OtherAttempts { task: checked_text(&start.task)?.into(), harness_configs }),
+            false => Some(OtherAttempts {
+                task: checked_text(&start.task)?.into(),
+                attachments: Vec::new(),
+                harness_configs,
+            }),
         };
 
         let Start { image, memory, disk, mut env, network, .. } = start;
@@ -61,6 +71,7 @@ impl AgentSpec {
             preparation: start.prepare.map(|prepare| Preparation { prepare, is_fresh, stage: PreparationStage::Due }),
             other_attempts,
             request,
+            personal_files,
             ..Self::new(title, container, harness_config)
         })
     }

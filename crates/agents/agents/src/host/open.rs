@@ -14,6 +14,7 @@ use uuid::Uuid;
 
 use super::Host;
 use crate::actor::Actors;
+use crate::attachments::Attachments;
 use crate::feed::Feeds;
 use crate::launcher::Launcher;
 use crate::requests::{
@@ -84,8 +85,11 @@ impl Host {
         let volumes = Arc::new(Volumes::open(&folder.path().join("volumes"), runtime.clone())?);
         let content = Content::open(store.clone(), &folder.path().join("content"), now.content_url.as_deref()).await;
         let versions = Versions::new(store.clone(), content.map_err(|error| OpenError::Settings(error.to_string()))?);
+        let attachments =
+            Arc::new(Attachments { store: store.clone(), versions: versions.clone(), reserve: reserve.clone() });
         let workspaces = Workspaces::new(versions, runtime, settings.clone());
 
+        let (report_job, ended_jobs) = tokio::sync::mpsc::unbounded_channel();
         let launcher = Arc::new(Launcher {
             store: store.clone(),
             cluster: cluster.clone(),
@@ -97,10 +101,13 @@ impl Host {
             dependencies: Arc::new(Dependencies::open(&folder.path().join("dependencies"), store.clone())?),
             workspaces: workspaces.clone(),
             models: Models::default(),
+            attachments: attachments.clone(),
+            ended_jobs: report_job,
         });
         let feeds = Arc::<Feeds>::default();
         let (report_attempts, attempts_due) = tokio::sync::mpsc::unbounded_channel();
         let actors = Actors::new(launcher.clone(), feeds.clone(), report_attempts);
+        actors.tasks.spawn(actors.clone().show_ended_jobs(ended_jobs));
 
         let agents = Arc::new(Agents {
             store: store.clone(),
@@ -109,12 +116,14 @@ impl Host {
             closing: actors.closing.clone(),
         });
         let messages = Arc::new(Messages {
+            attachments: attachments.clone(),
             store: store.clone(),
             agents: agents.clone(),
             actors: actors.clone(),
             repositories: repositories.clone(),
         });
         let controls = Arc::new(Controls {
+            attachments: attachments.clone(),
             store: store.clone(),
             cluster: cluster.clone(),
             accounts: accounts.clone(),
@@ -196,6 +205,7 @@ impl Host {
             uploads,
             agents,
             messages,
+            attachments,
             controls,
             work,
             checkpoints,

@@ -26,7 +26,9 @@ use super::model_gateway::{self, ModelGateway};
 use super::project::{OriginPublisher, ProjectFiles};
 use super::{Launcher, Runner, SandboxGuard};
 use crate::agent_spec::{AgentSpec, workspace_of};
+use crate::attachments::Attached;
 use crate::harness_config::{Guest, HarnessConfig};
+use crate::ledger::Briefing;
 
 /// How long a request waits for a place among the live sandboxes.
 const ROOM_WAIT_MAX: Duration = Duration::from_secs(30);
@@ -90,6 +92,12 @@ impl AgentContext {
         let baseline = self.spec.baseline;
         let store = self.launcher.store.clone();
         let agent = self.id;
+        let ended_jobs = self.launcher.ended_jobs.clone();
+        let attachments = Arc::new(Attached {
+            attachments: self.launcher.attachments.clone(),
+            account: self.caller.id,
+            agent: is_lasting.then_some(agent),
+        });
         let occupy = move |link: &Link, gateways: &Gateways, checkpointer: &Arc<Checkpointer>| {
             if let Some(gateway) = gateway.as_ref().filter(|_| is_lasting) {
                 gateway.checkpointer.set(Arc::downgrade(checkpointer)).ok();
@@ -104,8 +112,12 @@ impl AgentContext {
                 }),
                 project: Arc::new(ProjectFiles(checkpointer.clone())),
                 services,
-                attachments: Arc::new(super::project::Unstored),
-                on_job_end: Arc::new(drop),
+                attachments,
+                on_job_end: Arc::new(move |job| {
+                    if is_lasting {
+                        ended_jobs.send((agent, job)).ok();
+                    }
+                }),
                 step_barrier: gateway.as_ref().map(|gateway| gateway.step_barrier.clone()).unwrap_or_default(),
                 meter: gateway.map(|gateway| gateway.meter.clone()).unwrap_or_default(),
             };
@@ -168,14 +180,27 @@ impl AgentContext {
         Ok(())
     }
 
-    pub fn coder(&self, history: Vec<Entry>) -> Result<Coder> {
+    pub fn coder(&self, briefing: &Briefing, history: Vec<Entry>) -> Result<Coder> {
         let (HarnessConfig::Coder(settings), Some(model)) =
             (&self.spec.harness_config, self.spec.harness_config.model())
         else {
             return Err(unavailable("the agent is not the built-in one"));
         };
         let models = self.launcher.models.clone();
-        Ok(Coder::new(settings.clone(), model.parse().map_err(unavailable)?, models, self.model_access(), history))
+        Ok(Coder::new(
+            settings.clone(),
+            model.parse().map_err(unavailable)?,
+            models,
+            self.model_access(),
+            self.surroundings(briefing),
+            history,
+        ))
+    }
+
+    /// For the user, if the agent's model cannot be given the effort that was asked for.
+    pub fn effort_remark(&self) -> Option<String> {
+        let effort = self.spec.harness_config.effort()?;
+        self.model_access().providers().effort_remark(&self.spec.harness_config.model()?.parse().ok()?, effort)
     }
 
     fn model_access(&self) -> Arc<dyn ModelAccess> {

@@ -13,8 +13,8 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 use towline_accounts::Caller;
 use towline_harness::{DUMMY_KEY, Fault, Meter, ModelAccess, Shortfall, StepBarrier};
-use towline_model::{ModelError, Models, Relayed, RelayedBody};
-use towline_wire::api::{FailureReason, TurnFailure};
+use towline_model::{Cost, ModelError, Models, Relayed, RelayedBody};
+use towline_wire::api::{ContextUse, FailureReason, TurnFailure};
 use towline_wire::endpoint::Network;
 use towline_workspaces::Checkpointer;
 
@@ -119,7 +119,14 @@ impl ModelGateway {
 
         let meter = self.meter.clone();
         let model_access = self.model_access.clone();
+        let limit = providers.facts(&relayed.model).context_tokens;
+        let mut context = relayed.is_step.then_some(ContextUse { tokens: 0, limit });
         let spend = move |cost| {
+            if let (Cost::Reported(usage), Some(context)) = (&cost, &mut context) {
+                context.tokens =
+                    context.tokens.saturating_add(usage.prompt_tokens).saturating_add(usage.completion_tokens);
+                meter.set_context(*context);
+            }
             let tokens = meter.spend(cost);
             let model_access = model_access.clone();
             tokio::spawn(async move { model_access.charge(tokens).await });

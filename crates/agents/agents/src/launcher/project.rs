@@ -19,6 +19,10 @@ impl Project for ProjectFiles {
     async fn read_text(&self, path: &str, bytes_max: usize) -> Option<String> {
         self.0.read_text(path, bytes_max).await
     }
+
+    async fn may_have(&self, path: &str) -> bool {
+        self.0.may_have(path).await
+    }
 }
 
 pub(super) struct OriginPublisher {
@@ -34,18 +38,5 @@ impl Publisher for OriginPublisher {
         let synced = state_of(&self.store.agent(self.agent).await?.ok_or_else(no_such_agent)?)?.checkpoints.synced;
         let (answer, is_new) = self.origin.publish(link, &self.checkpointer, synced, new).await?;
         Ok((answer.pull_request, is_new))
-    }
-}
-
-pub(super) struct Unstored;
-
-#[async_trait]
-impl towline_harness::Attachments for Unstored {
-    async fn keep_picture(&self, _: &str, _: bytes::Bytes) -> std::result::Result<towline_model::Picture, String> {
-        Err("pictures are not stored".into())
-    }
-
-    async fn read(&self, _: &str) -> std::result::Result<bytes::Bytes, String> {
-        Err("pictures are not stored".into())
     }
 }

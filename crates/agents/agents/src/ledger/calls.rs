@@ -48,6 +48,14 @@ impl Ledger {
         }
     }
 
+    pub(super) fn show_progress(&mut self, id: &str, tail: &str) {
+        if let Some(&OpenCall { row, part, .. }) = self.open_calls().iter().find(|call| self.id_of(call) == id)
+            && let Part::Tool(call) = self.rows.part(row, part)
+        {
+            call.progress = Some(tail.into());
+        }
+    }
+
     /// Closes the call, and writes its result into the transcript.
     pub(super) fn show_result(&mut self, id: &str, result: &ToolResult) {
         let Some(index) = self.open_calls().iter().position(|call| self.id_of(call) == id) else { return };
@@ -55,13 +63,15 @@ impl Ledger {
         self.start_next_call();
         let Part::Tool(call) = self.rows.part(row, part) else { return };
         let description = describe(call);
-        let ToolResult { text, exit_code, is_error, milliseconds, .. } = result.clone();
+        let ToolResult { text, exit_code, is_error, milliseconds, pictures } = result.clone();
+        let pictures = pictures.iter().filter_map(|picture| picture.id.parse().ok()).collect();
+        call.progress = None;
         if is_error {
             call.state = ToolState::OutputError;
             call.error_text = Some(text);
         } else {
             call.state = ToolState::OutputAvailable;
-            call.output = Some(ToolOutput { exit_code, text, milliseconds: Some(milliseconds) });
+            call.output = Some(ToolOutput { exit_code, text, milliseconds: Some(milliseconds), pictures });
         }
         self.turn().step.get_or_insert((description, 0)).1 += 1;
     }

@@ -30,6 +30,7 @@ impl Ledger {
             .map(|held| GuestCommand::Steer {
                 message: held.row.id,
                 text: held.row.text(),
+                attachments: held.row.attachments().cloned().collect(),
                 cuts: !held.envelope.by_channel,
             })
             .collect()
@@ -80,6 +81,7 @@ impl Ledger {
                     None => self.close_turn(Status::Completed, None),
                 }
             }
+            GuestEvent::Context(context) => self.state.context = Some(*context),
             GuestEvent::Recalled | GuestEvent::Usage(_) | GuestEvent::Estimated(_) => {}
         }
     }

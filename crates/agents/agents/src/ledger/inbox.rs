@@ -2,7 +2,7 @@
 
 use towline_refusal::still_starting;
 use towline_store::{Envelope, StoredRow};
-use towline_wire::api::{Delivery, Edit, Fate, Metadata, Part, Refusal, Role, Row, RowId, Slug, Status};
+use towline_wire::api::{Attachment, Delivery, Edit, Fate, Metadata, Part, Refusal, Role, Row, RowId, Slug, Status};
 
 use super::Ledger;
 
@@ -47,6 +47,13 @@ impl Ledger {
         let row = Row { id, role: Role::User, metadata, parts: vec![Part::Text { text, state: None }] };
         self.rows.add(row, envelope, client_key);
         id
+    }
+
+    /// Adds files to the newest row, which is a message that has just been accepted.
+    pub fn attach(&mut self, attachments: Vec<Attachment>) {
+        attachments
+            .into_iter()
+            .for_each(|attachment| self.rows.push(self.rows.cursor.sequence, Part::File(attachment)));
     }
 
     pub fn holds(&self, id: RowId) -> bool {

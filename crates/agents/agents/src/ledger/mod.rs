@@ -9,6 +9,7 @@ mod check;
 mod checkpoints;
 mod guest;
 mod inbox;
+mod jobs;
 mod output;
 mod record;
 mod rewind;
@@ -18,6 +19,7 @@ mod simulation;
 mod state;
 mod sync;
 mod turn;
+mod usage;
 
 use std::collections::HashSet;
 

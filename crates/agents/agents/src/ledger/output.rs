@@ -19,16 +19,13 @@ const PART_BYTES_MIN: usize = 2 << 10;
 /// Arguments that nest deeper are shown as text: inside a page they would pass what JSON readers take.
 const INPUT_DEPTH_MAX: usize = 64;
 
+const SENT_BEFORE_QUESTION: &str = "The next message was sent before you asked your question, so it may not answer it.";
+
 impl Ledger {
     /// Gives a delta when all that happened is that the streaming part grew.
     pub fn record(&mut self, record: &Record) -> Option<Delta> {
         self.state.turn.as_mut()?.spent.add(record);
-        if let Some(usage) = record.usage() {
-            let total = &mut self.state.usage;
-            total.prompt_tokens = total.prompt_tokens.saturating_add(usage.prompt_tokens);
-            total.completion_tokens = total.completion_tokens.saturating_add(usage.completion_tokens);
-            total.total_tokens = total.prompt_tokens.saturating_add(total.completion_tokens);
-        }
+        self.count_usage(record);
         if matches!(record, Record::Reply { .. } | Record::Unfinished { .. } | Record::Guest(GuestEvent::Ended { .. }))
         {
             self.state.steps += 1;
@@ -41,12 +38,22 @@ impl Ledger {
                     self.notice("retry", format!("{error} (trying again in {:.1} s)", wait.as_secs_f64()));
                 }
             }
-            Record::Reply { parts, .. } => self.reply(parts, CallState::Queued),
+            Record::Reply { parts, context, .. } => {
+                self.state.context = context.or(self.state.context);
+                self.reply(parts, CallState::Queued);
+            }
             Record::Unfinished { parts, shortfall, .. } => {
                 self.reply(parts, CallState::Queued);
                 self.notice("retry", shortfall.notice());
             }
-            Record::Appended(_) | Record::Progress { .. } | Record::Plan(_) | Record::Asked(_) => {}
+            Record::Appended(_) | Record::Plan(_) => {}
+            Record::Progress { id, tail } => self.show_progress(id, tail),
+            Record::Asked(question) => {
+                self.turn().question = Some(question.clone());
+                if self.rows.waiting().next().is_some() {
+                    self.tell_model(SENT_BEFORE_QUESTION.into());
+                }
+            }
             Record::Notice { kind, message } => self.notice(kind, message.clone()),
             Record::Result { id, result } => self.show_result(id, result),
             Record::Guest(guest_event) => self.guest_event(guest_event),
@@ -57,13 +64,14 @@ impl Ledger {
         }
         for entry in record.entries() {
             let turn = self.turn();
-            turn.answered = entry.is_answer();
+            turn.answered = entry.is_answer() || (turn.question.is_some() && turn.calls.is_empty());
             let row = turn.row;
             if matches!(record, Record::Reply { .. } | Record::Unfinished { .. }) {
                 turn.interruptions = 0;
             }
             self.remember(&entry, row);
         }
+        self.show_ended_jobs();
         self.checkpoint_finished_step();
         None
     }
@@ -218,6 +226,7 @@ fn shown(part: &ReplyPart) -> Option<Part> {
                 input: input.unwrap_or(Value::String(call.arguments)),
                 output: None,
                 error_text: None,
+                progress: None,
             })
         }
     })

@@ -137,6 +137,8 @@ impl Ledger {
         state.position = then.len() as u64;
         state.conversation = Some(target.moment.history);
         state.notes.clear();
+        state.context = None;
+        state.question = None;
         state.last = Some(Ending { turn: None, status: Status::Completed, failure: None });
     }
 

@@ -5,12 +5,12 @@ use towline_harness::Spent;
 use towline_store::HistoryRange;
 use towline_versions::Synced;
 use towline_wire::api::{
-    Agent, AgentId, Attempt, Check, CheckpointKind, FailureReason, ForkOf, Refusal, RowId, Slug, Status, TurnFailure,
-    TurnId, Usage,
+    Agent, AgentId, Attempt, Check, CheckpointKind, ContextUse, FailureReason, ForkOf, Question, Refusal, RowId, Slug,
+    Status, TurnFailure, TurnId, Usage,
 };
 use uuid::Uuid;
 
-/// What a list shows of an agent that does not change once it has started.
+/// What a list shows of an agent besides its state.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub(crate) struct AgentSummary {
     pub title: String,
@@ -73,6 +73,14 @@ pub(crate) struct AgentState {
     pub attempts_due: bool,
     #[serde(default)]
     pub briefing: Briefing,
+    #[serde(default)]
+    pub context: Option<ContextUse>,
+    /// What the last turn ended by asking, until a message enters.
+    #[serde(default)]
+    pub question: Option<Question>,
+    /// What the user was last told of an effort that the model cannot be given.
+    #[serde(default)]
+    pub effort_remark: Option<String>,
 }
 
 /// What is said of the agent's files whenever its conversation begins.
@@ -85,6 +93,8 @@ pub(crate) struct Briefing {
     /// Likewise, and no warnings: which ignored files came along, and which stayed.
     #[serde(default)]
     pub remarks: Vec<String>,
+    /// For the built-in agent: the state of the repository, if there is one.
+    pub git: Option<String>,
 }
 
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -185,6 +195,12 @@ pub(crate) struct Turn {
     pub lacks_checkpoints: bool,
     #[serde(default)]
     pub failed_checks: u32,
+    /// The turn ends with the step that has asked it, unless a steer waits.
+    #[serde(default)]
+    pub question: Option<Question>,
+    /// Notices that came while a reply streamed, whose parts are still to be replaced.
+    #[serde(default)]
+    pub ended_jobs: Vec<String>,
 }
 
 /// A tool call that has no result yet, by its place in the transcript.
@@ -222,6 +238,8 @@ impl Turn {
             step: None,
             lacks_checkpoints: false,
             failed_checks: 0,
+            question: None,
+            ended_jobs: Vec::new(),
         }
     }
 
@@ -264,6 +282,9 @@ impl AgentState {
             check_passed: None,
             attempts_due: false,
             briefing: Briefing::default(),
+            context: None,
+            question: None,
+            effort_remark: None,
         }
     }
 
@@ -319,6 +340,8 @@ impl AgentState {
             check: check.map(|command| Check { command, passed: self.check_passed }),
             attempt,
             cannot_push,
+            context: self.context,
+            question: self.question.clone().filter(|_| self.status == Status::Completed && !self.retired),
         }
     }
 }

@@ -1,6 +1,7 @@
 //! A turn's beginning, its steps, and each way in which it can end or be interrupted.
 
 use towline_harness::Entry;
+use towline_model::Block;
 use towline_wire::api::{CheckpointKind, FailureReason, Refusal, Slug, Status, TurnFailure, TurnId};
 
 use super::state::{Briefing, Ending, Turn};
@@ -30,9 +31,28 @@ impl Ledger {
             && self.waiting_where(|held| held.envelope.steer).is_empty()
     }
 
+    /// Whether the turn is about to end with a question, and so with its work undone.
+    pub fn has_asked(&self) -> bool {
+        self.state.turn.as_ref().is_some_and(|turn| turn.question.is_some())
+    }
+
+    pub fn change_model(&mut self) {
+        self.state.context = None;
+        // Readers learn of the new model by the next commit, so there must be one.
+        self.sealed = None;
+    }
+
+    /// Each remark is shown once.
+    pub fn remark_on_effort(&mut self, remark: Option<String>) {
+        if self.state.turn.is_some() && self.state.effort_remark != remark {
+            self.state.effort_remark = remark.clone();
+            remark.into_iter().for_each(|remark| self.notice("model", remark));
+        }
+    }
+
     /// Opens a turn if none is open, and takes what enters it now. `None` ends the turn, or says that none is due.
-    /// `quiet` says that the sandbox has no process.
-    pub fn next_step(&mut self, instance: InstanceId, quiet: bool) -> Option<Vec<Entry>> {
+    /// `quiet` says that the sandbox has no process. The harness's `briefing` enters first.
+    pub fn next_step(&mut self, instance: InstanceId, quiet: bool, briefing: Option<Entry>) -> Option<Vec<Entry>> {
         self.discard_attempt();
         self.choose_opener();
         let opener = self.state.opener;
@@ -50,7 +70,7 @@ impl Ledger {
         }
         let woken = self.state.leftovers_in.replace(instance).is_some_and(|earlier| earlier != instance);
         let is_first = self.state.history().end == 0;
-        let Briefing { folder, notes: warnings, remarks } =
+        let Briefing { folder, notes: warnings, remarks, .. } =
             if is_first { self.state.briefing.clone() } else { Briefing::default() };
         let folder = (!folder.is_empty())
             .then(|| format!("The user gave this task in the folder {:?}.", format!("/workspace/{folder}")));
@@ -58,7 +78,7 @@ impl Ledger {
         let remarks = (!remarks.is_empty()).then(|| remarks.join("\n"));
         let notes = folder.into_iter().chain(remarks.clone()).chain(warnings.iter().cloned()).chain(turn.note.take());
         let notes = notes.chain(woken.then(|| WOKEN.to_owned())).chain(self.state.notes.drain(..));
-        let mut entries: Vec<_> = notes.map(|note| Entry::note(&note)).collect();
+        let mut entries: Vec<_> = briefing.into_iter().chain(notes.map(|note| Entry::note(&note))).collect();
         entries.iter().for_each(|note| self.remember(note, None));
         entries.extend(taken.iter().map(|&sequence| self.enter(sequence, opener.is_some() && sequence == taken[0])));
         remarks.into_iter().for_each(|remarks| self.notice("environment", remarks));
@@ -70,6 +90,7 @@ impl Ledger {
     pub(super) fn enter(&mut self, sequence: u64, opens_turn: bool) -> Entry {
         self.leave_row();
         self.turn().answered = false;
+        self.turn().question = None;
         let position = self.next_position();
         let turn = self.turn().id;
         let checkpoint = self.checkpoint_before(sequence);
@@ -78,7 +99,9 @@ impl Ledger {
         metadata.delivery = None;
         metadata.position = Some(position);
         metadata.turn_id = Some(turn);
-        let entry = Entry::message(self.row(sequence).text(), opens_turn);
+        let row = self.row(sequence);
+        let attachments = row.attachments().cloned().collect();
+        let entry = Entry::Message { content: vec![Block::text(row.text())], opens_turn, attachments };
         self.remember(&entry, Some(sequence));
         entry
     }
@@ -143,7 +166,12 @@ impl Ledger {
 
     pub(super) fn close_turn(&mut self, status: Status, failure: Option<TurnFailure>) {
         self.handover = Default::default();
-        let turn = self.state.turn.take().map(|turn| turn.id);
+        if let Some(turn) = self.state.turn.as_mut().filter(|turn| !turn.ended_jobs.is_empty()) {
+            turn.attempt_from = None;
+            self.show_ended_jobs();
+        }
+        let (turn, question) = self.state.turn.take().map(|turn| (turn.id, turn.question)).unzip();
+        self.state.question = question.flatten().filter(|_| status == Status::Completed);
         self.state.last = Some(Ending { turn, status, failure });
         if turn.is_some() && self.state.checkpoints.next > 0 {
             let how = match status {

@@ -7,7 +7,8 @@ use tokio::sync::mpsc;
 use towline_accounts::Caller;
 use towline_refusal::{Result, invalid, no_such_agent, still_starting, unavailable};
 use towline_wire::api::{
-    AccountId, Agent, AgentId, AgentList, Attempt, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, checked_text,
+    AccountId, Agent, AgentId, AgentList, Attachment, Attempt, CheckpointList, CheckpointQuery, Fork, ForkOf,
+    ModelChange, Rewind, checked_text,
 };
 use uuid::Uuid;
 
@@ -72,7 +73,7 @@ impl Checkpoints {
 
     /// Also says whether the agent is new, which it is not for a key that the account has used.
     pub async fn fork(&self, caller: &Caller, agent: &Agent, fork: Fork) -> Result<(Agent, bool)> {
-        let Fork { checkpoint, task, model, idempotency_key: key, .. } = fork;
+        let Fork { checkpoint, task, attachments, model, idempotency_key: key, .. } = fork;
         let task = task.as_deref().map(checked_text).transpose()?.map(str::to_owned);
         check_key("idempotencyKey", key.as_deref())?;
         if let Some(earlier) = self.starter.started_with(caller, key.as_deref()).await? {
@@ -83,8 +84,18 @@ impl Checkpoints {
         let mut spec = AgentSpec::load(store, agent.id).await?;
         let providers = settings.current().shells.providers(&variables.open(agent.id, spec.variables.as_ref()).await?);
         if model.is_some() || task.is_some() {
-            spec.harness_config = spec.harness_config.with_model(caller, &providers, model)?;
+            spec.harness_config = spec.harness_config.changed(
+                caller,
+                &providers,
+                model.into_iter().fold(ModelChange::default(), ModelChange::model),
+            )?;
         }
+        if task.is_none() && !attachments.is_empty() {
+            return Err(invalid("`attachments` needs a `task`"));
+        }
+        let model = spec.harness_config.model();
+        let attachments = self.launcher.attachments.for_message(caller, model.as_deref(), &attachments).await?;
+        let task = task.map(|text| (text, attachments));
         if let Some(repository) = &spec.repository {
             spec.cannot_push = repositories.check(caller, repository).await?;
         }
@@ -107,7 +118,7 @@ impl Checkpoints {
         caller: &Caller,
         of: ForkOf,
         mut spec: AgentSpec,
-        task: Option<String>,
+        task: Option<(String, Vec<Attachment>)>,
         key: Option<String>,
         attempt: Option<Attempt>,
     ) -> Result<(Agent, bool)> {
@@ -115,7 +126,8 @@ impl Checkpoints {
         spec.is_fork = true;
         spec.other_attempts = None;
         spec.request = None;
-        if let Some(task) = task.as_ref().filter(|_| attempt.is_none()) {
+        spec.personal_files = None;
+        if let Some((task, _)) = task.as_ref().filter(|_| attempt.is_none()) {
             spec.title = super::start::title_of(task);
         }
         let id = AgentId(Uuid::new_v4());
@@ -174,7 +186,7 @@ impl Checkpoints {
     async fn fork_attempts(&self, group: AgentId, account: AccountId) -> Result<()> {
         let caller = self.launcher.accounts.by_id(account).await?;
         let spec = AgentSpec::load(&self.launcher.store, group).await?;
-        if let Some(OtherAttempts { task, harness_configs }) = spec.other_attempts.clone() {
+        if let Some(OtherAttempts { task, attachments, harness_configs }) = spec.other_attempts.clone() {
             let of = harness_configs.len() as u64 + 1;
             for (harness_config, number) in harness_configs.into_iter().zip(2..) {
                 let spec = AgentSpec { harness_config, ..spec.clone() };
@@ -184,7 +196,7 @@ impl Checkpoints {
                     &caller,
                     source,
                     spec,
-                    Some(task.clone()),
+                    Some((task.clone(), attachments.clone())),
                     Some(attempt_key(group, number)),
                     Some(attempt),
                 )

@@ -116,7 +116,7 @@ impl Containers {
         let runner = guard.occupant();
         let started = match guest {
             Some(guest) => guest.launch.harness(&runner.tool_context).await,
-            None => context.coder(Vec::new()).map_err(Failure::from).map(|coder| {
+            None => context.coder(&Default::default(), Vec::new()).map_err(Failure::from).map(|coder| {
                 Arc::new(InMemoryAgent::new(coder, runner.tool_context.clone(), guard.ending().clone())) as _
             }),
         };
@@ -150,7 +150,7 @@ impl Containers {
         let guard = context.open_for_request(source, Use::Own).await?;
         let runner = guard.occupant();
         let harness = Arc::new(InMemoryAgent::new(
-            context.coder(Vec::new())?,
+            context.coder(&Default::default(), Vec::new())?,
             runner.tool_context.clone(),
             guard.ending().clone(),
         ));

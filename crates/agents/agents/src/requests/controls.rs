@@ -8,10 +8,11 @@ use towline_refusal::{Result, invalid};
 use towline_settings::shells::is_toolchain;
 use towline_settings::{OpenError, Reserve};
 use towline_store::Store;
-use towline_wire::api::{self, AccountId, Agent, AgentId};
+use towline_wire::api::{self, AccountId, Agent, AgentId, ModelChange};
 
 use crate::actor::{Actors, Ask};
 use crate::agent_spec::{AgentSpec, workspace_of};
+use crate::attachments::Attachments;
 use crate::feed::{Feeds, News};
 use crate::launcher::Workspaces;
 use crate::ledger::show;
@@ -26,6 +27,7 @@ pub struct Controls {
     pub(crate) feeds: Arc<Feeds>,
     pub(crate) workspaces: Arc<Workspaces>,
     pub(crate) reserve: Arc<Reserve>,
+    pub(crate) attachments: Arc<Attachments>,
 }
 
 impl Controls {
@@ -36,6 +38,17 @@ impl Controls {
 
     pub async fn resume(&self, agent: &Agent) -> Result<Agent> {
         Ok(self.actors.ask(agent.id, Ask::Resume).await?.agent)
+    }
+
+    pub async fn change_model(&self, caller: &Caller, agent: &Agent, change: ModelChange) -> Result<Agent> {
+        if change == ModelChange::default() || change.model.as_ref().is_some_and(|model| model.trim().is_empty()) {
+            return Err(invalid("give a `model`, an `effort` or both"));
+        }
+        let spec = AgentSpec::load(&self.store, agent.id).await?;
+        let variables = self.variables.open(agent.id, spec.variables.as_ref()).await?;
+        let providers = self.variables.settings.current().shells.providers(&variables);
+        let changed = spec.harness_config.changed(caller, &providers, change)?;
+        Ok(self.actors.ask(agent.id, Ask::ChangeModel(changed.into())).await?.agent)
     }
 
     pub async fn retire(self: &Arc<Self>, &Agent { id, .. }: &Agent) -> Result<Agent> {
@@ -60,6 +73,7 @@ impl Controls {
             this.actors.ask(id, Ask::Leave).await.ok();
             this.workspaces.end(workspace_of(id)).await;
             this.finish_erasure(id).await;
+            this.attachments.remove_unused().await;
             Ok(())
         };
         self.actors.run_to_end(erasing).await

@@ -11,6 +11,7 @@ use towline_workspaces::Repositories;
 use super::Agents;
 use crate::actor::{Actors, Ask};
 use crate::agent_spec::{AgentSpec, check_key};
+use crate::attachments::Attachments;
 
 fn message_id(text: &str) -> Result<RowId> {
     text.parse().map_err(|_| Slug::NotFound.because("this agent has no such message"))
@@ -20,6 +21,7 @@ pub struct Messages {
     pub(crate) store: Store,
     pub(crate) agents: Arc<Agents>,
     pub(crate) actors: Arc<Actors>,
+    pub(crate) attachments: Arc<Attachments>,
     pub(crate) repositories: Arc<Repositories>,
 }
 
@@ -35,7 +37,7 @@ impl Messages {
 
     /// The checks come in the order that the API promises.
     pub async fn send(&self, caller: &Caller, agent: &Agent, message: Message) -> Result<Sent> {
-        let Message { text, delivery, client_key, .. } = message;
+        let Message { text, delivery, client_key, attachments, .. } = message;
         let text = checked_text(&text)?.to_owned();
         check_key("clientKey", client_key.as_deref())?;
         // The actor looks at the key again, which settles a race. Here it only spares a repeat the checks below.
@@ -49,8 +51,9 @@ impl Messages {
             self.check_repository(caller, agent).await?;
             self.agents.wait_until_started(agent).await?;
         }
+        let attachments = self.attachments.for_message(caller, agent.model.as_deref(), &attachments).await?;
         let envelope = Envelope { steer: delivery == Delivery::Steer, by_channel: false };
-        let answer = self.actors.ask(agent.id, Ask::Send { text, envelope, client_key }).await?;
+        let answer = self.actors.ask(agent.id, Ask::Send { text, attachments, envelope, client_key }).await?;
         Ok(Sent { agent: answer.agent, message_id: answer.message.expect("a send that is not refused has a row") })
     }
 

@@ -44,6 +44,7 @@ impl Orphans {
         for agent in store.erasures(&cluster.me().place).await? {
             self.controls.finish_erasure(agent).await;
         }
+        self.launcher.attachments.remove_unused().await;
         let count = self.find().await?.len();
         if count > 0 {
             tracing::error!(

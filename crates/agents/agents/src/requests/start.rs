@@ -52,7 +52,13 @@ impl Starter {
         let variables = self.launcher.variables.for_new_agent(caller, start.server_variables.as_ref())?;
         let working_tree = start.working_tree.take();
         let bring = start.bring.take().unwrap_or_default();
+        let attachments = std::mem::take(&mut start.attachments);
         let mut agent_spec = AgentSpec::of_start(caller, &settings.current(), &variables, title, start)?;
+        let model = agent_spec.harness_config.model();
+        let attachments = self.launcher.attachments.for_message(caller, model.as_deref(), &attachments).await?;
+        if let Some(others) = &mut agent_spec.other_attempts {
+            others.attachments = attachments.clone();
+        }
         if !agent_spec.container.mounts.is_empty() {
             workspaces.require_host_folders()?;
         }
@@ -84,7 +90,8 @@ impl Starter {
             None => return Err(invalid("`bring` needs `workingTree`")),
         };
 
-        let ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
+        let mut ledger = Ledger::new(Uuid::new_v4().as_u64_pair().1, phase, task);
+        ledger.attach(attachments);
         let id = AgentId(Uuid::new_v4());
         // Before the agent exists, so that it is watched even if this request goes away.
         if let Some(wait) = upload_wait {

@@ -54,6 +54,11 @@ pub(super) async fn resume(asking: Asking) -> Shown {
     shown(asking.host.controls.resume(&asking.agent().await?).await)
 }
 
+pub(super) async fn change_model(asking: Asking, body: Body) -> Shown {
+    let agent = asking.agent().await?;
+    shown(asking.host.controls.change_model(&asking.caller, &agent, json(body, BODY_BYTES_MAX).await?).await)
+}
+
 pub(super) async fn retire(asking: Asking) -> Shown {
     shown(asking.host.controls.retire(&asking.agent().await?).await)
 }

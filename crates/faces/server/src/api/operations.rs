@@ -9,15 +9,16 @@ use schemars::{JsonSchema, Schema, SchemaGenerator};
 use towline_agents::Host;
 use towline_wire::api::Slug::{
     self, AgentNotReady, AgentRetired, Forbidden, GithubSignInRequired, InvalidRequest, MessageSettled, MessageTooLong,
-    NotFound, RepositoryNotReachable, TooMany,
+    NotFound, RepositoryNotReachable, RequestTooLarge, TooMany,
 };
 use towline_wire::api::{
-    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, CheckpointList, CreatedAccount, Diffstat,
-    DiskUsage, Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, NewAccount, NewPullRequest, OrphanList, Page,
-    Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Synced, Tail, Unsaved, Variables,
+    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, AttachmentAnswer, CheckpointList,
+    CreatedAccount, Diffstat, DiskUsage, Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, ModelChange,
+    NewAccount, NewPullRequest, OrphanList, Page, Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start,
+    Synced, Tail, Unsaved, Variables,
 };
 
-use super::{accounts, agents, checkpoints, disk, images, orphans, work};
+use super::{accounts, agents, attachments, checkpoints, disk, images, orphans, work};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -131,6 +132,12 @@ pub(super) fn all() -> Vec<Operation> {
             ])
             .gives(&[200], json::<AgentList>()),
         Operation::new("getAgent", "GET /api/agents/{id}", agents::show).about("Show an agent.").gives(&[200], agent),
+        Operation::new("changeModel", "PATCH /api/agents/{id}", agents::change_model)
+            .served(Served::ByOwner)
+            .about("Change the model or the effort of an agent that is not at work.")
+            .takes(json::<ModelChange>())
+            .gives(&[200], agent)
+            .refuses(&[Forbidden, AgentRetired]),
         Operation::new("eraseAgent", "DELETE /api/agents/{id}", agents::erase)
             .served(Served::BestByOwner)
             .about("Erase its transcript and its files."),
@@ -292,6 +299,16 @@ pub(super) fn all() -> Vec<Operation> {
             .about("The newest pull request from the agent's branch, as GitHub has it now.")
             .gives(&[200], json::<PullRequestAnswer>())
             .refuses(&[InvalidRequest, GithubSignInRequired, RepositoryNotReachable]),
+        Operation::new("uploadAttachment", "POST /api/attachments", attachments::upload)
+            .about("Store a file of up to 32 MiB, for a message to name within a day.")
+            .query(&[("name", "The file's name. Required.")])
+            .takes(Content::Other("application/octet-stream"))
+            .gives(&[201], json::<AttachmentAnswer>())
+            .refuses(&[RequestTooLarge, TooMany]),
+        Operation::new("getAttachment", "GET /api/attachments/{attachmentId}", attachments::download)
+            .about("An attachment as it was uploaded, or a picture that a tool has shown the model.")
+            .gives(&[200], Content::Other("application/octet-stream"))
+            .refuses(&[NotFound]),
         Operation::new("listImages", "GET /api/images", images::list)
             .about("List the images that this account may name.")
             .gives(&[200], json::<ImageList>()),

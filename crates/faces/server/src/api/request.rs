@@ -21,10 +21,12 @@ pub(super) const BODY_BYTES_MAX: usize = 128 << 10;
 /// For a start, which also carries instructions, variables and a set-up command, and for a pull request.
 pub(super) const LARGE_BODY_BYTES_MAX: usize = 1 << 20;
 
-/// A body that is too large is read on up to here, as many clients see no answer until they have sent it all.
+/// A body that is too large is read on for so much more, as many clients see no answer until they have sent it all.
 const DRAINED_BYTES_MAX: usize = 16 << 20;
 
 const BODY_WAIT_MAX: Duration = Duration::from_secs(30);
+/// A body that may be larger than 1 MiB has this much longer for each further one.
+const WAIT_PER_MIB: Duration = Duration::from_secs(8);
 
 /// How long a refused upload is read on.
 const LINGER_MAX: Duration = Duration::from_secs(5);
@@ -70,11 +72,15 @@ pub(super) fn query<T: DeserializeOwned>(uri: &axum::http::Uri) -> Answer<T> {
 }
 
 pub(super) async fn json<T: DeserializeOwned>(body: Body, bytes_max: usize) -> Answer<T> {
+    Ok(decode_body(&whole(body, bytes_max).await?)?)
+}
+
+pub(super) async fn whole(body: Body, bytes_max: usize) -> Answer<Vec<u8>> {
     let mut pieces = body.into_data_stream();
     let mut kept = Vec::new();
     let mut length = 0;
     let read = async {
-        while length <= DRAINED_BYTES_MAX
+        while length <= bytes_max + DRAINED_BYTES_MAX
             && let Some(piece) = pieces.next().await
         {
             let piece = piece?;
@@ -85,14 +91,15 @@ pub(super) async fn json<T: DeserializeOwned>(body: Body, bytes_max: usize) -> A
         }
         Ok::<_, axum::Error>(())
     };
-    let whole = matches!(tokio::time::timeout(BODY_WAIT_MAX, read).await, Ok(Ok(())));
+    let wait_max = BODY_WAIT_MAX + WAIT_PER_MIB * (bytes_max >> 20).saturating_sub(1) as u32;
+    let whole = matches!(tokio::time::timeout(wait_max, read).await, Ok(Ok(())));
     if length > bytes_max {
         return Err(Slug::RequestTooLarge.because(format!("the body may be at most {} KiB", bytes_max >> 10)).into());
     }
     if !whole {
         return Err(Slug::InvalidRequest.because("the body did not arrive whole: send the request again").into());
     }
-    Ok(decode_body(&kept)?)
+    Ok(kept)
 }
 
 /// A body of any size. If it is refused early, it is read on for a while, so that the client gets to see the answer.

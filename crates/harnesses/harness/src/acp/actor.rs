@@ -257,7 +257,7 @@ impl Actor {
         } else if running.prompt.supports_steering {
             if let Some(message) = running.waiting.pop_front() {
                 let meta = Meta::from_iter([("steering".into(), json!({ "idleBehavior": "promptRequired" }))]);
-                let params = PromptRequest::new(session.id.clone(), vec![message.text.as_str().into()]).meta(meta);
+                let params = PromptRequest::new(session.id.clone(), session.pictures.prompt(&message.text)).meta(meta);
                 running.steering_request = Some((session.connection.request("_session/steering", params)?, message));
             }
             running.may_interrupt &= running.steering_request.is_some();
@@ -271,7 +271,7 @@ impl Actor {
 
 impl Session {
     fn prompt(&mut self, text: &str) -> Result<Prompt, Failure> {
-        let request = PromptRequest::new(self.id.clone(), vec![text.into()]);
+        let request = PromptRequest::new(self.id.clone(), self.pictures.prompt(text));
         let id = self.connection.request(AGENT_METHOD_NAMES.session_prompt, request)?;
         let cancellable_at = Instant::now() + CANCEL_DELAY;
         self.connection.cancelling = false;

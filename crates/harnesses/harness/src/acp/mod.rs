@@ -4,6 +4,7 @@ mod actor;
 mod connection;
 mod ending;
 mod late;
+mod pictures;
 mod preset;
 mod session;
 mod updates;
@@ -18,18 +19,20 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use towline_link::Link;
+use towline_model::Picture;
 use towline_wire::channel::Exec;
 use towline_wire::{Chunk, Failure};
 
 use self::actor::{Actor, Command};
 pub(crate) use self::ending::{REFUSED, reason_of};
+use self::pictures::Pictures;
 pub use self::preset::{DUMMY_KEY, Preset};
 pub(crate) use self::session::forget_session;
 use crate::guest_prompt::GuestMemory;
 use crate::harness::{UNSENT_CHUNKS_MAX, not_blank};
-use crate::meter::{DEFAULT_TOKENS_MAX, LoopEvent, LoopEvents, usage_chunk};
+use crate::meter::{Budget, DEFAULT_TOKENS_MAX, LoopEvent, LoopEvents, usage_chunk};
 use crate::waiting::Waiting;
-use crate::{Chunks, Harness, Meter, PendingFate, SandboxInfo};
+use crate::{Chunks, Dollars, Harness, Meter, PendingFate, SandboxInfo, Spent};
 
 /// The settings of an agent that Towline runs over the Agent Client Protocol.
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
@@ -44,6 +47,9 @@ pub struct AcpSettings {
     /// The most tokens of one turn, without those read from the provider's cache. Left out: 20,000,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<NonZeroU64>,
+    /// The most that one turn may cost, in US dollars.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<Dollars>,
     /// Whether the agent gets the caller's MCP tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp: Option<bool>,
@@ -58,8 +64,8 @@ impl AcpSettings {
         schemars::schema_for!(Self).as_value().to_string().into()
     }
 
-    pub(crate) fn tokens_max(&self) -> u64 {
-        self.max_tokens.map_or(DEFAULT_TOKENS_MAX, NonZeroU64::get)
+    pub(crate) fn budget(&self) -> Budget {
+        Budget { tokens: self.max_tokens.map_or(DEFAULT_TOKENS_MAX, NonZeroU64::get), cost: self.max_cost }
     }
 }
 
@@ -83,7 +89,9 @@ impl AcpLaunch {
 pub(crate) struct Acp {
     commands: mpsc::UnboundedSender<Command>,
     meter: Arc<Meter>,
-    tokens_max: u64,
+    budget: Budget,
+    /// `None` if the agent takes none, and can only open their files.
+    pictures: Option<Pictures>,
 }
 
 fn ended<E>(_: E) -> Failure {
@@ -102,11 +110,23 @@ impl Acp {
         let (commands, receiver) = mpsc::unbounded_channel();
         let (agent, memory) = session::open(&link, sandbox_info, launch, replay).await?;
         let meter = sandbox_info.meter.clone();
+        let pictures = agent.takes_pictures.then(|| agent.pictures.clone());
         tokio::spawn(async move {
             Actor::serve(agent, meter, receiver).await;
             link.close();
         });
-        Ok((Self { commands, meter: sandbox_info.meter.clone(), tokens_max: launch.settings.tokens_max() }, memory))
+        Ok((Self { commands, meter: sandbox_info.meter.clone(), budget: launch.settings.budget(), pictures }, memory))
+    }
+
+    /// It goes with each prompt or steer that names `path`, until [`Self::forget_pictures`].
+    pub fn offer_picture(&self, path: String, picture: Picture) {
+        if let Some(pictures) = &self.pictures {
+            pictures.add(path, picture);
+        }
+    }
+
+    pub fn forget_pictures(&self) {
+        self.pictures.iter().for_each(Pictures::clear);
     }
 
     pub fn prompt(&self, text: String) -> Result<LoopEvents, Failure> {
@@ -148,10 +168,10 @@ impl Harness for Acp {
         if !is_idle.await.map_err(ended)? {
             return Err(crate::busy());
         }
-        self.meter.begin_turn(self.tokens_max, 0);
+        self.meter.begin_turn(self.budget, Spent::default());
         let chunks = self.prompt(prompt)?.try_filter_map(async |handled| {
             Ok(match handled {
-                LoopEvent::Begun | LoopEvent::Estimated(_) => None,
+                LoopEvent::Begun | LoopEvent::Estimated(_) | LoopEvent::Context(_) => None,
                 LoopEvent::Chunk(chunk) => Some(chunk.encode()),
                 LoopEvent::Usage(usage) => Some(usage_chunk(usage).encode()),
             })

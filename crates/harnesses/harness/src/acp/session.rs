@@ -14,6 +14,7 @@ use towline_wire::Failure;
 use towline_wire::endpoint::Network;
 
 use super::connection::{Connection, failure};
+use super::pictures::Pictures;
 use super::{AcpLaunch, Preset};
 use crate::SandboxInfo;
 use crate::guest_prompt::GuestMemory;
@@ -32,6 +33,8 @@ pub(super) struct Session {
     pub connection: Connection,
     pub id: String,
     pub supports_steering: bool,
+    pub takes_pictures: bool,
+    pub pictures: Pictures,
 }
 
 /// With `replay`, the agent is asked what it remembers, if it can say.
@@ -52,8 +55,10 @@ pub(super) async fn open(
         let seconds = START_TIME_MAX.as_secs();
         return Err(connection.failure(format!("did not open a session within {seconds} s: check that it speaks ACP")));
     };
-    let (session, supports_steering, memory) = handshake?;
-    Ok((Session { connection, id: session, supports_steering }, memory))
+    let (id, agent, memory) = handshake?;
+    let takes_pictures = agent.agent_capabilities.prompt_capabilities.image;
+    let supports_steering = Value::from(agent.meta)["steering"]["supported"] == true;
+    Ok((Session { connection, id, supports_steering, takes_pictures, pictures: Pictures::default() }, memory))
 }
 
 async fn handshake(
@@ -62,7 +67,7 @@ async fn handshake(
     sandbox_info: &SandboxInfo,
     launch: &AcpLaunch,
     replay: bool,
-) -> Result<(String, bool, GuestMemory), Failure> {
+) -> Result<(String, InitializeResponse, GuestMemory), Failure> {
     let client = Implementation::new("towline", env!("CARGO_PKG_VERSION"));
     let hello = InitializeRequest::new(ProtocolVersion::V1).client_info(client);
     let agent = serde_json::from_value(required(connection, AGENT_METHOD_NAMES.initialize, hello).await?).ok();
@@ -103,7 +108,7 @@ async fn handshake(
         let request = SetSessionModeRequest::new(session.clone(), mode);
         connection.call(AGENT_METHOD_NAMES.session_set_mode, request, |_| {}).await?.ok();
     }
-    Ok((session, Value::from(agent.meta)["steering"]["supported"] == true, memory))
+    Ok((session, agent, memory))
 }
 
 /// The agent's next start opens a new session.

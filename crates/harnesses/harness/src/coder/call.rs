@@ -28,6 +28,12 @@ pub(super) struct Streamed {
     was_shown: bool,
 }
 
+impl Streamed {
+    pub fn error(&self) -> Option<&ModelError> {
+        self.ending.as_ref()?.as_ref().err()
+    }
+}
+
 pub(super) async fn stream(call: &mut Call, purpose: Purpose, journal: &dyn Journal) -> Result<Streamed, Halted> {
     let mut steered = journal.steered();
     let mut was_shown = false;

@@ -1,7 +1,7 @@
 //! The built-in harness: a loop of model calls and tools. It runs in the server, and only its tools run in the sandbox.
 
+mod briefing;
 mod call;
-mod prompt;
 mod repeats;
 mod settings;
 mod shell;
@@ -11,9 +11,10 @@ mod turn;
 
 use std::sync::Arc;
 
-use futures_util::future::join;
 use towline_model::{Facts, ModelId, Models};
 
+use self::briefing::Briefer;
+pub use self::briefing::Surroundings;
 pub use self::settings::CoderSettings;
 use self::turn::Turn;
 use crate::tools::{Offer, ToolSet, TurnTools};
@@ -25,6 +26,7 @@ pub struct Coder {
     facts: Facts,
     models: Models,
     model_access: Arc<dyn ModelAccess>,
+    surroundings: Surroundings,
     history: Vec<Entry>,
 }
 
@@ -34,18 +36,26 @@ impl Coder {
         model: ModelId,
         models: Models,
         model_access: Arc<dyn ModelAccess>,
+        surroundings: Surroundings,
         stored: Vec<Entry>,
     ) -> Self {
         let mut history = Vec::with_capacity(stored.len());
         history::append(&mut history, stored);
         history::forget_counts_of_other_models(&mut history, &model.to_string());
-        Self { settings, facts: model_access.providers().facts(&model), model, models, model_access, history }
+        Self {
+            settings,
+            facts: model_access.providers().facts(&model),
+            model,
+            models,
+            model_access,
+            surroundings,
+            history,
+        }
     }
 
     /// Runs steps until the journal says that the turn is over. `spent` is not zero for a turn that goes on after a restart.
     pub async fn turn(&mut self, journal: &dyn Journal, spent: Spent) -> Result<(), TurnError> {
         let tool_context = journal.tool_context().await?;
-        let system = prompt::system(&tool_context, self.settings.instructions.as_deref());
         let tool_set = ToolSet::new(
             &tool_context,
             Offer {
@@ -54,12 +64,9 @@ impl Coder {
                 facts: self.facts,
             },
         );
-        let (mut system, tool_set) = journal.halt().run_until_cancelled(join(system, tool_set)).await.ok_or(Halted)?;
-        if let Some(cause) = &tool_set.mcp_error {
-            system +=
-                &format!("\nThe user's MCP tools cannot be reached in this turn ({cause}). Say so if you need them.\n");
-        }
-        let mut turn = Turn::new(self, journal, system, &tool_set, spent);
+        let tool_set = journal.halt().run_until_cancelled(tool_set).await.ok_or(Halted)?;
+        let briefer = Briefer::new(self.surroundings.clone(), tool_set.mcp_error.clone());
+        let mut turn = Turn::new(self, journal, briefer, &tool_set, spent);
         let mut tools = TurnTools::new(journal, &tool_set);
         let ending = turn.steps(&mut tools).await;
         if matches!(ending, Err(TurnError::Halted(_))) {

@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use towline_model::Effort;
 
+use crate::Dollars;
 use crate::meter::DEFAULT_TOKENS_MAX;
 
 const DEFAULT_STEPS_MAX: u64 = 1_000;
@@ -19,7 +20,7 @@ const INSTRUCTIONS_BYTES_MAX: usize = 128 << 10;
 #[derive(Clone, Default, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct CoderSettings {
-    /// `anthropic/NAME`, `openai/NAME` or `shell`. Left out: the server's default.
+    /// `PROVIDER/NAME` or `shell`. Left out: the server's default.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
     /// Added to the system prompt.
@@ -38,6 +39,9 @@ pub struct CoderSettings {
     /// The most tokens of one turn, without those read from the provider's cache. Left out: 20,000,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<NonZeroU64>,
+    /// The most that one turn may cost, in US dollars. It needs a model whose price is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_cost: Option<Dollars>,
     /// Whether the agent gets the caller's MCP tools.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub mcp: Option<bool>,

@@ -1,9 +1,9 @@
 //! Chooses the old steps that a summary replaces, and renders them for the model that writes it.
 
-use towline_model::Part;
+use towline_model::{Block, Part, ToolCall};
 
 use crate::Entry;
-use crate::history::{BYTES_PER_TOKEN, clip};
+use crate::history::{BYTES_PER_TOKEN, calls, clip};
 
 pub(super) const SYSTEM: &str = "\
 You are given the earlier part of a conversation between a user and a coding agent. The agent will carry on with \
@@ -55,7 +55,8 @@ fn render_entry(entry: &Entry, bytes: usize) -> String {
     match entry {
         Entry::Message { .. } => format!("[user]\n{}\n", entry.text()),
         Entry::Note { .. } | Entry::Summary { .. } => format!("{}\n", entry.text()),
-        Entry::Retraction | Entry::Absorbed => String::new(),
+        Entry::Briefing { in_system: true, .. } | Entry::Retraction | Entry::Absorbed => String::new(),
+        Entry::Briefing { .. } => format!("{}\n", clip(&entry.text(), bytes)),
         Entry::Result { .. } => format!("[result]\n{}\n", clip(&entry.text(), bytes)),
         Entry::Reply { parts, .. } => parts
             .iter()
@@ -68,13 +69,30 @@ fn render_entry(entry: &Entry, bytes: usize) -> String {
     }
 }
 
-pub(super) fn entry(summary: String, kept: &[Entry]) -> Entry {
+/// Stands for `history` up to `split`.
+pub(super) fn entry(summary: String, history: &[Entry], split: usize) -> Entry {
     // The provider's counts took in what is now gone.
-    let uncounted = kept.iter().cloned().map(|entry| match entry {
+    let uncounted = history[split..].iter().cloned().map(|entry| match entry {
         Entry::Reply { parts, .. } => Entry::reply(parts),
         other => other,
     });
-    Entry::Summary { text: Some(summary), kept: uncounted.collect() }
+    let plan = newest_plan(history).filter(|(place, _)| *place < split).map(|(_, plan)| plan);
+    Entry::Summary { text: Some(summary), kept: plan.into_iter().chain(uncounted).collect() }
+}
+
+/// The last plan that the tool accepted, word for word, and its place.
+fn newest_plan(history: &[Entry]) -> Option<(usize, Entry)> {
+    const PLAN: &str = "plan";
+    history.iter().enumerate().rev().find_map(|(place, entry)| {
+        let Entry::Reply { parts, .. } = entry else { return entry.told(PLAN).map(|_| (place, entry.clone())) };
+        let was_accepted = |call: &&ToolCall| {
+            history[place..].iter().any(|it| matches!(it, Entry::Result { id, is_error: false, .. } if *id == call.id))
+        };
+        let call = calls(parts).filter(|call| call.name == PLAN).filter(was_accepted).last()?;
+        let content =
+            vec![Block::text(Entry::note_text(&format!("Your plan, as you last set it: {}", call.arguments)))];
+        Some((place, Entry::Briefing { topics: [(PLAN.into(), 0)].into(), content, in_system: false }))
+    })
 }
 
 #[cfg(test)]

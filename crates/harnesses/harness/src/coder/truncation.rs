@@ -121,11 +121,15 @@ fn least_tokens(history: &[Entry], &PromptCount { tokens, preamble_bytes, .. }: 
         }
         match entry {
             // Chat templates leave out the reasoning that came before the user's last message.
-            Entry::Message { .. } | Entry::Note { .. } => {
+            Entry::Message { .. } | Entry::Note { .. } | Entry::Briefing { in_system: false, .. } => {
                 from_count = from_count.saturating_sub(std::mem::take(&mut reasoning_tokens));
             }
             Entry::Reply { parts, .. } => reasoning_tokens += parts.iter().map(most_reasoning_tokens).sum::<u64>(),
-            Entry::Result { .. } | Entry::Summary { .. } | Entry::Retraction | Entry::Absorbed => {}
+            Entry::Result { .. }
+            | Entry::Briefing { in_system: true, .. }
+            | Entry::Summary { .. }
+            | Entry::Retraction
+            | Entry::Absorbed => {}
         }
         let added = least_entry_tokens(entry);
         from_text += added;
@@ -143,9 +147,10 @@ fn most_reasoning_tokens(part: &Part) -> u64 {
 
 fn least_entry_tokens(entry: &Entry) -> u64 {
     match entry {
-        Entry::Message { content, .. } | Entry::Note { content } | Entry::Result { content, .. } => {
-            least_text_tokens(&Block::join_text(content))
-        }
+        Entry::Message { content, .. }
+        | Entry::Note { content }
+        | Entry::Briefing { content, in_system: false, .. }
+        | Entry::Result { content, .. } => least_text_tokens(&Block::join_text(content)),
         Entry::Reply { parts, .. } => parts
             .iter()
             .map(|part| match part {
@@ -154,7 +159,7 @@ fn least_entry_tokens(entry: &Entry) -> u64 {
                 Part::Reasoning { .. } | Part::Refusal { .. } => 0,
             })
             .sum(),
-        Entry::Summary { .. } | Entry::Retraction | Entry::Absorbed => 0,
+        Entry::Briefing { in_system: true, .. } | Entry::Summary { .. } | Entry::Retraction | Entry::Absorbed => 0,
     }
 }
 

@@ -15,7 +15,7 @@ use futures_util::{FutureExt, StreamExt};
 use serde_json::value::RawValue;
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
-use towline_wire::api::{FailureReason, RowId, TurnFailure};
+use towline_wire::api::{Attachment, FailureReason, RowId, TurnFailure};
 use towline_wire::channel::Fate;
 use towline_wire::{Chunk, Failure};
 
@@ -23,8 +23,9 @@ use self::forwarded::ForwardedSteers;
 pub use self::late::LateOutput;
 use self::record_builder::RecordBuilder;
 use crate::acp::{Acp, REFUSED, forget_session, reason_of};
+use crate::attachments::{deliver, path_of, with_paths};
 use crate::guest_prompt::{self, GuestMemory};
-use crate::meter::{DEFAULT_TOKENS_MAX, LoopEvent, LoopEvents};
+use crate::meter::{Budget, LoopEvent, LoopEvents};
 use crate::program::Program;
 use crate::running_guest::Guest;
 use crate::step_barrier::Waiter;
@@ -115,12 +116,16 @@ impl GuestLaunch {
         if new_session && is_first_turn {
             memory = GuestMemory::Diverged;
         }
-        let Some(entered) = journal.next_step(false).await? else { return Ok(()) };
+        let Some(entered) = journal.next_step(false, None).await? else { return Ok(()) };
         let meter = &tool_context.sandbox_info.meter;
-        meter.begin_turn(
-            if let Self::Acp(launch) = self { launch.settings.tokens_max() } else { DEFAULT_TOKENS_MAX },
-            spent.tokens,
-        );
+        meter
+            .begin_turn(if let Self::Acp(launch) = self { launch.settings.budget() } else { Budget::default() }, spent);
+        if let Guest::Acp(acp) = guest {
+            acp.forget_pictures();
+        }
+        let unconfirmed = earlier[guest_prompt::acknowledged(&earlier)..].iter().chain(&entered);
+        let attachments: Vec<_> = unconfirmed.flat_map(Entry::attachments).cloned().collect();
+        journal.halt().run_until_cancelled(guest.deliver(&tool_context, &attachments)).await.ok_or(Halted)??;
         let prompt = guest_prompt::prompt(&std::mem::take(&mut earlier), &memory, &entered);
         let waiters = tool_context.sandbox_info.step_barrier.listen();
         let events = match guest {
@@ -141,6 +146,16 @@ impl GuestLaunch {
 }
 
 impl Guest {
+    /// Call it before the guest gets the message that names them.
+    async fn deliver(&self, tool_context: &ToolContext, attachments: &[Attachment]) -> Result<(), TurnFailure> {
+        for attachment in attachments {
+            if let (Some(picture), Self::Acp(acp)) = (deliver(tool_context, attachment).await?.picture, self) {
+                acp.offer_picture(path_of(attachment), picture);
+            }
+        }
+        Ok(())
+    }
+
     async fn steer(&self, text: String, cuts: bool) -> PendingFate {
         match self {
             Self::Program(program) => match timeout(FATE_WAIT_MAX, program.enqueue(text)).await {
@@ -186,7 +201,7 @@ impl Turn<'_> {
                 },
                 (fate, returned) = self.forwarded.next_fate() => self.settle(fate, returned),
                 Some(command) = self.commands.recv() => {
-                    self.apply(command).await;
+                    self.apply(command).await?;
                     Ok(())
                 }
                 Some(()) = OptionFuture::from(self.recall.as_mut()) => {
@@ -221,6 +236,7 @@ impl Turn<'_> {
             LoopEvent::Begun => self.record_builder.add(0, GuestEvent::Acknowledged),
             LoopEvent::Usage(usage) => self.record_builder.add(0, GuestEvent::Usage(usage)),
             LoopEvent::Estimated(tokens) => self.record_builder.add(0, GuestEvent::Estimated(tokens)),
+            LoopEvent::Context(context) => self.record_builder.add(0, GuestEvent::Context(context)),
             LoopEvent::Chunk(Chunk::User { prompt }) => {
                 let message = self.forwarded.take_by_text(&prompt);
                 self.on_receipt(message, prompt)
@@ -255,12 +271,16 @@ impl Turn<'_> {
         returned.map_or(Ok(()), |message| self.record_builder.add(0, GuestEvent::Returned(message)))
     }
 
-    async fn apply(&mut self, command: GuestCommand) {
+    async fn apply(&mut self, command: GuestCommand) -> Result<(), TurnError> {
         match command {
             GuestCommand::Steer { message, .. } if self.missed => {
                 self.record_builder.records.push(Record::Guest(GuestEvent::Returned(message)))
             }
-            GuestCommand::Steer { message, text, cuts } => {
+            GuestCommand::Steer { message, text, attachments, cuts } => {
+                if !attachments.is_empty() {
+                    self.guest.deliver(&*self.journal.tool_context().await?, &attachments).await?;
+                }
+                let text = with_paths(text, &attachments);
                 let fate = self.guest.steer(text.clone(), cuts).await;
                 self.forwarded.add(message, text, fate);
             }
@@ -274,6 +294,7 @@ impl Turn<'_> {
                 self.recall = Some(asked.map(drop).boxed());
             }
         }
+        Ok(())
     }
 
     async fn write_remaining(&mut self) -> Result<(), TurnError> {

@@ -20,7 +20,6 @@ use towline_wire::api::NewPullRequest;
 
 use self::arguments::{PullRequest, Reading, Tool};
 pub(crate) use self::commands::Caller;
-#[allow(unused_imports)]
 pub(crate) use self::paths::touched_paths;
 pub(crate) use self::tool_set::{Offer, ToolSet};
 use crate::tool_result::with_remark;

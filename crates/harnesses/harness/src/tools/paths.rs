@@ -7,7 +7,6 @@ use towline_model::ToolCall;
 const PATCH_HEADERS: [&str; 4] = ["Add File", "Delete File", "Update File", "Move to"];
 
 /// The files that a call reads or changes, as the model wrote them: absolute, or relative to `/workspace`.
-#[allow(dead_code)]
 pub(crate) fn touched_paths(call: &ToolCall) -> Vec<String> {
     let argument = |name: &str| Some(serde_json::from_str::<Value>(&call.arguments).ok()?[name].as_str()?.to_owned());
     match call.name.as_str() {

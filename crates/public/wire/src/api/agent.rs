@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentId, ForkOf, TurnId};
+use super::{AgentId, AttachmentId, ForkOf, Question, TurnId};
 use crate::endpoint::{Harness, Image, Network};
 
 /// The most attempts in one start.
@@ -19,6 +19,9 @@ pub const ATTEMPTS_MAX: usize = 16;
 pub struct Start {
     /// The first message, under the same bound as any other.
     pub task: String,
+    /// Uploaded files that come with the task.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<AttachmentId>,
     /// `owner/name` on GitHub, an `https://` URL, or (for the owner) an absolute path on the server.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
@@ -97,6 +100,10 @@ pub struct Start {
     /// Whether the `.towline.toml` of `repository` gives what this request leaves out. Left out: it does.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub project_file: Option<bool>,
+    /// For `coder`: the user's own `AGENTS.md` and the files under `skills/`, by their paths. Left out: for the owner,
+    /// those in the server's configuration folder.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub personal_files: Option<BTreeMap<String, String>>,
 }
 
 /// A command that runs before `setup`. What it writes is stored, and later agents start from that.
@@ -175,6 +182,43 @@ pub struct Agent {
     /// Why the account could not push to the agent's repository on GitHub, if that was known at the start.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cannot_push: Option<String>,
+    /// As of its last step.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub context: Option<ContextUse>,
+    /// What its last turn ended by asking. It waits for the answer, which is any message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub question: Option<Question>,
+}
+
+/// How full the model's context is.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct ContextUse {
+    pub tokens: u64,
+    /// Left out if the size of the model's context is unknown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub limit: Option<u64>,
+}
+
+/// For an idle agent's later turns. What is left out stays as it is.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct ModelChange {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// `none`, `low`, `medium`, `high` or `max`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+}
+
+impl ModelChange {
+    pub fn model(self, model: impl Into<String>) -> Self {
+        Self { model: Some(model.into()), ..self }
+    }
+
+    pub fn effort(self, effort: impl Into<String>) -> Self {
+        Self { effort: Some(effort.into()), ..self }
+    }
 }
 
 /// How far the first start has come.
@@ -259,12 +303,18 @@ impl fmt::Display for FailureReason {
     }
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     pub prompt_tokens: u64,
     pub completion_tokens: u64,
     pub total_tokens: u64,
+    /// The part of `promptTokens` that was read from the provider's cache.
+    #[serde(default)]
+    pub cached_tokens: u64,
+    /// In US dollars, at list prices. Left out if the price of any of its calls is unknown, or none has been made.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cost_usd: Option<f64>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]

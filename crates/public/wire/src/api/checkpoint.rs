@@ -151,6 +151,9 @@ pub struct Fork {
     /// The fork's next message. Left out: the fork is idle.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub task: Option<String>,
+    /// Uploaded files that come with `task`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<super::AttachmentId>,
     /// Left out: the parent's.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,

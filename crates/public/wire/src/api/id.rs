@@ -33,6 +33,7 @@ macro_rules! id {
 
 id!(AccountId);
 id!(AgentId);
+id!(AttachmentId);
 id!(TurnId);
 id!(
     /// A row of a transcript. A message's id is that of its row.

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Agent, Refusal, RowId, Slug};
+use super::{Agent, AttachmentId, Refusal, RowId, Slug};
 
 /// The longest message or task, in UTF-16 units after trimming.
 pub const MESSAGE_UNITS_MAX: usize = 16_000;
@@ -32,11 +32,19 @@ pub struct Message {
     /// 1 to 128 characters. A key that the agent has seen sends nothing again, so a retry is safe.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub client_key: Option<String>,
+    /// Uploaded files that come with it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub attachments: Vec<AttachmentId>,
 }
 
 impl Message {
     pub fn new(text: impl Into<String>, delivery: Delivery) -> Self {
-        Self { text: text.into(), delivery, client_key: None }
+        Self { text: text.into(), delivery, client_key: None, attachments: Vec::new() }
+    }
+
+    pub fn attach(mut self, attachment: AttachmentId) -> Self {
+        self.attachments.push(attachment);
+        self
     }
 
     pub fn with_key(self, key: impl Into<String>) -> Self {
@@ -79,7 +87,7 @@ pub fn checked_text(text: &str) -> Result<&str, Refusal> {
         0 => Err(Slug::InvalidRequest.because("the text is empty: say something")),
         1..=MESSAGE_UNITS_MAX => Ok(text),
         units => Err(Slug::MessageTooLong.because(format!(
-            "the text is {units} characters long and the most is {MESSAGE_UNITS_MAX}: shorten it, or put it in a file"
+            "the text is {units} characters long and the most is {MESSAGE_UNITS_MAX}: shorten it, or attach it as a file"
         ))),
     }
 }

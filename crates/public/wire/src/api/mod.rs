@@ -2,6 +2,7 @@
 
 mod account;
 mod agent;
+mod attachment;
 mod checkpoint;
 mod disk;
 mod id;
@@ -18,12 +19,15 @@ pub use account::{
     Account, AccountGrants, AccountList, CreatedAccount, GithubToken, Grants, NewAccount, ServerInfo, Variables,
 };
 pub use agent::{
-    ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Author, Check, FailureReason, Mount, Prepare, Progress,
-    Start, Status, TurnFailure, Usage,
+    ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Author, Check, ContextUse, FailureReason, ModelChange, Mount,
+    Prepare, Progress, Start, Status, TurnFailure, Usage,
+};
+pub use attachment::{
+    ATTACHMENT_BYTES_MAX, ATTACHMENTS_MAX, Attachment, AttachmentAnswer, Scaled, check_attachment_count,
 };
 pub use checkpoint::{Checkpoint, CheckpointKind, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, RewindOnly};
 pub use disk::{AgentSize, DiskUsage, Share};
-pub use id::{AccountId, AgentId, RowId, TurnId};
+pub use id::{AccountId, AgentId, AttachmentId, RowId, TurnId};
 pub use image::{ImageAnswer, ImageInfo, ImageList, Pull, PullEvent};
 pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};
 pub use orphan::{Adoption, Orphan, OrphanList};

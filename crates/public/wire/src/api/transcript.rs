@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Delivery, Refusal, RowId, Slug, Status, TurnId};
+use super::{Attachment, AttachmentId, Delivery, Refusal, RowId, Slug, Status, TurnId};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Row {
@@ -24,6 +24,10 @@ impl Row {
             .iter()
             .filter_map(|part| if let Part::Text { text, .. } = part { Some(&**text) } else { None })
             .collect()
+    }
+
+    pub fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        self.parts.iter().filter_map(|part| if let Part::File(attachment) = part { Some(attachment) } else { None })
     }
 }
 
@@ -79,6 +83,8 @@ pub enum Part {
         #[serde(skip_serializing_if = "Option::is_none")]
         state: Option<TextState>,
     },
+    /// In a user's row, after its text.
+    File(Attachment),
     /// Something that Towline says, not the model.
     DataNotice {
         data: Notice,
@@ -100,7 +106,8 @@ pub enum TextState {
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Notice {
-    /// `retry`, `summary`, `restart`, `stopped`, `failure`, `checkpoint`, `check`, `checkout`, `environment`,
+    /// `retry`, `summary`, `restart`, `stopped`, `failure`, `checkpoint`, `check`, `checkout`, `environment`, `model`,
+    /// `job` for a background job that has ended,
     /// `setup` for the output of `prepare` and `setup`, or `agent` for what a program or an ACP agent notifies.
     pub kind: String,
     pub message: String,
@@ -120,6 +127,9 @@ pub struct ToolPart {
     pub output: Option<ToolOutput>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error_text: Option<String>,
+    /// While a command runs: the end of what it has printed so far.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub progress: Option<String>,
 }
 
 impl ToolPart {
@@ -147,6 +157,9 @@ pub struct ToolOutput {
     /// How long the call took.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub milliseconds: Option<u64>,
+    /// The pictures that the model was shown.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub pictures: Vec<AttachmentId>,
 }
 
 /// How much of a transcript a reader has: every row up to `sequence`, as it stood at `revision`.

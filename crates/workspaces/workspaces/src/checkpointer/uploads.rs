@@ -11,7 +11,9 @@ use towline_versions::{Error, Mark, Merge, Restored, Root, Synced, Upload, Versi
 use super::Checkpointer;
 use crate::sync;
 
-const BRIEFING_BYTES_MAX: usize = 32 << 10;
+/// It has the name of each tag and of each uncommitted file.
+const BRIEFING_BYTES_MAX: usize = 16 << 20;
+const NOTES_BYTES_MAX: usize = 32 << 10;
 /// The agent takes no other request meanwhile, and its git runs what the agent has configured.
 const MOVE_REFS_TIME_MAX: Duration = Duration::from_secs(60);
 
@@ -58,18 +60,45 @@ impl Checkpointer {
         self.link.read_text(path, bytes_max).await.ok()?
     }
 
-    /// The beginning of the description of the sandbox's first files, which has its folder, notes and remarks.
+    /// False if nothing is at `path`, from `/workspace`. Otherwise it waits until the sandbox has all of its first files.
+    pub async fn may_have(&self, path: &str) -> bool {
+        let is_absent = matches!(self.stored_head(path, 0).await, Some(None));
+        if !is_absent {
+            self.filled().await;
+        }
+        !is_absent
+    }
+
+    /// The description of the sandbox's first files.
     pub async fn briefing(&self) -> Description {
         let from_sandbox = async {
             let path = format!("/workspace/{}", description::PATH);
-            let piece = self.link.read(&path.as_str().into()).await.ok()?.next().await?.ok()?;
-            Some(piece[..piece.len().min(BRIEFING_BYTES_MAX)].to_vec())
+            let mut pieces = self.link.read(&path.as_str().into()).await.ok()?;
+            let mut head = Vec::new();
+            while head.len() < BRIEFING_BYTES_MAX
+                && let Some(piece) = pieces.next().await
+            {
+                head.extend_from_slice(&piece.ok()?);
+            }
+            Some(head)
         };
         let head = match self.stored_head(description::PATH, BRIEFING_BYTES_MAX).await {
             Some(head) => head,
             None => from_sandbox.await,
         };
-        Description::decode(&head.unwrap_or_default())
+        let mut description = Description::decode(&head.unwrap_or_default());
+        // Any client can have written them, and they are kept in the agent's state.
+        let mut bytes = 0;
+        let mut fits = |text: &String| {
+            bytes += text.len() + 1;
+            bytes <= NOTES_BYTES_MAX
+        };
+        if !fits(&description.folder) {
+            description.folder.clear();
+        }
+        description.notes.retain(&mut fits);
+        description.remarks.retain(&mut fits);
+        description
     }
 
     /// While the sandbox is being filled: the beginning of a regular file, or `Some(None)` if nothing is at `path`.

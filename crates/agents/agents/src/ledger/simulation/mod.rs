@@ -175,7 +175,7 @@ impl World {
         let record = match self.at.clone() {
             Loop::BetweenSteps => {
                 let known = self.disk.history.len();
-                let taken = self.ledger.next_step(self.instance, self.random.bool());
+                let taken = self.ledger.next_step(self.instance, self.random.bool(), None);
                 if self.commit()
                     && let Some(taken) = taken
                 {
@@ -223,7 +223,7 @@ impl World {
             |id: &String| Part::ToolCall(ToolCall { id: id.clone(), name: "bash".into(), arguments: "{}".into() });
         let parts = [Part::Text { text: self.word() }].into_iter().chain(ids.iter().map(call)).collect();
         self.at = if ids.is_empty() { Loop::BetweenSteps } else { Loop::Running(ids) };
-        Record::Reply { parts, usage: None, prompt: None, estimated_tokens: 0 }
+        Record::Reply { parts, usage: None, prompt: None, unreported: Default::default(), context: None }
     }
 
     fn act(&mut self) {

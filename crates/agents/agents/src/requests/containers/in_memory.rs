@@ -109,15 +109,15 @@ impl Turn {
 
 #[async_trait]
 impl Journal for Turn {
-    async fn next_step(&self, _answered: bool) -> Result<Option<Vec<Entry>>, TurnError> {
-        Ok(self.agent.change(|ledger, _| ledger.next_step(InstanceId(Uuid::nil()), false)))
+    async fn next_step(&self, _answered: bool, briefing: Option<Entry>) -> Result<Option<Vec<Entry>>, TurnError> {
+        Ok(self.agent.change(|ledger, _| ledger.next_step(InstanceId(Uuid::nil()), false, briefing)))
     }
 
     async fn record(&self, record: Record) -> Result<(), Halted> {
         self.wait_for_reader().await?;
         self.agent.change(|ledger, listeners| {
             // Nobody reads the rows, so streamed text need not be written into them.
-            if !matches!(record, Record::Fragment(..)) {
+            if !matches!(record, Record::Fragment(..) | Record::Progress { .. }) {
                 ledger.record(&record);
             }
             listeners.recorded(&record);

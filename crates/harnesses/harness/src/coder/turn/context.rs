@@ -12,6 +12,9 @@ use crate::coder::{Coder, shell, summary};
 use crate::history::{self, BYTES_PER_TOKEN};
 use crate::{Entry, PromptCount, Record, Shortfall, TurnError};
 
+/// Assumed for a model that is not in the table.
+const UNKNOWN_CONTEXT_TOKENS: u64 = 128_000;
+
 /// Shares of the context: where a summary is made, how much its model call is given, and how much stays as it is.
 const SUMMARISE_AT_PERCENT: u64 = 80;
 const SUMMARY_INPUT_PERCENT: u64 = 70;
@@ -40,10 +43,14 @@ pub(super) struct ContextState {
 }
 
 impl Turn<'_> {
+    pub fn known_context_tokens(&self) -> Option<u64> {
+        let stated = self.coder.settings.context_tokens.or(self.coder.facts.context_tokens);
+        stated.into_iter().chain(self.context.learned_tokens).min()
+    }
+
     /// A share of the context. Each overflow shows that the context is smaller than was thought, and halves it.
-    fn share(&self, percent: u64) -> u64 {
-        let stated = self.coder.settings.context_tokens.unwrap_or_else(|| self.coder.model.context_tokens());
-        let context = stated.min(self.context.learned_tokens.unwrap_or(u64::MAX));
+    pub fn share(&self, percent: u64) -> u64 {
+        let context = self.known_context_tokens().unwrap_or(UNKNOWN_CONTEXT_TOKENS);
         let context = match self.context.overflows {
             0 => context,
             overflows => context.min(self.context_tokens()) >> (overflows - 1),
@@ -90,7 +97,7 @@ impl Turn<'_> {
         let tokens = reply.usage.unwrap_or_default().prompt_tokens;
         let model = Some(self.coder.model.to_string());
         let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes(), model };
-        let may_truncate = self.coder.model.known_context_tokens().is_none();
+        let may_truncate = self.coder.facts.context_tokens.is_none();
         // A router's models are named `MAKER/MODEL`.
         self.context.detector.is_routed = self.coder.model.name().is_some_and(|name| name.contains('/'));
         let verdict = self.context.detector.classify(&self.coder.history, &count, may_truncate);
@@ -145,7 +152,7 @@ impl Turn<'_> {
                 let detail = format!("it was to summarise the old steps. {}", refusal_text(&reply.parts));
                 return self.count_shortfall(shortfall, detail.trim_end_matches(['.', ' '])).await;
             }
-            (summary::entry(summary, &self.coder.history[split..]), Some(reply.usage.unwrap_or_default()))
+            (summary::entry(summary, &self.coder.history, split), Some(reply.usage.unwrap_or_default()))
         };
         self.record(Record::Summary { entry, usage }).await?;
         self.context.is_too_long = false;

@@ -1,12 +1,14 @@
 //! The steps of one turn.
 
+mod attached;
 mod calls;
 mod context;
 
 use towline_model::{Backoff, Call, Finish, ModelId, Part, Reply, Request};
-use towline_wire::api::{FailureReason, TurnFailure};
+use towline_wire::api::{ContextUse, FailureReason, TurnFailure};
 
 use self::context::ContextState;
+use super::briefing::{Briefer, system_prompt};
 use super::call::{self, Attempt, Purpose};
 use super::repeats::Repeats;
 use super::{Coder, shell};
@@ -17,11 +19,15 @@ use crate::{Entry, Halted, Journal, PromptCount, Record, Shortfall, Spent, TurnE
 pub(super) struct Turn<'a> {
     coder: &'a mut Coder,
     journal: &'a dyn Journal,
+    briefer: Briefer,
     system: String,
     tool_set: &'a ToolSet,
     spent: Spent,
+    /// Whether the last step has asked the user something.
+    has_asked: bool,
     /// The cost of dropped calls. It is added to the next reply's record, which spares a commit.
     unrecorded_tokens: u64,
+    unrecorded_nanodollars: u64,
     backoff: Backoff,
     context: ContextState,
     shortfalls: Shortfalls,
@@ -32,14 +38,17 @@ impl<'a> Turn<'a> {
     pub fn new(
         coder: &'a mut Coder,
         journal: &'a dyn Journal,
-        system: String,
+        briefer: Briefer,
         tool_set: &'a ToolSet,
         spent: Spent,
     ) -> Self {
         Self {
             coder,
             journal,
-            system,
+            briefer,
+            system: String::new(),
+            has_asked: false,
+            unrecorded_nanodollars: 0,
             tool_set,
             spent,
             unrecorded_tokens: 0,
@@ -52,17 +61,21 @@ impl<'a> Turn<'a> {
 
     pub async fn steps(&mut self, tools: &mut TurnTools<'_>) -> Result<(), TurnError> {
         loop {
-            let answered = self.coder.history.last().is_some_and(Entry::is_answer);
+            let answered =
+                std::mem::take(&mut self.has_asked) || self.coder.history.last().is_some_and(Entry::is_answer);
             // Before the inbox is read, so that a spent budget leaves a waiting message missed, not taken and unanswered.
             if !answered {
                 self.check_budgets()?;
             }
-            let Some(entries) = self.journal.next_step(answered).await? else { return Ok(()) };
+            let briefing = self.briefing().await?;
+            let Some(entries) = self.journal.next_step(answered, briefing).await? else { return Ok(()) };
             if entries.iter().any(|entry| matches!(entry, Entry::Message { .. })) {
                 self.repeats = Repeats::default();
             }
             self.coder.history.extend(entries);
+            self.system = system_prompt(&self.coder.history, self.coder.settings.instructions.as_deref());
             self.check_budgets()?;
+            self.deliver_attachments().await?;
             if self.must_summarise() {
                 // Whatever arrives meanwhile joins the call that follows.
                 self.summarise().await?;
@@ -80,6 +93,15 @@ impl<'a> Turn<'a> {
         }
     }
 
+    async fn briefing(&mut self) -> Result<Option<Entry>, TurnError> {
+        if self.coder.model == ModelId::Shell {
+            return Ok(None);
+        }
+        let tool_context = self.journal.tool_context().await?;
+        let due = self.briefer.due(&self.coder.history, &tool_context);
+        Ok(self.journal.halt().run_until_cancelled(due).await.ok_or(Halted)?)
+    }
+
     async fn take_reply(
         &mut self,
         Reply { parts, usage, finish }: Reply,
@@ -93,8 +115,17 @@ impl<'a> Turn<'a> {
             self.record(Record::Unfinished { parts, usage, shortfall }).await?;
             return self.count_shortfall(shortfall, &detail).await;
         }
-        let estimated_tokens = self.unrecorded_tokens.saturating_sub(usage.unwrap_or_default().budget_tokens());
-        self.record(Record::Reply { parts, usage, prompt, estimated_tokens }).await?;
+        let reported = usage.unwrap_or_default();
+        let unreported = Spent {
+            steps: 0,
+            tokens: self.unrecorded_tokens.saturating_sub(reported.budget_tokens()),
+            nanodollars: self.unrecorded_nanodollars.saturating_sub(reported.nanodollars.unwrap_or(0)),
+        };
+        let context = (reported.prompt_tokens > 0).then(|| ContextUse {
+            tokens: reported.prompt_tokens.saturating_add(reported.completion_tokens),
+            limit: self.known_context_tokens(),
+        });
+        self.record(Record::Reply { parts, usage, prompt, unreported, context }).await?;
         tools.begin_step(finish == Finish::OutputLimit);
         let any_worked = self.run_calls(calls, tools).await?;
         match shortfall {
@@ -121,6 +152,8 @@ impl<'a> Turn<'a> {
     async fn record(&mut self, record: Record) -> Result<(), Halted> {
         self.spent.add(&record);
         self.unrecorded_tokens = self.unrecorded_tokens.saturating_sub(record.budget_tokens());
+        self.unrecorded_nanodollars = self.unrecorded_nanodollars.saturating_sub(record.nanodollars());
+        self.has_asked |= matches!(record, Record::Asked(_));
         history::append(&mut self.coder.history, record.entries());
         self.journal.record(record).await
     }
@@ -133,7 +166,8 @@ impl<'a> Turn<'a> {
         } else if self.spent.tokens.saturating_add(self.unrecorded_tokens) >= tokens {
             format!("{tokens} tokens (max_tokens)")
         } else {
-            return Ok(());
+            let nanodollars = self.spent.nanodollars.saturating_add(self.unrecorded_nanodollars);
+            return self.coder.settings.max_cost.map_or(Ok(()), |budget| budget.check(nanodollars));
         };
         Err(FailureReason::Budget.because(format!("the turn has used its budget of {spent}: send a message to go on")))
     }
@@ -144,12 +178,13 @@ impl<'a> Turn<'a> {
     }
 
     async fn call_model(&mut self) -> Result<Attempt, TurnError> {
+        self.load_pictures().await?;
         let Coder { settings, model, models, model_access, history, .. } = &*self.coder;
         if *model == ModelId::Shell {
             return Ok(Attempt::Replied(Reply { parts: shell::reply(history), usage: None, finish: Finish::Complete }));
         }
         let providers = model_access.allow_call().await?;
-        let messages: Vec<_> = history.iter().map(Entry::as_message).collect();
+        let messages: Vec<_> = history.iter().filter_map(Entry::as_message).collect();
         let request =
             Request { system: &self.system, messages: &messages, tools: &self.tool_set.specs, effort: settings.effort };
         let call = match &self.context.detector.cache_breaker {
@@ -169,12 +204,19 @@ impl<'a> Turn<'a> {
     async fn attempt(&mut self, mut call: Call, purpose: Purpose) -> Result<Attempt, TurnError> {
         let streamed = call::stream(&mut call, purpose, self.journal).await;
         let tokens = call.budget_tokens();
+        self.unrecorded_nanodollars = self.unrecorded_nanodollars.saturating_add(call.nanodollars().unwrap_or(0));
         drop(call);
         if tokens > 0 {
             self.unrecorded_tokens = self.unrecorded_tokens.saturating_add(tokens);
             self.coder.model_access.charge(tokens).await;
         }
-        call::conclude(streamed?, self.journal, &mut self.backoff).await
+        let streamed = streamed?;
+        if let Some(error) = streamed.error()
+            && self.has_refused_pictures(error).await?
+        {
+            return Ok(Attempt::Again);
+        }
+        call::conclude(streamed, self.journal, &mut self.backoff).await
     }
 }
 

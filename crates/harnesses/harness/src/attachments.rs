@@ -1,0 +1,82 @@
+//! Puts the files that came with a message into the sandbox, and says what a model is shown of them.
+
+use bytes::Bytes;
+use towline_link::LinkError;
+use towline_model::{Block, Picture};
+use towline_wire::api::{Attachment, FailureReason, TurnFailure};
+
+use crate::{Entry, ToolContext};
+
+/// Outside the project, and within what checkpoints keep.
+const FOLDER: &str = "/towline/home/attachments";
+
+pub(crate) fn path_of(attachment: &Attachment) -> String {
+    format!("{FOLDER}/{:.8}/{}", attachment.id.to_string(), attachment.filename)
+}
+
+/// A message as a guest gets it, which reads the files itself.
+pub(crate) fn with_paths(text: String, attachments: &[Attachment]) -> String {
+    attachments
+        .iter()
+        .fold(text, |text, attachment| format!("{text}\n\n[Attached to this message: {}]", path_of(attachment)))
+}
+
+/// An attachment that is in the sandbox.
+pub(crate) struct Delivered<'a> {
+    attachment: &'a Attachment,
+    bytes: Bytes,
+    pub picture: Option<Picture>,
+}
+
+pub(crate) async fn deliver<'a>(
+    tool_context: &ToolContext,
+    attachment: &'a Attachment,
+) -> Result<Delivered<'a>, TurnFailure> {
+    let name = &attachment.filename;
+    let unreadable = |cause| FailureReason::Other.because(format!("the attachment {name} cannot be read: {cause}"));
+    let id = attachment.id.to_string();
+    let stored = &tool_context.sandbox_info.attachments;
+    let bytes = stored.read(&id).await.map_err(unreadable)?;
+    write(tool_context, &path_of(attachment), bytes.clone()).await.map_err(|error| {
+        FailureReason::Sandbox.because(format!("the attachment {name} cannot be put into the sandbox: {error}"))
+    })?;
+    let mut picture = None;
+    if let Some(scaled) = attachment.scaled.clone() {
+        let data = stored.read_scaled(&id).await.map_err(unreadable)?;
+        picture = Some(Picture { id, media_type: scaled.media_type, width: scaled.width, height: scaled.height, data });
+    }
+    Ok(Delivered { attachment, bytes, picture })
+}
+
+async fn write(tool_context: &ToolContext, path: &str, bytes: Bytes) -> Result<(), LinkError> {
+    // Only this call makes the folders.
+    tool_context.link().write_file(path, "").await?;
+    let mut upload = tool_context.link().write(&path.into()).await?;
+    upload.send(bytes).await?;
+    upload.finish().await
+}
+
+pub(crate) fn topic(attachment: &Attachment) -> String {
+    format!("attachment {}", attachment.id)
+}
+
+impl Delivered<'_> {
+    /// What the built-in agent's model is shown: a picture, the first `text_bytes_max` of a text, or only where it is.
+    pub fn into_entry(self, text_bytes_max: usize) -> Entry {
+        let opening = format!("<attachment path={:?} bytes=\"{}\">", path_of(self.attachment), self.attachment.bytes);
+        let text = str::from_utf8(&self.bytes).ok().filter(|_| self.attachment.media_type == "text/plain");
+        let content = match (self.picture, text) {
+            (Some(picture), _) => vec![Block::text(opening), Block::Picture(picture), Block::text("</attachment>")],
+            (None, Some(text)) => {
+                let kept = &text[..text.floor_char_boundary(text_bytes_max)];
+                let cut = if kept.len() < text.len() { "\n[It is cut here. Read the rest from its path.]" } else { "" };
+                let kept = kept.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+                vec![Block::text(format!("{opening}\n{kept}{cut}\n</attachment>"))]
+            }
+            (None, None) => {
+                vec![Block::text(format!("{opening}[It is not UTF-8 text. Open it at its path.]</attachment>"))]
+            }
+        };
+        Entry::Briefing { topics: [(topic(self.attachment), 0)].into(), content, in_system: false }
+    }
+}

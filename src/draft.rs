@@ -1,0 +1,71 @@
+//! A message on its way from the user: its text, and the files that go with it.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use bytes::Bytes;
+use towline_client::wire::api::{ATTACHMENT_BYTES_MAX, AttachmentId, Slug, check_attachment_count, checked_text};
+use towline_client::{Client, Error};
+
+const LONG_TEXT_NAME: &str = "message.txt";
+
+/// How much of a long text's first line stays in the message, to name it.
+const OPENING_CHARS: usize = 200;
+
+#[derive(clap::Args)]
+pub struct AttachFlags {
+    /// Send a picture or another file with it. Repeat it for more
+    #[arg(long = "attach", value_name = "FILE")]
+    pub files: Vec<PathBuf>,
+}
+
+pub struct Draft {
+    pub text: String,
+    /// Each with its name.
+    files: Vec<(String, Bytes)>,
+}
+
+impl Draft {
+    /// A text past the bound on a message becomes a file.
+    pub fn new(text: &str, paths: &[PathBuf]) -> Result<Self> {
+        let mut files = Vec::new();
+        let text = match checked_text(text) {
+            Err(refusal) if refusal.error == Slug::MessageTooLong => {
+                files.push((LONG_TEXT_NAME.into(), text.to_owned().into()));
+                let opening = text.trim_start().lines().next().unwrap_or_default();
+                format!(
+                    "{opening:.OPENING_CHARS$}\n\n(That is only how my message begins. All of it is attached, as {LONG_TEXT_NAME}.)"
+                )
+            }
+            checked => checked?.into(),
+        };
+        check_attachment_count(files.len() + paths.len())?;
+        for path in paths {
+            files.push(read(path).with_context(|| format!("cannot attach {}", path.display()))?);
+        }
+        Ok(Self { text, files })
+    }
+
+    /// It is safe to repeat: an upload that no message names expires.
+    pub async fn upload(&self, client: &Client) -> Result<Vec<AttachmentId>, Error> {
+        let mut ids = Vec::new();
+        for (name, bytes) in &self.files {
+            ids.push(client.upload_attachment(name, bytes.clone()).await?.id);
+        }
+        Ok(ids)
+    }
+}
+
+fn read(path: &Path) -> Result<(String, Bytes)> {
+    ensure!(!path.is_dir(), "it is a folder: attach its files, or an archive of it");
+    let mut bytes = Vec::new();
+    File::open(path)?.take(ATTACHMENT_BYTES_MAX as u64 + 1).read_to_end(&mut bytes)?;
+    ensure!(
+        bytes.len() <= ATTACHMENT_BYTES_MAX,
+        "it is over {} MiB: lend its folder with --mount, or use `towline cp`",
+        ATTACHMENT_BYTES_MAX >> 20
+    );
+    Ok((path.file_name().unwrap_or_default().to_string_lossy().replace(char::is_control, "_"), bytes.into()))
+}
