@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
     account, apply, attach, bisect, checkpoint, console, copy, disk, erase, exec, fetch, forward, image, init, list,
-    log, message, model, orphans, patch, project, pull_request, run, sync, turn, watch,
+    log, login, message, model, orphans, patch, project, pull_request, run, sync, turn, watch,
 };
 use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
@@ -109,6 +109,10 @@ enum Command {
     /// Manage accounts, and this account's GitHub token
     #[command(subcommand)]
     Account(account::Command),
+    /// Sign in with ChatGPT, so that your plan pays for models in place of an API key
+    Login(login::Args),
+    /// Sign out of ChatGPT, and have the server's tokens revoked
+    Logout(login::Provider),
     /// Run the server. The other commands start one when none runs
     Serve(serve::Args),
     /// Say what this machine allows a sandbox, and how to mend what it lacks
@@ -158,6 +162,8 @@ impl Cli {
             Command::Image(command) => until_signal(image::run(command, place)),
             Command::Orphans(command) => until_signal(orphans::run(command, place)),
             Command::Account(command) => until_signal(account::run(command, place)),
+            Command::Login(args) => until_signal(login::login(args, place)),
+            Command::Logout(provider) => until_signal(login::logout(provider, place)),
             Command::Serve(args) => serve::run(args, place),
             Command::Doctor => doctor::run(place),
             Command::Completions { shell } => {

@@ -15,6 +15,7 @@ pub mod image;
 pub mod init;
 pub mod list;
 pub mod log;
+pub mod login;
 pub mod message;
 pub mod model;
 pub mod orphans;

@@ -1,6 +1,6 @@
 //! `towline console`: a fresh sign-in link, printed and opened; or the end of every browser's session.
 
-mod browser;
+pub(super) mod browser;
 
 use std::io::IsTerminal;
 use std::time::Duration;

@@ -29,12 +29,14 @@ enum Kind {
 
 impl Kind {
     fn can_use(self, model: &str) -> bool {
-        let is_from = |provider| model.split('/').next().is_some_and(|its| its.trim().eq_ignore_ascii_case(provider));
+        let provider = model.split('/').next().unwrap_or_default().trim().to_ascii_lowercase();
+        // Only the server knows the API of a provider from its settings, and it says so if that does not fit.
+        let is_none_of = |unusable: &[&str]| model.contains('/') && !unusable.contains(&provider.as_str());
         match self {
             Self::Coder => true,
-            Self::Codex => is_from("openai"),
-            Self::Claude => is_from("anthropic"),
-            Self::Opencode => is_from("openai") || is_from("anthropic"),
+            Self::Codex => is_none_of(&["chatgpt", "anthropic"]),
+            Self::Claude => is_none_of(&["chatgpt", "openai"]),
+            Self::Opencode => is_none_of(&["chatgpt"]),
             Self::Program | Self::Acp => false,
         }
     }
@@ -47,7 +49,7 @@ pub struct Settings {
     pub task: Vec<String>,
     #[command(flatten)]
     attach: AttachFlags,
-    /// anthropic/NAME, openai/NAME, or shell, which runs each line as a command and needs no key [default: $TOWLINE_MODEL, if the agent can use it]
+    /// PROVIDER/NAME, such as anthropic/NAME or openai/NAME, or shell, which runs each line as a command and needs no key [default: $TOWLINE_MODEL, if the agent can use it]
     #[arg(short, long)]
     model: Vec<String>,
     /// Who does the work: the built-in coder, another agent by name, the image's own program, or any ACP agent [default: coder]
@@ -283,6 +285,8 @@ mod tests {
             |model| [Kind::Coder, Kind::Codex, Kind::Claude, Kind::Opencode, Kind::Acp].map(|kind| kind.can_use(model));
         assert_eq!(takers("OpenAI/qwen3-coder"), [true, true, false, true, false]);
         assert_eq!(takers("anthropic/a"), [true, false, true, true, false]);
+        assert_eq!(takers("work/a"), [true, true, true, true, false]);
+        assert_eq!(takers("chatgpt/a"), [true, false, false, false, false]);
         assert_eq!(takers("shell"), [true, false, false, false, false]);
     }
 }

@@ -19,6 +19,7 @@ mod mcp;
 mod messages;
 mod prepare;
 mod project_file;
+mod providers;
 mod pty;
 mod pull_request;
 mod real_projects;

@@ -48,6 +48,10 @@ async fn an_account_has_only_what_it_is_granted() {
         ("POST /api/accounts", json!({"name": "mine"})),
         (&format!("DELETE /api/accounts/{account}"), Value::Null),
         ("PUT /api/server/variables", json!({"variables": {}})),
+        ("GET /api/server/chatgpt", Value::Null),
+        ("POST /api/server/chatgpt/attempts", json!({"port": 1455})),
+        ("PUT /api/server/chatgpt", json!({"ticket": "", "query": ""})),
+        ("DELETE /api/server/chatgpt", Value::Null),
     ] {
         assert_says(plain.refused(route, body).await, &["403 forbidden", "owner"]);
     }

@@ -87,6 +87,32 @@ async fn nothing_else_reaches_the_provider_and_its_errors_lose_the_key() {
 }
 
 #[tokio::test]
+async fn a_named_provider_is_reached_in_its_own_api_and_within_the_grants() {
+    let work = ScriptedModel::start().await;
+    let rig = Rig::with([
+        ("TOWLINE_PROVIDER_WORK_API", "messages"),
+        ("TOWLINE_PROVIDER_WORK_BASE_URL", &work.url()),
+        ("TOWLINE_PROVIDER_WORK_AUTH_TOKEN", "of-work"),
+        ("TOWLINE_PROVIDER_WORK_HEADERS", "X-Team: a\nanthropic-beta: b2"),
+    ])
+    .await;
+    let grants = json!({"host": true, "memory": 1 << 30, "models": ["work/small-*", "chatgpt/*"]});
+    let guest = guest(&rig.account("guest", grants).await).await;
+    for (route, model, words) in [
+        ("work/v1/messages", "large", "grant you the model work/large"),
+        ("work/v1/responses", "small-1", "does not serve /responses"),
+        ("chatgpt/v1/responses", "m", "no provider"),
+        ("work/v1/messages", "small-1", "200 OK"),
+    ] {
+        assert_says(call(&guest, &format!("POST /providers/{route}"), asking(model)).await, &[words]);
+    }
+    let headers = work.request(0).await.headers;
+    let sent = ["authorization", "x-team", "anthropic-beta"].map(|name| &headers[name]);
+    assert_eq!(sent, ["Bearer of-work", "a", "b1,b2"]);
+    assert_eq!((work.answered(), rig.model.answered()), (1, 0));
+}
+
+#[tokio::test]
 async fn a_request_is_relayed_up_to_32_mib() {
     let rig = Rig::new().await;
     let guest = guest(&rig).await;

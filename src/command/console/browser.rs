@@ -17,7 +17,7 @@ use tokio::task::JoinSet;
 const BROWSER_WAIT_MAX: Duration = Duration::from_secs(30);
 
 /// A browser sends the cookies of every server on 127.0.0.1.
-const HEAD_BYTES_MAX: u64 = 256 << 10;
+pub const HEAD_BYTES_MAX: u64 = 256 << 10;
 
 /// Returns when the browser has been redirected.
 pub async fn open(link: &str) -> Result<()> {
@@ -62,7 +62,7 @@ async fn redirect(mut stream: TcpStream, path: String, link: Url) -> Result<bool
     let answer = if is_wanted {
         format!("HTTP/1.1 303 See Other\r\nlocation: {link}\r\ncache-control: no-store\r\ncontent-length: 0\r\n\r\n")
     } else {
-        "HTTP/1.1 403 Forbidden\r\ncontent-type: text/plain\r\n\r\nOpen the link that `towline console` printed.".into()
+        "HTTP/1.1 403 Forbidden\r\ncontent-type: text/plain\r\n\r\nOpen the link that `towline` printed.".into()
     };
     stream.write_all(answer.as_bytes()).await?;
     Ok(is_wanted)

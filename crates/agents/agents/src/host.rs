@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use towline_accounts::{Accounts, Caller, Sessions};
+use towline_accounts::{Accounts, Caller, ChatGpt, Sessions};
 use towline_cluster::Cluster;
 use towline_refusal::{Result, unavailable};
 use towline_settings::{LiveSettings, OpenError, Reserve};
@@ -32,6 +32,7 @@ const DRAIN_CHECK_INTERVAL: Duration = Duration::from_millis(20);
 pub struct Host {
     pub accounts: Arc<Accounts>,
     pub sessions: Arc<Sessions>,
+    pub chatgpt: Arc<ChatGpt>,
     pub variables: Arc<Variables>,
     pub images: Arc<Images>,
     pub volumes: Arc<Volumes>,

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use towline_accounts::{Caller, IsOwner, Sealer};
-use towline_model::Api;
+use towline_accounts::{Caller, ChatGpt, IsOwner, Sealer};
+use towline_model::{Api, Providers};
 use towline_refusal::{Result, invalid};
 use towline_settings::LiveSettings;
 use towline_settings::shells::{AgentVariables, Key, Values, check_names, is_toolchain};
@@ -39,6 +39,7 @@ pub struct Variables {
     pub(crate) store: Store,
     pub(crate) sealer: Arc<Sealer>,
     pub(crate) settings: Arc<LiveSettings>,
+    pub(crate) chatgpt: Arc<ChatGpt>,
 }
 
 impl Variables {
@@ -108,6 +109,12 @@ impl Variables {
             check_names(shell).map_err(invalid)?;
         }
         Ok(self.settings.current().shells.for_new_agent(shell))
+    }
+
+    /// What an agent of the caller's can choose its model from.
+    pub(crate) async fn providers(&self, caller: &Caller, variables: &AgentVariables) -> Result<Providers> {
+        let plan = self.chatgpt.plan_if_signed_in(caller).await?;
+        Ok(Providers { plan, ..self.settings.current().shells.providers(variables) })
     }
 
     pub async fn set(&self, _: IsOwner, given: api::Variables) -> Result<()> {

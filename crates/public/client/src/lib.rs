@@ -19,6 +19,7 @@ mod accounts;
 mod agents;
 mod attachments;
 mod bisect;
+mod chatgpt;
 mod checkpoints;
 mod client;
 mod disk;

@@ -58,6 +58,8 @@ pub struct Settings {
     pub shutdown_grace: Duration,
     pub github: Site,
     pub github_app: Option<App>,
+    /// Takes the place of OpenAI in a sign-in with ChatGPT.
+    pub chatgpt_stand_in: Option<Url>,
     pub ready_wait: Duration,
     pub idle_park: Duration,
     pub max_sandboxes: usize,
@@ -132,6 +134,11 @@ fn replica_url(text: &str) -> Result<String, String> {
     base_url(text).ok().filter(|url| url.starts_with("http://")).ok_or_else(bad)
 }
 
+fn stand_in(text: &str) -> Result<Url, &'static str> {
+    let is_local = |url: &Url| url.scheme() == "http" && towline_http::is_loopback(url);
+    Url::parse(text).ok().filter(is_local).ok_or("TOWLINE_TEST_CHATGPT_URL must be an http address on loopback")
+}
+
 /// `key` is PEM text, or the path of a file that holds it, from the data folder if it is relative.
 fn github_app(folder: &DataFolder, id: Option<String>, key: Option<String>) -> Result<Option<App>, String> {
     let (id, key) = match (id, key) {
@@ -192,6 +199,7 @@ impl Settings {
                 variables.get("TOWLINE_GITHUB_API_URL").or(file.github_api_url).as_deref(),
             )?,
             github_app: github_app(folder, app_id, variables.get("TOWLINE_GITHUB_APP_KEY").or(file.github_app_key))?,
+            chatgpt_stand_in: variables.get("TOWLINE_TEST_CHATGPT_URL").as_deref().map(stand_in).transpose()?,
             ready_wait: variables.parse("TOWLINE_READY_WAIT", file.ready_wait, "20s", duration)?,
             idle_park: variables.parse("TOWLINE_IDLE_PARK", file.idle_park, "5min", duration)?,
             max_sandboxes: variables.parse("TOWLINE_MAX_SANDBOXES", max_sandboxes, "1024", str::parse)?,

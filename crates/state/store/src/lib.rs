@@ -10,6 +10,7 @@ mod checkpoints;
 mod commit;
 mod history;
 mod model_keys;
+mod model_sign_ins;
 mod open;
 mod packs;
 mod prepared;

@@ -24,6 +24,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("checkpoints", include_str!("../migrations/0006_checkpoints.sql")),
     ("environments", include_str!("../migrations/0007_environments.sql")),
     ("attachments", include_str!("../migrations/0008_attachments.sql")),
+    ("model sign-ins", include_str!("../migrations/0009_model_sign_ins.sql")),
 ];
 
 /// The one thing that the two databases cannot be told in the same words.

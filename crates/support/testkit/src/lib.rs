@@ -1,6 +1,7 @@
 //! Stand-ins and fixtures for Towline's tests.
 
 mod browser;
+mod chatgpt;
 mod engine;
 mod github;
 mod mcp;
@@ -13,6 +14,7 @@ mod server;
 mod watch;
 
 pub use browser::Browser;
+pub use chatgpt::ChatGpt;
 pub use engine::Engine;
 pub use github::{GitFault, GitHub};
 pub use mcp::{mcp_program, real_mcp_server, small_mcp_server};

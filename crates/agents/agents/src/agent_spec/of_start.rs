@@ -5,7 +5,7 @@ use towline_accounts::Caller;
 use towline_project::PersonalFiles;
 use towline_refusal::{Result, invalid};
 use towline_settings::Settings;
-use towline_settings::shells::AgentVariables;
+use towline_model::Providers;
 use towline_wire::api::{ATTEMPTS_MAX, Prepare, Start, checked_text};
 use towline_wire::endpoint::Harness;
 use towline_workspaces::{Container, ContainerRequest, DATABASE_URL, Repository};
@@ -26,7 +26,7 @@ impl AgentSpec {
     pub fn of_start(
         caller: &Caller,
         settings: &Settings,
-        variables: &AgentVariables,
+        providers: &Providers,
         title: String,
         mut start: Start,
     ) -> Result<Self> {
@@ -40,9 +40,8 @@ impl AgentSpec {
         let request = (start.repository.is_some() && start.project_file != Some(false)).then(|| start.clone().into());
         let agent =
             serde_json::value::to_raw_value(&start.agent.take().unwrap_or_else(|| json!({}))).map_err(invalid)?;
-        let providers = settings.shells.providers(variables);
         let harness = start.harness.unwrap_or(Harness::Coder);
-        let config = |model| HarnessConfig::new(caller, &providers, harness, start.command.clone(), &agent, model);
+        let config = |model| HarnessConfig::new(caller, providers, harness, start.command.clone(), &agent, model);
         let mut harness_configs = models(&start)?.into_iter().map(config).collect::<Result<Vec<_>>>()?;
         let harness_config = harness_configs.remove(0);
         let other_attempts = match harness_configs.is_empty() {

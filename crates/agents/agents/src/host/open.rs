@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use towline_accounts::{Accounts, GitHubTokens, Sealer, Sessions, new_token};
+use towline_accounts::{Accounts, ChatGpt, GitHubTokens, Sealer, Sessions, new_token};
 use towline_cluster::Cluster;
 use towline_model::Models;
 use towline_runtime::{Error, Identity, Runtime};
@@ -78,7 +78,8 @@ impl Host {
 
         let accounts = Arc::new(Accounts::new(store.clone(), cluster.clone(), &owner_token));
         let sessions = Arc::new(Sessions::new(store.clone(), sealer.clone(), accounts.clone(), cluster.clone()));
-        let variables = Arc::new(Variables { store: store.clone(), settings: settings.clone(), sealer });
+        let chatgpt = Arc::new(ChatGpt::new(store.clone(), sealer.clone(), now.chatgpt_stand_in.as_ref()));
+        let variables = Arc::new(Variables { store: store.clone(), settings: settings.clone(), sealer, chatgpt: chatgpt.clone() });
 
         let repositories = Repositories::new(github_tokens, settings.clone(), &scratch);
         let images = Arc::new(Images::open(folder, runtime.clone(), settings.clone(), store.clone(), reserve.clone())?);
@@ -197,6 +198,7 @@ impl Host {
         Ok(Arc::new(Self {
             accounts,
             sessions,
+            chatgpt,
             variables,
             images,
             volumes,

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use towline_accounts::Caller;
 use towline_harness::ModelAccess;
-use towline_model::Providers;
+use towline_model::{Plan, Providers};
 use towline_settings::LiveSettings;
 use towline_settings::shells::AgentVariables;
 use towline_store::{Store, now_millis};
@@ -17,6 +17,7 @@ const DAY_MILLIS: u64 = 24 * 3600 * 1000;
 pub(super) struct Allowance {
     pub caller: Caller,
     pub variables: AgentVariables,
+    pub plan: Option<Plan>,
     pub store: Store,
     pub settings: Arc<LiveSettings>,
 }
@@ -36,7 +37,7 @@ impl ModelAccess for Allowance {
     }
 
     fn providers(&self) -> Providers {
-        self.settings.current().shells.providers(&self.variables)
+        Providers { plan: self.plan.clone(), ..self.settings.current().shells.providers(&self.variables) }
     }
 
     async fn charge(&self, tokens: u64) {

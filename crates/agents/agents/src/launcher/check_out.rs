@@ -54,7 +54,8 @@ impl AgentContext {
             ));
         }
         let settings = self.launcher.settings.current();
-        let filled = AgentSpec::of_start(&self.caller, &settings, &self.variables, String::new(), start);
+        let providers = self.launcher.variables.providers(&self.caller, &self.variables).await?;
+        let filled = AgentSpec::of_start(&self.caller, &settings, &providers, String::new(), start);
         let AgentSpec { container, setup, check, preparation, .. } =
             filled.map_err(|refusal| invalid(format!("with {FILE_NAME}: {refusal}. {without}")))?;
         let spec = AgentSpec { container, setup, check, preparation, ..self.spec.clone() };

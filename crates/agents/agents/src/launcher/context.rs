@@ -207,6 +207,7 @@ impl AgentContext {
         Arc::new(Allowance {
             caller: self.caller.clone(),
             variables: self.variables.clone(),
+            plan: self.launcher.variables.chatgpt.plan(&self.caller),
             store: self.launcher.store.clone(),
             settings: self.launcher.settings.clone(),
         })

@@ -80,9 +80,9 @@ impl Checkpoints {
             return Ok((earlier, false));
         }
         self.check_prepared(agent).await?;
-        let Launcher { store, settings, variables, repositories, workspaces, .. } = &*self.launcher;
+        let Launcher { store, variables, repositories, workspaces, .. } = &*self.launcher;
         let mut spec = AgentSpec::load(store, agent.id).await?;
-        let providers = settings.current().shells.providers(&variables.open(agent.id, spec.variables.as_ref()).await?);
+        let providers = variables.providers(caller, &variables.open(agent.id, spec.variables.as_ref()).await?).await?;
         if model.is_some() || task.is_some() {
             spec.harness_config = spec.harness_config.changed(
                 caller,

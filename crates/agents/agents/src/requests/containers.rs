@@ -97,7 +97,7 @@ impl Containers {
         let variables = settings.shells.for_new_agent(None);
         let harness_config = HarnessConfig::new(
             caller,
-            &settings.shells.providers(&variables),
+            &self.launcher.variables.providers(caller, &variables).await?,
             harness,
             run.command.clone(),
             &run.agent,

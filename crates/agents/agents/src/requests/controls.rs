@@ -46,7 +46,7 @@ impl Controls {
         }
         let spec = AgentSpec::load(&self.store, agent.id).await?;
         let variables = self.variables.open(agent.id, spec.variables.as_ref()).await?;
-        let providers = self.variables.settings.current().shells.providers(&variables);
+        let providers = self.variables.providers(caller, &variables).await?;
         let changed = spec.harness_config.changed(caller, &providers, change)?;
         Ok(self.actors.ask(agent.id, Ask::ChangeModel(changed.into())).await?.agent)
     }

@@ -90,8 +90,9 @@ impl Orphans {
         start.image = adoption.image;
         start.network = Some(Network::None);
         let variables = self.launcher.variables.for_new_agent(caller, None)?;
+        let providers = self.launcher.variables.providers(caller, &variables).await?;
         let mut agent_spec =
-            AgentSpec::of_start(caller, &self.launcher.settings.current(), &variables, TITLE.into(), start)?;
+            AgentSpec::of_start(caller, &self.launcher.settings.current(), &providers, TITLE.into(), start)?;
         if self.launcher.workspaces.engine().is_none() && agent_spec.container.is_on_host() == orphan.needs_image {
             return Err(invalid(match orphan.needs_image {
                 true => {

@@ -53,7 +53,8 @@ impl Starter {
         let working_tree = start.working_tree.take();
         let bring = start.bring.take().unwrap_or_default();
         let attachments = std::mem::take(&mut start.attachments);
-        let mut agent_spec = AgentSpec::of_start(caller, &settings.current(), &variables, title, start)?;
+        let providers = self.launcher.variables.providers(caller, &variables).await?;
+        let mut agent_spec = AgentSpec::of_start(caller, &settings.current(), &providers, title, start)?;
         let model = agent_spec.harness_config.model();
         let attachments = self.launcher.attachments.for_message(caller, model.as_deref(), &attachments).await?;
         if let Some(others) = &mut agent_spec.other_attempts {

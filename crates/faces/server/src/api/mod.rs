@@ -3,6 +3,7 @@
 mod accounts;
 mod agents;
 mod attachments;
+mod chatgpt;
 mod checkpoints;
 mod disk;
 mod document;

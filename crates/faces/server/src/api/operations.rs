@@ -12,13 +12,13 @@ use towline_wire::api::Slug::{
     NotFound, RepositoryNotReachable, RequestTooLarge, TooMany,
 };
 use towline_wire::api::{
-    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, AttachmentAnswer, CheckpointList,
+    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, AttachmentAnswer, ChatgptAttempt, ChatgptCallback, ChatgptSignOut, ChatgptStatus, NewChatgptAttempt, CheckpointList,
     CreatedAccount, Diffstat, DiskUsage, Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, ModelChange,
     NewAccount, NewPullRequest, OrphanList, Page, Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start,
     Synced, Tail, Unsaved, Variables,
 };
 
-use super::{accounts, agents, attachments, checkpoints, disk, images, orphans, work};
+use super::{accounts, agents, attachments, chatgpt, checkpoints, disk, images, orphans, work};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -379,6 +379,24 @@ pub(super) fn all() -> Vec<Operation> {
         Operation::new("setVariables", "PUT /api/server/variables", accounts::set_variables)
             .about("Set the models' keys and addresses, or PATH, for new agents until the server exits. A key also serves the agents at its address. For the owner.")
             .takes(json::<Variables>())
+            .refuses(&[Forbidden]),
+        Operation::new("getChatgpt", "GET /api/server/chatgpt", chatgpt::status)
+            .about("Whether the owner is signed in with ChatGPT, and the models of their plan. For the owner.")
+            .gives(&[200], json::<ChatgptStatus>())
+            .refuses(&[Forbidden]),
+        Operation::new("beginChatgptSignIn", "POST /api/server/chatgpt/attempts", chatgpt::begin)
+            .about("Make the link at which a browser signs in with ChatGPT. For the owner.")
+            .takes(json::<NewChatgptAttempt>())
+            .gives(&[200], json::<ChatgptAttempt>())
+            .refuses(&[Forbidden]),
+        Operation::new("finishChatgptSignIn", "PUT /api/server/chatgpt", chatgpt::finish)
+            .about("Finish a sign-in, with what the browser came back with. For the owner.")
+            .takes(json::<ChatgptCallback>())
+            .gives(&[200], json::<ChatgptStatus>())
+            .refuses(&[Forbidden]),
+        Operation::new("signOutOfChatgpt", "DELETE /api/server/chatgpt", chatgpt::sign_out)
+            .about("Forget the ChatGPT plan's tokens, and have OpenAI revoke them. For the owner.")
+            .gives(&[200], json::<ChatgptSignOut>())
             .refuses(&[Forbidden]),
     ]
 }

@@ -3,6 +3,7 @@
 mod account;
 mod agent;
 mod attachment;
+mod chatgpt;
 mod checkpoint;
 mod disk;
 mod id;
@@ -25,6 +26,7 @@ pub use agent::{
 pub use attachment::{
     ATTACHMENT_BYTES_MAX, ATTACHMENTS_MAX, Attachment, AttachmentAnswer, Scaled, check_attachment_count,
 };
+pub use chatgpt::{CHATGPT_CALLBACK_PATH, ChatgptAttempt, ChatgptCallback, ChatgptSignOut, ChatgptStatus, NewChatgptAttempt};
 pub use checkpoint::{Checkpoint, CheckpointKind, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, RewindOnly};
 pub use disk::{AgentSize, DiskUsage, Share};
 pub use id::{AccountId, AgentId, AttachmentId, RowId, TurnId};
