@@ -99,7 +99,9 @@ impl HarnessConfig {
                 }
                 let model = granted(asked)?;
                 if let ModelId::ChatGpt(_) = model {
-                    return Err(invalid(format!("a ChatGPT plan serves only the built-in agent: {name} needs an API key")));
+                    return Err(invalid(format!(
+                        "a ChatGPT plan serves only the built-in agent: {name} needs an API key"
+                    )));
                 }
                 if providers.api_for_guest(&model).is_none_or(|api| only.is_some_and(|only| only != api)) {
                     let example = providers.default_for(only.unwrap_or(Api::Anthropic));

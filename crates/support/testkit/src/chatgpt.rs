@@ -83,7 +83,10 @@ impl ChatGpt {
             .route("/v1/responses", post(api::respond))
             .layer(DefaultBodyLimit::disable())
             .with_state(shared.clone());
-        Self { shared, server: tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") }) }
+        Self {
+            shared,
+            server: tokio::spawn(async { axum::serve(listener, routes).await.expect("the stand-in serves") }),
+        }
     }
 
     pub fn url(&self) -> &str {

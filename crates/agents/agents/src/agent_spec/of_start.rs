@@ -2,10 +2,10 @@
 
 use serde_json::json;
 use towline_accounts::Caller;
+use towline_model::Providers;
 use towline_project::PersonalFiles;
 use towline_refusal::{Result, invalid};
 use towline_settings::Settings;
-use towline_model::Providers;
 use towline_wire::api::{ATTEMPTS_MAX, Prepare, Start, checked_text};
 use towline_wire::endpoint::Harness;
 use towline_workspaces::{Container, ContainerRequest, DATABASE_URL, Repository};

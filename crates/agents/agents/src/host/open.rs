@@ -79,7 +79,8 @@ impl Host {
         let accounts = Arc::new(Accounts::new(store.clone(), cluster.clone(), &owner_token));
         let sessions = Arc::new(Sessions::new(store.clone(), sealer.clone(), accounts.clone(), cluster.clone()));
         let chatgpt = Arc::new(ChatGpt::new(store.clone(), sealer.clone(), now.chatgpt_stand_in.as_ref()));
-        let variables = Arc::new(Variables { store: store.clone(), settings: settings.clone(), sealer, chatgpt: chatgpt.clone() });
+        let variables =
+            Arc::new(Variables { store: store.clone(), settings: settings.clone(), sealer, chatgpt: chatgpt.clone() });
 
         let repositories = Repositories::new(github_tokens, settings.clone(), &scratch);
         let images = Arc::new(Images::open(folder, runtime.clone(), settings.clone(), store.clone(), reserve.clone())?);

@@ -26,7 +26,9 @@ pub use agent::{
 pub use attachment::{
     ATTACHMENT_BYTES_MAX, ATTACHMENTS_MAX, Attachment, AttachmentAnswer, Scaled, check_attachment_count,
 };
-pub use chatgpt::{CHATGPT_CALLBACK_PATH, ChatgptAttempt, ChatgptCallback, ChatgptSignOut, ChatgptStatus, NewChatgptAttempt};
+pub use chatgpt::{
+    CHATGPT_CALLBACK_PATH, ChatgptAttempt, ChatgptCallback, ChatgptSignOut, ChatgptStatus, NewChatgptAttempt,
+};
 pub use checkpoint::{Checkpoint, CheckpointKind, CheckpointList, CheckpointQuery, Fork, ForkOf, Rewind, RewindOnly};
 pub use disk::{AgentSize, DiskUsage, Share};
 pub use id::{AccountId, AgentId, AttachmentId, RowId, TurnId};

@@ -30,7 +30,8 @@ pub(super) fn verify(token: &str, keys: &Value, expected: &Expected<'_>) -> Resu
         Err("is for another app")
     } else if claims["nonce"] != expected.nonce {
         Err("is from another attempt")
-    } else if claims["exp"].as_u64().is_none_or(|end| end.saturating_add(CLOCK_SKEW_SECONDS_MAX) < now_millis() / 1000) {
+    } else if claims["exp"].as_u64().is_none_or(|end| end.saturating_add(CLOCK_SKEW_SECONDS_MAX) < now_millis() / 1000)
+    {
         Err("has expired, unless the server's clock is wrong")
     } else {
         let subject = claims["sub"].as_str().filter(|subject| !subject.is_empty()).ok_or("names no account")?;

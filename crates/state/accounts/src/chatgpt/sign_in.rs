@@ -53,9 +53,9 @@ impl ChatGpt {
             return Err(invalid("`port` is 0: give the one on which you listen for the browser"));
         }
         let new_host_id = Uuid::new_v4().urn().to_string();
-        let named = self.records.change(|record| {
-            (record.host_id.get_or_insert_with(|| new_host_id.clone()).clone(), record.clone())
-        });
+        let named = self
+            .records
+            .change(|record| (record.host_id.get_or_insert_with(|| new_host_id.clone()).clone(), record.clone()));
         let (host_id, record) = named.await?;
         let unfinished = record.unfinished.map(|client_id| Registration { client_id, identity: None });
         let secret = || BASE64_URL_SAFE_NO_PAD.encode(random::<32>());
