@@ -226,6 +226,33 @@ macro_rules! suite {
     };
 }
 
+#[tokio::test]
+#[ignore = "needs Node 22, and npm install in tests/agents"]
+async fn each_preset_calls_the_named_provider_of_its_model() {
+    let work = ScriptedModel::start().await;
+    work.otherwise(|heard| as_asked(heard, Reply::new().text("ok")));
+    let rig = Rig::with([
+        ("PATH", format!("{AGENTS}:{}", std::env::var("PATH").unwrap())),
+        ("TOWLINE_PROVIDER_A_API", "messages".into()),
+        ("TOWLINE_PROVIDER_A_BASE_URL", work.url()),
+        ("TOWLINE_PROVIDER_B_API", "responses".into()),
+        ("TOWLINE_PROVIDER_B_BASE_URL", format!("{}/v1", work.url())),
+    ])
+    .await;
+    for (name, model, path) in [
+        ("codex", "b/scripted", "/v1/responses"),
+        ("claude", "a/claude-opus-5-5", "/v1/messages"),
+        ("opencode", "a/scripted", "/v1/messages"),
+    ] {
+        let mut start = preset(name, model);
+        start["task"] = format!("the-task of {name}").into();
+        rig.finish(start).await;
+        let step = work.requests().into_iter().rfind(Heard::has_tools).unwrap();
+        assert!(step.path == path && step.user_text().contains(&format!("the-task of {name}")), "{step:?}");
+    }
+    assert_eq!(rig.model.answered(), 0);
+}
+
 suite!(coder, json!({}); a_reply_that_is_cut_empty_or_filtered_never_completes_the_turn);
 suite!(program, example(), "needs python3");
 suite!(codex, preset("codex", "openai/scripted"), "needs Node 22, and npm install in tests/agents";

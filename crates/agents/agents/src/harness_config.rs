@@ -192,7 +192,9 @@ impl HarnessConfig {
                             ))
                         })?,
                 };
-                (GuestLaunch::Acp(AcpLaunch { command, settings: settings.clone() }), lend)
+                let model = settings.model.as_ref().and_then(|model| model.parse().ok());
+                let format = model.and_then(|model| server.shells.providers(variables).format(&model));
+                (GuestLaunch::Acp(AcpLaunch { command, settings: settings.clone(), format }), lend)
             }
         };
         Ok(Some(Guest { launch, lend }))

@@ -12,10 +12,11 @@ use towline_wire::api::Slug::{
     NotFound, RepositoryNotReachable, RequestTooLarge, TooMany,
 };
 use towline_wire::api::{
-    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, AttachmentAnswer, ChatgptAttempt, ChatgptCallback, ChatgptSignOut, ChatgptStatus, NewChatgptAttempt, CheckpointList,
-    CreatedAccount, Diffstat, DiskUsage, Edit, Fork, GithubToken, ImageAnswer, ImageList, Message, ModelChange,
-    NewAccount, NewPullRequest, OrphanList, Page, Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start,
-    Synced, Tail, Unsaved, Variables,
+    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, AttachmentAnswer, ChatgptAttempt,
+    ChatgptCallback, ChatgptSignOut, ChatgptStatus, CheckpointList, CreatedAccount, Diffstat, DiskUsage, Edit, Fork,
+    GithubToken, ImageAnswer, ImageList, Message, ModelChange, NewAccount, NewChatgptAttempt, NewPullRequest,
+    OrphanList, Page, Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Synced, Tail, Unsaved,
+    Variables,
 };
 
 use super::{accounts, agents, attachments, chatgpt, checkpoints, disk, images, orphans, work};

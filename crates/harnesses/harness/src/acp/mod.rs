@@ -19,7 +19,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use towline_link::Link;
-use towline_model::Picture;
+use towline_model::{Format, Picture};
 use towline_wire::channel::Exec;
 use towline_wire::{Chunk, Failure};
 
@@ -72,6 +72,8 @@ impl AcpSettings {
 pub struct AcpLaunch {
     pub command: Vec<String>,
     pub settings: AcpSettings,
+    /// That of the provider of a preset's model.
+    pub format: Option<Format>,
 }
 
 impl AcpLaunch {
@@ -79,7 +81,9 @@ impl AcpLaunch {
         let mut exec = Exec::new(&self.command);
         if let (Some(preset), Some(Ok(model))) = (self.settings.preset, self.settings.model.as_deref().map(str::parse))
         {
-            exec.env.extend(preset.variables(&model, services).into_iter().map(|(name, value)| (name.into(), value)));
+            exec.env.extend(
+                preset.variables(&model, self.format, services).into_iter().map(|(name, value)| (name.into(), value)),
+            );
         }
         exec
     }

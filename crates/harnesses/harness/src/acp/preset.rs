@@ -4,7 +4,7 @@ use agent_client_protocol_schema::v1::Meta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use towline_model::{Api, ModelId};
+use towline_model::{Api, Format, ModelId, Relayed};
 
 /// What an agent gets in place of a key.
 pub const DUMMY_KEY: &str = "towline-adds-the-key";
@@ -63,11 +63,16 @@ impl Preset {
     }
 
     /// Their own sandboxes and updates are turned off, and so are Codex's and opencode's searches.
-    pub(super) fn variables(self, model: &ModelId, services: &str) -> Vec<(&'static str, String)> {
-        let Some((api, name)) = Api::of(model) else { return Vec::new() };
-        let (maker, package) =
-            if api == Api::Anthropic { ("anthropic", "anthropic") } else { ("openai", "openai-compatible") };
-        let url = format!("{services}/{maker}/v1");
+    pub(super) fn variables(
+        self,
+        model: &ModelId,
+        format: Option<Format>,
+        services: &str,
+    ) -> Vec<(&'static str, String)> {
+        let Some(name) = model.name() else { return Vec::new() };
+        let package = if format == Some(Format::Messages) { "anthropic" } else { "openai-compatible" };
+        let base_url = format!("{services}{}", Relayed::base_path(model));
+        let url = format!("{base_url}/v1");
         match self {
             Self::Codex => {
                 let provider =
@@ -88,11 +93,16 @@ impl Preset {
                     ("NO_BROWSER", "1".into()),
                 ]
             }
-            Self::Claude => vec![
-                ("ANTHROPIC_MODEL", name.into()),
-                ("IS_SANDBOX", "1".into()),
-                ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
-            ],
+            Self::Claude => {
+                let mut variables = vec![
+                    ("ANTHROPIC_MODEL", name.into()),
+                    ("IS_SANDBOX", "1".into()),
+                    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+                ];
+                // The sandbox's own variable leads to the built-in provider.
+                variables.extend(Api::of(model).is_none().then_some(("ANTHROPIC_BASE_URL", base_url)));
+                variables
+            }
             Self::Opencode => {
                 let context = model.context_tokens();
                 let described = json!({
