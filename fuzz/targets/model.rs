@@ -5,7 +5,7 @@
 use std::collections::HashSet;
 
 use towline_model::fuzzing::{costs, decode};
-use towline_model::{Api, Event, Part};
+use towline_model::{Event, Format, Part};
 
 /// Leaves out the ids of calls, since those that are missing are made up.
 fn checked(mut events: Vec<Event>) -> Vec<Event> {
@@ -30,8 +30,8 @@ fn checked(mut events: Vec<Event>) -> Vec<Event> {
 libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
     let whole = bytes.len().max(1);
     let cut = 1 + bytes.len() % 13;
-    for api in [Api::Anthropic, Api::OpenAi] {
-        assert_eq!(checked(decode(api, bytes.chunks(whole))), checked(decode(api, bytes.chunks(cut))));
+    for format in [Format::Messages, Format::ChatCompletions, Format::Responses] {
+        assert_eq!(checked(decode(format, bytes.chunks(whole))), checked(decode(format, bytes.chunks(cut))));
     }
     assert_eq!(costs(bytes.chunks(whole)), costs(bytes.chunks(cut)));
 });

@@ -1,7 +1,6 @@
 //! One HTTP exchange with a model, and its time limits.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
 use bytes::Bytes;
@@ -12,9 +11,15 @@ use reqwest::header::{CONTENT_TYPE, HeaderMap};
 use tokio::time::{Instant, timeout, timeout_at};
 
 use crate::decoder::Decoder;
-use crate::endpoint::{Api, Endpoint};
+use crate::endpoint::Endpoint;
+use crate::estimate::{self, Traffic};
 use crate::failure::Failure;
-use crate::{Event, Message, ModelError, ModelId, Models, Providers, Request, anthropic, openai, plan};
+use crate::price::Tariff;
+use crate::target::Target;
+use crate::{
+    Event, Format, Message, ModelError, ModelId, Models, Providers, Request, anthropic, fallback, openai, plan,
+    responses,
+};
 
 /// Silence for this long is a stall. Some models think for minutes before their first byte.
 pub(crate) const SILENCE_MAX: Duration = Duration::from_secs(300);
@@ -29,7 +34,22 @@ const ERROR_BODY_BYTES_MAX: usize = 64 << 10;
 /// One attempt to get a reply. Dropping it cuts the HTTP call.
 pub struct Call {
     events: BoxStream<'static, Result<Event, ModelError>>,
-    tokens: Arc<AtomicU64>,
+    traffic: SharedTraffic,
+    tariff: Tariff,
+}
+
+/// Written by the stream of events, and read by the call that owns it.
+#[derive(Clone, Default)]
+struct SharedTraffic(Arc<Mutex<Traffic>>);
+
+impl SharedTraffic {
+    fn get(&self) -> Traffic {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn set(&self, traffic: Traffic) {
+        *self.0.lock().unwrap_or_else(PoisonError::into_inner) = traffic;
+    }
 }
 
 impl Models {
@@ -39,16 +59,17 @@ impl Models {
             Ok(endpoint) => endpoint,
             Err(error) => return Call::failed(ModelError::Fatal(error.to_string())),
         };
-        let name = endpoint.model.as_str();
         let mut headers = HeaderMap::new();
-        let body = match endpoint.api {
-            Api::Anthropic => {
-                headers.extend(anthropic::headers(name));
-                anthropic::body(name, request)
+        let target = Target::new(model, &endpoint, &providers.added_models);
+        let body = match target.format {
+            Format::Messages => {
+                headers.extend(anthropic::headers(&target));
+                anthropic::body(&target, request)
             }
-            Api::OpenAi => openai::body(name, request),
+            Format::ChatCompletions => openai::body(&target, request),
+            Format::Responses => responses::body(&target, request),
         };
-        Call::new(self.clone(), endpoint, headers, body, request.messages)
+        Call::new(self.clone(), endpoint, target, headers, body, request.messages)
     }
 }
 
@@ -60,46 +81,77 @@ impl Call {
 
     /// What the call has cost so far, as budgets count: what the provider has reported, and an estimate of the rest.
     pub fn budget_tokens(&self) -> u64 {
-        self.tokens.load(Ordering::Relaxed)
+        self.tariff.usage(&self.traffic.get().estimated()).budget_tokens()
     }
 
     /// The same in billionths of a US dollar. `None` if the model's price is unknown.
     pub fn nanodollars(&self) -> Option<u64> {
-        None
+        self.tariff.nanodollars(&self.traffic.get().estimated())
     }
 
     fn failed(error: ModelError) -> Self {
-        Self { events: stream::iter([Err(error)]).boxed(), tokens: Arc::default() }
+        Self { events: stream::iter([Err(error)]).boxed(), traffic: SharedTraffic::default(), tariff: Tariff::Unknown }
     }
 
-    fn new(models: Models, endpoint: Endpoint, headers: HeaderMap, body: Vec<u8>, history: &[Message<'_>]) -> Self {
-        let decoder = Decoder::new(endpoint.api, history);
-        let request_bytes = body.len();
-        let shared = Arc::<AtomicU64>::default();
-        let tokens = shared.clone();
+    fn new(
+        models: Models,
+        endpoint: Endpoint,
+        target: Target,
+        headers: HeaderMap,
+        body: Vec<u8>,
+        history: &[Message<'_>],
+    ) -> Self {
+        let decoder = Decoder::new(target.format, anthropic::shows_updates(&target), history);
+        let request_bytes = estimate::request_bytes(&body);
+        let tariff = target.tariff();
+        let shared = SharedTraffic::default();
+        let traffic = shared.clone();
         let events = async move {
             let mut endpoint = endpoint;
-            tokens.store(decoder.traffic(request_bytes).budget_tokens(), Ordering::Relaxed);
-            let sent = timeout(SILENCE_MAX, send(&models, &mut endpoint, headers, body)).await;
+            traffic.set(decoder.traffic(request_bytes));
+            let sent = timeout(SILENCE_MAX, send_with_fallback(&models, &mut endpoint, headers, body.into())).await;
             let response = sent.unwrap_or(Err(Failure::Stalled(SILENCE_MAX))).map_err(|why| {
                 if !why.may_be_billed() {
-                    tokens.store(0, Ordering::Relaxed);
+                    traffic.set(Traffic::default());
                 }
                 why.explain(&endpoint)
             })?;
             let deadline = Instant::now() + STREAM_TIME_MAX;
-            let answer =
-                Answer { endpoint, response, decoder, request_bytes, tokens, deadline, stopped: None, end: None };
+            let answer = Answer {
+                endpoint,
+                target,
+                response,
+                decoder,
+                request_bytes,
+                traffic,
+                deadline,
+                stopped: None,
+                end: None,
+            };
             Ok(stream::unfold(Some(answer), async |answer| Some(answer?.advance().await)))
         };
-        Self { events: events.try_flatten_stream().fuse().boxed(), tokens: shared }
+        Self { events: events.try_flatten_stream().fuse().boxed(), traffic: shared, tariff }
+    }
+}
+
+async fn send_with_fallback(
+    models: &Models,
+    endpoint: &mut Endpoint,
+    headers: HeaderMap,
+    mut body: Bytes,
+) -> Result<Response, Failure> {
+    loop {
+        let sent = send(models, endpoint, headers.clone(), body.clone()).await;
+        let Err(Failure::Status { status: 400, body: error, .. }) = &sent else { return sent };
+        let Some(reduced) = fallback::without_refused(&body, error) else { return sent };
+        body = reduced.into();
     }
 }
 
 /// A plan's token may be rejected before it expires, and is then renewed once.
-async fn send(models: &Models, to: &mut Endpoint, headers: HeaderMap, body: Vec<u8>) -> Result<Response, Failure> {
+async fn send(models: &Models, to: &mut Endpoint, headers: HeaderMap, body: Bytes) -> Result<Response, Failure> {
     let Some(token) = to.authorize(None).await.map_err(Failure::SignIn)? else {
-        return post(models, to, headers, body.into()).await;
+        return post(models, to, headers, body).await;
     };
     let body = Bytes::from(plan::conform(&body));
     match post(models, to, headers.clone(), body.clone()).await {
@@ -145,11 +197,11 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
 /// A successful response that is being read.
 struct Answer {
     endpoint: Endpoint,
+    target: Target,
     response: Response,
     decoder: Decoder,
     request_bytes: usize,
-    /// For [`Call::budget_tokens`].
-    tokens: Arc<AtomicU64>,
+    traffic: SharedTraffic,
     deadline: Instant,
     /// When the reply last grew, once it has a finish reason. Some servers give one with every chunk.
     stopped: Option<Instant>,
@@ -167,10 +219,11 @@ impl Answer {
                 break end;
             }
             self.end = self.read().await;
-            self.tokens.store(self.decoder.traffic(self.request_bytes).budget_tokens(), Ordering::Relaxed);
+            self.traffic.set(self.decoder.traffic(self.request_bytes));
         };
-        let reply = end.map(|()| self.decoder.into_reply());
-        if reply.is_ok() {
+        let mut reply = end.map(|()| self.decoder.into_reply(&self.target.tariff()));
+        if let Ok(reply) = &mut reply {
+            self.target.sign(&mut reply.parts);
             // A connection is kept only if its body was read to the end, which the caller need not wait for.
             let mut response = self.response;
             tokio::spawn(timeout(TRAILER_WAIT_MAX, async move { while let Ok(Some(_)) = response.chunk().await {} }));

@@ -1,10 +1,8 @@
-//! The size of each model's context.
+//! The size of a model's context, for callers that do not have the settings.
 
-use crate::ModelId;
-use crate::anthropic::Claude;
-use crate::openai::Gpt;
+use crate::{ModelId, table};
 
-/// Assumed for a model that is not known by name.
+/// Assumed for a model that is not in the table.
 const UNKNOWN_CONTEXT_TOKENS: u64 = 128_000;
 
 impl ModelId {
@@ -13,11 +11,8 @@ impl ModelId {
         self.known_context_tokens().unwrap_or(UNKNOWN_CONTEXT_TOKENS)
     }
 
-    /// `None` for a model that is not known by name, as those on local servers are not.
+    /// `None` for a model that is not in the table, as those on local servers are not.
     pub fn known_context_tokens(&self) -> Option<u64> {
-        let name = self.name()?;
-        // Gateways serve each maker's models in the other's format too.
-        let known = Claude::named(name).map(Claude::context_tokens);
-        known.or_else(|| Gpt::named(name)?.context_tokens())
+        table::look_up(self.name()?, "").context_tokens
     }
 }

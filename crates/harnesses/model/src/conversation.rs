@@ -103,6 +103,14 @@ impl ToolCall {
             }
         }
     }
+
+    /// The same as text, which is exactly what the model wrote if that was an object.
+    pub(crate) fn arguments_text(&self) -> Cow<'_, str> {
+        match self.arguments_object() {
+            Cow::Borrowed(_) => Cow::Borrowed(&self.arguments),
+            Cow::Owned(wrapped) => Cow::Owned(wrapped.get().into()),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

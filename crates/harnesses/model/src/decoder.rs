@@ -6,11 +6,11 @@ use std::num::NonZeroUsize;
 use serde_json::{Value, json};
 use sse_core::{SseDecoder, SseEvent};
 
-use crate::endpoint::Api;
 use crate::estimate::Traffic;
 use crate::failure::{Failure, has_error};
+use crate::price::Tariff;
 use crate::progress::{Progress, within};
-use crate::{Event, Message, Reply, anthropic, openai};
+use crate::{Event, Format, Message, Reply, anthropic, openai, responses};
 
 /// One event of a stream, or an answer that is not streamed.
 const EVENT_BYTES_MAX: NonZeroUsize = NonZeroUsize::new(8 << 20).unwrap();
@@ -24,24 +24,27 @@ enum Framing {
     Json(Vec<u8>),
 }
 
-enum Format {
-    Anthropic(anthropic::Parser),
-    OpenAi(openai::Parser),
+enum Parser {
+    Messages(anthropic::Parser),
+    ChatCompletions(openai::Parser),
+    Responses(responses::Parser),
 }
 
 pub(crate) struct Decoder {
     framing: Framing,
-    format: Format,
+    parser: Parser,
     progress: Progress,
 }
 
 impl Decoder {
-    pub fn new(api: Api, history: &[Message<'_>]) -> Self {
-        let format = match api {
-            Api::Anthropic => Format::Anthropic(anthropic::Parser::default()),
-            Api::OpenAi => Format::OpenAi(openai::Parser::default()),
+    /// `shows_updates` says that the text of a thinking block is a progress update.
+    pub fn new(format: Format, shows_updates: bool, history: &[Message<'_>]) -> Self {
+        let parser = match format {
+            Format::Messages => Parser::Messages(anthropic::Parser::new(shows_updates)),
+            Format::ChatCompletions => Parser::ChatCompletions(openai::Parser::default()),
+            Format::Responses => Parser::Responses(responses::Parser::default()),
         };
-        Self { framing: Framing::Unknown, format, progress: Progress::after(history) }
+        Self { framing: Framing::Unknown, parser, progress: Progress::after(history) }
     }
 
     pub fn feed(&mut self, mut bytes: &[u8]) -> Result<(), Failure> {
@@ -101,21 +104,21 @@ impl Decoder {
     }
 
     pub fn traffic(&self, request_bytes: usize) -> Traffic {
-        let reported = self.progress.usage.unwrap_or_default();
         Traffic {
             request_bytes,
             reply_bytes: self.reply_bytes(),
-            reported,
+            reported: self.progress.counts,
             is_final: self.has_stopped() || self.is_over(),
         }
     }
 
-    pub fn into_reply(mut self) -> Reply {
-        let parts = match self.format {
-            Format::Anthropic(parser) => parser.into_parts(&mut self.progress),
-            Format::OpenAi(parser) => parser.into_parts(&mut self.progress),
+    pub fn into_reply(mut self, tariff: &Tariff) -> Reply {
+        let parts = match self.parser {
+            Parser::Messages(parser) => parser.into_parts(&mut self.progress),
+            Parser::ChatCompletions(parser) => parser.into_parts(&mut self.progress),
+            Parser::Responses(parser) => parser.into_parts(&mut self.progress),
         };
-        self.progress.into_reply(parts)
+        self.progress.into_reply(parts, tariff)
     }
 
     /// Reads one event's data, which holds several values if the server left out the blank lines between them.
@@ -141,9 +144,10 @@ impl Decoder {
         if has_error(&value) {
             return Err(Failure::Reported(value));
         }
-        match &mut self.format {
-            Format::Anthropic(parser) => parser.event(name, &value, &mut self.progress),
-            Format::OpenAi(parser) => parser.chunk(&value, &mut self.progress),
+        match &mut self.parser {
+            Parser::Messages(parser) => parser.event(name, &value, &mut self.progress),
+            Parser::ChatCompletions(parser) => parser.chunk(&value, &mut self.progress),
+            Parser::Responses(parser) => parser.event(name, &value, &mut self.progress),
         }
     }
 }
@@ -155,17 +159,20 @@ mod tests {
 
     const CHAT: &str = include_str!("../tests/fixtures/llama-cpp-chat-completions.sse");
     const MESSAGES: &str = include_str!("../tests/fixtures/llama-cpp-messages.sse");
+    const RESPONSES: &str = include_str!("../tests/fixtures/llama-cpp-responses.sse");
+    const RECORDINGS: [(Format, &str); 3] =
+        [(Format::ChatCompletions, CHAT), (Format::Messages, MESSAGES), (Format::Responses, RESPONSES)];
 
-    fn decode<'a>(api: Api, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Failure> {
-        let mut decoder = Decoder::new(api, &[]);
+    fn decode<'a>(format: Format, pieces: impl IntoIterator<Item = &'a [u8]>) -> Result<Reply, Failure> {
+        let mut decoder = Decoder::new(format, false, &[]);
         pieces.into_iter().try_for_each(|piece| decoder.feed(piece))?;
         decoder.end(Failure::Cut)?;
-        Ok(decoder.into_reply())
+        Ok(decoder.into_reply(&Tariff::Unknown))
     }
 
     /// The recordings with characters of several bytes in them, in each framing that servers use.
-    fn variants() -> impl Iterator<Item = (Api, String)> {
-        [(Api::OpenAi, CHAT), (Api::Anthropic, MESSAGES)].into_iter().flat_map(|(api, recording)| {
+    fn variants() -> impl Iterator<Item = (Format, String)> {
+        RECORDINGS.into_iter().flat_map(|(format, recording)| {
             let stream = recording.replace("tmp", "tmp/é🦀");
             [
                 format!("\u{feff}{stream}"),
@@ -176,7 +183,7 @@ mod tests {
                 stream.replace("\n\n", "\n"),
                 stream.trim_end().into(),
             ]
-            .map(|variant| (api, variant))
+            .map(|variant| (format, variant))
         })
     }
 
@@ -189,8 +196,8 @@ mod tests {
 
     #[test]
     fn a_stream_may_be_split_at_every_byte() {
-        for (api, stream) in variants() {
-            check(decode(api, stream.as_bytes().chunks(1)));
+        for (format, stream) in variants() {
+            check(decode(format, stream.as_bytes().chunks(1)));
         }
     }
 
@@ -198,10 +205,10 @@ mod tests {
     fn a_stream_may_be_split_at_random() {
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
-            for (api, stream) in variants() {
+            for (format, stream) in variants() {
                 let mut rest = stream.as_bytes();
                 check(decode(
-                    api,
+                    format,
                     std::iter::from_fn(|| rest.split_off(..random.usize(1..400).min(rest.len().max(1)))),
                 ));
             }
@@ -210,11 +217,17 @@ mod tests {
 
     #[test]
     fn a_stream_that_ends_anywhere_before_its_finish_reason_is_cut() {
-        let recordings =
-            [(Api::OpenAi, CHAT, r#""finish_reason":"tool_calls""#), (Api::Anthropic, MESSAGES, "message_delta")];
-        for (api, stream, finish) in recordings {
+        let recordings = [
+            (Format::ChatCompletions, CHAT, r#""finish_reason":"tool_calls""#),
+            (Format::Messages, MESSAGES, "message_delta"),
+            (Format::Responses, RESPONSES, "response.completed"),
+        ];
+        for (format, stream, finish) in recordings {
             for end in 0..stream.find(finish).unwrap() {
-                assert!(matches!(decode(api, [&stream.as_bytes()[..end]]), Err(Failure::Cut)), "{api:?} at {end}");
+                assert!(
+                    matches!(decode(format, [&stream.as_bytes()[..end]]), Err(Failure::Cut)),
+                    "{format:?} at {end}"
+                );
             }
         }
     }
@@ -223,13 +236,13 @@ mod tests {
     fn a_damaged_stream_gives_an_error_or_calls_that_can_be_answered() {
         for seed in 0..2000 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (api, stream) = random.choice([(Api::OpenAi, CHAT), (Api::Anthropic, MESSAGES)]).unwrap();
+            let (format, stream) = random.choice(RECORDINGS).unwrap();
             let mut bytes = stream.as_bytes().to_vec();
             let from = random.usize(..bytes.len());
             let to = random.usize(..bytes.len());
             bytes.drain(from..to.max(from));
             bytes.insert(random.usize(..bytes.len()), random.u8(..));
-            for part in decode(api, [&bytes[..]]).map(|reply| reply.parts).unwrap_or_default() {
+            for part in decode(format, [&bytes[..]]).map(|reply| reply.parts).unwrap_or_default() {
                 assert!(!matches!(part, Part::ToolCall(call) if call.id.is_empty() || call.name.is_empty()), "{seed}");
             }
         }
@@ -240,25 +253,34 @@ mod tests {
         let filler = [b'x'; 1 << 16];
         for start in ["data: {\"a\":\"", "{\"a\":\""] {
             let endless = std::iter::once(start.as_bytes()).chain(std::iter::repeat(&filler[..]));
-            assert!(matches!(decode(Api::OpenAi, endless), Err(Failure::TooLarge { what: EVENT_BYTES, .. })));
+            assert!(matches!(
+                decode(Format::ChatCompletions, endless),
+                Err(Failure::TooLarge { what: EVENT_BYTES, .. })
+            ));
         }
     }
 
     #[test]
     fn no_part_of_a_reply_grows_for_ever() {
         let long = "x".repeat(1 << 18);
-        let chat = |delta| (Api::OpenAi, json!({"choices": [{"delta": delta}]}));
-        let messages = |event| (Api::Anthropic, event);
-        for (api, event) in [
+        let chat = |delta| (Format::ChatCompletions, json!({"choices": [{"delta": delta}]}));
+        let messages = |event| (Format::Messages, event);
+        let responses = |event| (Format::Responses, event);
+        for (format, event) in [
             chat(json!({"content": long})),
             chat(json!({"tool_calls": [{"function": {"arguments": long}}]})),
             chat(json!({"tool_calls": [{"function": {"name": "a", "arguments": "{}"}}]})),
             chat(json!({"reasoning_details": [{"type": "reasoning.encrypted"}]})),
+            responses(json!({"type": "response.output_item.added", "item": {"type": "message"}})),
+            responses(json!({"type": "response.custom_tool_call_input.delta", "delta": long})),
+            responses(
+                json!({"type": "response.output_item.done", "item": {"type": "reasoning", "encrypted_content": long}}),
+            ),
             messages(json!({"type": "content_block_start", "content_block": {"type": "text"}})),
             messages(json!({"type": "content_block_delta", "delta": {"type": "signature_delta", "signature": long}})),
         ] {
             let event = format!("data: {event}\n\n");
-            assert!(matches!(decode(api, std::iter::repeat(event.as_bytes())), Err(Failure::TooLarge { .. })));
+            assert!(matches!(decode(format, std::iter::repeat(event.as_bytes())), Err(Failure::TooLarge { .. })));
         }
     }
 }

@@ -1,5 +1,9 @@
 //! What is known of a model.
 
+use crate::effort::Level;
+use crate::price::Tariff;
+use crate::table::ChatTools;
+use crate::target::Target;
 use crate::{Effort, ModelId, Providers};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,16 +19,45 @@ pub struct Facts {
 
 impl Providers {
     pub fn facts(&self, model: &ModelId) -> Facts {
+        let (entry, has_price) = match self.target(model) {
+            Some(target) => {
+                let has_price = target.is_openrouter || matches!(target.tariff(), Tariff::Listed(_));
+                (target.entry, has_price)
+            }
+            // These settings cannot reach the model, so the table is asked by its name alone.
+            None => {
+                let name = model.name().unwrap_or_default();
+                let entry = self.added_models.look_up(&model.to_string(), name, "");
+                let has_price = entry.price.is_some() && !matches!(model, ModelId::ChatGpt(_));
+                (entry, has_price)
+            }
+        };
         Facts {
-            context_tokens: model.known_context_tokens(),
-            sees_pictures: None,
-            prefers_patches: false,
-            has_price: false,
+            context_tokens: entry.context_tokens,
+            sees_pictures: entry.pictures,
+            prefers_patches: entry.patches == Some(true),
+            has_price,
         }
     }
 
     /// For the user, if the model cannot be given this effort: what it gets instead.
-    pub fn effort_remark(&self, _model: &ModelId, _effort: Effort) -> Option<String> {
-        None
+    pub fn effort_remark(&self, model: &ModelId, effort: Effort) -> Option<String> {
+        let target = self.target(model)?;
+        let asked = Level::from(effort);
+        let advice = "in Chat Completions when it has tools; if its server has the Responses API, use that \
+                      (TOWLINE_OPENAI_API=responses)";
+        match (target.chat_tools(), target.level(Some(effort), true)) {
+            (_, Some(Level::None) | None) if effort == Effort::None => None,
+            (Some(ChatTools::NoReasoning), _) => Some(format!("{model} cannot reason {advice}")),
+            (Some(ChatTools::NoEffort), _) => Some(format!("{model} runs at its default effort {advice}")),
+            (_, None) => Some(format!("{model} does not reason, so the effort {asked} is left out")),
+            // `max` asks for the most that there is.
+            (_, Some(given)) if given == asked || effort == Effort::Max => None,
+            (_, Some(given)) => Some(format!("{model} does not have the effort {asked}, so it runs at {given}")),
+        }
+    }
+
+    fn target(&self, model: &ModelId) -> Option<Target> {
+        Some(Target::new(model, &self.endpoint(model).ok()?, &self.added_models))
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::endpoint::{Api, Endpoint};
+use crate::endpoint::{Api, Endpoint, Format};
 use crate::{ModelError, plan};
 
 /// How much of a server's own words an error quotes.
@@ -51,6 +51,8 @@ const FILTER_PHRASES: &[&str] = &[
     "content filtering policy", // Anthropic
     "content_policy_violation", // OpenAI
     "our usage policy",         // OpenAI
+    "bio_policy",               // OpenAI
+    "misalignment_policy",      // OpenAI
     "cyber_policy",             // OpenAI
     "\"content_filter\"",       // Azure
     "requires moderation",      // OpenRouter
@@ -64,6 +66,9 @@ const STATUS_BY_KIND: &[(&str, u16)] = &[
     ("not_found_error", 404),
     ("model_not_found", 404),
     ("request_too_large", 413),
+    ("invalid_prompt", 400),
+    ("invalid_image", 400),
+    ("data_residency_mismatch", 400),
 ];
 
 #[derive(Debug)]
@@ -176,6 +181,9 @@ fn rejection(endpoint: &Endpoint, status: Option<u16>, retry_after: Option<Durat
         None | Some(400 | 403) if mentions(FILTER_PHRASES) => return ModelError::Refused(message),
         None | Some(408 | 409 | 429 | 500..) => return ModelError::Transient { message, retry_after },
         Some(300..=399) => format!("redirects are not followed, so set {} to the final address", endpoint.url_setting),
+        Some(400 | 404) if endpoint.format == Format::ChatCompletions && all.contains("v1/responses") => {
+            "this model needs the Responses API: set TOWLINE_OPENAI_API=responses, or the same for its provider".into()
+        }
         Some(400) if mentions(TOOLS_PHRASES) => {
             "attach fewer MCP servers, or leave out the one that is at fault".into()
         }

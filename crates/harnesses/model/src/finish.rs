@@ -18,6 +18,11 @@ pub enum Finish {
 }
 
 impl Finish {
+    /// Of a response whose status is `incomplete`, which is never a normal end.
+    pub(crate) fn of_incomplete(reason: &str) -> Result<Self, Failure> {
+        Ok(Self::from_reason(reason)?.filter(|finish| *finish != Self::Complete).unwrap_or(Self::Interrupted))
+    }
+
     /// `None` while the server has given no reason. Servers have many words for a normal end, so one that is not
     /// listed here counts as that.
     pub(crate) fn from_reason(reason: &str) -> Result<Option<Self>, Failure> {

@@ -1,4 +1,4 @@
-//! What both formats track while a reply arrives: its events, its size and how it stopped.
+//! What all formats track while a reply arrives: its events, its size and how it stopped.
 
 use std::collections::VecDeque;
 use std::hash::{DefaultHasher, Hash, Hasher};
@@ -6,8 +6,10 @@ use std::iter;
 
 use serde_json::Value;
 
+use crate::counts::Counts;
 use crate::failure::Failure;
-use crate::{Event, Finish, Message, Part, Reply, ToolCall, Usage};
+use crate::price::Tariff;
+use crate::{Event, Finish, Message, Part, Reply, ToolCall};
 
 /// All that is kept of one reply. The longest that a model writes today is about 1 MiB.
 const REPLY_BYTES_MAX: usize = 16 << 20;
@@ -21,12 +23,14 @@ const MADE_ID_CHARS: usize = 9;
 #[derive(Default)]
 pub(crate) struct Progress {
     pub events: VecDeque<Event>,
-    pub usage: Option<Usage>,
+    pub counts: Counts,
     /// The finish reason. Usage may still follow it.
     pub stop: Option<Finish>,
     /// The stream has said that nothing follows.
     pub over: bool,
     bytes: usize,
+    /// What is kept beside what the model has written.
+    opaque_bytes: usize,
     calls: usize,
     /// Hashes of the tool call ids in use. A collision only replaces an id that was fine.
     ids: Vec<u64>,
@@ -48,7 +52,13 @@ impl Progress {
     /// Counts bytes that are about to be kept.
     pub fn keep(&mut self, bytes: usize) -> Result<(), Failure> {
         self.bytes += bytes;
-        within(self.bytes, REPLY_BYTES_MAX, "bytes in one reply")
+        within(self.bytes + self.opaque_bytes, REPLY_BYTES_MAX, "bytes in one reply")
+    }
+
+    /// The same for bytes that say nothing of how many tokens the reply has.
+    pub fn keep_opaque(&mut self, bytes: usize) -> Result<(), Failure> {
+        self.opaque_bytes += bytes;
+        self.keep(0)
     }
 
     /// Adds a fragment to `text`, and emits it as an event.
@@ -80,7 +90,7 @@ impl Progress {
         call
     }
 
-    pub fn into_reply(self, mut parts: Vec<Part>) -> Reply {
+    pub fn into_reply(self, mut parts: Vec<Part>, tariff: &Tariff) -> Reply {
         let is_answer = |part: &Part| match part {
             Part::Text { text } => !text.trim().is_empty(),
             Part::ToolCall(_) => true,
@@ -104,7 +114,7 @@ impl Progress {
                 call.arguments = "{}".into();
             }
         }
-        Reply { parts, usage: self.usage.filter(|usage| *usage != Usage::default()), finish }
+        Reply { parts, usage: (!self.counts.is_empty()).then(|| tariff.usage(&self.counts)), finish }
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::credentials::BEARER;
 use crate::endpoint::{Api, Endpoint, Format};
-use crate::{ChoiceError, ModelId, NamedProvider, Plan, anthropic, openai};
+use crate::{AddedModels, ChoiceError, ModelId, NamedProvider, Plan, anthropic, openai};
 
 /// Values may have stray spaces, and an empty one is unset.
 #[derive(Clone, Default)]
@@ -21,6 +21,7 @@ pub struct Providers {
     pub named: Vec<NamedProvider>,
     /// Only ever set for the server's owner.
     pub plan: Option<Plan>,
+    pub added_models: AddedModels,
 }
 
 impl Providers {
@@ -45,7 +46,11 @@ impl Providers {
         // A bearer token comes last, since a shell often has one that is meant for another program.
         match claude {
             Some((key, model)) if !key.starts_with(BEARER) => Some(model),
-            _ if self.key(Api::OpenAi).is_some() => Some(ModelId::OpenAi(openai::DEFAULT_MODEL.into())),
+            _ if self.key(Api::OpenAi).is_some() => {
+                let best = ModelId::OpenAi(openai::DEFAULT_MODEL.into());
+                let is_chat = self.format(&best) == Some(Format::ChatCompletions);
+                Some(if is_chat { ModelId::OpenAi(openai::DEFAULT_CHAT_MODEL.into()) } else { best })
+            }
             _ => (self.plan.as_ref().map(|plan| ModelId::ChatGpt(plan.default_model().into())))
                 .or(claude.map(|(_, model)| model)),
         }

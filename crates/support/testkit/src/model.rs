@@ -1,8 +1,10 @@
-//! A model on loopback that answers from a script, in both providers' formats.
+//! A model on loopback that answers from a script, in all three formats.
 
 mod format;
 mod gate;
 mod heard;
+mod pictures;
+mod refusals;
 mod reply;
 
 use std::collections::VecDeque;
@@ -17,7 +19,6 @@ use axum::response::Response;
 use axum::routing::post;
 use axum::serve::ListenerExt;
 use bytes::Bytes;
-use serde_json::json;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio::task::JoinHandle;
@@ -25,6 +26,7 @@ use tokio::task::JoinHandle;
 use format::Format;
 pub use gate::Gate;
 pub use heard::Heard;
+use refusals::Signatures;
 pub use reply::Reply;
 
 /// How long a test waits for something to happen before it fails.
@@ -50,6 +52,7 @@ struct Script {
     replies: VecDeque<Reply>,
     fallback: Option<Fallback>,
     faults: Vec<String>,
+    signatures: Signatures,
     answered: usize,
     forgets: bool,
 }
@@ -144,24 +147,24 @@ impl Shared {
         self.script.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    /// The request's number, and its reply.
-    fn take(&self, hear: impl FnOnce() -> Heard) -> (usize, Reply) {
+    /// A request's reply, and the format to write it in.
+    fn take(&self, path: &str, hear: impl FnOnce() -> Heard) -> (Reply, Format) {
         let mut script = self.script();
-        let number = script.answered;
+        let format = Format::new(path, script.answered);
         script.answered += 1;
         if script.forgets
             && let Some(reply) = script.replies.pop_front()
         {
-            return (number, reply);
+            return (reply, format);
         }
         let heard = hear();
-        let reply = match heard.fault() {
-            Some(fault) => {
-                let error = json!({"type": "error", "error": {"type": "invalid_request_error", "message": fault}});
+        let reply = match refusals::check(&heard).and_then(|()| script.signatures.check(&heard)) {
+            Err(fault) => {
+                let reply = refusals::reply(&fault);
                 script.faults.push(fault);
-                Some(Reply::status(400).body(error))
+                Some(reply)
             }
-            None => script.replies.pop_front(),
+            Ok(()) => script.replies.pop_front(),
         };
         if !script.forgets {
             self.requests.send_modify(|requests| requests.push(heard.clone()));
@@ -169,7 +172,9 @@ impl Shared {
         let fallback = script.fallback.clone();
         // The fallback may itself use the model.
         drop(script);
-        (number, reply.or_else(|| Some(fallback?(&heard))).unwrap_or_else(|| Reply::new().text("ok")))
+        let reply = reply.or_else(|| Some(fallback?(&heard))).unwrap_or_else(|| Reply::new().text("ok"));
+        self.script().signatures.note(&heard, &reply);
+        (reply, format.answering(&heard.body, heard.tools()))
     }
 }
 
@@ -181,9 +186,9 @@ async fn answer(
     body: Bytes,
 ) -> Response {
     let arrived = Instant::now();
-    let (number, reply) = shared.take(|| {
+    let (reply, format) = shared.take(uri.path(), || {
         let body = serde_json::from_slice(&body).unwrap_or_default();
         Heard { body, path: uri.path().into(), arrived, headers, peer }
     });
-    reply.into_response(Format::new(uri.path(), number)).await
+    reply.into_response(format).await
 }

@@ -2,13 +2,14 @@
 
 use std::borrow::Cow;
 
-use reqwest::header::{HeaderMap, HeaderValue};
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::capabilities::{self, Claude};
-use crate::{Block, Message, Part, Request};
+use super::thinking;
+use crate::content::{Base64, Piece, only_text, pieces};
+use crate::target::Target;
+use crate::{Message, Part, Request};
 
 /// The last user turn is written to the cache. The one before is marked as well, because the API looks back only
 /// 20 blocks for an earlier entry, and one step's calls and results can be more.
@@ -59,7 +60,10 @@ struct Cacheable<'a> {
 #[serde(tag = "type", rename_all = "snake_case")]
 enum Content<'a> {
     Text {
-        text: &'a str,
+        text: Cow<'a, str>,
+    },
+    Image {
+        source: Source<'a>,
     },
     Thinking {
         thinking: &'a str,
@@ -75,24 +79,30 @@ enum Content<'a> {
     },
     ToolResult {
         tool_use_id: Cow<'a, str>,
-        content: Cow<'a, str>,
+        content: Output<'a>,
         #[serde(skip_serializing_if = "std::ops::Not::not")]
         is_error: bool,
     },
 }
 
-pub(crate) fn headers(model: &str) -> HeaderMap {
-    let mut headers = HeaderMap::new();
-    headers.insert("anthropic-version", HeaderValue::from_static("2023-06-01"));
-    if let Some(beta) = Claude::named(model).and_then(Claude::beta) {
-        headers.insert("anthropic-beta", HeaderValue::from_static(beta));
-    }
-    headers
+#[derive(Serialize)]
+#[serde(tag = "type", rename = "base64")]
+struct Source<'a> {
+    media_type: &'a str,
+    data: Base64<'a>,
 }
 
-pub(crate) fn body(model: &str, request: &Request<'_>) -> Vec<u8> {
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Output<'a> {
+    Text(Cow<'a, str>),
+    Blocks(Vec<Content<'a>>),
+}
+
+pub(crate) fn body(target: &Target, request: &Request<'_>) -> Vec<u8> {
+    let generation = thinking::members(target, request.effort);
     let breakpoint = json!({"type": "ephemeral"});
-    let mut messages = turns(request.messages);
+    let mut messages = turns(target, request.messages, generation["thinking"]["type"] != "disabled");
     for turn in messages.iter_mut().rev().filter(|turn| turn.role == Role::User).take(CACHED_USER_TURNS) {
         if let Some(last) = turn.content.last_mut() {
             last.cache_control = Some(&breakpoint);
@@ -100,37 +110,43 @@ pub(crate) fn body(model: &str, request: &Request<'_>) -> Vec<u8> {
     }
     let tools = request.tools.iter();
     let body = Body {
-        model,
+        model: &target.name,
         stream: true,
-        generation: capabilities::generation(model, request.effort),
+        generation,
         tools: tools
             .map(|tool| Tool { name: &tool.name, description: &tool.description, input_schema: &tool.parameters })
             .collect(),
         // This entry covers the tools too, and outlives a summary.
         system: not_blank(request.system)
-            .map(|text| [Cacheable { content: Content::Text { text }, cache_control: Some(&breakpoint) }]),
+            .map(|text| [Cacheable { content: Content::Text { text: text.into() }, cache_control: Some(&breakpoint) }]),
         messages,
     };
     serde_json::to_vec(&body).expect("every key is a string")
 }
 
-fn turns<'a>(messages: &[Message<'a>]) -> Vec<Turn<'a>> {
+/// With thinking turned off, a request cannot ask for thinking that no longer fits to be dropped, so it gets none.
+fn turns<'a>(target: &Target, messages: &[Message<'a>], thinks: bool) -> Vec<Turn<'a>> {
     let mut turns = Vec::new();
     for message in messages {
         match *message {
             Message::User(blocks) => {
-                for text in blocks.iter().filter_map(Block::as_text) {
-                    push(&mut turns, Role::User, Content::Text { text: not_blank(text).unwrap_or("(empty message)") });
+                for piece in pieces(blocks, target) {
+                    let empty = || Content::Text { text: "(empty message)".into() };
+                    push(&mut turns, Role::User, user_content(piece).unwrap_or_else(empty));
                 }
             }
             Message::ToolResult { id, content, is_error } => {
-                let text = Block::join_text(content);
-                let content = if text.trim().is_empty() { "(no output)".into() } else { text };
+                let pieces = pieces(content, target);
+                let content = match only_text(&pieces) {
+                    Some(text) if text.trim().is_empty() => Output::Text("(no output)".into()),
+                    Some(text) => Output::Text(text),
+                    None => Output::Blocks(pieces.into_iter().filter_map(user_content).collect()),
+                };
                 push(&mut turns, Role::User, Content::ToolResult { tool_use_id: plain_id(id), content, is_error });
             }
             Message::Assistant(parts) => {
+                let mut contents = assistant(parts, |replay| thinks && target.can_read(replay));
                 // The API refuses a message that ends in thinking.
-                let mut contents: Vec<_> = parts.iter().filter_map(content).collect();
                 while let Some(Content::Thinking { .. } | Content::RedactedThinking { .. }) = contents.last() {
                     contents.pop();
                 }
@@ -152,20 +168,34 @@ fn push<'a>(turns: &mut Vec<Turn<'a>>, role: Role, content: Content<'a>) {
     }
 }
 
-fn content(part: &Part) -> Option<Content<'_>> {
-    match part {
-        Part::Text { text } | Part::Refusal { text } => not_blank(text).map(|text| Content::Text { text }),
+fn user_content(piece: Piece<'_>) -> Option<Content<'_>> {
+    match piece {
+        Piece::Text(text) => not_blank(&text).is_some().then_some(Content::Text { text }),
+        Piece::Picture(picture) => {
+            Some(Content::Image { source: Source { media_type: &picture.media_type, data: Base64(picture) } })
+        }
+    }
+}
+
+fn assistant(parts: &[Part], can_read: impl Fn(&Value) -> bool) -> Vec<Content<'_>> {
+    // A progress update goes back as the thinking block that it was, in place of the text that was shown.
+    let mut update = None;
+    let contents = parts.iter().filter_map(|part| match part {
+        Part::Text { text } if update.take() == Some(text.as_str()) => None,
+        Part::Text { text } | Part::Refusal { text } => not_blank(text).map(|text| Content::Text { text: text.into() }),
         Part::Reasoning { text, replay } => {
-            let replay = replay.as_ref()?;
+            let replay = replay.as_ref().filter(|replay| can_read(replay))?;
+            update = replay["update"].as_str();
             match replay["signature"].as_str() {
-                Some(signature) => Some(Content::Thinking { thinking: text, signature }),
+                Some(signature) => Some(Content::Thinking { thinking: update.unwrap_or(text), signature }),
                 None => replay["redacted"].as_str().map(|data| Content::RedactedThinking { data }),
             }
         }
         Part::ToolCall(call) => {
             Some(Content::ToolUse { id: plain_id(&call.id), name: &call.name, input: call.arguments_object() })
         }
-    }
+    });
+    contents.collect()
 }
 
 /// The API refuses a text block that holds only white space.

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::failure::Failure;
 use crate::progress::{Progress, text, within};
-use crate::{Event, Finish, Part, ToolCall, Usage};
+use crate::{Event, Finish, Part, ToolCall};
 
 /// Content blocks in one reply.
 const BLOCKS_MAX: usize = 1024;
@@ -34,20 +34,27 @@ struct Block {
 pub(crate) struct Parser {
     blocks: Vec<Block>,
     refusal: String,
-    /// Input tokens that were neither read from the cache nor written to it.
-    fresh_tokens: u64,
-    written_tokens: u64,
+    /// Whether the text of a thinking block is a progress update, which is for the user to read.
+    shows_updates: bool,
 }
 
 impl Parser {
+    pub fn new(shows_updates: bool) -> Self {
+        Self { shows_updates, ..Self::default() }
+    }
+
+    fn thinking_event(&self) -> fn(String) -> Event {
+        if self.shows_updates { Event::Text } else { Event::Reasoning }
+    }
+
     pub fn event(&mut self, name: &str, event: &Value, progress: &mut Progress) -> Result<(), Failure> {
         let index = event["index"].as_u64();
         match event["type"].as_str().unwrap_or(name) {
-            "message_start" => self.usage(&event["message"]["usage"], progress),
+            "message_start" => progress.counts.read(&event["message"]["usage"]),
             "content_block_start" => self.start(index, &event["content_block"], progress)?,
             "content_block_delta" => self.delta(index, &event["delta"], progress)?,
             "message_delta" => {
-                self.usage(&event["usage"], progress);
+                progress.counts.read(&event["usage"]);
                 self.stop(&event["delta"], progress)?;
             }
             "message_stop" => progress.over = true,
@@ -55,7 +62,7 @@ impl Parser {
                 for block in event["content"].as_array().into_iter().flatten() {
                     self.start(None, block, progress)?;
                 }
-                self.usage(&event["usage"], progress);
+                progress.counts.read(&event["usage"]);
                 self.stop(event, progress)?;
                 progress.over = true;
             }
@@ -65,19 +72,28 @@ impl Parser {
     }
 
     pub fn into_parts(self, progress: &mut Progress) -> Vec<Part> {
-        let parts = self.blocks.into_iter().filter_map(|Block { kind, text, opaque, id, name, .. }| match kind {
-            Kind::ToolUse => {
-                let arguments = if text.is_empty() { opaque } else { text };
-                Some(Part::ToolCall(progress.settle(ToolCall { id, name, arguments })))
+        let mut parts = Vec::new();
+        for Block { kind, text, opaque, id, name, .. } in self.blocks {
+            match kind {
+                Kind::ToolUse => {
+                    let arguments = if text.is_empty() { opaque } else { text };
+                    parts.push(Part::ToolCall(progress.settle(ToolCall { id, name, arguments })));
+                }
+                _ if text.is_empty() && opaque.is_empty() => {}
+                Kind::Text => parts.push(Part::Text { text }),
+                Kind::Thinking if self.shows_updates && !text.is_empty() => {
+                    let replay = (!opaque.is_empty()).then(|| json!({"signature": opaque, "update": text}));
+                    parts.extend(replay.map(|replay| Part::Reasoning { text: String::new(), replay: Some(replay) }));
+                    parts.push(Part::Text { text });
+                }
+                Kind::Thinking if opaque.is_empty() => parts.push(Part::Reasoning { text, replay: None }),
+                Kind::Thinking => parts.push(Part::Reasoning { text, replay: Some(json!({"signature": opaque})) }),
+                Kind::Redacted => parts.push(Part::Reasoning { text, replay: Some(json!({"redacted": opaque})) }),
+                Kind::Other => {}
             }
-            _ if text.is_empty() && opaque.is_empty() => None,
-            Kind::Text => Some(Part::Text { text }),
-            Kind::Thinking if opaque.is_empty() => Some(Part::Reasoning { text, replay: None }),
-            Kind::Thinking => Some(Part::Reasoning { text, replay: Some(json!({"signature": opaque})) }),
-            Kind::Redacted => Some(Part::Reasoning { text, replay: Some(json!({"redacted": opaque})) }),
-            Kind::Other => None,
-        });
-        parts.chain((!self.refusal.is_empty()).then_some(Part::Refusal { text: self.refusal })).collect()
+        }
+        parts.extend((!self.refusal.is_empty()).then_some(Part::Refusal { text: self.refusal }));
+        parts
     }
 
     fn open(&mut self, index: Option<u64>, kind: Kind) -> Result<usize, Failure> {
@@ -96,11 +112,12 @@ impl Parser {
             _ => Kind::Other,
         };
         let at = self.open(index, kind)?;
+        let thinking_event = self.thinking_event();
         let block = &mut self.blocks[at];
         match kind {
             Kind::Text => progress.append(&mut block.text, text(&start["text"]), Event::Text)?,
             Kind::Thinking => {
-                progress.append(&mut block.text, text(&start["thinking"]), Event::Reasoning)?;
+                progress.append(&mut block.text, text(&start["thinking"]), thinking_event)?;
                 block.opaque = text(&start["signature"]).into();
             }
             Kind::Redacted => block.opaque = text(&start["data"]).into(),
@@ -135,11 +152,12 @@ impl Parser {
             None if kind != Kind::ToolUse => self.open(index, kind)?,
             _ => return Ok(()),
         };
+        let thinking_event = self.thinking_event();
         let block = &mut self.blocks[at];
         let fragment = text(&delta[member]);
         let kept = match member {
             "text" => return progress.append(&mut block.text, fragment, Event::Text),
-            "thinking" => return progress.append(&mut block.text, fragment, Event::Reasoning),
+            "thinking" => return progress.append(&mut block.text, fragment, thinking_event),
             "signature" => &mut block.opaque,
             _ => &mut block.text,
         };
@@ -155,22 +173,5 @@ impl Parser {
         }
         progress.stop = Some(finish);
         Ok(())
-    }
-
-    /// Counts are totals so far, and each event may leave out those that have not changed.
-    fn usage(&mut self, counts: &Value, progress: &mut Progress) {
-        if !counts.is_object() {
-            return;
-        }
-        let usage = progress.usage.get_or_insert_with(Usage::default);
-        for (total, member) in [
-            (&mut self.fresh_tokens, "input_tokens"),
-            (&mut self.written_tokens, "cache_creation_input_tokens"),
-            (&mut usage.cached_tokens, "cache_read_input_tokens"),
-            (&mut usage.completion_tokens, "output_tokens"),
-        ] {
-            *total = counts[member].as_u64().filter(|count| *count > 0).unwrap_or(*total);
-        }
-        usage.prompt_tokens = self.fresh_tokens.saturating_add(self.written_tokens).saturating_add(usage.cached_tokens);
     }
 }

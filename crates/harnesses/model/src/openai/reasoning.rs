@@ -14,11 +14,14 @@ pub(super) struct Reasoning {
     text: String,
     /// The member that the text came in, and goes back in.
     field: Option<&'static str>,
+    /// Whether `reasoning_content` came, if only empty. Servers that send it so require it back.
+    has_content: bool,
     details: Vec<Value>,
 }
 
 impl Reasoning {
     pub fn delta(&mut self, delta: &Value, progress: &mut Progress) -> Result<(), Failure> {
+        self.has_content |= delta["reasoning_content"].is_string();
         // Some servers send the same words in several members.
         let field = ["reasoning_content", "reasoning"].into_iter().find(|field| !text(&delta[field]).is_empty());
         if let Some(field) = field {
@@ -35,11 +38,12 @@ impl Reasoning {
     }
 
     pub fn into_part(self) -> Option<Part> {
-        if self.field.is_none() && self.details.is_empty() {
+        let field = self.field.or((self.has_content && self.details.is_empty()).then_some("reasoning_content"));
+        if field.is_none() && self.details.is_empty() {
             return None;
         }
         let mut replay = json!({});
-        if let Some(field) = self.field {
+        if let Some(field) = field {
             replay["field"] = field.into();
         }
         if !self.details.is_empty() {

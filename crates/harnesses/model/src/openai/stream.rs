@@ -6,7 +6,7 @@ use super::calls::Calls;
 use super::reasoning::Reasoning;
 use crate::failure::Failure;
 use crate::progress::{Progress, text};
-use crate::{Event, Finish, Part, Usage};
+use crate::{Event, Finish, Part};
 
 #[derive(Default)]
 pub(crate) struct Parser {
@@ -19,7 +19,9 @@ pub(crate) struct Parser {
 impl Parser {
     pub fn chunk(&mut self, chunk: &Value, progress: &mut Progress) -> Result<(), Failure> {
         let choice = &chunk["choices"][0];
-        progress.usage = usage(&chunk["usage"]).or_else(|| usage(&choice["usage"])).or(progress.usage);
+        for usage in [&choice["usage"], &chunk["usage"]].into_iter().filter(|usage| usage.is_object()) {
+            progress.counts.read(usage);
+        }
         if choice["error"].is_object() {
             return Err(Failure::Reported(choice.clone()));
         }
@@ -64,19 +66,4 @@ impl Parser {
         }
         Ok(())
     }
-}
-
-fn usage(counts: &Value) -> Option<Usage> {
-    let prompt_tokens = counts["prompt_tokens"].as_u64().unwrap_or(0);
-    let completion_tokens = counts["completion_tokens"].as_u64().unwrap_or(0);
-    let cached =
-        counts["prompt_tokens_details"]["cached_tokens"].as_u64().or(counts["prompt_cache_hit_tokens"].as_u64());
-    let usage = Usage {
-        prompt_tokens,
-        cached_tokens: cached.unwrap_or(0).min(prompt_tokens),
-        completion_tokens,
-        nanodollars: None,
-    };
-    // Zeros stand for "not counted yet".
-    (usage != Usage::default()).then_some(usage)
 }

@@ -21,6 +21,7 @@ pub use self::tally::Cost;
 pub(crate) use self::tally::Tally;
 use crate::call::{SILENCE_MAX, error_body};
 use crate::failure::Failure;
+use crate::target::Target;
 use crate::{Finish, ModelError, Models, Providers};
 
 const ANSWERED_HEADERS: [&str; 6] =
@@ -53,7 +54,7 @@ impl Models {
         }
         let client = self.client(&endpoint).await.map_err(|error| Failure::NoClient(error).explain(&endpoint))?;
         // From here a caller that hangs up may have been billed.
-        let mut tally = Tally::new(body.len(), spend);
+        let mut tally = Tally::new(&body, Target::new(&model, &endpoint, &providers.added_models).tariff(), spend);
         if route == COUNT_TOKENS {
             tally.waive();
         }

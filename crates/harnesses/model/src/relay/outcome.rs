@@ -88,10 +88,7 @@ impl Outcome {
         let reasons = [&choice["finish_reason"], &event["delta"]["stop_reason"], &event["stop_reason"]];
         let finish = match status {
             "completed" => Some(Finish::Complete),
-            "incomplete" => {
-                let named = Finish::from_reason(text(&response["incomplete_details"]["reason"]))?;
-                Some(named.filter(|finish| *finish != Finish::Complete).unwrap_or(Finish::Interrupted))
-            }
+            "incomplete" => Some(Finish::of_incomplete(text(&response["incomplete_details"]["reason"]))?),
             "failed" | "cancelled" => return Err(Failure::Reported(response.clone())),
             _ => Finish::from_reason(reasons.into_iter().find_map(Value::as_str).unwrap_or_default())?,
         };

@@ -2,13 +2,13 @@
 
 use std::num::NonZeroUsize;
 
-use serde::Deserialize;
 use serde_json::Value;
 use sse_core::{SseDecoder, SseEvent};
 
 use super::outcome::Outcome;
-use crate::estimate::Traffic;
+use crate::estimate::{self, Traffic};
 use crate::failure::Failure;
+use crate::price::Tariff;
 use crate::{Finish, Usage};
 
 /// The usage in a larger event, or in a larger answer that is not streamed, goes unread, and the cost is estimated.
@@ -32,6 +32,9 @@ pub(crate) struct Tally {
     framing: Framing,
     outcome: Outcome,
     traffic: Traffic,
+    tariff: Tariff,
+    /// The sum of what `spend` has been told was reported.
+    spent: Usage,
     has_ended: bool,
     /// Whether the finish was an early one or an error, which nothing overrules.
     is_cut_short: bool,
@@ -42,39 +45,14 @@ pub(crate) struct Tally {
     pub ended: Box<dyn FnMut(Result<Finish, Failure>) + Send>,
 }
 
-#[derive(Deserialize)]
-struct Carrier {
-    usage: Option<Counts>,
-    /// In `message_start`, with the input alone.
-    message: Option<Box<Carrier>>,
-    response: Option<Box<Carrier>>,
-}
-
-/// Running totals.
-#[derive(Deserialize)]
-struct Counts {
-    input_tokens: Option<u64>,
-    prompt_tokens: Option<u64>,
-    output_tokens: Option<u64>,
-    completion_tokens: Option<u64>,
-    /// These two are the Messages API's, and are not part of its `input_tokens`.
-    cache_creation_input_tokens: Option<u64>,
-    cache_read_input_tokens: Option<u64>,
-    input_tokens_details: Option<Details>,
-    prompt_tokens_details: Option<Details>,
-}
-
-#[derive(Deserialize)]
-struct Details {
-    cached_tokens: Option<u64>,
-}
-
 impl Tally {
-    pub fn new(request_bytes: usize, spend: impl FnMut(Cost) + Send + 'static) -> Self {
+    pub fn new(request: &[u8], tariff: Tariff, spend: impl FnMut(Cost) + Send + 'static) -> Self {
         Self {
             framing: Framing::Unknown,
             outcome: Outcome::default(),
-            traffic: Traffic { request_bytes, ..Traffic::default() },
+            traffic: Traffic { request_bytes: estimate::request_bytes(request), ..Traffic::default() },
+            tariff,
+            spent: Usage::default(),
             has_ended: false,
             is_cut_short: false,
             is_settled: false,
@@ -168,28 +146,21 @@ impl Tally {
     }
 
     fn read_usage(&mut self, event: &Value) {
-        let Ok(Carrier { usage, message, response }) = Carrier::deserialize(event) else { return };
-        let closing = usage.or(response.and_then(|response| response.usage));
+        let closing = [&event["usage"], &event["response"]["usage"]].into_iter().find(|usage| usage.is_object());
         self.traffic.is_final |= closing.is_some() && self.has_ended;
-        let Some(counts) = closing.or(message.and_then(|message| message.usage)) else { return };
-        let apart = [counts.cache_creation_input_tokens, counts.cache_read_input_tokens].into_iter().flatten();
-        let input = apart.fold(counts.input_tokens.or(counts.prompt_tokens).unwrap_or(0), u64::saturating_add);
-        let details = counts.input_tokens_details.or(counts.prompt_tokens_details);
-        let cached = counts.cache_read_input_tokens.or(details.and_then(|details| details.cached_tokens));
-        let raise = |known: &mut u64, total: Option<u64>| {
-            let total = total.unwrap_or(0).max(*known);
-            total - std::mem::replace(known, total)
-        };
+        // `message_start` has the input alone.
+        let Some(usage) = closing.or(event["message"].get("usage")) else { return };
+        self.traffic.reported.read(usage);
+        // The whole call is priced anew, since its size decides the rates of all its tokens.
+        let total = self.tariff.usage(&self.traffic.reported);
+        let raise = |spent: &mut u64, total: u64| total.saturating_sub(std::mem::replace(spent, total.max(*spent)));
         let more = Usage {
-            nanodollars: None,
-            prompt_tokens: raise(&mut self.traffic.reported.prompt_tokens, Some(input)),
-            cached_tokens: raise(&mut self.traffic.reported.cached_tokens, cached),
-            completion_tokens: raise(
-                &mut self.traffic.reported.completion_tokens,
-                counts.output_tokens.or(counts.completion_tokens),
-            ),
+            prompt_tokens: raise(&mut self.spent.prompt_tokens, total.prompt_tokens),
+            cached_tokens: raise(&mut self.spent.cached_tokens, total.cached_tokens),
+            completion_tokens: raise(&mut self.spent.completion_tokens, total.completion_tokens),
+            nanodollars: total.nanodollars.map(|total| raise(self.spent.nanodollars.get_or_insert(0), total)),
         };
-        if more != Usage::default() {
+        if (Usage { nanodollars: more.nanodollars.filter(|more| *more > 0), ..more }) != Usage::default() {
             (self.spend)(Cost::Reported(more));
         }
     }
@@ -211,7 +182,7 @@ mod tests {
     fn costs(answer: &str) -> Vec<Cost> {
         let in_pieces = |size| {
             let (spend, spent) = mpsc::channel();
-            let mut tally = Tally::new(400, move |cost| spend.send(cost).unwrap());
+            let mut tally = Tally::new(&[0; 400], Tariff::Unknown, move |cost| spend.send(cost).unwrap());
             answer.as_bytes().chunks(size).for_each(|piece| tally.feed(piece));
             tally.end();
             drop(tally);
@@ -255,7 +226,7 @@ mod tests {
     /// `None` for a failure.
     fn finish(events: &[&str]) -> Option<Finish> {
         let (tell, told) = mpsc::channel();
-        let mut tally = Tally::new(0, drop);
+        let mut tally = Tally::new(b"", Tariff::Unknown, drop);
         tally.ended = Box::new(move |ending| tell.send(ending.ok()).unwrap());
         events.iter().for_each(|event| tally.feed(format!("data: {event}\n\n").as_bytes()));
         tally.end();

@@ -169,3 +169,19 @@ async fn geminis_thought_signature_goes_back_on_its_call() {
     let sent = rig.sent_back(CHAT, &rig.answer(CHAT, stream).await.unwrap().parts).await;
     assert_eq!((&sent["tool_calls"][0]["extra_content"], sent["tool_calls"][1].get("extra_content")), (&extra, None));
 }
+
+#[tokio::test]
+async fn a_server_that_sends_reasoning_content_gets_some_with_every_later_reply() {
+    let mut rig = Rig::start().await;
+    let stream = deltas([json!({"reasoning_content": ""}), json!({"content": "Hi"})]);
+    let empty = rig.answer(CHAT, stream).await.unwrap().parts;
+    let plain = [text("No thought")];
+    let replies = [&plain[..], &empty, &plain];
+    let messages: Vec<_> = replies.into_iter().flat_map(|parts| [user("go"), Message::Assistant(parts)]).collect();
+    let sent = rig.sent(CHAT, &Request { messages: &messages, ..hello() }).await.body;
+    assert_eq!(json!([1, 3, 5].map(|at| &sent["messages"][at]["reasoning_content"])), json!([null, " ", " "]));
+
+    // The table knows who requires it, so it also goes with calls that another model has made.
+    rig.providers.added_models = r#"{"openai/kimi-k3": {"like": "kimi-k3"}}"#.parse().unwrap();
+    assert_eq!(rig.sent_back("openai/kimi-k3", &[bash("a", A)]).await["reasoning_content"], " ");
+}

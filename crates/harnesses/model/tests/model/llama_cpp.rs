@@ -1,4 +1,4 @@
-//! Both formats against a real `llama-server`. Any model will do, since this tries the wire and not the answers.
+//! All three formats against a real `llama-server`. Any model will do, since this tries the wire and not the answers.
 
 use serde_json::json;
 use towline_model::Message::Assistant;
@@ -16,7 +16,7 @@ async fn llama_cpp_takes_each_kind_of_request() {
     let thought = Part::Reasoning { text: "hm".into(), replay: Some(json!({"field": "reasoning_content"})) };
     let step = [thought, bash("a", r#"{"command":"ls"}"#), bash("b", r#"{"comm"#)];
     let history = [user("List the files."), Assistant(&step), result("a", "a.txt"), result("b", ""), user("How many?")];
-    for id in BOTH {
+    for id in ALL {
         let ask = |messages: &[Message], tools, effort| {
             let request = Request { system: "Be brief.", messages, tools, effort };
             finish(models.call(&providers, &id.parse().unwrap(), &request))

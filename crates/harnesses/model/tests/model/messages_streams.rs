@@ -1,7 +1,7 @@
 //! Messages streams, as strict and loose servers send them.
 
 use serde_json::{Value, json};
-use towline_model::{ModelError, Part, Usage};
+use towline_model::{Event, ModelError, Part, Usage};
 use towline_testkit::Reply as Scripted;
 
 use crate::rig::*;
@@ -93,4 +93,25 @@ async fn a_refusal_runs_no_tools() {
 async fn a_context_that_fills_during_the_reply_is_an_overflow() {
     let outcome = Rig::start().await.answer(MESSAGES, events([stop("model_context_window_exceeded")])).await;
     assert!(matches!(outcome, Err(ModelError::ContextOverflow(_))), "{outcome:?}");
+}
+
+#[tokio::test]
+async fn a_progress_update_is_shown_as_text_and_goes_back_as_thinking() {
+    let rig = Rig::start().await;
+    let id = "anthropic/claude-opus-5-6";
+    let mut call = rig.begin(id, Scripted::new().reasoning("hidden", "one").update("Testing now.", "two").bash("make"));
+    assert_eq!(call.next().await, Ok(Event::Text("Testing now.".into())));
+    assert_eq!(call.next().await, Ok(Event::ToolCallBegun));
+    let Ok(Event::Done(reply)) = call.next().await else { panic!("no reply") };
+    assert!(reply.parts.contains(&text("Testing now.")));
+    let expected = json!([
+        {"type": "thinking", "thinking": "", "signature": "one"},
+        {"type": "thinking", "thinking": "Testing now.", "signature": "two"},
+        {"type": "tool_use", "id": "call_0_0", "name": "bash", "input": {"command": "make"}},
+    ]);
+    assert_eq!(rig.sent_back(id, &reply.parts).await["content"], expected);
+    assert_eq!(
+        rig.sent_back(MESSAGES, &reply.parts).await["content"][0],
+        json!({"type": "text", "text": "Testing now."})
+    );
 }

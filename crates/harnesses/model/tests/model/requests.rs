@@ -86,8 +86,8 @@ async fn a_chat_request_alternates_and_asks_for_usage() {
 }
 
 #[tokio::test]
-async fn the_scripted_model_reads_both_formats_alike() {
-    for id in BOTH {
+async fn the_scripted_model_reads_all_formats_alike() {
+    for id in ALL {
         let heard = awkward_history(id).await;
         assert_eq!(heard.user_text().split_whitespace().collect::<Vec<_>>(), ["one", "two", "three"]);
         assert_eq!([heard.system(), heard.last_user_text()], ["Be brief", "three"]);
@@ -98,7 +98,7 @@ async fn the_scripted_model_reads_both_formats_alike() {
 #[tokio::test]
 async fn the_scripted_model_refuses_calls_and_results_that_do_not_pair() {
     let step = [bash("a", "{}")];
-    for id in BOTH {
+    for id in ALL {
         for messages in
             [&[user("go"), Assistant(&step), user("stop")][..], &[user("go"), Assistant(&step)], &[result("a", "")]]
         {
@@ -139,13 +139,15 @@ async fn thinking_fits_each_generation_of_claude() {
     let adaptive = json!({"type": "adaptive", "display": "summarized"});
     let mut bound = adaptive.clone();
     bound["block_binding"] = json!({"prefix_mismatch_behavior": "drop_block"});
+    bound["display"] = "updates".into();
     let budget = |tokens| json!({"type": "enabled", "budget_tokens": tokens});
     for (name, effort, expected) in [
         ("claude-opus-5-5", None, json!([128000, bound, null])),
         ("claude-opus-5-5", Some(Effort::None), json!([128000, bound, "low"])),
-        ("claude-fable-5", Some(Effort::None), json!([128000, adaptive, "low"])),
+        ("claude-opus-7", Some(Effort::High), json!([128000, bound, "high"])),
+        ("claude-mythos-5", Some(Effort::None), json!([128000, adaptive, "low"])),
         ("claude-sonnet-5", Some(Effort::None), json!([128000, {"type": "disabled"}, null])),
-        ("claude-opus-4-6", Some(Effort::Max), json!([64000, adaptive, "max"])),
+        ("claude-opus-4-6", Some(Effort::Max), json!([128000, adaptive, "max"])),
         ("claude-haiku-4-5-20251001", None, json!([64000, budget(8000), null])),
         ("claude-haiku-4-5", Some(Effort::None), json!([64000, null, null])),
         ("claude-opus-4-20250514", Some(Effort::Max), json!([32000, budget(16000), null])),
@@ -154,7 +156,9 @@ async fn thinking_fits_each_generation_of_claude() {
     ] {
         let Heard { body, headers, .. } = rig.sent(&format!("anthropic/{name}"), &Request { effort, ..hello() }).await;
         assert_eq!(json!([body["max_tokens"], body["thinking"], body["output_config"]["effort"]]), expected, "{name}");
-        let has_beta = headers.get("anthropic-beta").is_some_and(|beta| beta == "thinking-binding-controls-2026-08-01");
+        let has_beta = headers
+            .get("anthropic-beta")
+            .is_some_and(|beta| beta.to_str().unwrap().contains("thinking-binding-controls"));
         assert_eq!(has_beta, body["thinking"] == bound, "{name}");
     }
 }

@@ -2,13 +2,17 @@
 
 use serde_json::json;
 use towline_model::{
-    Block, Call, Event, Message, ModelError, Models, Part, Providers, Reply, Request, ToolCall, ToolSpec,
+    Block, Call, Event, Format, Message, ModelError, Models, NamedProvider, Part, Picture, Providers, Reply, Request,
+    ToolCall, ToolSpec,
 };
 use towline_testkit::{Heard, Reply as Scripted, ScriptedModel};
 
 pub const CHAT: &str = "openai/scripted";
 pub const MESSAGES: &str = "anthropic/scripted";
 pub const BOTH: [&str; 2] = [CHAT, MESSAGES];
+/// The provider `responses` is the same server, spoken to in that API.
+pub const RESPONSES: &str = "responses/scripted";
+pub const ALL: [&str; 3] = [CHAT, MESSAGES, RESPONSES];
 
 pub fn hello() -> Request<'static> {
     Request { system: "", messages: vec![user("hello")].leak(), tools: &[], effort: None }
@@ -55,10 +59,15 @@ impl Rig {
 
     /// The assistant's message, as it goes back after it was stored and each of its calls was answered.
     pub async fn sent_back(&self, id: &str, parts: &[Part]) -> serde_json::Value {
+        self.sent_after(id, parts).await.body["messages"][1].take()
+    }
+
+    /// The whole request that follows a reply.
+    pub async fn sent_after(&self, id: &str, parts: &[Part]) -> Heard {
         let stored: Vec<Part> = serde_json::from_str(&serde_json::to_string(parts).unwrap()).unwrap();
         let mut messages = vec![user("hello"), Message::Assistant(&stored)];
         messages.extend(calls(&stored).iter().map(|call| result(&call.id, "done")));
-        self.sent(id, &Request { messages: &messages, ..hello() }).await.body["messages"][1].take()
+        self.sent(id, &Request { messages: &messages, ..hello() }).await
     }
 }
 
@@ -68,6 +77,7 @@ pub fn providers(url: &str) -> Providers {
         anthropic_base_url: Some(url.into()),
         openai_api_key: Some(ScriptedModel::KEY.into()),
         openai_base_url: Some(format!("{url}/v1")),
+        named: vec![NamedProvider::new("responses", Format::Responses, &format!("{url}/v1"), None, &[]).unwrap()],
         ..Providers::default()
     }
 }
@@ -117,4 +127,10 @@ pub fn tools() -> [ToolSpec; 1] {
 
 pub fn events(values: impl IntoIterator<Item = serde_json::Value>) -> Scripted {
     values.into_iter().fold(Scripted::new(), |reply, value| reply.raw(format!("data: {value}\n\n")))
+}
+
+/// Its bytes are no real picture, which nothing here decodes.
+pub fn picture(data: &[u8]) -> Block {
+    let data = data.to_vec().into();
+    Block::Picture(Picture { id: "p".into(), media_type: "image/png".into(), width: 1, height: 1, data })
 }

@@ -1,12 +1,14 @@
 //! Writes a reply's steps as the event stream of the API that was asked.
 
 pub(super) mod responses;
+mod usage;
 
 use std::mem;
 
 use serde_json::{Value, json};
 
 use self::responses::Responses;
+pub(super) use self::usage::Usage;
 
 pub(super) const CHAT_PATH: &str = "/v1/chat/completions";
 pub(super) const RESPONSES_PATH: &str = "/v1/responses";
@@ -30,12 +32,24 @@ pub(super) struct Format {
     blocks: usize,
     /// Text in a row shares one block, as a real model's fragments do.
     in_text: bool,
+    /// Whether only progress updates have text among the thinking blocks.
+    shows_updates: bool,
 }
 
 impl Format {
     pub fn new(path: &str, request: usize) -> Self {
         let responses = (path == RESPONSES_PATH).then(|| Responses::new(request));
         Self { is_messages: path == MESSAGES_PATH, responses, request, ..Self::default() }
+    }
+
+    /// Takes from the request, which offers these tools, what decides the shape of a reply.
+    pub fn answering<'a>(mut self, request: &Value, tools: impl Iterator<Item = &'a Value>) -> Self {
+        self.shows_updates = request["thinking"]["display"] == "updates";
+        if let Some(responses) = &mut self.responses {
+            let custom = tools.filter(|tool| tool["type"] == "custom");
+            responses.custom_tools.extend(custom.filter_map(|tool| tool["name"].as_str()).map(String::from));
+        }
+        self
     }
 
     /// All that was written since the last time.
@@ -61,11 +75,16 @@ impl Format {
         self.block_delta(json!({"type": "text_delta", "text": text}));
     }
 
+    pub fn update(&mut self, text: &str, signature: &str) {
+        if self.shows_updates { self.thinking(text, signature) } else { self.text(text) }
+    }
+
     pub fn reasoning(&mut self, text: &str, signature: &str) {
+        if let Some(responses) = &mut self.responses {
+            return responses.reasoning(text, signature, &mut self.out);
+        }
         if self.is_messages {
-            self.start_block(json!({"type": "thinking", "thinking": "", "signature": ""}));
-            self.block_delta(json!({"type": "thinking_delta", "thinking": text}));
-            return self.block_delta(json!({"type": "signature_delta", "signature": signature}));
+            return self.thinking(if self.shows_updates { "" } else { text }, signature);
         }
         let mut delta = json!({"role": "assistant", "reasoning_content": text});
         if !signature.is_empty() {
@@ -90,7 +109,7 @@ impl Format {
         self.chunk(json!({"role": "assistant", "tool_calls": [call]}), None);
     }
 
-    pub fn finish(&mut self, stop: Stop, usage: Option<(u64, u64)>) {
+    pub fn finish(&mut self, stop: Stop, usage: Option<Usage>) {
         if let Some(responses) = &mut self.responses {
             return responses.finish(stop, usage, &mut self.out);
         }
@@ -102,15 +121,21 @@ impl Format {
         };
         if self.is_messages {
             self.end_block();
-            let usage = usage.map(|(input, output)| json!({"input_tokens": input, "output_tokens": output}));
+            let usage = usage.map(Usage::in_messages);
             self.event("message_delta", json!({"delta": {"stop_reason": stop_reason}, "usage": usage}));
             return self.event("message_stop", json!({}));
         }
         self.chunk(json!({}), Some(finish_reason));
-        if let Some((prompt, completion)) = usage {
-            self.data(&json!({"choices": [], "usage": {"prompt_tokens": prompt, "completion_tokens": completion}}));
+        if let Some(usage) = usage {
+            self.data(&json!({"choices": [], "usage": usage.in_chat()}));
         }
         self.raw(b"data: [DONE]\n\n");
+    }
+
+    fn thinking(&mut self, text: &str, signature: &str) {
+        self.start_block(json!({"type": "thinking", "thinking": "", "signature": ""}));
+        self.block_delta(json!({"type": "thinking_delta", "thinking": text}));
+        self.block_delta(json!({"type": "signature_delta", "signature": signature}));
     }
 
     fn start_block(&mut self, block: Value) {

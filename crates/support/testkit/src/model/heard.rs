@@ -6,8 +6,8 @@ use std::time::Instant;
 use axum::http::HeaderMap;
 use serde_json::{Value, json};
 
-use super::Reply;
 use super::format::responses::SCRIPT_TOOL;
+use super::{Reply, pictures};
 
 #[derive(Clone, Debug)]
 pub struct Heard {
@@ -32,12 +32,32 @@ impl Heard {
     }
 
     pub fn system(&self) -> String {
-        self.said_by("system").chain([&self.body["system"]]).flat_map(texts).collect::<Vec<_>>().join("\n")
+        let messages = self.said_by("system").chain(self.said_by("developer"));
+        [&self.body["system"], &self.body["instructions"]]
+            .into_iter()
+            .chain(messages)
+            .flat_map(texts)
+            .collect::<Vec<_>>()
+            .join("\n")
     }
 
     /// The text of every tool result, in order.
     pub fn tool_results(&self) -> Vec<String> {
-        items(&self.body["messages"]).iter().flat_map(results).map(|(_, content)| texts(content).join("\n")).collect()
+        self.messages().flat_map(results).map(|(_, content)| texts(content).join("\n")).collect()
+    }
+
+    /// The media type and the bytes of every picture, in order, both in the user's messages and in tool results.
+    pub fn pictures(&self) -> Vec<(String, Vec<u8>)> {
+        pictures::of(self.messages()).expect("the pictures of an accepted request are valid")
+    }
+
+    /// The messages, or in Responses the input items.
+    pub(super) fn messages(&self) -> impl DoubleEndedIterator<Item = &Value> {
+        items(&self.body["messages"]).iter().chain(items(&self.body["input"]))
+    }
+
+    pub(super) fn model(&self) -> &str {
+        self.body["model"].as_str().unwrap_or_default()
     }
 
     /// Codex offers tools even when it asks for a title, in a set format. Those do not count.
@@ -46,7 +66,7 @@ impl Heard {
     }
 
     /// With those in input items, and those in namespaces.
-    fn tools(&self) -> impl Iterator<Item = &Value> {
+    pub(super) fn tools(&self) -> impl Iterator<Item = &Value> {
         let lists = items(&self.body["input"]).iter().chain([&self.body]);
         lists.flat_map(|holder| items(&holder["tools"])).flat_map(|tool| items(&tool["tools"]).iter().chain([tool]))
     }
@@ -65,44 +85,16 @@ impl Heard {
         }
     }
 
-    /// Why a real provider would refuse this history.
-    pub(super) fn fault(&self) -> Option<String> {
-        let messages = items(&self.body["messages"]);
-        if messages.is_empty() && items(&self.body["input"]).is_empty() {
-            return Some("a request with no messages".into());
-        }
-        let mut open = Vec::new();
-        for message in messages {
-            for (id, _) in results(message) {
-                let Some(at) = open.iter().position(|call| *call == id) else {
-                    return Some(format!("a result with no open call: {id}"));
-                };
-                open.remove(at);
-            }
-            let mut blocks = items(&message["content"]).iter().skip_while(|block| block["type"] == "tool_result");
-            if let Some(late) = blocks.find(|block| block["type"] == "tool_result") {
-                return Some(format!("a result after other content: {}", late["tool_use_id"]));
-            }
-            if message["role"] != "tool" && !open.is_empty() {
-                break;
-            }
-            let calls = items(&message["tool_calls"]).iter().chain(blocks_of(&message["content"], "tool_use"));
-            open.extend(calls.map(|call| &call["id"]));
-        }
-        open.first().map(|id| format!("a call with no result directly after it: {id}"))
-    }
-
     fn said_by(&self, role: &'static str) -> impl DoubleEndedIterator<Item = &Value> {
-        let messages = items(&self.body["messages"]).iter().chain(items(&self.body["input"]));
-        messages.filter(move |message| message["role"] == role).map(|message| &message["content"])
+        self.messages().filter(move |message| message["role"] == role).map(|message| &message["content"])
     }
 }
 
-fn items(list: &Value) -> &[Value] {
+pub(super) fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
-fn blocks_of<'a>(content: &'a Value, kind: &'static str) -> impl Iterator<Item = &'a Value> {
+pub(super) fn blocks_of<'a>(content: &'a Value, kind: &'static str) -> impl Iterator<Item = &'a Value> {
     items(content).iter().filter(move |block| block["type"] == kind)
 }
 
@@ -112,8 +104,9 @@ fn texts(content: &Value) -> Vec<&str> {
 }
 
 /// The call id and the content of each result in a message.
-fn results(message: &Value) -> impl Iterator<Item = (&Value, &Value)> {
+pub(super) fn results(message: &Value) -> impl Iterator<Item = (&Value, &Value)> {
     let whole = (message["role"] == "tool").then(|| (&message["tool_call_id"], &message["content"]));
     let blocks = blocks_of(&message["content"], "tool_result").map(|block| (&block["tool_use_id"], &block["content"]));
-    whole.into_iter().chain(blocks)
+    let is_output = matches!(message["type"].as_str(), Some("function_call_output" | "custom_tool_call_output"));
+    whole.into_iter().chain(blocks).chain(is_output.then(|| (&message["call_id"], &message["output"])))
 }

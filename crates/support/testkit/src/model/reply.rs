@@ -11,7 +11,7 @@ use futures_util::{StreamExt, stream};
 use serde_json::{Value, json};
 
 use super::Gate;
-use super::format::{Format, Stop};
+use super::format::{Format, Stop, Usage};
 
 const DEFAULT_ERROR: &str = r#"{"type":"error","error":{"type":"scripted","message":"scripted refusal"}}"#;
 
@@ -22,7 +22,7 @@ pub struct Reply {
     headers: HeaderMap,
     body: Option<String>,
     steps: Vec<Step>,
-    usage: Option<(u64, u64)>,
+    usage: Option<Usage>,
     stop: Stop,
     cut: bool,
 }
@@ -31,6 +31,7 @@ pub struct Reply {
 enum Step {
     Text(String),
     Reasoning { text: String, signature: String },
+    Update { text: String, signature: String },
     Tool { name: String, arguments: String },
     Raw(Vec<u8>),
     Pause(Gate),
@@ -68,8 +69,7 @@ impl Reply {
             }
         }
         let message = json!({"role": "assistant", "content": text, "tool_calls": calls});
-        let usage =
-            self.usage.map(|(prompt, completion)| json!({"prompt_tokens": prompt, "completion_tokens": completion}));
+        let usage = self.usage.map(Usage::in_chat);
         Self { status: Some(StatusCode::OK), ..self }.body(json!({"choices": [{"message": message}], "usage": usage}))
     }
 
@@ -83,9 +83,15 @@ impl Reply {
         self.then(Step::Text(text.into()))
     }
 
-    /// In Chat Completions the signature goes in `reasoning_details`. An empty one is left out.
+    /// The signature goes in `reasoning_details` in Chat Completions, and is the encrypted content in Responses. An
+    /// empty one is left out.
     pub fn reasoning(self, text: impl Into<String>, signature: impl Into<String>) -> Self {
         self.then(Step::Reasoning { text: text.into(), signature: signature.into() })
+    }
+
+    /// A note before a tool call: a thinking block if the request asks for progress updates, and otherwise text.
+    pub fn update(self, text: impl Into<String>, signature: impl Into<String>) -> Self {
+        self.then(Step::Update { text: text.into(), signature: signature.into() })
     }
 
     pub fn bash(self, command: impl Into<String>) -> Self {
@@ -110,7 +116,26 @@ impl Reply {
 
     /// Without this, a reply reports no usage.
     pub fn usage(mut self, prompt_tokens: u64, completion_tokens: u64) -> Self {
-        self.usage = Some((prompt_tokens, completion_tokens));
+        let usage = self.usage.get_or_insert_default();
+        (usage.prompt, usage.completion) = (prompt_tokens, completion_tokens);
+        self
+    }
+
+    /// How many of the prompt tokens of [`usage`](Self::usage) were read from the cache.
+    pub fn cached(mut self, tokens: u64) -> Self {
+        self.usage.get_or_insert_default().cached = tokens;
+        self
+    }
+
+    /// How many of them were written to the cache.
+    pub fn cache_written(mut self, tokens: u64) -> Self {
+        self.usage.get_or_insert_default().written = tokens;
+        self
+    }
+
+    /// What the call has cost in dollars, as OpenRouter reports it.
+    pub fn cost(mut self, dollars: f64) -> Self {
+        self.usage.get_or_insert_default().cost = Some(dollars);
         self
     }
 
@@ -130,6 +155,13 @@ impl Reply {
     pub fn cut(mut self) -> Self {
         self.cut = true;
         self
+    }
+
+    pub(super) fn signatures(&self) -> impl Iterator<Item = &str> {
+        self.steps.iter().filter_map(|step| match step {
+            Step::Reasoning { signature, .. } | Step::Update { signature, .. } => Some(signature.as_str()),
+            _ => None,
+        })
     }
 
     fn then(mut self, step: Step) -> Self {
@@ -158,6 +190,7 @@ impl Reply {
             match step {
                 Step::Text(text) => format.text(&text),
                 Step::Reasoning { text, signature } => format.reasoning(&text, &signature),
+                Step::Update { text, signature } => format.update(&text, &signature),
                 Step::Tool { name, arguments } => format.tool(&name, &arguments),
                 Step::Raw(bytes) => format.raw(&bytes),
                 Step::Pause(gate) => writes.push((after.replace(gate), format.take())),

@@ -1,13 +1,15 @@
-//! The event stream of the Responses API, as far as text and tool calls go.
+//! The event stream of the Responses API.
 
 use serde_json::{Value, json};
 
-use super::Stop;
+use super::{Stop, Usage};
 
 /// Codex's tool for GPT-5.6 and later, which takes JavaScript in place of JSON.
 pub(crate) const SCRIPT_TOOL: &str = "exec";
 
 pub(super) struct Responses {
+    /// Those that take free text in place of JSON.
+    pub custom_tools: Vec<String>,
     request: usize,
     items: usize,
     /// The text of the message that is open.
@@ -21,7 +23,7 @@ fn event(name: &str, mut event: Value, out: &mut Vec<u8>) {
 
 impl Responses {
     pub fn new(request: usize) -> Self {
-        Self { request, items: 0, said: None }
+        Self { custom_tools: vec![SCRIPT_TOOL.into()], request, items: 0, said: None }
     }
 
     fn message(&self, content: Value) -> Value {
@@ -48,19 +50,32 @@ impl Responses {
         event("output_text.delta", json!({"delta": text}), out);
     }
 
+    pub fn reasoning(&mut self, text: &str, encrypted: &str, out: &mut Vec<u8>) {
+        self.end_item(out);
+        let id = format!("rs_{}_{}", self.request, self.items);
+        let mut item = json!({"type": "reasoning", "id": id, "summary": []});
+        event("output_item.added", json!({"item": item}), out);
+        event("reasoning_summary_text.delta", json!({"item_id": id, "summary_index": 0, "delta": text}), out);
+        item["summary"] = json!([{"type": "summary_text", "text": text}]);
+        item["encrypted_content"] = Some(encrypted).filter(|encrypted| !encrypted.is_empty()).into();
+        event("output_item.done", json!({"item": item}), out);
+    }
+
+    /// A custom tool gets the argument `input`, or else the arguments' text.
     pub fn tool(&mut self, id: &str, name: &str, arguments: &str, out: &mut Vec<u8>) {
         self.end_item(out);
-        let (kind, member) =
-            if name == SCRIPT_TOOL { ("custom_tool_call", "input") } else { ("function_call", "arguments") };
+        let parsed: Value = serde_json::from_str(arguments).unwrap_or_default();
+        let (kind, member, arguments) = match self.custom_tools.iter().any(|custom| custom == name) {
+            true => ("custom_tool_call", "input", parsed["input"].as_str().unwrap_or(arguments)),
+            false => ("function_call", "arguments", arguments),
+        };
         let item = json!({"type": kind, "id": format!("fc_{id}"), "call_id": id, "name": name, member: arguments});
         event("output_item.done", json!({"item": item}), out);
     }
 
-    pub fn finish(&mut self, stop: Stop, usage: Option<(u64, u64)>, out: &mut Vec<u8>) {
+    pub fn finish(&mut self, stop: Stop, usage: Option<Usage>, out: &mut Vec<u8>) {
         self.end_item(out);
-        let usage = usage.map(
-            |(input, output)| json!({"input_tokens": input, "output_tokens": output, "total_tokens": input + output}),
-        );
+        let usage = usage.map(Usage::in_responses);
         let (status, details) = match stop {
             Stop::Normal => ("completed", Value::Null),
             Stop::OutputLimit => ("incomplete", json!({"reason": "max_output_tokens"})),
