@@ -134,3 +134,34 @@ async fn a_question_leaves_the_steps_later_calls_unstarted_unless_nobody_can_ans
         assert_says(rig.results(id).await.concat(), &["1 of 2", expected[0], expected[1]]);
     }
 }
+
+#[tokio::test]
+async fn a_model_that_is_trained_on_patches_gets_them_in_place_of_edits() {
+    let rig = Rig::new().await;
+    let patch = "*** Begin Patch\n*** Update File: f\n@@\n-old\n+new\n*** End Patch\n";
+    for (model, expected) in [
+        ("openai/gpt-5.5", ["Updated f at line 1", "no tool \"edit_file\"", "new"]),
+        ("openai/scripted", ["no tool \"apply_patch\"", "Replaced 1 match", "edited"]),
+    ] {
+        let reply = Reply::new()
+            .bash("echo old >f")
+            .tool("apply_patch", json!({"input": patch}))
+            .tool("edit_file", json!({"path": "f", "old": "old", "new": "edited"}))
+            .bash("cat f");
+        rig.model.script(reply);
+        let id = rig.finish(json!({"task": "task", "model": model})).await;
+        assert_says(rig.results(id).await.concat(), &expected);
+    }
+}
+
+#[tokio::test]
+async fn a_picture_that_is_damaged_or_that_the_model_cannot_see_is_told_of_in_words() {
+    let rig = Rig::new().await;
+    for (model, is_blind) in [("openai/o3-mini", true), ("openai/scripted", false)] {
+        rig.model.script(Reply::new().bash(r"printf 'GIF89a\0\1' >f").tool("read_file", json!({"path": "f"})));
+        let id = rig.finish(json!({"task": "task", "model": model})).await;
+        let result = rig.results(id).await.concat();
+        assert_says(&result, &["f is a picture, and is not shown"]);
+        assert_eq!(result.contains("cannot see pictures"), is_blind, "{result}");
+    }
+}
