@@ -230,6 +230,8 @@ async fn a_preset_that_lacks_its_program_its_key_or_a_fit_model_is_refused_with_
         (json!({"preset": "claude"}), &["ANTHROPIC_API_KEY"]),
         (json!({"preset": "codex", "model": "shell"}), &["cannot use the model shell", "openai/"]),
         (json!({"preset": "kodex"}), &["kodex", "codex", "claude", "opencode"]),
+        (json!({"preset": "codex", "effort": "hard"}), &["hard", "low", "high"]),
+        (json!({"effort": "high"}), &["without a preset", "effort"]),
         (json!({}), &["command"]),
     ] {
         assert_says(

@@ -1,6 +1,7 @@
 //! One suite for every harness: the built-in agent, the example program, and the real agents behind the presets.
 
 use std::collections::VecDeque;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use serde_json::{Value, json};
@@ -197,6 +198,54 @@ async fn a_picture_reaches_the_model_and_the_context_is_measured(start: Value) {
     subject.assert_heard(&["the-task", "the-picture"]);
     assert_eq!(widths(&subject.last_step()), [64]);
     assert_eq!(rig.agent(*id).await.unwrap().context.map(|context| context.tokens), Some(110));
+}
+
+/// Runs one turn on a provider from the settings, in which the agent is asked for `first`. Gives its last step.
+async fn last_step_at(api: &str, mut start: Value, first: fn(&Heard) -> Reply) -> Heard {
+    let lab = ScriptedModel::start().await;
+    let is_first = AtomicBool::new(true);
+    lab.otherwise(move |heard| {
+        let is_first = heard.has_tools() && is_first.swap(false, Ordering::SeqCst);
+        as_asked(heard, if is_first { first(heard) } else { Reply::new().text("ok") })
+    });
+    let path = format!("{AGENTS}:{}", std::env::var("PATH").unwrap());
+    let url = format!("{}/v1", lab.url());
+    let rig =
+        Rig::with([("PATH", &*path), ("TOWLINE_PROVIDER_LAB_BASE_URL", &url), ("TOWLINE_PROVIDER_LAB_API", api)]).await;
+    start["task"] = "the-task".into();
+    start["network"] = "none".into();
+    rig.completes(rig.begin(start).await).await;
+    lab.requests().into_iter().rfind(Heard::has_tools).unwrap()
+}
+
+#[tokio::test]
+#[ignore = "needs Node 22, and npm install in tests/agents"]
+async fn a_preset_asks_for_the_nearest_effort_that_its_model_has() {
+    for (name, api, model, effort, member, expected) in [
+        // Codex speaks Responses, so it reasons even where the built-in agent could not.
+        ("codex", "chat", "gpt-5.6-sol", "high", "/reasoning/effort", json!("high")),
+        ("claude", "messages", "claude-opus-5-5", "none", "/output_config/effort", json!("low")),
+        ("claude", "messages", "claude-haiku-4-5", "low", "/thinking/budget_tokens", json!(2000)),
+        ("opencode", "messages", "claude-opus-5-5", "max", "/output_config/effort", json!("max")),
+        ("opencode", "chat", "scripted", "max", "/reasoning_effort", json!("high")),
+    ] {
+        let mut start = preset(name, &format!("lab/{model}"));
+        start["agent"]["effort"] = effort.into();
+        let step = last_step_at(api, start, |_| Reply::new().text("ok")).await;
+        assert_eq!(step.body.pointer(member), Some(&expected), "{name} on {model}");
+    }
+}
+
+#[tokio::test]
+#[ignore = "needs npm install in tests/agents"]
+async fn opencode_speaks_responses_where_towline_would_and_shows_the_model_pictures() {
+    let mut start = preset("opencode", "lab/gpt-5.6-sol");
+    start["agent"]["effort"] = "low".into();
+    start["mounts"] = json!([{"source": concat!(env!("CARGO_MANIFEST_DIR"), "/src/doctor"), "target": "/pictures"}]);
+    let step =
+        last_step_at("responses", start, |_| Reply::new().tool("read", json!({"path": "/pictures/stripes.png"}))).await;
+    assert_eq!((step.path.as_str(), &step.body["reasoning"]["effort"]), ("/v1/responses", &json!("low")));
+    assert_says(&step.body["input"], &["input_image", "data:image/png;base64,"]);
 }
 
 macro_rules! suite {

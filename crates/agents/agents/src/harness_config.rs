@@ -126,9 +126,21 @@ impl HarnessConfig {
 
     pub fn effort(&self) -> Option<Effort> {
         match self {
-            Self::Coder(CoderSettings { effort, .. }) => *effort,
-            _ => None,
+            Self::Coder(CoderSettings { effort, .. }) | Self::Acp { settings: AcpSettings { effort, .. }, .. } => {
+                *effort
+            }
+            Self::Program { .. } => None,
         }
+    }
+
+    /// For the user, if the model cannot be given the effort that was asked for.
+    pub fn effort_remark(&self, providers: &Providers) -> Option<String> {
+        let model = self.model()?.parse().ok()?;
+        let format = match self {
+            Self::Acp { settings, .. } => settings.preset?.format(providers, &model),
+            _ => providers.format(&model),
+        };
+        providers.effort_remark_in(&model, format?, self.effort()?)
     }
 
     /// The same but for `change`. Its model must be granted now, even if that stays.
@@ -192,9 +204,8 @@ impl HarnessConfig {
                             ))
                         })?,
                 };
-                let model = settings.model.as_ref().and_then(|model| model.parse().ok());
-                let format = model.and_then(|model| server.shells.providers(variables).format(&model));
-                (GuestLaunch::Acp(AcpLaunch { command, settings: settings.clone(), format }), lend)
+                let providers = server.shells.providers(variables).into();
+                (GuestLaunch::Acp(AcpLaunch { command, settings: settings.clone(), providers }), lend)
             }
         };
         Ok(Some(Guest { launch, lend }))

@@ -9,7 +9,7 @@ mod thinking;
 
 pub(crate) use request::body;
 pub(crate) use stream::Parser;
-pub(crate) use thinking::{headers, shows_updates};
+pub(crate) use thinking::{budget_tokens, headers, is_adaptive, shows_updates};
 
 /// The model that Anthropic recommends for long coding tasks.
 pub(crate) const DEFAULT_MODEL: &str = "claude-opus-5-6";

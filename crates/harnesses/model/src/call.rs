@@ -1,5 +1,6 @@
 //! One HTTP exchange with a model, and its time limits.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, SystemTime};
 
@@ -36,6 +37,7 @@ pub struct Call {
     events: BoxStream<'static, Result<Event, ModelError>>,
     traffic: SharedTraffic,
     tariff: Tariff,
+    lost_reasoning: Arc<AtomicBool>,
 }
 
 /// Written by the stream of events, and read by the call that owns it.
@@ -89,8 +91,18 @@ impl Call {
         self.tariff.nanodollars(&self.traffic.get().estimated())
     }
 
+    /// Whether the provider refused the history's reasoning, so that the request was sent again without it.
+    pub fn lost_reasoning(&self) -> bool {
+        self.lost_reasoning.load(Ordering::Relaxed)
+    }
+
     fn failed(error: ModelError) -> Self {
-        Self { events: stream::iter([Err(error)]).boxed(), traffic: SharedTraffic::default(), tariff: Tariff::Unknown }
+        Self {
+            events: stream::iter([Err(error)]).boxed(),
+            traffic: SharedTraffic::default(),
+            tariff: Tariff::Unknown,
+            lost_reasoning: Arc::default(),
+        }
     }
 
     fn new(
@@ -106,10 +118,13 @@ impl Call {
         let tariff = target.tariff();
         let shared = SharedTraffic::default();
         let traffic = shared.clone();
+        let lost_reasoning = Arc::<AtomicBool>::default();
+        let lost = lost_reasoning.clone();
         let events = async move {
             let mut endpoint = endpoint;
             traffic.set(decoder.traffic(request_bytes));
-            let sent = timeout(SILENCE_MAX, send_with_fallback(&models, &mut endpoint, headers, body.into())).await;
+            let sent =
+                timeout(SILENCE_MAX, send_with_fallback(&models, &mut endpoint, headers, body.into(), &lost)).await;
             let response = sent.unwrap_or(Err(Failure::Stalled(SILENCE_MAX))).map_err(|why| {
                 if !why.may_be_billed() {
                     traffic.set(Traffic::default());
@@ -130,7 +145,7 @@ impl Call {
             };
             Ok(stream::unfold(Some(answer), async |answer| Some(answer?.advance().await)))
         };
-        Self { events: events.try_flatten_stream().fuse().boxed(), traffic: shared, tariff }
+        Self { events: events.try_flatten_stream().fuse().boxed(), traffic: shared, tariff, lost_reasoning }
     }
 }
 
@@ -139,11 +154,13 @@ async fn send_with_fallback(
     endpoint: &mut Endpoint,
     headers: HeaderMap,
     mut body: Bytes,
+    lost_reasoning: &AtomicBool,
 ) -> Result<Response, Failure> {
     loop {
         let sent = send(models, endpoint, headers.clone(), body.clone()).await;
         let Err(Failure::Status { status: 400, body: error, .. }) = &sent else { return sent };
         let Some(reduced) = fallback::without_refused(&body, error) else { return sent };
+        lost_reasoning.fetch_or(fallback::refuses_reasoning(error), Ordering::Relaxed);
         body = reduced.into();
     }
 }

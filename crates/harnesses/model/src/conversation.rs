@@ -80,6 +80,13 @@ pub enum Part {
     ToolCall(ToolCall),
 }
 
+impl Part {
+    /// The Responses API's label for a text is kept as a reasoning part too, and does not count.
+    pub fn is_reasoning(&self) -> bool {
+        matches!(self, Self::Reasoning { replay, .. } if replay.as_ref().is_none_or(|replay| replay.get("phase").is_none()))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ToolCall {
     /// Unique within the reply and the history that it answers.

@@ -4,11 +4,9 @@ use serde_json::Value;
 
 /// The request to send in place of `body`, after a 400 with this `error`. Each rewrite removes something, so they end.
 pub(crate) fn without_refused(body: &[u8], error: &[u8]) -> Option<Vec<u8>> {
-    let error = String::from_utf8_lossy(error).to_ascii_lowercase();
-    let rewrite = if error.contains("invalid_encrypted_content") || error.contains("`signature` in `thinking`") {
-        // Reasoning is tied to the account that made it, and the key may now be another's.
+    let rewrite = if refuses_reasoning(error) {
         remove_reasoning
-    } else if error.contains("reasoning.summary") {
+    } else if String::from_utf8_lossy(error).to_ascii_lowercase().contains("reasoning.summary") {
         // OpenAI gives summaries only to organisations that it has verified.
         remove_summary
     } else {
@@ -16,6 +14,12 @@ pub(crate) fn without_refused(body: &[u8], error: &[u8]) -> Option<Vec<u8>> {
     };
     let mut request = serde_json::from_slice(body).ok()?;
     rewrite(&mut request).then(|| request.to_string().into_bytes())
+}
+
+/// Reasoning is tied to the account that made it, and the key may now be another's.
+pub(crate) fn refuses_reasoning(error: &[u8]) -> bool {
+    let error = String::from_utf8_lossy(error).to_ascii_lowercase();
+    error.contains("invalid_encrypted_content") || error.contains("`signature` in `thinking`")
 }
 
 fn remove_summary(request: &mut Value) -> bool {

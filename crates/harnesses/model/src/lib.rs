@@ -42,7 +42,7 @@ pub use conversation::{Block, Effort, Event, Message, Part, Picture, Reply, Requ
 pub use credentials::{BEARER, CLAUDE_SUBSCRIPTION_PREFIX};
 pub use endpoint::{Api, Format};
 pub use error::{ChoiceError, ModelError};
-pub use facts::Facts;
+pub use facts::{Facts, Reasoning};
 pub use finish::Finish;
 pub use id::ModelId;
 pub use named::NamedProvider;

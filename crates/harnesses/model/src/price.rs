@@ -25,6 +25,10 @@ pub(crate) struct Price {
 }
 
 impl Price {
+    pub fn has_cache_rate(&self) -> bool {
+        self.cache_read.is_some()
+    }
+
     pub fn check(&self) -> Result<(), String> {
         let rates = |price: &Self| {
             [Some(price.input), Some(price.output), price.cache_read, price.cache_write, price.cache_write_long]

@@ -199,8 +199,7 @@ impl AgentContext {
 
     /// For the user, if the agent's model cannot be given the effort that was asked for.
     pub fn effort_remark(&self) -> Option<String> {
-        let effort = self.spec.harness_config.effort()?;
-        self.model_access().providers().effort_remark(&self.spec.harness_config.model()?.parse().ok()?, effort)
+        self.spec.harness_config.effort_remark(&self.model_access().providers())
     }
 
     fn model_access(&self) -> Arc<dyn ModelAccess> {

@@ -4,6 +4,7 @@ mod actor;
 mod connection;
 mod ending;
 mod late;
+mod opencode;
 mod pictures;
 mod preset;
 mod session;
@@ -19,7 +20,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 use towline_link::Link;
-use towline_model::{Format, Picture};
+use towline_model::{Effort, Picture, Providers};
 use towline_wire::channel::Exec;
 use towline_wire::{Chunk, Failure};
 
@@ -44,6 +45,9 @@ pub struct AcpSettings {
     /// For a preset: `anthropic/NAME` or `openai/NAME`. Left out: the server's default, if the agent can use it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// For a preset: how hard the model thinks. Left out: the agent's own default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<Effort>,
     /// The most tokens of one turn, without those read from the provider's cache. Left out: 20,000,000.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_tokens: Option<NonZeroU64>,
@@ -57,7 +61,11 @@ pub struct AcpSettings {
 
 impl AcpSettings {
     pub fn parse(json: &str) -> Result<Self, String> {
-        crate::harness::parse_settings(json, r#"{"preset":"codex"}"#)
+        let settings: Self = crate::harness::parse_settings(json, r#"{"preset":"codex"}"#)?;
+        if settings.preset.is_none() && settings.effort.is_some() {
+            return Err("without a preset, the agent chooses its own effort: leave `effort` out".into());
+        }
+        Ok(settings)
     }
 
     pub fn schema() -> Bytes {
@@ -72,8 +80,8 @@ impl AcpSettings {
 pub struct AcpLaunch {
     pub command: Vec<String>,
     pub settings: AcpSettings,
-    /// That of the provider of a preset's model.
-    pub format: Option<Format>,
+    /// They say what a preset's model takes, and in which API. Their keys stay in the server.
+    pub providers: Box<Providers>,
 }
 
 impl AcpLaunch {
@@ -81,9 +89,8 @@ impl AcpLaunch {
         let mut exec = Exec::new(&self.command);
         if let (Some(preset), Some(Ok(model))) = (self.settings.preset, self.settings.model.as_deref().map(str::parse))
         {
-            exec.env.extend(
-                preset.variables(&model, self.format, services).into_iter().map(|(name, value)| (name.into(), value)),
-            );
+            let variables = preset.variables(&self.providers, &model, self.settings.effort, services);
+            exec.env.extend(variables.into_iter().map(|(name, value)| (name.into(), value)));
         }
         exec
     }

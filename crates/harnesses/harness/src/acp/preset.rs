@@ -4,13 +4,12 @@ use agent_client_protocol_schema::v1::Meta;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use towline_model::{Api, Format, ModelId, Relayed};
+use towline_model::{Api, Effort, Format, ModelId, Providers, Reasoning, Relayed};
+
+use super::opencode;
 
 /// What an agent gets in place of a key.
 pub const DUMMY_KEY: &str = "towline-adds-the-key";
-
-/// What opencode is told that a model can write at once.
-const OPENCODE_OUTPUT_TOKENS: u64 = 32_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -36,6 +35,11 @@ impl Preset {
             Self::Claude => Some(Api::Anthropic),
             Self::Opencode => None,
         }
+    }
+
+    /// What it calls a model in. Codex has only the Responses API.
+    pub fn format(self, providers: &Providers, model: &ModelId) -> Option<Format> {
+        if self == Self::Codex { Some(Format::Responses) } else { providers.format(model) }
     }
 
     pub fn how_to_install(self) -> String {
@@ -65,70 +69,70 @@ impl Preset {
     /// Their own sandboxes and updates are turned off, and so are Codex's and opencode's searches.
     pub(super) fn variables(
         self,
+        providers: &Providers,
         model: &ModelId,
-        format: Option<Format>,
+        effort: Option<Effort>,
         services: &str,
-    ) -> Vec<(&'static str, String)> {
-        let Some(name) = model.name() else { return Vec::new() };
-        let package = if format == Some(Format::Messages) { "anthropic" } else { "openai-compatible" };
+    ) -> Variables {
+        let Some((name, format)) = model.name().zip(self.format(providers, model)) else { return Vec::new() };
         let base_url = format!("{services}{}", Relayed::base_path(model));
-        let url = format!("{base_url}/v1");
+        let reasoning = providers.reasoning(model, format, effort);
         match self {
-            Self::Codex => {
-                let provider =
-                    json!({ "name": "towline", "base_url": url, "wire_api": "responses", "env_key": "OPENAI_API_KEY" });
-                let config = json!({
-                    "model": name,
-                    "model_provider": "towline",
-                    "model_providers": { "towline": provider },
-                    "web_search": "disabled",
-                    "analytics": { "enabled": false },
-                    "features": { "apps": false, "plugins": false, "remote_plugin": false },
-                });
-                vec![
-                    ("CODEX_CONFIG", config.to_string()),
-                    ("MODEL_PROVIDER", "towline".into()),
-                    ("DEFAULT_AUTH_REQUEST", json!({ "methodId": "api-key" }).to_string()),
-                    ("INITIAL_AGENT_MODE", "agent-full-access".into()),
-                    ("NO_BROWSER", "1".into()),
-                ]
-            }
+            Self::Codex => codex(name, &base_url, reasoning),
             Self::Claude => {
-                let mut variables = vec![
-                    ("ANTHROPIC_MODEL", name.into()),
-                    ("IS_SANDBOX", "1".into()),
-                    ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
-                ];
-                // The sandbox's own variable leads to the built-in provider.
-                variables.extend(Api::of(model).is_none().then_some(("ANTHROPIC_BASE_URL", base_url)));
+                let mut variables = claude(name, reasoning);
+                // The sandbox's own variables lead to the provider `anthropic`, unless its user has set them.
+                if matches!(model, ModelId::Named { .. }) {
+                    variables.extend([("ANTHROPIC_BASE_URL", base_url), ("ANTHROPIC_API_KEY", DUMMY_KEY.into())]);
+                }
                 variables
             }
             Self::Opencode => {
-                let context = model.context_tokens();
-                let described = json!({
-                    "capabilities": { "tools": true, "input": ["text"], "output": ["text"] },
-                    "limit": { "context": context, "output": OPENCODE_OUTPUT_TOKENS },
-                });
-                let provider = json!({
-                    "package": format!("@opencode/ai/providers/{package}"),
-                    "settings": { "baseURL": url, "apiKey": DUMMY_KEY },
-                    "models": { name: described },
-                });
-                let config = json!({
-                    "model": format!("towline/{name}"),
-                    "providers": { "towline": provider },
-                    "permissions": [{ "action": "*", "resource": "*", "effect": "allow" }],
-                    "update": "disable",
-                    "share": "disabled",
-                    "websearch": false,
-                });
-                let off =
-                    ["OPENCODE_DISABLE_AUTOUPDATE", "OPENCODE_DISABLE_MODELS_FETCH", "OPENCODE_DISABLE_FREE_MODELS"];
-                off.map(|name| (name, "1".into()))
-                    .into_iter()
-                    .chain([("OPENCODE_CONFIG_CONTENT", config.to_string())])
-                    .collect()
+                let facts = providers.facts(model);
+                let model = opencode::Model { name, format, facts, reasoning };
+                opencode::variables(&model, &base_url, DUMMY_KEY)
             }
         }
     }
+}
+
+type Variables = Vec<(&'static str, String)>;
+
+fn codex(name: &str, base_url: &str, reasoning: Option<Reasoning>) -> Variables {
+    let url = format!("{base_url}/v1");
+    let provider = json!({ "name": "towline", "base_url": url, "wire_api": "responses", "env_key": "OPENAI_API_KEY" });
+    let mut config = json!({
+        "model": name,
+        "model_provider": "towline",
+        "model_providers": { "towline": provider },
+        "web_search": "disabled",
+        "analytics": { "enabled": false },
+        "features": { "apps": false, "plugins": false, "remote_plugin": false },
+    });
+    match reasoning {
+        Some(Reasoning::Off) => config["model_reasoning_effort"] = "none".into(),
+        Some(Reasoning::Effort(effort)) => config["model_reasoning_effort"] = effort.into(),
+        Some(Reasoning::BudgetTokens(_)) | None => {}
+    }
+    vec![
+        ("CODEX_CONFIG", config.to_string()),
+        ("MODEL_PROVIDER", "towline".into()),
+        ("DEFAULT_AUTH_REQUEST", json!({ "methodId": "api-key" }).to_string()),
+        ("INITIAL_AGENT_MODE", "agent-full-access".into()),
+        ("NO_BROWSER", "1".into()),
+    ]
+}
+
+fn claude(name: &str, reasoning: Option<Reasoning>) -> Variables {
+    let mut variables = vec![
+        ("ANTHROPIC_MODEL", name.into()),
+        ("IS_SANDBOX", "1".into()),
+        ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+    ];
+    variables.extend(reasoning.map(|reasoning| match reasoning {
+        Reasoning::Off => ("MAX_THINKING_TOKENS", "0".into()),
+        Reasoning::Effort(effort) => ("CLAUDE_CODE_EFFORT_LEVEL", effort),
+        Reasoning::BudgetTokens(tokens) => ("MAX_THINKING_TOKENS", tokens.to_string()),
+    }));
+    variables
 }

@@ -23,7 +23,7 @@ pub(crate) fn shows_updates(target: &Target) -> bool {
     target.entry.progress_updates == Some(true) && is_adaptive(target)
 }
 
-fn is_adaptive(target: &Target) -> bool {
+pub(crate) fn is_adaptive(target: &Target) -> bool {
     matches!(target.entry.thinking, Some(Thinking::Adaptive | Thinking::Bound))
 }
 
@@ -72,7 +72,7 @@ fn adaptive(target: &Target, level: Option<Level>, members: &mut Value) {
     }
 }
 
-fn budget_tokens(target: &Target, effort: Option<Effort>) -> Option<u64> {
+pub(crate) fn budget_tokens(target: &Target, effort: Option<Effort>) -> Option<u64> {
     let effort = effort.or(target.entry.thinking.map(|_| Effort::Medium))?;
     match target.level(Some(effort), true)? {
         Level::None => None,
