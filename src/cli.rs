@@ -116,7 +116,11 @@ enum Command {
     /// Run the server. The other commands start one when none runs
     Serve(serve::Args),
     /// Say what this machine allows a sandbox, and how to mend what it lacks
-    Doctor,
+    Doctor {
+        /// Try this model instead, with a few cheap real calls: a tool, reasoning, a picture and a cache hit
+        #[arg(long, value_name = "NAME")]
+        model: Option<String>,
+    },
     /// Print the completion script for a shell
     Completions {
         #[arg(ignore_case = true)]
@@ -165,7 +169,10 @@ impl Cli {
             Command::Login(args) => until_signal(login::login(args, place)),
             Command::Logout(provider) => until_signal(login::logout(provider, place)),
             Command::Serve(args) => serve::run(args, place),
-            Command::Doctor => doctor::run(place),
+            Command::Doctor { model: None } => doctor::run(place),
+            Command::Doctor { model: Some(name) } => {
+                with_signals(async |signals| signals.unless(doctor::model::run(place, &name)).await)
+            }
             Command::Completions { shell } => {
                 // Written straight to a closed pipe, the generator would panic.
                 let mut script = Vec::new();

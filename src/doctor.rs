@@ -1,5 +1,9 @@
 //! `towline doctor`: what this host allows, and how to mend it.
 
+mod checks;
+pub mod model;
+mod probe;
+
 use std::process::{Command, ExitCode};
 
 use anyhow::{Context, Result, anyhow};

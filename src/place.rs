@@ -54,6 +54,10 @@ impl Place {
         Ok(DataFolder::new(&path.context("this user has no home folder: name a data folder with --data")?)?)
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.url.as_ref().is_some_and(|url| !url.trim().is_empty())
+    }
+
     pub async fn connect(&self) -> Result<Client> {
         Ok(self.find().await?.0)
     }

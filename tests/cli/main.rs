@@ -8,6 +8,7 @@ mod checkpoints;
 mod clones;
 mod database;
 mod dependencies;
+mod doctor_model;
 mod erase;
 mod fetch;
 mod files;
