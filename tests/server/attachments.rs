@@ -8,14 +8,6 @@ use towline_testkit::{Heard, Reply};
 
 use crate::rig::{Rig, assert_says, refusal};
 
-#[allow(dead_code)]
-trait Pictures {
-    fn pictures(&self) -> Vec<(String, Vec<u8>)> {
-        Vec::new()
-    }
-}
-impl Pictures for Heard {}
-
 pub fn png(width: u32, height: u32) -> Vec<u8> {
     let mut bytes = Vec::new();
     image::GrayImage::new(width, height).write_to(&mut Cursor::new(&mut bytes), image::ImageFormat::Png).unwrap();

@@ -10,7 +10,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 use towline_model::{Block, Part, Providers, Usage};
-use towline_wire::api::{ContextUse, PlanStep, Question, TurnFailure};
+use towline_wire::api::{ContextUse, Question, TurnFailure};
 use towline_wire::{Chunk, Content};
 
 use crate::meter::usage_chunk;
@@ -118,8 +118,6 @@ pub enum Record {
         id: String,
         tail: String,
     },
-    /// The model's plan, which takes the place of any earlier one.
-    Plan(Vec<PlanStep>),
     /// The model has asked its user something. The turn ends with this step, unless a steer waits.
     Asked(Question),
     /// For the user only.
@@ -157,12 +155,9 @@ impl Record {
                 vec![Entry::Result { id: id.clone(), content, is_error: result.is_error }]
             }
             Self::Guest(event) => Vec::from_iter(guest_prompt::for_recap(event)),
-            Self::Fragment(..)
-            | Self::Retry { .. }
-            | Self::Progress { .. }
-            | Self::Plan(_)
-            | Self::Asked(_)
-            | Self::Notice { .. } => Vec::new(),
+            Self::Fragment(..) | Self::Retry { .. } | Self::Progress { .. } | Self::Asked(_) | Self::Notice { .. } => {
+                Vec::new()
+            }
         }
     }
 
@@ -222,7 +217,6 @@ impl Record {
             | Self::Appended(_)
             | Self::Guest(_)
             | Self::Progress { .. }
-            | Self::Plan(_)
             | Self::Asked(_) => Vec::new(),
         };
         chunks.extend(self.usage().map(usage_chunk));

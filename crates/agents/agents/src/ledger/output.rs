@@ -46,7 +46,7 @@ impl Ledger {
                 self.reply(parts, CallState::Queued);
                 self.notice("retry", shortfall.notice());
             }
-            Record::Appended(_) | Record::Plan(_) => {}
+            Record::Appended(_) => {}
             Record::Progress { id, tail } => self.show_progress(id, tail),
             Record::Asked(question) => {
                 self.turn().question = Some(question.clone());

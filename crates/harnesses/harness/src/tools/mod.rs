@@ -79,7 +79,7 @@ impl<'a> TurnTools<'a> {
         let link = tool_context.link();
         let began = Instant::now();
         let result = match tool {
-            Tool::Plan(plan) => return Ok(user::plan(plan)),
+            Tool::Plan(plan) => return Ok((user::plan(plan), None)),
             Tool::Ask(ask) => {
                 let (result, asked) = user::ask(ask, self.tool_set.offer.is_unattended);
                 self.cut_short = asked.is_some().then_some("your question to the user came first");

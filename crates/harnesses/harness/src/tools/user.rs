@@ -1,6 +1,6 @@
-//! The tools that address the user: `plan` and `ask`. Each gives its result, and what is to be recorded. No I/O.
+//! The tools that address the user: `plan` and `ask`. No I/O.
 
-use towline_wire::api::{PlanStatus, PlanStep, Question};
+use towline_wire::api::Question;
 
 use super::arguments::{Ask, Plan, Status, Step};
 use crate::{Record, ToolResult};
@@ -11,16 +11,16 @@ const QUESTION_CHARS_MAX: usize = 4000;
 const CHOICES_MAX: usize = 9;
 const CHOICE_CHARS_MAX: usize = 300;
 
-pub(super) fn plan(Plan { steps }: Plan) -> (ToolResult, Option<Record>) {
-    let steps = match checked_steps(steps) {
-        Ok(steps) => steps,
-        Err(why) => return (ToolResult::error(format!("The plan was not changed: {why}.")), None),
-    };
-    let completed = steps.iter().filter(|step| step.status == PlanStatus::Completed).count();
-    let text = format!("The user sees the plan, with {completed} of {} completed.", steps.len());
-    (ToolResult::done(text), Some(Record::Plan(steps)))
+/// The call itself is the plan: the views show its arguments, and a summary keeps them.
+pub(super) fn plan(Plan { steps }: Plan) -> ToolResult {
+    if let Err(why) = check_steps(&steps) {
+        return ToolResult::error(format!("The plan was not changed: {why}."));
+    }
+    let completed = steps.iter().filter(|step| matches!(step.status, Status::Completed)).count();
+    ToolResult::done(format!("The user sees the plan, with {completed} of {} completed.", steps.len()))
 }
 
+/// Also gives what is to be recorded.
 pub(super) fn ask(ask: Ask, is_unattended: bool) -> (ToolResult, Option<Record>) {
     if is_unattended {
         let text = "Nobody can answer, since this run is unattended. Decide for yourself, go on, and say in your \
@@ -36,19 +36,13 @@ pub(super) fn ask(ask: Ask, is_unattended: bool) -> (ToolResult, Option<Record>)
     }
 }
 
-fn checked_steps(steps: Vec<Step>) -> Result<Vec<PlanStep>, String> {
+fn check_steps(steps: &[Step]) -> Result<(), String> {
     if steps.len() > STEPS_MAX {
         return Err(format!("it can have {STEPS_MAX} steps at most"));
     }
-    let checked = |(number, Step { text, status })| {
-        let status = match status {
-            Status::Pending => PlanStatus::Pending,
-            Status::InProgress => PlanStatus::InProgress,
-            Status::Completed => PlanStatus::Completed,
-        };
-        Ok(PlanStep { text: checked_text(&format!("step {number}"), &one_line(&text), STEP_CHARS_MAX)?, status })
-    };
-    (1..).zip(steps).map(checked).collect()
+    (1..)
+        .zip(steps)
+        .try_for_each(|(number, step)| checked_text(&format!("step {number}"), &step.text, STEP_CHARS_MAX).map(drop))
 }
 
 fn checked_question(Ask { question, choices }: Ask) -> Result<Question, String> {
@@ -88,13 +82,11 @@ mod tests {
     }
 
     #[test]
-    fn a_plan_is_tidied_or_refused_whole() {
+    fn a_plan_is_taken_or_refused_whole() {
         let step = |text: &str| json!({"text": text, "status": "in_progress"});
-        let planned = |steps: Vec<Value>| plan(from_value(json!({"steps": steps})).unwrap());
-        let Some(Record::Plan(steps)) = planned(vec![step(" read\r\n it ")]).1 else { panic!("nothing is recorded") };
-        assert_eq!(steps, [PlanStep { text: "read it".into(), status: PlanStatus::InProgress }]);
-        assert!(matches!(planned(Vec::new()).1, Some(Record::Plan(steps)) if steps.is_empty()));
-        assert!(planned(vec![step(&"é".repeat(STEP_CHARS_MAX)); STEPS_MAX]).1.is_some());
+        let planned = |steps: Vec<Value>| (plan(from_value(json!({"steps": steps})).unwrap()), None);
+        assert!(planned(Vec::new()).0.text.contains("0 of 0"));
+        assert!(planned(vec![step(&"é".repeat(STEP_CHARS_MAX)); STEPS_MAX]).0.text.contains("0 of 50"));
         assert!(refusal(planned(vec![step("a"); STEPS_MAX + 1])).contains("50 steps"));
         assert!(refusal(planned(vec![step("a"), step(" ")])).contains("step 2 is empty"));
         assert!(refusal(planned(vec![step(&"a".repeat(STEP_CHARS_MAX + 1))])).contains("300 characters"));

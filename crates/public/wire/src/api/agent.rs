@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentId, AttachmentId, ForkOf, Question, TurnId};
+use super::{AgentId, AttachmentId, ForkOf, TurnId};
 use crate::endpoint::{Harness, Image, Network};
 
 /// The most attempts in one start.
@@ -188,6 +188,15 @@ pub struct Agent {
     /// What its last turn ended by asking. It waits for the answer, which is any message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<Question>,
+}
+
+/// Any message answers it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Question {
+    pub text: String,
+    /// Answers that the model suggests.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub choices: Vec<String>,
 }
 
 /// How full the model's context is.

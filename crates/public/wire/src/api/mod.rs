@@ -10,7 +10,6 @@ mod id;
 mod image;
 mod message;
 mod orphan;
-mod plan;
 mod pull_request;
 mod refusal;
 mod transcript;
@@ -21,7 +20,7 @@ pub use account::{
 };
 pub use agent::{
     ATTEMPTS_MAX, Agent, AgentAnswer, AgentList, Attempt, Author, Check, ContextUse, FailureReason, ModelChange, Mount,
-    Prepare, Progress, Start, Status, TurnFailure, Usage,
+    Prepare, Progress, Question, Start, Status, TurnFailure, Usage,
 };
 pub use attachment::{
     ATTACHMENT_BYTES_MAX, ATTACHMENTS_MAX, Attachment, AttachmentAnswer, Scaled, check_attachment_count,
@@ -35,7 +34,6 @@ pub use id::{AccountId, AgentId, AttachmentId, RowId, TurnId};
 pub use image::{ImageAnswer, ImageInfo, ImageList, Pull, PullEvent};
 pub use message::{Delivery, Edit, MESSAGE_UNITS_MAX, Message, Sent, checked_text, decode_body};
 pub use orphan::{Adoption, Orphan, OrphanList};
-pub use plan::{PlanStatus, PlanStep, Question};
 pub use pull_request::{NewPullRequest, PullRequest, PullRequestAnswer, Pushed};
 pub use refusal::{Refusal, Slug};
 pub use transcript::{
