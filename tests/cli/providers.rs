@@ -25,6 +25,7 @@ async fn named_providers_serve_at_once_each_with_its_own_format_and_secrets() {
     let settings = |token: &str| {
         let text = format!(
             "[providers.work]\napi = 'messages'\nbase_url = '{url}'\nauth_token = '{token}'\nheaders.X-Team = 'team-secret'\n\
+             [models.'work/a']\noutput_tokens = 4096\n\
              [providers.lab]\napi = 'responses'\nbase_url = '{url}/v1'\n\
              [providers.moved]\napi = 'chat'\nbase_url = '{}/v1'\napi_key = 'left-behind'\n",
             world.model.url()
@@ -41,6 +42,7 @@ async fn named_providers_serve_at_once_each_with_its_own_format_and_secrets() {
     let routes: Vec<_> = heard.iter().map(|heard| format!("{} {}", heard.path, heard.body["model"])).collect();
     assert_eq!(routes, [r#"/v1/messages "a""#, r#"/v1/responses "b/c""#, r#"/v1/chat/completions "d""#]);
     assert_eq!(heard[0].headers["authorization"], "Bearer first-token");
+    assert_eq!(heard[0].body["max_tokens"], 4096);
     assert_eq!(heard[0].headers["x-team"], "team-secret");
     assert!(heard.iter().all(|heard| !heard.headers.contains_key("x-api-key")));
     assert!(heard[1..].iter().all(|heard| !heard.headers.contains_key("authorization")));

@@ -18,8 +18,7 @@ use crate::failure::Failure;
 use crate::price::Tariff;
 use crate::target::Target;
 use crate::{
-    Event, Format, Message, ModelError, ModelId, Models, Providers, Request, anthropic, fallback, openai, plan,
-    responses,
+    Event, Format, Message, ModelError, ModelId, Models, Providers, Request, anthropic, fallback, openai, responses,
 };
 
 /// Silence for this long is a stall. Some models think for minutes before their first byte.
@@ -170,7 +169,6 @@ async fn send(models: &Models, to: &mut Endpoint, headers: HeaderMap, body: Byte
     let Some(token) = to.authorize(None).await.map_err(Failure::SignIn)? else {
         return post(models, to, headers, body).await;
     };
-    let body = Bytes::from(plan::conform(&body));
     match post(models, to, headers.clone(), body.clone()).await {
         Err(Failure::Status { status: 401, .. }) => to.authorize(Some(&token)).await.map_err(Failure::SignIn)?,
         sent => return sent,

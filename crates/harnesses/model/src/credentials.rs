@@ -56,8 +56,8 @@ impl Credentials {
     /// Some servers quote the key in their errors. Any header of a gateway's may be one.
     pub fn hide_in(&self, text: &str) -> String {
         let values = self.0.values().filter_map(|value| value.to_str().ok());
-        // The word before a space names a scheme, such as `Bearer`.
-        let secrets = values.map(|value| value.split_once(' ').map_or(value, |(_, secret)| secret));
+        // A secret may be one word of a value, as after `Bearer`.
+        let secrets = values.flat_map(|value| value.split([' ', ';']).chain([value.trim_start_matches(BEARER)]));
         let mut secrets: Vec<_> = secrets.filter(|secret| secret.len() >= SECRET_BYTES_MIN).collect();
         // One may be part of another.
         secrets.sort_by_key(|secret| std::cmp::Reverse(secret.len()));

@@ -5,7 +5,6 @@
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use serde_json::{Map, Value, json};
 use url::Url;
 
 use crate::credentials::Credentials;
@@ -14,26 +13,6 @@ use crate::{ChoiceError, ModelError, openai};
 
 /// Where a subscriber sees what is left of the plan, and sets each app's share.
 pub const PLAN_USAGE_URL: &str = "https://chatgpt.com/settings/usage";
-
-const UNSUPPORTED_FIELDS: [&str; 17] = [
-    "background",
-    "conversation",
-    "max_output_tokens",
-    "max_tool_calls",
-    "metadata",
-    "moderation",
-    "multi_agent",
-    "previous_response_id",
-    "prompt",
-    "prompt_cache_options",
-    "prompt_cache_retention",
-    "safety_identifier",
-    "temperature",
-    "top_logprobs",
-    "top_p",
-    "truncation",
-    "user",
-];
 
 /// The keeper of the sign-in. It is a trait because that needs the store, which this crate must not know.
 pub trait AccessTokens: Send + Sync {
@@ -69,21 +48,6 @@ impl Plan {
             plan: Some(self.tokens.clone()),
         })
     }
-}
-
-/// Rewrites a request of the Responses API as a plan takes it. Equal starts stay equal, so caches still hit.
-pub(crate) fn conform(body: &[u8]) -> Vec<u8> {
-    let mut request: Map<String, Value> = serde_json::from_slice(body).expect("Towline wrote this object");
-    request.retain(|field, _| !UNSUPPORTED_FIELDS.contains(&field.as_str()));
-    let tools = request.shift_remove("tools").filter(|tools| tools.as_array().is_some_and(|tools| !tools.is_empty()));
-    if let Some(Value::Array(input)) = request.get_mut("input") {
-        for item in input.iter_mut().filter(|item| item["role"] == "system") {
-            item["role"] = "developer".into();
-        }
-        input
-            .splice(..0, tools.map(|tools| json!({ "type": "additional_tools", "role": "developer", "tools": tools })));
-    }
-    Value::Object(request).to_string().into_bytes()
 }
 
 /// What to do about an error that no retry mends. `error` is its body in lower case.

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use towline_egress::{Gateway, LocalProxy, Policy, Reach};
 use towline_embedded::Lent;
 use towline_github::{App, Site};
-use towline_model::Providers;
+use towline_model::{AddedModels, Providers};
 use url::Url;
 
 use crate::shells::{AgentVariables, Key, Shells, Values, check_names, is_toolchain, key_or_token, read_shared};
@@ -30,6 +30,7 @@ struct File {
     openai_base_url: Option<String>,
     openai_api: Option<String>,
     providers: Option<toml::Value>,
+    models: toml::Table,
     github_url: Option<String>,
     github_api_url: Option<String>,
     github_app_id: Option<toml::Value>,
@@ -134,6 +135,11 @@ fn replica_url(text: &str) -> Result<String, String> {
     base_url(text).ok().filter(|url| url.starts_with("http://")).ok_or_else(bad)
 }
 
+fn added_models(variable: Option<String>, file: &toml::Table) -> Result<AddedModels, String> {
+    let json = variable.unwrap_or_else(|| serde_json::to_string(file).expect("a table's keys are text"));
+    json.parse().map_err(|error| format!("in TOWLINE_MODELS ([models.\"ID\"] in {FILE}), {error}"))
+}
+
 fn stand_in(text: &str) -> Result<Url, &'static str> {
     let is_local = |url: &Url| url.scheme() == "http" && towline_http::is_loopback(url);
     Url::parse(text).ok().filter(is_local).ok_or("TOWLINE_TEST_CHATGPT_URL must be an http address on loopback")
@@ -182,7 +188,8 @@ impl Settings {
                 openai_base_url: file.openai_base_url,
                 openai_api: file.openai_api,
                 named: named_providers::read(file.providers, variables.all())?,
-                ..Providers::default()
+                added_models: added_models(variables.get("TOWLINE_MODELS"), &file.models)?,
+                plan: None,
             }),
             runtime: towline_engine::Settings::read(file.runtime, |name| variables.get(name))?,
             replica_url: variables
