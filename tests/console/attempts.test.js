@@ -16,7 +16,7 @@ check("attempts are started, compared side by side, and one is chosen", async (r
 
   const first = '[aria-label="Attempt 1"]';
   const second = '[aria-label="Attempt 2"]';
-  await reads(`${first} dd`, ["openai/scripted", "passed", "1 file+2", "2", "8,400"]);
+  await reads(`${first} dd`, ["openai/scripted", "passed", "1 file+2", "2", "8,400", "unknown", "0%", "5k"]);
   await reads(`${second} dd:nth-of-type(-n + 3)`, ["shell", "failed", "1 file+1"]);
   await reads(".attempt .added", ["model", "lines", "shell"]);
   await shoot("attempts");

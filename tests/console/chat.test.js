@@ -9,8 +9,7 @@ check("an agent is started and talked to by the keyboard alone", async ({ page, 
   await see("No agents yet", "aside");
   await shoot("empty");
   await page.keyboard.type("echo first");
-  await page.keyboard.press("Tab");
-  await page.keyboard.press("Tab");
+  for (const key of ["Tab", "Tab", "Tab"]) await page.keyboard.press(key);
   await page.keyboard.type("nonsense\n");
   await page.getByRole("alert").getByText("nonsense").waitFor();
   await page.keyboard.press("ControlOrMeta+A");
@@ -47,6 +46,7 @@ check("messages wait, are edited and withdrawn, and enter at their true place", 
   await reads("article p", conversation);
   await reads(STACK, []);
   await see("12.6K tokens");
+  await see("cost unknown", "aside");
   await page.reload();
   await reads("article p", conversation);
 });

@@ -10,6 +10,7 @@ export class Call {
 
   /** @param {any} body @param {import("node:http").ServerResponse} response */
   constructor(body, response) {
+    this.body = body;
     /** What the user has said so far. @type {string[]} */
     this.heard = body.messages
       .filter((/** @type {any} */ it) => it.role === "user")
@@ -43,8 +44,9 @@ export class Call {
     });
   }
 
-  end() {
-    this.#send({}, this.#tools ? "tool_calls" : "stop", { prompt_tokens: 4000, completion_tokens: 200 });
+  /** @param {object} usage */
+  end(usage = { prompt_tokens: 4000, completion_tokens: 200 }) {
+    this.#send({}, this.#tools ? "tool_calls" : "stop", usage);
     this.#response.end("data: [DONE]\n\n");
   }
 

@@ -10,7 +10,17 @@ interface Agent {
   status: "starting" | "running" | "completed" | "failed" | "cancelled";
   failure?: { reason: string; message: string };
   retired: boolean;
-  usage: { promptTokens: number; completionTokens: number; totalTokens: number };
+  turnId?: string;
+  usage: {
+    promptTokens: number;
+    completionTokens: number;
+    totalTokens: number;
+    cachedTokens: number;
+    costUsd?: number;
+  };
+  context?: { tokens: number; limit?: number };
+  /** It waits for the answer, which is any message. */
+  question?: { text: string; choices?: string[] };
   createdAt: number;
   /** The newest one's number. */
   checkpoint?: number;
@@ -23,7 +33,8 @@ interface Agent {
 interface Checkpoint {
   number: number;
   label: string;
-  kind: "start" | "step" | "turn-end" | "outside" | "before-rewind" | "before-fork" | "before-sync" | "sync" | "recovered";
+  kind:
+    "start" | "step" | "turn-end" | "outside" | "before-rewind" | "before-fork" | "before-sync" | "sync" | "recovered";
   changedFiles: number;
   createdAt: number;
   /** The conversation's last row then, and how many parts it had. */
@@ -38,18 +49,42 @@ interface Checkpoint {
 interface Row {
   id: string;
   role: "user" | "assistant";
-  metadata: { position?: number; delivery?: Delivery; fate?: "withdrawn" | "missed" | "rewound"; checkpoint?: number };
+  metadata: {
+    position?: number;
+    turnId?: string;
+    delivery?: Delivery;
+    fate?: "withdrawn" | "missed" | "rewound";
+    checkpoint?: number;
+  };
   parts: Part[];
 }
 
-interface Part {
+interface Attachment {
+  id: string;
+  filename: string;
+  mediaType: string;
+  bytes: number;
+  /** Only a picture has it. */
+  scaled?: object;
+}
+
+/** What a user's message holds. */
+interface Content {
+  text: string;
+  attachments: Attachment[];
+}
+
+/** A part of the type `file` is an attachment. */
+interface Part extends Partial<Attachment> {
   type: string;
   state?: string;
   text?: string;
   data?: { kind: string; message: string };
   toolCallId?: string;
   input?: any;
-  output?: { exitCode?: number; text: string; milliseconds?: number };
+  output?: { exitCode?: number; text: string; milliseconds?: number; pictures?: string[] };
+  /** While a command runs: the end of what it has printed. */
+  progress?: string;
   errorText?: string;
 }
 

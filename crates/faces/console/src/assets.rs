@@ -27,13 +27,15 @@ macro_rules! assets {
 
 pub const ASSETS: &[Asset] = assets! {
     "icon.svg" "main.js"
-    "style/base.css" "style/chat.css" "style/checkpoints.css" "style/layout.css" "style/panes.css"
-    "ui/dialog.js" "ui/dom.js" "ui/format.js"
-    "server/api.js" "server/checkpoints.js" "server/feed.js" "server/hmac.js" "server/http.js" "server/outbox.js"
-    "server/provider.js" "server/render.js" "server/session.js" "server/tree.js"
-    "app/agent.js" "app/attempts.js" "app/disk.js" "app/header.js" "app/list.js" "app/origin.js" "app/orphans.js"
-    "app/pull-request.js" "app/sign-in.js" "app/start.js" "app/take-home.js"
-    "chat/banner.js" "chat/composer.js" "chat/row.js" "chat/tool.js" "chat/transcript.js" "chat/waiting.js"
+    "style/attachments.css" "style/base.css" "style/chat.css" "style/checkpoints.css" "style/layout.css"
+    "style/panes.css"
+    "ui/dialog.js" "ui/dom.js" "ui/format.js" "ui/usage.js"
+    "server/api.js" "server/attachments.js" "server/checkpoints.js" "server/feed.js" "server/hmac.js" "server/http.js"
+    "server/outbox.js" "server/provider.js" "server/render.js" "server/session.js" "server/tree.js"
+    "app/agent.js" "app/attempts.js" "app/disk.js" "app/header.js" "app/list.js" "app/model.js" "app/origin.js"
+    "app/orphans.js" "app/pull-request.js" "app/sign-in.js" "app/start.js" "app/take-home.js"
+    "chat/apply-patch.js" "chat/attachment.js" "chat/banner.js" "chat/composer.js" "chat/draft.js" "chat/plan.js"
+    "chat/question.js" "chat/row.js" "chat/tool.js" "chat/transcript.js" "chat/waiting.js"
     "panes/changes.js" "panes/files.js" "panes/folder.js" "panes/patch.js" "panes/viewer.js"
     "checkpoints/actions.js" "checkpoints/pane.js" "checkpoints/step.js" "checkpoints/transcript-steps.js"
 };

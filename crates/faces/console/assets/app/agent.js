@@ -6,6 +6,9 @@ import { Feed } from "../server/feed.js";
 import { markEchoed, outbox } from "../server/outbox.js";
 import { Composer } from "../chat/composer.js";
 import { Banner } from "../chat/banner.js";
+import { forgetDraft } from "../chat/draft.js";
+import { PinnedPlan } from "../chat/plan.js";
+import { Question } from "../chat/question.js";
 import { Transcript } from "../chat/transcript.js";
 import { Waiting } from "../chat/waiting.js";
 import { Actions } from "../checkpoints/actions.js";
@@ -65,14 +68,17 @@ export function showAgent(id, list, signal) {
   const origin = originLine(signal);
   const banner = new Banner(id);
   const waiting = new Waiting(id, composer, (missed) => banner.set({ missed }));
-  const transcript = new Transcript(feed, steps, (row) => waiting.put(row));
-  const top = header(id, side.tabs, () => {
-    localStorage.removeItem(`draft:${id}`);
+  const plan = new PinnedPlan();
+  const question = new Question(id, composer);
+  const transcript = new Transcript(feed, steps, (row) => [waiting, plan].forEach((part) => part.put(row)));
+  const top = header(id, side.tabs, list, () => {
+    forgetDraft(`draft:${id}`);
     list.update(id);
     location.hash = "#/";
   });
-  const inputArea = h("div", { class: "input-area" }, banner.element, waiting.element, composer.element);
-  const chat = h("div", { class: "chat" }, transcript.element, inputArea);
+  const inputs = [plan, banner, question, waiting, composer].map(({ element }) => element);
+  const chat = h("div", { class: "chat" }, transcript.element, h("div", { class: "input-area" }, ...inputs));
+  composer.acceptDrops(chat);
   const page = h(
     "main",
     { class: "agent" },
@@ -81,12 +87,18 @@ export function showAgent(id, list, signal) {
     h("div", { class: "split" }, chat, side.element),
   );
 
+  /** The last call that has ended. A row also comes again with each piece of a command's output.
+   * @type {string | undefined} */
+  let lastEnded;
+
   /** @param {Row} row */
   const put = (row) => {
     if (row.role === "user" && !row.metadata.fate && !waiting.has(row.id)) markEchoed(id, row);
-    transcript.put(row);
-    waiting.put(row);
-    if (row.parts.some((part) => part.output)) side.refresh();
+    for (const part of [transcript, waiting, plan]) part.put(row);
+    const ended = row.parts.findLastIndex((part) => part.output);
+    if (ended < 0 || lastEnded === `${row.id} ${ended}`) return;
+    lastEnded = `${row.id} ${ended}`;
+    side.refresh();
   };
 
   /** @param {Agent} agent */
@@ -97,15 +109,17 @@ export function showAgent(id, list, signal) {
     top.show(agent);
     origin.show(agent);
     page.classList.toggle("retired", agent.retired);
-    for (const part of [transcript, composer, waiting, actions, steps]) part.status(agent);
+    for (const part of [transcript, composer, waiting, plan, question, actions, steps]) part.status(agent);
     side.refresh(agent);
   };
 
   /** @param {Event} event */
   const onOutbox = (event) => {
     const { agent, row } = /** @type {CustomEvent} */ (event).detail;
+    if (agent !== id) return;
     // Until the stream brings the row, a placeholder is shown.
-    if (agent === id) waiting.put(row && feed.addPlaceholder(row) ? row : undefined);
+    waiting.put(row && feed.addPlaceholder(row) ? row : undefined);
+    question.outboxChanged();
   };
 
   const open = async () => {

@@ -5,12 +5,15 @@ import { call, coalesce, command, pause } from "../server/api.js";
 import { ask, choice } from "../ui/dialog.js";
 import { button, describeError, fill, h, icon, toast } from "../ui/dom.js";
 import { checkResult, count } from "../ui/format.js";
+import { cachedShare, contextUse, cost } from "../ui/usage.js";
 import { badge } from "./list.js";
 
 /** The API has no stream for a group. */
 const POLL_MILLISECONDS = 2000;
 /** With more attempts, a diff is read only when it is unfolded. */
 const UNFOLDED_ATTEMPTS_MAX = 4;
+
+const FACTS = ["Model", "Check", "Changes", "Steps", "Tokens", "Cost", "Cached", "Context"];
 
 const OTHERS = {
   retire: "Retire them: they stop for good, and can still be read",
@@ -25,7 +28,7 @@ const nameOf = (agent) => `Attempt ${agent.attempt?.number}`;
 function column(first, onChoose, signal) {
   const path = `api/agents/${first.id}`;
   const status = h("small");
-  const facts = { Model: h("dd"), Check: h("dd"), Changes: h("dd"), Steps: h("dd"), Tokens: h("dd") };
+  const facts = Object.fromEntries(FACTS.map((name) => [name, h("dd")]));
   const choose = button("Choose", onChoose, { look: "primary" });
   const patch = new Patch("No changes yet.");
   /** Changes whenever the files may have. Empty until there are files. */
@@ -60,9 +63,12 @@ function column(first, onChoose, signal) {
       Check: checkResult(agent) || "none",
       Steps: `${agent.steps ?? 0}`,
       Tokens: agent.usage.totalTokens.toLocaleString("en"),
+      Cost: cost(agent),
+      Cached: cachedShare(agent),
+      Context: contextUse(agent),
     };
     for (const [name, text] of Object.entries(texts)) {
-      const cell = facts[/** @type {keyof typeof texts} */ (name)];
+      const cell = facts[name];
       if (cell.textContent !== text) cell.textContent = text;
     }
     facts.Check.className = checkResult(agent);

@@ -3,15 +3,18 @@
 import { ask } from "../ui/dialog.js";
 import { button, fill, h, icon } from "../ui/dom.js";
 import { checkResult, count, isActive } from "../ui/format.js";
+import { usageSummary } from "../ui/usage.js";
 import { call } from "../server/api.js";
 import { pullRequestButton } from "./pull-request.js";
 import { badge } from "./list.js";
+import { askToChangeModel } from "./model.js";
 import { askToSync, showCommands } from "./take-home.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
-/** @param {string} id @param {HTMLElement[]} tabs @param {() => void} onErased */
-export function header(id, tabs, onErased) {
+/** @param {string} id @param {HTMLElement[]} tabs @param {import("./list.js").List} list
+ * @param {() => void} onErased */
+export function header(id, tabs, list, onErased) {
   const path = `api/agents/${id}`;
   const title = h("h1", { class: "clipped" });
   const facts = h("small", { class: "facts" });
@@ -53,7 +56,8 @@ export function header(id, tabs, onErased) {
     });
   const takeHome = opening("Take the work home…", showCommands);
   const sync = opening("Sync with the base branch…", askToSync);
-  const menu = h("div", { id: "menu", popover: true }, takeHome, sync, endProcesses, retire, erase);
+  const changeModel = opening("Change the model…", (agent) => askToChangeModel(agent, list.agents));
+  const menu = h("div", { id: "menu", popover: true }, changeModel, takeHome, sync, endProcesses, retire, erase);
   const more = h(
     "button",
     { class: "bare", popovertarget: "menu", title: "More" },
@@ -74,9 +78,11 @@ export function header(id, tabs, onErased) {
     title.textContent = title.title = agent.title;
     const result = checkResult(agent);
     const check = result && h("span", { class: result, title: agent.check?.command }, `Check ${result}`);
-    fill(facts, badge(agent), check, ...named, usage);
+    const spent = usageSummary(agent);
+    fill(facts, badge(agent), check, ...named, usage, spent && h("span", { class: "usage" }, spent));
     shown = agent;
     sync.hidden = !agent.repository || agent.retired || isActive(agent);
+    changeModel.hidden = !agent.model || agent.retired || isActive(agent);
     retire.hidden = agent.retired;
     endProcesses.hidden = agent.retired || isActive(agent);
     if (!pullRequest && /^[\w.-]+\/[\w.-]+$/.test(agent.repository ?? "")) {

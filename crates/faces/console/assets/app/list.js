@@ -3,6 +3,7 @@
 import { ask, field } from "../ui/dialog.js";
 import { button, fill, h, icon } from "../ui/dom.js";
 import { age, state } from "../ui/format.js";
+import { usageSummary } from "../ui/usage.js";
 import { call, pause } from "../server/api.js";
 import { showDisk } from "./disk.js";
 import { Orphans } from "./orphans.js";
@@ -14,7 +15,7 @@ const PAGE_AGENTS = 100;
 
 /** @param {Agent} agent */
 export function badge(agent) {
-  return h("span", { class: `badge ${state(agent).toLowerCase()}` }, state(agent));
+  return h("span", { class: `badge ${agent.question ? "asking" : state(agent).toLowerCase()}` }, state(agent));
 }
 
 export class List {
@@ -104,13 +105,16 @@ export class List {
   #item(agent) {
     const item = this.#items.get(agent.id) ?? { link: h("a", { href: `#/agents/${agent.id}` }), shown: "" };
     item.link.ariaCurrent = agent.id === this.#chosen ? "page" : null;
-    const shown = state(agent) + age(agent.createdAt);
+    const usage = usageSummary(agent);
+    const shown = JSON.stringify([state(agent), age(agent.createdAt), usage, agent.question]);
     if (shown !== item.shown) {
       const where = h("span", { class: "clipped" }, agent.repository ?? "");
       const origin = agent.attempt ? `attempt ${agent.attempt.number}` : agent.forkOf && "fork";
       const tag = origin && h("span", { class: "tag" }, origin);
       const details = h("small", {}, badge(agent), tag, where, h("time", {}, age(agent.createdAt)));
-      fill(item.link, h("span", { class: "clipped" }, agent.title), details);
+      const question = agent.question && h("small", { class: "asks clipped" }, agent.question.text);
+      const spent = usage && h("small", { class: "usage" }, usage);
+      fill(item.link, h("span", { class: "clipped" }, agent.title), details, question, spent);
     }
     return { ...item, shown };
   }

@@ -1,5 +1,6 @@
 // Signing in, with a link or a pasted token, and signing out.
 
+import { forgetAllFiles } from "../chat/draft.js";
 import { field, form } from "../ui/dialog.js";
 import { describeError, h } from "../ui/dom.js";
 import { call } from "../server/api.js";
@@ -13,6 +14,7 @@ async function signIn({ code, token = "" }) {
 
 /** If the server cannot be reached, the session is removed only from this browser. */
 export async function signOut() {
+  forgetAllFiles();
   // The request never settles if the session has ended already.
   addEventListener("signed-out", () => localStorage.removeItem(SESSION_KEY), { once: true });
   await call("POST", "console/sign-out", { signal: AbortSignal.timeout(ANSWER_MILLISECONDS_MAX) }).catch(() => {});

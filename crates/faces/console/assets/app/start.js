@@ -1,9 +1,11 @@
 // The form that starts an agent.
 
+import { openDraft } from "../chat/draft.js";
 import { field, form } from "../ui/dialog.js";
-import { button, fill, h, icon, isSendKey, remember, setValue, toast } from "../ui/dom.js";
-import { lengthError } from "../ui/format.js";
+import { button, fill, h, icon, isSendKey, remember, toast } from "../ui/dom.js";
 import { call, createAgent } from "../server/api.js";
+import { idsOf } from "../server/attachments.js";
+import { effortSelect } from "./model.js";
 
 const AGENTS = {
   coder: "Built-in",
@@ -75,9 +77,17 @@ export function startPage(list) {
     autocapitalize: "none",
   });
   const attempts = attemptFields();
-  const projectFile = h("select", {}, ...Object.entries(PROJECT_FILE).map(([value, name]) => h("option", { value }, name)));
+  const projectFile = h(
+    "select",
+    {},
+    ...Object.entries(PROJECT_FILE).map(([value, name]) => h("option", { value }, name)),
+  );
+  const effort = effortSelect("The model's default");
+  const maxCost = h("input", { type: "number", min: 0.01, step: "any", placeholder: "No limit" });
+  const draft = openDraft("start:task", task, () => validate());
   remember("start:check", checkCommand);
-  remember("start:task", task);
+  remember("start:effort", effort);
+  remember("start:max-cost", maxCost);
   remember("start:agent", agent);
 
   /** @type {Promise<{name: string, digest: string}[]>} */
@@ -95,6 +105,13 @@ export function startPage(list) {
     return known ? { server: { name, digest: known.digest } } : { registry: { reference: name } };
   };
 
+  const chosenAgent = () => {
+    if (agent.value === "program") return { harness: "program" };
+    const limits = { effort: effort.value || undefined, max_cost: maxCost.valueAsNumber || undefined };
+    if (agent.value !== "coder") return { harness: "acp", agent: { preset: agent.value, ...limits } };
+    return limits.effort || limits.max_cost ? { agent: limits } : {};
+  };
+
   /** @param {object} body */
   const start = async (body) => {
     const agent = await createAgent("api/agents", body);
@@ -104,24 +121,24 @@ export function startPage(list) {
   };
 
   const submit = async () => {
-    const preset = { harness: "acp", agent: { preset: agent.value } };
     const firstModel = model.input.disabled ? "" : model.input.value.trim();
     const models = attempts.models(firstModel);
-    await start({
-      task: task.value,
+    const settings = {
       repository: repository.input.value.trim() || undefined,
       model: (!models && firstModel) || undefined,
       attempts: models,
       check: checkCommand.value.trim() || undefined,
-      image: await chosenImage(),
-      ...(agent.value === "coder" ? {} : agent.value === "program" ? { harness: "program" } : preset),
+      ...chosenAgent(),
       fresh: projectFile.value === "fresh" || undefined,
       projectFile: projectFile.value === "unused" ? false : undefined,
-    });
-    setValue(task, "");
+    };
+    const image = chosenImage();
+    await draft.submit(firstModel, async ({ text, attachments }) =>
+      start({ task: text, attachments: idsOf(attachments), image: await image, ...settings }),
+    );
   };
 
-  const excess = h("p", { class: "error-text", role: "alert" });
+  const advice = h("small", { role: "status" });
   const go = h("button", { class: "primary" }, "Start agent");
   const fields = [field("Repository", repository.input), field("Model", model.input), field("Image", image.input)];
   const grid = h(
@@ -129,6 +146,8 @@ export function startPage(list) {
     { class: "grid" },
     ...fields,
     field("Agent", agent),
+    field("Effort", effort),
+    field("Most that a turn may cost, in US dollars", maxCost),
     field("Check", checkCommand),
     field("Attempts", attempts.number),
     field(".towline.toml", projectFile),
@@ -138,16 +157,20 @@ export function startPage(list) {
     () => start({ task: DEMO_TASK, title: "A first look", model: "shell" }),
     { look: "quiet" },
   );
+  const files = h("div", { class: "files" }, draft.element, h("div", {}, draft.attachButton, advice));
   const element = form(
     submit,
-    [field("Task", task), excess, grid, attempts.element, repository.choices, model.choices, image.choices],
+    [field("Task", task), files, grid, attempts.element, repository.choices, model.choices, image.choices],
     [demo, go],
   );
 
   const validate = () => {
-    excess.textContent = lengthError(task.value);
-    go.disabled = !!excess.textContent;
-    model.input.disabled = agent.value === "program";
+    model.input.disabled = effort.disabled = maxCost.disabled = agent.value === "program";
+    const { error, note } = draft.advice(model.input.disabled ? undefined : model.input.value);
+    advice.textContent = error ?? note ?? "";
+    advice.className = error ? "error-text" : "";
+    go.disabled = !!error;
+    task.readOnly = draft.isBusy;
     attempts.draw(!model.input.disabled);
   };
   validate();
@@ -159,7 +182,7 @@ export function startPage(list) {
   });
 
   const tips = TIPS.map(([title, text]) => h("li", {}, h("strong", {}, title), text));
-  return h(
+  const page = h(
     "main",
     { class: "centred" },
     h(
@@ -171,4 +194,6 @@ export function startPage(list) {
       h("ol", { class: "tips" }, ...tips),
     ),
   );
+  draft.acceptDrops(page);
+  return page;
 }

@@ -1,9 +1,10 @@
 // The message box.
 
-import { button, fill, h, isSendKey, remember, setValue } from "../ui/dom.js";
-import { isActive, lengthError } from "../ui/format.js";
+import { button, fill, h, isSendKey, showError } from "../ui/dom.js";
+import { isActive } from "../ui/format.js";
 import { call } from "../server/api.js";
 import { send } from "../server/outbox.js";
+import { openDraft } from "./draft.js";
 
 const ALT = /Mac|iP/.test(navigator.platform) ? "⌥" : "Alt";
 
@@ -11,27 +12,27 @@ export class Composer {
   #id;
   #active = false;
   #retired = false;
+  /** @type {string | undefined} */
+  #model;
+  #draft;
   #box = h("textarea", { rows: 2, "aria-label": "Message", "aria-describedby": "hint" });
   #hint = h("small", { id: "hint" });
   #stop = button("Stop", () => call("POST", `api/agents/${this.#id}/stop`), { icon: "stop", look: "quiet" });
   #queue = button("Queue", () => this.#send("queue"));
   #steer = button("Steer", () => this.#send("steer"), { look: "primary" });
-  element = h(
-    "div",
-    { class: "composer" },
-    this.#box,
-    h("footer", {}, this.#hint, h("div", { class: "actions" }, this.#stop, this.#queue, this.#steer)),
-  );
+  element = h("div", { class: "composer" });
 
   /** @param {string} id */
   constructor(id) {
     this.#id = id;
-    remember(`draft:${id}`, this.#box);
+    this.#draft = openDraft(`draft:${id}`, this.#box, () => this.#draw());
+    const actions = h("div", { class: "actions" }, this.#stop, this.#queue, this.#steer);
+    fill(this.element, this.#draft.element, this.#box, h("footer", {}, this.#draft.attachButton, this.#hint, actions));
     this.#box.addEventListener("input", () => this.#draw());
     this.#box.addEventListener("keydown", (event) => {
       if (!isSendKey(event)) return;
       event.preventDefault();
-      this.#send(event.altKey ? "queue" : "steer");
+      this.#send(event.altKey ? "queue" : "steer").catch(showError);
     });
     this.#draw();
   }
@@ -40,13 +41,19 @@ export class Composer {
   status(agent) {
     this.#active = isActive(agent);
     this.#retired = agent.retired;
+    this.#model = agent.model;
     this.#draw();
   }
 
-  /** Adds to the draft what could not be sent or saved. @param {string} text */
-  restore(text) {
-    setValue(this.#box, [this.#box.value, text].filter(Boolean).join("\n\n"));
+  /** Adds to the draft what could not be sent or saved. @param {Content} content */
+  restore(content) {
+    this.#draft.restore(content);
     this.focus();
+  }
+
+  /** Files that are dropped there are attached. @param {HTMLElement} zone */
+  acceptDrops(zone) {
+    this.#draft.acceptDrops(zone);
   }
 
   focus() {
@@ -54,21 +61,22 @@ export class Composer {
   }
 
   /** @param {Delivery} delivery */
-  #send(delivery) {
+  async #send(delivery) {
     if (this.#steer.disabled) return;
-    send(this.#id, this.#box.value.trim(), delivery);
-    setValue(this.#box, "");
     this.focus();
+    await this.#draft.submit(this.#model, (content) => send(this.#id, content, delivery));
   }
 
   #draw() {
     const text = this.#box.value.trim();
-    const excess = lengthError(this.#box.value);
+    const { isBusy, hasFiles, attachButton } = this.#draft;
+    const { error, note } = this.#draft.advice(this.#model);
     // A draft stays in sight, to be copied.
-    this.element.hidden = this.#retired && !text;
-    this.#box.readOnly = this.#retired;
+    this.element.hidden = this.#retired && !text && !hasFiles;
+    this.#box.readOnly = this.#retired || isBusy;
+    attachButton.hidden = this.#retired;
     this.#box.placeholder = this.#active ? "Steer the agent, or queue what comes next" : "Send a follow-up";
-    this.#steer.disabled = this.#queue.disabled = !text || !!excess || this.#retired;
+    this.#steer.disabled = this.#queue.disabled = !text || !!error || this.#retired || isBusy;
     this.#stop.hidden = this.#queue.hidden = !this.#active;
     fill(this.#steer, this.#active ? "Steer" : "Send");
     const key = (/** @type {string} */ keys, /** @type {string} */ verb, /** @type {string} */ effect) =>
@@ -76,7 +84,8 @@ export class Composer {
     const keys = this.#active
       ? [key("↵", "Steer", " joins this turn"), key(`${ALT} ↵`, "Queue", " waits for its end")]
       : [key("↵", "Send", " starts a turn")];
-    this.#hint.className = excess ? "error-text" : "";
-    fill(this.#hint, ...(excess ? [excess] : this.#retired ? [] : keys));
+    this.#hint.className = error ? "error-text" : "";
+    const remark = isBusy ? "It goes when its files are uploaded." : (error ?? note);
+    fill(this.#hint, ...(this.#retired ? [] : remark ? [remark] : keys));
   }
 }

@@ -3,7 +3,8 @@
 import { describeError, h, icon } from "../ui/dom.js";
 import { terminalLines } from "../ui/format.js";
 import { Markdown } from "../server/render.js";
-import { toolCall } from "./tool.js";
+import { attachmentView } from "./attachment.js";
+import { endedJob, toolCall } from "./tool.js";
 
 /** `update` is for parts whose text changes in place.
  * @typedef {{element: Element, update?: (part: Part) => void}} View */
@@ -17,6 +18,7 @@ const NOTICE_ICONS = {
   checkpoint: "history",
   check: "more",
   environment: "more",
+  model: "alert",
 };
 
 export class RowView {
@@ -59,7 +61,7 @@ export class RowView {
 
   /** @param {Part} part @param {number} place */
   showPart(part, place) {
-    const key = JSON.stringify([part.type, part.toolCallId && [part.toolCallId, part.state], part.data]);
+    const key = JSON.stringify([part.type, part.toolCallId && [part.toolCallId, part.state], part.data, part.id]);
     const old = this.#parts[place];
     if (old?.key !== key) {
       const { element } = (this.#parts[place] = { key, ...this.#view(part) });
@@ -73,12 +75,14 @@ export class RowView {
 
   /** @param {Part} part @returns {View} */
   #view(part) {
+    if (part.type === "file") return { element: attachmentView(/** @type {Attachment} */ (part)) };
     if (this.#role === "user") return { element: h("p", {}, part.text) };
     if (part.type === "text") return text();
     if (part.type === "reasoning") return reasoning();
-    if (part.type.startsWith("tool-")) return { element: toolCall(part) };
+    if (part.type.startsWith("tool-")) return toolCall(part);
     if (part.type !== "data-notice" || !part.data) return { element: h("span", { hidden: true }) };
     const { kind, message } = part.data;
+    if (kind === "job") return { element: endedJob(message) };
     if (kind === "setup") return { element: h("pre", { class: "setup" }, terminalLines(message).join("\n")) };
     return {
       element: h(

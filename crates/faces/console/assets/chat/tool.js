@@ -3,6 +3,9 @@
 import { button, fill, h, icon } from "../ui/dom.js";
 import { count, duration, escapeName, terminalLines } from "../ui/format.js";
 import { code } from "../server/render.js";
+import { patchSections, sectionView } from "./apply-patch.js";
+import { pictureView } from "./attachment.js";
+import { checklist, planOf, planProgress } from "./plan.js";
 
 /** How much of an output is shown until it is expanded. */
 const HEAD_LINES = 2;
@@ -19,9 +22,12 @@ const VERBS = new Map(
     read_file: "Read",
     write_file: "Write",
     edit_file: "Edit",
+    apply_patch: "Patch",
     grep: "Search",
     glob: "Find",
     job: "Job",
+    plan: "Plan",
+    ask: "Ask",
     pull_request: "Pull request",
   }),
 );
@@ -31,14 +37,35 @@ function member(input, ...names) {
   return names.map((name) => input?.[name]).find((value) => typeof value === "string");
 }
 
-/** @param {Part} call */
+/** For a call whose arguments have a form of their own: what it is about, how they are shown, and whether at once.
+ * @param {string} name @param {Part} call @returns {{subject: string, open: boolean, view: () => Node} | undefined} */
+function ownForm(name, call) {
+  const { input } = call;
+  const steps = planOf(call);
+  if (steps) return { subject: planProgress(steps), open: steps.length > 0, view: () => checklist(steps) };
+  const question = name === "ask" && member(input, "question");
+  if (question) {
+    const choices = Array.isArray(input.choices) ? input.choices : [];
+    const items = choices.map((/** @type {unknown} */ choice) => typeof choice === "string" && h("li", {}, choice));
+    const view = () => h("div", { class: "put" }, h("p", {}, question), h("ol", {}, ...items));
+    return { subject: question, open: false, view };
+  }
+  const sections = name === "apply_patch" ? patchSections(member(input, "input") ?? "") : [];
+  if (!sections.length) return undefined;
+  const lineCount = sections.reduce((sum, { lines }) => sum + lines.length + 1, 0);
+  const subject = escapeName(sections.map(({ path }) => path).join(", "));
+  return { subject, open: true, view: () => cropped(lineCount, h("div", {}, ...sections.map(sectionView))) };
+}
+
+/** `update` shows what a running command has printed. @param {Part} call */
 export function toolCall(call) {
   const { input, output, errorText } = call;
   const name = call.type.slice("tool-".length);
+  const own = ownForm(name, call);
   const path = member(input, "path", "file_path", "filePath");
   const command = member(input, "command");
   const job = name === "job" ? `${input?.action} ${input?.id}` : undefined;
-  const subject = job ?? member(input, "title", "command", "pattern", "query", "url") ?? path ?? "";
+  const subject = own?.subject ?? job ?? member(input, "title", "command", "pattern", "query", "url") ?? path ?? "";
   const old = member(input, "old", "old_string", "oldString", "oldText");
   const text = path && member(input, "new", "new_string", "newString", "newText", "content");
   const edit = typeof text === "string" && path ? { kind: "edit", old: old ?? "", text, language: path } : undefined;
@@ -61,18 +88,44 @@ export function toolCall(call) {
     h("small", {}, [outcome, time].filter(Boolean).join(" · ")),
   );
 
+  const pictures = output?.pictures ?? [];
+  const progress = h("pre", { class: "progress", hidden: true });
   const body = () => {
     const said = errorText ?? output?.text ?? "";
+    if (own) return [own.view(), failed && lines(said)];
     if (edit) return [diff(edit), failed && lines(said)];
     const long = command && (command !== subject || command.length > SUBJECT_UNITS_MAX || command.includes("\n"));
     const asked = long ? command : !command && !(VERBS.has(name) && subject) && JSON.stringify(input, null, 2);
-    return [asked && h("pre", { class: "asked" }, asked), said.trim() && lines(said)];
+    const thumbnails = pictures.map((id) => pictureView({ id, filename: path?.split("/").at(-1) ?? "picture" }));
+    return [
+      asked && h("pre", { class: "asked" }, asked),
+      running && progress,
+      said.trim() && lines(said),
+      pictures.length > 0 && h("div", { class: "attachments" }, ...thumbnails),
+    ];
   };
   const unfold = () => element.open && element.childElementCount === 1 && fill(element, summary, ...body());
-  const open = failed || !!edit || !!command;
+  const open = failed || !!edit || !!command || !!own?.open || pictures.length > 0;
   const element = h("details", { class: `tool ${failed ? "failed" : ""}`, open, ontoggle: unfold }, summary);
   unfold();
-  return element;
+  const update = (/** @type {Part} */ part) => {
+    const printed = terminalLines(part.progress ?? "").join("\n");
+    if (printed === progress.textContent) return;
+    // The wait for a job is folded until there is something to see.
+    if (progress.hidden) element.open = true;
+    progress.hidden = false;
+    progress.textContent = printed;
+  };
+  return { element, update };
+}
+
+/** The notice that a job has ended: a line that says how, and then the end of its output. @param {string} message */
+export function endedJob(message) {
+  const [heading, ...output] = message.split("\n");
+  const failed = /^[^:]* exit code (?!0:)/.test(heading);
+  const summary = h("summary", {}, icon(failed ? "close" : "check"), h("span", {}, heading));
+  const attributes = { class: `tool job ${failed ? "failed" : ""}`, open: true };
+  return h("details", attributes, summary, output.length > 0 && lines(output.join("\n")));
 }
 
 /** @param {string} output */
@@ -89,12 +142,17 @@ function lines(output) {
 
 /** @param {{kind: string, old: string, text: string, language: string}} edit */
 function diff(edit) {
-  const long = Math.max(edit.old.split("\n").length, edit.text.split("\n").length) > DIFF_LINES_MAX;
+  return cropped(Math.max(edit.old.split("\n").length, edit.text.split("\n").length), code(edit));
+}
+
+/** @param {number} lineCount @param {HTMLElement} content */
+function cropped(lineCount, content) {
+  const long = lineCount > DIFF_LINES_MAX;
   const whole = () => {
     element.classList.remove("cropped");
     more.remove();
   };
   const more = button("Show all", whole, { look: "unfold" });
-  const element = h("div", { class: long && "cropped" }, code(edit), long && more);
+  const element = h("div", { class: long && "cropped" }, content, long && more);
   return element;
 }

@@ -3,7 +3,9 @@
 import { button, describeError, fill, h, isSendKey, showError, toast } from "../ui/dom.js";
 import { lengthError } from "../ui/format.js";
 import { call } from "../server/api.js";
+import { attachmentsOf } from "../server/attachments.js";
 import { drop, send, unsent } from "../server/outbox.js";
+import { attachmentList } from "./attachment.js";
 
 /** `editor` is set while it is being edited.
  * @typedef {{row: Row, element: HTMLElement, editor?: HTMLTextAreaElement}} Item */
@@ -62,7 +64,7 @@ export class Waiting {
       this.#items.delete(item.row.id);
       if (item.element.contains(document.activeElement)) this.#composer.focus();
       if (item.editor && item.editor.value.trim() !== textOf(row)) {
-        this.#composer.restore(item.editor.value);
+        this.#composer.restore({ text: item.editor.value, attachments: attachmentsOf(row) });
         toast("That message could no longer be changed. Your edit is in the message box.");
       }
     }
@@ -80,13 +82,15 @@ export class Waiting {
 
   /** @param {import("../server/outbox.js").Outgoing} outgoing */
   #outgoing(outgoing) {
-    const { message, refusal, delay } = outgoing;
+    const { message, attachments = [], refusal, delay } = outgoing;
+    const content = { text: message.text, attachments };
     const body = [
       h("p", {}, message.text),
+      attachmentList(attachments),
       h("small", { class: refusal && "error-text" }, describeError(refusal ?? delay ?? "")),
     ];
     if (!refusal) return h("li", {}, ...layout("sending", "Sending", body));
-    const back = button("Edit", () => (this.#composer.restore(message.text), drop(outgoing)), { look: "quiet" });
+    const back = button("Edit", () => (this.#composer.restore(content), drop(outgoing)), { look: "quiet" });
     const discard = button("Discard", () => drop(outgoing), { icon: "close", look: "bare" });
     const element = this.#refused.get(outgoing) ?? h("li", {}, ...layout("refused", "Not sent", body, back, discard));
     this.#refused.set(outgoing, element);
@@ -102,8 +106,9 @@ export class Waiting {
   #drawItem(item) {
     const { delivery } = item.row.metadata;
     const text = textOf(item.row);
+    const attachments = attachmentsOf(item.row);
     // A PATCH does not requeue a missed message, so it is deleted and sent again.
-    const again = () => this.#change(item, "DELETE").then(() => send(this.#id, text, "steer"));
+    const again = () => this.#change(item, "DELETE").then(() => send(this.#id, { text, attachments }, "steer"));
     const now = delivery ? () => this.#change(item, "PATCH", { delivery: "steer" }) : again;
     const actions = [
       delivery !== "steer" && button("Send now", now, { icon: "up", look: "quiet" }),
@@ -113,7 +118,8 @@ export class Waiting {
     const label = { steer: "Next step", queue: "Queued", missed: "Missed" }[delivery ?? "missed"];
     if (item.element.contains(document.activeElement)) this.#composer.focus();
     item.editor = undefined;
-    fill(item.element, ...layout(delivery ?? "missed", label, [h("p", {}, text)], ...(this.#retired ? [] : actions)));
+    const body = [h("p", {}, text), attachmentList(attachments)];
+    fill(item.element, ...layout(delivery ?? "missed", label, body, ...(this.#retired ? [] : actions)));
   }
 
   /** @param {Item} item */
@@ -133,7 +139,8 @@ export class Waiting {
     });
     const cancel = button("Cancel", () => this.#drawItem(item), { look: "quiet" });
     item.editor = editor;
-    fill(item.element, ...layout("queue", "Editing", [editor], cancel, button("Save", save)));
+    const body = [editor, attachmentList(attachmentsOf(item.row))];
+    fill(item.element, ...layout("queue", "Editing", body, cancel, button("Save", save)));
     editor.focus();
     editor.setSelectionRange(editor.value.length, editor.value.length);
   }

@@ -1,10 +1,13 @@
 // The dialogs that rewind an agent, fork it, and edit a message that it has been sent.
 
+import { attachmentList } from "../chat/attachment.js";
+import { filesKey } from "../chat/draft.js";
 import { command, createAgent } from "../server/api.js";
+import { attachmentsOf, fitMessage, idsOf } from "../server/attachments.js";
 import { send } from "../server/outbox.js";
 import { ask, choice, field } from "../ui/dialog.js";
 import { h, isSendKey, remember, toast } from "../ui/dom.js";
-import { escapeName, isActive, lengthError } from "../ui/format.js";
+import { escapeName, isActive } from "../ui/format.js";
 
 const SCOPES = { both: "Files and conversation", files: "Only the files", conversation: "Only the conversation" };
 
@@ -55,8 +58,12 @@ export class Actions {
     remember(key, task);
     submitOnEnter(task);
     const action = async () => {
-      checkLength(task.value);
-      const body = { checkpoint: number, task: task.value.trim() || undefined, model: model.value.trim() || undefined };
+      const chosen = model.value.trim() || undefined;
+      const { text, attachments } = await fitMessage(
+        { text: task.value, attachments: [] },
+        chosen ?? this.#agent?.model,
+      );
+      const body = { checkpoint: number, task: text || undefined, attachments: idsOf(attachments), model: chosen };
       const fork = await createAgent(`api/agents/${this.#id}/fork`, body);
       localStorage.removeItem(key);
       toast(`Forked ${this.#name()} at checkpoint ${number}.`);
@@ -73,30 +80,37 @@ export class Actions {
   }
 
   /** @param {Row} row a user's, with a checkpoint */
-  async edit({ id, metadata, parts }) {
+  async edit(row) {
+    const { id, metadata, parts } = row;
+    const attachments = attachmentsOf(row);
     const key = `edit:${this.#id}:${id}`;
     const editor = h("textarea", { required: true }, parts[0]?.text);
     const keepFiles = h("input", { type: "checkbox" });
     remember(key, editor);
+    if (attachments.length) localStorage.setItem(filesKey(key), JSON.stringify(attachments));
     submitOnEnter(editor);
     let sending = Promise.resolve();
     const rewindAndSend = async () => {
       const text = editor.value.trim();
       if (!text) throw new Error("the message is empty");
-      checkLength(text);
       // The rewind removes the original, so even an unchanged text must survive a reload from here on.
       localStorage.setItem(key, text);
       editor.readOnly = true;
-      await this.#rewind(metadata.checkpoint ?? 0, keepFiles.checked ? "conversation" : undefined).finally(
-        () => (editor.readOnly = false),
-      );
-      send(this.#id, text, "steer");
+      const only = keepFiles.checked ? "conversation" : undefined;
+      try {
+        const content = await fitMessage({ text, attachments }, this.#agent?.model);
+        await this.#rewind(metadata.checkpoint ?? 0, only);
+        send(this.#id, content, "steer");
+      } finally {
+        editor.readOnly = false;
+      }
       localStorage.removeItem(key);
       if (!editor.isConnected) toast(`Rewound ${this.#name()}, and sent the edited message.`);
     };
     const closed = ask(
       { title: "Edit this message", verb: "Rewind and send", action: () => (sending = rewindAndSend()) },
       field("Edited message", editor),
+      attachmentList(attachments),
       h("label", {}, keepFiles, " Keep the files as they are now"),
       h("p", {}, "The agent goes back to just before this message, and gets the new one."),
       this.#consequences(),
@@ -116,8 +130,10 @@ export class Actions {
   /** Moves an edit that was not sent to the message box. @param {string} key */
   #keepEdit(key) {
     const text = localStorage.getItem(key);
+    const attachments = JSON.parse(localStorage.getItem(filesKey(key)) ?? "[]");
+    localStorage.removeItem(filesKey(key));
     if (!text) return;
-    this.#composer.restore(text);
+    this.#composer.restore({ text, attachments });
     localStorage.removeItem(key);
     toast("Your edit was not sent. It is in the message box.");
   }
@@ -130,12 +146,6 @@ export class Actions {
   #name() {
     return this.#agent ? `“${this.#agent.title}”` : "the agent";
   }
-}
-
-/** @param {string} text */
-function checkLength(text) {
-  const error = lengthError(text);
-  if (error) throw new Error(error);
 }
 
 /** @param {HTMLTextAreaElement} box */

@@ -1,6 +1,6 @@
 // Authenticated requests to the server, and retries.
 
-import { ApiError, newKey, sendJson, unreachable } from "./http.js";
+import { ApiError, newKey, sendRequest, unreachable } from "./http.js";
 import { forgetTicket, ticket } from "./session.js";
 
 const RETRY_MILLISECONDS_MAX = 5000;
@@ -17,7 +17,7 @@ function isTransient(error) {
 
 /** @param {string} method @param {string} path @param {Options} options */
 export async function request(method, path, { body, signal, bearer } = {}) {
-  const send = async () => received(sendJson(method, path, bearer ?? (await ticket()), { body, signal }), signal);
+  const send = async () => received(sendRequest(method, path, bearer ?? (await ticket()), { body, signal }), signal);
   let response = await send();
   // The server has restarted, or the session has ended. Getting a new ticket tells which.
   if (response.status === 401 && bearer === undefined) {
@@ -42,9 +42,16 @@ export async function call(method, path, options = {}) {
 /** A request whose outcome the user is waiting for, so it has a deadline. Leaving the page does not abort it.
  * @param {string} method @param {string} path @param {object} [body] */
 export function command(method, path, body) {
-  return call(method, path, { body, signal: AbortSignal.timeout(COMMAND_SECONDS_MAX * 1000) }).catch((error) => {
+  const send = (/** @type {AbortSignal} */ signal) => call(method, path, { body, signal });
+  return withDeadline(COMMAND_SECONDS_MAX, send, ". It may still do what was asked.");
+}
+
+/** @template T @param {number} seconds @param {(signal: AbortSignal) => Promise<T>} work
+ * @param {string} advice ends the message of a timeout */
+export function withDeadline(seconds, work, advice = "") {
+  return work(AbortSignal.timeout(seconds * 1000)).catch((error) => {
     if (error.name !== "TimeoutError") throw error;
-    throw new Error(`the server has not answered in ${COMMAND_SECONDS_MAX} s. It may still do what was asked.`);
+    throw new Error(`the server has not answered in ${seconds} s${advice}`);
   });
 }
 

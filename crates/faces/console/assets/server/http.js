@@ -14,14 +14,17 @@ export function unreachable() {
   return new ApiError("unreachable", "the server cannot be reached");
 }
 
-/** @param {string} method @param {string} path @param {string} bearer
+/** A body goes as JSON, unless it is an `ArrayBuffer`.
+ * @param {string} method @param {string} path @param {string} bearer
  * @param {{body?: unknown, signal?: AbortSignal}} options */
-export function sendJson(method, path, bearer, { body, signal }) {
+export function sendRequest(method, path, bearer, { body, signal }) {
+  const isBytes = body instanceof ArrayBuffer;
   // The server refuses half of a surrogate pair.
-  const text = JSON.stringify(body, (_, value) => (typeof value === "string" ? value.toWellFormed() : value));
-  const headers = { authorization: `Bearer ${bearer}`, "content-type": "application/json" };
+  const sent = isBytes ? body : JSON.stringify(body, (_, it) => (typeof it === "string" ? it.toWellFormed() : it));
+  const type = isBytes ? "application/octet-stream" : "application/json";
+  const headers = { authorization: `Bearer ${bearer}`, "content-type": type };
   // Under the page's own referrer policy, some browsers would send the origin as `null`.
-  return fetch(path, { method, headers, body: text, signal, cache: "no-store", referrerPolicy: "same-origin" });
+  return fetch(path, { method, headers, body: sent, signal, cache: "no-store", referrerPolicy: "same-origin" });
 }
 
 /** A random key. `crypto.randomUUID` is missing on a plain-HTTP page that is not on loopback. */

@@ -2,12 +2,14 @@
 // answered, so neither a reload nor a lost connection loses or doubles it.
 
 import { call, retry } from "./api.js";
+import { idsOf } from "./attachments.js";
 import { newKey } from "./http.js";
 
 /**
  * @typedef {object} Outgoing
  * @property {string} agent
  * @property {{text: string, delivery: Delivery, clientKey: string}} message
+ * @property {Attachment[]} [attachments] they have been uploaded already
  * @property {number} written
  * @property {string} [delay] why it is still being retried
  * @property {string} [refusal] why the server refused it for good
@@ -41,9 +43,9 @@ export function unsent(agent) {
   return pending.filter((outgoing) => outgoing.agent === agent && !outgoing.shown);
 }
 
-/** @param {string} agent @param {string} text @param {Delivery} delivery */
-export function send(agent, text, delivery) {
-  const outgoing = { agent, message: { text, delivery, clientKey: newKey() }, written: Date.now() };
+/** @param {string} agent @param {Content} content @param {Delivery} delivery */
+export function send(agent, { text, attachments }, delivery) {
+  const outgoing = { agent, message: { text, delivery, clientKey: newKey() }, attachments, written: Date.now() };
   store(outgoing);
   pending.push(outgoing);
   announce(agent);
@@ -84,17 +86,17 @@ async function drain(agent) {
 
 /** @param {Outgoing} outgoing */
 async function deliver(outgoing) {
-  const { agent, message } = outgoing;
+  const { agent, message, attachments = [] } = outgoing;
   try {
     const { messageId } = await retry(
-      () => call("POST", `api/agents/${agent}/messages`, { body: message }),
+      () => call("POST", `api/agents/${agent}/messages`, { body: { ...message, attachments: idsOf(attachments) } }),
       (error) => {
         outgoing.delay =
           error.slug === "agent-not-ready" ? "Waiting for the sandbox" : `Trying again: ${error.message}`;
         announce(agent);
       },
     );
-    const parts = [{ type: "text", text: message.text }];
+    const parts = [{ type: "text", text: message.text }, ...attachments.map((it) => ({ ...it, type: "file" }))];
     drop(outgoing, { id: messageId, role: "user", metadata: { delivery: message.delivery }, parts });
   } catch (error) {
     store(Object.assign(outgoing, { refusal: /** @type {Error} */ (error).message, shown: false }));

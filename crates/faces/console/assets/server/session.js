@@ -2,7 +2,7 @@
 // ticket that is good for that run of the server alone.
 
 import { hmac } from "./hmac.js";
-import { newKey, sendJson, unreachable } from "./http.js";
+import { newKey, sendRequest, unreachable } from "./http.js";
 
 export const SESSION_KEY = "session";
 
@@ -45,7 +45,7 @@ async function resume() {
   const { id, secret } = JSON.parse(localStorage.getItem(SESSION_KEY) ?? "");
   const nonce = newKey();
   const options = { body: { id, nonce }, signal: AbortSignal.timeout(ANSWER_MILLISECONDS_MAX) };
-  const answer = await sendJson("POST", "console/resume", "", options)
+  const answer = await sendRequest("POST", "console/resume", "", options)
     .then((response) => response.json())
     .catch(() => undefined);
   // The stored session is kept, because this answer may come from another program that has taken the port.

@@ -100,9 +100,17 @@ export function save(name, content) {
  * @param {HTMLInputElement | HTMLTextAreaElement | HTMLSelectElement} field */
 export function remember(key, field) {
   field.value = localStorage.getItem(key) ?? field.value;
+  let isKept = true;
   field.addEventListener("input", () => {
-    if (field.value) localStorage.setItem(key, field.value);
-    else localStorage.removeItem(key);
+    try {
+      if (field.value) localStorage.setItem(key, field.value);
+      else localStorage.removeItem(key);
+      isKept = true;
+    } catch {
+      localStorage.removeItem(key);
+      if (isKept) toast("The browser has no room to keep this text. Send it before you leave the page.");
+      isKept = false;
+    }
   });
 }
 

@@ -43,6 +43,7 @@ const STATES = { starting: "Starting", running: "Working", completed: "Done", fa
 
 /** @param {Agent} agent */
 export function state(agent) {
+  if (agent.question) return "Waiting for you";
   return agent.retired && agent.status !== "failed" ? "Retired" : STATES[agent.status];
 }
 
