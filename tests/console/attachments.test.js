@@ -8,7 +8,7 @@ const MARKUP = "<img src=x onerror=alert(1)>.html";
 const UPLOADS = "**/api/attachments?*";
 const CHIPS = ".chips li > .clipped, .chips .attachment > span";
 
-/** @param {string} name @param {string | Buffer} content */
+/** @param {string} name @param {string} content */
 const file = (name, content) => ({ name, mimeType: "application/octet-stream", buffer: Buffer.from(content) });
 
 /** Pastes or drops a green picture. @param {import("playwright-core").Locator} target
@@ -54,7 +54,12 @@ check("files are pasted, dropped and chosen, and are shown with their message", 
   await reads(CHIPS, ["pasted.png", "dropped.png"]);
   await press("Remove dropped.png");
   const [chooser] = await Promise.all([page.waitForEvent("filechooser"), press("Attach files")]);
-  await chooser.setFiles([file(MARKUP, "<b>notes</b>"), file("huge", Buffer.alloc((32 << 20) + 1))]);
+  await chooser.setFiles(file(MARKUP, "<b>notes</b>"));
+  await page.getByLabel("Task").evaluate((box) => {
+    const clipboardData = new DataTransfer();
+    clipboardData.items.add(new File([new ArrayBuffer((32 << 20) + 1)], "huge"));
+    box.dispatchEvent(new ClipboardEvent("paste", { clipboardData }));
+  });
   await see("Cannot attach huge: it is larger than 32.0 MiB.", "#toasts");
   await page.getByTitle(`Download ${MARKUP}`).waitFor();
   await page.getByLabel("Task").fill("Match this");
@@ -129,7 +134,7 @@ check(
 
 check("a long text becomes a file, once, and goes to the agent for which it was written", async (rig) => {
   const { server, model, page, box, open, say, press, reads, see, hold, loseResponse } = rig;
-  const long = `Why does this fail?\n${"é log line\n".repeat(2000)}`;
+  const long = `Why does this fail?\n${"é log line ".repeat(2000)}\n`;
   await page.getByLabel("Task").fill(long);
   await see("it goes as the file message.txt");
   await loseResponse("**/api/agents");
