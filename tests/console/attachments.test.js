@@ -142,7 +142,9 @@ check("a long text becomes a file, once, and goes to the agent for which it was 
   await see("cannot be reached");
   await page.reload();
   await press("Start agent");
-  (await model.next()).text("One").end();
+  // Far fewer tokens than were sent would tell the server that the model has cut the prompt.
+  const usage = { prompt_tokens: 20_000, completion_tokens: 1 };
+  (await model.next()).text("One").end(usage);
   await see(/^Why does this fail\?\s+\(That is only how my message begins/, "article.user");
   const [download] = await Promise.all([page.waitForEvent("download"), press(/message\.txt/)]);
   assert.equal(await readText(await download.createReadStream()), long);
@@ -153,7 +155,7 @@ check("a long text becomes a file, once, and goes to the agent for which it was 
   const other = await open("echo other", { model: "shell" });
   await reads(".tool .output", ["other"]);
   await upload.continue();
-  (await model.next()).text("Two").end();
+  (await model.next()).text("Two").end(usage);
   assert.deepEqual(await filesSent(server, `/agents/${agents[0].id}`), [["message.txt"], ["message.txt"]]);
 
   await page.locator("[type=file]").setInputFiles(file("notes.txt", "x"));

@@ -82,7 +82,7 @@ export function startPage(list) {
     {},
     ...Object.entries(PROJECT_FILE).map(([value, name]) => h("option", { value }, name)),
   );
-  const effort = effortSelect("The model's default");
+  const effort = effortSelect("The default");
   const maxCost = h("input", { type: "number", min: 0.01, step: "any", placeholder: "No limit" });
   const draft = openDraft("start:task", task, () => validate());
   remember("start:check", checkCommand);

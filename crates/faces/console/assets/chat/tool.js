@@ -122,8 +122,10 @@ export function toolCall(call) {
 /** The notice that a job has ended: a line that says how, and then the end of its output. @param {string} message */
 export function endedJob(message) {
   const [heading, ...output] = message.split("\n");
-  const failed = /^[^:]* exit code (?!0:)/.test(heading);
-  const summary = h("summary", {}, icon(failed ? "close" : "check"), h("span", {}, heading));
+  const [how, command] = heading.split(/: (.*)/s);
+  const failed = / exit code (?!0$)/.test(how);
+  const subject = h("code", { class: "clipped", title: command }, command);
+  const summary = h("summary", {}, icon(failed ? "close" : "check"), h("b", {}, how), subject);
   const attributes = { class: `tool job ${failed ? "failed" : ""}`, open: true };
   return h("details", attributes, summary, output.length > 0 && lines(output.join("\n")));
 }
