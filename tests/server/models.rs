@@ -305,3 +305,27 @@ async fn a_history_that_the_provider_finds_too_long_is_summarised_or_else_explai
     let id = rig.begin(json!({"task": "task"})).await;
     assert_says(rig.fails(id, FailureReason::Model).await, &["larger context"]);
 }
+
+#[tokio::test]
+async fn a_turn_in_the_responses_api_patches_a_file_and_its_reasoning_outlives_a_restart() {
+    let mut rig = Rig::with([("TOWLINE_OPENAI_API", "responses")]).await;
+    let patch = "*** Begin Patch\n*** Add File: a.txt\n+patched\n*** End Patch";
+    rig.model.script(Reply::new().reasoning("hm", "ENCRYPTED").tool("apply_patch", json!({"input": patch})));
+    let id = rig.finish(json!({"task": "task", "model": "openai/gpt-6.3-astra", "agent": {"effort": "max"}})).await;
+    assert_says(rig.patch(id).await, &["+patched"]);
+    rig.server.kill();
+    rig.restart().await;
+    rig.queue(id, "later").await;
+    rig.completes(id).await;
+    let later = rig.model.request(2).await;
+    assert_eq!(later.body["reasoning"]["effort"], "max");
+    assert_says(&later.body["input"], &["ENCRYPTED", "custom_tool_call", "custom_tool_call_output", "later"]);
+}
+
+#[tokio::test]
+async fn a_context_that_the_settings_give_a_model_decides_when_it_is_summarised() {
+    let rig = Rig::with([("TOWLINE_MODELS", r#"{"openai/small": {"context_tokens": 10000}}"#)]).await;
+    rig.model.script(Reply::new().bash("true").usage(9_000, 10));
+    let id = rig.finish(json!({"task": "task", "model": "openai/small"})).await;
+    assert_eq!(rig.notices(id).await, ["summary"]);
+}
