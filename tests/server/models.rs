@@ -92,7 +92,7 @@ async fn a_turn_ends_at_its_budget_and_the_next_has_a_new_one() {
         rig.queue(id, "go on").await;
         rig.fails(id, FailureReason::Budget).await;
         assert_eq!(rig.results(id).await.len(), 6);
-        let usage = json!({"promptTokens": 240, "completionTokens": 60, "totalTokens": 300});
+        let usage = json!({"promptTokens": 240, "completionTokens": 60, "totalTokens": 300, "cachedTokens": 0});
         assert_eq!(json!(rig.agent(id).await.unwrap().usage), usage);
     }
 }
