@@ -208,3 +208,15 @@ async fn a_fork_knows_what_was_applied_from_its_parent_before_it_was_forked() {
     world.run(&["apply", fork.trim()]).await.ok();
     assert_eq!(world.sh("echo *; cat a.txt"), "a.txt\nfork\n");
 }
+
+#[tokio::test]
+#[ignore = "needs git-lfs"]
+async fn a_stashed_change_to_an_lfs_file_stays() {
+    let world = World::after(
+        r"git lfs install; git lfs track '*.bin'; printf '\0old' >a.bin; save picture; printf '\0mine' >a.bin",
+    )
+    .await;
+    let id = world.agent_after("git stash -q; echo b >b").await;
+    world.run(&["apply", &id]).await.ok().notes(&["a.bin stay"]);
+    assert_eq!([world.read("a.bin"), world.read("b")], ["\0mine", "b\n"]);
+}
