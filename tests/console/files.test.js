@@ -33,7 +33,7 @@ check("the tree is live, and files are viewed, uploaded and downloaded", async (
 
   const content = randomBytes(5 << 20);
   const upload = (/** @type {Buffer} */ buffer) =>
-    page.locator("[type=file]").setInputFiles({ name: "data.bin", mimeType: "a/b", buffer });
+    page.locator(".pane [type=file]").setInputFiles({ name: "data.bin", mimeType: "a/b", buffer });
   await upload(Buffer.alloc(0));
   await see("0 B", ".tree details[open]");
   await upload(content);
@@ -50,7 +50,7 @@ check("a crowded folder and a picture are shown, until the agent is retired", as
   await press("Files");
   await press("100 more files");
   await see("600", ".tree");
-  await page.locator("[type=file]").setInputFiles({ name: "0.png", mimeType: "a/b", buffer: await page.screenshot() });
+  await page.locator(".pane [type=file]").setInputFiles({ name: "0.png", mimeType: "a/b", buffer: await page.screenshot() });
   await press(/^0\.png/);
   await page.locator('canvas[width="1360"]').waitFor();
   await server.api("POST", `${agent}/retire`);
