@@ -106,7 +106,7 @@ async fn pictures_that_tools_read_are_kept_and_the_oldest_make_room() {
     rig.queue(id, "more").await;
     rig.completes(id).await;
     let counts: Vec<_> = rig.model.requests().iter().map(|request| request.pictures().len()).collect();
-    assert_eq!(counts, [1, 3, 3, 11]);
+    assert_eq!(counts, [1, 3, 3, 11], "{:?}", rig.results(id).await);
 }
 
 #[tokio::test]

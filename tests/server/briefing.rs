@@ -30,7 +30,8 @@ async fn what_changes_comes_as_a_message_and_each_request_begins_with_the_one_be
     }
 
     let requests = rig.model.requests();
-    let facts = ["PATH: git", "has been run already", "must pass", "as a diff", "Today is 2", "AGENTS.md", "Use tabs."];
+    let facts =
+        ["PATH: git", "have been run already", "must pass", "as a diff", "Today is 2", "AGENTS.md", "Use tabs."];
     assert_says(requests[0].system(), &facts);
     assert!(!requests[0].body.to_string().contains("Use signals."));
     assert_says(requests[1].last_user_text(), &["/workspace/web/CLAUDE.md", "Use signals."]);

@@ -20,7 +20,7 @@ async fn a_turn_ends_at_its_max_cost_and_the_next_has_the_budget_anew() {
     assert_eq!((&agent["usage"]["costUsd"], &agent["context"]["tokens"]), (&json!(0.9), &json!(110_000)));
     assert!(agent["context"]["limit"].as_u64() >= Some(136_000), "{agent}");
 
-    rig.model.script(Reply::new().text("done").usage(120_000, 0));
+    rig.model.script(Reply::new().text("done").usage(115_000, 1_000));
     rig.queue(id, "go on").await;
     rig.completes(id).await;
     assert_eq!(rig.agent(id).await.unwrap().usage.cost_usd, Some(1.26));

@@ -41,10 +41,9 @@ impl AgentContext {
             (!briefing.folder.is_empty()).then(|| format!("The user stood in /workspace/{}.", briefing.folder));
         let mounts = container.mounts.iter().map(|mount| mount.target.as_ref().unwrap_or(&mount.source));
         let mounts = mounts.map(|path| format!("The user has lent you {path}, read-only."));
-        let prepare = self.spec.preparation.iter().map(|preparation| &preparation.prepare.run);
-        let ran = prepare
-            .chain(&self.spec.setup)
-            .map(|command| format!("This has been run already: {:.500}", format!("{command:?}")));
+        // The commands themselves may hold a token, which must not go to the model's provider.
+        let has_run = self.spec.preparation.is_some() || self.spec.setup.is_some();
+        let ran = has_run.then(|| "The user's commands to set the project up have been run already.".into());
         let check =
             self.spec.check.iter().map(|command| format!("When you finish, this is run and must pass: {command:?}"));
         let going_home = (!self.workspace.is_temporary()).then(|| GOING_HOME.into());

@@ -9,7 +9,7 @@ use crate::{SandboxInfo, ToolContext};
 
 /// The programs that a model would otherwise spend steps on looking for.
 const PROGRAMS: &str = "git rg jq curl make cmake cc c++ python3 python pip uv poetry node npm pnpm yarn bun deno cargo go java \
-mvn gradle dotnet ruby bundle php composer swift zig psql sqlite3 docker";
+mvn gradle dotnet ruby bundle php composer swift zig psql sqlite3";
 
 const SCRIPT_TIME_MAX: Duration = Duration::from_secs(10);
 
