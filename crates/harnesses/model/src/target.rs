@@ -20,7 +20,7 @@ pub(crate) struct Target {
     pub entry: Entry,
     pub is_openrouter: bool,
     /// Whether a ChatGPT plan pays for it.
-    is_plan: bool,
+    pub is_plan: bool,
     /// The same for all models that can read each other's reasoning. A hash, since an address may be private.
     origin: String,
 }

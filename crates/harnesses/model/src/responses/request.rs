@@ -51,6 +51,10 @@ enum Item<'a> {
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<&'a str>,
     },
+    AdditionalTools {
+        role: &'a str,
+        tools: Vec<Tool<'a>>,
+    },
     FunctionCall {
         call_id: Cow<'a, str>,
         name: &'a str,
@@ -88,8 +92,12 @@ enum InputPart<'a> {
 }
 
 pub(crate) fn body(target: &Target, request: &Request<'_>) -> Vec<u8> {
-    let tools = request.tools.iter().map(|tool| tools::tool(tool, target)).collect();
-    let mut input = Vec::with_capacity(request.messages.len() + 1);
+    let mut tools: Vec<_> = request.tools.iter().map(|tool| tools::tool(tool, target)).collect();
+    let mut input = Vec::with_capacity(request.messages.len() + 2);
+    // A ChatGPT plan takes no plain tools at the top level.
+    if target.is_plan && !tools.is_empty() {
+        input.push(Item::AdditionalTools { role: "developer", tools: std::mem::take(&mut tools) });
+    }
     // From GPT-6.2 on, `instructions` are not cached. Other makers' chat templates may not know the developer's role.
     let mut instructions = Some(request.system).filter(|system| !system.is_empty());
     if let Some(system) = instructions.take_if(|_| target.entry.is_by("openai")) {
