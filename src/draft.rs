@@ -6,10 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
-use towline_client::wire::api::{ATTACHMENT_BYTES_MAX, AttachmentId, Slug, check_attachment_count, checked_text};
+use towline_client::wire::api::{ATTACHMENT_BYTES_MAX, AttachmentId, Row, Slug, check_attachment_count, checked_text};
 use towline_client::{Client, Error};
 
 const LONG_TEXT_NAME: &str = "message.txt";
+const LONG_TEXT_REMARK: &str = "(That is only how my message begins. All of it is attached, as message.txt.)";
 
 /// How much of a long text's first line stays in the message, to name it.
 const OPENING_CHARS: usize = 200;
@@ -35,9 +36,7 @@ impl Draft {
             Err(refusal) if refusal.error == Slug::MessageTooLong => {
                 files.push((LONG_TEXT_NAME.into(), text.to_owned().into()));
                 let opening = text.trim_start().lines().next().unwrap_or_default();
-                format!(
-                    "{opening:.OPENING_CHARS$}\n\n(That is only how my message begins. All of it is attached, as {LONG_TEXT_NAME}.)"
-                )
+                format!("{opening:.OPENING_CHARS$}\n\n{LONG_TEXT_REMARK}")
             }
             checked => checked?.into(),
         };
@@ -56,6 +55,16 @@ impl Draft {
         }
         Ok(ids)
     }
+}
+
+/// A message's whole text as it was written, and the names of its other files.
+pub async fn as_written(client: &Client, message: &Row) -> Result<(String, Vec<String>)> {
+    let mut text = message.text();
+    let mut attachments = message.attachments().peekable();
+    if let Some(whole) = attachments.next_if(|it| it.filename == LONG_TEXT_NAME && text.ends_with(LONG_TEXT_REMARK)) {
+        text = String::from_utf8_lossy(&client.attachment(whole.id).await?).into();
+    }
+    Ok((text, attachments.map(|attachment| attachment.filename.clone()).collect()))
 }
 
 fn read(path: &Path) -> Result<(String, Bytes)> {

@@ -6,6 +6,7 @@ use anyhow::Result;
 use towline_client::Client;
 use towline_client::wire::api::{Agent, AgentId, Checkpoint, CheckpointKind, Fork, Rewind, RewindOnly};
 
+use crate::draft::as_written;
 use crate::link::Link;
 use crate::print::{self, Line, Tone, units};
 
@@ -48,10 +49,17 @@ pub async fn rewind(client: &Client, agent: &Agent, rewind: &Rewind) -> Result<R
 /// Returns the texts of the messages that were taken back, too.
 pub async fn undo(client: &Client, agent: &Agent) -> Result<(Rewound, Vec<String>)> {
     let undone = client.undo(agent.id).await?;
-    let summary =
+    let mut summary =
         format!("Undid the last turn. The files and the conversation are back at checkpoint {}.", undone.checkpoint);
-    let rewound = Rewound { summary, way_back: way_back(client, agent, &undone.agent).await };
-    Ok((rewound, undone.messages.iter().map(|row| row.text()).collect()))
+    let mut texts = Vec::new();
+    for message in &undone.messages {
+        let (text, files) = as_written(client, message).await?;
+        texts.push(text);
+        if !files.is_empty() {
+            summary += &format!(" To send the message again, attach {} anew.", files.join(", "));
+        }
+    }
+    Ok((Rewound { summary, way_back: way_back(client, agent, &undone.agent).await }, texts))
 }
 
 /// The rewind has happened by now, so a failure here only costs the hint.

@@ -51,6 +51,8 @@ async fn files_are_attached_and_a_long_text_becomes_one() {
     world.pipe(&long, &["send", &id]).await.ok();
     assert!(world.model.request(1).await.last_user_text().contains(&long));
     world.run(&["log", "-f", &id]).await.ok().prints(&["› Read this log", "attached: message.txt"]);
+    world.run(&["undo", &id]).await.ok().prints(&[&long]);
+    world.run(&["undo", &id]).await.ok().notes(&["attach notes.md anew"]);
 }
 
 #[tokio::test]

@@ -119,3 +119,19 @@ async fn a_model_that_refuses_pictures_is_told_of_them_and_the_turn_goes_on() {
     assert_eq!(rig.model.requests().iter().map(widths).collect::<Vec<_>>(), [vec![8], vec![]]);
     assert_eq!(rig.notices(id).await, ["model"]);
 }
+
+#[tokio::test]
+async fn an_attachment_that_does_not_fit_or_cannot_be_written_blocks_no_turn() {
+    let rig = Rig::new().await;
+    let log = rig.upload_attachment("big.log", "a line\n".repeat(20_000)).await.unwrap().id;
+    rig.model.otherwise(|heard| match heard.user_text().len() {
+        ..10_000 => Reply::new().text("ok"),
+        _ => Reply::status(400).body(json!({"error": {"code": "context_length_exceeded", "message": "too long"}})),
+    });
+    let id = rig.finish(json!({"task": "t", "attachments": [log]})).await;
+    assert_says(rig.model.requests().last().unwrap().user_text(), &["big.log", "does not fit"]);
+
+    let blocked = rig.finish(json!({"task": "t", "attachments": [log], "setup": "touch ~/attachments"})).await;
+    assert_says(rig.model.requests().last().unwrap().user_text(), &["big.log cannot be put into the sandbox"]);
+    assert_eq!([rig.notices(id).await, rig.notices(blocked).await], [["model"], ["model"]]);
+}

@@ -43,8 +43,12 @@ async fn the_conversation_goes_on_with_another_provider_and_an_unknown_price_sta
     gate.open();
     assert!(rig.idle(id).await.usage.cost_usd.is_some());
 
-    for (wrong, words) in [(json!({}), "`model`"), (json!({"model": "x"}), "\"x\""), (json!({"effort": "top"}), "top")]
-    {
+    for (wrong, words) in [
+        (json!({}), "`model`"),
+        (json!({"model": "x"}), "\"x\""),
+        (json!({"effort": "top"}), "top"),
+        (json!({"model": "shell"}), "towline exec"),
+    ] {
         assert_says(rig.refused(&format!("PATCH /api/agents/{id}"), wrong).await, &["400", words]);
     }
     assert_eq!(rig.change_model(id, &other.effort(" High ")).await.unwrap().model.as_deref(), Some(MODEL));
@@ -70,4 +74,16 @@ async fn an_effort_that_cannot_be_honoured_is_said_once() {
     rig.queue(id, "again").await;
     rig.completes(id).await;
     assert_eq!(rig.notices(id).await, ["model"]);
+}
+
+#[tokio::test]
+async fn a_tool_name_that_a_model_made_up_is_not_sent_back() {
+    let rig = Rig::new().await;
+    for model in [MODEL, PRICED] {
+        rig.model.script(Reply::new().tool("functions.bash", json!({})));
+        rig.finish(json!({"task": "t", "model": model})).await;
+        let request = rig.model.requests().pop().unwrap();
+        assert!(!request.body.to_string().contains(r#""name":"functions.bash""#));
+        assert_says(&request.tool_results()[0], &["no tool", "functions.bash"]);
+    }
 }

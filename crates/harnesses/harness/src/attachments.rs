@@ -56,6 +56,16 @@ async fn write(tool_context: &ToolContext, path: &str, bytes: Bytes) -> Result<(
     upload.finish().await
 }
 
+/// For the user and the model, unless the sandbox has died, after which another try may succeed. To fail the turn for any
+/// other cause would fail every later one, since its message has been taken.
+pub(crate) fn excuse(tool_context: &ToolContext, failure: TurnFailure) -> Result<String, TurnFailure> {
+    if tool_context.link().is_closed() { Err(failure) } else { Ok(format!("Left out, because {}.", failure.message)) }
+}
+
+pub(crate) fn entry(attachment: &Attachment, content: Vec<Block>) -> Entry {
+    Entry::Briefing { topics: [(topic(attachment), 0)].into(), content, in_system: false }
+}
+
 pub(crate) fn topic(attachment: &Attachment) -> String {
     format!("attachment {}", attachment.id)
 }
@@ -77,6 +87,6 @@ impl Delivered<'_> {
                 vec![Block::text(format!("{opening}[It is not UTF-8 text. Open it at its path.]</attachment>"))]
             }
         };
-        Entry::Briefing { topics: [(topic(self.attachment), 0)].into(), content, in_system: false }
+        entry(self.attachment, content)
     }
 }

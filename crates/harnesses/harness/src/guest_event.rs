@@ -3,7 +3,7 @@
 use towline_model::{Part, Usage};
 use towline_wire::api::{Attachment, ContextUse, RowId};
 
-use crate::ToolResult;
+use crate::{Spent, ToolResult};
 
 #[derive(Debug, Clone)]
 pub enum GuestEvent {
@@ -28,8 +28,8 @@ pub enum GuestEvent {
     /// All that [`GuestCommand::Recall`] could get back has been returned.
     Recalled,
     Usage(Usage),
-    /// The tokens of calls whose usage never came.
-    Estimated(u64),
+    /// The cost of calls whose usage never came.
+    Estimated(Spent),
     Context(ContextUse),
     Notice(String),
     /// The turn is over, even if messages wait.

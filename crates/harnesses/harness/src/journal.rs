@@ -170,20 +170,20 @@ impl Record {
         }
     }
 
+    fn unreported(&self) -> Spent {
+        match self {
+            Self::Reply { unreported, .. } | Self::Guest(GuestEvent::Estimated(unreported)) => *unreported,
+            _ => Spent::default(),
+        }
+    }
+
     pub fn budget_tokens(&self) -> u64 {
-        let estimated = match self {
-            Self::Reply { unreported: Spent { tokens, .. }, .. } | Self::Guest(GuestEvent::Estimated(tokens)) => {
-                *tokens
-            }
-            _ => 0,
-        };
-        self.usage().unwrap_or_default().budget_tokens().saturating_add(estimated)
+        self.usage().unwrap_or_default().budget_tokens().saturating_add(self.unreported().tokens)
     }
 
     /// What it has cost, as far as prices are known.
     pub fn nanodollars(&self) -> u64 {
-        let unreported = if let Self::Reply { unreported, .. } = self { unreported.nanodollars } else { 0 };
-        self.usage().and_then(|usage| usage.nanodollars).unwrap_or(0).saturating_add(unreported)
+        self.usage().and_then(|usage| usage.nanodollars).unwrap_or(0).saturating_add(self.unreported().nanodollars)
     }
 
     /// The record as chunks of the channel protocol.
@@ -236,8 +236,12 @@ pub struct Spent {
 impl Spent {
     pub fn add(&mut self, record: &Record) {
         self.steps += u64::from(matches!(record, Record::Reply { .. } | Record::Unfinished { .. }));
-        self.tokens = self.tokens.saturating_add(record.budget_tokens());
-        self.nanodollars = self.nanodollars.saturating_add(record.nanodollars());
+        self.add_cost(record.budget_tokens(), record.nanodollars());
+    }
+
+    pub(crate) fn add_cost(&mut self, tokens: u64, nanodollars: u64) {
+        self.tokens = self.tokens.saturating_add(tokens);
+        self.nanodollars = self.nanodollars.saturating_add(nanodollars);
     }
 }
 

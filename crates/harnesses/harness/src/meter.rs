@@ -38,7 +38,7 @@ struct Counters {
     /// Usage that no [`LoopEvent`] has reported yet. `None` while no provider has reported anything in this turn.
     unreported: Option<Usage>,
     /// The same for estimates.
-    unreported_estimate: u64,
+    unreported_estimate: Spent,
     unreported_context: Option<ContextUse>,
     fault: Option<Fault>,
 }
@@ -56,7 +56,7 @@ pub(crate) enum LoopEvent {
     Begun,
     Chunk(Chunk),
     Usage(Usage),
-    Estimated(u64),
+    Estimated(Spent),
     Context(ContextUse),
 }
 
@@ -98,14 +98,12 @@ impl Meter {
     /// Returns the tokens that count against budgets.
     pub fn spend(&self, cost: Cost) -> u64 {
         let mut counters = self.counters();
-        let tokens = match cost {
-            Cost::Estimated(tokens) => {
-                counters.unreported_estimate = counters.unreported_estimate.saturating_add(tokens);
-                tokens
+        let (tokens, nanodollars) = match cost {
+            Cost::Estimated { tokens, nanodollars } => {
+                counters.unreported_estimate.add_cost(tokens, nanodollars.unwrap_or(0));
+                (tokens, nanodollars)
             }
             Cost::Reported(usage) => {
-                counters.spent.nanodollars = counters.spent.nanodollars.saturating_add(usage.nanodollars.unwrap_or(0));
-                counters.is_unpriced |= usage.nanodollars.is_none();
                 let unreported = counters.unreported.get_or_insert_default();
                 let before = if *unreported == Usage::default() { Some(0) } else { unreported.nanodollars };
                 unreported.nanodollars =
@@ -113,10 +111,11 @@ impl Meter {
                 unreported.prompt_tokens = unreported.prompt_tokens.saturating_add(usage.prompt_tokens);
                 unreported.cached_tokens = unreported.cached_tokens.saturating_add(usage.cached_tokens);
                 unreported.completion_tokens = unreported.completion_tokens.saturating_add(usage.completion_tokens);
-                usage.budget_tokens()
+                (usage.budget_tokens(), usage.nanodollars)
             }
         };
-        counters.spent.tokens = counters.spent.tokens.saturating_add(tokens);
+        counters.spent.add_cost(tokens, nanodollars.unwrap_or(0));
+        counters.is_unpriced |= nanodollars.is_none();
         tokens
     }
 
@@ -148,7 +147,7 @@ impl Meter {
         let estimate = std::mem::take(&mut counters.unreported_estimate);
         [
             unreported.map(|usage| Ok(LoopEvent::Usage(usage))),
-            (estimate > 0).then_some(Ok(LoopEvent::Estimated(estimate))),
+            (estimate.tokens > 0).then_some(Ok(LoopEvent::Estimated(estimate))),
             counters.unreported_context.take().map(|context| Ok(LoopEvent::Context(context))),
             event,
         ]

@@ -10,6 +10,8 @@ use serde_json::{Value, json};
 
 use crate::Finish;
 
+const TOOL_NAME_BYTES_MAX: usize = 64;
+
 /// How hard the model thinks before it answers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -97,6 +99,12 @@ pub struct ToolCall {
 }
 
 impl ToolCall {
+    /// Providers check the names in the history too, and would refuse every later request over one that a model made up.
+    pub(crate) fn sendable_name(&self) -> &str {
+        let is_plain = self.name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
+        if is_plain && (1..=TOOL_NAME_BYTES_MAX).contains(&self.name.len()) { &self.name } else { "invalid_name" }
+    }
+
     /// The arguments as a JSON object. Servers parse those in the history, and would refuse every later request
     /// over one bad call.
     pub(crate) fn arguments_object(&self) -> Cow<'_, RawValue> {

@@ -3,12 +3,14 @@
 
 mod picture;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use tokio::sync::Semaphore;
+use parking_lot::Mutex;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use towline_accounts::Caller;
 use towline_model::Picture;
 use towline_refusal::{Result, invalid, unavailable};
@@ -21,6 +23,9 @@ use uuid::Uuid;
 /// How long an upload is kept for a message to name it, and how many such an account may have.
 const UNSENT_TIME_MAX: Duration = Duration::from_secs(24 * 3600);
 const UNSENT_MAX: u64 = 200;
+
+/// Of one account at once, since each is held in memory. A further one waits.
+const UPLOADS_MAX: usize = 4;
 
 /// The longest that a file system takes.
 const NAME_BYTES_MAX: usize = 255;
@@ -48,9 +53,16 @@ pub struct Attachments {
     pub(crate) store: Store,
     pub(crate) versions: Versions,
     pub(crate) reserve: Arc<Reserve>,
+    pub(crate) uploads: Mutex<HashMap<AccountId, Arc<Semaphore>>>,
 }
 
 impl Attachments {
+    /// Hold it while the upload is read.
+    pub async fn place_for_upload(&self, caller: &Caller) -> OwnedSemaphorePermit {
+        let places = self.uploads.lock().entry(caller.id).or_insert_with(|| Semaphore::new(UPLOADS_MAX).into()).clone();
+        places.acquire_owned().await.expect("it is never closed")
+    }
+
     pub async fn upload(&self, caller: &Caller, name: &str, bytes: Bytes) -> Result<Attachment> {
         let name = name.trim();
         if matches!(name, "" | "." | "..")

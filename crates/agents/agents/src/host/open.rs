@@ -87,8 +87,12 @@ impl Host {
         let volumes = Arc::new(Volumes::open(&folder.path().join("volumes"), runtime.clone())?);
         let content = Content::open(store.clone(), &folder.path().join("content"), now.content_url.as_deref()).await;
         let versions = Versions::new(store.clone(), content.map_err(|error| OpenError::Settings(error.to_string()))?);
-        let attachments =
-            Arc::new(Attachments { store: store.clone(), versions: versions.clone(), reserve: reserve.clone() });
+        let attachments = Arc::new(Attachments {
+            store: store.clone(),
+            versions: versions.clone(),
+            reserve: reserve.clone(),
+            uploads: Default::default(),
+        });
         let workspaces = Workspaces::new(versions, runtime, settings.clone());
 
         let (report_job, ended_jobs) = tokio::sync::mpsc::unbounded_channel();

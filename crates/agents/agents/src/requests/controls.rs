@@ -14,6 +14,7 @@ use crate::actor::{Actors, Ask};
 use crate::agent_spec::{AgentSpec, workspace_of};
 use crate::attachments::Attachments;
 use crate::feed::{Feeds, News};
+use crate::harness_config::HarnessConfig;
 use crate::launcher::Workspaces;
 use crate::ledger::show;
 use crate::variables::Variables;
@@ -48,6 +49,11 @@ impl Controls {
         let variables = self.variables.open(agent.id, spec.variables.as_ref()).await?;
         let providers = self.variables.providers(caller, &variables).await?;
         let changed = spec.harness_config.changed(caller, &providers, change)?;
+        let is_shell = |config: &HarnessConfig| config.model().as_deref() == Some("shell");
+        // `shell` forgets earlier turns as it goes.
+        if is_shell(&changed) && !is_shell(&spec.harness_config) {
+            return Err(invalid("a conversation cannot go on with `shell`: run commands with `towline exec`"));
+        }
         Ok(self.actors.ask(agent.id, Ask::ChangeModel(changed.into())).await?.agent)
     }
 

@@ -5,14 +5,10 @@ use axum::body::Body;
 use axum::http::{StatusCode, Uri, header};
 use axum::response::IntoResponse;
 use serde::Deserialize;
-use tokio::sync::Semaphore;
 use towline_wire::api::{ATTACHMENT_BYTES_MAX, AttachmentAnswer};
 
 use super::Answer;
 use super::request::{Asking, query, whole};
-
-/// Each is held in memory. A further one waits.
-static UPLOADS: Semaphore = Semaphore::const_new(16);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -21,7 +17,7 @@ struct Named {
 }
 
 pub(super) async fn upload(asking: Asking, uri: Uri, body: Body) -> Answer<(StatusCode, Json<AttachmentAnswer>)> {
-    let _place = UPLOADS.acquire().await;
+    let _place = asking.host.attachments.place_for_upload(&asking.caller).await;
     let bytes = whole(body, ATTACHMENT_BYTES_MAX).await?;
     let attachment = asking.host.attachments.upload(&asking.caller, &query::<Named>(&uri)?.name, bytes.into()).await?;
     Ok((StatusCode::CREATED, Json(AttachmentAnswer { attachment })))

@@ -23,7 +23,7 @@ use self::forwarded::ForwardedSteers;
 pub use self::late::LateOutput;
 use self::record_builder::RecordBuilder;
 use crate::acp::{Acp, REFUSED, forget_session, reason_of};
-use crate::attachments::{deliver, path_of, with_paths};
+use crate::attachments::{deliver, excuse, path_of, with_paths};
 use crate::guest_prompt::{self, GuestMemory};
 use crate::meter::{Budget, LoopEvent, LoopEvents};
 use crate::program::Program;
@@ -125,7 +125,7 @@ impl GuestLaunch {
         }
         let unconfirmed = earlier[guest_prompt::acknowledged(&earlier)..].iter().chain(&entered);
         let attachments: Vec<_> = unconfirmed.flat_map(Entry::attachments).cloned().collect();
-        journal.halt().run_until_cancelled(guest.deliver(&tool_context, &attachments)).await.ok_or(Halted)??;
+        guest.deliver(journal, &attachments).await?;
         let prompt = guest_prompt::prompt(&std::mem::take(&mut earlier), &memory, &entered);
         let waiters = tool_context.sandbox_info.step_barrier.listen();
         let events = match guest {
@@ -147,10 +147,17 @@ impl GuestLaunch {
 
 impl Guest {
     /// Call it before the guest gets the message that names them.
-    async fn deliver(&self, tool_context: &ToolContext, attachments: &[Attachment]) -> Result<(), TurnFailure> {
+    async fn deliver(&self, journal: &dyn Journal, attachments: &[Attachment]) -> Result<(), TurnError> {
         for attachment in attachments {
-            if let (Some(picture), Self::Acp(acp)) = (deliver(tool_context, attachment).await?.picture, self) {
-                acp.offer_picture(path_of(attachment), picture);
+            let tool_context = journal.tool_context().await?;
+            let delivered =
+                journal.halt().run_until_cancelled(deliver(&tool_context, attachment)).await.ok_or(Halted)?;
+            match (delivered.map(|delivered| delivered.picture), self) {
+                (Ok(Some(picture)), Self::Acp(acp)) => acp.offer_picture(path_of(attachment), picture),
+                (Ok(_), _) => {}
+                (Err(failure), _) => {
+                    journal.record(Record::Notice { kind: "model", message: excuse(&tool_context, failure)? }).await?
+                }
             }
         }
         Ok(())
@@ -235,7 +242,7 @@ impl Turn<'_> {
         match event {
             LoopEvent::Begun => self.record_builder.add(0, GuestEvent::Acknowledged),
             LoopEvent::Usage(usage) => self.record_builder.add(0, GuestEvent::Usage(usage)),
-            LoopEvent::Estimated(tokens) => self.record_builder.add(0, GuestEvent::Estimated(tokens)),
+            LoopEvent::Estimated(spent) => self.record_builder.add(0, GuestEvent::Estimated(spent)),
             LoopEvent::Context(context) => self.record_builder.add(0, GuestEvent::Context(context)),
             LoopEvent::Chunk(Chunk::User { prompt }) => {
                 let message = self.forwarded.take_by_text(&prompt);
@@ -277,9 +284,7 @@ impl Turn<'_> {
                 self.record_builder.records.push(Record::Guest(GuestEvent::Returned(message)))
             }
             GuestCommand::Steer { message, text, attachments, cuts } => {
-                if !attachments.is_empty() {
-                    self.guest.deliver(&*self.journal.tool_context().await?, &attachments).await?;
-                }
+                self.guest.deliver(self.journal, &attachments).await?;
                 let text = with_paths(text, &attachments);
                 let fate = self.guest.steer(text.clone(), cuts).await;
                 self.forwarded.add(message, text, fate);

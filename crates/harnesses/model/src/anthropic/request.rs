@@ -191,9 +191,11 @@ fn assistant(parts: &[Part], can_read: impl Fn(&Value) -> bool) -> Vec<Content<'
                 None => replay["redacted"].as_str().map(|data| Content::RedactedThinking { data }),
             }
         }
-        Part::ToolCall(call) => {
-            Some(Content::ToolUse { id: plain_id(&call.id), name: &call.name, input: call.arguments_object() })
-        }
+        Part::ToolCall(call) => Some(Content::ToolUse {
+            id: plain_id(&call.id),
+            name: call.sendable_name(),
+            input: call.arguments_object(),
+        }),
     });
     contents.collect()
 }

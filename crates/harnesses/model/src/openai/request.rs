@@ -186,7 +186,7 @@ fn assistant<'a>(target: &Target, parts: &'a [Part]) -> Option<Assistant<'a>> {
             }
             Part::ToolCall(call) => turn.tool_calls.push(Call {
                 id: call_id(target, &call.id),
-                function: Function { name: &call.name, arguments: call.arguments_text() },
+                function: Function { name: call.sendable_name(), arguments: call.arguments_text() },
                 extra_content: extra.filter(|extra| extra["tool_call"] == call.id).map(|extra| &extra["extra_content"]),
             }),
             _ => {}

@@ -19,7 +19,7 @@ pub enum Cost {
     /// What the provider has reported since the last time.
     Reported(Usage),
     /// Tokens of a call whose usage never came, as when its caller hung up.
-    Estimated(u64),
+    Estimated { tokens: u64, nanodollars: Option<u64> },
 }
 
 enum Framing {
@@ -141,7 +141,9 @@ impl Tally {
         self.traffic.reply_bytes = self.traffic.reply_bytes.max(self.outcome.reply_bytes());
         let tokens = self.traffic.unreported_tokens();
         if !std::mem::replace(&mut self.is_settled, true) && tokens > 0 {
-            (self.spend)(Cost::Estimated(tokens));
+            let whole = self.tariff.nanodollars(&self.traffic.estimated());
+            let nanodollars = whole.map(|whole| whole.saturating_sub(self.spent.nanodollars.unwrap_or(0)));
+            (self.spend)(Cost::Estimated { tokens, nanodollars });
         }
     }
 
@@ -217,10 +219,16 @@ mod tests {
     fn a_call_whose_usage_never_comes_is_not_free() {
         let chat = format!(r#"{{"choices":[{{"delta":{{"content":"{}"}}}}]}}"#, "x".repeat(40));
         let zeros = r#"{"usage":{"prompt_tokens":0,"completion_tokens":0}}"#;
-        assert_eq!(costs(&format!("data: {chat}\n\ndata: {chat}\n\ndata: {zeros}\n\n")), [Cost::Estimated(120)]);
-        assert_eq!(costs(&chat.replace("delta", "message")), [Cost::Estimated(110)]);
+        assert_eq!(
+            costs(&format!("data: {chat}\n\ndata: {chat}\n\ndata: {zeros}\n\n")),
+            [Cost::Estimated { tokens: 120, nanodollars: None }]
+        );
+        assert_eq!(costs(&chat.replace("delta", "message")), [Cost::Estimated { tokens: 110, nanodollars: None }]);
         let delta = format!(r#"{{"delta":{{"type":"text_delta","text":"{}"}}}}"#, "x".repeat(40));
-        assert_eq!(costs(&format!("{MESSAGE_START}\n\ndata: {delta}\n\n")), [reported(105, 90, 1), Cost::Estimated(9)]);
+        assert_eq!(
+            costs(&format!("{MESSAGE_START}\n\ndata: {delta}\n\n")),
+            [reported(105, 90, 1), Cost::Estimated { tokens: 9, nanodollars: None }]
+        );
     }
 
     /// `None` for a failure.

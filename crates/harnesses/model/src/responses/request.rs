@@ -168,11 +168,11 @@ fn assistant<'a>(target: &Target, parts: &'a [Part], input: &mut Vec<Item<'a>>, 
             Part::ToolCall(call) => input.push(match tools::custom_input(call, target) {
                 Some(input) => {
                     custom_calls.insert(&call.id);
-                    Item::CustomToolCall { call_id: call_id(&call.id), name: &call.name, input }
+                    Item::CustomToolCall { call_id: call_id(&call.id), name: call.sendable_name(), input }
                 }
                 None => Item::FunctionCall {
                     call_id: call_id(&call.id),
-                    name: &call.name,
+                    name: call.sendable_name(),
                     arguments: call.arguments_text(),
                 },
             }),

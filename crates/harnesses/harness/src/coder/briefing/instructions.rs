@@ -20,6 +20,10 @@ const FILE_BYTES_MAX: usize = 32 << 10;
 /// Likewise for all the files that are told at once.
 const TOTAL_BYTES_MAX: usize = 96 << 10;
 
+/// Folders that lie deeper in the project are not looked into. Linux takes no longer path.
+const FOLDER_DEPTH_MAX: usize = 32;
+const PATH_BYTES_MAX: usize = 4096;
+
 /// How many imports may follow one another, and how many one file may have.
 const IMPORT_DEPTH_MAX: usize = 5;
 const IMPORTS_MAX: usize = 100;
@@ -46,7 +50,9 @@ pub(super) fn folders_above(path: &str) -> impl Iterator<Item = String> + use<> 
 }
 
 fn within_workspace(folder: &Path) -> impl Iterator<Item = String> + use<> {
-    let inside = folder.ancestors().take_while(|folder| folder.starts_with(WORKSPACE));
+    let folder: PathBuf = folder.components().take(Path::new(WORKSPACE).iter().count() + FOLDER_DEPTH_MAX).collect();
+    let fits = |folder: &&Path| folder.as_os_str().len() <= PATH_BYTES_MAX;
+    let inside = folder.ancestors().filter(fits).take_while(|folder| folder.starts_with(WORKSPACE));
     let folders: Vec<_> = inside.map(|folder| folder.to_string_lossy().into_owned()).collect();
     // Packages that were installed have instructions for their own makers.
     let is_installed = |folder: &String| folder.ends_with("/node_modules") || folder.ends_with("/site-packages");
@@ -139,10 +145,12 @@ mod tests {
 
     #[test]
     fn only_the_projects_own_folders_are_looked_into() {
-        let above = |path| folders_above(path).collect::<Vec<_>>().join(" ");
+        let above = |path: &str| folders_above(path).collect::<Vec<_>>().join(" ");
         assert_eq!(above("./a/x/../b/c.rs"), "/workspace /workspace/a /workspace/a/b");
         assert_eq!(above("/workspace/web/node_modules/left/index.js"), "/workspace /workspace/web");
         assert_eq!([above("/tmp/a/b"), above("../workspaces/a"), above("/")], ["", "", ""]);
+        assert_eq!(folders_above(&"a/".repeat(50_000)).count(), 1 + FOLDER_DEPTH_MAX);
+        assert_eq!(above(&format!("{}/b", "a".repeat(50_000))), "/workspace");
         assert_eq!(folders_down_to("").collect::<Vec<_>>(), ["/workspace"]);
     }
 }

@@ -17,6 +17,9 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::tools::touched_paths;
 use crate::{Entry, ToolContext, history};
 
+/// How many folders are looked into after one step. The others are when they are next touched.
+const STEP_FOLDERS_MAX: usize = 256;
+
 /// What the server knows of an agent's place.
 #[derive(Debug, Clone, Default)]
 pub struct Surroundings {
@@ -121,7 +124,7 @@ impl Briefer {
         let paths: Vec<_> = reply.into_iter().flat_map(|parts| history::calls(parts)).flat_map(touched_paths).collect();
         let mut sections = Vec::new();
         for folder in paths.iter().flat_map(|path| instructions::folders_above(path)) {
-            if self.visited.insert(folder.clone()) {
+            if sections.len() < STEP_FOLDERS_MAX && self.visited.insert(folder.clone()) {
                 let text = instructions::of_folder(tool_context, &folder).await;
                 sections.push(Section::new(format!("Instructions for the files in {folder}"), text));
             }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use towline_model::{Block, ModelError, Picture};
 
 use super::Turn;
-use crate::attachments::{deliver, topic};
+use crate::attachments::{self, deliver, excuse, path_of, topic};
 use crate::history::BYTES_PER_TOKEN;
 use crate::{Entry, Halted, Record, TurnError};
 
@@ -26,6 +26,15 @@ fn pictures(history: &mut [Entry]) -> impl Iterator<Item = &mut Picture> {
     blocks.filter_map(|block| if let Block::Picture(picture) = block { Some(picture) } else { None })
 }
 
+fn blames_pictures(error: &ModelError, model: &str) -> bool {
+    let message = error.to_string().replace(model, "").to_lowercase();
+    let has_any =
+        |words: &[&str]| message.split(|it: char| !it.is_ascii_alphabetic()).any(|word| words.contains(&word));
+    // llama.cpp answers 500, which is otherwise worth another try.
+    let is_lasting = matches!(error, ModelError::Fatal(_)) || has_any(&["support", "supported", "unsupported"]);
+    is_lasting && has_any(&["image", "images", "multimodal", "modal", "vision"])
+}
+
 impl Turn<'_> {
     /// For the messages that the model has not seen. It is safe to repeat after a crash.
     pub(super) async fn deliver_attachments(&mut self) -> Result<(), TurnError> {
@@ -43,13 +52,39 @@ impl Turn<'_> {
         let room = (self.share(TEXTS_PERCENT) * BYTES_PER_TOKEN as u64).min(TEXTS_BYTES_MAX) as usize / texts;
         for attachment in &due {
             let delivering = self.journal.halt().run_until_cancelled(deliver(&tool_context, attachment));
-            let entry = delivering.await.ok_or(Halted)??.into_entry(room);
+            let entry = match delivering.await.ok_or(Halted)? {
+                Ok(delivered) => delivered.into_entry(room),
+                Err(failure) => {
+                    let message = excuse(&tool_context, failure)?;
+                    let content = vec![Block::text(Entry::note_text(&message))];
+                    self.record(Record::Notice { kind: "model", message }).await?;
+                    attachments::entry(attachment, content)
+                }
+            };
             self.record(Record::Appended(entry)).await?;
         }
         if self.coder.facts.sees_pictures == Some(false) && due.iter().any(|attachment| attachment.scaled.is_some()) {
             self.say_model_has_no_sight().await?;
         }
         Ok(())
+    }
+
+    /// The last resort for a request that no summary can make fit. Says whether there was any attachment to leave out.
+    pub(super) async fn leave_attachments_out(&mut self) -> Result<bool, Halted> {
+        let mut kept = self.coder.history.clone();
+        for attachment in self.coder.history.iter().flat_map(Entry::attachments) {
+            let note =
+                format!("The attachment {:?} does not fit into your context. Open it there.", path_of(attachment));
+            for entry in kept.iter_mut().filter(|entry| entry.told(&topic(attachment)).is_some()) {
+                *entry = attachments::entry(attachment, vec![Block::text(Entry::note_text(&note))]);
+            }
+        }
+        if kept == self.coder.history {
+            return Ok(false);
+        }
+        self.record(Record::Summary { entry: Entry::Summary { text: None, kept }, usage: None }).await?;
+        let message = "The attachments do not fit into the model's context, so it is only told where they are.".into();
+        self.record(Record::Notice { kind: "model", message }).await.map(|()| true)
     }
 
     /// Gives the pictures that are to be shown their bytes, and takes them from the rest.
@@ -74,9 +109,8 @@ impl Turn<'_> {
     /// Whether `error` says that a model which is not in the table takes no pictures. It then gets none from now on, or
     /// every later request would fail alike.
     pub(super) async fn has_refused_pictures(&mut self, error: &ModelError) -> Result<bool, Halted> {
-        let message = error.to_string().to_lowercase();
         let has_refused = self.coder.facts.sees_pictures.is_none()
-            && ["image", "multimodal", "multi-modal", "vision"].iter().any(|word| message.contains(word))
+            && blames_pictures(error, self.coder.model.name().unwrap_or_default())
             && pictures(&mut self.coder.history).any(|picture| !picture.data.is_empty());
         if has_refused {
             self.coder.facts.sees_pictures = Some(false);
@@ -90,4 +124,15 @@ impl Turn<'_> {
         let message = format!("{} cannot see pictures, so it is only told that there are some.", self.coder.model);
         self.record(Record::Notice { kind: "model", message }).await
     }
+}
+
+#[test]
+fn only_a_lasting_error_about_pictures_takes_a_models_sight() {
+    let transient = |message: &str| ModelError::Transient { message: message.into(), retry_after: None };
+    let blames = |error| blames_pictures(&error, "llama-vision");
+    assert!(
+        blames(transient("image input is not supported")) && blames(ModelError::Fatal("bad type image_url".into()))
+    );
+    assert!(!blames(ModelError::Fatal("llama-vision is not provisioned".into())));
+    assert!(!blames(transient("the image encoder is busy")));
 }

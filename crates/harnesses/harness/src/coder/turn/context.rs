@@ -3,14 +3,14 @@
 use std::time::Duration;
 
 use towline_model::{Block, Message, ModelId, Reply, Request};
-use towline_wire::api::{FailureReason, TurnFailure};
+use towline_wire::api::FailureReason;
 
 use super::{Turn, refusal_text};
 use crate::coder::call::{Attempt, Purpose};
 use crate::coder::truncation::{Detector, Verdict};
 use crate::coder::{Coder, shell, summary};
 use crate::history::{self, BYTES_PER_TOKEN};
-use crate::{Entry, PromptCount, Record, Shortfall, TurnError};
+use crate::{Entry, Halted, PromptCount, Record, Shortfall, TurnError};
 
 /// Assumed for a model that is not in the table.
 const UNKNOWN_CONTEXT_TOKENS: u64 = 128_000;
@@ -83,12 +83,22 @@ impl Turn<'_> {
         self.context.overflows <= OVERFLOWS_MAX && summary::split(&self.coder.history, 0) > 0
     }
 
-    pub fn overflowed(&mut self, message: &str) -> Result<(), TurnFailure> {
+    /// Likewise, but it also gives up attachments.
+    async fn make_room(&mut self) -> Result<bool, Halted> {
         if self.may_summarise() {
+            return Ok(true);
+        }
+        self.context.overflows = 0;
+        self.context.is_too_long = false;
+        self.leave_attachments_out().await
+    }
+
+    pub async fn overflowed(&mut self, message: &str) -> Result<(), TurnError> {
+        if self.make_room().await? {
             return Ok(());
         }
         let cause = format!("the conversation cannot be made to fit: use a model with a larger context ({message})");
-        Err(FailureReason::Model.because(cause))
+        Err(FailureReason::Model.because(cause).into())
     }
 
     /// `None` if the reply is dropped, because the model may not have seen the whole request. Otherwise the count of
@@ -116,7 +126,7 @@ impl Turn<'_> {
     async fn truncated(&mut self, context_tokens: u64) -> Result<(), TurnError> {
         let cause = format!("the model's server takes only about {context_tokens} tokens, and has dropped the rest");
         self.context.learned_tokens = Some(context_tokens);
-        if context_tokens >= self.preamble_tokens() + ROOM_TOKENS_MIN && self.may_summarise() {
+        if context_tokens >= self.preamble_tokens() + ROOM_TOKENS_MIN && self.make_room().await? {
             return Ok(self.record(Record::Retry { cause: Some((cause, Duration::ZERO)), discard: true }).await?);
         }
         self.record(Record::Retry { cause: None, discard: true }).await?;
@@ -144,7 +154,7 @@ impl Turn<'_> {
             let reply = match self.attempt(call, Purpose::Summary).await? {
                 Attempt::Replied(reply) => reply,
                 Attempt::Again => return Ok(()),
-                Attempt::Overflowed(message) => return Ok(self.overflowed(&message)?),
+                Attempt::Overflowed(message) => return self.overflowed(&message).await,
             };
             let summary = history::reply_text(&reply.parts);
             // A summary that is not whole would lose the rest for good.

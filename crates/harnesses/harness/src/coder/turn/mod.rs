@@ -88,7 +88,7 @@ impl<'a> Turn<'a> {
                     }
                 }
                 Attempt::Again => self.context.detector.call_again(),
-                Attempt::Overflowed(message) => self.overflowed(&message)?,
+                Attempt::Overflowed(message) => self.overflowed(&message).await?,
             }
         }
     }
