@@ -210,6 +210,7 @@ fn blame_older_server(error: anyhow::Error) -> anyhow::Error {
                     "fresh",
                     "projectFile",
                     "personalFiles",
+                    "attended",
                     "unattended",
                     "max_cost",
                 ]

@@ -24,6 +24,8 @@ pub struct AttachFlags {
 
 pub struct Draft {
     pub text: String,
+    /// Whether it was typed by someone who stays to answer questions.
+    pub is_attended: bool,
     /// Each with its name.
     files: Vec<(String, Bytes)>,
 }
@@ -44,7 +46,7 @@ impl Draft {
         for path in paths {
             files.push(read(path).with_context(|| format!("cannot attach {}", path.display()))?);
         }
-        Ok(Self { text, files })
+        Ok(Self { text, is_attended: false, files })
     }
 
     /// It is safe to repeat: an upload that no message names expires.

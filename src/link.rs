@@ -99,6 +99,7 @@ impl Link {
     pub async fn send(&self, id: AgentId, draft: &Draft, delivery: Delivery) -> Result<Sent> {
         let mut message = Message::new(&draft.text, delivery).with_key(uuid::Uuid::new_v4());
         message.attachments = self.upload(draft).await?;
+        message.attended = draft.is_attended;
         let message = &message;
         self.retry(|client| async move { client.send(id, message).await }).await
     }

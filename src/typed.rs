@@ -68,6 +68,13 @@ pub fn dollars(text: &str) -> Result<f64, &'static str> {
         .ok_or("write US dollars above 0, such as 2.50")
 }
 
+/// Parses `--effort`. A blank value is none.
+pub fn effort(text: &str) -> Result<String, &'static str> {
+    let effort = clean(text).trim().to_lowercase();
+    let is_known = ["", "none", "low", "medium", "high", "max"].contains(&&*effort);
+    if is_known { Ok(effort) } else { Err("write none, low, medium, high, or max for the highest that the model has") }
+}
+
 /// Parses the number of a checkpoint.
 pub fn checkpoint(text: &str) -> Result<u64, &'static str> {
     clean(text).trim().parse().map_err(|_| "a checkpoint is a number from 0 up: `towline steps ID` lists them")

@@ -17,6 +17,9 @@ use crate::view::{Format, Session, Stay};
 /// Warnings about what is lent that may wait to be shown. More are dropped.
 const WARNINGS_MAX: usize = 16;
 
+/// It is not 0, so that a script does not take the work for done.
+const WAITS_FOR_ANSWER: u8 = 3;
+
 #[derive(clap::Args)]
 pub struct Args {
     /// The agent
@@ -41,7 +44,7 @@ pub async fn attach(args: Args, place: &Place, signals: &mut Signals) -> Result<
     if agent.status.is_active() {
         say_agent_works_on(id);
     }
-    Ok(exit_code(agent.status))
+    Ok(exit_code(&agent))
 }
 
 impl ViewFlags {
@@ -64,8 +67,9 @@ impl ViewFlags {
     }
 }
 
-pub fn exit_code(status: Status) -> ExitCode {
-    match status {
+pub fn exit_code(agent: &Agent) -> ExitCode {
+    match agent.status {
+        _ if agent.question.is_some() => ExitCode::from(WAITS_FOR_ANSWER),
         Status::Starting | Status::Running | Status::Completed => ExitCode::SUCCESS,
         Status::Failed => ExitCode::FAILURE,
         Status::Cancelled => Signal::INTERRUPT.exit_code(),

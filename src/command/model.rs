@@ -6,7 +6,7 @@ use towline_client::wire::api::ModelChange;
 use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::{self, Line};
-use crate::typed::given;
+use crate::typed::{self, given};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -15,7 +15,7 @@ pub struct Args {
     /// The model for its later turns, such as openai/NAME [default: the one that it has]
     model: Option<String>,
     /// How hard the model thinks: none, low, medium, high or max
-    #[arg(long, value_name = "LEVEL")]
+    #[arg(long, value_name = "LEVEL", value_parser = typed::effort)]
     effort: Option<String>,
 }
 
@@ -28,6 +28,7 @@ pub async fn model(args: Args, place: &Place) -> Result<()> {
     if change != ModelChange::default() {
         agent = client.change_model(agent.id, &change).await?;
     }
+    change.effort.inspect(|effort| print::hint(format!("Its effort is now {effort}.")));
     match agent.model {
         Some(model) => print::line(&Line::plain(model))?,
         None => print::hint("This agent chooses its own model."),

@@ -1,5 +1,6 @@
 //! `run` and `start`.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -80,7 +81,7 @@ pub async fn run(mut args: RunArgs, place: &Place, signals: &mut Signals) -> Res
     } else {
         signals.unless(results.deliver(&link, &agent)).await?;
     }
-    Ok(exit_code(agent.status))
+    Ok(exit_code(&agent))
 }
 
 pub async fn start(mut args: StartArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
@@ -94,6 +95,7 @@ pub async fn start(mut args: StartArgs, place: &Place, signals: &mut Signals) ->
     );
     let is_file = |word: &String| word.ends_with(".json") && Path::new(word).is_file();
     ensure!(!(args.mcp && words.iter().any(is_file)), "--mcp takes no file here: give that to `towline attach`");
+    args.settings.unattended |= !std::io::stdin().is_terminal() && !std::io::stderr().is_terminal();
     let (mut start, draft) =
         signals.unless(args.settings.start(Expected { postgres: args.postgres, mcp: args.mcp }, 1)).await?;
     let link = signals.unless(complete(&mut start, &draft, files.as_mut(), &args.settings, &project, place)).await?;

@@ -94,12 +94,12 @@ pub struct Settings {
     #[arg(long, value_name = "TEXT", help_heading = "Model")]
     instructions: Option<String>,
     /// How hard the model thinks: none, low, medium, high or max
-    #[arg(long, value_name = "LEVEL", help_heading = "Model")]
+    #[arg(long, value_name = "LEVEL", value_parser = typed::effort, help_heading = "Model")]
     effort: Option<String>,
     /// The size of the model's context, where Towline does not know it
     #[arg(long, value_name = "N", value_parser = typed::number, help_heading = "Model")]
     context_tokens: Option<u64>,
-    /// Tell the model to decide by itself where it would ask [default: for `run` with no terminal, and for --attempts]
+    /// Tell the model to decide by itself where it would ask [default: with no terminal, and with --attempts]
     #[arg(long, help_heading = "Model")]
     pub unattended: bool,
 
@@ -205,7 +205,7 @@ impl Settings {
             // A program's settings are its own, and it finds the tools at /mcp.
             ("mcp", json!((expected.mcp && harness != Some(Harness::Program)).then_some(true))),
             ("instructions", json!(given(self.instructions.as_ref()))),
-            ("effort", json!(given(self.effort.as_ref()).map(|effort| effort.to_lowercase()))),
+            ("effort", json!(given(self.effort.as_ref()))),
             ("context_tokens", json!(self.context_tokens)),
             ("max_steps", json!(self.max_steps)),
             ("max_tokens", json!(self.max_tokens)),

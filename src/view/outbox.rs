@@ -15,6 +15,7 @@ use crate::link::Link;
 pub struct Outbox {
     link: Link,
     id: AgentId,
+    is_attended: bool,
     /// The first is the one under way.
     unsent: VecDeque<(String, Delivery)>,
     sending: Option<LocalBoxFuture<'static, Result<Sent>>>,
@@ -28,8 +29,8 @@ pub struct Refused {
 }
 
 impl Outbox {
-    pub fn new(link: Link, id: AgentId) -> Self {
-        Self { link, id, unsent: VecDeque::new(), sending: None, newest: None }
+    pub fn new(link: Link, id: AgentId, is_attended: bool) -> Self {
+        Self { link, id, is_attended, unsent: VecDeque::new(), sending: None, newest: None }
     }
 
     pub fn push(&mut self, text: String, delivery: Delivery) {
@@ -55,9 +56,13 @@ impl Outbox {
         let link = self.link.clone();
         let id = self.id;
         let message = text.clone();
-        let sent = self.sending.get_or_insert_with(|| {
-            async move { link.send(id, &Draft::new(&message, &[])?, delivery).await }.boxed_local()
-        });
+        let is_attended = self.is_attended;
+        let send = async move {
+            let mut draft = Draft::new(&message, &[])?;
+            draft.is_attended = is_attended;
+            link.send(id, &draft, delivery).await
+        };
+        let sent = self.sending.get_or_insert_with(|| send.boxed_local());
         let sent = sent.await;
         self.sending = None;
         self.unsent.pop_front();

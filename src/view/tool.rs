@@ -56,11 +56,18 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
         "write_file" if argument(call, "content").is_some() => (line_count(input("content")), Vec::new()),
         "apply_patch" if argument(call, "input").is_some() => (None, patch(input("input"), full)),
         "plan" if call.input["steps"].is_array() => return plan(call),
-        "ask" if argument(call, "question").is_some() => return question(call),
+        "ask" if argument(call, "question").is_some() => {
+            let unasked =
+                said.starts_with("Nobody").then(|| Line::of(Tone::Dim, "  Nobody is there, so the model decides."));
+            return question(call).into_iter().chain(unasked).collect();
+        }
         "read_file" if output.is_some_and(|output| !output.pictures.is_empty()) => {
             (Some("a picture".into()), Vec::new())
         }
-        "read_file" if !full => (line_count(said), Vec::new()),
+        "read_file" if !full => {
+            // Remarks follow the file's lines, in brackets.
+            (Some(units::count(said.lines().filter(|line| !line.starts_with('[')).count(), "line")), Vec::new())
+        }
         _ => (None, body(said, Tone::Dim, full)),
     };
     let mark = if failed { Line::of(Tone::Bad, "✗ ") } else { Line::of(Tone::Good, "✓ ") };

@@ -62,11 +62,20 @@ async fn a_script_is_never_asked_and_a_terminal_stays_for_the_answer() {
     world.model.script(ask());
     world.run(&["run", "--empty", "task"]).await.ok();
     assert_eq!(world.model.requests().len(), 2);
+    let id = world.only_agent().await["id"].as_str().unwrap().to_owned();
+    world.model.script(ask());
+    let mut pty = Pty::spawn(world.command(&["attach", &id]));
+    pty.shows(&["the model decides", "enter sends"]).await;
+    pty.press("more\r");
+    pty.shows(&["› more", "enter answers"]).await;
+    pty.press("\x04");
+    pty.exits(3).await;
+    world.run(&["attach", &id]).await.exits(3);
 
     world.model.script(ask());
     let mut pty = Pty::spawn(world.command(&["run", "--empty", "task"]));
     pty.shows(&["? Which port?", "2. 8080", "enter answers"]).await;
-    world.run(&["ls"]).await.ok().prints(&["waiting", "completed"]);
+    world.run(&["ls"]).await.ok().prints(&["waiting", "waiting"]);
     pty.press("8080\r");
     let (screen, _) = pty.exits(0).await;
     assert!(holds_in_order(&screen, &["› 8080", "ok"]), "{screen}");

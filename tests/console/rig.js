@@ -15,7 +15,8 @@ export const TOKEN = "token-of-the-owner";
 export const PHONE = { viewport: { width: 375, height: 740 }, isMobile: true, hasTouch: true };
 const TEST_MILLISECONDS_MAX = 180_000;
 const { TOWLINE_BIN = "", TOWLINE_GITHUB_URL, TOWLINE_GITHUB_API_URL, PATH = "", SCREENSHOTS } = process.env;
-assert(TOWLINE_BIN, "run these by `cargo test --test console -- --ignored`");
+// Without the stand-in, a server would look for the tests' repositories on GitHub itself.
+assert(TOWLINE_BIN && TOWLINE_GITHUB_URL && TOWLINE_GITHUB_API_URL, "run these by `cargo test --test console -- --ignored`");
 
 const executablePath = PATH.split(delimiter)
   .map((folder) => join(folder, "chromium"))

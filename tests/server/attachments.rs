@@ -23,8 +23,9 @@ async fn attachments_outlive_a_kill_and_their_agent_in_its_fork_and_go_with_the_
     let mut rig = Rig::new().await;
     let (id, gate) = rig.busy_agent().await;
     let wide = png(4000, 4);
-    let picture = rig.upload_attachment(" shot 1.png ", wide.clone()).await.unwrap();
-    let text = rig.upload_attachment("trace.log", "\u{feff}panicked\r\nat main").await.unwrap();
+    let picture = rig.upload_attachment(" shot\u{202f}1.png ", wide.clone()).await.unwrap();
+    let utf_16: Vec<_> = "\u{feff}panicked\r\nat main".encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let text = rig.upload_attachment("trace.log", utf_16).await.unwrap();
     let binary = rig.upload_attachment("core", vec![0, 255]).await.unwrap();
     let message = Message::new("look", Delivery::Queue).attach(picture.id).attach(text.id).attach(binary.id);
     let row = rig.send(id, &message).await.unwrap().message_id;
@@ -39,11 +40,11 @@ async fn attachments_outlive_a_kill_and_their_agent_in_its_fork_and_go_with_the_
     assert_eq!(widths(&request), [2000]);
     assert_says(
         request.user_text(),
-        &["look", "shot 1.png", "trace.log", ">\npanicked\nat main\n<", "core", "not UTF-8"],
+        &["look", "shot\u{202f}1.png", "trace.log", ">\npanicked\nat main\n<", "core", "not Unicode"],
     );
     assert_eq!(rig.results(id).await, [format!("2\n{}\n", wide.len())]);
     let part = &json!(rig.row(id, row).await.parts)[1];
-    assert_eq!([&part["type"], &part["mediaType"], &part["filename"]], ["file", "image/png", "shot 1.png"]);
+    assert_eq!([&part["type"], &part["mediaType"], &part["filename"]], ["file", "image/png", "shot\u{202f}1.png"]);
 
     let (fork, _) = (rig.fork(id, &Fork::default()).await.unwrap().id, rig.erase(id).await.unwrap());
     rig.queue(fork, "again").await;

@@ -54,9 +54,13 @@ async fn each_inference_route_gets_the_real_key_and_streams_before_it_has_ended(
             until("the first text", async || answer(&guest).await.contains("early").then_some(())).await;
             gate.open();
         };
-        assert_says(tokio::join!(call(&guest, &route, asking("m")), opened).0, &["200 OK", "early", "late"]);
+        let mut body = asking("m");
+        if route.ends_with("responses") {
+            body["input"] = body.as_object_mut().unwrap().remove("messages").unwrap();
+        }
+        assert_says(tokio::join!(call(&guest, &route, body.clone()), opened).0, &["200 OK", "early", "late"]);
         let heard = rig.model.request(number).await;
-        assert!(route.ends_with(&heard.path) && heard.body == asking("m"), "{heard:?}");
+        assert!(route.ends_with(&heard.path) && heard.body == body, "{heard:?}");
         let headers = format!("{:?}", heard.headers);
         assert!(headers.contains(ScriptedModel::KEY) && headers.contains("b1"), "{headers}");
         assert!(!headers.contains("dummy") && !headers.contains("other"), "{headers}");

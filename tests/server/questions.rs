@@ -74,4 +74,10 @@ async fn a_jobs_result_is_shown_when_it_ends_after_the_turn() {
     let rows = rig.rows(id).await.unwrap();
     assert_says(json!(rows.last().unwrap().parts), &["job", "Job 1 has ended", r"[…]\n81\n", "100"]);
     assert_eq!((rig.agent(id).await.unwrap().status, rig.model.requests().len()), (Status::Completed, 2));
+    for text in ["next", "last"] {
+        rig.queue(id, text).await;
+        rig.completes(id).await;
+    }
+    assert_says(rig.model.request(2).await.last_user_text(), &["Job 1", "exit code 3", "next"]);
+    assert_eq!(rig.model.request(3).await.last_user_text(), "last");
 }

@@ -50,7 +50,7 @@ fn either(asked: Option<String>, in_agent: &Option<String>) -> Result<Option<Str
 fn check_price(providers: &Providers, model: &ModelId, budget: Option<Dollars>) -> Result<()> {
     if budget.is_some() && *model != ModelId::Shell && !providers.facts(model).has_price {
         return Err(invalid(format!(
-            "the price of {model} is unknown, so max_cost cannot be kept to: add its price to the settings, or use max_tokens"
+            "the price of {model} is unknown, so max_cost cannot be kept to: add its price to the settings, or choose another model"
         )));
     }
     Ok(())

@@ -1,6 +1,7 @@
 //! Puts the files that came with a message into the sandbox, and says what a model is shown of them.
 
 use bytes::Bytes;
+use encoding_rs::UTF_8;
 use towline_link::LinkError;
 use towline_model::{Block, Picture};
 use towline_wire::api::{Attachment, FailureReason, TurnFailure};
@@ -71,22 +72,33 @@ pub(crate) fn topic(attachment: &Attachment) -> String {
 }
 
 impl Delivered<'_> {
-    /// What the built-in agent's model is shown: a picture, the first `text_bytes_max` of a text, or only where it is.
+    /// What the built-in agent's model is shown: a picture, about `text_bytes_max` of a text, or only where it is.
     pub fn into_entry(self, text_bytes_max: usize) -> Entry {
-        let opening = format!("<attachment path={:?} bytes=\"{}\">", path_of(self.attachment), self.attachment.bytes);
-        let text = str::from_utf8(&self.bytes).ok().filter(|_| self.attachment.media_type == "text/plain");
-        let content = match (self.picture, text) {
-            (Some(picture), _) => vec![Block::text(opening), Block::Picture(picture), Block::text("</attachment>")],
-            (None, Some(text)) => {
-                let kept = &text[..text.floor_char_boundary(text_bytes_max)];
-                let cut = if kept.len() < text.len() { "\n[It is cut here. Read the rest from its path.]" } else { "" };
-                let kept = kept.trim_start_matches('\u{feff}').replace("\r\n", "\n");
-                vec![Block::text(format!("{opening}\n{kept}{cut}\n</attachment>"))]
+        let opening = format!(r#"<attachment path="{}" bytes="{}">"#, path_of(self.attachment), self.attachment.bytes);
+        let content = match self.picture {
+            Some(picture) => vec![Block::text(opening), Block::Picture(picture), Block::text("</attachment>")],
+            None if self.attachment.media_type == "text/plain" => {
+                let text = UTF_8.decode(&self.bytes).0.replace("\r\n", "\n");
+                vec![Block::text(format!("{opening}\n{}\n</attachment>", ends(&text, text_bytes_max)))]
             }
-            (None, None) => {
-                vec![Block::text(format!("{opening}[It is not UTF-8 text. Open it at its path.]</attachment>"))]
-            }
+            None => vec![Block::text(format!("{opening}[It is not Unicode text. Open it at its path.]</attachment>"))],
         };
         entry(self.attachment, content)
     }
+}
+
+/// The beginning and the end of a long text, where a question about a pasted log usually is.
+fn ends(text: &str, bytes_max: usize) -> String {
+    if text.len() <= bytes_max {
+        return text.into();
+    }
+    let head = &text[..text.floor_char_boundary(bytes_max / 2)];
+    let tail = text.ceil_char_boundary(text.len() - bytes_max / 2);
+    let [first, last] = [head, &text[..tail]].map(|before| before.matches('\n').count() + 1);
+    format!("{head}\n[It is cut here. Read lines {first} to {last} from its path.]\n{}", &text[tail..])
+}
+
+#[test]
+fn a_cut_keeps_both_ends_and_names_the_lines_between() {
+    assert_eq!(ends("a\nb\nc\nd\né", 6), "a\nb\n[It is cut here. Read lines 2 to 4 from its path.]\n\né");
 }

@@ -27,6 +27,8 @@ pub struct ToolContext {
 struct Job {
     command: Command,
     running: JoinHandle<()>,
+    /// Whether the model knows that it has ended.
+    is_end_told: bool,
 }
 
 impl Drop for Job {
@@ -80,12 +82,22 @@ impl ToolContext {
                 on_job_end(EndedJob { id, command: script, result: outcome.into() });
             }
         });
-        jobs.insert(id, Job { command, running });
+        jobs.insert(id, Job { command, running, is_end_told: false });
         id
     }
 
     pub(crate) fn job(&self, id: u64) -> Option<Command> {
         self.jobs().get(&id).map(|job| job.command.clone())
+    }
+
+    /// The jobs that have ended by themselves, of which the model does not know that.
+    pub(crate) fn ended_jobs(&self) -> Vec<(u64, Command)> {
+        let is_news = |job: &Job| job.command.has_ended() && !job.command.is_kill_asked() && !job.is_end_told;
+        self.jobs().iter().filter(|(_, job)| is_news(job)).map(|(id, job)| (*id, job.command.clone())).collect()
+    }
+
+    pub(crate) fn note_end_told(&self, id: u64) {
+        self.jobs().entry(id).and_modify(|job| job.is_end_told = true);
     }
 
     fn jobs(&self) -> MutexGuard<'_, BTreeMap<u64, Job>> {

@@ -7,7 +7,7 @@ const CHOICES: &str = "anthropic/NAME, openai/NAME or shell";
 /// Why no model can be called.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ChoiceError {
-    #[error("{0:?} is not a model id: use {CHOICES}")]
+    #[error("{0:?} is not a model id: use {CHOICES}, or PROVIDER/NAME for a provider that the settings name")]
     BadId(String),
     #[error("TOWLINE_MODEL is {0:?}, which is not a model id: use {CHOICES}")]
     BadDefault(String),

@@ -66,7 +66,7 @@ impl Providers {
         let target = self.target_in(model, format)?;
         let asked = Level::from(effort);
         let advice = "in Chat Completions when it has tools; if its server has the Responses API, use that \
-                      (TOWLINE_OPENAI_API=responses)";
+                      (TOWLINE_OPENAI_API=responses, or `api = \"responses\"` for a named provider)";
         match (target.chat_tools(), target.level(Some(effort), true)) {
             (_, Some(Level::None) | None) if effort == Effort::None => None,
             (Some(ChatTools::NoReasoning), _) => Some(format!("{model} cannot reason {advice}")),

@@ -85,9 +85,10 @@ fn too_much() -> io::Error {
 fn read_text(path: &Path, bytes_max: usize) -> io::Result<String> {
     let mut bytes = Vec::new();
     File::open(path)?.take(bytes_max as u64 + 1).read_to_end(&mut bytes)?;
-    if bytes.len() > bytes_max {
-        return Err(too_much());
+    // A byte order mark may say that it is UTF-16.
+    match encoding_rs::UTF_8.decode(&bytes) {
+        (text, ..) if bytes.len().max(text.len()) > bytes_max => Err(too_much()),
+        (text, _, false) if !text.contains('\0') => Ok(text.into()),
+        _ => Err(io::Error::other("only Unicode text comes along")),
     }
-    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
-    text.ok_or_else(|| io::Error::other("only UTF-8 text comes along"))
 }

@@ -23,6 +23,7 @@ pub(crate) enum Ask {
     Send {
         text: String,
         attachments: Vec<Attachment>,
+        attended: bool,
         envelope: Envelope,
         client_key: Option<String>,
     },

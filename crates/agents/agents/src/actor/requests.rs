@@ -43,7 +43,7 @@ impl Actor {
     pub(super) async fn apply(&mut self, ask: Ask) -> Result<Option<RowId>> {
         let status = self.ledger.state().status;
         match ask {
-            Ask::Send { text, attachments, envelope, client_key } => {
+            Ask::Send { text, attachments, attended, envelope, client_key } => {
                 if let Some(key) = &client_key
                     && let Some(first) = self.actors.store.row_id_by_key(self.id, key).await?
                 {
@@ -51,6 +51,7 @@ impl Actor {
                 }
                 let message = self.ledger.send(text, envelope, client_key)?;
                 self.ledger.attach(attachments);
+                self.ledger.note_attendance(attended);
                 return Ok(Some(message));
             }
             Ask::RunLoop { text, chunks } => self.listeners.run_loop(&mut self.ledger, text, chunks)?,

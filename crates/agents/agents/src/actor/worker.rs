@@ -56,6 +56,7 @@ impl Worker {
         let history = state.history();
         let new_session = state.needs_new_session;
         let briefing = state.briefing.clone();
+        let is_attended = state.is_attended;
         let halted = halt.clone();
         let (commands, received_commands) = mpsc::unbounded_channel();
         let task = tokio::spawn(async move {
@@ -83,6 +84,7 @@ impl Worker {
                         actors,
                         new_session,
                         briefing,
+                        is_attended,
                         effort_remark: context.effort_remark(),
                         context,
                         history,
@@ -130,6 +132,7 @@ struct Working {
     history: HistoryRange,
     new_session: bool,
     briefing: Briefing,
+    is_attended: bool,
     effort_remark: Option<String>,
     report: mpsc::Sender<Report>,
     steered: watch::Receiver<Option<Instant>>,
@@ -150,7 +153,11 @@ fn other(cause: impl std::fmt::Display) -> TurnFailure {
 impl Working {
     async fn turn(&self, spent: Spent, commands: mpsc::UnboundedReceiver<GuestCommand>) -> Result<(), TurnError> {
         let Some(guest) = &self.context.guest else {
-            return self.context.coder(&self.briefing, self.history().await?).map_err(other)?.turn(self, spent).await;
+            let mut coder = self.context.coder(&self.briefing, self.history().await?).map_err(other)?;
+            if self.is_attended {
+                coder.attend();
+            }
+            return coder.turn(self, spent).await;
         };
         let ending =
             guest.as_ref().map_err(other)?.launch.turn(self, self.history(), commands, spent, self.new_session).await;

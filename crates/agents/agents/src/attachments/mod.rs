@@ -93,7 +93,8 @@ impl Attachments {
     ) -> Result<Attachment> {
         self.reserve.check_disk()?;
         let id = AttachmentId(Uuid::new_v4());
-        let is_text = || str::from_utf8(bytes).is_ok() && !bytes.contains(&0);
+        // A byte order mark may say that it is UTF-16.
+        let is_text = || matches!(encoding_rs::UTF_8.decode(bytes), (text, _, false) if !text.contains('\0'));
         let media_type = picture::media_type(bytes)
             .unwrap_or_else(|| if is_text() { "text/plain" } else { "application/octet-stream" });
         let (scaled, scaled_bytes) = scaled.unzip();

@@ -228,8 +228,12 @@ impl AgentContext {
         Ok(())
     }
 
-    /// Adds to a model's failure how to give the agent another address, where that might help.
+    /// Adds to a model's failure how to give the agent another model or address, where that might help.
     pub fn with_advice(&self, mut failure: TurnFailure) -> TurnFailure {
+        let id = &self.id.to_string()[..8];
+        if failure.reason == FailureReason::Model && failure.message.contains(" 404") {
+            failure.message += &format!("\nIf the model's name is wrong, `towline model {id} NAME` changes it.");
+        }
         let model = self.spec.harness_config.model().and_then(|model| model.parse().ok());
         let Some((api, _)) = model.as_ref().and_then(Api::of) else { return failure };
         let shells = &self.launcher.settings.current().shells;
@@ -237,7 +241,6 @@ impl AgentContext {
         let is_blamed = self.variables.own.contains_key(setting) && failure.message.contains(setting);
         let differs = shells.address(api, &self.variables) != shells.address(api, &shells.for_new_agent(None));
         if failure.reason == FailureReason::Model && self.caller.is_owner() && (is_blamed || differs) {
-            let id = &self.id.to_string()[..8];
             failure.message += &format!(
                 "\nThis agent keeps the {setting} that it was started with. `towline resume --this-shell {id}` gives \
                  it that of your shell."

@@ -56,6 +56,10 @@ impl Ledger {
             .for_each(|attachment| self.rows.push(self.rows.cursor.sequence, Part::File(attachment)));
     }
 
+    pub fn note_attendance(&mut self, attended: bool) {
+        self.state.is_attended |= attended;
+    }
+
     pub fn holds(&self, id: RowId) -> bool {
         self.rows.find(id).is_some()
     }

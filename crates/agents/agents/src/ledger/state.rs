@@ -81,6 +81,9 @@ pub(crate) struct AgentState {
     /// What the user was last told of an effort that the model cannot be given.
     #[serde(default)]
     pub effort_remark: Option<String>,
+    /// Someone has written to it who can answer questions.
+    #[serde(default)]
+    pub is_attended: bool,
 }
 
 /// What is said of the agent's files whenever its conversation begins.
@@ -285,6 +288,7 @@ impl AgentState {
             context: None,
             question: None,
             effort_remark: None,
+            is_attended: false,
         }
     }
 

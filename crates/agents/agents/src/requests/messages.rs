@@ -37,7 +37,7 @@ impl Messages {
 
     /// The checks come in the order that the API promises.
     pub async fn send(&self, caller: &Caller, agent: &Agent, message: Message) -> Result<Sent> {
-        let Message { text, delivery, client_key, attachments, .. } = message;
+        let Message { text, delivery, client_key, attachments, attended, .. } = message;
         let text = checked_text(&text)?.to_owned();
         check_key("clientKey", client_key.as_deref())?;
         // The actor looks at the key again, which settles a race. Here it only spares a repeat the checks below.
@@ -53,7 +53,7 @@ impl Messages {
         }
         let attachments = self.attachments.for_message(caller, agent.model.as_deref(), &attachments).await?;
         let envelope = Envelope { steer: delivery == Delivery::Steer, by_channel: false };
-        let answer = self.actors.ask(agent.id, Ask::Send { text, attachments, envelope, client_key }).await?;
+        let answer = self.actors.ask(agent.id, Ask::Send { text, attachments, attended, envelope, client_key }).await?;
         Ok(Sent { agent: answer.agent, message_id: answer.message.expect("a send that is not refused has a row") })
     }
 

@@ -87,9 +87,10 @@ async function drain(agent) {
 /** @param {Outgoing} outgoing */
 async function deliver(outgoing) {
   const { agent, message, attachments = [] } = outgoing;
+  const body = { ...message, attachments: idsOf(attachments), attended: true };
   try {
     const { messageId } = await retry(
-      () => call("POST", `api/agents/${agent}/messages`, { body: { ...message, attachments: idsOf(attachments) } }),
+      () => call("POST", `api/agents/${agent}/messages`, { body }),
       (error) => {
         outgoing.delay =
           error.slug === "agent-not-ready" ? "Waiting for the sandbox" : `Trying again: ${error.message}`;

@@ -53,6 +53,11 @@ impl Coder {
         }
     }
 
+    /// Lets the model ask questions, whatever its settings say.
+    pub fn attend(&mut self) {
+        self.settings.unattended = None;
+    }
+
     /// Runs steps until the journal says that the turn is over. `spent` is not zero for a turn that goes on after a restart.
     pub async fn turn(&mut self, journal: &dyn Journal, spent: Spent) -> Result<(), TurnError> {
         let tool_context = journal.tool_context().await?;

@@ -89,14 +89,18 @@ impl TurnTools<'_> {
             return Ok(ToolResult::error(format!("There is no job {id}. Jobs end when the sandbox is restarted.")));
         };
         let mut steered = self.journal.steered();
+        let ended = |outcome| {
+            tool_context.note_end_told(id);
+            Ok(ToolResult::from(outcome))
+        };
         match action {
-            _ if command.has_ended() => Ok(command.wait().await?.into()),
+            _ if command.has_ended() => ended(command.wait().await?),
             JobAction::End => {
                 Ok(ToolResult::done(with_remark(&command.kill().await?.output, "the job has been ended")))
             }
             JobAction::Read => still_running(&command, id).await,
             JobAction::Wait => tokio::select! {
-                outcome = self.follow(&command, call_id) => Ok(outcome?.into()),
+                outcome = self.follow(&command, call_id) => ended(outcome?),
                 () = self.journal.halt().cancelled() => Ok(ToolResult::interrupted(&command.output().await?)),
                 _ = wait_for_steer(&mut steered) => still_running(&command, id).await,
                 () = sleep(JOB_WAIT_MAX) => still_running(&command, id).await,

@@ -29,7 +29,7 @@ pub(super) fn ask(ask: Ask, is_unattended: bool) -> (ToolResult, Option<Record>)
     }
     match checked_question(ask) {
         Ok(question) => {
-            let text = "The user has been asked. The answer will come as their next message.";
+            let text = "The user has been asked, with any choices numbered from 1. The answer will come as their next message.";
             (ToolResult::done(text.into()), Some(Record::Asked(question)))
         }
         Err(why) => (ToolResult::error(format!("Nothing was asked: {why}.")), None),

@@ -6,16 +6,27 @@ use crate::rig::providers;
 
 const NOWHERE: &str = "http://127.0.0.1:1";
 
+/// Facts that these tests do not look at.
+const REST: Facts = Facts {
+    context_tokens: None,
+    output_tokens: None,
+    sees_pictures: None,
+    reasons: None,
+    has_cache: None,
+    prefers_patches: false,
+    has_price: false,
+};
+
 fn facts(providers: &Providers, id: &str) -> Facts {
-    providers.facts(&id.parse().unwrap())
+    let Facts { context_tokens, sees_pictures, prefers_patches, has_price, .. } = providers.facts(&id.parse().unwrap());
+    Facts { context_tokens, sees_pictures, prefers_patches, has_price, ..REST }
 }
 
 #[test]
 fn a_model_is_found_by_the_names_of_routers_clouds_and_snapshots() {
-    let opus =
-        Facts { context_tokens: Some(200_000), sees_pictures: Some(true), prefers_patches: false, has_price: true };
+    let opus = Facts { context_tokens: Some(200_000), sees_pictures: Some(true), has_price: true, ..REST };
     let gpt = Facts { context_tokens: Some(922_000), prefers_patches: true, ..opus };
-    let unknown = Facts { context_tokens: None, sees_pictures: None, prefers_patches: false, has_price: false };
+    let unknown = REST;
     for (id, expected) in [
         ("anthropic/Claude-Opus-4-5-20251101", opus),
         ("openai/anthropic/claude-opus-4.5:nitro", opus),
@@ -60,8 +71,7 @@ fn settings_add_models_and_correct_the_table() {
     }"#;
     let added_models = format!("\u{feff}{added}\r\n").parse().unwrap();
     let providers = Providers { added_models, ..providers(NOWHERE) };
-    let qwen =
-        Facts { context_tokens: Some(32_768), sees_pictures: Some(false), prefers_patches: false, has_price: true };
+    let qwen = Facts { context_tokens: Some(32_768), sees_pictures: Some(false), has_price: true, ..REST };
     assert_eq!(facts(&providers, "openai/qwen3"), qwen);
     let gpt = Facts { context_tokens: Some(272_000), sees_pictures: Some(true), prefers_patches: true, ..qwen };
     assert_eq!([facts(&providers, "responses/ours"), facts(&providers, "responses/gpt-5.5")], [gpt; 2]);

@@ -35,11 +35,14 @@ pub struct Message {
     /// Uploaded files that come with it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub attachments: Vec<AttachmentId>,
+    /// Someone is there to answer questions. From its next turn on, the agent is no longer `unattended`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub attended: bool,
 }
 
 impl Message {
     pub fn new(text: impl Into<String>, delivery: Delivery) -> Self {
-        Self { text: text.into(), delivery, client_key: None, attachments: Vec::new() }
+        Self { text: text.into(), delivery, client_key: None, attachments: Vec::new(), attended: false }
     }
 
     pub fn attach(mut self, attachment: AttachmentId) -> Self {

@@ -22,13 +22,16 @@ pub use write::write_file;
 
 use super::WORKSPACE;
 
+const HOME: &str = "/towline/home";
+
 /// An answer takes no further line once it is this long.
 const ANSWER_BYTES_MAX: usize = 60 << 10;
 /// Stands for the rest of a long line.
 const LINE_CUT: &str = "… [line cut]";
 
 fn resolve(path: &str) -> PathBuf {
-    Path::new(WORKSPACE).join(path).components().collect()
+    let (folder, path) = path.strip_prefix("~/").map_or((WORKSPACE, path), |rest| (HOME, rest));
+    Path::new(folder).join(path).components().collect()
 }
 
 /// The path as the model would write it: relative, if it is in the workspace.

@@ -1,4 +1,4 @@
-//! Reads instruction files: `AGENTS.md`, or else `CLAUDE.md` with its imports. Every path is the sandbox's.
+//! Reads instruction files: `AGENTS.md`, or else `CLAUDE.md`, with their imports. Every path is the sandbox's.
 
 use std::collections::HashSet;
 use std::path::{Component, Path, PathBuf};
@@ -101,7 +101,7 @@ async fn read_folders(tool_context: &ToolContext, folders: &[String]) -> String 
         if kept.len() < text.len() {
             all += "[The file is cut here. Read the rest before you begin.]\n";
         }
-        let names = if depth == 0 && path.ends_with("AGENTS.md") { Vec::new() } else { imports(kept) };
+        let names = imports(kept);
         let followed = if depth < IMPORT_DEPTH_MAX { IMPORTS_MAX.min(names.len()) } else { 0 };
         if followed < names.len() {
             all += "[Not all of the files that it names with @ are given here. Read them yourself.]\n";
@@ -121,15 +121,20 @@ async fn read_folders(tool_context: &ToolContext, folders: &[String]) -> String 
 }
 
 /// The words that begin with `@` outside code, without that sign or the punctuation that follows them.
-fn imports(markdown: &str) -> Vec<&str> {
+fn imports(markdown: &str) -> Vec<String> {
     let events = Parser::new(markdown).into_offset_iter();
     let code = events.filter(|(event, _)| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_))));
     let code: Vec<_> = code.map(|(_, range)| range).collect();
-    let begins_word = |at: &usize| markdown[..*at].chars().next_back().is_none_or(|it| it.is_whitespace() || it == '(');
+    let begins_word =
+        |at: &usize| markdown[..*at].chars().next_back().is_none_or(|it| it.is_whitespace() || "(*".contains(it));
     let signs = markdown.match_indices('@').map(|(at, _)| at).filter(begins_word);
-    let words = signs.filter(|at| !code.iter().any(|range| range.contains(at)));
-    let words = words.filter_map(|at| markdown[at + 1..].split(char::is_whitespace).next());
-    words.map(|word| word.trim_end_matches(['.', ',', ';', ':', ')'])).filter(|word| !word.is_empty()).collect()
+    let word = |at: usize| {
+        let rest = &markdown[at + 1..];
+        let ends =
+            rest.match_indices(char::is_whitespace).map(|(end, _)| end).find(|end| !rest[..*end].ends_with('\\'));
+        rest[..ends.unwrap_or(rest.len())].trim_end_matches(['.', ',', ';', ':', ')', '*']).replace("\\ ", " ")
+    };
+    signs.filter(|at| !code.iter().any(|range| range.contains(at))).map(word).filter(|word| !word.is_empty()).collect()
 }
 
 #[cfg(test)]
@@ -141,6 +146,7 @@ mod tests {
         let text =
             "@AGENTS.md\r\nSee @docs/a_b.md, and (@~/mine.md).\nme@example.com @ `x @no`\n\n```\n@neither\n```\n";
         assert_eq!(imports(text), ["AGENTS.md", "docs/a_b.md", "~/mine.md"]);
+        assert_eq!(imports(r"**@bold.md** and @my\ notes.md"), ["bold.md", "my notes.md"]);
     }
 
     #[test]

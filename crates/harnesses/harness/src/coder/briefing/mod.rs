@@ -15,7 +15,7 @@ use towline_model::Block;
 use xxhash_rust::xxh3::xxh3_64;
 
 use crate::tools::touched_paths;
-use crate::{Entry, ToolContext, history};
+use crate::{Entry, ToolContext, ToolResult, history};
 
 /// How many folders are looked into after one step. The others are when they are next touched.
 const STEP_FOLDERS_MAX: usize = 256;
@@ -91,8 +91,12 @@ impl Briefer {
             self.present = present;
             self.visited = instructions::folders_down_to(&self.surroundings.folder).collect();
         }
-        let nested = if is_first { Vec::new() } else { self.nested(view, tool_context).await };
-        let all = lasting.iter().chain(self.present.iter().flatten()).chain(&nested);
+        let mut later = Vec::new();
+        if !is_first {
+            later.extend(self.nested(view, tool_context).await);
+            later.extend(ended_jobs(view, tool_context).await);
+        }
+        let all = lasting.iter().chain(self.present.iter().flatten()).chain(&later);
         let is_due = |section: &&Section| if is_first { !section.text.is_empty() } else { section.is_news(view) };
         let due: Vec<_> = all.filter(is_due).collect();
         (!due.is_empty()).then(|| entry(&due, is_first))
@@ -131,6 +135,18 @@ impl Briefer {
         }
         sections
     }
+}
+
+async fn ended_jobs(view: &[Entry], tool_context: &ToolContext) -> Vec<Section> {
+    let mut sections = Vec::new();
+    for (id, command) in tool_context.ended_jobs() {
+        let code = command.wait().await.ok().and_then(|outcome| ToolResult::from(outcome).exit_code);
+        let how = code.map_or_else(|| "did not finish".into(), |code| format!("has ended with exit code {code}"));
+        let section = Section::new(format!("Job {id}"), format!("It {how}. The job tool reads its output."));
+        // A briefing that was made as a turn ended has not entered.
+        if section.is_news(view) { sections.push(section) } else { tool_context.note_end_told(id) }
+    }
+    sections
 }
 
 /// Towline's own words, the stored briefing, and the caller's instructions.

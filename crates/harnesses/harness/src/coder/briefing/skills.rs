@@ -28,7 +28,10 @@ struct Header {
 
 fn header(text: &str) -> Option<Header> {
     let text = text.replace("\r\n", "\n");
-    serde_saphyr::from_str(text.trim_start().strip_prefix("---")?.split_once("\n---")?.0).ok()
+    let yaml = text.trim_start().strip_prefix("---")?.split_once("\n---")?.0;
+    // People write "description: Use when: …", which is no YAML, and which other agents take.
+    let as_written = || yaml.lines().find_map(|line| line.strip_prefix("description:")).map(Into::into);
+    Some(serde_saphyr::from_str(yaml).unwrap_or_else(|_| Header { description: as_written(), ..Header::default() }))
 }
 
 pub(super) async fn list(tool_context: &ToolContext) -> String {
@@ -78,5 +81,6 @@ fn a_header_is_yaml_however_the_file_was_saved() {
         "Two lines"
     );
     assert_eq!(description("---\ndescription: 'It: works'\nlicense: MIT\n---\n").unwrap(), "It: works");
+    assert_eq!(description("---\ndescription: Use when: asked\n---").unwrap().trim(), "Use when: asked");
     assert_eq!(description("# No header\n---\n"), None);
 }

@@ -73,8 +73,7 @@ impl Turn<'_> {
     pub(super) async fn leave_attachments_out(&mut self) -> Result<bool, Halted> {
         let mut kept = self.coder.history.clone();
         for attachment in self.coder.history.iter().flat_map(Entry::attachments) {
-            let note =
-                format!("The attachment {:?} does not fit into your context. Open it there.", path_of(attachment));
+            let note = format!("The attachment {} does not fit into your context. Open it there.", path_of(attachment));
             for entry in kept.iter_mut().filter(|entry| entry.told(&topic(attachment)).is_some()) {
                 *entry = attachments::entry(attachment, vec![Block::text(Entry::note_text(&note))]);
             }
