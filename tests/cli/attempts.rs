@@ -32,7 +32,7 @@ async fn the_passing_attempt_with_the_smallest_diff_is_applied() {
         world.run(&[&["run", "--attempts", "4", "--apply", "--check", CHECK, "fix it"], &models[..]].concat()).await;
     let ran = ran.ok().notes(&["Attempt 3 passes", "Applied"]);
     let rows: Vec<Vec<_>> = ran.out.lines().map(|line| line.split_whitespace().collect()).collect();
-    assert_eq!(rows[0], ["N", "ID", "MODEL", "STATUS", "CHECK", "DIFF", "STEPS", "COST"]);
+    assert_eq!(rows[0], ["N", "ID", "MODEL", "STATUS", "CHECK", "DIFF", "STEPS", "TOKENS", "COST"]);
     assert_eq!(rows[1][2..9], ["openai/wordy", "completed", "passed", "2", "files", "+6", "-1"]);
     assert_eq!(rows[2][2..5], ["openai/wrong", "failed", "failed"]);
     assert_eq!(rows[3][2..10], ["openai/terse", "completed", "passed", "1", "file", "+1", "-1", "2"]);

@@ -83,9 +83,9 @@ async fn ctrl_c_ends_run_with_130_and_no_color_is_obeyed() {
 #[tokio::test]
 async fn a_refused_message_returns_to_the_input_line_and_a_signal_restores_the_terminal() {
     let world = World::new().await;
-    let (id, _gate) = world.busy_agent().await;
-    let mut pty = Pty::spawn(world.command(&["attach", &id]));
-    pty.shows(&["Working", "enter steers"]).await;
+    let started = world.run(&["start", "--empty", "--model", "shell", "sleep 600"]).await.ok();
+    let mut pty = Pty::spawn(world.command(&["attach", started.out.trim()]));
+    pty.shows(&["sleep 600", "enter steers"]).await;
     pty.press(&format!("\x1b[200~{} END\x1b[201~\r", "x".repeat(16_000)));
     pty.shows(&["Refused", "16000", "END", "enter steers"]).await;
     pty.signal(Signal::TERM);

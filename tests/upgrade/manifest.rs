@@ -64,12 +64,15 @@ pub fn requests_of(model: &ScriptedModel, name: &str) -> Vec<Heard> {
     model.requests().into_iter().filter(|heard| heard.user_text().contains(&format!("[{name}]"))).collect()
 }
 
-/// The stored part of a request: up to the model's last reply. The system prompt, the notes on a restart and the marks
-/// for the provider's cache are made anew by each build.
+/// The stored part of a request: up to the model's last reply. The system prompt, the notes on a restart, the marks
+/// for the provider's cache and the blank that stands for no reasoning are made anew by each build.
 pub fn history(request: &Heard) -> Vec<Value> {
     let mut messages = request.body["messages"].as_array().unwrap().clone();
     messages.retain(|message| message["role"] != "system");
     messages.truncate(messages.iter().rposition(|message| message["role"] == "assistant").unwrap() + 1);
+    for message in messages.iter_mut().filter(|message| message["reasoning_content"] == " ") {
+        message.as_object_mut().unwrap().shift_remove("reasoning_content");
+    }
     let blocks = messages.iter_mut().filter_map(|message| message.get_mut("content")?.as_array_mut()).flatten();
     for block in blocks {
         block.as_object_mut().unwrap().shift_remove("cache_control");

@@ -262,6 +262,7 @@ async fn questions_are_answered_but_never_with_more_than_the_server_takes() {
     peer.open(Bytes::from_static(b"\x08key")).await;
     assert_eq!(peer.responses().await, [ok("key")]);
     peer.open(ServerChannel::Mcp(Mcp::CallTool(2.into())).encode()).await;
+    assert!(matches!(peer.request().await.1, ClientChannel::Cancellations));
     assert_eq!(peer.responses().await, [ok("  ")]);
     peer.open(ServerChannel::Mcp(Mcp::CallTool((4 << 20).into())).encode()).await;
     let refused = Answer::decode(peer.responses().await.remove(0)).unwrap().0.unwrap_err();

@@ -17,7 +17,9 @@ use towline_refusal::{Result, invalid, unavailable};
 use towline_settings::Reserve;
 use towline_store::{Store, now_millis};
 use towline_versions::Versions;
-use towline_wire::api::{AccountId, AgentId, Attachment, AttachmentId, Scaled, Slug, check_attachment_count};
+use towline_wire::api::{
+    AccountId, AgentId, Attachment, AttachmentId, MESSAGE_UNITS_MAX, Scaled, Slug, check_attachment_count,
+};
 use uuid::Uuid;
 
 /// How long an upload is kept for a message to name it, and how many such an account may have.
@@ -132,9 +134,10 @@ impl Attachments {
     ) -> Result<Vec<Attachment>> {
         check_attachment_count(ids.len())?;
         if model == Some("shell") && !ids.is_empty() {
-            return Err(invalid(
-                "the model `shell` takes no attachment and no text so long: copy a file in with `towline cp`",
-            ));
+            return Err(invalid(format!(
+                "the model `shell` takes no attachment, and no text of over {MESSAGE_UNITS_MAX} characters: \
+                 copy a file in with `towline cp`"
+            )));
         }
         let mut found = Vec::new();
         for id in ids {

@@ -1,6 +1,9 @@
 //! Runs the tool calls of one step, and records their results in order.
 
-use futures_util::StreamExt;
+use std::future::ready;
+
+use futures_util::{FutureExt, StreamExt};
+use tokio::sync::mpsc;
 use towline_model::{ModelId, ToolCall};
 
 use super::Turn;
@@ -39,15 +42,20 @@ impl Turn<'_> {
         tools: &TurnTools<'_>,
     ) -> Result<Vec<bool>, TurnError> {
         let tool_context = tools.tool_context().await?;
-        let mut results = tools.run_reads(&tool_context, reads);
+        // The reads go on while a result is recorded: one that is storing a picture holds what the record waits for.
+        let (sender, mut results) = mpsc::unbounded_channel();
+        let reading = tools.run_reads(&tool_context, reads).for_each(move |result| {
+            sender.send(result).ok();
+            ready(())
+        });
         let mut worked = Vec::new();
         let recording = async {
-            while let Some(result) = results.next().await {
+            while let Some(result) = results.recv().await {
                 worked.push(self.record_result(&calls[worked.len()], result?).await?);
             }
             Ok(worked)
         };
-        recording.await.inspect_err(|_| {
+        tokio::try_join!(reading.map(Ok), recording).map(|((), worked)| worked).inspect_err(|_| {
             // The one trace is that a file counts as read. The stop does not wait for this.
             let link = tool_context.link().clone();
             tokio::spawn(async move { link.forget_reads().await.ok() });
