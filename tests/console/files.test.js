@@ -72,7 +72,7 @@ check("a pull request is opened", async ({ page, open, press, see, shoot }) => {
   await open("echo changed > README", { model: "shell", repository: "acme/shop" });
   await see("Done");
   await press("GitHub token");
-  await page.getByLabel("Token (").fill("a-token-for-github");
+  await page.getByLabel("Token", { exact: true }).fill("a-token-for-github");
   await press("Save");
   await press("Pull request");
   await page.getByLabel("Title").fill("Change the README");

@@ -176,7 +176,7 @@ async fn the_provider_reaches_the_network_only_for_a_sandbox_that_may() {
         assert_says(call(&guest, "POST /anthropic/v1/messages", asking("m")).await, &["200 OK"]);
     }
     assert_eq!(rig.model.answered(), 2);
-    let searching = json!({"model": "m", "stream": true, "input": "hi", "tools": searching["tools"]});
+    let searching = json!({"model": "m", "stream": true, "input": searching["messages"], "tools": searching["tools"]});
     assert_says(call(&guest(&rig).await, "POST /openai/v1/responses", &searching).await, &["200 OK"]);
 }
 

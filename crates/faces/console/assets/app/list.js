@@ -1,7 +1,7 @@
 // The account's agents, with their status.
 
 import { ask, field } from "../ui/dialog.js";
-import { button, fill, h, icon } from "../ui/dom.js";
+import { button, fill, h, icon, toast } from "../ui/dom.js";
 import { age, state } from "../ui/format.js";
 import { usageSummary } from "../ui/usage.js";
 import { call, pause } from "../server/api.js";
@@ -121,13 +121,23 @@ export class List {
 }
 
 function askForGithubToken() {
-  const input = h("input", { type: "password", autocomplete: "off", placeholder: "github_pat_…" });
-  const action = () => call("PUT", "api/account/github", { body: { token: input.value.trim() } });
+  const input = h("input", { type: "password", required: true, autocomplete: "off", placeholder: "github_pat_…" });
+  const put = (/** @type {string} */ token) => call("PUT", "api/account/github", { body: { token } });
+  const action = () => {
+    if (!input.value.trim()) throw new Error("paste a token first");
+    return put(input.value.trim());
+  };
+  const remove = async () => {
+    await put("");
+    input.closest("dialog")?.close();
+    toast("No GitHub token is saved now.");
+  };
   const use =
     "The server uses it to clone your private repositories and to open pull requests. It never enters a sandbox.";
   return ask(
     { title: "GitHub token", verb: "Save", action },
     h("p", {}, use),
-    field("Token (empty removes it)", input),
+    field("Token", input),
+    button("Remove the saved token", remove, { look: "quiet" }),
   );
 }

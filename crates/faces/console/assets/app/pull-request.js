@@ -1,7 +1,7 @@
 // Opening the agent's pull request, and finding it again.
 
 import { ask, field } from "../ui/dialog.js";
-import { button, fill, h, icon, toast } from "../ui/dom.js";
+import { button, fill, h, icon, remember, setValue, toast } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { call } from "../server/api.js";
 
@@ -48,7 +48,11 @@ export function pullRequestButton(agent) {
     const title = h("input", { required: true, value: agent.title });
     const text = h("textarea", { rows: 5 });
     const draft = h("input", { type: "checkbox" });
-    const action = () => push({ title: title.value, body: text.value.trim() || undefined, draft: draft.checked });
+    remember(`pull-request:${agent.id}`, text);
+    const action = async () => {
+      await push({ title: title.value, body: text.value.trim() || undefined, draft: draft.checked });
+      setValue(text, "");
+    };
     await ask(
       { title: "Open a pull request", verb: "Open pull request", action },
       h("p", {}, `This commits the agent's changes, and pushes its branch to ${agent.repository}.`),

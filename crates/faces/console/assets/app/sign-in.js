@@ -1,7 +1,6 @@
 // Signing in, with a link or a pasted token, and signing out.
 
-import { forgetAllFiles } from "../chat/draft.js";
-import { field, form } from "../ui/dialog.js";
+import { ask, field, form } from "../ui/dialog.js";
 import { describeError, h } from "../ui/dom.js";
 import { call } from "../server/api.js";
 import { ANSWER_MILLISECONDS_MAX, SESSION_KEY, showSignIn } from "../server/session.js";
@@ -12,11 +11,22 @@ async function signIn({ code, token = "" }) {
   localStorage.setItem(SESSION_KEY, JSON.stringify(session));
 }
 
+/** The keys of what has been written and not sent. The others hold only the session and the start form's choices. */
+const UNSENT = /^(start:task$|(draft|files|outbox|edit|waiting|pull-request):)/;
+
+/** Nothing is left in the browser for the next account, so it asks first if that would lose words. */
+export function signOut() {
+  if (!Object.keys(localStorage).some((key) => UNSENT.test(key))) return endSession();
+  return ask(
+    { title: "Sign out?", verb: "Discard and sign out", danger: true, action: endSession },
+    h("p", {}, "This browser holds drafts or messages that have not been sent. Signing out removes them."),
+  );
+}
+
 /** If the server cannot be reached, the session is removed only from this browser. */
-export async function signOut() {
-  forgetAllFiles();
+async function endSession() {
   // The request never settles if the session has ended already.
-  addEventListener("signed-out", () => localStorage.removeItem(SESSION_KEY), { once: true });
+  addEventListener("signed-out", () => [localStorage, sessionStorage].forEach((it) => it.clear()), { once: true });
   await call("POST", "console/sign-out", { signal: AbortSignal.timeout(ANSWER_MILLISECONDS_MAX) }).catch(() => {});
   showSignIn();
 }

@@ -5,10 +5,8 @@ import { escapeName, lengthError } from "../ui/format.js";
 import { ATTACHMENTS_MAX, LONG_TEXT_NAME, fitMessage, sizeError, textError, upload } from "../server/attachments.js";
 import { attachmentView } from "./attachment.js";
 
-const FILES_PREFIX = "files:";
-
 /** Where the files are stored that go with the text under `key`. @param {string} key */
-export const filesKey = (key) => FILES_PREFIX + key;
+export const filesKey = (key) => `files:${key}`;
 
 /** One file. With neither `attachment` nor `failure` it is being uploaded.
  * @typedef {object} Chip
@@ -39,11 +37,6 @@ export function forgetDraft(key) {
   drafts.delete(key);
   localStorage.removeItem(key);
   localStorage.removeItem(filesKey(key));
-}
-
-/** Uploads belong to their account, and are of no use to the next that signs in. */
-export function forgetAllFiles() {
-  for (const key of Object.keys(localStorage)) if (key.startsWith(FILES_PREFIX)) localStorage.removeItem(key);
 }
 
 class Draft {

@@ -1,6 +1,6 @@
 // The messages that are not in the conversation yet: on their way, waiting, or missed.
 
-import { button, describeError, fill, h, isSendKey, showError, toast } from "../ui/dom.js";
+import { button, describeError, fill, h, isSendKey, remember, showError, toast } from "../ui/dom.js";
 import { lengthError } from "../ui/format.js";
 import { call } from "../server/api.js";
 import { attachmentsOf } from "../server/attachments.js";
@@ -59,18 +59,26 @@ export class Waiting {
     if (row?.metadata.delivery || row?.metadata.fate === "missed") {
       const kept = Object.assign(item ?? { element: h("li") }, { row });
       this.#items.set(row.id, kept);
-      if (!item?.editor) this.#drawItem(kept);
-    } else if (item) {
-      this.#items.delete(item.row.id);
-      if (item.element.contains(document.activeElement)) this.#composer.focus();
-      if (item.editor && item.editor.value.trim() !== textOf(row)) {
-        this.#composer.restore({ text: item.editor.value, attachments: attachmentsOf(row) });
+      if (!item && localStorage.getItem(this.#editKey(row))) this.#edit(kept);
+      else if (!item?.editor) this.#drawItem(kept);
+    } else if (row?.role === "user") {
+      this.#items.delete(row.id);
+      if (item?.element.contains(document.activeElement)) this.#composer.focus();
+      const edit = item ? item.editor?.value : localStorage.getItem(this.#editKey(row));
+      localStorage.removeItem(this.#editKey(row));
+      if (edit && edit.trim() !== textOf(row)) {
+        this.#composer.restore({ text: edit, attachments: attachmentsOf(row) });
         toast("That message could no longer be changed. Your edit is in the message box.");
       }
     }
     // A stop changes every row at once, so drawing is batched.
     if (!this.#drawing) queueMicrotask(() => this.#draw());
     this.#drawing = true;
+  }
+
+  /** Where an edit is kept until it is saved or cancelled. @param {Row} row */
+  #editKey(row) {
+    return `waiting:${this.#id}:${row.id}`;
   }
 
   #draw() {
@@ -107,8 +115,8 @@ export class Waiting {
     const { delivery } = item.row.metadata;
     const text = textOf(item.row);
     const attachments = attachmentsOf(item.row);
-    // A PATCH does not requeue a missed message, so it is deleted and sent again.
-    const again = () => this.#change(item, "DELETE").then(() => send(this.#id, { text, attachments }, "steer"));
+    // A PATCH does not requeue a missed message, so it is replaced.
+    const again = () => send(this.#id, { text, attachments }, "steer", item.row.id);
     const now = delivery ? () => this.#change(item, "PATCH", { delivery: "steer" }) : again;
     const actions = [
       delivery !== "steer" && button("Send now", now, { icon: "up", look: "quiet" }),
@@ -125,19 +133,24 @@ export class Waiting {
   /** @param {Item} item */
   #edit(item) {
     const editor = h("textarea", { "aria-label": "Edit the message" }, textOf(item.row));
+    remember(this.#editKey(item.row), editor);
+    const close = () => {
+      localStorage.removeItem(this.#editKey(item.row));
+      this.#drawItem(item);
+    };
     const save = async () => {
       const excess = lengthError(editor.value);
       if (excess) throw new Error(excess);
       await this.#change(item, "PATCH", { text: editor.value });
-      this.#drawItem(item);
+      close();
     };
     editor.addEventListener("keydown", (event) => {
-      if (event.key === "Escape" && !event.isComposing) this.#drawItem(item);
+      if (event.key === "Escape" && !event.isComposing) close();
       if (!isSendKey(event)) return;
       event.preventDefault();
       save().catch(showError);
     });
-    const cancel = button("Cancel", () => this.#drawItem(item), { look: "quiet" });
+    const cancel = button("Cancel", close, { look: "quiet" });
     item.editor = editor;
     const body = [editor, attachmentList(attachmentsOf(item.row))];
     fill(item.element, ...layout("queue", "Editing", body, cancel, button("Save", save)));

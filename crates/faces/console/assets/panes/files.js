@@ -22,6 +22,8 @@ export function filesPane(id, signal) {
   /** @type {ReturnType<typeof viewer> | undefined} */
   let viewing;
   let attached = false;
+  /** Whether `tree` is up to date, and so can tell what an upload would replace. */
+  let listed = false;
   let retired = false;
   let drawDue = false;
   let target = WORKSPACE;
@@ -33,6 +35,7 @@ export function filesPane(id, signal) {
       target = path;
       where.textContent = escapeName(`/${path.join("/")}`);
     },
+    onDrop: (event, folder) => drop(event, folder),
     onFile(path) {
       const opener = document.activeElement;
       const back = () => {
@@ -61,14 +64,18 @@ export function filesPane(id, signal) {
   const attach = async () => {
     attached = true;
     fill(note, h("p", {}, "Opening the sandbox…"));
-    const watch = (/** @type {() => void} */ recovered) =>
-      (sandbox = new Sandbox(id, signal)).watch((event) => {
+    const watch = (/** @type {() => void} */ recovered) => {
+      sandbox = new Sandbox(id, signal);
+      const watching = sandbox.watch((event) => {
         recovered();
         tree.apply(event);
+        listed = true;
         if (!drawDue) setTimeout(draw, note.firstChild ? 0 : DRAW_GAP_MILLISECONDS);
         drawDue = true;
         fill(note);
       });
+      return watching.finally(() => (listed = false));
+    };
     const ended = await retry(watch, (error) => fill(note, h("p", {}, describeError(error)))).catch((error) => error);
     const slug = ended instanceof ApiError && ended.slug;
     attached = retired || slug === "agent-retired";
@@ -94,9 +101,14 @@ export function filesPane(id, signal) {
     progress.remove();
   };
 
-  /** @param {File[]} files */
-  const upload = async (files) => {
-    for (const [file, path] of files.map((file) => /** @type {const} */ ([file, target.concat(file.name)]))) {
+  /** @param {File[]} files @param {string[]} folder */
+  const upload = async (files, folder) => {
+    for (const file of files) {
+      if (!listed) {
+        toast(`${escapeName(file.name)} was not uploaded: the sandbox is not open. Try again when its files show.`);
+        continue;
+      }
+      const path = folder.concat(file.name);
       let wanted = !tree.find(path);
       const question = { title: "Replace this file?", verb: "Replace", danger: true, action: () => (wanted = true) };
       if (!wanted) await ask(question, h("p", {}, `/${escapeName(path.join("/"))} is there already.`));
@@ -106,13 +118,14 @@ export function filesPane(id, signal) {
 
   const picker = h("input", { type: "file", multiple: true, hidden: true });
   picker.addEventListener("change", () => {
-    upload([...(picker.files ?? [])]);
+    upload([...(picker.files ?? [])], target);
     picker.value = "";
   });
-  /** @param {DragEvent} event */
-  const ondrop = (event) => {
+  /** @param {DragEvent} event @param {string[]} folder */
+  const drop = (event, folder) => {
     event.preventDefault();
-    upload([...(event.dataTransfer?.files ?? [])]);
+    event.stopPropagation();
+    upload([...(event.dataTransfer?.files ?? [])], folder);
   };
   const choose = button("Upload", () => picker.click(), {
     icon: "upload",
@@ -120,7 +133,7 @@ export function filesPane(id, signal) {
   });
   const listing = h(
     "div",
-    { ondrop, ondragover: (event) => event.preventDefault() },
+    { ondrop: (event) => drop(event, target), ondragover: (event) => event.preventDefault() },
     h("header", {}, h("p", { class: "clipped" }, where), choose, picker),
     h("div", { class: "body tree" }, root.element),
   );

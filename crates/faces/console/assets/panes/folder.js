@@ -7,7 +7,10 @@ const PAGE_ENTRIES = 500;
 const order = new Intl.Collator("en", { numeric: true });
 
 /** @typedef {import("../server/tree.js").Entry} Entry */
-/** @typedef {{onFile: (path: string[]) => void, onFolder: (path: string[]) => void}} Choices */
+/** @typedef {object} Choices
+ * @property {(path: string[]) => void} onFile
+ * @property {(path: string[]) => void} onFolder
+ * @property {(event: DragEvent, folder: string[]) => void} onDrop */
 /** @typedef {{element: HTMLElement, show: (entry: Entry) => void}} View */
 
 /** @param {string[]} path @param {Choices} choices @returns {View} */
@@ -59,7 +62,7 @@ function subfolder(path, choices) {
   };
   const element = h(
     "details",
-    { ontoggle },
+    { ontoggle, ondrop: (event) => choices.onDrop(event, path) },
     h("summary", { class: "entry" }, icon("folder"), name(path)),
     inside.element,
   );

@@ -10,6 +10,7 @@ import { newKey } from "./http.js";
  * @property {string} agent
  * @property {{text: string, delivery: Delivery, clientKey: string}} message
  * @property {Attachment[]} [attachments] they have been uploaded already
+ * @property {string} [replaces] a missed message, which is withdrawn first
  * @property {number} written
  * @property {string} [delay] why it is still being retried
  * @property {string} [refusal] why the server refused it for good
@@ -43,9 +44,13 @@ export function unsent(agent) {
   return pending.filter((outgoing) => outgoing.agent === agent && !outgoing.shown);
 }
 
-/** @param {string} agent @param {Content} content @param {Delivery} delivery */
-export function send(agent, { text, attachments }, delivery) {
-  const outgoing = { agent, message: { text, delivery, clientKey: newKey() }, attachments, written: Date.now() };
+/** @param {string} agent @param {Content} content @param {Delivery} delivery
+ * @param {string} [replaces] the id of a missed message that this one sends again */
+export function send(agent, { text, attachments }, delivery, replaces) {
+  // Two tabs that send the same missed message again send it once.
+  const clientKey = replaces ? `again-${replaces}` : newKey();
+  if (pending.some(({ message }) => message.clientKey === clientKey)) return;
+  const outgoing = { agent, message: { text, delivery, clientKey }, attachments, replaces, written: Date.now() };
   store(outgoing);
   pending.push(outgoing);
   announce(agent);
@@ -86,11 +91,15 @@ async function drain(agent) {
 
 /** @param {Outgoing} outgoing */
 async function deliver(outgoing) {
-  const { agent, message, attachments = [] } = outgoing;
+  const { agent, message, attachments = [], replaces } = outgoing;
+  const path = `api/agents/${agent}/messages`;
   const body = { ...message, attachments: idsOf(attachments), attended: true };
   try {
     const { messageId } = await retry(
-      () => call("POST", `api/agents/${agent}/messages`, { body }),
+      async () => {
+        if (replaces) await call("DELETE", `${path}/${replaces}`);
+        return call("POST", path, { body });
+      },
       (error) => {
         outgoing.delay =
           error.slug === "agent-not-ready" ? "Waiting for the sandbox" : `Trying again: ${error.message}`;
