@@ -26,8 +26,12 @@ impl Responses {
         Self { custom_tools: vec![SCRIPT_TOOL.into()], request, items: 0, said: None }
     }
 
+    fn message_id(&self) -> String {
+        format!("msg_{}_{}", self.request, self.items)
+    }
+
     fn message(&self, content: Value) -> Value {
-        let id = format!("msg_{}_{}", self.request, self.items);
+        let id = self.message_id();
         json!({"item": {"type": "message", "id": id, "role": "assistant", "content": content}})
     }
 
@@ -47,7 +51,7 @@ impl Responses {
             event("output_item.added", self.message(json!([])), out);
         }
         self.said.get_or_insert_default().push_str(text);
-        event("output_text.delta", json!({"delta": text}), out);
+        event("output_text.delta", json!({"item_id": self.message_id(), "content_index": 0, "delta": text}), out);
     }
 
     pub fn reasoning(&mut self, text: &str, encrypted: &str, out: &mut Vec<u8>) {
