@@ -1,6 +1,7 @@
 //! Two servers on one PostgreSQL. Those in `takeover` also share an engine, which `tests/lab/run` starts.
 
 mod checkpoints;
+mod listing;
 mod pinned;
 #[allow(dead_code, unused_imports, reason = "the server's own tests use the rest")]
 #[path = "../server"]

@@ -24,6 +24,7 @@ pub(crate) struct AgentSpec {
     #[serde(rename = "plan")]
     pub harness_config: HarnessConfig,
     pub repository: Option<Repository>,
+    pub uploaded_from: Option<String>,
     pub reference: Option<String>,
     /// The branch that was cloned, once that is known.
     pub base: Option<String>,
@@ -81,6 +82,7 @@ impl AgentSpec {
             container,
             harness_config,
             repository: None,
+            uploaded_from: None,
             reference: None,
             base: None,
             author: None,

@@ -133,6 +133,10 @@ impl HarnessConfig {
         }
     }
 
+    pub fn effort_name(&self) -> Option<String> {
+        json!(self.effort()).as_str().map(str::to_owned)
+    }
+
     /// For the user, if the model cannot be given the effort that was asked for.
     pub fn effort_remark(&self, providers: &Providers) -> Option<String> {
         let model = self.model()?.parse().ok()?;

@@ -21,7 +21,7 @@ use crate::attachments::Attachments;
 use crate::launcher::Workspaces;
 use crate::metrics;
 use crate::requests::{
-    Agents, Checkpoints, Containers, Controls, Disk, Messages, Orphans, Replicas, Starter, Uploads, Work,
+    Agents, Checkpoints, Containers, Controls, Disk, Listing, Messages, Orphans, Replicas, Starter, Uploads, Work,
 };
 use crate::variables::Variables;
 
@@ -40,6 +40,7 @@ pub struct Host {
     pub starter: Arc<Starter>,
     pub uploads: Arc<Uploads>,
     pub agents: Arc<Agents>,
+    pub listing: Listing,
     pub messages: Arc<Messages>,
     pub attachments: Arc<Attachments>,
     pub controls: Arc<Controls>,
@@ -64,6 +65,9 @@ impl Host {
     /// Lets every interrupted agent go on. `url` is where other replicas reach this one.
     pub async fn recover(&self, url: String) -> std::result::Result<(), OpenError> {
         self.uploads.recover().await?;
+        let Actors { tasks, closing, notifier, search_index, .. } = &*self.actors;
+        tasks.spawn(closing.clone().run_until_cancelled_owned(notifier.clone().run()));
+        tasks.spawn(closing.clone().run_until_cancelled_owned(search_index.clone().run()));
         if self.cluster.is_replica() {
             let replicas = self.replicas.clone();
             return Ok(self.cluster.join(url, Box::new(move |event| replicas.handle(event))).await?);
@@ -111,9 +115,9 @@ impl Host {
         self.workspaces.park_one();
     }
 
-    /// Whether no agent has work and no sandbox is live.
+    /// Whether no agent has work, no sandbox is live, and no notification waits.
     pub fn is_idle(&self) -> bool {
-        self.workspaces.live_count() == 0 && self.actors.mailboxes.count() == 0
+        self.workspaces.live_count() == 0 && self.actors.mailboxes.count() == 0 && self.actors.notifier.is_idle()
     }
 
     /// A replica hands each agent over as soon as it runs no command. Returns when all have gone, or at the end of the

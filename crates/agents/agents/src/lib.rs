@@ -1,6 +1,7 @@
 //! Durable agents: their inboxes, turns, histories and recovery. [`Host`] opens a data folder, and has one service for
 //! each family of requests. Nothing here knows a route under `/api`, or a frame.
 
+mod account_feed;
 mod actor;
 mod agent_spec;
 mod attachments;
@@ -13,10 +14,14 @@ mod launcher;
 mod ledger;
 mod listeners;
 mod metrics;
+mod notifier;
 mod requests;
+mod search;
 mod thinning;
 mod variables;
+mod work_count;
 
+pub use account_feed::AccountEvent;
 pub use feed::Event;
 pub use host::Host;
-pub use requests::Joined;
+pub use requests::{Joined, ListQuery};

@@ -1,6 +1,5 @@
 //! Sorts what went wrong by whether a retry can help, and words it with the remedy.
 
-use std::error::Error;
 use std::iter;
 use std::time::Duration;
 
@@ -216,7 +215,5 @@ fn quote(endpoint: &Endpoint, body: &Value) -> String {
 
 /// The innermost cause, since the outer ones only repeat that a request failed.
 fn root_cause(error: reqwest::Error) -> String {
-    let error = error.without_url();
-    let chain = iter::successors(Some(&error as &dyn Error), |&error| error.source());
-    chain.last().map(ToString::to_string).unwrap_or_default()
+    towline_http::root_cause(&error.without_url())
 }

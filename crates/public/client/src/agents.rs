@@ -1,40 +1,15 @@
 //! The routes for agents and their conversations.
 
-use std::io;
+use std::time::Duration;
 
-use futures_util::TryStreamExt;
 use reqwest::{Method, RequestBuilder};
-use serde::Serialize;
 use towline_wire::api::{
-    Agent, AgentAnswer, AgentId, AgentList, Cursor, Edit, Message, ModelChange, Page, Row, RowId, Sent, Start,
+    Agent, AgentAnswer, AgentChange, AgentId, AgentResult, Cursor, Edit, Message, ModelChange, Page, Row, RowId, Sent,
+    Start,
 };
 
 use crate::client::ANSWER_WAIT_MAX;
-use crate::{Client, Error, Event, Events, Result, Transcript};
-
-/// Which agents to list. The default is the first page of all of them.
-#[derive(Debug, Clone, Default, Serialize)]
-pub struct Listing {
-    after: Option<String>,
-    limit: Option<usize>,
-    prefix: Option<String>,
-}
-
-impl Listing {
-    /// The page after the one whose `next` this is.
-    pub fn after(self, next: impl Into<String>) -> Self {
-        Self { after: Some(next.into()), ..self }
-    }
-
-    pub fn limit(self, agents: usize) -> Self {
-        Self { limit: Some(agents), ..self }
-    }
-
-    /// Only the agents whose id starts so.
-    pub fn prefix(self, start: &str) -> Self {
-        Self { prefix: Some(start.to_ascii_lowercase()), ..self }
-    }
-}
+use crate::{Client, Event, Events, Result, Transcript};
 
 impl Client {
     pub async fn start(&self, start: &Start) -> Result<Agent> {
@@ -44,11 +19,6 @@ impl Client {
             return Self::read(response).await.map(|answer: AgentAnswer| answer.agent);
         }
         self.fetch_agent(self.request(Method::POST, "/api/agents").json(start)).await
-    }
-
-    /// One page, newest first.
-    pub async fn agents(&self, listing: &Listing) -> Result<AgentList> {
-        self.fetch(self.request(Method::GET, "/api/agents").query(listing)).await
     }
 
     pub async fn agent(&self, id: AgentId) -> Result<Agent> {
@@ -89,9 +59,7 @@ impl Client {
 
     /// All that has changed since `after`, then a status, then each change as it happens.
     pub async fn events(&self, id: AgentId, after: Cursor) -> Result<Events> {
-        let opened = self.open(self.about(Method::GET, id, &format!("/events?after={after}")));
-        let response = tokio::time::timeout(ANSWER_WAIT_MAX, opened).await.map_err(Error::lost)??;
-        Ok(Events::new(response.bytes_stream().map_err(io::Error::other), after))
+        Ok(Events::new(self.open_events(self.about(Method::GET, id, &format!("/events?after={after}"))).await?, after))
     }
 
     /// Ends the turn. Waiting messages become missed.
@@ -107,6 +75,32 @@ impl Client {
     /// For its later turns. It is refused while the agent is at work.
     pub async fn change_model(&self, id: AgentId, change: &ModelChange) -> Result<Agent> {
         self.fetch_agent(self.about(Method::PATCH, id, "").json(change)).await
+    }
+
+    pub async fn rename(&self, id: AgentId, title: &str) -> Result<Agent> {
+        self.change(id, |change| change.title = Some(title.into())).await
+    }
+
+    /// Takes an agent that is not at work out of the usual lists, or puts it back.
+    pub async fn set_archived(&self, id: AgentId, archived: bool) -> Result<Agent> {
+        self.change(id, |change| change.archived = Some(archived)).await
+    }
+
+    /// Says that its user has seen the agent as it is given here. A turn that has ended since still wants attention.
+    pub async fn mark_seen(&self, agent: &Agent) -> Result<Agent> {
+        self.change(agent.id, |change| change.seen = Some(agent.updated_at)).await
+    }
+
+    async fn change(&self, id: AgentId, fill: impl FnOnce(&mut AgentChange)) -> Result<Agent> {
+        let mut change = AgentChange::default();
+        fill(&mut change);
+        self.fetch_agent(self.about(Method::PATCH, id, "").json(&change)).await
+    }
+
+    /// Waits up to `wait`, which is at most an hour, for the agent to be idle. Its status says whether it is.
+    pub async fn result(&self, id: AgentId, wait: Duration) -> Result<AgentResult> {
+        let request = self.about(Method::GET, id, &format!("/result?wait={}", wait.as_secs()));
+        Self::read(self.open(request.timeout(wait.saturating_add(ANSWER_WAIT_MAX))).await?).await
     }
 
     /// Stops the agent for good, and keeps its files and transcript.

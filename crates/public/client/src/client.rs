@@ -10,10 +10,10 @@ use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderValue};
 use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
+use towline_http::root_cause;
 use towline_wire::api::{AgentId, Refusal};
 use url::Url;
 
-use crate::error::root_cause;
 use crate::{Error, Result};
 
 /// For the TCP and TLS handshakes together.
@@ -99,13 +99,22 @@ impl Client {
         request: RequestBuilder,
         tar: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
     ) -> Result<Response> {
+        self.send_stream(request, "application/x-tar", tar).await
+    }
+
+    pub(crate) async fn send_stream(
+        &self,
+        request: RequestBuilder,
+        media_type: &str,
+        content: impl Stream<Item = io::Result<Bytes>> + Send + 'static,
+    ) -> Result<Response> {
         // The HTTP layer would report the caller's error as a broken connection.
         let (report, mut reported) = mpsc::channel(1);
-        let body = Body::wrap_stream(tar.map_err(move |error| {
+        let body = Body::wrap_stream(content.map_err(move |error| {
             let _ = report.try_send(error);
             io::Error::other("the upload was abandoned")
         }));
-        let sent = self.open(request.header(CONTENT_TYPE, "application/x-tar").body(body)).await;
+        let sent = self.open(request.header(CONTENT_TYPE, media_type).body(body)).await;
         sent.map_err(|error| reported.try_recv().map_or(error, Error::Content))
     }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use towline_http::root_cause;
 use towline_wire::api::{Refusal, Slug};
 use towline_wire::{DecodeError, Failure};
 
@@ -66,12 +67,4 @@ impl From<DecodeError> for Error {
     fn from(error: DecodeError) -> Self {
         Self::unexpected(error)
     }
-}
-
-/// The outer layers of an HTTP error only say that a request was being sent.
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
-    while let Some(source) = error.source() {
-        error = source;
-    }
-    error.to_string()
 }

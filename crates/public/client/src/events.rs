@@ -1,24 +1,15 @@
 //! An agent's event stream.
 
-use std::num::NonZeroUsize;
+use std::fmt;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
-use std::{fmt, io};
 
-use bytes::Bytes;
-use futures_util::stream::BoxStream;
 use futures_util::{Stream, StreamExt, stream};
 use serde::Serialize;
-use sse_core::{SseDecoder, SseEvent};
+use sse_core::MessageEvent;
 use towline_wire::api::{Agent, Cursor, Delta, Row};
 
-use crate::{Error, Result};
-
-/// The server sends a comment every 15 s, so a stream that is silent for this long is dead.
-const SILENCE_MAX: Duration = Duration::from_secs(50);
-/// One event, which is at most one row.
-const EVENT_BYTES_MAX: NonZeroUsize = NonZeroUsize::new(256 << 20).unwrap();
+use crate::{Error, Result, Streamed};
 
 /// Serializes as `{"event": name, "data": …}`, with the names and the data of the stream itself.
 #[derive(Debug, Clone, PartialEq, Serialize)]
@@ -36,20 +27,13 @@ pub enum Event {
 
 /// Stays open while the agent is idle. After an error or its end, open another from [`cursor`](Self::cursor).
 pub struct Events {
-    body: BoxStream<'static, io::Result<Bytes>>,
-    /// What has come and is not decoded yet.
-    unread: Bytes,
-    decoder: SseDecoder,
+    messages: Streamed<MessageEvent>,
     cursor: Cursor,
 }
 
 impl Events {
-    pub(crate) fn new(body: impl Stream<Item = io::Result<Bytes>> + Send + 'static, cursor: Cursor) -> Self {
-        let body = stream::try_unfold(body.boxed(), async |mut body| {
-            let piece = tokio::time::timeout(SILENCE_MAX, body.next()).await?.transpose()?;
-            io::Result::Ok(piece.map(|piece| (piece, body)))
-        });
-        Self { body: body.boxed(), unread: Bytes::new(), decoder: SseDecoder::with_limit(EVENT_BYTES_MAX), cursor }
+    pub(crate) fn new(messages: Streamed<MessageEvent>, cursor: Cursor) -> Self {
+        Self { messages, cursor }
     }
 
     /// Covers exactly the events that this stream has yielded.
@@ -57,25 +41,19 @@ impl Events {
         self.cursor
     }
 
-    /// `None` when more bytes are needed. Events of unknown kinds are skipped.
-    fn decode(&mut self) -> Result<Option<Event>> {
-        while let Some(decoded) = self.decoder.next(&mut self.unread) {
-            let SseEvent::Message(message) = decoded.map_err(|_| Error::unexpected("an endless event"))? else {
-                continue;
-            };
-            let event = match &*message.event {
-                "row" => serde_json::from_str(&message.data).map(Event::Row),
-                "delta" => serde_json::from_str(&message.data).map(Event::Delta),
-                "status" => serde_json::from_str(&message.data).map(Event::Status),
-                _ => continue,
-            };
-            let event = event.map_err(Error::unexpected)?;
-            if let Some(id) = message.last_event_id {
-                self.cursor = id.parse().map_err(Error::unexpected)?;
-            }
-            return Ok(Some(event));
+    /// `None` for an event of an unknown kind.
+    fn decode(&mut self, message: MessageEvent) -> Result<Option<Event>> {
+        let event = match &*message.event {
+            "row" => serde_json::from_str(&message.data).map(Event::Row),
+            "delta" => serde_json::from_str(&message.data).map(Event::Delta),
+            "status" => serde_json::from_str(&message.data).map(Event::Status),
+            _ => return Ok(None),
+        };
+        let event = event.map_err(Error::unexpected)?;
+        if let Some(id) = message.last_event_id {
+            self.cursor = id.parse().map_err(Error::unexpected)?;
         }
-        Ok(None)
+        Ok(Some(event))
     }
 }
 
@@ -83,22 +61,15 @@ impl Stream for Events {
     type Item = Result<Event>;
 
     fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Self::Item>> {
-        let error = loop {
-            match self.decode() {
-                Ok(Some(event)) => return Poll::Ready(Some(Ok(event))),
-                Ok(None) => {}
-                Err(error) => break error,
+        while let Some(message) = ready!(self.messages.poll_next_unpin(context)) {
+            let Some(event) = message.and_then(|message| self.decode(message)).transpose() else { continue };
+            // An error is the last item.
+            if event.is_err() {
+                self.messages = stream::empty().boxed();
             }
-            match ready!(self.body.poll_next_unpin(context)) {
-                Some(Ok(piece)) => self.unread = piece,
-                Some(Err(error)) => break Error::lost(error),
-                None => return Poll::Ready(None),
-            }
-        };
-        // An error is the last item.
-        self.body = stream::empty().boxed();
-        self.unread.clear();
-        Poll::Ready(Some(Err(error)))
+            return Poll::Ready(Some(event));
+        }
+        Poll::Ready(None)
     }
 }
 
@@ -110,7 +81,10 @@ impl fmt::Debug for Events {
 
 #[cfg(test)]
 mod tests {
+    use bytes::Bytes;
+
     use super::*;
+    use crate::sse::decode;
 
     const ROW: &str = concat!(
         r#"{"id":"00000000-0000-0000-0000-000000000001","role":"user","metadata":{},"#,
@@ -122,7 +96,7 @@ mod tests {
         let text =
             format!(": hello\n\nevent: new\ndata: 1\n\nevent: row\r\nid: 1:2\r\ndata: {ROW}\r\n\r\nid: 3:4\nevent: r");
         let bytes = text.into_bytes().into_iter().map(|byte| Ok(Bytes::from(vec![byte])));
-        let mut events = Events::new(stream::iter(bytes), Cursor::default());
+        let mut events = Events::new(decode(stream::iter(bytes)), Cursor::default());
         assert!(matches!(events.next().await, Some(Ok(Event::Row(row))) if row.text() == "é😀"));
         assert!(events.next().await.is_none());
         assert_eq!(events.cursor().to_string(), "1:2");
@@ -130,7 +104,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn silence_ends_the_stream() {
-        let mut events = Events::new(stream::pending(), Cursor::default());
+        let mut events = Events::new(decode(stream::pending()), Cursor::default());
         assert!(events.next().await.unwrap().unwrap_err().is_transient());
         assert!(events.next().await.is_none());
     }

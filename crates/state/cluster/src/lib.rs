@@ -13,7 +13,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
 use towline_refusal::{Result, unavailable};
 use towline_store::{AgentRecord, Replica, Store};
-use towline_wire::api::{AgentId, Refusal};
+use towline_wire::api::{AccountId, AgentId, Refusal};
 
 use self::notifications::Notification;
 pub use self::peer::Peer;
@@ -50,6 +50,10 @@ pub enum ClusterEvent {
     Unowned(AgentId),
     /// Another replica has changed this agent.
     Committed(AgentId),
+    /// Another replica has changed what a list shows of this account's agent.
+    Relisted(AccountId, AgentId),
+    /// This replica has begun to hear the others, and has missed what they said before.
+    Listening,
     /// Another replica has revoked an account or ended a session.
     Revoked,
     /// Notifications may have been lost, so anything may have changed.
@@ -107,6 +111,10 @@ impl Cluster {
 
     pub fn notify_commit(&self, agent: AgentId) {
         self.notify(Notification::Commit(agent));
+    }
+
+    pub fn notify_listing(&self, account: AccountId, agent: AgentId) {
+        self.notify(Notification::Listing(account, agent));
     }
 
     pub fn notify_revocation(&self) {

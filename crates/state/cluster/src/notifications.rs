@@ -5,18 +5,19 @@ use std::fmt;
 
 use futures_util::StreamExt;
 use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
-use towline_wire::api::AgentId;
+use towline_wire::api::{AccountId, AgentId};
 
 use crate::{Cluster, ClusterEvent, Handler};
 
 /// How many go in one payload, which PostgreSQL limits to 8,000 bytes.
-const BATCH_NOTIFICATIONS_MAX: usize = 200;
+const BATCH_NOTIFICATIONS_MAX: usize = 100;
 
 /// How many leases pass before everything is read again, in case a notification was lost.
 const LEASES_PER_RESYNC: u32 = 2;
 
 pub(super) enum Notification {
     Commit(AgentId),
+    Listing(AccountId, AgentId),
     Revocation,
     /// Asks each replica to renew its lease now, and so to find agents with no owner.
     Renew,
@@ -26,6 +27,7 @@ impl fmt::Display for Notification {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Commit(agent) => agent.fmt(f),
+            Self::Listing(account, agent) => write!(f, "{account}/{agent}"),
             Self::Revocation => f.write_str("revocation"),
             Self::Renew => f.write_str("look"),
         }
@@ -42,7 +44,9 @@ impl Cluster {
                 notifications.drain(..).map(|notification| notification.to_string()).collect();
             let payload =
                 notifications.iter().fold(self.me().id.clone(), |payload, notification| payload + " " + notification);
-            self.store.notify(&payload).await.ok();
+            while self.store.notify(&payload).await.is_err() {
+                sleep(self.lease / 10).await;
+            }
         }
     }
 
@@ -53,6 +57,7 @@ impl Cluster {
                 sleep(self.lease / 10).await;
                 continue;
             };
+            handler(ClusterEvent::Listening);
             let mut resyncs = interval_at(Instant::now(), period);
             resyncs.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
@@ -74,7 +79,13 @@ impl Cluster {
             ("look", _) => self.renew_now.notify_one(),
             ("revocation", _) => handler(ClusterEvent::Revoked),
             (_, Ok(agent)) => handler(ClusterEvent::Committed(agent)),
-            _ => {}
+            _ => {
+                if let Some((account, agent)) = notification.split_once('/')
+                    && let (Ok(account), Ok(agent)) = (account.parse(), agent.parse())
+                {
+                    handler(ClusterEvent::Relisted(account, agent));
+                }
+            }
         }
     }
 }

@@ -5,7 +5,9 @@ mod named_providers;
 mod reserve;
 mod settings;
 pub mod shells;
+mod webhook;
 
 pub use folder::{DataFolder, OpenError};
 pub use reserve::Reserve;
 pub use settings::{LiveSettings, Settings};
+pub use webhook::Webhook;

@@ -14,7 +14,7 @@ use towline_model::{AddedModels, Providers};
 use url::Url;
 
 use crate::shells::{AgentVariables, Key, Shells, Values, check_names, is_toolchain, key_or_token, read_shared};
-use crate::{DataFolder, named_providers};
+use crate::{DataFolder, Webhook, named_providers};
 
 const FILE: &str = "settings.toml";
 
@@ -44,6 +44,9 @@ struct File {
     replica_url: Option<String>,
     lease: Option<String>,
     shutdown_grace: Option<String>,
+    notify: Option<String>,
+    webhook_url: Option<String>,
+    webhook_secret: Option<String>,
     egress_allow: Vec<String>,
     lend: Vec<String>,
     withhold: Vec<String>,
@@ -67,6 +70,9 @@ pub struct Settings {
     /// What one agent's checkpoints may add to the content store, before old ones are thinned.
     pub checkpoint_budget: ByteSize,
     pub content_url: Option<String>,
+    /// A command for the shell, which is given each notification on its standard input.
+    pub notify: Option<String>,
+    pub webhook: Option<Webhook>,
     pub egress: Policy,
     /// The hosts of the entries that `egress` admits.
     pub admitted_hosts: Vec<String>,
@@ -217,6 +223,11 @@ impl Settings {
                 str::parse,
             )?,
             content_url: variables.get("TOWLINE_CONTENT_URL").or(file.content_url),
+            notify: variables.get("TOWLINE_NOTIFY").or(file.notify).filter(|command| !command.trim().is_empty()),
+            webhook: Webhook::read(
+                variables.get("TOWLINE_WEBHOOK_URL").or(file.webhook_url),
+                variables.get("TOWLINE_WEBHOOK_SECRET").or(file.webhook_secret),
+            )?,
             egress: Policy::admitting(&admitted)
                 .map_err(|error| format!("in TOWLINE_EGRESS_ALLOW (egress_allow in {FILE}), {error}"))?
                 .with_upstream(|name| variables.get(name))?,

@@ -16,6 +16,8 @@ pub struct NewAgent {
     pub idempotency_key: Option<String>,
     /// What a list shows of it besides its state.
     pub summary: String,
+    /// What a list finds it by, when it is filtered by repository. Empty if it has none.
+    pub repository: String,
     /// All that it was started with.
     pub agent_spec: String,
     pub model_keys: Vec<ModelKey>,
@@ -36,18 +38,25 @@ pub struct AgentRecord {
     pub owner: Option<String>,
     pub place: String,
     pub fence: u64,
+    /// The revision up to which a search knows its words.
+    pub indexed_to: u64,
 }
+
+/// What [`record`] reads. A condition follows.
+macro_rules! select_agents {
+    () => {
+        "SELECT number, id, account, label, standing, sequence, revision, owner, place, fence, indexed_to FROM agents WHERE "
+    };
+}
+pub(crate) use select_agents;
 
 macro_rules! agents_where {
     ($condition:literal) => {
-        query(concat!(
-            "SELECT number, id, account, label, standing, sequence, revision, owner, place, fence FROM agents WHERE ",
-            $condition
-        ))
+        query(concat!(select_agents!(), $condition))
     };
 }
 
-fn record(row: AnyRow) -> Result<AgentRecord> {
+pub(crate) fn record(row: AnyRow) -> Result<AgentRecord> {
     let number = |name| row.try_get(name).map(unsigned);
     Ok(AgentRecord {
         number: number("number")?,
@@ -59,6 +68,7 @@ fn record(row: AnyRow) -> Result<AgentRecord> {
         owner: row.try_get("owner")?,
         place: row.try_get("place")?,
         fence: number("fence")?,
+        indexed_to: number("indexed_to")?,
     })
 }
 
@@ -72,8 +82,8 @@ impl Store {
         let id = agent.id.to_string();
         let mut transaction = self.writes.begin().await?;
         let inserted = query(
-            "INSERT INTO agents (id, account, idempotency_key, label, standing, active, sequence, revision, owner, place, fence)
-             VALUES ($1, $2, $3, $4, '', 0, 0, 0, $5, $6, 0) ON CONFLICT (account, idempotency_key) DO NOTHING",
+            "INSERT INTO agents (id, account, idempotency_key, label, standing, active, sequence, revision, owner, place, fence,
+             repository) VALUES ($1, $2, $3, $4, '', 0, 0, 0, $5, $6, 0, $7) ON CONFLICT (account, idempotency_key) DO NOTHING",
         )
         .bind(&id)
         .bind(agent.account.to_string())
@@ -81,6 +91,7 @@ impl Store {
         .bind(&agent.summary)
         .bind(agent.owner.as_ref().map(|owner| &*owner.id))
         .bind(agent.owner.as_ref().map_or("", |owner| &owner.place))
+        .bind(agent.repository.as_bytes())
         .execute(&mut *transaction)
         .await?;
         if inserted.rows_affected() == 0 {
@@ -108,17 +119,9 @@ impl Store {
         found.bind(account.to_string()).bind(key.as_bytes()).fetch_optional(&self.reads).await?.map(record).transpose()
     }
 
-    /// Newest first, of those numbered below `before` whose ids begin with `prefix`.
-    pub async fn agents(&self, account: AccountId, prefix: &str, before: u64, limit: u64) -> Result<Vec<AgentRecord>> {
-        // PostgreSQL refuses such text, and no id has it.
-        if prefix.contains('\0') {
-            return Ok(Vec::new());
-        }
-        let found = agents_where!(
-            "account = $1 AND number < $2 AND substr(id, 1, length($3)) = $3
-             ORDER BY number DESC LIMIT $4"
-        );
-        let found = found.bind(account.to_string()).bind(signed(before)).bind(prefix).bind(signed(limit));
+    /// All of the account's, newest first.
+    pub async fn all_agents(&self, account: AccountId) -> Result<Vec<AgentRecord>> {
+        let found = agents_where!("account = $1 ORDER BY number DESC").bind(account.to_string());
         found.fetch_all(&self.reads).await?.into_iter().map(record).collect()
     }
 
@@ -151,7 +154,7 @@ impl Store {
     }
 
     pub async fn amend_agent_summary(&self, id: AgentId, fence: u64, summary: &str) -> Result<()> {
-        let amend = query("UPDATE agents SET label = $3 WHERE id = $1 AND fence = $2");
+        let amend = query("UPDATE agents SET label = $3, unindexed = 1 WHERE id = $1 AND fence = $2");
         let amended = amend.bind(id.to_string()).bind(signed(fence)).bind(summary).execute(&self.writes).await?;
         if amended.rows_affected() > 0 { Ok(()) } else { Err(Error::Fenced) }
     }
@@ -178,8 +181,8 @@ impl Store {
         Ok(unsigned(count.fetch_one(&self.reads).await?))
     }
 
-    /// Also records that its files are to be deleted, until [`Self::finish_erasure`].
-    pub async fn erase_agent(&self, id: AgentId) -> Result<()> {
+    /// Also records that its files are to be deleted, until [`Self::finish_erasure`]. Gives its account, if it was there.
+    pub async fn erase_agent(&self, id: AgentId) -> Result<Option<AccountId>> {
         let id = id.to_string();
         let mut transaction = self.writes.begin().await?;
         query("INSERT INTO erasures (agent, place) SELECT id, place FROM agents WHERE id = $1 ON CONFLICT DO NOTHING")
@@ -187,8 +190,10 @@ impl Store {
             .execute(&mut *transaction)
             .await?;
         attachments::expire(&mut transaction, &id).await?;
-        query("DELETE FROM agents WHERE id = $1").bind(&id).execute(&mut *transaction).await?;
-        Ok(transaction.commit().await?)
+        let delete = query_scalar::<_, String>("DELETE FROM agents WHERE id = $1 RETURNING account").bind(&id);
+        let account = delete.fetch_all(&mut *transaction).await?.pop();
+        transaction.commit().await?;
+        account.as_deref().map(parse_id).transpose()
     }
 
     /// The erased agents whose files may still exist at `place`.

@@ -5,7 +5,8 @@ use tokio::sync::{mpsc, oneshot};
 use towline_wire::api::{AgentId, Cursor, Fate, Part, Row};
 
 use crate::{
-    CheckpointChanges, Envelope, Error, HistoryEntry, Result, Store, attachments, checkpoints, history, signed,
+    CheckpointChanges, Envelope, Error, HistoryEntry, Listed, NewNotification, Result, Store, attachments, checkpoints,
+    history, listing, notifications, signed,
 };
 
 const BATCH_COMMITS_MAX: usize = 256;
@@ -22,6 +23,9 @@ pub struct Commit {
     pub rows: Vec<RowChange>,
     pub history: Vec<HistoryEntry>,
     pub checkpoints: CheckpointChanges,
+    /// `None` if it is as it was, which spares the indexes of lists a write at each step.
+    pub listed: Option<Listed>,
+    pub notifications: Vec<NewNotification>,
 }
 
 #[derive(Debug, Clone)]
@@ -100,6 +104,10 @@ pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, commit: &
     if updated.rows_affected() == 0 {
         return Err(Error::Fenced);
     }
+    if let Some(listed) = commit.listed {
+        listing::write(connection, agent, listed).await?;
+    }
+    notifications::insert(connection, &commit.notifications).await?;
     for row in &commit.rows {
         write_row(connection, agent, row).await?;
     }

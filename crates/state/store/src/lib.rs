@@ -9,8 +9,10 @@ mod attachments;
 mod checkpoints;
 mod commit;
 mod history;
+mod listing;
 mod model_keys;
 mod model_sign_ins;
+mod notifications;
 mod open;
 mod packs;
 mod prepared;
@@ -20,6 +22,7 @@ mod secrets;
 mod sessions;
 mod transcript;
 mod versions;
+mod words;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -29,7 +32,9 @@ pub use agents::{AgentRecord, NewAgent};
 pub use checkpoints::{CheckpointChanges, CheckpointRecord, ForkSource};
 pub use commit::{Commit, RowChange};
 pub use history::{HistoryEntry, HistoryRange};
+pub use listing::{AgentFilter, Listed};
 pub use model_keys::ModelKey;
+pub use notifications::{NewNotification, StoredNotification};
 pub use packs::{NewPack, PackPlace, PackRecord, PackUse, PackVerdict};
 pub use prepared::PreparedRecord;
 pub use replicas::Replica;
@@ -37,6 +42,7 @@ pub use secrets::Keyring;
 pub use sessions::SessionRecord;
 pub use transcript::{Changes, Envelope, PAGE_ROWS_MAX, PageSize, StoredRow};
 pub use versions::{Mark, NewVersion, Rejected, Tally, VersionLog, VersionPacks, WorkspaceRecord};
+pub use words::{Words, WordsOfAgent};
 
 /// How long a read that a turn depends on waits for PostgreSQL to come back, and how often it tries.
 const OUTAGE_WAIT_MAX: Duration = Duration::from_secs(20);

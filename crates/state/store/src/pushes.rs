@@ -16,6 +16,11 @@ impl Store {
         self.patiently(|| found().bind(agent.to_string()).bind(tip).fetch_optional(&self.reads)).await
     }
 
+    pub async fn has_pushed(&self, agent: AgentId) -> Result<bool> {
+        let found = query("SELECT agent FROM pushes WHERE agent = $1 LIMIT 1").bind(agent.to_string());
+        Ok(found.fetch_optional(&self.reads).await?.is_some())
+    }
+
     /// Whether the agent was started before pushes were recorded, and has not pushed since.
     pub async fn has_unrecorded_pushes(&self, agent: AgentId) -> Result<bool> {
         let found = || query("SELECT agent FROM unrecorded_pushers WHERE agent = $1").bind(agent.to_string());

@@ -29,6 +29,8 @@ pub struct WorkspaceRecord {
     pub is_behind: bool,
     /// The digest of the work that was last applied to the user's checkout.
     pub applied: Option<String>,
+    /// Whether that work was pushed instead.
+    pub is_pushed: bool,
     /// The `at` and `found` of the last `Mark::Recovered`.
     pub recovered: Option<(u64, u64)>,
     /// The paths that were brought from the user's disk, from `/workspace`.
@@ -46,6 +48,7 @@ pub enum Mark {
     Restoring(Option<u64>),
     Behind(bool),
     Applied(String),
+    Pushed(String),
     Brought(Vec<String>),
     Recovered {
         at: u64,
@@ -116,6 +119,7 @@ impl Store {
             last_loss: number("last_loss")?,
             is_behind: row.try_get::<i64, _>("is_behind")? != 0,
             applied: row.try_get("applied")?,
+            is_pushed: row.try_get::<i64, _>("is_pushed")? != 0,
             recovered: number("recovered_at")?.zip(number("recovered_found")?),
         }))
     }
@@ -132,7 +136,8 @@ impl Store {
             Mark::LastLoss(loss) => set("last_loss = $3").bind(loss.map(u64::cast_signed)),
             Mark::Restoring(version) => set("restoring = $3").bind(version.map(signed)),
             Mark::Behind(is_behind) => set("is_behind = $3").bind(i64::from(*is_behind)),
-            Mark::Applied(digest) => set("applied = $3").bind(digest),
+            Mark::Applied(digest) => set("applied = $3, is_pushed = 0").bind(digest),
+            Mark::Pushed(digest) => set("applied = $3, is_pushed = 1").bind(digest),
             Mark::Brought(paths) => set("brought = $3").bind(serde_json::to_string(paths)?),
             Mark::Recovered { at, found } => {
                 set("recovered_at = $3, recovered_found = $4").bind(at.cast_signed()).bind(found.cast_signed())

@@ -55,6 +55,7 @@ async fn new_agent(store: &Store) -> AgentId {
         id,
         account: OWNER,
         idempotency_key: None,
+        repository: String::new(),
         summary: "{}".into(),
         agent_spec: "{}".into(),
         model_keys: Vec::new(),

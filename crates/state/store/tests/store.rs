@@ -49,6 +49,7 @@ impl Writer {
             id,
             account: OWNER,
             idempotency_key: None,
+            repository: String::new(),
             summary: "{}".into(),
             agent_spec: "{}".into(),
             model_keys: Vec::new(),
@@ -187,7 +188,8 @@ async fn agents_are_listed_by_any_prefix_and_erased_whole(place: Place) {
     let second = Writer::new(&place).await;
     first.write([0], "row").await;
     let list = async |prefix: &str| {
-        second.store.agents(OWNER, prefix, u64::MAX, 9).await.unwrap().iter().map(|found| found.id).collect::<Vec<_>>()
+        let filter = towline_store::AgentFilter { prefix: prefix.into(), ..Default::default() };
+        second.store.agents(OWNER, &filter, u64::MAX, 9).await.unwrap().iter().map(|found| found.id).collect::<Vec<_>>()
     };
     assert_eq!((list("").await, list(&first.id.to_string()[..8]).await), (vec![second.id, first.id], vec![first.id]));
     assert_eq!((list("\0").await, list("%").await), (vec![], vec![]));

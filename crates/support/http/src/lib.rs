@@ -32,3 +32,11 @@ pub fn is_loopback(url: &Url) -> bool {
         None => false,
     }
 }
+
+/// An HTTP error's own text says only that the request failed.
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
+    while let Some(source) = error.source() {
+        error = source;
+    }
+    error.to_string()
+}

@@ -138,7 +138,7 @@ impl Checkpointer {
 
     /// Notes that all of this work has left the sandbox.
     pub(crate) async fn mark_delivered(&self, work: Work) -> Result<(), Error> {
-        self.mark(Mark::Applied(work.digest().await?)).await
+        self.mark(Mark::Pushed(work.digest().await?)).await
     }
 
     /// Says whether the script succeeded.

@@ -12,6 +12,7 @@ use super::{Actor, Report, TEXT_COMMIT_DELAY};
 use crate::agent_spec::workspace_of;
 use crate::launcher::Launcher;
 use crate::ledger::Capture;
+use crate::work_count::count_work;
 use crate::{metrics, thinning};
 
 /// The budget is checked at each turn's end, and at every so many checkpoints within a turn.
@@ -114,10 +115,30 @@ impl Actor {
         if self.capturing.is_none() && (count > 0 || ends_turn) {
             let counted_to = self.ledger.state().checkpoints.counted_to;
             let must_last = ends_turn || self.ledger.state().turn.is_none();
-            let task =
-                tokio::spawn(capture(self.actors.launcher.clone(), self.id, self.account, counted_to, must_last));
+            let launcher = self.actors.launcher.clone();
+            let Self { id, account, .. } = *self;
+            let synced = self.ledger.state().checkpoints.synced;
+            let counted = self.ledger.state().work.version;
+            let task = tokio::spawn(async move {
+                let mut capture = capture(launcher.clone(), id, account, counted_to, must_last).await?;
+                if must_last && counted != Some(capture.version) {
+                    capture.work = Some(count_work(&launcher, id, account, capture.version, synced).await);
+                }
+                Ok(capture)
+            });
             self.capturing = Some(Capturing { task: AbortOnDropHandle::new(task), count, ends_turn });
         }
+    }
+
+    /// Completes the pending checkpoints of an agent that has no worker. Gives the cause if that fails.
+    pub(super) async fn await_capture(&mut self) -> Result<Option<String>, Error> {
+        self.start_capture();
+        if self.capturing.is_none() {
+            return Ok(None);
+        }
+        let captured = Self::captured(&mut self.capturing).await;
+        let failure = captured.as_ref().err().map(|error| error.cause.clone());
+        self.finish_capture(captured).await.map(|()| failure)
     }
 
     /// Cancel-safe. It never returns while no capture runs.

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use towline_refusal::{Result, unavailable};
 use towline_store::{Envelope, NewAgent};
 use towline_versions::{Merge, Upload};
-use towline_wire::api::{AccountId, Agent, AgentId, Attachment, Edit, Rewind, RowId, Status};
+use towline_wire::api::{AccountId, Agent, AgentChange, AgentId, Attachment, Edit, Rewind, RowId, Status};
 
 use super::Actors;
 use crate::harness_config::HarnessConfig;
@@ -53,7 +53,10 @@ pub(crate) enum Ask {
         task: Option<(String, Vec<Attachment>)>,
     },
     AttemptsMade,
-    ChangeModel(Box<HarnessConfig>),
+    /// With what the change of its model or effort comes to.
+    Change(AgentChange, Option<Box<HarnessConfig>>),
+    /// Its work has been marked as applied or pushed.
+    Delivered,
     JobEnded(towline_harness::EndedJob),
     /// The upload is in place.
     Filled,

@@ -4,6 +4,7 @@
 
 mod capture;
 mod first_start;
+mod listing;
 mod mailbox;
 mod model;
 mod report;
@@ -25,8 +26,8 @@ use tokio_util::task::TaskTracker;
 use towline_cluster::Cluster;
 use towline_harness::{EndedJob, GuestEvent, Record};
 use towline_refusal::unavailable;
-use towline_store::{Error, Store};
-use towline_wire::api::{AccountId, AgentId, Cursor, FailureReason, Refusal, RowId, Status};
+use towline_store::{Error, Store, now_millis};
+use towline_wire::api::{AccountId, Agent, AgentId, Cursor, FailureReason, Refusal, RowId, Status};
 use towline_workspaces::Recovery;
 
 use self::capture::Capturing;
@@ -34,12 +35,15 @@ use self::mailbox::{Answer, Mailbox, Request};
 pub(crate) use self::mailbox::{Ask, Mailboxes, Syncing};
 use self::report::{Next, Report};
 use self::worker::Worker;
+use crate::account_feed::AccountFeeds;
 use crate::agent_spec::workspace_of;
 use crate::feed::{Feeds, News};
 use crate::launcher::{Launcher, Workspaces};
 use crate::ledger::{AgentSummary, Capture, Ending, Ledger, Phase, RunningCall};
 use crate::listeners::Listeners;
 use crate::metrics;
+use crate::notifier::Notifier;
+use crate::search::SearchIndex;
 
 /// How long streamed text may stay uncommitted.
 const TEXT_COMMIT_DELAY: Duration = Duration::from_millis(150);
@@ -56,6 +60,9 @@ pub(crate) struct Actors {
     /// What must finish before the store closes.
     pub tasks: TaskTracker,
     pub closing: CancellationToken,
+    pub account_feeds: Arc<AccountFeeds>,
+    pub notifier: Arc<Notifier>,
+    pub search_index: Arc<SearchIndex>,
     store: Store,
     feeds: Arc<Feeds>,
     cluster: Arc<Cluster>,
@@ -69,12 +76,16 @@ impl Actors {
     pub fn new(
         launcher: Arc<Launcher>,
         feeds: Arc<Feeds>,
+        notifier: Arc<Notifier>,
         attempts_due: mpsc::UnboundedSender<(AgentId, AccountId)>,
     ) -> Arc<Self> {
         Arc::new(Self {
             mailboxes: Mailboxes::default(),
             tasks: TaskTracker::new(),
             closing: CancellationToken::new(),
+            account_feeds: AccountFeeds::new(launcher.store.clone(), launcher.cluster.clone()).into(),
+            notifier,
+            search_index: SearchIndex::new(launcher.store.clone()),
             store: launcher.store.clone(),
             feeds,
             cluster: launcher.cluster.clone(),
@@ -107,8 +118,8 @@ struct Actor {
     summary: AgentSummary,
     ledger: Ledger,
     committed: Cursor,
-    /// The last ending that was committed.
-    ended: Option<Ending>,
+    /// The agent as of the last commit.
+    shown: Agent,
     /// Cancelled when this replica has lost its lease.
     term: CancellationToken,
     worker: Option<Worker>,
@@ -134,6 +145,7 @@ async fn run(actors: Arc<Actors>, id: AgentId, mut mailbox: Mailbox) {
             Ok(Ok(mut actor)) => {
                 let served = actor.serve(first.take(), &mut mailbox).await;
                 actor.halt().await;
+                actors.search_index.catch_up_soon(actor.account);
                 served.map(|()| None)
             }
             Err(error @ (Error::Unreadable(_) | Error::Damaged(_))) => {
@@ -238,7 +250,8 @@ impl Actor {
         match ask {
             Ask::Rewind(rewind) => return Ok(self.rewind(rewind).await?.map(|()| None)),
             Ask::Sync(syncing) => return Ok(self.sync(*syncing).await?.map(|()| None)),
-            Ask::ChangeModel(change) => return Ok(self.change_model(*change).await?.map(|()| None)),
+            Ask::Change(change, config) => return Ok(self.change(change, config.map(|it| *it)).await?.map(|()| None)),
+            Ask::Delivered => self.note_delivery().await?,
             // A fork copies what the store has.
             Ask::Fork { .. } => self.commit().await?,
             _ => self.recall(&ask).await?,
@@ -308,8 +321,7 @@ impl Actor {
             }
             Some(Report::Check(check)) => {
                 self.summary.check = Some(check);
-                let summary = serde_json::to_string(&self.summary)?;
-                return self.actors.store.amend_agent_summary(self.id, self.ledger.fence, &summary).await;
+                return self.save_summary().await;
             }
             Some(Report::Output(text)) => {
                 self.ledger.show_setup(text);
@@ -335,15 +347,12 @@ impl Actor {
         self.commit().await
     }
 
-    fn count_ending(&mut self) {
-        let last = &self.ledger.state().last;
-        if let Some(ending) = last.as_ref().filter(|_| *last != self.ended) {
-            let status = ending.status.to_string();
-            let reason = ending.failure.as_ref().map(|failure| failure.reason.to_string());
-            tracing::debug!(agent = %self.id, account = %self.account, status, reason, "a turn has ended");
-            metrics::TURNS.with_label_values(&[&status]).inc();
-            self.ended = last.clone();
-        }
+    fn count_ending(&self, ending: &Ending) {
+        let status = ending.status.to_string();
+        let reason = ending.failure.as_ref().map(|failure| failure.reason.to_string());
+        tracing::debug!(agent = %self.id, account = %self.account, status, reason, "a turn has ended");
+        metrics::TURNS.with_label_values(&[&status]).inc();
+        self.actors.notifier.wake();
     }
 
     async fn commit(&mut self) -> Result<(), Error> {
@@ -356,15 +365,23 @@ impl Actor {
             self.ledger.complete_checkpoints(usize::MAX, capture);
         }
         self.text_due = None;
+        let endings = self.ledger.stamp(now_millis());
         let reshaped = self.ledger.is_reshaped();
-        if let Some(commit) = self.ledger.seal() {
+        if let Some(mut commit) = self.ledger.seal() {
+            let agent = self.ledger.state().show(self.id, &self.summary);
+            let notify = |ending: &Ending| self.actors.notifier.prepare(self.account, &agent, ending.clone());
+            commit.notifications = endings.iter().flat_map(notify).collect();
             let cursor = commit.cursor;
             let changed: Vec<_> = commit.rows.iter().map(|row| (row.sequence, row.revision)).collect();
             let began = Instant::now();
             self.actors.store.commit(self.id, commit).await?;
             metrics::COMMIT_SECONDS.observe(began.elapsed().as_secs_f64());
             self.actors.cluster.notify_commit(self.id);
-            self.count_ending();
+            endings.iter().for_each(|ending| self.count_ending(ending));
+            if agent != self.shown {
+                self.shown = agent.clone();
+                self.actors.account_feeds.announce(self.account, self.id);
+            }
             let before = std::mem::replace(&mut self.committed, cursor);
             self.actors.feeds.announce(self.id, || {
                 if !has_whole_rows {
@@ -373,7 +390,7 @@ impl Actor {
                 let rows = changed.iter().filter(|_| reshaped).map(|&(sequence, revision)| {
                     (Cursor { sequence: sequence.max(before.sequence), revision }, self.ledger.row(sequence).clone())
                 });
-                News::Commit { cursor, rows: rows.collect(), agent: self.ledger.state().show(self.id, &self.summary) }
+                News::Commit { cursor, rows: rows.collect(), agent }
             });
             self.listeners.committed(&self.ledger, changed.iter().map(|(sequence, _)| *sequence));
         }

@@ -28,14 +28,14 @@ impl Actor {
         };
         // A guest is given its model when it starts. The turn's last checkpoint still needs its sandbox.
         if spec.harness_config.is_guest() {
-            self.start_capture();
-            if self.capturing.is_some() {
-                let captured = Self::captured(&mut self.capturing).await;
-                self.finish_capture(captured).await?;
-            }
+            self.await_capture().await?;
             self.actors.workspaces.end(workspace_of(self.id)).await;
         }
-        let summary = AgentSummary { model: spec.harness_config.model(), ..self.summary.clone() };
+        let summary = AgentSummary {
+            model: spec.harness_config.model(),
+            effort: spec.harness_config.effort_name(),
+            ..self.summary.clone()
+        };
         let summary_json = serde_json::to_string(&summary)?;
         self.actors
             .store

@@ -11,7 +11,7 @@ use uuid::Uuid;
 
 use super::{Actor, Actors, Listeners};
 use crate::feed::News;
-use crate::ledger::{AgentState, Ledger, unreadable};
+use crate::ledger::{AgentState, Ledger, show, unreadable};
 
 impl Actor {
     /// The inner error is for an agent that is gone, or is another replica's.
@@ -48,7 +48,7 @@ impl Actor {
             id,
             account: record.account,
             summary: serde_json::from_str(&record.summary)?,
-            ended: state.last.clone(),
+            shown: show(&record),
             ledger: Ledger::restore(Uuid::new_v4().as_u64_pair().1, state, record.cursor, rows),
             committed: record.cursor,
             term,
@@ -79,9 +79,11 @@ impl Actor {
         {
             state.show_as_failed(&refusal);
             let cursor = Cursor { revision: record.cursor.revision + 1, ..record.cursor };
+            let listed = Some(state.listed());
             let state = serde_json::to_string(&state)?;
-            actors.store.commit(id, Commit { fence: record.fence, state, cursor, ..Commit::default() }).await?;
+            actors.store.commit(id, Commit { fence: record.fence, state, cursor, listed, ..Commit::default() }).await?;
             actors.feeds.announce(id, || News::Stale);
+            actors.account_feeds.announce(record.account, id);
         }
         Ok(refusal)
     }

@@ -8,7 +8,8 @@ use towline_wire::api::{Attachment, CheckpointKind, Rewind, RewindOnly};
 use super::Actor;
 use crate::agent_spec::workspace_of;
 use crate::checkpoint_lookup::{all_checkpoints, find_checkpoint};
-use crate::ledger::{Rewinding, StoredCheckpoint, Transcript};
+use crate::ledger::{Rewinding, StoredCheckpoint, Transcript, WorkCount};
+use crate::work_count::count_work;
 
 impl Actor {
     /// The outer error is the store's, after which the actor must be restored.
@@ -46,6 +47,9 @@ impl Actor {
             transcript,
             Rewinding { only, has_stopped_turn, has_ended_processes, differing },
         );
+        if only != Some(RewindOnly::Conversation) {
+            self.ledger.set_work(self.count_work(target.version).await);
+        }
         self.commit_with(false).await?;
 
         if only != Some(RewindOnly::Conversation) {
@@ -63,11 +67,7 @@ impl Actor {
         let has_ended_processes = self.actors.workspaces.end_processes(workspace_of(self.id)).await;
         self.capturing = None;
         self.ledger.begin_checkpoint(kind, label);
-        self.start_capture();
-        let captured = Self::captured(&mut self.capturing).await;
-        let failure =
-            captured.as_ref().err().map(|error| format!("the present files could not be kept: {}", error.cause));
-        self.finish_capture(captured).await?;
+        let failure = self.await_capture().await?.map(|cause| format!("the present files could not be kept: {cause}"));
         Ok(failure.map_or(Ok(has_ended_processes), Err))
     }
 
@@ -111,10 +111,18 @@ impl Actor {
             ledger.send(text, Default::default(), None)?;
             ledger.attach(attachments);
         }
+        let work = match self.ledger.state().work {
+            work if work.version == Some(target.version) => work,
+            _ => count_work(&self.actors.launcher, self.id, self.account, target.version, target.synced).await,
+        };
+        ledger.set_work(WorkCount { delivered: None, ..work });
         new.fork = Some(source);
-        let first = ledger.seal().expect("a new agent has something to store");
-        if self.actors.store.create_agent(&new, &first).await? && first.active {
-            drop(self.actors.ask(new.id, super::Ask::Wake));
+        let first = ledger.seal_first();
+        if self.actors.store.create_agent(&new, &first).await? {
+            self.actors.account_feeds.announce(new.account, new.id);
+            if first.active {
+                drop(self.actors.ask(new.id, super::Ask::Wake));
+            }
         }
         Ok(())
     }

@@ -39,6 +39,7 @@ impl Actor {
             }
         };
         self.ledger.sync(&merge, capture, git_failure, has_ended_processes);
+        self.ledger.set_work(self.count_work(merge.version).await);
         if let Err(error) = self.commit().await {
             guard.end().await;
             return Err(error);

@@ -16,6 +16,7 @@ use crate::harness_config::HarnessConfig;
 const CHECK_CHARS_MAX: usize = 4_000;
 const REFERENCE_CHARS_MAX: usize = 255;
 const AUTHOR_CHARS_MAX: usize = 255;
+const UPLOADED_FROM_CHARS_MAX: usize = 1_024;
 const PREPARE_CHARS_MAX: usize = 100_000;
 const PREPARE_INPUTS_MAX: usize = 256;
 
@@ -64,6 +65,7 @@ impl AgentSpec {
         Ok(Self {
             repository: start.repository.map(|text| Repository::parse(&text, caller, settings)).transpose()?,
             reference: start.reference.map(|reference| reference.trim().to_owned()),
+            uploaded_from: start.uploaded_from,
             author: start.author,
             setup: start.setup,
             check: start.check.map(|check| check.trim().to_owned()),
@@ -88,6 +90,10 @@ fn models(start: &Start) -> Result<Vec<Option<String>>> {
 
 fn check(start: &Start) -> Result<()> {
     check_length("ref", start.reference.as_deref().map(str::trim), REFERENCE_CHARS_MAX)?;
+    check_length("uploadedFrom", start.uploaded_from.as_deref().map(str::trim), UPLOADED_FROM_CHARS_MAX)?;
+    if start.uploaded_from.is_some() && start.upload != Some(true) {
+        return Err(invalid("`uploadedFrom` needs `upload`"));
+    }
     check_length("check", start.check.as_deref().map(str::trim), CHECK_CHARS_MAX)?;
     for (name, text) in start.author.iter().flat_map(|it| [("author.name", &it.name), ("author.email", &it.email)]) {
         check_length(name, Some(text.trim()), AUTHOR_CHARS_MAX)?;

@@ -7,7 +7,7 @@ use towline_cluster::Cluster;
 use towline_model::Models;
 use towline_runtime::{Error, Identity, Runtime};
 use towline_settings::{DataFolder, LiveSettings, OpenError, Reserve, Settings};
-use towline_store::{Replica, Store};
+use towline_store::{Listed, Replica, Store};
 use towline_versions::{Content, Versions};
 use towline_workspaces::{Dependencies, Images, Repositories, Volumes, Workspaces};
 use uuid::Uuid;
@@ -17,8 +17,10 @@ use crate::actor::Actors;
 use crate::attachments::Attachments;
 use crate::feed::Feeds;
 use crate::launcher::Launcher;
+use crate::ledger::{repository_key, show};
+use crate::notifier::Notifier;
 use crate::requests::{
-    Agents, Checkpoints, Containers, Controls, Disk, Messages, Orphans, Replicas, Starter, Uploads, Work,
+    Agents, Checkpoints, Containers, Controls, Disk, Listing, Messages, Orphans, Replicas, Starter, Uploads, Work,
 };
 use crate::variables::Variables;
 
@@ -48,6 +50,13 @@ async fn open_store(folder: &DataFolder, settings: &Settings) -> Result<(Store, 
         store.close().await;
         return Err(refusal);
     }
+    let listing = |record: &_| {
+        let agent = show(record);
+        let listed =
+            Listed { status: agent.status, needs_attention: agent.attention.is_some(), is_archived: agent.archived };
+        (listed, repository_key(&agent.repository.unwrap_or_default()))
+    };
+    store.fill_in_listing(listing).await?;
     Ok((store, deployment))
 }
 
@@ -112,7 +121,8 @@ impl Host {
         });
         let feeds = Arc::<Feeds>::default();
         let (report_attempts, attempts_due) = tokio::sync::mpsc::unbounded_channel();
-        let actors = Actors::new(launcher.clone(), feeds.clone(), report_attempts);
+        let notifier = Notifier::open(store.clone(), settings.clone()).await?;
+        let actors = Actors::new(launcher.clone(), feeds.clone(), notifier, report_attempts);
         actors.tasks.spawn(actors.clone().show_ended_jobs(ended_jobs));
 
         let agents = Arc::new(Agents {
@@ -211,6 +221,11 @@ impl Host {
             starter,
             uploads,
             agents,
+            listing: Listing {
+                store: store.clone(),
+                search_index: actors.search_index.clone(),
+                account_feeds: actors.account_feeds.clone(),
+            },
             messages,
             attachments,
             controls,

@@ -9,7 +9,7 @@ use towline_versions::Synced;
 use towline_wire::api::{Checkpoint, CheckpointKind, Status};
 
 use super::Ledger;
-use super::state::{Moment, PendingCheckpoint, Phase};
+use super::state::{Moment, PendingCheckpoint, Phase, WorkCount};
 
 const LABEL_CHARS_MAX: usize = 100;
 
@@ -63,6 +63,8 @@ pub(crate) struct Capture {
     pub left_out_bytes: u64,
     /// In epoch milliseconds.
     pub taken_at: u64,
+    /// Only between turns, and if the files are not those that were last counted.
+    pub work: Option<WorkCount>,
 }
 
 /// The first line of `text`, cut to a label's length.
@@ -168,6 +170,9 @@ impl Ledger {
 
     /// Completes the first `count` pending checkpoints: those that had begun when the capture did.
     pub fn complete_checkpoints(&mut self, count: usize, mut capture: Capture) {
+        if let Some(work) = capture.work {
+            self.state.work = work;
+        }
         if capture.changed_files > 0 {
             self.number_pending_checkpoints();
         }

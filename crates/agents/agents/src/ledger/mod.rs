@@ -3,6 +3,7 @@
 //! The actor calls a method, commits what [`Ledger::seal`] gives, and only then answers or acts. If a commit fails, the
 //! ledger is thrown away and restored from the store, exactly as after a crash.
 
+mod attention;
 mod branches;
 mod calls;
 mod check;
@@ -32,10 +33,10 @@ pub(crate) use self::branches::Transcript;
 pub(crate) use self::calls::RunningCall;
 pub(crate) use self::checkpoints::{Capture, StoredCheckpoint};
 use self::guest::Handover;
-pub(crate) use self::record::{show, state_of, unreadable};
+pub(crate) use self::record::{repository_key, show, state_of, unreadable};
 pub(crate) use self::rewind::Rewinding;
 use self::rows::Rows;
-pub(crate) use self::state::{AgentState, AgentSummary, Briefing, Ending, InstanceId, Phase};
+pub(crate) use self::state::{AgentState, AgentSummary, Briefing, Ending, InstanceId, Phase, WorkCount};
 use self::state::{Moment, Turn};
 
 pub(crate) struct Ledger {
@@ -51,6 +52,8 @@ pub(crate) struct Ledger {
     /// The conversation just before the reply whose calls are open.
     before_open_calls: Option<Moment>,
     handover: Handover,
+    /// Those of turns, since the last stamp.
+    endings: Vec<Ending>,
     /// The length of the streaming part, in UTF-16 units.
     streamed_units: usize,
     ids: fastrand::Rng,
@@ -81,6 +84,7 @@ impl Ledger {
             state,
             rows: Rows::default(),
             handover: Handover::default(),
+            endings: Vec::new(),
             streamed_units: 0,
             ids: fastrand::Rng::with_seed(seed),
         };
@@ -139,6 +143,7 @@ impl Ledger {
 
     /// All that has changed since the last time, if anything has. Each commit has a revision higher than the last.
     pub fn seal(&mut self) -> Option<Commit> {
+        self.endings.clear();
         self.choose_opener();
         self.note_last_row();
         self.state.status = self.status();
@@ -147,7 +152,10 @@ impl Ledger {
         }
         let rows = self.rows.seal();
         self.rows.cursor.revision += u64::from(rows.is_empty());
-        self.sealed = Some(self.state.clone());
+        let before = self.sealed.replace(self.state.clone());
+        // This also has its words indexed again. Those of an agent at work always are.
+        let is_relisted = before.is_none_or(|before| before.listed() != self.state.listed())
+            || !(rows.is_empty() || self.state.status.is_active());
         Some(Commit {
             fence: self.fence,
             state: serde_json::to_string(&self.state).expect("a state has string keys"),
@@ -156,7 +164,15 @@ impl Ledger {
             rows,
             history: std::mem::take(&mut self.history),
             checkpoints: std::mem::take(&mut self.checkpoints),
+            listed: is_relisted.then(|| self.state.listed()),
+            notifications: Vec::new(),
         })
+    }
+
+    /// The commit with which a new agent is stored.
+    pub fn seal_first(&mut self) -> Commit {
+        self.force_commit();
+        self.seal().expect("a commit is forced")
     }
 
     /// Forgets the rows that are settled. Call it after a seal.

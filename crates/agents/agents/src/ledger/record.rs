@@ -27,3 +27,13 @@ pub(crate) fn show(record: &AgentRecord) -> Agent {
     }
     state.show(record.id, &summary.unwrap_or_default())
 }
+
+/// What a list compares when it is filtered by repository. Only a folder's name depends on letter case.
+pub(crate) fn repository_key(repository: &str) -> String {
+    let repository = repository.trim();
+    match repository.trim_end_matches('/') {
+        "" => repository.into(),
+        folder if folder.starts_with('/') => folder.into(),
+        address => address.to_lowercase().trim_end_matches(".git").trim_start_matches("https://github.com/").into(),
+    }
+}

@@ -56,6 +56,7 @@ impl Ledger {
         Rewinding { only, has_stopped_turn, has_ended_processes, differing }: Rewinding,
     ) {
         let number = target.shown.number;
+        self.state.unseen_since = None;
         if only != Some(RewindOnly::Conversation) {
             self.checkpoints.restore = Some(target.version);
             self.state.checkpoints.of_files = Some(number);

@@ -2,11 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 use towline_harness::Spent;
-use towline_store::HistoryRange;
+use towline_store::{HistoryRange, Listed};
 use towline_versions::Synced;
 use towline_wire::api::{
-    Agent, AgentId, Attempt, Check, CheckpointKind, ContextUse, FailureReason, ForkOf, Question, Refusal, RowId, Slug,
-    Status, TurnFailure, TurnId, Usage,
+    Agent, AgentId, Attempt, Attention, Changes, Check, CheckpointKind, ContextUse, Delivered, FailureReason, ForkOf,
+    Question, Refusal, RowId, Slug, Status, TurnFailure, TurnId, Usage,
 };
 use uuid::Uuid;
 
@@ -21,6 +21,17 @@ pub(crate) struct AgentSummary {
     pub check: Option<String>,
     pub attempt: Option<Attempt>,
     pub cannot_push: Option<String>,
+    pub uploaded_from: Option<String>,
+    pub effort: Option<String>,
+}
+
+/// The size of an agent's work, and whether that has left its sandbox.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct WorkCount {
+    /// The version of the workspace that was counted. `None` if even that one must be counted again.
+    pub version: Option<u64>,
+    pub changes: Option<Changes>,
+    pub delivered: Option<Delivered>,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -84,6 +95,15 @@ pub(crate) struct AgentState {
     /// Someone has written to it who can answer questions.
     #[serde(default)]
     pub is_attended: bool,
+    #[serde(default)]
+    pub updated_at: u64,
+    /// The `updated_at` of a turn's end at which nobody has looked.
+    #[serde(default)]
+    pub unseen_since: Option<u64>,
+    #[serde(default)]
+    pub is_archived: bool,
+    #[serde(default)]
+    pub work: WorkCount,
 }
 
 /// What is said of the agent's files whenever its conversation begins.
@@ -289,6 +309,10 @@ impl AgentState {
             question: None,
             effort_remark: None,
             is_attended: false,
+            updated_at: 0,
+            unseen_since: None,
+            is_archived: false,
+            work: WorkCount::default(),
         }
     }
 
@@ -323,21 +347,56 @@ impl AgentState {
             Some(Ending { turn: None, status: Status::Failed, failure: Some(FailureReason::Other.because(cause)) });
     }
 
+    fn open_question(&self) -> Option<&Question> {
+        self.question.as_ref().filter(|_| self.status == Status::Completed && !self.retired)
+    }
+
+    fn attention(&self) -> Option<Attention> {
+        match self.status {
+            _ if self.is_archived => None,
+            _ if self.open_question().is_some() => Some(Attention::Question),
+            Status::Failed => self.unseen_since.and(Some(Attention::Failure)),
+            Status::Completed => self.unseen_since.and(Some(Attention::Unseen)),
+            _ => None,
+        }
+    }
+
+    pub fn listed(&self) -> Listed {
+        Listed { status: self.status, needs_attention: self.attention().is_some(), is_archived: self.is_archived }
+    }
+
     pub fn show(&self, id: AgentId, summary: &AgentSummary) -> Agent {
-        let AgentSummary { title, repository, model, created_at, fork_of, check, attempt, cannot_push } =
-            summary.clone();
+        let AgentSummary {
+            title,
+            repository,
+            model,
+            created_at,
+            fork_of,
+            check,
+            attempt,
+            cannot_push,
+            uploaded_from,
+            effort,
+        } = summary.clone();
         let last = self.last.as_ref().filter(|_| !self.status.is_active());
         Agent {
             id,
             title,
             repository,
+            uploaded_from,
             model,
+            effort,
             status: self.status,
             turn_id: self.turn.as_ref().map(|turn| turn.id).or(last.and_then(|last| last.turn)),
             failure: last.and_then(|last| last.failure.clone()),
             retired: self.retired,
             usage: self.usage,
             created_at,
+            updated_at: self.updated_at.max(created_at),
+            attention: self.attention(),
+            changes: self.work.changes,
+            delivered: self.work.delivered.filter(|_| !self.status.is_active()),
+            archived: self.is_archived,
             steps: self.steps,
             checkpoint: self.checkpoints.newest,
             fork_of,
@@ -345,7 +404,7 @@ impl AgentState {
             attempt,
             cannot_push,
             context: self.context,
-            question: self.question.clone().filter(|_| self.status == Status::Completed && !self.retired),
+            question: self.open_question().cloned(),
         }
     }
 }

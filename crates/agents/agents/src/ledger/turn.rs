@@ -38,8 +38,7 @@ impl Ledger {
 
     pub fn change_model(&mut self) {
         self.state.context = None;
-        // Readers learn of the new model by the next commit, so there must be one.
-        self.sealed = None;
+        self.force_commit();
     }
 
     /// Each remark is shown once.
@@ -172,7 +171,9 @@ impl Ledger {
         }
         let (turn, question) = self.state.turn.take().map(|turn| (turn.id, turn.question)).unzip();
         self.state.question = question.flatten().filter(|_| status == Status::Completed);
-        self.state.last = Some(Ending { turn, status, failure });
+        let ending = Ending { turn, status, failure };
+        self.endings.push(ending.clone());
+        self.state.last = Some(ending);
         if turn.is_some() && self.state.checkpoints.next > 0 {
             let how = match status {
                 Status::Completed => "ended",

@@ -1,4 +1,4 @@
-//! Listing agents and reading their transcripts.
+//! Finding an agent, and reading its transcript and its result.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -7,16 +7,15 @@ use futures_util::{Stream, StreamExt, stream};
 use tokio::time::{Instant, sleep_until, timeout_at};
 use tokio_util::sync::CancellationToken;
 use towline_accounts::Caller;
-use towline_refusal::{Result, invalid, no_such_agent, still_starting};
+use towline_refusal::{Result, invalid, no_such_agent, still_starting, unavailable};
 use towline_settings::LiveSettings;
 use towline_store::{AgentRecord, Changes, PageSize, Store};
-use towline_wire::api::{Agent, AgentId, AgentList, Cursor, Page, Status, Tail};
+use towline_wire::api::{Agent, AgentId, AgentResult, Cursor, Page, Part, Role, Status, Tail};
 
 use crate::feed::{Event, Feeds, Follower};
 use crate::ledger::{AgentState, Phase, show, state_of};
 
-const DEFAULT_LIST_AGENTS: u64 = 100;
-const LIST_AGENTS_MAX: u64 = 1_000;
+const RESULT_WAIT_SECONDS_MAX: u64 = 3_600;
 
 /// How long an empty read of an agent that is at work is held.
 const READ_HOLD_MAX: Duration = Duration::from_secs(20);
@@ -33,23 +32,44 @@ impl Agents {
         Ok(show(&self.find(caller, id).await?))
     }
 
-    pub async fn list(
-        &self,
-        caller: &Caller,
-        prefix: &str,
-        after: Option<u64>,
-        limit: Option<u64>,
-    ) -> Result<AgentList> {
-        let limit = limit.unwrap_or(DEFAULT_LIST_AGENTS);
-        if !(1..=LIST_AGENTS_MAX).contains(&limit) {
-            return Err(invalid(format!("limit must be 1 to {LIST_AGENTS_MAX}")));
+    /// Waits up to `wait_seconds` for the agent to be idle, with its last checkpoint made.
+    pub async fn result(&self, agent: &Agent, wait_seconds: u64) -> Result<AgentResult> {
+        if wait_seconds > RESULT_WAIT_SECONDS_MAX {
+            return Err(invalid(format!(
+                "wait must be 0 to {RESULT_WAIT_SECONDS_MAX} seconds: ask again to wait longer"
+            )));
         }
-        let prefix = prefix.to_ascii_lowercase();
-        let before = after.unwrap_or(u64::MAX);
-        let found = self.store.agents(caller.id, &prefix, before, limit + 1).await?;
-        let (page, rest) = found.split_at(found.len().min(limit as usize));
-        let next = page.last().filter(|_| !rest.is_empty()).map(|last| last.number.to_string());
-        Ok(AgentList { agents: page.iter().map(show).collect(), next })
+        let mut commits = self.feeds.subscribe(agent.id);
+        let deadline = Instant::now() + Duration::from_secs(wait_seconds);
+        let (record, state) = loop {
+            let record = self.store.agent(agent.id).await?.ok_or_else(no_such_agent)?;
+            let state = state_of(&record)?;
+            if Instant::now() >= deadline || (!state.status.is_active() && state.checkpoints.pending.is_empty()) {
+                break (record, state);
+            }
+            tokio::select! {
+                () = commits.next_commit() => {}
+                () = sleep_until(deadline) => {}
+                () = self.closing.cancelled() => return Err(unavailable("the server is shutting down")),
+            }
+        };
+        let answer = if state.status == Status::Completed { self.last_words(agent.id).await? } else { None };
+        Ok(AgentResult { agent: show(&record), answer })
+    }
+
+    async fn last_words(&self, id: AgentId) -> Result<Option<String>> {
+        let mut rows = self.store.tail(id, None).await?.ok_or_else(no_such_agent)?.messages;
+        // The rows with no turn are Towline's own, such as a set-up's output.
+        rows.retain(|row| row.metadata.position.is_some() && row.metadata.turn_id.is_some());
+        rows.sort_by_key(|row| row.metadata.position);
+        let replies = rows.iter().rev().take_while(|row| row.role == Role::Assistant);
+        let parts = replies.flat_map(|row| row.parts.iter().rev());
+        let last_step = parts.take_while(|part| !matches!(part, Part::StepStart | Part::Tool(_)));
+        let mut texts: Vec<_> = last_step
+            .filter_map(|part| if let Part::Text { text, .. } = part { Some(&**text) } else { None })
+            .collect();
+        texts.reverse();
+        Ok(Some(texts.concat()).filter(|answer| !answer.is_empty()))
     }
 
     pub async fn page(&self, agent: &Agent, after: Cursor) -> Result<Page> {

@@ -81,7 +81,7 @@ impl Checkpoints {
         }
         self.check_prepared(agent).await?;
         let Launcher { store, variables, repositories, workspaces, .. } = &*self.launcher;
-        let mut spec = AgentSpec::load(store, agent.id).await?;
+        let mut spec = AgentSpec { title: agent.title.clone(), ..AgentSpec::load(store, agent.id).await? };
         let providers = variables.providers(caller, &variables.open(agent.id, spec.variables.as_ref()).await?).await?;
         if model.is_some() || task.is_some() {
             spec.harness_config = spec.harness_config.changed(

@@ -168,11 +168,7 @@ impl Containers {
             return Ok(Joined { id: uuid.to_string(), harness, guard });
         }
         let agent = self.agents.get(caller, id).await?;
-        self.agents.wait_until_started(&agent).await?;
-        self.agents.check_ready(agent.id).await?;
-        let guard = self.work.open(caller, &agent, Use::Attach).await?;
-        // Retiring ends the sandbox that is live then, which may have been before this guard was taken.
-        self.agents.check_ready(agent.id).await?;
+        let guard = self.work.enter(caller, &agent, Use::Attach).await?;
         let id = agent.id.to_string();
         Ok(Joined {
             id,

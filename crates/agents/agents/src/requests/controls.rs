@@ -1,4 +1,4 @@
-//! Stopping, resuming, retiring and erasing agents.
+//! Stopping, resuming, changing, retiring and erasing agents.
 
 use std::sync::Arc;
 
@@ -8,10 +8,11 @@ use towline_refusal::{Result, invalid};
 use towline_settings::shells::is_toolchain;
 use towline_settings::{OpenError, Reserve};
 use towline_store::Store;
-use towline_wire::api::{self, AccountId, Agent, AgentId, ModelChange};
+use towline_wire::api::{self, AccountId, Agent, AgentChange, AgentId, ModelChange};
 
+use super::start::TITLE_CHARS_MAX;
 use crate::actor::{Actors, Ask};
-use crate::agent_spec::{AgentSpec, workspace_of};
+use crate::agent_spec::{AgentSpec, check_length, workspace_of};
 use crate::attachments::Attachments;
 use crate::feed::{Feeds, News};
 use crate::harness_config::HarnessConfig;
@@ -41,10 +42,23 @@ impl Controls {
         Ok(self.actors.ask(agent.id, Ask::Resume).await?.agent)
     }
 
-    pub async fn change_model(&self, caller: &Caller, agent: &Agent, change: ModelChange) -> Result<Agent> {
-        if change == ModelChange::default() || change.model.as_ref().is_some_and(|model| model.trim().is_empty()) {
-            return Err(invalid("give a `model`, an `effort` or both"));
+    pub async fn change(&self, caller: &Caller, agent: &Agent, mut change: AgentChange) -> Result<Agent> {
+        if change == AgentChange::default() || change.model.as_ref().is_some_and(|model| model.trim().is_empty()) {
+            return Err(invalid("give a `model`, an `effort`, a `title`, `archived` or `seen`"));
         }
+        change.title = change.title.map(|title| title.trim().to_owned());
+        check_length("title", change.title.as_deref(), TITLE_CHARS_MAX)?;
+        let mut model = ModelChange::default();
+        model.model = change.model.take();
+        model.effort = change.effort.take();
+        let harness_config = match model == ModelChange::default() {
+            true => None,
+            false => Some(self.with_model(caller, agent, model).await?.into()),
+        };
+        Ok(self.actors.ask(agent.id, Ask::Change(change, harness_config)).await?.agent)
+    }
+
+    async fn with_model(&self, caller: &Caller, agent: &Agent, change: ModelChange) -> Result<HarnessConfig> {
         let spec = AgentSpec::load(&self.store, agent.id).await?;
         let variables = self.variables.open(agent.id, spec.variables.as_ref()).await?;
         let providers = self.variables.providers(caller, &variables).await?;
@@ -54,7 +68,7 @@ impl Controls {
         if is_shell(&changed) && !is_shell(&spec.harness_config) {
             return Err(invalid("a conversation cannot go on with `shell`: run commands with `towline exec`"));
         }
-        Ok(self.actors.ask(agent.id, Ask::ChangeModel(changed.into())).await?.agent)
+        Ok(changed)
     }
 
     pub async fn retire(self: &Arc<Self>, &Agent { id, .. }: &Agent) -> Result<Agent> {
@@ -72,7 +86,8 @@ impl Controls {
         let this = self.clone();
         let erasing = async move {
             let _room = this.reserve.borrow();
-            this.store.erase_agent(id).await?;
+            let account = this.store.erase_agent(id).await?;
+            account.into_iter().for_each(|account| this.actors.account_feeds.announce(account, id));
             this.feeds.announce(id, || News::Stale);
             this.cluster.notify_commit(id);
             // The answer is that the agent is gone.
@@ -106,7 +121,7 @@ impl Controls {
     /// Closes a revoked account's sockets, and ends the work of its agents that no other replica owns.
     pub(crate) async fn dismiss(&self, account: AccountId) -> Result<()> {
         self.accounts.revocation(account).cancel();
-        for record in self.store.agents(account, "", u64::MAX, u64::MAX).await? {
+        for record in self.store.all_agents(account).await? {
             if (self.cluster.owns(&record) || self.cluster.may_claim(&record)) && show(&record).status.is_active() {
                 self.actors.ask(record.id, Ask::Retire).await?;
             }

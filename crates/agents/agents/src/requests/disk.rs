@@ -23,7 +23,7 @@ pub struct Disk {
 impl Disk {
     pub async fn usage(&self, caller: &Caller) -> Result<DiskUsage> {
         let mut usage = self.shared_usage(caller, false).await?;
-        let agents = self.launcher.store.agents(caller.id, "", u64::MAX, u64::MAX).await?;
+        let agents = self.launcher.store.all_agents(caller.id).await?;
         let workspaces = self.launcher.workspaces.clone();
         let measuring = tokio::task::spawn_blocking(move || {
             let size = |agent: towline_wire::api::Agent| AgentSize {

@@ -55,6 +55,10 @@ impl Replicas {
     }
 
     pub(crate) fn handle(self: &Arc<Self>, event: ClusterEvent) {
+        // A replica may have died between a commit and its notification.
+        if matches!(event, ClusterEvent::PeerGone | ClusterEvent::Listening) {
+            self.actors.account_feeds.end_all();
+        }
         match event {
             ClusterEvent::Expelled => self.workspaces.end_lasting(),
             ClusterEvent::PeerGone if self.workspaces.is_shared() => {
@@ -65,7 +69,8 @@ impl Replicas {
                     }
                 });
             }
-            ClusterEvent::PeerGone => {}
+            ClusterEvent::PeerGone | ClusterEvent::Listening => {}
+            ClusterEvent::Relisted(account, agent) => self.actors.account_feeds.announce_here(account, agent),
             ClusterEvent::Unowned(agent) => drop(self.actors.ask(agent, Ask::Wake)),
             ClusterEvent::Committed(agent) => self.feeds.announce(agent, || News::Stale),
             ClusterEvent::Revoked => {
@@ -81,6 +86,8 @@ impl Replicas {
                 let elsewhere = self.feeds.followed().into_iter().filter(|agent| !self.actors.mailboxes.has(*agent));
                 elsewhere.for_each(|agent| self.handle(ClusterEvent::Committed(agent)));
                 self.handle(ClusterEvent::Revoked);
+                // A replica that has gone may have left some undelivered.
+                self.actors.notifier.wake();
             }
         }
     }

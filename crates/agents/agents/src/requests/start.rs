@@ -15,9 +15,9 @@ use super::Uploads;
 use crate::actor::{Actors, Ask};
 use crate::agent_spec::{AgentSpec, check_key, check_length};
 use crate::launcher::Launcher;
-use crate::ledger::{AgentSummary, Ledger, Phase, show};
+use crate::ledger::{AgentSummary, Ledger, Phase, repository_key, show};
 
-const TITLE_CHARS_MAX: usize = 200;
+pub(super) const TITLE_CHARS_MAX: usize = 200;
 
 /// A title that is not given is this much of the task's first line.
 const TASK_TITLE_CHARS: usize = 80;
@@ -119,12 +119,13 @@ impl Starter {
             attempts.map(|others| Attempt { group: id, number: 1, of: others.harness_configs.len() as u64 + 1 });
         ledger.set_attempts_due(attempt.is_some());
         let (new, summary) = self.new_agent(caller, id, idempotency_key, agent_spec, variables, None, attempt)?;
-        let first = ledger.seal().expect("a new agent has something to store");
+        let first = ledger.seal_first();
         let store = self.store.clone();
         let actors = self.actors.clone();
         let made = self.actors.run_to_end(async move {
             let made = store.create_agent(&new, &first).await?;
             if made {
+                actors.account_feeds.announce(new.account, id);
                 drop(actors.ask(id, Ask::Wake));
             }
             Ok(made)
@@ -152,6 +153,8 @@ impl Starter {
             check: spec.check.clone(),
             attempt,
             cannot_push: spec.cannot_push.clone(),
+            uploaded_from: spec.uploaded_from.clone(),
+            effort: spec.harness_config.effort_name(),
         };
         let (stored, model_keys) = self.launcher.variables.seal(variables);
         spec.variables = Some(stored);
@@ -159,6 +162,11 @@ impl Starter {
             id,
             account: caller.id,
             idempotency_key,
+            repository: summary
+                .repository
+                .as_ref()
+                .or(summary.uploaded_from.as_ref())
+                .map_or_else(String::new, |it| repository_key(it)),
             summary: serde_json::to_string(&summary).map_err(unavailable)?,
             agent_spec: serde_json::to_string(&spec).map_err(unavailable)?,
             model_keys,

@@ -9,6 +9,7 @@ use crate::agent_spec::{AgentSpec, workspace_of};
 use crate::checkpoint_lookup::find_checkpoint;
 use crate::launcher::{Launcher, SandboxGuard};
 use crate::ledger::Phase;
+use crate::work_count::is_pushed;
 use bytes::Bytes;
 use futures_util::stream::BoxStream;
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -23,7 +24,7 @@ use towline_wire::api::{
     Agent, Applied, DiffQuery, Diffstat, FileStat, NewPullRequest, Progress, PullRequest, PullRequestAnswer, Refusal,
     Slug, Status, Unsaved,
 };
-use towline_workspaces::{Origin, Repository, Source, Use, branch};
+use towline_workspaces::{Origin, Repository, Source, Use};
 
 /// A sandbox that takes longer to say whether it has unsaved work is taken to have some.
 const UNSAVED_WAIT_MAX: Duration = Duration::from_secs(20);
@@ -54,8 +55,19 @@ impl Work {
         Ok(guard)
     }
 
+    /// For a request that works in the sandbox itself.
+    pub(super) async fn enter(&self, caller: &Caller, agent: &Agent, kind: Use) -> Result<SandboxGuard> {
+        self.agents.wait_until_started(agent).await?;
+        self.agents.check_ready(agent.id).await?;
+        let guard = self.open(caller, agent, kind).await?;
+        // Retiring ends the sandbox that is live then, which may have been before this guard was taken.
+        self.agents.check_ready(agent.id).await?;
+        Ok(guard)
+    }
+
     async fn origin(&self, caller: &Caller, agent: &Agent) -> Result<Arc<Origin>> {
-        let origin = self.launcher.origin(caller, agent.id, &AgentSpec::load(&self.launcher.store, agent.id).await?);
+        let spec = AgentSpec { title: agent.title.clone(), ..AgentSpec::load(&self.launcher.store, agent.id).await? };
+        let origin = self.launcher.origin(caller, agent.id, &spec);
         origin.ok_or_else(|| invalid("this agent was not started on a GitHub repository: take its diff instead"))
     }
 
@@ -75,7 +87,9 @@ impl Work {
         self.agents.check_ready(agent.id).await?;
         let guard = self.open(caller, agent, Use::Work).await?;
         let synced = self.agents.state(agent.id).await?.checkpoints.synced;
-        origin.publish(guard.link(), guard.checkpointer(), synced, new).await
+        let published = origin.publish(guard.link(), guard.checkpointer(), synced, new).await?;
+        self.actors.ask(agent.id, Ask::Delivered).await.ok();
+        Ok(published)
     }
 
     /// The changes that `query` names, read from the store. A sandbox is woken only if it has files that the store lacks.
@@ -178,12 +192,14 @@ impl Work {
             return Err(invalid("`digest` must be the one that ended the agent's versions"));
         }
         let _room = self.reserve.borrow();
-        Ok(self
-            .launcher
+        self.launcher
             .workspaces
             .versions
             .mark(caller.id, &workspace_of(agent.id).to_string(), Mark::Applied(digest))
-            .await?)
+            .await?;
+        // The mark is what counts. If a list cannot be told now, it learns at the next turn's end.
+        self.actors.ask(agent.id, Ask::Delivered).await.ok();
+        Ok(())
     }
 
     pub async fn unsaved(&self, caller: &Caller, agent: &Agent) -> Unsaved {
@@ -217,7 +233,7 @@ impl Work {
             matches!(AgentSpec::load(&self.launcher.store, agent.id).await?.repository, Some(Repository::GitHub(_)));
         let is_saved = summary.changed_files == 0
             || is_applied
-            || (can_push && is_pushed(link, &branch(agent.id)).await.map_err(failed)?);
+            || (can_push && is_pushed(link, agent.id).await.map_err(failed)?);
         Ok(match summary.changed_files {
             _ if is_saved => has_other_commits(link, &work.start().await?)
                 .await
@@ -238,14 +254,4 @@ async fn has_other_commits(link: &Link, start: &Description) -> std::result::Res
         format!("git rev-list -n 1 --ignore-missing --branches --glob='refs/stas[h]' --not HEAD --remotes{users}");
     let script = &format!("test -n \"$({others})\"");
     Ok(link.exec(script, UNSAVED_WAIT_MAX).await?.wait().await?.end == End::Exited(0))
-}
-
-/// Git knows of the agent's own pushes as well as those of a pull request.
-async fn is_pushed(link: &Link, branch: &str) -> std::result::Result<bool, LinkError> {
-    let script = format!(
-        "git merge-base --is-ancestor HEAD refs/remotes/origin/{branch} \
-         && left=$(git --no-optional-locks status --porcelain --untracked-files=normal --ignore-submodules=none) \
-         && test -z \"$left\""
-    );
-    Ok(link.exec(&script, UNSAVED_WAIT_MAX).await?.wait().await?.end == End::Exited(0))
 }

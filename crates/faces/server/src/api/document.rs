@@ -6,7 +6,8 @@ use schemars::SchemaGenerator;
 use schemars::generate::SchemaSettings;
 use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value, json};
-use towline_wire::api::{Delta, PullEvent, Refusal, Slug};
+use towline_harness::{AcpSettings, CoderSettings};
+use towline_wire::api::{Delta, Erased, Notification, PullEvent, Refusal, Slug};
 
 use super::operations::{self, Content, Operation};
 
@@ -17,18 +18,37 @@ pub fn openapi() -> String {
     // These are sent in streams, which the document cannot give a schema.
     schemas.subschema_for::<Delta>();
     schemas.subschema_for::<PullEvent>();
+    schemas.subschema_for::<Erased>();
+    let notification = content(Content::Json(SchemaGenerator::subschema_for::<Notification>), &mut schemas);
+    let settings = json!({
+        "description": "The settings of the harness: `coder`, `acp` or `program`.",
+        "anyOf": [
+            schemas.subschema_for::<CoderSettings>(),
+            schemas.subschema_for::<AcpSettings>(),
+            { "title": "ProgramSettings", "description": "Whatever the program takes.", "type": "object", "additionalProperties": true },
+        ],
+    });
     let mut paths = json!({});
     for operation in operations::all() {
         paths[operation.path][operation.method.as_str().to_lowercase()] = describe(&operation, &mut schemas);
     }
+    let mut schemas = schemas.take_definitions(true);
+    schemas["Start"]["properties"]["agent"] = settings;
     let document = json!({
         "openapi": "3.1.0",
         "info": { "title": "Towline", "version": env!("CARGO_PKG_VERSION"), "license": { "name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE") } },
         "security": [{ "token": [] }],
         "paths": paths,
+        "webhooks": { "notification": { "post": {
+            "operationId": "notify",
+            "summary": "A turn has ended. It is signed as the Standard Webhooks specification says.",
+            "security": [],
+            "requestBody": { "required": true, "content": notification },
+            "responses": { "200": { "description": "Any 2xx takes it. 410 drops it, and after any other it is sent again." } },
+        } } },
         "components": {
             "securitySchemes": { "token": { "type": "http", "scheme": "bearer" } },
-            "schemas": schemas.take_definitions(true),
+            "schemas": schemas,
         },
     });
     format!("{document:#}\n")
@@ -51,7 +71,12 @@ fn content(content: Content, schemas: &mut SchemaGenerator) -> Option<Value> {
     match content {
         Content::Empty => None,
         Content::Json(schema) => Some(json!({ "application/json": { "schema": schema(schemas) } })),
-        Content::Other(media_type) => Some(json!({ media_type: {} })),
+        Content::Other(media_type) if media_type.starts_with("text/") => {
+            Some(json!({ media_type: { "schema": { "type": "string" } } }))
+        }
+        Content::Other(media_type) => {
+            Some(json!({ media_type: { "schema": { "type": "string", "format": "binary" } } }))
+        }
     }
 }
 
@@ -64,8 +89,12 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
     let ids = operation.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let ids = ids.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "format": "uuid" } }));
     let query = operation.query.iter().map(|(name, meaning)| {
-        let mut parameter =
-            json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": "string" } });
+        let kind = match *name {
+            "limit" | "wait" | "from" | "to" => "integer",
+            "attention" | "renames" | "whole" => "boolean",
+            _ => "string",
+        };
+        let mut parameter = json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": kind } });
         if meaning.ends_with("Required.") {
             parameter["required"] = true.into();
         }

@@ -12,14 +12,14 @@ use towline_wire::api::Slug::{
     NotFound, RepositoryNotReachable, RequestTooLarge, TooMany,
 };
 use towline_wire::api::{
-    AccountGrants, AccountList, Adoption, AgentAnswer, AgentList, Applied, AttachmentAnswer, ChatgptAttempt,
-    ChatgptCallback, ChatgptSignOut, ChatgptStatus, CheckpointList, CreatedAccount, Diffstat, DiskUsage, Edit, Fork,
-    GithubToken, ImageAnswer, ImageList, Message, ModelChange, NewAccount, NewChatgptAttempt, NewPullRequest,
-    OrphanList, Page, Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo, Start, Synced, Tail, Unsaved,
-    Variables,
+    AccountGrants, AccountList, Adoption, AgentAnswer, AgentChange, AgentList, AgentResult, Applied, AttachmentAnswer,
+    ChatgptAttempt, ChatgptCallback, ChatgptSignOut, ChatgptStatus, CheckpointList, CreatedAccount, Diffstat,
+    DiskUsage, Edit, ExecRequest, ExecResult, Fork, GithubToken, ImageAnswer, ImageList, Message, NewAccount,
+    NewChatgptAttempt, NewPullRequest, OrphanList, Page, Progress, Pull, PullRequestAnswer, Rewind, Sent, ServerInfo,
+    Start, Synced, Tail, Unsaved, Variables,
 };
 
-use super::{accounts, agents, attachments, chatgpt, checkpoints, disk, images, orphans, work};
+use super::{accounts, agents, attachments, chatgpt, checkpoints, disk, events, images, inside, orphans, work};
 
 #[derive(Clone, Copy)]
 pub(super) enum Content {
@@ -114,6 +114,8 @@ const DIFF_QUERY: &[(&str, &str)] = &[
     ("renames", "Whether to find renames: true or false. Left out: only if `from` or `to` is given."),
 ];
 
+const FILE_PATH: &[(&str, &str)] = &[("path", "From /workspace, or absolute. Required.")];
+
 const IMAGE_NAME: &[(&str, &str)] = &[("name", "The image's name. Required.")];
 
 pub(super) fn all() -> Vec<Operation> {
@@ -130,15 +132,45 @@ pub(super) fn all() -> Vec<Operation> {
                 ("after", "The `next` of the page before."),
                 ("limit", "How many to list, from 1 to 1000. Left out: 100."),
                 ("prefix", "List only those whose ids begin so."),
+                ("status", "List only those with one of these statuses, which commas separate."),
+                ("repository", "List only those with this `repository` or `uploadedFrom`. Repeat it for up to 16."),
+                ("q", "List only those whose title and messages have, for each of these words, one that begins so."),
+                ("attention", "List only those that have an `attention`, or that have none: true or false."),
+                ("archived", "true, false or any. Left out: false, or with `prefix` any."),
             ])
             .gives(&[200], json::<AgentList>()),
+        Operation::new("followAgents", "GET /api/events", events::of_account)
+            .about("Follow all of this account's agents: `ready` first, then `agent` (an Agent) and `erased` (an Erased).")
+            .gives(&[200], Content::Other("text/event-stream")),
         Operation::new("getAgent", "GET /api/agents/{id}", agents::show).about("Show an agent.").gives(&[200], agent),
-        Operation::new("changeModel", "PATCH /api/agents/{id}", agents::change_model)
+        Operation::new("changeAgent", "PATCH /api/agents/{id}", agents::change)
             .served(Served::ByOwner)
-            .about("Change the model or the effort of an agent that is not at work.")
-            .takes(json::<ModelChange>())
+            .about("Rename it, archive it, say that it has been seen, or change its model or its effort.")
+            .takes(json::<AgentChange>())
             .gives(&[200], agent)
             .refuses(&[Forbidden, AgentRetired]),
+        Operation::new("getResult", "GET /api/agents/{id}/result", agents::result)
+            .about("Wait until the agent is idle, and get its last words. If the wait runs out, it is still at work.")
+            .query(&[("wait", "How many seconds to wait, from 0 to 3600. Left out: 0.")])
+            .gives(&[200], json::<AgentResult>()),
+        Operation::new("execCommand", "POST /api/agents/{id}/exec", inside::exec)
+            .served(Served::ByOwner)
+            .about("Run a command in its sandbox, and wait for the command's end.")
+            .takes(json::<ExecRequest>())
+            .gives(&[200], json::<ExecResult>())
+            .refuses(&[AgentNotReady, AgentRetired, TooMany]),
+        Operation::new("readFile", "GET /api/agents/{id}/files", inside::read_file)
+            .served(Served::ByOwner)
+            .about("Read a file in its sandbox.")
+            .query(FILE_PATH)
+            .gives(&[200], Content::Other("application/octet-stream"))
+            .refuses(&[AgentNotReady, AgentRetired, TooMany]),
+        Operation::new("writeFile", "PUT /api/agents/{id}/files", inside::write_file)
+            .served(Served::ByOwner)
+            .about("Write a file in its sandbox. If that fails, the old file stays whole.")
+            .query(FILE_PATH)
+            .takes(Content::Other("application/octet-stream"))
+            .refuses(&[AgentNotReady, AgentRetired, TooMany]),
         Operation::new("eraseAgent", "DELETE /api/agents/{id}", agents::erase)
             .served(Served::BestByOwner)
             .about("Erase its transcript and its files."),
@@ -174,7 +206,7 @@ pub(super) fn all() -> Vec<Operation> {
             .about("Withdraw a message that has not been taken.")
             .gives(&[200], agent)
             .refuses(&[MessageSettled]),
-        Operation::new("followTranscript", "GET /api/agents/{id}/events", agents::events)
+        Operation::new("followTranscript", "GET /api/agents/{id}/events", events::of_agent)
             .served(Served::BestByOwner)
             .about(
                 "Follow the events `row` (a Row), `delta` (a Delta) and `status` (an Agent). Resumes by Last-Event-ID.",

@@ -12,7 +12,7 @@ use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 use towline_accounts::Caller;
 use towline_agents::Host;
-use towline_wire::api::{Agent, Slug, decode_body};
+use towline_wire::api::{Agent, Refusal, Slug, decode_body};
 
 use super::{Answer, Refused};
 
@@ -49,6 +49,14 @@ impl Asking {
         tokio::select! {
             () = self.caller.revoked() => {}
             () = self.host.closing() => {}
+        }
+    }
+
+    /// For a request that may take long.
+    pub async fn unless_revoked<T>(&self, work: impl Future<Output = Result<T, Refusal>>) -> Answer<T> {
+        tokio::select! {
+            outcome = work => Ok(outcome?),
+            () = self.caller.revoked() => Err(Slug::InvalidToken.because("the token has been revoked").into()),
         }
     }
 

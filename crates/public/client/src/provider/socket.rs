@@ -10,11 +10,11 @@ use tokio::sync::{Notify, mpsc};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, Message};
+use towline_http::root_cause;
 use towline_wire::Frame;
 
 use super::outbox::{Outbox, Outgoing, WeakOutbox};
 use super::routes::Routes;
-use crate::error::root_cause;
 
 /// A filetree's snapshot is one frame, however many files there are.
 const FRAME_BYTES_MAX: usize = 512 << 20;

@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{AgentId, AttachmentId, ForkOf, TurnId};
+use super::{AgentId, AttachmentId, Changes, Delivered, ForkOf, TurnId};
 use crate::endpoint::{Harness, Image, Network};
 
 /// The most attempts in one start.
@@ -67,6 +67,9 @@ pub struct Start {
     /// The files come by `PUT /api/agents/{id}/workspace`, and the agent is `starting` until then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub upload: Option<bool>,
+    /// Where the upload comes from, such as the repository's folder. It is only shown, and lists are filtered by it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uploaded_from: Option<String>,
     /// The models' keys and addresses and the `PATH` of the shell that starts it, by the names of their variables. The
     /// server uses them for this agent, and none enters the sandbox. For the owner only.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -156,8 +159,14 @@ pub struct Agent {
     pub title: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub repository: Option<String>,
+    /// Where its files came from, if they were uploaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub uploaded_from: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// How hard the model thinks, if that was chosen.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
     pub status: Status,
     /// The turn under way, or else the one whose end the status tells.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -167,6 +176,21 @@ pub struct Agent {
     pub retired: bool,
     pub usage: Usage,
     pub created_at: u64,
+    /// When it last began or ended a turn, took a step, or was rewound or synced.
+    #[serde(default)]
+    pub updated_at: u64,
+    /// Why it needs its user. Left out: it does not.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attention: Option<Attention>,
+    /// The size of its work, as of its last turn, rewind, sync or hand-over. Left out if that is not known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub changes: Option<Changes>,
+    /// How all of that work has left its sandbox. Left out if some has not, or the agent is at work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub delivered: Option<Delivered>,
+    /// Lists leave it out unless they are asked for it.
+    #[serde(default)]
+    pub archived: bool,
     /// How many steps the model has taken.
     #[serde(default)]
     pub steps: u64,
@@ -188,6 +212,45 @@ pub struct Agent {
     /// What its last turn ended by asking. It waits for the answer, which is any message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<Question>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Attention {
+    /// It waits for an answer.
+    Question,
+    /// Its turn has failed, and nobody has looked at that.
+    Failure,
+    /// Its turn has completed, and nobody has looked at that.
+    Unseen,
+}
+
+impl fmt::Display for Attention {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What is left out stays as it is.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[non_exhaustive]
+pub struct AgentChange {
+    /// For later turns. Only while the agent is not at work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub model: Option<String>,
+    /// `none`, `low`, `medium`, `high` or `max`. Only while the agent is not at work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub effort: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
+    /// An agent that is at work cannot be archived, and one that gets work is archived no longer.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub archived: Option<bool>,
+    /// The `updatedAt` of the agent as its user has seen it. Unless a turn has ended since, that ends the `attention`
+    /// for a failure or for unseen work.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub seen: Option<u64>,
 }
 
 /// Any message answers it.
@@ -272,9 +335,21 @@ pub enum Status {
 }
 
 impl Status {
+    pub const ALL: [Self; 5] = [Self::Starting, Self::Running, Self::Completed, Self::Failed, Self::Cancelled];
+
     /// Whether more will happen with no further message.
     pub fn is_active(self) -> bool {
         matches!(self, Self::Starting | Self::Running)
+    }
+}
+
+/// In any letter case.
+impl std::str::FromStr for Status {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|status| status.to_string().eq_ignore_ascii_case(text.trim()));
+        found.ok_or_else(|| format!("a status is starting, running, completed, failed or cancelled, not {text:?}"))
     }
 }
 
@@ -329,6 +404,20 @@ pub struct Usage {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct AgentAnswer {
     pub agent: Agent,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct AgentResult {
+    pub agent: Agent,
+    /// What the model said last, after its last tool call. Left out unless its turn has completed with such words.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub answer: Option<String>,
+}
+
+/// An agent that is gone.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub struct Erased {
+    pub id: AgentId,
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
