@@ -2,6 +2,7 @@
 
 mod diffstat;
 mod line;
+pub mod notify;
 mod progress;
 mod table;
 pub mod text;
@@ -16,6 +17,7 @@ use serde::Serialize;
 
 pub use diffstat::diffstat;
 pub use line::{Line, Palette, Tone};
+pub use notify::notify;
 pub use progress::Progress;
 pub use table::{Cell, table};
 

@@ -10,7 +10,7 @@ use futures_util::stream::FuturesUnordered;
 use futures_util::{StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
-use towline_client::wire::api::{Agent, AgentId, Delivery};
+use towline_client::wire::api::{Agent, AgentId, Delivery, Status};
 use towline_client::{Event, Transcript};
 
 use super::footer::SessionState;
@@ -186,14 +186,25 @@ impl Session {
             let turn_ended = before
                 .filter(|before| before.status.is_active())
                 .is_some_and(|before| !active || before.turn_id.is_some_and(|turn| Some(turn) != agent.turn_id));
-            if turn_ended && self.stay == Stay::AcrossTurns {
-                print::bytes(b"\x07")?;
+            if turn_ended {
+                print::notify(headline(agent), agent.question.as_ref().map_or(&agent.title, |question| &question.text));
             }
             self.activity.send_replace(active);
             self.connected = true;
             self.rows_at_status = self.transcript.rows().len();
         }
         self.frontend.apply(&mut self.transcript, event)
+    }
+}
+
+/// For a notification, once a turn has ended.
+fn headline(agent: &Agent) -> &'static str {
+    match agent.status {
+        _ if agent.question.is_some() => "Towline has a question",
+        Status::Failed => "Towline has failed",
+        Status::Cancelled => "Towline was stopped",
+        Status::Completed => "Towline is done",
+        Status::Starting | Status::Running => "Towline has ended a turn",
     }
 }
 
