@@ -1,14 +1,14 @@
-// For each test: a real server, a scripted model, and a page of Chromium that has followed a sign-in link.
+// For each test: a real server, a scripted model, and a page of a browser that has followed a sign-in link.
 
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
 import { once } from "node:events";
-import { existsSync, mkdtempSync, rmSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { after, test } from "node:test";
 import { promisify } from "node:util";
-import { chromium } from "playwright-core";
+import { chromium, firefox } from "playwright-core";
 import { startModel } from "./model.js";
 
 export const TOKEN = "token-of-the-owner";
@@ -18,12 +18,35 @@ const { TOWLINE_BIN = "", TOWLINE_GITHUB_URL, TOWLINE_GITHUB_API_URL, PATH = "",
 // Without the stand-in, a server would look for the tests' repositories on GitHub itself.
 assert(TOWLINE_BIN && TOWLINE_GITHUB_URL && TOWLINE_GITHUB_API_URL, "run these by `cargo test --test console -- --ignored`");
 
-const executablePath = PATH.split(delimiter)
-  .map((folder) => join(folder, "chromium"))
-  .find(existsSync);
-assert(executablePath, "chromium is not on PATH");
-const browser = await chromium.launch({ executablePath, args: ["--disable-gpu", "--disable-quic"] });
-after(() => browser.close());
+/** @param {string[]} names */
+function findProgram(...names) {
+  const found = names.flatMap((name) => PATH.split(delimiter).map((folder) => join(folder, name))).find(existsSync);
+  assert(found, `${names[0]} is not on PATH`);
+  return found;
+}
+
+const LAUNCHERS = {
+  chromium: () => chromium.launch({ executablePath: findProgram("chromium"), args: ["--disable-gpu", "--disable-quic"] }),
+  // This channel drives an unpatched Firefox over WebDriver BiDi. Playwright's profile switches off updates and
+  // telemetry, and with no DNS nothing else can call home.
+  firefox: () =>
+    firefox.launch({
+      channel: "moz-firefox",
+      executablePath: findProgram("firefox-esr", "firefox"),
+      firefoxUserPrefs: { "network.dns.disabled": true },
+    }),
+};
+
+/** Each is launched by the first test that needs it. @type {Map<string, Promise<import("playwright-core").Browser>>} */
+const browsers = new Map();
+after(() => Promise.all([...browsers.values()].map(async (browser) => (await browser).close())));
+
+/** @param {keyof typeof LAUNCHERS} name */
+function launched(name) {
+  const browser = browsers.get(name) ?? LAUNCHERS[name]();
+  browsers.set(name, browser);
+  return browser;
+}
 
 class Server {
   url = "http://127.0.0.1:0";
@@ -136,6 +159,28 @@ function rig(server, model, page) {
       assert.deepEqual(await page.locator("html, main, .scroller, .input-area, .body, dialog").evaluateAll(wider), []);
     },
 
+    /** Fails if axe-core finds a fault in the page as it is now: light and dark, and at a phone's width. */
+    async accessible() {
+      const source = readFileSync(new URL(import.meta.resolve("axe-core/axe.min.js")), "utf8");
+      if (!(await page.evaluate("'axe' in window"))) await page.evaluate(source);
+      const size = page.viewportSize() ?? PHONE.viewport;
+      /** @param {"light" | "dark"} colorScheme @param {typeof size} viewport @param {object} options axe's */
+      const audit = async (colorScheme, viewport, options = {}) => {
+        await page.emulateMedia({ colorScheme });
+        await page.setViewportSize(viewport);
+        /** @type {import("axe-core").Result[]} */
+        const found = await page.evaluate(`axe.run(${JSON.stringify(options)}).then((it) => it.violations)`);
+        const where = `${colorScheme}, ${viewport.width} px`;
+        return found.flatMap(({ id, nodes }) => nodes.map((it) => `${where}: ${id}: ${it.html}: ${it.failureSummary}`));
+      };
+      const faults = [
+        ...(await audit("dark", size, { runOnly: ["color-contrast", "link-in-text-block"] })),
+        ...(size.width === PHONE.viewport.width ? [] : await audit("light", PHONE.viewport)),
+        ...(await audit("light", size)),
+      ];
+      assert.deepEqual(faults, []);
+    },
+
     /** Saves the page, light and dark, when SCREENSHOTS names a folder. @param {string} name */
     async shoot(name) {
       for (const colorScheme of SCREENSHOTS ? /** @type {const} */ (["dark", "light"]) : []) {
@@ -148,9 +193,11 @@ function rig(server, model, page) {
 
 /** It also fails on an uncaught error, a breach of the page's policy, or a request to anywhere else.
  * @param {string} name @param {(given: ReturnType<typeof rig>) => Promise<void>} body
- * @param {{settings?: Record<string, string>, device?: import("playwright-core").BrowserContextOptions}} options */
-export function check(name, body, { settings, device } = {}) {
+ * @param {{settings?: Record<string, string>, device?: import("playwright-core").BrowserContextOptions,
+ *   browser?: keyof typeof LAUNCHERS}} options */
+export function check(name, body, { settings, device, browser: browserName = "chromium" } = {}) {
   test(name, { timeout: TEST_MILLISECONDS_MAX }, async (t) => {
+    const browser = await launched(browserName);
     const model = await startModel();
     const server = new Server({ OPENAI_BASE_URL: model.url, TOWLINE_MODEL: "openai/scripted", ...settings });
     const context = await browser.newContext({ viewport: { width: 1360, height: 860 }, ...device });

@@ -5,38 +5,28 @@ import { attemptsPage } from "./app/attempts.js";
 import { List } from "./app/list.js";
 import { followLink, signInPage } from "./app/sign-in.js";
 import { startPage } from "./app/start.js";
+import { turnPage } from "./ui/dialog.js";
 import { fill, h } from "./ui/dom.js";
 import { resumeSending } from "./server/outbox.js";
 import { SESSION_KEY, forgetTicket, hasSession, showSignIn } from "./server/session.js";
 
 const root = /** @type {HTMLElement} */ (document.getElementById("console"));
 
-function closeDialogs() {
-  document.querySelectorAll("dialog").forEach((dialog) => dialog.close());
-}
-
 function run() {
   const list = new List();
-  let view = new AbortController();
   const route = () => {
-    view.abort();
-    view = new AbortController();
-    // A dialog is about the page on which it was opened.
-    closeDialogs();
+    const signal = turnPage();
     const [, id, attempts] = location.hash.toLowerCase().match(/^#\/agents\/([\w-]+)(\/attempts)?\/?$/) ?? [];
     document.title = "Towline";
     // A phone shows one of the two at a time.
     root.className = id || location.hash === "#/new" ? "at-main" : "at-list";
     list.choose(id);
-    const page = !id ? startPage(list) : attempts ? attemptsPage(id, view.signal) : showAgent(id, list, view.signal);
+    const page = !id ? startPage(list) : attempts ? attemptsPage(id, signal) : showAgent(id, list, signal);
     fill(root, list.element, page);
     if (!matchMedia("(pointer: coarse)").matches) root.querySelector("textarea")?.focus();
   };
   addEventListener("hashchange", route);
-  addEventListener("signed-out", () => {
-    removeEventListener("hashchange", route);
-    view.abort();
-  });
+  addEventListener("signed-out", () => removeEventListener("hashchange", route));
   addEventListener("keydown", (event) => {
     const typing = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
     if (event.key !== "/" || typing || event.ctrlKey || event.metaKey) return;
@@ -69,7 +59,7 @@ addEventListener("signed-out", (event) => {
   forgetTicket();
   // Every suspended request fires this event. Drawing the form again would wipe a half-typed token.
   if (root.querySelector(".sign-in")) return;
-  closeDialogs();
+  turnPage();
   document.title = "Towline";
   root.className = "";
   fill(root, h("main", { class: "centred" }, signInPage(/** @type {CustomEvent} */ (event).detail)));

@@ -32,6 +32,7 @@ pub const ASSETS: &[Asset] = assets! {
     "ui/dialog.js" "ui/dom.js" "ui/format.js" "ui/usage.js"
     "server/api.js" "server/attachments.js" "server/checkpoints.js" "server/feed.js" "server/hmac.js" "server/http.js"
     "server/outbox.js" "server/provider.js" "server/render.js" "server/session.js" "server/tree.js"
+    "server/storage.js"
     "app/agent.js" "app/attempts.js" "app/disk.js" "app/header.js" "app/list.js" "app/model.js" "app/origin.js"
     "app/orphans.js" "app/pull-request.js" "app/sign-in.js" "app/start.js" "app/take-home.js"
     "chat/apply-patch.js" "chat/attachment.js" "chat/banner.js" "chat/composer.js" "chat/draft.js" "chat/plan.js"

@@ -3,20 +3,20 @@
 import { ask, field, form } from "../ui/dialog.js";
 import { describeError, h } from "../ui/dom.js";
 import { call } from "../server/api.js";
-import { ANSWER_MILLISECONDS_MAX, SESSION_KEY, showSignIn } from "../server/session.js";
+import { ANSWER_SECONDS_MAX, SESSION_KEY, showSignIn } from "../server/session.js";
+import { claimStorage, clearStorage, holdsUnsent } from "../server/storage.js";
 
 /** @param {{code?: string, token?: string}} proof a link's code, or an account's token */
 async function signIn({ code, token = "" }) {
-  const session = await call("POST", "console/sign-in", { body: { code }, bearer: token });
+  const options = { body: { code }, bearer: token, seconds: ANSWER_SECONDS_MAX };
+  const { account, ...session } = await call("POST", "console/sign-in", options);
+  if (account) claimStorage(account);
   localStorage.setItem(SESSION_KEY, JSON.stringify(session));
 }
 
-/** The keys of what has been written and not sent. The others hold only the session and the start form's choices. */
-const UNSENT = /^(start:task$|(draft|files|outbox|edit|waiting|pull-request):)/;
-
 /** Nothing is left in the browser for the next account, so it asks first if that would lose words. */
 export function signOut() {
-  if (!Object.keys(localStorage).some((key) => UNSENT.test(key))) return endSession();
+  if (!holdsUnsent()) return endSession();
   return ask(
     { title: "Sign out?", verb: "Discard and sign out", danger: true, action: endSession },
     h("p", {}, "This browser holds drafts or messages that have not been sent. Signing out removes them."),
@@ -26,8 +26,8 @@ export function signOut() {
 /** If the server cannot be reached, the session is removed only from this browser. */
 async function endSession() {
   // The request never settles if the session has ended already.
-  addEventListener("signed-out", () => [localStorage, sessionStorage].forEach((it) => it.clear()), { once: true });
-  await call("POST", "console/sign-out", { signal: AbortSignal.timeout(ANSWER_MILLISECONDS_MAX) }).catch(() => {});
+  addEventListener("signed-out", clearStorage, { once: true });
+  await call("POST", "console/sign-out", { seconds: ANSWER_SECONDS_MAX }).catch(() => {});
   showSignIn();
 }
 

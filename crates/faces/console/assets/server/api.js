@@ -1,11 +1,17 @@
-// Authenticated requests to the server, and retries.
+// Authenticated requests to the server, and retries. Every request has a deadline.
 
-import { ApiError, newKey, sendRequest, unreachable } from "./http.js";
+import { hmac } from "./hmac.js";
+import { ApiError, newKey, sendRequest, unreachable, withDeadline } from "./http.js";
 import { forgetTicket, ticket } from "./session.js";
 
+export { withDeadline };
+
 const RETRY_MILLISECONDS_MAX = 5000;
+const READ_SECONDS_MAX = 60;
 /** Restoring a large workspace can take a while. */
 const COMMAND_SECONDS_MAX = 120;
+/** A request that carries a file has as much longer as that takes at this rate. */
+const UPLOAD_BYTES_PER_SECOND_MIN = 64 << 10;
 
 /** Whether the same request may succeed in a moment. @param {unknown} error */
 function isTransient(error) {
@@ -13,10 +19,43 @@ function isTransient(error) {
   return ["unreachable", "unavailable", "agent-not-ready"].includes(error.slug);
 }
 
-/** @typedef {{body?: unknown, signal?: AbortSignal, bearer?: string}} Options */
+/** `seconds` replaces the usual deadline.
+ * @typedef {{body?: unknown, signal?: AbortSignal, bearer?: string, seconds?: number}} Options */
+
+/** For an answer that is read as a stream. The deadline is for its headers.
+ * @param {string} method @param {string} path @param {Options} options */
+export function request(method, path, options = {}) {
+  return timed(method, options, (signal) => authorized(method, path, { ...options, signal }));
+}
+
+/** For an answer in JSON. The deadline is for all of it.
+ * @param {string} method @param {string} path @param {Options} options @returns {Promise<any>} */
+export function call(method, path, options = {}) {
+  return timed(method, options, async (signal) => {
+    const response = await authorized(method, path, { ...options, signal });
+    return response.status === 204 ? undefined : received(response.json(), signal);
+  });
+}
+
+/** A request whose outcome the user is waiting for. Leaving the page does not abort it.
+ * @param {string} method @param {string} path @param {object} [body] */
+export function command(method, path, body) {
+  return call(method, path, { body });
+}
+
+/** @template T @param {string} method @param {Options} options @param {(signal: AbortSignal) => Promise<T>} work */
+function timed(method, { body, signal, seconds }, work) {
+  const isRead = method === "GET";
+  const upload = body instanceof ArrayBuffer ? Math.floor(body.byteLength / UPLOAD_BYTES_PER_SECOND_MIN) : 0;
+  return withDeadline(
+    seconds ?? (isRead ? READ_SECONDS_MAX : COMMAND_SECONDS_MAX + upload),
+    (deadline) => work(signal ? AbortSignal.any([signal, deadline]) : deadline),
+    isRead ? "" : ". It may still do what was asked.",
+  );
+}
 
 /** @param {string} method @param {string} path @param {Options} options */
-export async function request(method, path, { body, signal, bearer } = {}) {
+async function authorized(method, path, { body, signal, bearer }) {
   const send = async () => received(sendRequest(method, path, bearer ?? (await ticket()), { body, signal }), signal);
   let response = await send();
   // The server has restarted, or the session has ended. Getting a new ticket tells which.
@@ -33,39 +72,15 @@ export async function request(method, path, { body, signal, bearer } = {}) {
   throw response.status > 500 ? unreachable() : new ApiError("other", `the server answered ${response.status}`);
 }
 
-/** @param {string} method @param {string} path @param {Options} options @returns {Promise<any>} */
-export async function call(method, path, options = {}) {
-  const response = await request(method, path, options);
-  return response.status === 204 ? undefined : received(response.json(), options.signal);
-}
-
-/** A request whose outcome the user is waiting for, so it has a deadline. Leaving the page does not abort it.
- * @param {string} method @param {string} path @param {object} [body] */
-export function command(method, path, body) {
-  const send = (/** @type {AbortSignal} */ signal) => call(method, path, { body, signal });
-  return withDeadline(COMMAND_SECONDS_MAX, send, ". It may still do what was asked.");
-}
-
-/** @template T @param {number} seconds @param {(signal: AbortSignal) => Promise<T>} work
- * @param {string} advice ends the message of a timeout */
-export function withDeadline(seconds, work, advice = "") {
-  return work(AbortSignal.timeout(seconds * 1000)).catch((error) => {
-    if (error.name !== "TimeoutError") throw error;
-    throw new Error(`the server has not answered in ${seconds} s${advice}`);
-  });
-}
-
-/** Starts or forks an agent. Until it succeeds, the same request keeps its idempotency key, also across a reload, so a
- * retry after a lost response makes no second agent.
+/** Starts or forks an agent. Until it succeeds, the same request keeps its idempotency key, also across a reload and in
+ * other tabs, so a retry after a lost response makes no second agent.
  * @param {string} path @param {object} body @returns {Promise<Agent>} */
 export async function createAgent(path, body) {
-  const name = `unanswered:${path}`;
-  const json = JSON.stringify(body);
-  const last = JSON.parse(sessionStorage.getItem(name) ?? "{}");
-  const idempotencyKey = last.json === json ? last.idempotencyKey : newKey();
-  sessionStorage.setItem(name, JSON.stringify({ json, idempotencyKey }));
+  const name = `unanswered:${hmac(path, JSON.stringify(body))}`;
+  const idempotencyKey = localStorage.getItem(name) ?? newKey();
+  localStorage.setItem(name, idempotencyKey);
   const { agent } = await command("POST", path, { ...body, idempotencyKey });
-  sessionStorage.removeItem(name);
+  localStorage.removeItem(name);
   return agent;
 }
 
@@ -73,9 +88,9 @@ export async function createAgent(path, body) {
  * @template T @param {Promise<T>} step @param {AbortSignal} [signal] */
 export function received(step, signal) {
   return step.catch(() => {
-    if (signal?.aborted) throw signal.reason;
-    forgetTicket();
-    throw unreachable();
+    // A deadline that has passed may mean that the server has gone.
+    if (!signal?.aborted || signal.reason instanceof ApiError) forgetTicket();
+    throw signal?.aborted ? signal.reason : unreachable();
   });
 }
 

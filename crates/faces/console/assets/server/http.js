@@ -14,6 +14,21 @@ export function unreachable() {
   return new ApiError("unreachable", "the server cannot be reached");
 }
 
+/** Runs `work` with a signal that aborts after `seconds`, unless the work has ended by then. The error counts as
+ * `unreachable`, so what is safe to retry is retried.
+ * @template T @param {number} seconds @param {(signal: AbortSignal) => Promise<T>} work
+ * @param {string} advice ends the message of a timeout */
+export async function withDeadline(seconds, work, advice = "") {
+  const deadline = new AbortController();
+  const expire = () => deadline.abort(new ApiError("unreachable", `the server has not answered in ${seconds} s${advice}`));
+  const timer = setTimeout(expire, seconds * 1000);
+  try {
+    return await work(deadline.signal);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
 /** A body goes as JSON, unless it is an `ArrayBuffer`.
  * @param {string} method @param {string} path @param {string} bearer
  * @param {{body?: unknown, signal?: AbortSignal}} options */

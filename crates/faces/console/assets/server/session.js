@@ -2,14 +2,17 @@
 // ticket that is good for that run of the server alone.
 
 import { hmac } from "./hmac.js";
-import { newKey, sendRequest, unreachable } from "./http.js";
+import { newKey, sendRequest, unreachable, withDeadline } from "./http.js";
 
 export const SESSION_KEY = "session";
 
-export const ANSWER_MILLISECONDS_MAX = 20_000;
+export const ANSWER_SECONDS_MAX = 20;
 
 /** @type {Promise<string> | undefined} */
 let current;
+/** The session with which this page began. Its requests never go out under a later one, which may be another account's.
+ * @type {string | null | undefined} */
+let own;
 
 export function hasSession() {
   return localStorage.getItem(SESSION_KEY) !== null;
@@ -41,13 +44,14 @@ function halt(reason) {
 }
 
 async function resume() {
-  if (!hasSession()) return halt();
-  const { id, secret } = JSON.parse(localStorage.getItem(SESSION_KEY) ?? "");
+  const stored = localStorage.getItem(SESSION_KEY);
+  own ??= stored;
+  if (!stored || stored !== own) return halt();
+  const { id, secret } = JSON.parse(stored);
   const nonce = newKey();
-  const options = { body: { id, nonce }, signal: AbortSignal.timeout(ANSWER_MILLISECONDS_MAX) };
-  const answer = await sendRequest("POST", "console/resume", "", options)
-    .then((response) => response.json())
-    .catch(() => undefined);
+  const ask = async (/** @type {AbortSignal} */ signal) =>
+    (await sendRequest("POST", "console/resume", "", { body: { id, nonce }, signal })).json();
+  const answer = await withDeadline(ANSWER_SECONDS_MAX, ask).catch(() => undefined);
   // The stored session is kept, because this answer may come from another program that has taken the port.
   if (answer?.error === "invalid-token") return halt(answer.message);
   if (answer?.proof !== hmac(secret, `server ${answer?.run} ${nonce}`)) throw unreachable();

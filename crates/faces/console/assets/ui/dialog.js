@@ -1,6 +1,21 @@
 // Forms and modal dialogs.
 
-import { button, describeError, h, showError } from "./dom.js";
+import { button, describeError, fill, h, showError } from "./dom.js";
+
+let page = new AbortController();
+
+/** Ends the page that is shown, and with it its dialogs. Returns the signal of the next. */
+export function turnPage() {
+  page.abort();
+  page = new AbortController();
+  return page.signal;
+}
+
+/** Aborts when the page that is shown now is left. An action takes it before it first waits, and asks it afterwards
+ * whether it may still open a dialog or go to another page. */
+export function pageSignal() {
+  return page.signal;
+}
 
 /** @param {string} label @param {HTMLElement} control */
 export function field(label, control) {
@@ -29,7 +44,8 @@ export function form(action, fields, buttons) {
     try {
       await action();
     } catch (error) {
-      if (element.isConnected) failure.textContent = describeError(error);
+      failure.textContent = describeError(error);
+      if (element.checkVisibility()) failure.scrollIntoView({ block: "nearest" });
       else showError(error);
     }
     element.ariaBusy = null;
@@ -38,20 +54,36 @@ export function form(action, fields, buttons) {
   return element;
 }
 
-/** Resolves when the dialog has closed.
- * @param {{title: string, verb: string, danger?: boolean, action: () => unknown}} question @param {Child[]} fields
- * @returns {Promise<unknown>} */
-export function ask({ title, verb, danger, action }, ...fields) {
+/** Resolves when the dialog has closed: with true if it stayed open until its action had succeeded. It closes when
+ * `signal` aborts, which is by default when the page is left, and does not open if that has happened.
+ * @param {{title: string, verb: string, danger?: boolean, action: () => unknown, signal?: AbortSignal}} question
+ * @param {Child[]} fields @returns {Promise<boolean>} */
+export async function ask({ title, verb, danger, action, signal = pageSignal() }, ...fields) {
+  if (signal.aborted) return false;
   const dialog = h("dialog", { "aria-label": title });
-  dialog.addEventListener("close", () => dialog.remove());
+  const close = () => dialog.close();
   // An Enter that is held down has pressed the button that opened the dialog, and must not also confirm it.
   dialog.addEventListener("keydown", (event) => event.key === "Enter" && event.repeat && event.preventDefault());
+  const cancel = button("Cancel", close);
+  const progress = h("small", { class: "progress", role: "status" });
   const agree = async () => {
-    await action();
-    dialog.close();
+    // A request that has left cannot be called back, so the dialog does not offer to.
+    fill(cancel, "Close");
+    fill(progress, "Under way. It goes on if you close this.");
+    try {
+      await action();
+    } finally {
+      fill(cancel, "Cancel");
+      fill(progress);
+    }
+    dialog.close("done");
   };
-  const buttons = [button("Cancel", () => dialog.close()), h("button", { class: danger ? "danger" : "primary" }, verb)];
-  dialog.append(form(agree, [h("h2", {}, title), ...fields], buttons));
+  const buttons = [cancel, h("button", { class: danger ? "danger" : "primary" }, verb)];
+  dialog.append(form(agree, [h("h2", {}, title), ...fields, progress], buttons));
   document.body.appendChild(dialog).showModal();
-  return new Promise((resolve) => dialog.addEventListener("close", resolve));
+  signal.addEventListener("abort", close);
+  await new Promise((resolve) => dialog.addEventListener("close", resolve));
+  signal.removeEventListener("abort", close);
+  dialog.remove();
+  return dialog.returnValue === "done";
 }

@@ -1,0 +1,33 @@
+// `localStorage` and `sessionStorage` belong to one account at a time, so any module may keep that account's words in
+// them under any key. They outlast a session that expires, and are emptied before another account's page runs.
+
+const ACCOUNT_KEY = "account";
+
+/** The keys of what has been written and not sent. The others hold the session and the user's choices. */
+const UNSENT = /^(start:task$|(draft|files|outbox|edit|waiting|fork|pull-request|comments):)/;
+
+/** @typedef {{id: string, name: string}} Account */
+
+/** Whose the storage is. @returns {Account | undefined} */
+export function storedAccount(storage = localStorage) {
+  return JSON.parse(storage.getItem(ACCOUNT_KEY) ?? "null") ?? undefined;
+}
+
+/** Each tab calls this as it loads, because no other tab can reach its `sessionStorage`. @param {Account} account */
+export function claimStorage(account) {
+  for (const storage of [localStorage, sessionStorage]) {
+    const last = storedAccount(storage);
+    // What an earlier release left has no account's name on it.
+    if (last && last.id !== account.id) storage.clear();
+    storage.setItem(ACCOUNT_KEY, JSON.stringify(account));
+  }
+}
+
+export function clearStorage() {
+  localStorage.clear();
+  sessionStorage.clear();
+}
+
+export function holdsUnsent() {
+  return [localStorage, sessionStorage].flatMap(Object.keys).some((key) => UNSENT.test(key));
+}
