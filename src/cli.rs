@@ -8,7 +8,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
     account, apply, attach, bisect, checkpoint, console, copy, disk, erase, exec, fetch, forward, image, init, list,
-    log, login, message, model, orphans, patch, project, pull_request, run, sync, turn, watch,
+    log, login, message, model, organize, orphans, patch, project, pull_request, run, sync, turn, wait, watch,
 };
 use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
@@ -24,7 +24,8 @@ Examples:
   towline run \"make the failing test pass\"       in a git repository, with a model's API key set
   towline run --model shell 'git log -3; ls'     the same with commands, and no key
 
-An ID is any start of an agent's id that no other agent shares.";
+An ID is any start of an agent's id that no other agent shares. With none, a command takes this repository's newest
+agent, unless it erases.";
 
 /// Runs coding agents in containers, and lets you talk to them while they work
 #[derive(Parser)]
@@ -56,7 +57,9 @@ enum Command {
     Stop(turn::One),
     /// Send the messages that a stopped or failed turn missed, or carry that turn on
     Resume(turn::ResumeArgs),
-    /// Print an agent's model, or change it or its effort between turns
+    /// Wait until an agent is idle, print its answer, and exit as `run` does
+    Wait(wait::Args),
+    /// Print an agent's model and effort, or change them between turns
     Model(model::Args),
     /// Print an agent's conversation
     Log(log::Args),
@@ -90,6 +93,12 @@ enum Command {
     Cp(copy::Args),
     /// List the files in an agent's sandbox, then each change to them
     Watch(watch::Args),
+    /// Give an agent another title
+    Rename(organize::RenameArgs),
+    /// Take idle agents out of the usual lists. Nothing is deleted
+    Archive(organize::ArchiveArgs),
+    /// Put archived agents back in the lists
+    Unarchive(organize::UnarchiveArgs),
     /// Erase agents, with their files and conversations
     Rm(erase::Args),
     /// Write a first .towline.toml, from this repository's lock files and devcontainer.json
@@ -137,6 +146,7 @@ impl Cli {
             Command::Attach(args) => with_signals(async |signals| attach::attach(args, place, signals).await),
             Command::Exec(args) => with_signals(async |signals| exec::exec(args, place, signals).await),
             Command::Shell(args) => with_signals(async |signals| exec::shell(args, place, signals).await),
+            Command::Wait(args) => with_signals(async |signals| signals.unless(wait::wait(args, place)).await),
             Command::Ls(args) => until_signal(list::list(args, place)),
             Command::Console(args) => until_signal(console::open(args, place)),
             Command::Send(args) => until_signal(message::send(args, place)),
@@ -158,6 +168,9 @@ impl Cli {
             Command::Forward(args) => until_signal(forward::forward(args, place)),
             Command::Cp(args) => until_signal(copy::copy(args, place)),
             Command::Watch(args) => until_signal(watch::watch(args, place)),
+            Command::Rename(args) => until_signal(organize::rename(args, place)),
+            Command::Archive(args) => until_signal(organize::archive(args, place)),
+            Command::Unarchive(args) => until_signal(organize::unarchive(args, place)),
             Command::Rm(args) => until_signal(erase::erase(args, place)),
             Command::Init => init::init().map(|()| ExitCode::SUCCESS),
             Command::Trust(args) => until_signal(project::trust(args, place)),
@@ -213,6 +226,14 @@ fn blame_older_server(error: anyhow::Error) -> anyhow::Error {
                     "attended",
                     "unattended",
                     "max_cost",
+                    "uploadedFrom",
+                    "title",
+                    "archived",
+                    "seen",
+                    "status",
+                    "repository",
+                    "q",
+                    "attention",
                 ]
                 .iter()
                 .any(|name| refusal.message.contains(&format!("unknown field `{name}`"))) =>

@@ -18,12 +18,14 @@ pub mod log;
 pub mod login;
 pub mod message;
 pub mod model;
+pub mod organize;
 pub mod orphans;
 pub mod patch;
 pub mod project;
 pub mod pull_request;
 pub mod run;
 pub mod turn;
+pub mod wait;
 pub mod watch;
 
 mod attempts;

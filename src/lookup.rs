@@ -3,14 +3,14 @@
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
-use anyhow::{Result, bail};
-use towline_client::wire::api::{Agent, AgentId};
+use anyhow::Result;
+use towline_client::wire::api::Agent;
 use towline_client::{Client, Listing};
 
 use crate::print::text;
 
 /// How much of an id is shown.
-const SHORT_ID_CHARS: usize = 8;
+pub const SHORT_ID_CHARS: usize = 8;
 /// How many candidates an error names.
 const CANDIDATES_MAX: usize = 5;
 
@@ -49,22 +49,24 @@ impl Prefix {
     }
 
     pub async fn agent(&self, client: &Client) -> Result<Agent> {
-        let mut agents = client.agents(&Listing::default().prefix(&self.0).limit(CANDIDATES_MAX)).await?.agents;
-        match agents.len() {
-            0 if client.orphans().await.is_ok_and(|orphans| orphans.iter().any(|orphan| self.matches(orphan.id))) => {
-                bail!("the store does not have agent {self}, but its files are kept: `towline orphans adopt {self}`")
-            }
-            0 => bail!("no agent has an id that starts with {self}: `towline ls` lists them"),
-            1 => Ok(agents.remove(0)),
-            _ => {
-                let list = agents.iter().map(|agent| format!("\n  {}  {}", agent.id, text::one_line(&agent.title)));
-                bail!("several agents have an id that starts with {self}: give more of it{}", list.collect::<String>())
-            }
-        }
+        self.find(client).await?.map_err(anyhow::Error::msg)
     }
 
-    pub async fn id(&self, client: &Client) -> Result<AgentId> {
-        self.agent(client).await.map(|agent| agent.id)
+    /// The inner error says why this is not the id of exactly one agent.
+    pub async fn find(&self, client: &Client) -> Result<Result<Agent, String>> {
+        let mut agents = client.agents(&Listing::default().prefix(&self.0).limit(CANDIDATES_MAX)).await?.agents;
+        Ok(Err(match agents.len() {
+            1 => return Ok(Ok(agents.remove(0))),
+            0 if client.orphans().await.is_ok_and(|orphans| orphans.iter().any(|orphan| self.matches(orphan.id))) => {
+                format!("the store does not have agent {self}, but its files are kept: `towline orphans adopt {self}`")
+            }
+            0 => format!("no agent has an id that starts with {self}: `towline ls` lists them"),
+            _ => {
+                let list = agents.iter().map(|agent| format!("\n  {}  {}", agent.id, text::one_line(&agent.title)));
+                let list: String = list.collect();
+                format!("several agents have an id that starts with {self}: give more of it{list}")
+            }
+        }))
     }
 }
 

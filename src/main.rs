@@ -9,9 +9,11 @@ mod link;
 mod lookup;
 mod place;
 mod print;
+mod repository;
 mod runtime;
 mod serve;
 mod signals;
+mod target;
 mod typed;
 mod view;
 
@@ -27,7 +29,7 @@ fn main() -> ExitCode {
         Err(error) if error.is::<print::Closed>() => ExitCode::SUCCESS,
         Err(error) => {
             print::error(&error);
-            ExitCode::FAILURE
+            if error.is::<target::Misuse>() { ExitCode::from(2) } else { ExitCode::FAILURE }
         }
     }
 }

@@ -1,5 +1,6 @@
 //! `apply`, which `run --apply` shares.
 
+use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader};
 use std::path::{Component, Path, PathBuf};
 
@@ -15,9 +16,10 @@ use towline_workspaces::name_some;
 
 use super::launch::current_checkout;
 use crate::link::Link;
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone, units};
+use crate::target::{self, Target};
 
 /// How many of the files that were written are listed. Conflicts are all listed.
 const FILES_SHOWN_MAX: usize = 20;
@@ -27,21 +29,22 @@ const READ_BUFFER_BYTES: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[arg(help = target::HELP)]
+    id: Option<OsString>,
     /// Take only these files and folders [default: all]
     #[arg(value_name = "PATH")]
-    paths: Vec<PathBuf>,
+    paths: Vec<OsString>,
     /// Write conflicts into the files with git's markers, instead of writing nothing
     #[arg(long)]
     conflicts: bool,
 }
 
 pub async fn apply(args: Args, place: &Place) -> Result<()> {
+    let (target, paths) = Target::before_paths(args.id, args.paths)?;
     let checkout = current_checkout("run this in the one that is to get the changes")?;
-    let paths = args.paths.iter().map(|path| from_root(checkout.root(), path)).collect::<Result<_>>()?;
+    let paths = paths.iter().map(|path| from_root(checkout.root(), Path::new(path))).collect::<Result<_>>()?;
     let link = Link::for_reading(place).await?;
-    let agent = args.id.agent(&link.client()).await?;
+    let agent = target.agent(&link.client()).await?;
     merge(&link, agent.id, &checkout, &Options { paths, conflicts: args.conflicts }).await?;
     if agent.status.is_active() {
         print::hint("The agent is still at work: apply again for what it changes later.");

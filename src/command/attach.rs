@@ -8,10 +8,11 @@ use towline_client::wire::api::{Agent, AgentId, Status};
 
 use super::lending::{self, Lending};
 use crate::link::Link;
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print::{self, Line, Tone};
 use crate::signals::{Signal, Signals};
+use crate::target::Target;
 use crate::view::{Format, Session, Stay};
 
 /// Warnings about what is lent that may wait to be shown. More are dropped.
@@ -22,8 +23,8 @@ const WAITS_FOR_ANSWER: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[command(flatten)]
+    id: Target,
     #[command(flatten)]
     view: ViewFlags,
 }

@@ -11,6 +11,7 @@ use towline_client::wire::api::{Agent, AgentId, DiffQuery, Diffstat, Status};
 
 use super::attach::suggest;
 use super::lending::Lending;
+use super::organize::mark_seen;
 use super::results::Results;
 use crate::link::Link;
 use crate::lookup::short;
@@ -137,6 +138,7 @@ impl Attempts<'_> {
             let stat = self.link.client().diffstat(agent.id, &query).await;
             // Without the size of a passing attempt, the choice could be wrong.
             let stat = if passes(&agent) { Some(stat?) } else { stat.ok() };
+            mark_seen(&self.link.client(), &agent).await;
             outcomes.push(Outcome { agent, stat });
         }
         Ok(outcomes)

@@ -1,13 +1,14 @@
 //! `bisect`.
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use towline_client::wire::channel::Exec;
 use towline_client::{Bisection, Trial};
 
 use super::attach::suggest_with;
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone, text, units};
+use crate::target::{self, Misuse, Target};
 use crate::typed;
 
 /// How many lines from the end of the failing run's output are shown.
@@ -16,21 +17,24 @@ const OUTPUT_LINES_MAX: usize = 12;
 const LABEL_COLUMNS_MAX: usize = 70;
 
 #[derive(clap::Args)]
+#[command(override_usage = "towline bisect [OPTIONS] [ID] -- <COMMAND>...")]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[arg(help = target::HELP)]
+    id: Option<String>,
     /// Set a variable. NAME alone passes on this shell's value
     #[arg(short, long, value_name = "NAME=VALUE", value_parser = typed::variable)]
     env: Vec<(String, String)>,
     /// The program and its arguments, which no shell reads. Any exit status but 0 is a failure
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<String>,
 }
 
 pub async fn bisect(args: Args, place: &Place) -> Result<()> {
+    let (target, command) = Target::before_command(args.id, args.command)?;
+    ensure!(!command.is_empty(), Misuse("the command is missing: write it after --".into()));
     let client = place.connect().await?;
-    let id = args.id.id(&client).await?;
-    let mut exec = Exec::new(args.command);
+    let id = target.id(&client).await?;
+    let mut exec = Exec::new(command);
     exec.env = args.env.into_iter().collect();
     let progress = Progress::new("running the command", None);
     let mut has_started = false;

@@ -6,28 +6,30 @@ use towline_client::wire::api::{AgentId, Fork, Rewind, RewindOnly};
 use super::attach::{suggest, suggest_with};
 use crate::draft::Draft;
 use crate::link::Link;
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone};
+use crate::target::{self, Target};
 use crate::typed;
 use crate::view::checkpoints::{self, Rewound};
 
 #[derive(clap::Args)]
 pub struct StepsArgs {
-    /// The agent
-    id: Prefix,
+    #[command(flatten)]
+    id: Target,
     /// Print one JSON object for each checkpoint
     #[arg(long)]
     json: bool,
 }
 
 #[derive(clap::Args)]
+#[command(override_usage = "towline rewind [OPTIONS] [ID] <N>")]
 pub struct RewindArgs {
-    /// The agent
-    id: Prefix,
+    #[arg(help = target::HELP, allow_negative_numbers = true)]
+    id: Option<String>,
     /// The checkpoint, from `towline steps`
-    #[arg(value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
-    checkpoint: u64,
+    #[arg(value_name = "N", allow_negative_numbers = true)]
+    checkpoint: Option<String>,
     /// Take only the files back, and keep the conversation
     #[arg(long, conflicts_with = "conversation")]
     files: bool,
@@ -38,8 +40,8 @@ pub struct RewindArgs {
 
 #[derive(clap::Args)]
 pub struct ForkArgs {
-    /// The agent to fork
-    id: Prefix,
+    #[arg(help = target::HELP)]
+    id: Option<String>,
     /// A message for the fork, or - to read it from standard input [default: the fork waits, idle]
     text: Vec<String>,
     /// The checkpoint to start from [default: the agent as it is now]
@@ -64,15 +66,16 @@ pub async fn steps(args: StepsArgs, place: &Place) -> Result<()> {
 }
 
 pub async fn rewind(args: RewindArgs, place: &Place) -> Result<()> {
+    let (target, number) = Target::before_value(args.id, args.checkpoint, "the checkpoint's number")?;
+    let mut rewind = Rewind::to(target::parse(&number, typed::checkpoint)?);
     let client = place.connect().await?;
-    let agent = args.id.agent(&client).await?;
-    let mut rewind = Rewind::to(args.checkpoint);
+    let agent = target.agent(&client).await?;
     rewind.only = args.files.then_some(RewindOnly::Files).or(args.conversation.then_some(RewindOnly::Conversation));
     report(agent.id, Progress::new("rewinding", None).during(checkpoints::rewind(&client, &agent, &rewind)).await?);
     Ok(())
 }
 
-pub async fn undo(id: &Prefix, place: &Place) -> Result<()> {
+pub async fn undo(id: &Target, place: &Place) -> Result<()> {
     let client = place.connect().await?;
     let agent = id.agent(&client).await?;
     let (rewound, messages) = Progress::new("rewinding", None).during(checkpoints::undo(&client, &agent)).await?;
@@ -90,18 +93,19 @@ fn report(id: AgentId, Rewound { summary, way_back }: Rewound) {
 }
 
 pub async fn fork(args: ForkArgs, place: &Place) -> Result<()> {
-    if let ([word], None) = (&args.text[..], args.at)
+    let (target, words) = Target::before_text(args.id, args.text, "the message")?;
+    if let ([word], None) = (&words[..], args.at)
         && let Ok(number) = typed::checkpoint(word)
     {
         bail!("to fork from checkpoint {number}, write --at {number}. To send only that number, give --at as well");
     }
     let link = Link::for_work(place).await?;
-    let parent = args.id.id(&link.client()).await?;
+    let parent = target.id(&link.client()).await?;
     let mut fork = Fork::default();
     fork.checkpoint = args.at;
     fork.model = typed::given(args.model);
-    if !args.text.is_empty() {
-        let draft = Draft::new(&typed::words_or_stdin(&args.text, "the message").await?, &[])?;
+    if !words.is_empty() {
+        let draft = Draft::new(&typed::words_or_stdin(&words, "the message").await?, &[])?;
         fork.attachments = link.upload(&draft).await?;
         fork.task = Some(draft.text);
     }
@@ -109,6 +113,6 @@ pub async fn fork(args: ForkArgs, place: &Place) -> Result<()> {
     let origin = agent.fork_of.map(|origin| format!(" at checkpoint {}", origin.checkpoint)).unwrap_or_default();
     let line = Line::of(Tone::Dim, "Agent ").and(Tone::Accent, short(agent.id));
     print::note(&line.and(Tone::Dim, format!(" is a fork of {}{origin}.", short(parent))));
-    suggest("attach", agent.id, if args.text.is_empty() { "talk to it" } else { "watch it work" });
+    suggest("attach", agent.id, if words.is_empty() { "talk to it" } else { "watch it work" });
     print::line(&Line::plain(agent.id.to_string()))
 }

@@ -13,9 +13,9 @@ use towline_client::{Container, Error};
 
 use super::download::{self, Replacement};
 use crate::link::Link;
-use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::Progress;
+use crate::target::Target;
 
 /// How much of a local file is read at once.
 const READ_PIECE_BYTES: usize = 512 << 10;
@@ -32,7 +32,7 @@ pub struct Args {
 enum End {
     Standard,
     Local(PathBuf),
-    Sandbox(Prefix, String),
+    Sandbox(Target, String),
 }
 
 impl FromStr for End {
@@ -62,12 +62,12 @@ pub async fn copy(args: Args, place: &Place) -> Result<()> {
 }
 
 /// Attaches to an agent's sandbox.
-pub async fn join(id: &Prefix, place: &Place) -> Result<Container> {
+pub async fn join(id: &Target, place: &Place) -> Result<Container> {
     join_at(id, None, place).await
 }
 
 /// With a checkpoint, attaches to a throw-away copy of its files instead.
-pub async fn join_at(id: &Prefix, checkpoint: Option<u64>, place: &Place) -> Result<Container> {
+pub async fn join_at(id: &Target, checkpoint: Option<u64>, place: &Place) -> Result<Container> {
     let link = Link::for_reading(place).await?;
     let id = id.id(&link.client()).await?;
     let attach = checkpoint.map_or_else(|| Attach::new(id), |number| Attach::at(id, number));
@@ -87,7 +87,7 @@ fn names_folder(path: &str) -> bool {
     matches!(path.rsplit('/').next(), Some("" | "." | ".."))
 }
 
-async fn fetch(id: &Prefix, from: ContainerPath, mut to: PathBuf, place: &Place) -> Result<()> {
+async fn fetch(id: &Target, from: ContainerPath, mut to: PathBuf, place: &Place) -> Result<()> {
     if to.is_dir() || names_folder(&to.to_string_lossy()) {
         to.push(from.0.last().context("only a file can be copied: give its path after the colon")?);
     }
@@ -99,7 +99,7 @@ async fn fetch(id: &Prefix, from: ContainerPath, mut to: PathBuf, place: &Place)
     replacement.commit()
 }
 
-async fn put(from: &Path, id: &Prefix, to: &str, place: &Place) -> Result<()> {
+async fn put(from: &Path, id: &Target, to: &str, place: &Place) -> Result<()> {
     let unreadable = || format!("cannot read {}", from.display());
     let metadata = std::fs::metadata(from).with_context(unreadable)?;
     ensure!(!metadata.is_dir(), "{} is a folder: copy its files one by one, or a tar of it", from.display());

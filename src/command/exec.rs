@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
 use tokio::signal::unix::{SignalKind, signal};
 use towline_client::wire::channel::{Control, Exec, ExecOutput, TerminalSize};
@@ -12,10 +12,11 @@ use towline_client::{Controller, Error, Process, Streamed};
 
 use super::copy::join_at;
 use super::stdio::{self, Outlet, RawMode};
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print;
 use crate::signals::{Signal, Signals};
+use crate::target::{self, Misuse, Target};
 use crate::typed;
 
 /// The exit codes that `env` and `timeout` use, so that they are not mistaken for the program's own.
@@ -24,8 +25,8 @@ const NOT_STARTED: u8 = 127;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[arg(help = target::HELP)]
+    id: Option<String>,
     /// Run in a copy of this checkpoint's files, which is then thrown away
     #[arg(long, value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
     at: Option<u64>,
@@ -35,11 +36,12 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
+#[command(override_usage = "towline exec [OPTIONS] [ID] -- <COMMAND>...")]
 pub struct ExecArgs {
     #[command(flatten)]
     args: Args,
     /// The program and its arguments, which no shell reads
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<String>,
 }
 
@@ -53,13 +55,16 @@ pub struct ShellArgs {
 }
 
 pub async fn exec(ExecArgs { args, command }: ExecArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
-    run_inside(args, Exec::new(command), place, signals).await.or_else(report)
+    let (target, command) = Target::before_command(args.id.clone(), command)?;
+    ensure!(!command.is_empty(), Misuse("the command is missing: write it after --".into()));
+    run_inside(&target, args, Exec::new(command), place, signals).await.or_else(report)
 }
 
 pub async fn shell(ShellArgs { args, command }: ShellArgs, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+    let (target, command) = Target::before_command(args.id.clone(), command)?;
     let mut exec = Exec::new(command);
     exec.terminal = (io::stdin().is_terminal() && io::stdout().is_terminal()).then(terminal_size);
-    run_inside(args, exec, place, signals).await.or_else(report)
+    run_inside(&target, args, exec, place, signals).await.or_else(report)
 }
 
 fn report(error: anyhow::Error) -> Result<ExitCode> {
@@ -73,9 +78,15 @@ fn report(error: anyhow::Error) -> Result<ExitCode> {
 }
 
 /// However this ends, leaving the scope hangs up on the program.
-async fn run_inside(args: Args, mut exec: Exec, place: &Place, signals: &mut Signals) -> Result<ExitCode> {
+async fn run_inside(
+    target: &Target,
+    args: Args,
+    mut exec: Exec,
+    place: &Place,
+    signals: &mut Signals,
+) -> Result<ExitCode> {
     exec.env = args.env.into_iter().collect();
-    let container = signals.unless(join_at(&args.id, args.at, place)).await?;
+    let container = signals.unless(join_at(target, args.at, place)).await?;
     let Process { input, output, control, .. } = signals.unless(async { Ok(container.exec(&exec).await?) }).await?;
     let on_terminal = exec.terminal.is_some();
     if on_terminal && exec.command.is_empty() {

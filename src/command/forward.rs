@@ -15,9 +15,10 @@ use tokio::task::JoinSet;
 use towline_client::wire::endpoint::Attach;
 
 use crate::link::Link;
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone};
+use crate::target::{self, Target};
 
 /// Connections forwarded at once, which is the sandbox's own limit. Further ones wait.
 const CONNECTIONS_MAX: usize = 240;
@@ -27,12 +28,13 @@ const PIECE_BYTES: usize = 128 << 10;
 const LINGER_MAX: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
+#[command(override_usage = "towline forward [OPTIONS] [ID] <[LOCAL:]PORT>")]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[arg(help = target::HELP)]
+    id: Option<String>,
     /// The port in the sandbox, and before it the one to use here [default: the same, or else any that is free]
     #[arg(value_name = "[LOCAL:]PORT")]
-    ports: Ports,
+    ports: Option<String>,
     /// Also serve HTTP requests for this host name, besides localhost and 127.0.0.1
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     allow_host: Vec<String>,
@@ -57,6 +59,8 @@ impl FromStr for Ports {
 }
 
 pub async fn forward(Args { id, ports, allow_host }: Args, place: &Place) -> Result<()> {
+    let (id, ports) = Target::before_value(id, ports, "the port")?;
+    let ports = target::parse(&ports, Ports::from_str)?;
     let allowed: Arc<[String]> = allow_host.iter().map(|name| host::name(name)).collect();
     let listener = listen(ports).await?;
     let link = Link::for_reading(place).await?;

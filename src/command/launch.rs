@@ -52,6 +52,7 @@ pub async fn launch(
         let warning = agent.cannot_push.as_ref().map(|cause| format!("The work cannot be pushed yet: {cause}"));
         return Ok((agent, Vec::from_iter(warning)));
     };
+    start.uploaded_from = Some(crate::repository::uploaded_from(&checkout));
     start.upload_within = Some(UPLOAD_WITHIN_SECONDS);
     let agent = match &start.bring {
         // The copy may take long. After a signal the server erases the agent by itself.

@@ -4,16 +4,17 @@ use anyhow::Result;
 use futures_util::TryStreamExt;
 use towline_client::Transcript;
 
+use super::organize::mark_seen;
 use crate::link::Link;
-use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::{self, Line, Tone, text};
+use crate::target::Target;
 use crate::view::{FeedItem, Format, Printer, feed};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[command(flatten)]
+    id: Target,
     /// Go on printing until the agent is idle
     #[arg(short, long)]
     follow: bool,
@@ -34,6 +35,9 @@ pub async fn log(args: Args, place: &Place) -> Result<()> {
         }
     }
     printer.end_line()?;
+    if let Some(agent) = transcript.agent() {
+        mark_seen(&link.client(), agent).await;
+    }
     if !args.format.json {
         for row in transcript.waiting() {
             let label = format!("waiting ({}): ", crate::lookup::short(row.id));

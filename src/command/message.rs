@@ -8,6 +8,7 @@ use crate::link::Link;
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone, text};
+use crate::target::{self, Target};
 use crate::typed;
 
 /// How much of a message is repeated to name it.
@@ -15,9 +16,9 @@ const PREVIEW_COLUMNS_MAX: usize = 100;
 
 #[derive(clap::Args)]
 pub struct SendArgs {
-    /// The agent
-    id: Prefix,
-    /// The message [default: standard input]
+    #[arg(help = target::HELP)]
+    id: Option<String>,
+    /// The message, as one argument if there is no ID [default: standard input]
     text: Vec<String>,
     /// Wait for the running turn to end, in place of joining it
     #[arg(short, long)]
@@ -28,17 +29,18 @@ pub struct SendArgs {
 
 #[derive(clap::Args)]
 pub struct WithdrawArgs {
-    /// The agent
-    id: Prefix,
+    #[command(flatten)]
+    id: Target,
     /// The start of the message's id [default: the newest message that waits or was missed]
     message: Option<Prefix>,
 }
 
 pub async fn send(args: SendArgs, place: &Place) -> Result<()> {
+    let (target, words) = Target::before_text(args.id, args.text, "the message")?;
     let link = Link::for_work(place).await?;
     // Before the text, so that a wrong id does not cost what was typed.
-    let id = args.id.id(&link.client()).await?;
-    let text = typed::words_or_stdin(&args.text, "the message").await?;
+    let id = target.id(&link.client()).await?;
+    let text = typed::words_or_stdin(&words, "the message").await?;
     let delivery = if args.queue { Delivery::Queue } else { Delivery::Steer };
     let draft = Draft::new(&text, &args.attach.files)?;
     let sending = link.send(id, &draft, delivery);

@@ -13,17 +13,19 @@ use towline_client::wire::api::{AgentId, DiffQuery};
 use super::apply::from_root;
 use super::copy::sandbox_path;
 use super::download;
+use super::organize::mark_seen;
 use super::pager::Pager;
 use crate::link::Link;
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print::{self, Palette, Progress, Tone};
+use crate::target::{self, Target};
 use crate::typed;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[arg(help = target::HELP)]
+    id: Option<String>,
     /// The checkpoint to compare from [default: the start, or the last sync]
     #[arg(long, value_name = "N", value_parser = typed::checkpoint, allow_negative_numbers = true)]
     from: Option<u64>,
@@ -41,7 +43,7 @@ pub struct Args {
     #[arg(long)]
     no_pager: bool,
     /// Only these files, folders or globs, named from the current folder as for git [default: all]
-    #[arg(value_name = "PATH", value_parser = path)]
+    #[arg(value_name = "PATH")]
     paths: Vec<String>,
 }
 
@@ -64,10 +66,12 @@ fn workspace_path(checkout: Option<&Checkout>, text: &str) -> Result<String> {
 }
 
 pub async fn diff(args: Args, place: &Place) -> Result<()> {
-    let checkout = args.paths.first().and_then(|_| Checkout::find(Path::new(".")).ok());
-    let paths: Vec<_> = args.paths.iter().map(|path| workspace_path(checkout.as_ref(), path)).collect::<Result<_>>()?;
+    let (target, paths) = Target::before_paths(args.id, args.paths)?;
+    let paths: Vec<_> = paths.iter().map(|word| target::parse(word, path)).collect::<Result<_, _>>()?;
+    let checkout = paths.first().and_then(|_| Checkout::find(Path::new(".")).ok());
+    let paths: Vec<_> = paths.iter().map(|path| workspace_path(checkout.as_ref(), path)).collect::<Result<_>>()?;
     let client = place.connect().await?;
-    let agent = args.id.agent(&client).await?;
+    let agent = target.agent(&client).await?;
     let mut query = DiffQuery::default();
     query.from = args.from;
     query.to = args.to;
@@ -93,6 +97,7 @@ pub async fn diff(args: Args, place: &Place) -> Result<()> {
     let progress = Progress::new("collecting the changes", None);
     if args.stat {
         let stat = progress.during(client.diffstat(agent.id, &query)).await?;
+        mark_seen(&client, &agent).await;
         if stat.files.is_empty() {
             return say_empty();
         }
@@ -101,6 +106,7 @@ pub async fn diff(args: Args, place: &Place) -> Result<()> {
         return lines.iter().try_for_each(|line| pager.write((line.painted(palette) + "\n").as_bytes()));
     }
     let mut patch = progress.during(client.diff_with(agent.id, &query)).await?;
+    mark_seen(&client, &agent).await;
     let Some(first) = patch.try_next().await? else { return say_empty() };
     let mut pager = Pager::start(!args.no_pager)?;
     download::show(stream::iter([Ok(first)]).chain(patch), palette, tones(), |bytes| pager.write(bytes)).await

@@ -4,15 +4,15 @@ use anyhow::Result;
 use towline_client::wire::api::{NewPullRequest, PullRequest, Pushed};
 
 use crate::link::Link;
-use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone, text, units};
+use crate::target::Target;
 use crate::typed::{self, given};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[command(flatten)]
+    id: Target,
     /// Its title [default: the agent's]
     #[arg(short, long)]
     title: Option<String>,

@@ -14,6 +14,7 @@ use super::attempts::Attempts;
 use super::bring;
 use super::launch::{current_checkout, follow_clone, launch, say_what_is_lent};
 use super::lending::{Expected, database_url};
+use super::organize::mark_seen;
 use super::project::Project;
 use super::results::Results;
 use super::settings::Settings;
@@ -79,7 +80,11 @@ pub async fn run(mut args: RunArgs, place: &Place, signals: &mut Signals) -> Res
     if agent.status.is_active() {
         say_agent_works_on(id);
     } else {
-        signals.unless(results.deliver(&link, &agent)).await?;
+        let handed_over = async {
+            mark_seen(&link.client(), &agent).await;
+            results.deliver(&link, &agent).await
+        };
+        signals.unless(handed_over).await?;
     }
     Ok(exit_code(&agent))
 }

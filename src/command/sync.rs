@@ -12,14 +12,14 @@ use towline_client::{Client, Event};
 use super::attach::suggest;
 use super::launch::{current_checkout, say_what_is_skipped};
 use super::{apply, upload};
-use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::{self, Line, Progress, Tone, text, units};
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
+    #[command(flatten)]
+    id: Target,
     /// Print what was done as JSON
     #[arg(long)]
     json: bool,

@@ -2,20 +2,21 @@
 
 use anyhow::Result;
 
-use crate::lookup::{Prefix, short};
+use crate::lookup::short;
 use crate::place::Place;
 use crate::print;
+use crate::target::Target;
 
 #[derive(clap::Args)]
 pub struct One {
-    /// The agent
-    pub id: Prefix,
+    #[command(flatten)]
+    pub id: Target,
 }
 
 #[derive(clap::Args)]
 pub struct ResumeArgs {
-    /// The agent
-    id: Prefix,
+    #[command(flatten)]
+    id: Target,
     /// First give it this shell's model addresses, keys and PATH, in place of those that it was started with
     #[arg(long)]
     this_shell: bool,

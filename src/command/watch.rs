@@ -1,22 +1,21 @@
 //! `watch`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use futures_util::StreamExt;
 use towline_client::Error;
 
 use super::copy::{join, sandbox_path};
 use super::tree_diff::{Change, Entry, TreeDiff, Verb};
-use crate::lookup::Prefix;
 use crate::place::Place;
 use crate::print::{self, Line, Tone, units};
+use crate::target::{self, Misuse, Target};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The agent
-    id: Prefix,
-    /// The folder or file to watch. A relative path is from /workspace
-    #[arg(default_value = "/workspace")]
-    path: String,
+    #[arg(help = target::HELP)]
+    id: Option<String>,
+    /// The folder or file to watch. A relative path is from /workspace [default: /workspace]
+    path: Option<String>,
     /// Show .git folders too
     #[arg(short, long)]
     all: bool,
@@ -26,8 +25,10 @@ pub struct Args {
 }
 
 pub async fn watch(args: Args, place: &Place) -> Result<()> {
-    let container = join(&args.id, place).await?;
-    let root = sandbox_path(&args.path);
+    let (target, paths) = Target::before_paths(args.id, Vec::from_iter(args.path))?;
+    ensure!(paths.len() < 2, Misuse(format!("{:?} is no agent's id, and only one path is watched", paths[0])));
+    let container = join(&target, place).await?;
+    let root = sandbox_path(paths.first().map_or("/workspace", String::as_str));
     let mut events = container.filetree();
     let mut tree_diff = TreeDiff::new(root.0.clone(), args.all);
     let mut first = true;
