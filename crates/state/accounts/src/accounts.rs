@@ -84,6 +84,14 @@ impl Accounts {
         Ok(CreatedAccount { account, token })
     }
 
+    /// The caller's own account. The owner's is named `owner`.
+    pub async fn own(&self, caller: &Caller) -> Result<Account> {
+        if caller.is_owner() {
+            return Ok(Account { id: caller.id, name: "owner".into() });
+        }
+        self.store.accounts().await?.into_iter().find(|account| account.id == caller.id).ok_or_else(no_such_account)
+    }
+
     pub async fn list(&self, _: IsOwner) -> Result<Vec<Account>> {
         self.store.accounts().await.map_err(Into::into)
     }

@@ -91,8 +91,9 @@ pub(super) async fn sign_in(
         SignIn { code: Some(code) } => host.sessions.redeem_link(&code).await?,
         SignIn { code: None } => host.accounts.authenticate(&token).await?,
     };
+    let account = host.accounts.own(&caller).await?;
     let Session { id, secret, .. } = host.sessions.create(&caller, json!(Binding::to(&arrival).await)).await?;
-    Ok(Json(json!({ "id": id, "secret": secret })))
+    Ok(Json(json!({ "id": id, "secret": secret, "account": account })))
 }
 
 #[derive(Deserialize)]
