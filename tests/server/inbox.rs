@@ -1,7 +1,7 @@
 //! Editing, withdrawing and repeating a message; stopping, resuming, retiring and erasing an agent.
 
-use futures_util::StreamExt;
 use futures_util::future::join_all;
+use futures_util::{FutureExt, StreamExt};
 use serde_json::json;
 use towline_client::wire::api::{Cursor, Delivery, Edit, FailureReason, Fate, Message, Status};
 use towline_testkit::{Gate, Reply, Sleeper, until};
@@ -154,6 +154,65 @@ async fn a_stop_cuts_the_set_up_short_and_the_next_message_begins_it_again() {
     rig.resume(id).await.unwrap();
     sleeper.started().await;
     assert_eq!(rig.model.answered(), 0);
+}
+
+#[tokio::test]
+async fn a_message_to_a_starting_agent_shares_the_fate_of_the_task() {
+    let rig = Rig::with([("TOWLINE_READY_WAIT", "1min")]).await;
+    let id = rig.begin(json!({"task": "task", "upload": true})).await;
+    let after_task = |text, delivery| {
+        let mut message = Message::new(text, delivery).with_key(text);
+        message.follows_task = true;
+        message
+    };
+    let early = rig.send(id, &after_task("early", Delivery::Steer)).await.unwrap();
+    assert_eq!((early.agent.status, early.cursor.unwrap().sequence), (Status::Starting, 2));
+    assert_eq!(json!(rig.row(id, early.message_id).await.metadata), json!({"delivery": "steer", "clientKey": "early"}));
+
+    let plain = Message::new("held", Delivery::Queue);
+    let mut held = rig.send(id, &plain).boxed_local();
+    // Other requests come and go while the server holds it.
+    for _ in 0..20 {
+        tokio::select! {
+            biased;
+            sent = &mut held => panic!("it was not held: {sent:?}"),
+            agent = rig.agent(id) => assert_eq!(agent.unwrap().resumable, None),
+        }
+    }
+    rig.stop(id).await.unwrap();
+    assert_eq!(held.await.unwrap().agent.status, Status::Cancelled);
+    let late = rig.send(id, &after_task("late", Delivery::Queue)).await.unwrap();
+    assert_eq!((late.agent.status, late.agent.resumable), (Status::Cancelled, Some(4)));
+
+    rig.resume(id).await.unwrap();
+    rig.upload(id, futures_util::stream::iter([Ok(vec![0; 1024].into())])).await.unwrap();
+    rig.completes(id).await;
+    let conversation = ["1> task", "1> early", "1< ok", "2> held", "2< ok", "3> late", "3< ok"];
+    assert_eq!(rig.conversation(id).await, conversation);
+}
+
+#[tokio::test]
+async fn the_tail_has_an_old_missed_message_that_resume_leaves_alone() {
+    let rig = Rig::new().await;
+    let (id, _gate) = rig.busy_agent().await;
+    let old = rig.queue(id, "old").await;
+    assert_eq!(rig.stop(id).await.unwrap().resumable, Some(1));
+    let gate = rig.stall_after(Reply::new().text("Again"));
+    rig.queue(id, "next").await;
+    gate.reached().await;
+    for _ in 0..50 {
+        rig.withdraw(id, rig.queue(id, "filler").await).await.unwrap();
+    }
+    let new = rig.queue(id, "new").await;
+    assert_eq!(rig.stop(id).await.unwrap().resumable, Some(1));
+
+    let (_, tail) = rig.http(&format!("GET /api/agents/{id}/tail"), "").await;
+    let rows = tail["messages"].as_array().unwrap();
+    let missed = rows.iter().filter(|row| row["metadata"]["fate"] == "missed").map(|row| &row["id"]);
+    assert_eq!(json!(Vec::from_iter(missed)), json!([old, new]));
+    assert_eq!(rig.resume(id).await.unwrap().resumable, None);
+    rig.completes(id).await;
+    assert_eq!(rig.row(id, old).await.metadata.fate, Some(Fate::Missed));
 }
 
 #[tokio::test]

@@ -118,10 +118,10 @@ pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, commit: &
 async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange) -> Result<()> {
     let sequence = signed(row.sequence);
     query(
-        "INSERT INTO transcript_rows (agent, sequence, revision, id, head, waiting, steer, by_channel, client_key, rewound)
-         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)
+        "INSERT INTO transcript_rows (agent, sequence, revision, id, head, waiting, steer, by_channel, client_key, rewound, missed)
+         VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
          ON CONFLICT (agent, sequence) DO UPDATE SET revision = $3, head = $5, waiting = $6, steer = $7, by_channel = $8,
-         rewound = $10",
+         rewound = $10, missed = $11",
     )
     .bind(agent)
     .bind(sequence)
@@ -133,6 +133,7 @@ async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange)
     .bind(i64::from(row.envelope.by_channel))
     .bind(row.client_key.as_deref().map(str::as_bytes))
     .bind(i64::from(row.head.metadata.fate == Some(Fate::Rewound)))
+    .bind(i64::from(row.head.metadata.fate == Some(Fate::Missed)))
     .execute(&mut *connection)
     .await?;
     if let Some(place) = row.cut_at {

@@ -26,6 +26,7 @@ const MIGRATIONS: &[(&str, &str)] = &[
     ("attachments", include_str!("../migrations/0008_attachments.sql")),
     ("model sign-ins", include_str!("../migrations/0009_model_sign_ins.sql")),
     ("lists and notifications", include_str!("../migrations/0010_lists_and_notifications.sql")),
+    ("missed messages", include_str!("../migrations/0011_missed_messages.sql")),
 ];
 
 /// The one thing that the two databases cannot be told in the same words.

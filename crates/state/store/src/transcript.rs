@@ -13,6 +13,9 @@ pub const PAGE_ROWS_MAX: usize = 200;
 /// A few screens full.
 const TAIL_ROWS_MAX: usize = 50;
 
+/// How many of the newest missed messages the end of a transcript has. Older ones come with the rows around them.
+const TAIL_MISSED_MAX: usize = 1_000;
+
 /// A page ends early with the row that takes it past this.
 const PAGE_BYTES_MAX: usize = 8 << 20;
 
@@ -163,8 +166,15 @@ impl Store {
         let next = rows.last().filter(|_| room.overrun).map(|oldest| oldest.revision.to_string());
         rows.reverse();
         if before.is_none() {
-            let waiting = waiting().bind(&id);
-            rows.extend(gather(waiting, &mut *snapshot, &mut Room::new(usize::MAX, usize::MAX)).await?);
+            let undelivered = rows_where!(
+                "r.sequence IN (SELECT sequence FROM transcript_rows WHERE agent = $1 AND waiting = 1 UNION ALL SELECT sequence FROM
+                 (SELECT sequence FROM transcript_rows WHERE agent = $1 AND missed = 1 ORDER BY sequence DESC LIMIT $2) AS newest)",
+                "r.sequence"
+            );
+            let undelivered = undelivered.bind(&id).bind(TAIL_MISSED_MAX as i64);
+            let undelivered = gather(undelivered, &mut *snapshot, &mut Room::new(usize::MAX, usize::MAX)).await?;
+            rows.retain(|found| undelivered.iter().all(|other| other.sequence != found.sequence));
+            rows.extend(undelivered);
         }
         Ok(Some(Tail { messages: rows.into_iter().map(|found| found.row).collect(), cursor: agent.cursor, next }))
     }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, oneshot};
 use towline_refusal::{Result, unavailable};
 use towline_store::{Envelope, NewAgent};
 use towline_versions::{Merge, Upload};
-use towline_wire::api::{AccountId, Agent, AgentChange, AgentId, Attachment, Edit, Rewind, RowId, Status};
+use towline_wire::api::{AccountId, Agent, AgentChange, AgentId, Attachment, Cursor, Edit, Rewind, RowId, Status};
 
 use super::Actors;
 use crate::harness_config::HarnessConfig;
@@ -24,6 +24,7 @@ pub(crate) enum Ask {
         text: String,
         attachments: Vec<Attachment>,
         attended: bool,
+        follows_task: bool,
         envelope: Envelope,
         client_key: Option<String>,
     },
@@ -82,6 +83,8 @@ pub(crate) struct Answer {
     pub message: Option<RowId>,
     /// The number that the next checkpoint will get.
     pub next_checkpoint: u64,
+    /// The transcript's, after the request.
+    pub cursor: Cursor,
 }
 
 pub(super) struct Request {

@@ -189,7 +189,8 @@ impl Actor {
                 let next_checkpoint = self.ledger.state().checkpoints.next;
                 let agent = self.ledger.state().show(self.id, &self.summary);
                 let outcome = committed.clone().map_err(Refusal::from).and(applied);
-                answer.send(outcome.map(|message| Answer { agent, message, next_checkpoint })).ok();
+                let cursor = self.ledger.cursor();
+                answer.send(outcome.map(|message| Answer { agent, message, next_checkpoint, cursor })).ok();
                 committed?;
             }
             let draining = self.actors.cluster.draining.clone();

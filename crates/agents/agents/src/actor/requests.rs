@@ -43,13 +43,17 @@ impl Actor {
     pub(super) async fn apply(&mut self, ask: Ask) -> Result<Option<RowId>> {
         let status = self.ledger.state().status;
         match ask {
-            Ask::Send { text, attachments, attended, envelope, client_key } => {
+            Ask::Send { text, attachments, attended, follows_task, envelope, client_key } => {
                 if let Some(key) = &client_key
                     && let Some(first) = self.actors.store.row_id_by_key(self.id, key).await?
                 {
                     return Ok(Some(first));
                 }
-                let message = self.ledger.send(text, envelope, client_key)?;
+                let message = if follows_task {
+                    self.ledger.send_after_task(text, envelope, client_key)?
+                } else {
+                    self.ledger.send(text, envelope, client_key)?
+                };
                 self.ledger.attach(attachments);
                 self.ledger.note_attendance(attended);
                 return Ok(Some(message));

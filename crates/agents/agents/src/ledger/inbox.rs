@@ -4,7 +4,7 @@ use towline_refusal::still_starting;
 use towline_store::{Envelope, StoredRow};
 use towline_wire::api::{Attachment, Delivery, Edit, Fate, Metadata, Part, Refusal, Role, Row, RowId, Slug, Status};
 
-use super::Ledger;
+use super::{Ledger, Phase};
 
 const WAITING_MESSAGES_MAX: usize = 1_000;
 /// A container of the channel protocol takes far longer messages than a hosted agent.
@@ -17,6 +17,30 @@ fn delivery(envelope: Envelope) -> Delivery {
 impl Ledger {
     pub fn send(&mut self, text: String, envelope: Envelope, client_key: Option<String>) -> Result<RowId, Refusal> {
         self.check_ready()?;
+        self.check_room(&text, envelope)?;
+        Ok(self.accept(text, envelope, client_key))
+    }
+
+    /// For a message that was written while the agent was starting. If that start has been stopped or has failed, the
+    /// message is missed as the task was. Otherwise it would begin the start again, and run without the task.
+    pub fn send_after_task(
+        &mut self,
+        text: String,
+        envelope: Envelope,
+        client_key: Option<String>,
+    ) -> Result<RowId, Refusal> {
+        self.state.check_not_retired()?;
+        self.check_room(&text, envelope)?;
+        let is_task_missed =
+            self.state.history_len == 0 && !self.status().is_active() && !self.state.resumable.is_empty();
+        let id = self.accept(text, envelope, client_key);
+        if is_task_missed {
+            self.miss_waiting();
+        }
+        Ok(id)
+    }
+
+    fn check_room(&self, text: &str, envelope: Envelope) -> Result<(), Refusal> {
         let is_full = self.rows.waiting().count() >= WAITING_MESSAGES_MAX;
         let bytes = |held: &StoredRow| if let [Part::Text { text, .. }] = &held.row.parts[..] { text.len() } else { 0 };
         if envelope.by_channel
@@ -29,7 +53,7 @@ impl Ledger {
                 "{WAITING_MESSAGES_MAX} messages are waiting: withdraw some, or let the agent take them"
             )));
         }
-        Ok(self.accept(text, envelope, client_key))
+        Ok(())
     }
 
     pub fn check_ready(&self) -> Result<(), Refusal> {
@@ -44,6 +68,7 @@ impl Ledger {
         let id = RowId(self.new_id());
         let mut metadata = Metadata::default();
         metadata.delivery = Some(delivery(envelope));
+        metadata.client_key.clone_from(&client_key);
         let row = Row { id, role: Role::User, metadata, parts: vec![Part::Text { text, state: None }] };
         self.rows.add(row, envelope, client_key);
         id
@@ -122,8 +147,12 @@ impl Ledger {
     pub(super) fn choose_opener(&mut self) {
         let chosen = self.state.opener;
         let rank = |held: &&StoredRow| (Some(held.sequence) != chosen, !held.envelope.steer);
-        let opener = self.rows.waiting().min_by_key(rank).map(|held| held.sequence);
-        self.state.opener = opener.filter(|_| self.state.turn.is_none());
+        let opener = match self.state.phase {
+            Phase::Ready => self.rows.waiting().min_by_key(rank),
+            // No steer overtakes the task, also when a resume puts both back.
+            _ => self.rows.waiting().next(),
+        };
+        self.state.opener = opener.map(|held| held.sequence).filter(|_| self.state.turn.is_none());
     }
 
     pub(super) fn miss_waiting(&mut self) {

@@ -108,6 +108,10 @@ impl Ledger {
         &self.state
     }
 
+    pub fn cursor(&self) -> Cursor {
+        self.rows.cursor
+    }
+
     pub fn row(&self, sequence: u64) -> &Row {
         &self.rows.get(sequence).row
     }

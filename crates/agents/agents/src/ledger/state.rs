@@ -405,6 +405,7 @@ impl AgentState {
             cannot_push,
             context: self.context,
             question: self.open_question().cloned(),
+            resumable: Some(self.resumable.len() as u64).filter(|count| *count > 0 && !self.retired),
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use towline_accounts::Caller;
-use towline_refusal::{Result, invalid};
+use towline_refusal::{Result, invalid, still_starting};
 use towline_store::{Envelope, Store};
 use towline_wire::api::{Agent, Delivery, Edit, Message, RowId, Sent, Slug, Status, checked_text};
 use towline_workspaces::Repositories;
@@ -37,7 +37,7 @@ impl Messages {
 
     /// The checks come in the order that the API promises.
     pub async fn send(&self, caller: &Caller, agent: &Agent, message: Message) -> Result<Sent> {
-        let Message { text, delivery, client_key, attachments, attended, .. } = message;
+        let Message { text, delivery, client_key, attachments, attended, follows_task, .. } = message;
         let text = checked_text(&text)?.to_owned();
         check_key("clientKey", client_key.as_deref())?;
         // The actor looks at the key again, which settles a race. Here it only spares a repeat the checks below.
@@ -47,14 +47,23 @@ impl Messages {
         {
             repeated = self.store.row_id_by_key(agent.id, key).await?.is_some();
         }
+        let waits_for_start = agent.status == Status::Starting && !follows_task && !repeated;
         if !repeated {
             self.check_repository(caller, agent).await?;
+        }
+        if waits_for_start {
             self.agents.wait_until_started(agent).await?;
         }
         let attachments = self.attachments.for_message(caller, agent.model.as_deref(), &attachments).await?;
         let envelope = Envelope { steer: delivery == Delivery::Steer, by_channel: false };
-        let answer = self.actors.ask(agent.id, Ask::Send { text, attachments, attended, envelope, client_key }).await?;
-        Ok(Sent { agent: answer.agent, message_id: answer.message.expect("a send that is not refused has a row") })
+        if waits_for_start && self.agents.state(agent.id).await?.status == Status::Starting {
+            return Err(still_starting());
+        }
+        let follows_task = follows_task || waits_for_start;
+        let send = Ask::Send { text, attachments, attended, follows_task, envelope, client_key };
+        let answer = self.actors.ask(agent.id, send).await?;
+        let message_id = answer.message.expect("a send that is not refused has a row");
+        Ok(Sent { agent: answer.agent, message_id, cursor: Some(answer.cursor) })
     }
 
     pub(super) async fn check_repository(&self, caller: &Caller, agent: &Agent) -> Result<()> {

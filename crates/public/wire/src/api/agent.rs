@@ -212,6 +212,9 @@ pub struct Agent {
     /// What its last turn ended by asking. It waits for the answer, which is any message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub question: Option<Question>,
+    /// How many missed messages `resume` would put back. They are the newest ones. Left out: none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub resumable: Option<u64>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use serde::de::{DeserializeOwned, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Agent, AttachmentId, Refusal, RowId, Slug};
+use super::{Agent, AttachmentId, Cursor, Refusal, RowId, Slug};
 
 /// The longest message or task, in UTF-16 units after trimming.
 pub const MESSAGE_UNITS_MAX: usize = 16_000;
@@ -38,11 +38,22 @@ pub struct Message {
     /// Someone is there to answer questions. From its next turn on, the agent is no longer `unattended`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub attended: bool,
+    /// It was written while the agent was starting. It is accepted at once, and shares the task's fate: it is missed if
+    /// that start is, or has been, stopped or fails.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub follows_task: bool,
 }
 
 impl Message {
     pub fn new(text: impl Into<String>, delivery: Delivery) -> Self {
-        Self { text: text.into(), delivery, client_key: None, attachments: Vec::new(), attended: false }
+        Self {
+            text: text.into(),
+            delivery,
+            client_key: None,
+            attachments: Vec::new(),
+            attended: false,
+            follows_task: false,
+        }
     }
 
     pub fn attach(mut self, attachment: AttachmentId) -> Self {
@@ -81,6 +92,10 @@ impl Edit {
 pub struct Sent {
     pub agent: Agent,
     pub message_id: RowId,
+    /// A reader of the transcript that has come this far has been given the message's row.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub cursor: Option<Cursor>,
 }
 
 /// `text` trimmed as JavaScript trims, if it is then within the bound.

@@ -56,6 +56,9 @@ pub struct Metadata {
     /// On a user's row: the checkpoint just before it entered the conversation. A rewind to that undoes the message.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub checkpoint: Option<u64>,
+    /// On a user's row: the `clientKey` with which it was sent.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub client_key: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -216,7 +219,8 @@ pub struct Page {
 /// A transcript read from its end.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Tail {
-    /// The rows that changed last, oldest change first. With no `before`, then every message that waits, in order.
+    /// The rows that changed last, oldest change first. With no `before`, then the messages that wait or were
+    /// missed, in the order sent.
     pub messages: Vec<Row>,
     /// Follow from the one that the first read gave.
     #[schemars(with = "String", pattern(r"^\d+:\d+$"))]
