@@ -1,20 +1,19 @@
 //! The OpenAPI document.
 
+mod schemas;
+
 use std::collections::BTreeMap;
 
 use schemars::SchemaGenerator;
-use schemars::generate::SchemaSettings;
-use schemars::transform::RecursiveTransform;
 use serde_json::{Map, Value, json};
 use towline_harness::{AcpSettings, CoderSettings};
 use towline_wire::api::{Delta, Erased, Notification, PullEvent, Refusal, Slug};
 
+use self::schemas::{generator, name_variants, reference};
 use super::operations::{self, Content, Operation};
 
 pub fn openapi() -> String {
-    let mut settings = SchemaSettings::draft2020_12().with_transform(RecursiveTransform(never_null));
-    settings.definitions_path = "/components/schemas".into();
-    let mut schemas = settings.into_generator();
+    let mut schemas = generator();
     // These are sent in streams, which the document cannot give a schema.
     schemas.subschema_for::<Delta>();
     schemas.subschema_for::<PullEvent>();
@@ -25,7 +24,7 @@ pub fn openapi() -> String {
         "anyOf": [
             schemas.subschema_for::<CoderSettings>(),
             schemas.subschema_for::<AcpSettings>(),
-            { "title": "ProgramSettings", "description": "Whatever the program takes.", "type": "object", "additionalProperties": true },
+            reference("ProgramSettings"),
         ],
     });
     let mut paths = json!({});
@@ -34,6 +33,12 @@ pub fn openapi() -> String {
     }
     let mut schemas = schemas.take_definitions(true);
     schemas["Start"]["properties"]["agent"] = settings;
+    let program =
+        json!({ "description": "Whatever the program takes.", "type": "object", "additionalProperties": true });
+    schemas.insert("ProgramSettings".into(), program);
+    name_variants(&mut schemas);
+    let signature = ["webhook-id", "webhook-timestamp", "webhook-signature"]
+        .map(|name| json!({ "name": name, "in": "header", "required": true, "schema": { "type": "string" } }));
     let document = json!({
         "openapi": "3.1.0",
         "info": { "title": "Towline", "version": env!("CARGO_PKG_VERSION"), "license": { "name": env!("CARGO_PKG_LICENSE"), "identifier": env!("CARGO_PKG_LICENSE") } },
@@ -43,6 +48,7 @@ pub fn openapi() -> String {
             "operationId": "notify",
             "summary": "A turn has ended. It is signed as the Standard Webhooks specification says.",
             "security": [],
+            "parameters": signature,
             "requestBody": { "required": true, "content": notification },
             "responses": { "200": { "description": "Any 2xx takes it. 410 drops it, and after any other it is sent again." } },
         } } },
@@ -54,25 +60,17 @@ pub fn openapi() -> String {
     format!("{document:#}\n")
 }
 
-/// An absent value is left out.
-fn never_null(schema: &mut schemars::Schema) {
-    if let Some(Value::Array(types)) = schema.get("type")
-        && let [kind, null] = &types[..]
-        && null == "null"
-    {
-        schema.insert("type".into(), kind.clone());
-    }
-    if let Some(Value::Array(choices)) = schema.get_mut("anyOf") {
-        choices.retain(|choice| choice["type"] != "null");
-    }
-}
-
 fn content(content: Content, schemas: &mut SchemaGenerator) -> Option<Value> {
     match content {
         Content::Empty => None,
         Content::Json(schema) => Some(json!({ "application/json": { "schema": schema(schemas) } })),
-        Content::Other(media_type) if media_type.starts_with("text/") => {
+        Content::Other(media_type) if media_type.starts_with("text/") || media_type == "application/x-ndjson" => {
             Some(json!({ media_type: { "schema": { "type": "string" } } }))
+        }
+        // Generators skip an operation whose body has a media type that they do not know. The server takes any.
+        Content::Other("application/x-tar") => {
+            let schema = json!({ "description": "A tar archive.", "type": "string", "format": "binary" });
+            Some(json!({ "application/octet-stream": { "schema": schema } }))
         }
         Content::Other(media_type) => {
             Some(json!({ media_type: { "schema": { "type": "string", "format": "binary" } } }))
@@ -88,18 +86,7 @@ fn response(description: &str, content: Option<Value>) -> Value {
 fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
     let ids = operation.path.split('/').filter_map(|part| part.strip_prefix('{')?.strip_suffix('}'));
     let ids = ids.map(|name| json!({ "name": name, "in": "path", "required": true, "schema": { "type": "string", "format": "uuid" } }));
-    let query = operation.query.iter().map(|(name, meaning)| {
-        let kind = match *name {
-            "limit" | "wait" | "from" | "to" => "integer",
-            "attention" | "renames" | "whole" => "boolean",
-            _ => "string",
-        };
-        let mut parameter = json!({ "name": name, "in": "query", "description": meaning, "schema": { "type": kind } });
-        if meaning.ends_with("Required.") {
-            parameter["required"] = true.into();
-        }
-        parameter
-    });
+    let query = operation.query.iter().map(|(name, meaning)| query_parameter(operation, name, meaning));
     let mut responses = Map::new();
     for status in operation.statuses {
         responses.insert(status.to_string(), response("Done.", content(operation.answer, schemas)));
@@ -118,6 +105,31 @@ fn describe(operation: &Operation, schemas: &mut SchemaGenerator) -> Value {
     }
     described["responses"] = responses.into();
     described
+}
+
+fn query_parameter(operation: &Operation, name: &str, meaning: &str) -> Value {
+    let mut schema = match (operation.name, name) {
+        (_, "limit" | "wait" | "from" | "to") | ("listCheckpoints", "before") => {
+            json!({ "type": "integer", "minimum": 0 })
+        }
+        (_, "attention" | "renames" | "whole") => json!({ "type": "boolean" }),
+        (_, "base" | "row") => json!({ "type": "string", "format": "uuid" }),
+        (_, "archived") => json!({ "type": "string", "enum": ["true", "false", "any"] }),
+        (_, "status") => json!({ "type": "array", "items": reference("Status") }),
+        _ => json!({ "type": "string" }),
+    };
+    if meaning.contains("Repeat it") {
+        schema = json!({ "type": "array", "items": schema });
+    }
+    let mut parameter = json!({ "name": name, "in": "query", "description": meaning, "schema": schema });
+    if meaning.ends_with("Required.") {
+        parameter["required"] = true.into();
+    }
+    // An empty filter is the same as none.
+    if matches!(name, "status" | "attention" | "archived" | "from" | "to" | "renames") {
+        parameter["allowEmptyValue"] = true.into();
+    }
+    parameter
 }
 
 fn refusals(operation: &Operation) -> BTreeMap<u16, Vec<String>> {
