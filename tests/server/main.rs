@@ -13,6 +13,7 @@ mod clients;
 mod containers;
 mod costs;
 mod data_folder;
+mod examples;
 mod floods;
 mod frames;
 mod gateway;
