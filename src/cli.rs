@@ -7,12 +7,13 @@ use anyhow::{Context, Result};
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::command::{
-    account, apply, attach, bisect, checkpoint, console, copy, disk, erase, exec, fetch, forward, image, init, list,
-    log, login, message, model, organize, orphans, patch, project, pull_request, run, sync, turn, wait, watch,
+    account, apply, attach, bisect, checkpoint, completions, console, copy, disk, erase, exec, fetch, forward, image,
+    init, list, log, login, message, model, organize, orphans, patch, project, pull_request, run, sync, turn, wait,
+    watch,
 };
 use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
-use crate::{doctor, print, serve};
+use crate::{doctor, serve};
 
 /// They keep sockets and what is lent to a sandbox going while the main thread waits for a slow reader of stdout.
 const WORKER_THREADS: usize = 2;
@@ -43,7 +44,7 @@ enum Command {
     Run(run::RunArgs),
     /// Start an agent, print its id and leave it working
     Start(run::StartArgs),
-    /// List agents, newest first
+    /// List and search agents. On a terminal, those who need you come first
     Ls(list::Args),
     /// Watch an agent and talk to it
     Attach(attach::Args),
@@ -131,10 +132,7 @@ enum Command {
         model: Option<String>,
     },
     /// Print the completion script for a shell
-    Completions {
-        #[arg(ignore_case = true)]
-        shell: clap_complete::Shell,
-    },
+    Completions(completions::Args),
 }
 
 impl Cli {
@@ -186,12 +184,7 @@ impl Cli {
             Command::Doctor { model: Some(name) } => {
                 with_signals(async |signals| signals.unless(doctor::model::run(place, &name)).await)
             }
-            Command::Completions { shell } => {
-                // Written straight to a closed pipe, the generator would panic.
-                let mut script = Vec::new();
-                clap_complete::generate(shell, &mut Self::command(), "towline", &mut script);
-                print::bytes(&script).map(|()| ExitCode::SUCCESS)
-            }
+            Command::Completions(args) => until_signal(completions::completions(args, Self::command())),
         }
     }
 }

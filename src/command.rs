@@ -5,6 +5,7 @@ pub mod apply;
 pub mod attach;
 pub mod bisect;
 pub mod checkpoint;
+pub mod completions;
 pub mod console;
 pub mod copy;
 pub mod disk;

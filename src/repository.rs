@@ -7,6 +7,8 @@ use anyhow::Result;
 use towline_checkout::Checkout;
 use towline_client::Listing;
 
+use crate::print::{self, Line, Tone};
+
 /// The server's limit on the repositories that one list is filtered by.
 const NAMES_MAX: usize = 16;
 /// The server's limit on `uploadedFrom`.
@@ -52,6 +54,19 @@ impl Repository {
         let names = folders.map(|folder| folder_name(&folder.canonicalize().unwrap_or_else(|_| folder.into())));
         let worktrees = names.filter(|name| *name != own[0]).collect();
         Ok(Some(Self { own, worktrees }))
+    }
+
+    /// Every agent of the repository, as far as one list can name its worktrees and remotes.
+    pub fn narrow(&self, listing: Listing) -> Listing {
+        let names = [&self.own[..], &self.worktrees].concat();
+        if let Some(left_out) = names.get(NAMES_MAX..).filter(|rest| !rest.is_empty()) {
+            let text = format!(
+                "A list takes {NAMES_MAX} worktrees and remotes. Name the others with --repository: {}",
+                left_out.join(", ")
+            );
+            print::note(&Line::of(Tone::Warning, text));
+        }
+        names.iter().take(NAMES_MAX).fold(listing, |listing, name| listing.repository(name))
     }
 
     /// The agents of this working tree and of the remotes, and then those of the other worktrees.

@@ -13,6 +13,7 @@ mod history;
 mod images;
 mod lab;
 mod latency;
+mod lists;
 mod memory;
 mod opencode;
 mod pi;

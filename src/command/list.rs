@@ -1,17 +1,19 @@
 //! `ls`.
 
-use std::time::{Duration, UNIX_EPOCH};
+mod filter;
+mod live;
+mod overview;
+mod table;
+
+use std::io;
 
 use anyhow::Result;
-use towline_client::Listing;
-use towline_client::wire::api::{Agent, Status};
 
-use crate::lookup::short;
+use self::filter::{Filter, Selection};
+use self::overview::Overview;
+use crate::link::Link;
 use crate::place::Place;
-use crate::print::{self, Line, Tone, text, units, usage};
-
-/// How many agents are asked for at once.
-const PAGE_AGENTS: usize = 100;
+use crate::print::{self, Line};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,56 +26,43 @@ pub struct Args {
     /// Print one JSON object for each agent
     #[arg(long)]
     json: bool,
+    /// Keep the list up to date, and on a terminal notify when a turn ends or a question is asked
+    #[arg(short, long, conflicts_with_all = ["limit", "quiet"])]
+    watch: bool,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 pub async fn list(args: Args, place: &Place) -> Result<()> {
-    let client = place.connect().await?;
-    let mut agents = Vec::new();
-    let mut listing = Listing::default();
-    let limit = args.limit.unwrap_or(usize::MAX);
-    while agents.len() < limit {
-        let page = client.agents(&listing.limit(PAGE_AGENTS.min(limit - agents.len()))).await?;
-        agents.extend(page.agents);
-        let Some(next) = page.next else { break };
-        listing = Listing::default().after(next);
+    let selection = Selection::new(&args.filter)?;
+    let link = Link::for_reading(place).await?;
+    let client = link.client();
+    let on_screen = print::is_screen(io::stdout()) && !args.json && !args.quiet;
+    if args.watch {
+        return if on_screen {
+            live::on_screen(&link, &selection).await
+        } else {
+            live::as_lines(&link, &selection, args.json).await
+        };
     }
+    let is_bounded = on_screen && args.limit.is_none() && !args.filter.all;
+    let overview = match is_bounded {
+        true => Overview::fetch(&client, &selection).await?,
+        false => Overview::of(selection.newest(&client, args.limit.unwrap_or(usize::MAX)).await?),
+    };
     super::orphans::warn(&client).await;
     if args.json {
-        agents.iter().try_for_each(print::json)
+        overview.agents.iter().try_for_each(print::json)
     } else if args.quiet {
-        agents.iter().try_for_each(|agent| print::line(&Line::plain(agent.id.to_string())))
-    } else if agents.is_empty() {
-        print::hint("No agents. `towline run TASK` starts one.");
+        overview.agents.iter().try_for_each(|agent| print::line(&Line::plain(agent.id.to_string())))
+    } else if overview.agents.is_empty() {
+        print::hint(selection.why_empty());
         Ok(())
+    } else if on_screen {
+        let columns = print::size(io::stdout()).0;
+        let lines = if is_bounded { overview.bounded(columns, usize::MAX) } else { overview.whole(columns) };
+        lines.iter().try_for_each(print::line)
     } else {
-        table(&agents)
+        table::plain(&overview.agents).iter().try_for_each(print::line)
     }
-}
-
-fn table(agents: &[Agent]) -> Result<()> {
-    let heading = ["ID", "STATUS", "AGE", "MODEL", "COST", "CACHED", "CONTEXT", "TITLE"];
-    print::table(heading, agents.iter().map(row)).iter().try_for_each(print::row)
-}
-
-fn row(agent: &Agent) -> [print::Cell; 8] {
-    let status = match agent.status {
-        _ if agent.retired => (Tone::Dim, "retired".into()),
-        _ if agent.question.is_some() => (Tone::Warning, "waiting".into()),
-        status @ (Status::Starting | Status::Running) => (Tone::Accent, status.to_string()),
-        status @ Status::Completed => (Tone::Good, status.to_string()),
-        status @ Status::Failed => (Tone::Bad, status.to_string()),
-        status @ Status::Cancelled => (Tone::Warning, status.to_string()),
-    };
-    let age = UNIX_EPOCH.elapsed().unwrap_or_default().saturating_sub(Duration::from_millis(agent.created_at));
-    let or_dash = |text: String| (Tone::Dim, if text.is_empty() { "-".into() } else { text });
-    [
-        (Tone::Plain, short(agent.id)),
-        status,
-        (Tone::Dim, units::age(age)),
-        or_dash(agent.model.clone().unwrap_or_default()),
-        or_dash(usage::cost(&agent.usage)),
-        or_dash(usage::cached(&agent.usage)),
-        or_dash(usage::context(agent)),
-        (Tone::Plain, text::one_line(&agent.title)),
-    ]
 }

@@ -89,7 +89,7 @@ impl World {
         Running::new(self.command(args).current_dir(self.path(folder))).end().await
     }
 
-    fn program(&self, program: &str) -> std::process::Command {
+    pub fn program(&self, program: &str) -> std::process::Command {
         let mut command = std::process::Command::new(program);
         command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).envs(self.model.env());
         command.env("HOME", self.outside("home")).env("TMPDIR", self.outside("tmp"));
