@@ -2,37 +2,82 @@
 
 import { showAgent } from "./app/agent.js";
 import { attemptsPage } from "./app/attempts.js";
+import { drawTitle, notifyOfAgents } from "./app/attention.js";
 import { List } from "./app/list.js";
+import { shortIdPage } from "./app/short-id.js";
 import { followLink, signInPage } from "./app/sign-in.js";
 import { startPage } from "./app/start.js";
-import { turnPage } from "./ui/dialog.js";
-import { fill, h } from "./ui/dom.js";
+import { AgentStore } from "./server/agents.js";
 import { resumeSending } from "./server/outbox.js";
 import { SESSION_KEY, forgetTicket, hasSession, showSignIn } from "./server/session.js";
+import { claimStorage, storedAccount } from "./server/storage.js";
+import { turnPage } from "./ui/dialog.js";
+import { describeError, fill, h, toast } from "./ui/dom.js";
+
+const ID_CHARACTERS = 36;
 
 const root = /** @type {HTMLElement} */ (document.getElementById("console"));
+const trouble = /** @type {HTMLElement} */ (document.getElementById("trouble"));
+const signedIn = new AbortController();
+
+function address() {
+  const [, id, rest = ""] = location.hash.toLowerCase().match(/^#\/agents\/([\w-]+)(\/attempts)?\/?$/) ?? [];
+  return { id: /** @type {string | undefined} */ (id), rest };
+}
 
 function run() {
-  const list = new List();
+  const { signal } = signedIn;
+  const account = storedAccount();
+  if (account) claimStorage(account);
+  const store = new AgentStore(account?.id ?? "", signal);
+  const list = new List(store, signal);
+
+  const drawStatus = () => {
+    const { id, rest } = address();
+    drawTitle(store, id, !!rest);
+    const text = store.trouble && `${describeError(store.trouble)}. What is shown may be out of date.`;
+    if (trouble.textContent !== text) trouble.textContent = text;
+  };
+
+  /** @param {AbortSignal} signal */
+  const page = (signal) => {
+    const { id, rest } = address();
+    if (!id) return startPage(store, signal);
+    if (id.length < ID_CHARACTERS) return shortIdPage(id, rest, signal);
+    return rest ? attemptsPage(id, store, signal) : showAgent(id, list, signal);
+  };
+
   const route = () => {
-    const signal = turnPage();
-    const [, id, attempts] = location.hash.toLowerCase().match(/^#\/agents\/([\w-]+)(\/attempts)?\/?$/) ?? [];
-    document.title = "Towline";
+    const { id } = address();
     // A phone shows one of the two at a time.
     root.className = id || location.hash === "#/new" ? "at-main" : "at-list";
+    store.setOpen(id?.length === ID_CHARACTERS ? id : undefined);
+    fill(root, list.element, page(turnPage()));
     list.choose(id);
-    const page = !id ? startPage(list) : attempts ? attemptsPage(id, signal) : showAgent(id, list, signal);
-    fill(root, list.element, page);
+    drawStatus();
     if (!matchMedia("(pointer: coarse)").matches) root.querySelector("textarea")?.focus();
   };
-  addEventListener("hashchange", route);
-  addEventListener("signed-out", () => removeEventListener("hashchange", route));
-  addEventListener("keydown", (event) => {
-    const typing = event.target instanceof Element && event.target.closest("input, textarea, select, dialog");
-    if (event.key !== "/" || typing || event.ctrlKey || event.metaKey) return;
-    event.preventDefault();
-    [...root.querySelectorAll("textarea")].at(-1)?.focus();
-  });
+
+  /** @param {KeyboardEvent} event */
+  const onKey = (event) => {
+    const within = (/** @type {string} */ selector) => event.target instanceof Element && event.target.closest(selector);
+    const isCommand = /Mac|iP/.test(navigator.platform) ? event.metaKey : event.ctrlKey;
+    if (event.key === "k" && isCommand && !within("dialog")) {
+      event.preventDefault();
+      // A narrow window has to show the list first.
+      if (list.element.checkVisibility()) return list.focusSearch();
+      addEventListener("hashchange", () => list.focusSearch(), { once: true });
+      location.hash = "#/";
+    } else if (event.key === "/" && !event.ctrlKey && !event.metaKey && !within("input, textarea, select, dialog")) {
+      event.preventDefault();
+      /** @type {HTMLElement | null} */ (root.querySelector(".composer textarea, .start textarea"))?.focus();
+    }
+  };
+
+  store.addEventListener("change", drawStatus, { signal });
+  addEventListener("hashchange", route, { signal });
+  addEventListener("keydown", onKey, { signal });
+  notifyOfAgents(store, signal);
   resumeSending();
   route();
 }
@@ -58,13 +103,17 @@ addEventListener("storage", ({ key }) => {
 addEventListener("signed-out", (event) => {
   forgetTicket();
   // Every suspended request fires this event. Drawing the form again would wipe a half-typed token.
-  if (root.querySelector(".sign-in")) return;
+  if (signedIn.signal.aborted) return;
+  signedIn.abort();
   turnPage();
+  trouble.textContent = "";
   document.title = "Towline";
   root.className = "";
   fill(root, h("main", { class: "centred" }, signInPage(/** @type {CustomEvent} */ (event).detail)));
 });
 
 const failure = await followLink();
-if (hasSession()) run();
-else showSignIn(failure);
+if (hasSession()) {
+  if (failure) toast(`${failure}.`);
+  run();
+} else showSignIn(failure);

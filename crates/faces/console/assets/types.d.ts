@@ -22,6 +22,12 @@ interface Agent {
   /** It waits for the answer, which is any message. */
   question?: { text: string; choices?: string[] };
   createdAt: number;
+  updatedAt: number;
+  uploadedFrom?: string;
+  attention?: "question" | "failure" | "unseen";
+  changes?: { files: number; added: number; removed: number };
+  delivered?: "applied" | "pushed";
+  archived?: boolean;
   /** The newest one's number. */
   checkpoint?: number;
   forkOf?: { id: string; checkpoint: number };
@@ -93,6 +99,7 @@ interface PullRequest {
   url: string;
   title: string;
   state: string;
+  draft: boolean;
   branch: string;
   base: string;
 }

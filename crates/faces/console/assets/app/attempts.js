@@ -1,15 +1,15 @@
 // The attempts at one task, side by side, and the choice of one.
 
 import { Patch, lineCounts } from "../panes/patch.js";
-import { call, coalesce, command, pause } from "../server/api.js";
+import { call, coalesce, command, retry } from "../server/api.js";
 import { ask, choice } from "../ui/dialog.js";
 import { button, describeError, fill, h, icon, toast } from "../ui/dom.js";
 import { checkResult, count } from "../ui/format.js";
 import { cachedShare, contextUse, cost } from "../ui/usage.js";
-import { badge } from "./list.js";
+import { badge } from "./list-row.js";
 
-/** The API has no stream for a group. */
-const POLL_MILLISECONDS = 2000;
+/** Counting the changes may have to wake the sandbox. */
+const DIFFSTAT_SECONDS_MAX = 120;
 /** With more attempts, a diff is read only when it is unfolded. */
 const UNFOLDED_ATTEMPTS_MAX = 4;
 
@@ -35,17 +35,19 @@ function column(first, onChoose, signal) {
   let revision = "";
   let patchRevision = "";
 
+  const showFailure = (/** @type {unknown} */ error) =>
+    fill(facts.Changes, h("span", { class: "error-text" }, describeError(error)));
   const readChanges = async () => {
     if (!revision) return;
     try {
       /** @type {{files: {added: number, removed: number}[]}} */
-      const { files } = await call("GET", `${path}/diffstat?renames=true`, { signal });
+      const { files } = await retry(
+        () => call("GET", `${path}/diffstat?renames=true`, { signal, seconds: DIFFSTAT_SECONDS_MAX }),
+        showFailure,
+      );
       fill(facts.Changes, count(files.length, "file"), lineCounts(files));
     } catch (error) {
-      fill(facts.Changes, h("span", { class: "error-text" }, describeError(error)));
-      // The next poll tries again.
-      revision = "";
-      return;
+      return showFailure(error);
     }
     if (!diff.open || (patch.isLoaded && patchRevision === revision)) return;
     patchRevision = revision;
@@ -113,8 +115,9 @@ function askToChoose(chosen) {
   );
 }
 
-/** @param {string} id any of the attempts @param {AbortSignal} signal */
-export function attemptsPage(id, signal) {
+/** @param {string} id any of the attempts @param {import("../server/agents.js").AgentStore} store
+ * @param {AbortSignal} signal */
+export function attemptsPage(id, store, signal) {
   const title = h("h1", { class: "clipped" }, "Attempts");
   const note = h("small", { role: "status" }, "Reading…");
   const columns = h("div", { class: "attempts" });
@@ -134,26 +137,34 @@ export function attemptsPage(id, signal) {
     fill(columns, ...elements, !elements.length && h("p", { class: "empty" }, "This agent was started alone."));
     const planned = attempts[0]?.attempt?.of ?? 0;
     title.textContent = attempts[0]?.title ?? "Attempts";
-    document.title = `Attempts · ${title.textContent}`;
     say(`${attempts.length < planned ? `${attempts.length} of ` : ""}${count(planned, "attempt")}`, false);
   };
 
-  /** Unchanged text is left alone, or a screen reader would say it at each poll.
+  /** Unchanged text is left alone, or a screen reader would say it at each change.
    * @param {string} text @param {boolean} isError */
   const say = (text, isError) => {
     if (note.textContent !== text) fill(note, h("div", { class: isError ? "clipped error-text" : "clipped" }, text));
   };
 
-  const poll = async () => {
-    for (; !signal.aborted; await pause(POLL_MILLISECONDS)) {
-      if (document.hidden) continue;
-      await command("GET", `api/agents/${id}/attempts`).then(
-        ({ agents }) => signal.aborted || show(agents),
-        (error) => say(describeError(error), true),
-      );
-    }
+  /** The group as it was last read. What the store has heard since is newer. @type {Agent[]} */
+  let group = [];
+  const draw = () => {
+    if (!group.length) return;
+    const name = group[0].attempt?.group;
+    const heard = store.agents.filter(({ attempt }) => attempt && attempt.group === name);
+    const all = new Map([...group, ...heard].map((agent) => [agent.id, agent]));
+    const agents = [...all.values()].filter((agent) => !store.isErased(agent.id));
+    show(agents.sort((a, b) => (a.attempt?.number ?? 0) - (b.attempt?.number ?? 0)));
   };
-  poll();
+  const showFailure = (/** @type {unknown} */ error) => say(describeError(error), true);
+  const readGroup = async () => {
+    group = (await retry(() => call("GET", `api/agents/${id}/attempts`, { signal }), showFailure)).agents;
+    draw();
+  };
+  const read = coalesce(() => readGroup().catch(showFailure), 0, signal);
+  store.addEventListener("change", draw, { signal });
+  store.addEventListener("ready", read, { signal });
+  read();
 
   const back = h("a", { class: "back button bare", href: "#/" }, icon("back"), h("span", {}, "Agents"));
   const top = h("header", { class: "top" }, back, h("div", { class: "name" }, title, note));

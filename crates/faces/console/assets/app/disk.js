@@ -1,7 +1,7 @@
 // What the account takes of the server's disk, and freeing what is unused.
 
 import { call } from "../server/api.js";
-import { ask } from "../ui/dialog.js";
+import { ask, pageSignal } from "../ui/dialog.js";
 import { h, toast } from "../ui/dom.js";
 import { size } from "../ui/format.js";
 
@@ -9,8 +9,9 @@ import { size } from "../ui/format.js";
  * @typedef {{agents: Share, checkpointBytes: number, dependencies: Share, prepared: Share, images: Share}} Usage */
 
 export async function showDisk() {
+  const signal = pageSignal();
   /** @type {Usage} */
-  const usage = await call("GET", "api/disk");
+  const usage = await call("GET", "api/disk", { signal });
   /** @param {string} name @param {Partial<Share> & {bytes: number}} share */
   const row = (name, { count, bytes, unusedCount, unusedBytes }) => {
     const cells = [`${count ?? ""}`, size(bytes), unusedCount ? size(unusedBytes ?? 0) : ""];
@@ -19,7 +20,7 @@ export async function showDisk() {
   const table = h(
     "table",
     { class: "disk" },
-    h("tr", {}, ...["", "Count", "Size", "Unused"].map((name) => h("th", { scope: "col" }, name))),
+    h("tr", {}, ...["What", "Count", "Size", "Unused"].map((name) => h("th", { scope: "col" }, name))),
     row("Agents", usage.agents),
     row("Checkpoints", { bytes: usage.checkpointBytes }),
     row("Dependency snapshots", usage.dependencies),
@@ -33,5 +34,6 @@ export async function showDisk() {
     const bytes = freed.reduce((sum, share) => sum + share.unusedBytes, 0);
     toast(freed.length ? `Removed ${size(bytes)} that no agent used.` : "Nothing is unused.");
   };
-  return ask({ title: "Disk", verb: "Prune", action }, table, h("p", {}, "A prune frees what is unused. It erases no agent."));
+  const effect = h("p", {}, "A prune frees what is unused. It erases no agent.");
+  return ask({ title: "Disk", verb: "Prune", action, signal }, table, effect);
 }

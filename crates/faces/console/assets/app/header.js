@@ -1,22 +1,42 @@
 // The open agent's title, status and actions.
 
-import { ask } from "../ui/dialog.js";
-import { button, fill, h, icon } from "../ui/dom.js";
+import { ask, field, pageSignal } from "../ui/dialog.js";
+import { button, fill, h, icon, toast } from "../ui/dom.js";
 import { checkResult, count, isActive } from "../ui/format.js";
 import { usageSummary } from "../ui/usage.js";
+import { forgetDraft } from "../chat/draft.js";
 import { call } from "../server/api.js";
 import { pullRequestButton } from "./pull-request.js";
-import { badge } from "./list.js";
+import { badge } from "./list-row.js";
 import { askToChangeModel } from "./model.js";
 import { askToSync, showCommands } from "./take-home.js";
 
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
 
+/** @param {Agent} agent */
+function askToRename({ id, title }) {
+  const input = h("input", { required: true, value: title });
+  const action = async () => {
+    const { agent } = await call("PATCH", `api/agents/${id}`, { body: { title: input.value } });
+    if (!input.isConnected) toast(`Renamed “${title}” to “${agent.title}”.`);
+  };
+  const closed = ask({ title: "Rename this agent", verb: "Rename", action }, field("Title", input));
+  input.select();
+  return closed;
+}
+
+/** @param {Agent} agent @param {boolean} archived */
+async function setArchived({ id, title }, archived) {
+  await call("PATCH", `api/agents/${id}`, { body: { archived } });
+  toast(archived ? `Archived “${title}”. A search or the filter Archived finds it.` : `“${title}” is back in the list.`);
+}
+
 /** @param {string} id @param {HTMLElement[]} tabs @param {import("./list.js").List} list
  * @param {() => void} onErased */
 export function header(id, tabs, list, onErased) {
   const path = `api/agents/${id}`;
-  const title = h("h1", { class: "clipped" });
+  const signal = pageSignal();
+  const title = h("h1", { class: "clipped" }, "Opening the agent…");
   const facts = h("small", { class: "facts" });
   /** @param {string} verb @param {() => unknown} action @param {Child[]} consequences */
   const confirm = (verb, action, ...consequences) => {
@@ -25,12 +45,19 @@ export function header(id, tabs, list, onErased) {
   };
   const retire = button("Retire…", () => {
     const consequence = h("p", {}, "It stops for good. Its transcript and its changes can still be read.");
-    return confirm("Retire", () => call("POST", `${path}/retire`), consequence);
+    const action = () => call("POST", `${path}/retire`).then(() => toast(`Retired “${title.textContent}”.`));
+    return confirm("Retire", action, consequence);
   });
+  const eraseNow = async () => {
+    await call("DELETE", path);
+    toast(`Erased “${title.textContent}”.`);
+    if (signal.aborted) forgetDraft(`draft:${id}`);
+    else onErased();
+  };
   const erase = button("Erase…", () => {
     const warning = h("p", { role: "alert" }, "Looking for work that was not applied or pushed…");
     const consequence = h("p", {}, "Its transcript and its files are removed. This cannot be undone.");
-    const closed = confirm("Erase", () => call("DELETE", path).then(onErased), warning, consequence);
+    const closed = confirm("Erase", eraseNow, warning, consequence);
     const agree = /** @type {HTMLButtonElement} */ (warning.closest("form")?.querySelector("button.danger"));
     agree.disabled = true;
     call("GET", `${path}/unsaved`)
@@ -42,9 +69,10 @@ export function header(id, tabs, list, onErased) {
       });
     return closed;
   });
-  const endProcesses = button("End its processes", () => {
+  const endProcesses = button("End its processes", async () => {
     menu.hidePopover();
-    return call("POST", `${path}/stop`);
+    await call("POST", `${path}/stop`);
+    toast(`Ended the processes of “${title.textContent}”.`);
   });
   /** @type {Agent | undefined} */
   let shown;
@@ -57,7 +85,11 @@ export function header(id, tabs, list, onErased) {
   const takeHome = opening("Take the work home…", showCommands);
   const sync = opening("Sync with the base branch…", askToSync);
   const changeModel = opening("Change the model…", (agent) => askToChangeModel(agent, list.agents));
-  const menu = h("div", { id: "menu", popover: true }, changeModel, takeHome, sync, endProcesses, retire, erase);
+  const rename = opening("Rename…", askToRename);
+  const archive = opening("Archive", (agent) => setArchived(agent, true));
+  const unarchive = opening("Unarchive", (agent) => setArchived(agent, false));
+  const items = [rename, changeModel, takeHome, sync, endProcesses, archive, unarchive, retire, erase];
+  const menu = h("div", { id: "menu", popover: true }, ...items);
   const more = h(
     "button",
     { class: "bare", popovertarget: "menu", title: "More" },
@@ -79,14 +111,17 @@ export function header(id, tabs, list, onErased) {
     const result = checkResult(agent);
     const check = result && h("span", { class: result, title: agent.check?.command }, `Check ${result}`);
     const spent = usageSummary(agent);
-    fill(facts, badge(agent), check, ...named, usage, spent && h("span", { class: "usage" }, spent));
+    const archived = agent.archived && h("span", { class: "tag" }, "archived");
+    fill(facts, badge(agent), archived, check, ...named, usage, spent && h("span", { class: "usage" }, spent));
     shown = agent;
     sync.hidden = !agent.repository || agent.retired || isActive(agent);
     changeModel.hidden = !agent.model || agent.retired || isActive(agent);
+    archive.hidden = !!agent.archived || isActive(agent);
+    unarchive.hidden = !agent.archived;
     retire.hidden = agent.retired;
     endProcesses.hidden = agent.retired || isActive(agent);
     if (!pullRequest && /^[\w.-]+\/[\w.-]+$/.test(agent.repository ?? "")) {
-      more.before((pullRequest = pullRequestButton(agent)));
+      more.before((pullRequest = pullRequestButton(() => shown ?? agent, signal)));
     }
   };
   return { element: h("header", { class: "top" }, back, h("div", { class: "name" }, title, facts), actions), show };

@@ -1,143 +1,191 @@
-// The account's agents, with their status.
+// The account's agents: those that need their user first, with a search and filters.
 
-import { ask, field } from "../ui/dialog.js";
-import { button, fill, h, icon, toast } from "../ui/dom.js";
-import { age, state } from "../ui/format.js";
-import { usageSummary } from "../ui/usage.js";
-import { call, pause } from "../server/api.js";
-import { showDisk } from "./disk.js";
+import { projectOf } from "../server/agents.js";
+import { button, describeError, fill, h, icon } from "../ui/dom.js";
+import { isActive } from "../ui/format.js";
+import { accountFooter } from "./account.js";
+import { markSeen, needingCount } from "./attention.js";
+import { ListRow } from "./list-row.js";
 import { Orphans } from "./orphans.js";
-import { brand, signOut } from "./sign-in.js";
+import { brand } from "./sign-in.js";
 
-/** The API has no stream for the list. The open agent's own status does not wait for this. */
-const POLL_MILLISECONDS = 2000;
-const PAGE_AGENTS = 100;
+const TYPING_PAUSE_MILLISECONDS = 200;
+/** Ages are shown in minutes. */
+const AGE_MILLISECONDS = 60_000;
 
-/** @param {Agent} agent */
-export function badge(agent) {
-  return h("span", { class: `badge ${agent.question ? "asking" : state(agent).toLowerCase()}` }, state(agent));
-}
+/** By the label. @type {Record<string, import("../server/agents.js").Filter>} */
+const VIEWS = {
+  All: {},
+  "Needs you": { attention: "true" },
+  "At work": { status: "starting,running" },
+  Done: { status: "completed" },
+  Failed: { status: "failed" },
+  Stopped: { status: "cancelled" },
+  Archived: { archived: "true" },
+};
+
+const URGENCY = { question: 3, failure: 2, unseen: 1 };
+
+/** @param {Agent | undefined} agent */
+const urgencyOf = (agent) => (agent?.attention && !agent.archived ? URGENCY[agent.attention] : 0);
 
 export class List {
-  /** Newest first. @type {Agent[]} */
-  agents = [];
-  #pages = 1;
-  /** Counts calls to `update`, so that a poll which began before one does not overwrite it with older data. */
-  #updates = 0;
+  #store;
   /** @type {string | undefined} */
   #chosen;
-  /** @type {Map<string, {link: HTMLElement, shown: string}>} */
-  #items = new Map();
+  /** Opening an agent ends its `attention`. It keeps its place until another is opened. */
+  #chosenUrgency = 0;
+  #mustScroll = false;
+  /** @type {Map<string, ListRow>} */
+  #rows = new Map();
+  /** @type {Set<string>} */
+  #projects = new Set();
+  /** @type {ReturnType<typeof setTimeout> | undefined} */
+  #typing;
+  #search = h("input", { type: "search", placeholder: "Search", "aria-label": "Search the agents", spellcheck: "false" });
+  #view = h("select", { "aria-label": "Which agents" }, ...Object.keys(VIEWS).map((name) => h("option", {}, name)));
+  #project = h("select", { "aria-label": "From where" }, h("option", { value: "" }, "Anywhere"));
+  #needing = h("h2");
+  #others = h("h2", {}, "Others");
+  #note = h("p", { class: "empty" });
+  #older = button("Show older", () => this.#store.showMore(), { look: "quiet" });
   #links = h("nav", { "aria-label": "Agents" });
-  #older = button("Show older", () => (this.#pages++, this.#read()), { look: "quiet" });
-  #empty = h("p", { class: "empty" }, "No agents yet. Those that you start, here or in a terminal, are listed here.");
-  #loaded = false;
-  #more = false;
-  element = h(
-    "aside",
-    { class: "list" },
-    h("header", {}, brand(), h("a", { class: "button", href: "#/new" }, icon("plus"), "New agent")),
-    this.#links,
-    new Orphans().element,
-    h(
-      "footer",
-      {},
-      button("GitHub token", askForGithubToken, { look: "quiet" }),
-      button("Disk", showDisk, { look: "quiet" }),
-      button("Sign out", signOut, { look: "quiet" }),
-    ),
-  );
 
-  constructor() {
-    this.#poll();
+  /** @param {import("../server/agents.js").AgentStore} store @param {AbortSignal} signal */
+  constructor(store, signal) {
+    this.#store = store;
+    const shortcut = h("kbd", {}, /Mac|iP/.test(navigator.platform) ? "⌘K" : "Ctrl K");
+    this.element = h(
+      "aside",
+      { class: "list", "aria-label": "Sidebar", onkeydown: (event) => this.#onKey(event) },
+      h("header", {}, brand(), h("a", { class: "button", href: "#/new" }, icon("plus"), "New agent")),
+      h("search", {}, h("div", {}, this.#search, shortcut), this.#view, this.#project),
+      this.#links,
+      new Orphans().element,
+      accountFooter(),
+    );
+    this.#search.addEventListener("input", () => {
+      clearTimeout(this.#typing);
+      this.#typing = setTimeout(() => this.#filter(), TYPING_PAUSE_MILLISECONDS);
+    });
+    for (const select of [this.#view, this.#project]) select.addEventListener("change", () => this.#filter());
+    store.addEventListener("change", () => this.#draw(), { signal });
+    const ages = setInterval(() => this.#draw(), AGE_MILLISECONDS);
+    signal.addEventListener("abort", () => clearInterval(ages));
+  }
+
+  get agents() {
+    return this.#store.agents;
+  }
+
+  /** @param {string} id @param {Agent} [agent] as its page now shows it. Left out: it has been erased */
+  update(id, agent) {
+    this.#store.update(id, agent);
+    if (agent) markSeen(agent);
   }
 
   /** @param {string | undefined} id */
   choose(id) {
     this.#chosen = id;
+    this.#chosenUrgency = 0;
+    this.#mustScroll = true;
     this.#draw();
   }
 
-  /** @param {string} id @param {Agent} [agent] left out: it has been erased */
-  update(id, agent) {
-    const others = this.agents.filter((other) => other.id !== id);
-    this.agents = agent ? [agent, ...others].sort((a, b) => b.createdAt - a.createdAt) : others;
-    this.#updates++;
-    this.#draw();
+  focusSearch() {
+    this.#search.focus();
+    this.#search.select();
   }
 
-  async #poll() {
-    for (; ; await pause(POLL_MILLISECONDS)) {
-      const read =
-        document.hidden ||
-        (await this.#read().then(
-          () => true,
-          () => false,
-        ));
-      this.element.classList.toggle("stale", !read);
-    }
+  #filter() {
+    const q = this.#search.value.trim();
+    const repository = this.#project.value;
+    const search = q && { q, archived: "any" };
+    this.#store.setFilter({ ...search, ...(repository && { repository }), ...VIEWS[this.#view.value] });
   }
 
-  async #read() {
-    /** @type {Agent[]} */
-    const agents = [];
-    const updates = this.#updates;
-    let next;
-    do {
-      const page = await call("GET", `api/agents?limit=${PAGE_AGENTS}${next ? `&after=${next}` : ""}`);
-      agents.push(...page.agents);
-      next = page.next;
-    } while (next && agents.length < this.#pages * PAGE_AGENTS);
-    const fresher = updates === this.#updates ? undefined : this.agents.find(({ id }) => id === this.#chosen);
-    this.agents = agents.map((agent) => (agent.id === fresher?.id ? fresher : agent));
-    this.#loaded = true;
-    this.#more = !!next;
-    this.#draw();
+  /** The rows are one stop of the Tab key, and the arrows move among them. @param {KeyboardEvent} event */
+  #onKey(event) {
+    const stops = [this.#search, ...this.#links.querySelectorAll("a")];
+    const place = stops.findIndex((stop) => stop === event.target);
+    const ends = place > 0 ? { Home: 1, End: stops.length - 1 } : {};
+    const wanted = { ArrowDown: place + 1, ArrowUp: place - 1, ...ends }[event.key];
+    if (place < 0 || wanted === undefined || event.altKey || event.ctrlKey || event.metaKey || event.isComposing) return;
+    event.preventDefault();
+    stops[wanted]?.focus();
+    this.#setTabStop();
+  }
+
+  #setTabStop() {
+    const links = [...this.#rows.values()].map(({ link }) => link);
+    const focused = links.find((link) => link === document.activeElement);
+    const stop = focused ?? this.#rows.get(this.#chosen ?? "")?.link ?? links[0];
+    for (const link of links) link.tabIndex = link === stop ? 0 : -1;
+  }
+
+  /** Each of the two groups is cut to the pages that were asked for, but never so that the chosen agent goes. */
+  #groups() {
+    const { agents, hasMore, wanted } = this.#store.matching;
+    this.#chosenUrgency = urgencyOf(this.#store.get(this.#chosen)) || this.#chosenUrgency;
+    const chosen = this.#store.get(this.#chosen);
+    if (chosen && isActive(chosen)) this.#chosenUrgency = 0;
+    const urgency = (/** @type {Agent} */ agent) => (agent === chosen ? this.#chosenUrgency : urgencyOf(agent));
+    agents.sort((a, b) => urgency(b) - urgency(a) || b.createdAt - a.createdAt);
+    const [needing, others] = [agents.filter(urgency), agents.filter((agent) => !urgency(agent))].map((group) =>
+      group.filter((agent, place) => place < wanted || agent === chosen),
+    );
+    return { needing, others, hasMore: hasMore || needing.length + others.length < agents.length };
   }
 
   #draw() {
-    this.#items = new Map(this.agents.map((agent) => [agent.id, this.#item(agent)]));
-    const links = [...this.#items.values()].map(({ link }) => link);
-    fill(this.#links, ...links, this.#more && this.#older, this.#loaded && !links.length && this.#empty);
+    const { isListed, refusal, trouble } = this.#store;
+    this.element.classList.toggle("stale", !!trouble);
+    this.#links.ariaBusy = isListed ? null : "true";
+    // The rows stay as they are until the server has answered a new filter.
+    if (!isListed && this.#rows.size && !trouble && this.#search.value.trim()) return;
+    const { needing, others, hasMore } = this.#groups();
+    const known = this.#rows;
+    this.#rows = new Map();
+    const link = (/** @type {Agent} */ agent) => {
+      const row = known.get(agent.id) ?? new ListRow(agent.id);
+      this.#rows.set(agent.id, row);
+      row.show(agent);
+      row.link.ariaCurrent = agent.id === this.#chosen ? "page" : null;
+      return row.link;
+    };
+    const total = needingCount(this.#store);
+    this.#needing.textContent = total ? `Needs you · ${total}` : "Just seen";
+    this.#note.textContent = refusal ? describeError(refusal) : this.#emptyText();
+    const focused = document.activeElement;
+    fill(
+      this.#links,
+      needing.length > 0 && this.#needing,
+      ...needing.map(link),
+      needing.length > 0 && others.length > 0 && this.#others,
+      ...others.map(link),
+      hasMore && this.#older,
+      (!!refusal || (isListed && !this.#rows.size)) && this.#note,
+    );
+    // An element that is moved loses the focus.
+    if (focused instanceof HTMLElement && this.#links.contains(focused)) focused.focus({ preventScroll: true });
+    this.#setTabStop();
+    this.#drawProjects();
+    const chosen = this.#rows.get(this.#chosen ?? "");
+    if (this.#mustScroll) chosen?.link.scrollIntoView({ block: "nearest" });
+    if (chosen && isListed) this.#mustScroll = false;
   }
 
-  /** @param {Agent} agent */
-  #item(agent) {
-    const item = this.#items.get(agent.id) ?? { link: h("a", { href: `#/agents/${agent.id}` }), shown: "" };
-    item.link.ariaCurrent = agent.id === this.#chosen ? "page" : null;
-    const usage = usageSummary(agent);
-    const shown = JSON.stringify([state(agent), age(agent.createdAt), usage, agent.question]);
-    if (shown !== item.shown) {
-      const where = h("span", { class: "clipped" }, agent.repository ?? "");
-      const origin = agent.attempt ? `attempt ${agent.attempt.number}` : agent.forkOf && "fork";
-      const tag = origin && h("span", { class: "tag" }, origin);
-      const details = h("small", {}, badge(agent), tag, where, h("time", {}, age(agent.createdAt)));
-      const question = agent.question && h("small", { class: "asks clipped" }, agent.question.text);
-      const spent = usage && h("small", { class: "usage" }, usage);
-      fill(item.link, h("span", { class: "clipped" }, agent.title), details, question, spent);
+  #emptyText() {
+    const isFiltered = this.#search.value.trim() || this.#project.value || this.#view.selectedIndex > 0;
+    return isFiltered ? "No agent matches." : "No agents yet. Those that you start, here or in a terminal, are listed here.";
+  }
+
+  #drawProjects() {
+    for (const project of this.#store.agents.map(projectOf)) {
+      if (!project || this.#projects.has(project)) continue;
+      this.#projects.add(project);
+      const after = [...this.#project.options].find(({ value }) => value > project);
+      this.#project.add(h("option", { value: project }, project), after);
     }
-    return { ...item, shown };
   }
-}
-
-function askForGithubToken() {
-  const input = h("input", { type: "password", required: true, autocomplete: "off", placeholder: "github_pat_…" });
-  const put = (/** @type {string} */ token) => call("PUT", "api/account/github", { body: { token } });
-  const action = () => {
-    if (!input.value.trim()) throw new Error("paste a token first");
-    return put(input.value.trim());
-  };
-  const remove = async () => {
-    await put("");
-    input.closest("dialog")?.close();
-    toast("No GitHub token is saved now.");
-  };
-  const use =
-    "The server uses it to clone your private repositories and to open pull requests. It never enters a sandbox.";
-  return ask(
-    { title: "GitHub token", verb: "Save", action },
-    h("p", {}, use),
-    field("Token", input),
-    button("Remove the saved token", remove, { look: "quiet" }),
-  );
 }

@@ -3,7 +3,7 @@
 import { ask, field } from "../ui/dialog.js";
 import { button, fill, h } from "../ui/dom.js";
 import { count } from "../ui/format.js";
-import { call } from "../server/api.js";
+import { call, retry } from "../server/api.js";
 
 /** @typedef {{id: string, needsImage: boolean}} Orphan */
 
@@ -12,7 +12,7 @@ export class Orphans {
 
   constructor() {
     // The list beside this one reports a server that cannot be reached.
-    this.#read().catch(() => {});
+    retry(() => this.#read()).catch(() => {});
   }
 
   async #read() {
@@ -37,15 +37,16 @@ export class Orphans {
   /** @param {Orphan} orphan */
   #adopt({ id, needsImage }) {
     const image = h("input", { required: "", autocomplete: "off" });
+    const text = h("p", {}, "It becomes an agent with these files and no network. Its messages run as shell commands.");
     const action = async () => {
       const body = needsImage ? { image: { server: { name: image.value.trim(), digest: "" } } } : {};
       await call("POST", `api/orphans/${id}/adopt`, { body });
-      location.hash = `#/agents/${id}`;
+      if (text.isConnected) location.hash = `#/agents/${id}`;
       await this.#read();
     };
     return ask(
       { title: `Adopt ${id.slice(0, 8)}?`, verb: "Adopt", action },
-      h("p", {}, "It becomes an agent with these files and no network. Its messages run as shell commands."),
+      text,
       needsImage && field("The image that it was made on, or any other that has a shell", image),
     );
   }

@@ -1,15 +1,15 @@
 // Opening the agent's pull request, and finding it again.
 
 import { ask, field } from "../ui/dialog.js";
-import { button, fill, h, icon, remember, setValue, toast } from "../ui/dom.js";
+import { button, describeError, fill, h, icon, remember, toast } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { call } from "../server/api.js";
 
 /** @param {PullRequest} pull */
-function link({ url, number, title, state, branch, base }) {
+function link({ url, number, title, state, draft, branch, base }) {
   const href = /^https?:\/\//.test(url) && url;
   const anchor = h("a", { href, target: "_blank", rel: "noreferrer" }, `#${number} ${title}`);
-  return h("p", {}, anchor, h("br"), h("small", {}, `${state} · ${branch} into ${base}`));
+  return h("p", {}, anchor, h("br"), h("small", {}, `${draft && state === "open" ? "draft" : state} · ${branch} into ${base}`));
 }
 
 /** @param {Pushed | undefined} pushed */
@@ -19,9 +19,10 @@ function describe(pushed) {
   return `${merged}Pushed ${count(pushed.commits, "commit")}${pushed.forced ? ", in place of the agent's earlier ones" : ""}.`;
 }
 
-/** @param {Agent} agent */
-export function pullRequestButton(agent) {
-  const path = `api/agents/${agent.id}/pull-request`;
+/** @param {() => Agent} current gives the agent as it is now @param {AbortSignal} signal aborts when its page is left */
+export function pullRequestButton(current, signal) {
+  const { id, repository } = current();
+  const path = `api/agents/${id}/pull-request`;
   /** @type {PullRequest | undefined} */
   let pull;
   /** @param {{pullRequest: PullRequest}} answer */
@@ -29,33 +30,48 @@ export function pullRequestButton(agent) {
     pull = pullRequest;
     fill(element, icon("pull"), h("span", {}, `Pull request #${pull.number}`));
   };
-  /** @param {object} body */
+  /** Resolves with a warning, if it cannot be told whether there is one. */
+  const look = () =>
+    call("GET", path, { signal }).then(learn, (error) =>
+      error.slug === "not-found" ? undefined : h("p", { class: "error-text" }, describeError(error)),
+    );
+
+  /** Its dialog may be closed and its page left by the time that it ends, so the outcome names the pull request.
+   * @param {object} body */
   const push = async (body) => {
-    const answer = await call("POST", path, { body });
+    const before = pull?.number;
+    const answer = await call("POST", path, { body }).catch((error) => {
+      // It may have been opened, with only the answer lost.
+      look();
+      throw new Error(`the pull request of “${current().title}” failed: ${error.message}`);
+    });
     learn(answer);
-    toast(describe(answer.pushed));
-  };
-  // Errors are ignored: usually there is no pull request yet, and opening one reports any trouble with GitHub.
-  const look = () => call("GET", path).then(learn, () => {});
-
-  /** @param {PullRequest} open */
-  const update = (open) => {
-    const action = () => push({});
-    return ask({ title: "Pull request", verb: "Push new changes", action }, link(open));
+    const { number } = answer.pullRequest;
+    toast(`${number === before ? "Pull request" : "Opened pull request"} #${number}. ${describe(answer.pushed)}`);
   };
 
-  const create = async () => {
-    const title = h("input", { required: true, value: agent.title });
+  /** @param {PullRequest} open @param {Child} warning */
+  const update = (open, warning) =>
+    ask({ title: "Pull request", verb: "Push new changes", action: () => push({}), signal }, link(open), warning);
+
+  /** @param {Child} warning */
+  const create = (warning) => {
+    const title = h("input", { required: true, value: current().title });
     const text = h("textarea", { rows: 5 });
     const draft = h("input", { type: "checkbox" });
-    remember(`pull-request:${agent.id}`, text);
+    const keys = { title: `pull-request:${id}:title`, text: `pull-request:${id}`, draft: `pull-request-draft:${id}` };
+    remember(keys.title, title);
+    remember(keys.text, text);
+    draft.checked = !!localStorage.getItem(keys.draft);
+    draft.addEventListener("change", () => localStorage.setItem(keys.draft, draft.checked ? "yes" : ""));
     const action = async () => {
       await push({ title: title.value, body: text.value.trim() || undefined, draft: draft.checked });
-      setValue(text, "");
+      for (const key of Object.values(keys)) localStorage.removeItem(key);
     };
-    await ask(
-      { title: "Open a pull request", verb: "Open pull request", action },
-      h("p", {}, `This commits the agent's changes, and pushes its branch to ${agent.repository}.`),
+    return ask(
+      { title: "Open a pull request", verb: "Open pull request", action, signal },
+      h("p", {}, `This commits the agent's changes, and pushes its branch to ${repository}.`),
+      warning,
       pull && link(pull),
       field("Title", title),
       field("Description", text),
@@ -64,9 +80,9 @@ export function pullRequestButton(agent) {
   };
 
   const show = async () => {
-    await look();
-    if (pull?.state !== "open") await create();
-    if (pull?.state === "open") await update(pull);
+    const warning = (await look()) ?? undefined;
+    if (pull?.state === "open") await update(pull, warning);
+    else if ((await create(warning)) && pull) await update(pull, undefined);
   };
   const element = button("Pull request", show, { icon: "pull" });
   look();

@@ -64,7 +64,7 @@ export function signInPage(failure) {
     { class: "card sign-in" },
     brand(),
     h("h1", {}, "Sign in"),
-    failure && h("p", { class: "error-text", role: "alert" }, failure),
+    failure && h("p", { class: "error-text", role: "alert" }, describeError(failure)),
     h("p", {}, "Run this in a terminal, and follow the link that it gives:"),
     h("pre", {}, "towline console"),
     form(submit, [field("Or paste your token", input)], [h("button", { class: "primary" }, "Sign in")]),

@@ -2,7 +2,7 @@
 
 import { openDraft } from "../chat/draft.js";
 import { field, form } from "../ui/dialog.js";
-import { button, fill, h, icon, isSendKey, remember, toast } from "../ui/dom.js";
+import { button, describeError, fill, h, icon, isSendKey, remember, toast } from "../ui/dom.js";
 import { call, createAgent } from "../server/api.js";
 import { idsOf } from "../server/attachments.js";
 import { effortSelect } from "./model.js";
@@ -20,6 +20,9 @@ const PROJECT_FILE = { used: "Follow it", fresh: "Follow it, and prepare again",
 /** The server's limit. */
 const ATTEMPTS_MAX = 16;
 
+/** What the last start was given, until the form has seen how it went. */
+const LAST_START_KEY = "start:last";
+
 const TIPS = [
   ["It works in a sandbox", "Each agent has a container and a branch of its own, and goes on when you close this tab."],
   ["Talk while it works", "Steer the turn that is running, or queue a message for when that is done."],
@@ -29,13 +32,35 @@ const TIPS = [
 const DEMO_TASK =
   "uname -sr\necho 'Hello from the sandbox' > hello.txt\nfor i in 1 2 3 4 5; do echo step $i; sleep 1; done";
 
-/** A free-text input with suggestions.
- * @param {string} name @param {string} placeholder @param {(string | undefined)[]} choices */
-function inputWithChoices(name, placeholder, choices) {
+/** A free-text input with suggestions. @param {string} name @param {string} placeholder @param {string[]} first */
+function inputWithChoices(name, placeholder, first = []) {
   const input = h("input", { list: `${name}-choices`, placeholder, spellcheck: "false", autocapitalize: "none" });
-  const options = [...new Set(choices)].map((value) => value && h("option", { value }));
+  const choices = h("datalist", { id: `${name}-choices` });
+  const known = new Set();
+  /** @param {(string | undefined)[]} values */
+  const suggest = (values) => {
+    for (const value of values) if (value && !known.has(value) && known.add(value)) choices.append(h("option", { value }));
+  };
+  suggest(first);
   remember(`start:${name}`, input);
-  return { input, choices: h("datalist", { id: `${name}-choices` }, ...options) };
+  return { input, choices, suggest };
+}
+
+/** `public`, `none`, or hosts between commas or spaces. @param {string} text */
+function networkOf(text) {
+  const words = text.toLowerCase().split(/[\s,]+/).filter(Boolean);
+  if (!words.length) return undefined;
+  return words.length === 1 && ["public", "none"].includes(words[0]) ? words[0] : words;
+}
+
+/** A start is accepted before its clone and set-up have run. If they fail, the form gets its task back.
+ * @param {import("../server/agents.js").AgentStore} store @param {(content: Content, agent: Agent) => void} restore */
+function restoreFailedStart(store, restore) {
+  const last = JSON.parse(localStorage.getItem(LAST_START_KEY) ?? "null");
+  const agent = store.get(last?.id);
+  if (!agent || agent.status === "starting") return;
+  localStorage.removeItem(LAST_START_KEY);
+  if (agent.status === "failed" && !agent.steps) restore(last.content, agent);
 }
 
 /** How many attempts to run, and the models of those after the first. */
@@ -44,6 +69,8 @@ function attemptFields() {
   const models = Array.from({ length: ATTEMPTS_MAX - 1 }, () =>
     h("input", { list: "model-choices", placeholder: "As the first", spellcheck: "false", autocapitalize: "none" }),
   );
+  remember("start:attempts", number);
+  models.forEach((input, place) => remember(`start:model:${place + 2}`, input));
   const fields = models.map((input, place) => field(`Model of attempt ${place + 2}`, input));
   const element = h("div", { class: "grid" });
   const extra = () => (number.validity.valid && number.value ? number.valueAsNumber - 1 : 0);
@@ -60,15 +87,14 @@ function attemptFields() {
   };
 }
 
-/** @param {import("./list.js").List} list */
-export function startPage(list) {
+/** @param {import("../server/agents.js").AgentStore} store @param {AbortSignal} signal */
+export function startPage(store, signal) {
   const task = h("textarea", { required: true, rows: 4, placeholder: "Make the failing test pass" });
-  const repository = inputWithChoices(
-    "repository",
-    "owner/name, a URL, or none",
-    list.agents.map((it) => it.repository),
-  );
-  const model = inputWithChoices("model", "The server's default", [...list.agents.map((it) => it.model), "shell"]);
+  const repository = inputWithChoices("repository", "owner/name, a URL, or none");
+  const ref = inputWithChoices("ref", "The default branch");
+  const model = inputWithChoices("model", "The server's default", ["shell"]);
+  const network = inputWithChoices("network", "public, none, or a list of hosts", ["public", "none"]);
+  const setup = inputWithChoices("setup", "A command to run first, or none");
   const image = inputWithChoices("image", "As the project says, or host", ["host"]);
   const agent = h("select", {}, ...Object.entries(AGENTS).map(([value, name]) => h("option", { value }, name)));
   const checkCommand = h("input", {
@@ -89,19 +115,21 @@ export function startPage(list) {
   remember("start:effort", effort);
   remember("start:max-cost", maxCost);
   remember("start:agent", agent);
+  remember("start:project-file", projectFile);
 
-  /** @type {Promise<{name: string, digest: string}[]>} */
-  const images = call("GET", "api/images").then(
-    (answer) => answer.images,
-    () => [],
+  /** @returns {Promise<{name: string, digest: string}[]>} */
+  const images = async () => (await call("GET", "api/images")).images;
+  // Only suggestions depend on this. A start that names an image reads them again, and reports a failure.
+  images().then(
+    (all) => image.suggest(all.map(({ name }) => name)),
+    () => {},
   );
-  images.then((all) => image.choices.append(...all.map(({ name }) => h("option", { value: name }))));
 
-  const chosenImage = async () => {
-    const name = image.input.value.trim();
+  /** @param {string} name */
+  const chosenImage = async (name) => {
     if (!name) return undefined;
     if (name.toLowerCase() === "host") return { server: { name: "host", digest: "" } };
-    const known = (await images).find((it) => it.name === name);
+    const known = (await images()).find((it) => it.name === name);
     return known ? { server: { name, digest: known.digest } } : { registry: { reference: name } };
   };
 
@@ -115,9 +143,10 @@ export function startPage(list) {
   /** @param {object} body */
   const start = async (body) => {
     const agent = await createAgent("api/agents", body);
-    list.update(agent.id, agent);
-    if (element.isConnected) location.hash = `#/agents/${agent.id}${agent.attempt ? "/attempts" : ""}`;
+    store.update(agent.id, agent);
+    if (!signal.aborted) location.hash = `#/agents/${agent.id}${agent.attempt ? "/attempts" : ""}`;
     else toast(`Started “${agent.title}”.`);
+    return agent;
   };
 
   const submit = async () => {
@@ -125,6 +154,9 @@ export function startPage(list) {
     const models = attempts.models(firstModel);
     const settings = {
       repository: repository.input.value.trim() || undefined,
+      ref: (!ref.input.disabled && ref.input.value.trim()) || undefined,
+      setup: setup.input.value.trim() || undefined,
+      network: networkOf(network.input.value),
       model: (!models && firstModel) || undefined,
       attempts: models,
       check: checkCommand.value.trim() || undefined,
@@ -132,40 +164,49 @@ export function startPage(list) {
       fresh: projectFile.value === "fresh" || undefined,
       projectFile: projectFile.value === "unused" ? false : undefined,
     };
-    const image = chosenImage();
-    await draft.submit(firstModel, async ({ text, attachments }) =>
-      start({ task: text, attachments: idsOf(attachments), image: await image, ...settings }),
-    );
+    const imageName = image.input.value.trim();
+    await draft.submit(firstModel, async (content) => {
+      const message = { task: content.text, attachments: idsOf(content.attachments) };
+      const { id } = await start({ ...message, image: await chosenImage(imageName), ...settings });
+      localStorage.setItem(LAST_START_KEY, JSON.stringify({ id, content }));
+    });
   };
 
   const advice = h("small", { role: "status" });
   const go = h("button", { class: "primary" }, "Start agent");
-  const fields = [field("Repository", repository.input), field("Model", model.input), field("Image", image.input)];
   const grid = h(
     "div",
     { class: "grid" },
-    ...fields,
-    field("Agent", agent),
+    field("Repository", repository.input),
+    field("Branch, tag or commit", ref.input),
+    field("Model", model.input),
     field("Effort", effort),
-    field("Most that a turn may cost, in US dollars", maxCost),
+    field("Set-up", setup.input),
     field("Check", checkCommand),
+    field("Agent", agent),
+    field("Image", image.input),
+    field("Network", network.input),
+    field("Most that a turn may cost, in US dollars", maxCost),
     field("Attempts", attempts.number),
     field(".towline.toml", projectFile),
   );
+  const lastFailure = h("p", { class: "error-text last-failure", role: "status" });
   const demo = button(
     "No model key? Try one with shell commands",
     () => start({ task: DEMO_TASK, title: "A first look", model: "shell" }),
     { look: "quiet" },
   );
   const files = h("div", { class: "files" }, draft.element, h("div", {}, draft.attachButton, advice));
+  const suggestions = [repository, model, image, network].map(({ choices }) => choices);
   const element = form(
     submit,
-    [field("Task", task), files, grid, attempts.element, repository.choices, model.choices, image.choices],
+    [lastFailure, field("Task", task), files, grid, attempts.element, ...suggestions],
     [demo, go],
   );
 
   const validate = () => {
     model.input.disabled = effort.disabled = maxCost.disabled = agent.value === "program";
+    ref.input.disabled = !repository.input.value.trim();
     const { error, note } = draft.advice(model.input.disabled ? undefined : model.input.value);
     advice.textContent = error ?? note ?? "";
     advice.className = error ? "error-text" : "";
@@ -173,6 +214,18 @@ export function startPage(list) {
     task.readOnly = draft.isBusy;
     attempts.draw(!model.input.disabled);
   };
+  const onAgents = () => {
+    repository.suggest(store.agents.map((it) => it.repository));
+    model.suggest(store.agents.map((it) => it.model));
+    // Another task that is being written is not disturbed.
+    if (task.value.trim() || draft.hasFiles) return;
+    restoreFailedStart(store, (content, { failure }) => {
+      draft.restore(content);
+      lastFailure.textContent = `The last start failed, so here is its task again. ${describeError(failure?.message ?? "")}`;
+    });
+  };
+  store.addEventListener("change", onAgents, { signal });
+  onAgents();
   validate();
   element.addEventListener("input", validate);
   task.addEventListener("keydown", (event) => {
