@@ -78,12 +78,12 @@ check("a pull request is opened", async ({ page, open, press, see, shoot }) => {
   await page.getByLabel("Title").fill("Change the README");
   await shoot("pull-request");
   await press("Open pull request");
-  await page.getByRole("link", { name: "#1 Change the README" }).waitFor();
+  await page.getByRole("link", { name: /^#\d+ Change the README/ }).waitFor();
   await see("Pushed 1 commit.", "#toasts");
   await press("Push new changes");
   await see("Nothing to push", "#toasts");
   await page.reload();
-  await see("Pull request #1");
+  await see(/Pull request #\d/);
 
   await press("More");
   await press("Sync with the base branch…");

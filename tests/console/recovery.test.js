@@ -104,13 +104,8 @@ check("a refused message can be had back", async ({ server, page, box, open, say
   assert(!(await box.isEditable()));
 });
 
-check("a tab that is out of sight hangs up, and catches up when it is seen", async ({ model, page, open, reads }) => {
-  /** A headless browser hides no tab. @param {boolean} hidden */
-  const hide = (hidden) =>
-    page.evaluate((value) => {
-      Object.defineProperty(document, "hidden", { value, configurable: true });
-      document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
-    }, hidden);
+check("a tab that is out of sight hangs up, and catches up when it is seen", async (rig) => {
+  const { model, page, open, reads, setHidden: hide } = rig;
   await open("Begin");
   const call = (await model.next()).text("One");
   await reads(".prose", ["One"]);

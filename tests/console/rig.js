@@ -152,6 +152,20 @@ function rig(server, model, page) {
     hold: (url, cause) =>
       new Promise((resolve, reject) => page.route(url, resolve, { times: 1 }).then(cause).catch(reject)),
 
+    /** Makes the page believe that its tab is out of sight, or in sight again. A headless browser hides no tab.
+     * @param {boolean} hidden */
+    setHidden: (hidden) =>
+      page.evaluate((value) => {
+        Object.defineProperty(document, "hidden", { value, configurable: true });
+        document.dispatchEvent(new Event("visibilitychange", { bubbles: true }));
+      }, hidden),
+
+    /** @param {string} title */
+    titled: (title, tab = page) =>
+      tab
+        .waitForFunction((title) => document.title === title, title)
+        .catch(async () => assert.equal(await tab.title(), title)),
+
     /** Fails if the page scrolls sideways. */
     async fitsWidth() {
       const wider = (/** @type {Element[]} */ all) =>
@@ -168,6 +182,8 @@ function rig(server, model, page) {
       const audit = async (colorScheme, viewport, options = {}) => {
         await page.emulateMedia({ colorScheme });
         await page.setViewportSize(viewport);
+        // Listeners to the window's size run with the next frame.
+        await page.evaluate(() => new Promise(requestAnimationFrame));
         /** @type {import("axe-core").Result[]} */
         const found = await page.evaluate(`axe.run(${JSON.stringify(options)}).then((it) => it.violations)`);
         const where = `${colorScheme}, ${viewport.width} px`;
@@ -198,9 +214,9 @@ function rig(server, model, page) {
 export function check(name, body, { settings, device, browser: browserName = "chromium" } = {}) {
   test(name, { timeout: TEST_MILLISECONDS_MAX }, async (t) => {
     const browser = await launched(browserName);
+    const context = await browser.newContext({ viewport: { width: 1360, height: 860 }, ...device });
     const model = await startModel();
     const server = new Server({ OPENAI_BASE_URL: model.url, TOWLINE_MODEL: "openai/scripted", ...settings });
-    const context = await browser.newContext({ viewport: { width: 1360, height: 860 }, ...device });
     t.after(async () => {
       await context.close();
       model.close();

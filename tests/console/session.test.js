@@ -31,7 +31,8 @@ test("the page's HMAC is that of OpenSSL", () => {
 
 check("a session outlasts a restart, and what the page sends meanwhile is of no use", async ({ server, page, see }) => {
   await see(SIGNED_IN);
-  const ticket = (await page.waitForRequest(/api\/agents/)).headers().authorization;
+  const [listing] = await Promise.all([page.waitForRequest(/api\/agents/), page.reload()]);
+  const ticket = listing.headers().authorization;
   const status = async () => (await fetch(`${server.url}/api/agents`, { headers: { authorization: ticket } })).status;
   assert.equal(await status(), 200);
   const { secret } = JSON.parse(await page.evaluate(() => localStorage.session));
@@ -76,7 +77,7 @@ check("a token is exchanged and not kept, whether pasted or left by an earlier r
 
   await page.evaluate((token) => (localStorage.token = token), TOKEN);
   await page.reload();
-  await page.waitForResponse((response) => response.url().includes("api/agents") && response.ok());
+  await see("No agents yet", "nav");
   assert(!(await stored(page)).includes(TOKEN));
 });
 

@@ -51,7 +51,7 @@ export class ListRow {
     const project = projectOf(agent);
     const usage = usageSummary(agent);
     const tags = [attempt ? `attempt ${attempt.number}` : forkOf && "fork", archived && "archived"];
-    const dot = attention && h("span", { class: `dot ${attention}`, role: "img", "aria-label": ATTENTION[attention] });
+    const dot = attention && h("span", { class: `dot for-${attention}`, role: "img", "aria-label": ATTENTION[attention] });
     fill(
       this.link,
       h("span", { class: "title" }, h("span", { class: "clipped", title }, title), dot),

@@ -55,15 +55,24 @@ export class List {
   constructor(store, signal) {
     this.#store = store;
     const shortcut = h("kbd", {}, /Mac|iP/.test(navigator.platform) ? "⌘K" : "Ctrl K");
+    const heading = h("div", {}, brand());
     this.element = h(
-      "aside",
-      { class: "list", "aria-label": "Sidebar", onkeydown: (event) => this.#onKey(event) },
-      h("header", {}, brand(), h("a", { class: "button", href: "#/new" }, icon("plus"), "New agent")),
+      "div",
+      { class: "list", onkeydown: (event) => this.#onKey(event) },
+      h("header", {}, heading, h("a", { class: "button", href: "#/new" }, icon("plus"), "New agent")),
       h("search", {}, h("div", {}, this.#search, shortcut), this.#view, this.#project),
       this.#links,
       new Orphans().element,
       accountFooter(),
     );
+    // In a narrow window the list is a page of its own.
+    const narrow = matchMedia("(width < 760px)");
+    const setRoles = () => {
+      this.element.role = narrow.matches ? "main" : "complementary";
+      Object.assign(heading, narrow.matches ? { role: "heading", ariaLevel: "1" } : { role: null, ariaLevel: null });
+    };
+    narrow.addEventListener("change", setRoles, { signal });
+    setRoles();
     this.#search.addEventListener("input", () => {
       clearTimeout(this.#typing);
       this.#typing = setTimeout(() => this.#filter(), TYPING_PAUSE_MILLISECONDS);
@@ -87,7 +96,7 @@ export class List {
   /** @param {string | undefined} id */
   choose(id) {
     this.#chosen = id;
-    this.#chosenUrgency = 0;
+    this.#chosenUrgency = urgencyOf(this.#store.get(id));
     this.#mustScroll = true;
     this.#draw();
   }
@@ -108,8 +117,9 @@ export class List {
   #onKey(event) {
     const stops = [this.#search, ...this.#links.querySelectorAll("a")];
     const place = stops.findIndex((stop) => stop === event.target);
-    const ends = place > 0 ? { Home: 1, End: stops.length - 1 } : {};
-    const wanted = { ArrowDown: place + 1, ArrowUp: place - 1, ...ends }[event.key];
+    /** @type {Record<string, number | undefined>} */
+    const moves = { ArrowDown: place + 1, ArrowUp: place - 1, ...(place > 0 && { Home: 1, End: stops.length - 1 }) };
+    const wanted = moves[event.key];
     if (place < 0 || wanted === undefined || event.altKey || event.ctrlKey || event.metaKey || event.isComposing) return;
     event.preventDefault();
     stops[wanted]?.focus();
@@ -126,10 +136,10 @@ export class List {
   /** Each of the two groups is cut to the pages that were asked for, but never so that the chosen agent goes. */
   #groups() {
     const { agents, hasMore, wanted } = this.#store.matching;
-    this.#chosenUrgency = urgencyOf(this.#store.get(this.#chosen)) || this.#chosenUrgency;
     const chosen = this.#store.get(this.#chosen);
     if (chosen && isActive(chosen)) this.#chosenUrgency = 0;
-    const urgency = (/** @type {Agent} */ agent) => (agent === chosen ? this.#chosenUrgency : urgencyOf(agent));
+    const urgency = (/** @type {Agent} */ agent) =>
+      agent === chosen && !agent.question ? this.#chosenUrgency : urgencyOf(agent);
     agents.sort((a, b) => urgency(b) - urgency(a) || b.createdAt - a.createdAt);
     const [needing, others] = [agents.filter(urgency), agents.filter((agent) => !urgency(agent))].map((group) =>
       group.filter((agent, place) => place < wanted || agent === chosen),
