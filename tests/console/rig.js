@@ -1,4 +1,4 @@
-// For each test: a real server, a scripted model, and a page of a browser that has followed a sign-in link.
+// For each test: a real server, a scripted model, and a page of Chromium that has followed a sign-in link.
 
 import assert from "node:assert/strict";
 import { execFile, spawn } from "node:child_process";
@@ -8,44 +8,30 @@ import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 import { after, test } from "node:test";
 import { promisify } from "node:util";
-import { chromium, firefox } from "playwright-core";
+import { chromium } from "playwright-core";
 import { startModel } from "./model.js";
 
 export const TOKEN = "token-of-the-owner";
 export const PHONE = { viewport: { width: 375, height: 740 }, isMobile: true, hasTouch: true };
-const TEST_MILLISECONDS_MAX = 180_000;
+export const TEST_MILLISECONDS_MAX = 180_000;
 const { TOWLINE_BIN = "", TOWLINE_GITHUB_URL, TOWLINE_GITHUB_API_URL, PATH = "", SCREENSHOTS } = process.env;
 // Without the stand-in, a server would look for the tests' repositories on GitHub itself.
 assert(TOWLINE_BIN && TOWLINE_GITHUB_URL && TOWLINE_GITHUB_API_URL, "run these by `cargo test --test console -- --ignored`");
 
 /** @param {string[]} names */
-function findProgram(...names) {
+export function findProgram(...names) {
   const found = names.flatMap((name) => PATH.split(delimiter).map((folder) => join(folder, name))).find(existsSync);
   assert(found, `${names[0]} is not on PATH`);
   return found;
 }
 
-const LAUNCHERS = {
-  chromium: () => chromium.launch({ executablePath: findProgram("chromium"), args: ["--disable-gpu", "--disable-quic"] }),
-  // This channel drives an unpatched Firefox over WebDriver BiDi. Playwright's profile switches off updates and
-  // telemetry, and with no DNS nothing else can call home.
-  firefox: () =>
-    firefox.launch({
-      channel: "moz-firefox",
-      executablePath: findProgram("firefox-esr", "firefox"),
-      firefoxUserPrefs: { "network.dns.disabled": true },
-    }),
-};
+/** The first test that runs launches it. @type {Promise<import("playwright-core").Browser> | undefined} */
+let launching;
+after(async () => (await launching)?.close());
 
-/** Each is launched by the first test that needs it. @type {Map<string, Promise<import("playwright-core").Browser>>} */
-const browsers = new Map();
-after(() => Promise.all([...browsers.values()].map(async (browser) => (await browser).close())));
-
-/** @param {keyof typeof LAUNCHERS} name */
-function launched(name) {
-  const browser = browsers.get(name) ?? LAUNCHERS[name]();
-  browsers.set(name, browser);
-  return browser;
+function launched() {
+  const args = ["--disable-gpu", "--disable-quic"];
+  return (launching ??= chromium.launch({ executablePath: findProgram("chromium"), args }));
 }
 
 class Server {
@@ -207,23 +193,28 @@ function rig(server, model, page) {
   };
 }
 
+/** A server and its model, which end with the test.
+ * @param {import("node:test").TestContext} t @param {Record<string, string>} [settings] */
+export async function serve(t, settings) {
+  const model = await startModel();
+  const server = new Server({ OPENAI_BASE_URL: model.url, TOWLINE_MODEL: "openai/scripted", ...settings });
+  t.after(async () => {
+    model.close();
+    await server.stop("SIGTERM");
+    rmSync(server.env.TOWLINE_DATA, { recursive: true });
+  });
+  await server.start();
+  return { server, model };
+}
+
 /** It also fails on an uncaught error, a breach of the page's policy, or a request to anywhere else.
  * @param {string} name @param {(given: ReturnType<typeof rig>) => Promise<void>} body
- * @param {{settings?: Record<string, string>, device?: import("playwright-core").BrowserContextOptions,
- *   browser?: keyof typeof LAUNCHERS}} options */
-export function check(name, body, { settings, device, browser: browserName = "chromium" } = {}) {
+ * @param {{settings?: Record<string, string>, device?: import("playwright-core").BrowserContextOptions}} options */
+export function check(name, body, { settings, device } = {}) {
   test(name, { timeout: TEST_MILLISECONDS_MAX }, async (t) => {
-    const browser = await launched(browserName);
-    const context = await browser.newContext({ viewport: { width: 1360, height: 860 }, ...device });
-    const model = await startModel();
-    const server = new Server({ OPENAI_BASE_URL: model.url, TOWLINE_MODEL: "openai/scripted", ...settings });
-    t.after(async () => {
-      await context.close();
-      model.close();
-      await server.stop("SIGTERM");
-      rmSync(server.env.TOWLINE_DATA, { recursive: true });
-    });
-    await server.start();
+    const context = await (await launched()).newContext({ viewport: { width: 1360, height: 860 }, ...device });
+    t.after(() => context.close());
+    const { server, model } = await serve(t, settings);
     const page = await context.newPage();
     /** @type {string[]} */
     const faults = [];

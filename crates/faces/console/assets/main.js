@@ -97,8 +97,9 @@ addEventListener("hashchange", () => location.hash.startsWith("#sign-in=") && lo
 // Another tab has signed in or out.
 addEventListener("storage", ({ key }) => {
   if (key !== SESSION_KEY && key !== null) return;
-  if (hasSession()) location.reload();
-  else showSignIn();
+  if (hasSession()) return location.reload();
+  showSignIn();
+  sessionStorage.clear();
 });
 addEventListener("signed-out", (event) => {
   forgetTicket();

@@ -57,7 +57,7 @@ export class List {
     const shortcut = h("kbd", {}, /Mac|iP/.test(navigator.platform) ? "⌘K" : "Ctrl K");
     const heading = h("div", {}, brand());
     this.element = h(
-      "div",
+      "section",
       { class: "list", onkeydown: (event) => this.#onKey(event) },
       h("header", {}, heading, h("a", { class: "button", href: "#/new" }, icon("plus"), "New agent")),
       h("search", {}, h("div", {}, this.#search, shortcut), this.#view, this.#project),

@@ -47,7 +47,7 @@ export class AgentStore extends EventTarget {
   /** @param {string} account @param {AbortSignal} signal */
   constructor(account, signal) {
     super();
-    this.#changed = coalesce(async () => this.dispatchEvent(new Event("change")), CHANGE_GAP_MILLISECONDS, signal);
+    this.#changed = coalesce(async () => this.#announce(), CHANGE_GAP_MILLISECONDS, signal);
     followAccount(account, (news) => this.#hear(news), signal);
   }
 
@@ -110,6 +110,14 @@ export class AgentStore extends EventTarget {
     if (!agent || (!this.#isLive && this.#told.get(id))) this.#told.set(id, agent);
     else if (!this.#isLive || !this.#listed.has(id)) this.#listed.set(id, agent);
     this.#changed();
+  }
+
+  #announce() {
+    this.dispatchEvent(new Event("change"));
+    // As the user works through a full page of those that need them, the next ones move up.
+    if (!this.#next.needing || this.needing.agents.length > PAGE_AGENTS / 2) return;
+    this.#next.needing = undefined;
+    this.#list();
   }
 
   /** @param {import("./account-stream.js").News} news */
