@@ -90,7 +90,7 @@ enum Command {
     Shell(exec::ShellArgs),
     /// Reach a port in an agent's sandbox from this machine, and print the URL
     Forward(forward::Args),
-    /// Copy a file into or out of an agent's sandbox
+    /// Copy a file or a folder into or out of an agent's sandbox
     Cp(copy::Args),
     /// List the files in an agent's sandbox, then each change to them
     Watch(watch::Args),

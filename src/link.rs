@@ -51,6 +51,10 @@ impl Link {
         Self { place: place.clone().into(), for_work, by_hand, client: watch::Sender::new(client) }
     }
 
+    pub fn place(&self) -> &Place {
+        &self.place
+    }
+
     pub fn client(&self) -> Client {
         self.client.borrow().clone()
     }

@@ -2,6 +2,7 @@
 
 mod announcement;
 mod background;
+pub mod silence;
 
 use std::path::PathBuf;
 
@@ -58,6 +59,18 @@ impl Place {
         self.url.as_ref().is_some_and(|url| !url.trim().is_empty())
     }
 
+    /// This program once more, for the same server.
+    pub fn command(&self) -> Result<tokio::process::Command> {
+        // Unlike its path, this still leads to the program after an upgrade has replaced the file.
+        let mut command = tokio::process::Command::new("/proc/self/exe");
+        command.arg0("towline");
+        match &self.url {
+            Some(url) if self.is_remote() => command.env("TOWLINE_URL", url),
+            _ => command.env_remove("TOWLINE_URL").env("TOWLINE_DATA", std::path::absolute(self.folder()?.path())?),
+        };
+        Ok(command)
+    }
+
     pub async fn connect(&self) -> Result<Client> {
         Ok(self.find().await?.0)
     }
@@ -87,7 +100,9 @@ impl Place {
     async fn find(&self) -> Result<(Client, bool)> {
         if let Some(url) = self.url.as_ref().filter(|url| !url.trim().is_empty()) {
             let token = variable("TOWLINE_TOKEN").context("set TOWLINE_TOKEN to your token for that server")?;
-            return Ok((Client::new(url, token)?, false));
+            let client = Client::new(url, token)?;
+            silence::watch(client.url(), None);
+            return Ok((client, false));
         }
         let folder = self.folder()?;
         let server = match Announcement::read(&folder) {
@@ -97,6 +112,7 @@ impl Place {
         let Some(token) = folder.owner_token()? else {
             bail!("the server at {} was given its token in TOWLINE_TOKEN: set the same here", server.url);
         };
+        silence::watch(&server.url, Some(server.pid));
         Ok((Client::new(&server.url, token)?, server.background))
     }
 }

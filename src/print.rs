@@ -3,6 +3,7 @@
 mod diffstat;
 mod line;
 pub mod notify;
+mod patch;
 mod progress;
 mod table;
 pub mod text;
@@ -18,6 +19,7 @@ use serde::Serialize;
 pub use diffstat::diffstat;
 pub use line::{Line, Palette, Tone};
 pub use notify::notify;
+pub use patch::patch_tones;
 pub use progress::Progress;
 pub use table::{Cell, table};
 

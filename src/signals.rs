@@ -23,6 +23,11 @@ impl Signal {
     pub const INTERRUPT: Self = Self(SignalKind::interrupt());
     pub const HANGUP: Self = Self(SignalKind::hangup());
 
+    /// Ctrl-C and Ctrl-\ reach every process that shares the terminal.
+    pub fn is_from_keyboard(self) -> bool {
+        self == Self::INTERRUPT || self.0 == SignalKind::quit()
+    }
+
     pub fn number(self) -> i32 {
         self.0.as_raw_value()
     }

@@ -1,16 +1,20 @@
 //! Showing an agent as it works, and passing on what the user says to it.
 //!
 //! The `feed` brings events, and the `renderer` turns them into append-only text. A `printer` writes
-//! that to a pipe, and a `screen` writes it above an input line. The `session` joins them to the user's input.
+//! that to a pipe, and a `screen` writes it above an input line. On a terminal, prose goes through `markdown` first.
+//! The `session` joins them to the user's input.
 
 mod buffer;
 pub mod checkpoints;
+mod completion;
+mod compose;
 mod editor;
 mod feed;
 mod footer;
 mod frontend;
 mod input;
 mod keys;
+mod markdown;
 mod outbox;
 mod printer;
 mod renderer;
@@ -19,7 +23,6 @@ mod session;
 mod slash;
 mod terminal;
 mod tool;
-mod wrap;
 
 pub use feed::{FeedItem, feed};
 pub use frontend::is_interactive;

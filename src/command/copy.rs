@@ -1,16 +1,24 @@
 //! `cp`.
 
+mod folder;
+mod left_out;
+mod pack;
+mod unpack;
+
+use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::TryStreamExt;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 use towline_client::wire::ContainerPath;
 use towline_client::wire::endpoint::Attach;
-use towline_client::{Container, Error};
+use towline_client::{Container, Error, Streamed};
 
+use self::unpack::Destination;
 use super::download::{self, Replacement};
 use crate::link::Link;
 use crate::place::Place;
@@ -22,10 +30,13 @@ const READ_PIECE_BYTES: usize = 512 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A local file, - for standard input, or ID:PATH, where a relative PATH is from /workspace
+    /// A local file or folder, - for standard input, or ID:PATH, where a relative PATH is from /workspace. With no ID, it is this repository's newest agent. FOLDER/. is what is in a folder
     from: End,
     /// A local file or folder, - for standard output, or ID:PATH
     to: End,
+    /// Folders are copied without it too
+    #[arg(short = 'r', short_alias = 'R', long = "recursive", hide = true)]
+    _recursive: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -47,9 +58,17 @@ impl FromStr for End {
 pub async fn copy(args: Args, place: &Place) -> Result<()> {
     match (args.from, args.to) {
         (End::Sandbox(id, from), End::Standard) => {
-            download::to_stdout(join(&id, place).await?.read(sandbox_path(&from))).await
+            let container = join(&id, place).await?;
+            let from = sandbox_path(&from);
+            let content = match read(&container, &from).await? {
+                Some(content) => content,
+                None if io::stdout().is_terminal() => bail!("{from} is a folder: pipe its tar, or name a destination"),
+                None => folder::archive(&container, &from).await?,
+            };
+            download::to_stdout(content).await
         }
-        (End::Sandbox(id, from), End::Local(to)) => fetch(&id, sandbox_path(&from), to, place).await,
+        (End::Sandbox(id, from), End::Local(to)) => fetch(&id, &from, to, place).await,
+        (End::Local(from), End::Sandbox(id, to)) if from.is_dir() => put_folder(from, &id, &to, place).await,
         (End::Local(from), End::Sandbox(id, to)) => put(&from, &id, &to, place).await,
         (End::Standard, End::Sandbox(id, to)) => {
             ensure!(!names_folder(&to), "standard input has no name: give the file's whole path after the colon");
@@ -87,30 +106,81 @@ fn names_folder(path: &str) -> bool {
     matches!(path.rsplit('/').next(), Some("" | "." | ".."))
 }
 
-async fn fetch(id: &Target, from: ContainerPath, mut to: PathBuf, place: &Place) -> Result<()> {
+/// Whether a folder's path stands for what is in it, as `src/.` does.
+fn names_contents(path: &str) -> bool {
+    matches!(path.trim_end_matches('/').rsplit('/').next(), Some("." | ".."))
+}
+
+/// The protocol has no stat: only a refusal tells that a path is a folder.
+fn is_folder(error: &Error) -> bool {
+    matches!(error, Error::Failed(failure) if failure.to_string().to_lowercase().contains("is a directory"))
+}
+
+/// None for a folder.
+async fn read(container: &Container, path: &ContainerPath) -> Result<Option<Streamed<Bytes>>, Error> {
+    if path.0.is_empty() {
+        return Ok(None);
+    }
+    let mut content = container.read(path.clone());
+    match content.try_next().await {
+        Err(error) if is_folder(&error) => Ok(None),
+        first => Ok(Some(stream::iter(first?.map(Ok)).chain(content).boxed())),
+    }
+}
+
+async fn fetch(id: &Target, written: &str, mut to: PathBuf, place: &Place) -> Result<()> {
+    let from = sandbox_path(written);
+    let container = join(id, place).await?;
+    let Some(content) = read(&container, &from).await? else {
+        let name = from.0.last().filter(|_| !names_contents(written));
+        return folder::fetch(&container, &from, destination(to, name)?).await;
+    };
     if to.is_dir() || names_folder(&to.to_string_lossy()) {
-        to.push(from.0.last().context("only a file can be copied: give its path after the colon")?);
+        to.extend(from.0.last());
+        // The user has not named this path, and an earlier copy may have put the link there.
+        ensure!(!to.is_symlink(), "{} is a symlink: remove it, or name it as the destination", to.display());
     }
     let mut replacement = Replacement::begin(&to)?;
-    let container = join(id, place).await?;
     let progress = Progress::new(format!("copying {from}"), None);
-    let content = container.read(from).inspect_ok(progress.counter());
-    progress.during(download::to_file(content, replacement.file())).await?;
+    progress.during(download::to_file(content.inspect_ok(progress.counter()), replacement.file())).await?;
     replacement.commit()
+}
+
+/// A folder goes under its `name` into one that exists, and otherwise becomes `to`.
+fn destination(to: PathBuf, name: Option<&String>) -> Result<Destination> {
+    if to.is_dir() {
+        return Ok(Destination { folder: to, name: name.map(Into::into) });
+    }
+    ensure!(!to.exists(), "{} is a file, so a folder cannot be copied to it", to.display());
+    let parent = to.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    ensure!(parent.is_dir(), "cannot write {}: make the folder {} first", to.display(), parent.display());
+    Ok(Destination { folder: parent.into(), name: Some(to.file_name().context("the destination has no name")?.into()) })
+}
+
+async fn put_folder(from: PathBuf, id: &Target, to: &str, place: &Place) -> Result<()> {
+    let container = join(id, place).await?;
+    let mut parent = sandbox_path(to);
+    let name = match read(&container, &parent).await {
+        Ok(None) => from.file_name().filter(|_| !names_contents(&from.to_string_lossy())).map(Into::into),
+        Ok(Some(_)) => bail!("{parent} is a file, so a folder cannot be copied to it"),
+        // It is not there. If it cannot be made either, `tar` says why.
+        Err(Error::Failed(_)) => parent.0.pop().map(Into::into),
+        Err(error) => return Err(error.into()),
+    };
+    folder::put(&container, from, &parent, name).await
 }
 
 async fn put(from: &Path, id: &Target, to: &str, place: &Place) -> Result<()> {
     let unreadable = || format!("cannot read {}", from.display());
     let metadata = std::fs::metadata(from).with_context(unreadable)?;
-    ensure!(!metadata.is_dir(), "{} is a folder: copy its files one by one, or a tar of it", from.display());
     let size = metadata.is_file().then_some(metadata.len());
     let open = async || tokio::fs::File::open(from).await.with_context(unreadable);
     let container = join(id, place).await?;
     let mut path = sandbox_path(to);
     if !names_folder(to) {
-        // The protocol has no stat: only the refusal tells that the path is a folder. A pipe cannot be read twice.
+        // A pipe cannot be read twice.
         match write(&container, path.clone(), open().await?, size).await {
-            Err(Error::Failed(failure)) if size.is_some() && failure.to_string().contains("is a directory") => {}
+            Err(error) if size.is_some() && is_folder(&error) => {}
             written => return Ok(written?),
         }
     }

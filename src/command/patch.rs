@@ -18,7 +18,7 @@ use super::pager::Pager;
 use crate::link::Link;
 use crate::lookup::short;
 use crate::place::Place;
-use crate::print::{self, Palette, Progress, Tone};
+use crate::print::{self, Palette, Progress};
 use crate::target::{self, Target};
 use crate::typed;
 
@@ -109,22 +109,8 @@ pub async fn diff(args: Args, place: &Place) -> Result<()> {
     mark_seen(&client, &agent).await;
     let Some(first) = patch.try_next().await? else { return say_empty() };
     let mut pager = Pager::start(!args.no_pager)?;
-    download::show(stream::iter([Ok(first)]).chain(patch), palette, tones(), |bytes| pager.write(bytes)).await
-}
-
-/// The tone of each line of a patch, in turn.
-fn tones() -> impl FnMut(&str) -> Tone {
-    let mut is_in_hunk = false;
-    move |line| {
-        is_in_hunk = (is_in_hunk || line.starts_with("@@")) && !line.starts_with("diff ");
-        match line.as_bytes().first() {
-            _ if !is_in_hunk => Tone::Strong,
-            Some(b'@') => Tone::Accent,
-            Some(b'+') => Tone::Good,
-            Some(b'-') => Tone::Bad,
-            _ => Tone::Plain,
-        }
-    }
+    download::show(stream::iter([Ok(first)]).chain(patch), palette, print::patch_tones(), |bytes| pager.write(bytes))
+        .await
 }
 
 pub struct Patch {

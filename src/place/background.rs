@@ -16,18 +16,24 @@ const LOG: &str = "server.log";
 const LOG_BYTES_MAX: u64 = 8 << 20;
 
 const START_WAIT_MAX: Duration = Duration::from_secs(60);
+/// A start that takes longer is told of.
+const QUIET_WAIT: Duration = Duration::from_secs(10);
 const LOOK_INTERVAL: Duration = Duration::from_millis(2);
 
 pub async fn start(folder: &DataFolder) -> Result<Announcement> {
     folder.create()?;
     let began = Instant::now();
     let mut ours = None::<(tokio::process::Child, u64)>;
+    let mut has_told = false;
     loop {
         if let Some(server) = Announcement::read(folder) {
             return Ok(server);
         }
         if began.elapsed() > START_WAIT_MAX {
             bail!("the server did not come up: see {}", folder.path().join(LOG).display());
+        }
+        if began.elapsed() > QUIET_WAIT && !std::mem::replace(&mut has_told, true) {
+            crate::print::hint(format!("Still waiting for the server of {} to start…", folder.path().display()));
         }
         let exited = ours.as_mut().map(|(child, log_start)| (child.try_wait(), *log_start));
         // While the folder is in use, another command's server is starting, or an old one is exiting.

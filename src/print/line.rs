@@ -7,6 +7,10 @@ pub enum Tone {
     #[default]
     Plain,
     Strong,
+    Italic,
+    StrongItalic,
+    Heading,
+    Link,
     Dim,
     Reasoning,
     Accent,
@@ -28,6 +32,10 @@ impl Palette {
             _ if self == Self::None || text.is_empty() => return text.into(),
             Tone::Plain => return text.into(),
             Tone::Strong => "1",
+            Tone::Italic => "3",
+            Tone::StrongItalic => "1;3",
+            Tone::Heading => "1;35",
+            Tone::Link => "4",
             Tone::Dim => "2",
             Tone::Reasoning => "2;3",
             Tone::Accent => "36",
@@ -54,6 +62,39 @@ impl Line {
     pub fn and(mut self, tone: Tone, text: impl AsRef<str>) -> Self {
         self.0.push((tone, text::safe(text.as_ref()).replace('\n', "␊")));
         self
+    }
+
+    pub fn then(mut self, rest: Self) -> Self {
+        self.0.extend(rest.0);
+        self
+    }
+
+    /// Rows of at most `room` columns, broken at spaces where that can be done. There is always one.
+    pub fn wrapped(&self, room: usize) -> Vec<Self> {
+        let mut characters = Vec::new();
+        for (tone, span) in &self.0 {
+            characters.extend(span.replace('\t', text::TAB).chars().map(|character| (*tone, character)));
+        }
+        let row = |characters: &[(Tone, char)]| {
+            let spans = characters.chunk_by(|left, right| left.0 == right.0);
+            Self(spans.map(|span| (span[0].0, span.iter().map(|(_, character)| character).collect())).collect())
+        };
+        let mut rows = Vec::new();
+        let mut rest = &characters[..];
+        loop {
+            let mut used = 0;
+            let over = rest.iter().position(|&(_, character)| {
+                used += text::columns(character);
+                used > room
+            });
+            let Some(over) = over else { break };
+            let space = rest[..=over].iter().rposition(|&(_, character)| character == ' ').filter(|&space| space > 0);
+            let end = space.unwrap_or(over.max(1));
+            rows.push(row(&rest[..end]));
+            rest = &rest[end + usize::from(space.is_some())..];
+        }
+        rows.extend((rows.is_empty() || !rest.is_empty()).then(|| row(rest)));
+        rows
     }
 
     pub fn width(&self) -> usize {

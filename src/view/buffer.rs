@@ -10,6 +10,10 @@ pub enum Piece {
     Line(Line),
     /// Safe text, which may hold newlines and may stop in the middle of a line.
     Prose(Tone, String),
+    /// The prose that follows is a text of its own, which no block of the one before reaches into.
+    NewText(Tone),
+    /// Prose has stopped, for now or for good, so none of it may be held back.
+    Flush,
 }
 
 pub struct Buffer {
@@ -43,14 +47,22 @@ impl Buffer {
         self.ends_in_line = false;
     }
 
+    pub fn new_text(&mut self, tone: Tone) {
+        self.pieces.push(Piece::NewText(tone));
+    }
+
     pub fn end_line(&mut self) {
         if self.newlines == 0 {
             self.prose(Tone::Plain, "\n");
+        }
+        if !self.ends_in_line {
+            self.pieces.push(Piece::Flush);
         }
     }
 
     /// Makes sure of a blank line.
     pub fn gap(&mut self) {
+        self.end_line();
         while self.newlines < 2 {
             self.prose(Tone::Plain, "\n");
         }

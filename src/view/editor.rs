@@ -46,6 +46,21 @@ impl Editor {
         self.cursor == self.text.len()
     }
 
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    /// Empty after a space.
+    pub fn word_before_cursor(&self) -> &str {
+        self.text[..self.cursor].rsplit(char::is_whitespace).next().unwrap_or_default()
+    }
+
+    /// Replaces the [`word_before_cursor`](Self::word_before_cursor).
+    pub fn replace_word(&mut self, text: &str) {
+        self.cut(self.cursor - self.word_before_cursor().len()..self.cursor);
+        self.insert(text);
+    }
+
     pub fn insert(&mut self, text: &str) {
         self.text.insert_str(self.cursor, text);
         self.cursor += text.len();

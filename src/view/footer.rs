@@ -63,8 +63,14 @@ pub struct Footer {
 }
 
 impl Footer {
-    /// `activity` comes with how long it has lasted.
-    pub fn new(state: &SessionState, activity: Option<(&str, Duration)>, editor: &Editor, room: usize) -> Self {
+    /// `activity` comes with how long it has lasted. An open `menu` takes the place of the keys, since it changes them.
+    pub fn new(
+        state: &SessionState,
+        activity: Option<(&str, Duration)>,
+        editor: &Editor,
+        menu: Option<Vec<Line>>,
+        room: usize,
+    ) -> Self {
         let mut rows = vec![Line::default()];
         rows.extend(progress(state).into_iter().map(|line| line.clipped(room)));
         rows.extend(activity.map(|(what, elapsed)| {
@@ -81,7 +87,7 @@ impl Footer {
         rows.extend(input.iter().enumerate().skip(first).take(INPUT_ROWS_MAX).map(|(index, text)| {
             Line::of(Tone::Accent, if index == 0 { PROMPT } else { "  " }).and(Tone::Plain, text)
         }));
-        rows.push(Line::of(Tone::Dim, format!("  {}", keys(state).join(" · "))));
+        rows.extend(menu.unwrap_or_else(|| vec![Line::of(Tone::Dim, format!("  {}", keys(state).join(" · ")))]));
         rows.extend(state.transcript.agent().and_then(usage::summary).map(|it| Line::of(Tone::Dim, format!("  {it}"))));
         Self { rows, cursor }
     }
@@ -117,8 +123,8 @@ fn keys(state: &SessionState) -> &'static [&'static str] {
         _ if state.transcript.agent().is_some_and(|agent| agent.question.is_some()) => {
             &["enter answers", "ctrl-d leaves"]
         }
-        Status::Completed => &["enter sends", "/undo", "/steps", "ctrl-d leaves"],
-        Status::Failed | Status::Cancelled => &["enter sends", "ctrl-r resumes", "/undo", "ctrl-d leaves"],
+        Status::Completed => &["enter sends", "/diff", "/undo", "/help", "ctrl-d leaves"],
+        Status::Failed | Status::Cancelled => &["enter sends", "ctrl-r resumes", "/undo", "/help", "ctrl-d leaves"],
         _ if state.transcript.waiting().len() == 0 => &["enter steers", "tab queues", "esc stops", "ctrl-d leaves"],
         _ => &["enter steers", "tab queues", "↑ takes back", "esc stops", "ctrl-d leaves"],
     }

@@ -5,15 +5,18 @@ use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use towline_client::wire::api::Delivery;
+use towline_client::wire::api::{AgentId, Delivery};
 use towline_client::{Event, Transcript};
 
+use super::completion::Completion;
 use super::footer::SessionState;
 use super::input::{self, Input};
 use super::keys::Action;
 use super::renderer::Renderer;
 use super::terminal::Terminal;
+use super::tool::Detail;
 use super::{Format, Printer};
+use crate::link::Link;
 use crate::print::{self, Line, Tone, units};
 
 /// After this long with no event, a plain view says on stderr what it is waiting for.
@@ -22,8 +25,8 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(30);
 const HEARTBEAT_COLUMNS_MAX: usize = 100;
 
 pub enum Frontend {
-    Terminal(Terminal),
-    Plain { printer: Printer, input: Input, last_event: Instant, heartbeats: u32 },
+    Terminal(Box<Terminal>),
+    Plain { printer: Box<Printer>, input: Input, last_event: Instant, heartbeats: u32 },
 }
 
 /// Whether someone sits at the view, and can answer.
@@ -32,17 +35,28 @@ pub fn is_interactive(format: Format) -> bool {
 }
 
 impl Frontend {
-    pub fn open(format: Format) -> Result<Self> {
+    pub fn open(format: Format, link: &Link, id: AgentId) -> Result<Self> {
         if is_interactive(format) {
-            return Terminal::open(Renderer::new(format.full)).map(Self::Terminal);
+            let renderer = Renderer::new(Detail { full: format.full, on_screen: true });
+            return Ok(Self::Terminal(Terminal::open(renderer, Completion::new(link.clone(), id))?.into()));
         }
-        let printer = Printer::new(format);
+        let printer = Box::new(Printer::new(format));
         let input = Input::open();
         Ok(Self::Plain { printer, input, last_event: Instant::now(), heartbeats: 0 })
     }
 
     pub fn terminal(&mut self) -> Option<&mut Terminal> {
         if let Self::Terminal(terminal) = self { Some(terminal) } else { None }
+    }
+
+    /// Whether the user's editor has the terminal.
+    pub fn is_composing(&self) -> bool {
+        matches!(self, Self::Terminal(terminal) if terminal.is_composing())
+    }
+
+    /// Whether what is shown reaches a person, and not a file or a program.
+    pub fn is_watched(&self) -> bool {
+        io::stdout().is_terminal() && !self.is_composing()
     }
 
     pub fn apply(&mut self, transcript: &mut Transcript, event: Event) -> Result<()> {
@@ -68,10 +82,7 @@ impl Frontend {
     /// Shows a line that is not part of the conversation.
     pub fn note(&mut self, line: Line) -> Result<()> {
         match self {
-            Self::Terminal(terminal) => {
-                terminal.renderer.buffer.gap();
-                terminal.renderer.buffer.line(line);
-            }
+            Self::Terminal(terminal) => terminal.note(line),
             Self::Plain { printer, .. } => printer.note(&line)?,
         }
         Ok(())

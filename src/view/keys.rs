@@ -15,6 +15,8 @@ pub enum Action {
     /// Ctrl-C: stops the turn if there is one to stop, and otherwise leaves.
     Interrupt,
     Resume,
+    /// Opens the input line in the user's editor.
+    Compose,
     Suspend,
     Leave,
 }
@@ -40,6 +42,7 @@ pub fn press(editor: &mut Editor, event: Event) -> Option<Action> {
         (Esc, ..) => return Some(Action::Stop),
         (Char('c'), true, _) => return Some(Action::Interrupt),
         (Char('r'), true, _) => return Some(Action::Resume),
+        (Char('g'), true, _) => return Some(Action::Compose),
         (Char('z'), true, _) => return Some(Action::Suspend),
         (Char('d'), true, _) if editor.at_end() => return Some(Action::Leave),
         (Up, ..) | (Char('p'), true, _) if editor.is_empty() => return Some(Action::TakeBack),

@@ -12,9 +12,9 @@ use towline_client::wire::api::{
 use towline_client::{Event, Transcript};
 
 use self::numbers::StepNumbers;
-use self::printed::{Printed, PrintedRows, matching, prose};
+use self::printed::{Compare, Printed, PrintedRows, matching, prose};
 use super::buffer::Buffer;
-use super::tool;
+use super::tool::{self, Detail};
 use crate::print::{Line, Tone, text, units};
 
 /// How much of the first thing that a rewind took back is quoted.
@@ -23,8 +23,7 @@ const REWOUND_COLUMNS_MAX: usize = 80;
 #[derive(Default)]
 pub struct Renderer {
     pub buffer: Buffer,
-    /// Whether all of each tool call's output is wanted.
-    full: bool,
+    detail: Detail,
     /// False until a stream's first status. Before it, rows arrive in creation order, not in conversation order.
     caught_up: bool,
     rows: PrintedRows,
@@ -48,8 +47,8 @@ enum Block {
 }
 
 impl Renderer {
-    pub fn new(full: bool) -> Self {
-        Self { full, ..Self::default() }
+    pub fn new(detail: Detail) -> Self {
+        Self { detail, ..Self::default() }
     }
 
     pub fn disconnected(&mut self) {
@@ -67,6 +66,7 @@ impl Renderer {
 
     pub fn apply(&mut self, transcript: &mut Transcript, event: Event) {
         let whole = matches!(event, Event::Status(_));
+        let compared = if matches!(event, Event::Delta(_)) { Compare::Ends } else { Compare::Whole };
         // A message that is put back can be missed again.
         if let Event::Row(Row { id, metadata: Metadata { fate: None, .. }, .. }) = &event {
             self.missed.remove(id);
@@ -83,7 +83,7 @@ impl Renderer {
         self.caught_up |= whole;
         let Some(agent) = transcript.agent().filter(|_| self.caught_up) else { return };
         // With the model `shell`, the output is all that the user came for.
-        self.full |= agent.model.as_deref() == Some("shell");
+        self.detail.full |= agent.model.as_deref() == Some("shell");
 
         if let Some(gone) = self.rewound.take() {
             self.numbers.give_up();
@@ -93,7 +93,7 @@ impl Renderer {
             self.buffer.line(line.clipped(REWOUND_COLUMNS_MAX));
         }
         let open = self.rows.open().and_then(|open| transcript.row(open.id));
-        let mut settled = open.is_none_or(|row| self.continue_row(row));
+        let mut settled = open.is_none_or(|row| self.continue_row(row, compared));
         for row in transcript.conversation(self.rows.next_position()) {
             let position = row.metadata.position.unwrap_or_default();
             // The rows of one commit come one by one: an earlier row, or the end of one, may be still to come.
@@ -112,7 +112,7 @@ impl Renderer {
     fn begin(&mut self, row: &Row) -> bool {
         self.last = Block::Other;
         if row.role == Role::Assistant {
-            return self.continue_row(row);
+            return self.continue_row(row, Compare::Whole);
         }
         self.print_number();
         self.numbers.give_up();
@@ -128,9 +128,9 @@ impl Renderer {
     }
 
     /// Prints what is new in the open row. True if none of its parts is still in progress.
-    fn continue_row(&mut self, row: &Row) -> bool {
+    fn continue_row(&mut self, row: &Row, compared: Compare) -> bool {
         let mut printed = self.rows.open().map(|open| mem::take(&mut open.parts)).unwrap_or_default();
-        let kept = matching(&printed, &row.parts);
+        let kept = matching(&printed, &row.parts, compared);
         if printed.drain(kept..).any(|printed| matches!(printed, Printed::Prose(Tone::Plain, text) if !text.is_empty()))
         {
             self.buffer.line(Line::of(Tone::Dim, "(That answer was cut off, and does not count.)"));
@@ -161,7 +161,7 @@ impl Renderer {
             Part::Tool(call) => {
                 self.print_number();
                 self.numbers.give_up();
-                for line in tool::opening(call, self.full) {
+                for line in tool::opening(call, self.detail.full) {
                     self.enter(Block::Part(index));
                     self.buffer.line(line);
                 }
@@ -181,6 +181,9 @@ impl Renderer {
             (Printed::Prose(tone, said), _, Some((_, text))) if text.len() > said.len() => {
                 let new = &text[said.len()..];
                 self.enter(Block::Part(index));
+                if said.is_empty() {
+                    self.buffer.new_text(*tone);
+                }
                 self.buffer.prose(*tone, new);
                 said.push_str(new);
             }
@@ -195,7 +198,7 @@ impl Renderer {
     }
 
     fn end_call(&mut self, index: usize, call: &ToolPart) {
-        let lines = tool::outcome(call, self.full);
+        let lines = tool::outcome(call, self.detail);
         let opened = self.last == Block::Part(index);
         self.enter(if lines.len() == 1 && !opened { Block::OneLineCall } else { Block::Part(index) });
         lines.into_iter().for_each(|line| self.buffer.line(line));

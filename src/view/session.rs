@@ -1,18 +1,20 @@
 //! The loop of an attached view: events in, messages out, and when to end.
 
 mod actions;
+mod attention;
 
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
-use futures_util::{StreamExt, TryStreamExt};
+use futures_util::{FutureExt, StreamExt, TryStreamExt};
 use tokio::sync::{mpsc, watch};
 use tokio::time::{Instant, sleep_until, timeout_at};
-use towline_client::wire::api::{Agent, AgentId, Delivery, Status};
+use towline_client::wire::api::{Agent, AgentId, Delivery};
 use towline_client::{Event, Transcript};
 
+use self::attention::Seen;
 use super::footer::SessionState;
 use super::frontend::Frontend;
 use super::keys::Action;
@@ -55,12 +57,15 @@ pub struct Session {
     rows_at_status: usize,
     /// Piped lines that the server refused.
     refusals: usize,
+    /// What was just held back as a mistyped command. Entered again, it is a message.
+    doubted: Option<String>,
+    seen: Seen,
 }
 
 impl Session {
     /// `activity` is told whether the agent is at work.
     pub fn open(link: &Link, id: AgentId, format: Format, stay: Stay, activity: watch::Sender<bool>) -> Result<Self> {
-        let mut frontend = Frontend::open(format)?;
+        let mut frontend = Frontend::open(format, link, id)?;
         Ok(Self {
             link: link.clone(),
             id,
@@ -76,14 +81,19 @@ impl Session {
             lingering: false,
             rows_at_status: 0,
             refusals: 0,
+            doubted: None,
+            seen: Seen::default(),
         })
     }
 
     /// Returns the agent as it stood at the end. However it ends, text that was not sent is printed.
     pub async fn run(mut self, signals: &mut Signals, warnings: mpsc::Receiver<String>) -> Result<Agent> {
         let ended = self.event_loop(signals, warnings).await;
+        if ended.is_ok() {
+            self.mark_seen();
+        }
         let behind = !self.is_current();
-        let Self { link, id, frontend, transcript, mut outbox, mut requests, refusals, .. } = self;
+        let Self { link, id, frontend, transcript, mut outbox, mut requests, refusals, seen, .. } = self;
         let mut unsent = frontend.close();
         let deadline = Instant::now() + LEAVE_WAIT_MAX;
         while let Ok(Some(request)) = timeout_at(deadline, requests.next()).await {
@@ -94,6 +104,7 @@ impl Session {
         {
             unsent.extend(sent.err().map(|refused| refused.text));
         }
+        let _ = timeout_at(deadline, seen.sent()).await;
         let mut stuck = outbox.unsent();
         stuck.next().inspect(|text| print_unsent("Perhaps not sent: ", text));
         stuck.chain(unsent.iter().map(String::as_str)).for_each(|text| print_unsent("Not sent: ", text));
@@ -112,6 +123,7 @@ impl Session {
             let moving = !self.connected || *self.activity.borrow();
             let due = drawn + if stale { DRAW_INTERVAL_MIN } else { units::FRAME };
             let has_room = self.outbox.is_empty() && !self.interrupted;
+            let was_composing = self.frontend.is_composing();
             let mut action = None;
             tokio::select! {
                 () = sleep_until(due), if stale || moving => {
@@ -123,12 +135,19 @@ impl Session {
                 item = feed.try_next() => self.apply(item?.unwrap_or(FeedItem::Lost))?,
                 next = self.frontend.action(has_room) => action = next?,
                 signal = signals.next() => match signal {
+                    signal if was_composing && signal.is_from_keyboard() => {}
                     Signal::INTERRUPT => action = Some(Action::Interrupt),
                     other => return Err(other.into()),
                 },
                 sent = self.outbox.send_one() => sent.or_else(|refused| self.return_to_user(refused))?,
                 Some(request) = self.requests.next() => self.finish(request)?,
                 Some(warning) = warnings.recv() => self.frontend.note(Line::of(Tone::Warning, warning))?,
+            }
+            // The Ctrl-C that ended the editor was not meant for the agent.
+            if was_composing
+                && let Some(signal) = signals.next().now_or_never().filter(|signal| !signal.is_from_keyboard())
+            {
+                return Err(signal.into());
             }
             stale = true;
             if let Some(action) = action
@@ -142,7 +161,15 @@ impl Session {
 
     fn refresh(&mut self) -> Result<()> {
         let Self { ref transcript, ref outbox, connected, stopping, .. } = *self;
-        self.frontend.refresh(&SessionState { transcript, outbox, connected, stopping })
+        self.frontend.refresh(&SessionState { transcript, outbox, connected, stopping })?;
+        self.mark_seen();
+        Ok(())
+    }
+
+    fn mark_seen(&mut self) {
+        if let Some(agent) = self.transcript.agent().filter(|_| self.frontend.is_watched()) {
+            self.seen.mark(self.link.client(), agent);
+        }
     }
 
     /// Whether the newest status reflects all that the user has done.
@@ -160,7 +187,11 @@ impl Session {
             return false;
         }
         let has_asked = self.transcript.agent().is_some_and(|agent| agent.question.is_some());
-        if self.frontend.terminal().is_some_and(|terminal| has_asked || !terminal.editor.is_blank()) {
+        if self
+            .frontend
+            .terminal()
+            .is_some_and(|terminal| has_asked || terminal.is_composing() || !terminal.editor.is_blank())
+        {
             self.lingering = true;
             return false;
         }
@@ -187,24 +218,13 @@ impl Session {
                 .filter(|before| before.status.is_active())
                 .is_some_and(|before| !active || before.turn_id.is_some_and(|turn| Some(turn) != agent.turn_id));
             if turn_ended {
-                print::notify(headline(agent), agent.question.as_ref().map_or(&agent.title, |question| &question.text));
+                attention::notify(agent, self.interrupted);
             }
             self.activity.send_replace(active);
             self.connected = true;
             self.rows_at_status = self.transcript.rows().len();
         }
         self.frontend.apply(&mut self.transcript, event)
-    }
-}
-
-/// For a notification, once a turn has ended.
-fn headline(agent: &Agent) -> &'static str {
-    match agent.status {
-        _ if agent.question.is_some() => "Towline has a question",
-        Status::Failed => "Towline has failed",
-        Status::Cancelled => "Towline was stopped",
-        Status::Completed => "Towline is done",
-        Status::Starting | Status::Running => "Towline has ended a turn",
     }
 }
 

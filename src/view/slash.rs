@@ -1,24 +1,42 @@
 //! The commands that can be typed in the terminal view, such as `/undo`.
 
-use anyhow::{Result, anyhow};
-use towline_client::wire::api::{AgentId, Fork, ModelChange, Rewind};
+mod parse;
+mod work;
 
+use anyhow::Result;
+use towline_client::wire::api::{Agent, AgentId, Fork, ModelChange, Rewind};
+
+pub use self::parse::{COMMANDS, Typed, parse};
 use super::checkpoints::{self, Rewound};
 use crate::link::Link;
 use crate::lookup::short;
 use crate::print::{Line, Tone, usage};
-use crate::typed;
 
 /// How many of the newest checkpoints `/steps` lists.
 const STEPS_SHOWN_MAX: usize = 30;
 
+const KEYS: [(&str, &str); 9] = [
+    ("Enter", "sends, or steers the running turn"),
+    ("Tab", "queues for a turn of its own"),
+    ("@, then Tab", "completes a path in the workspace"),
+    ("Alt-Enter", "starts a new line"),
+    ("Ctrl-G", "opens the message in $VISUAL or $EDITOR"),
+    ("↑", "takes a waiting message back"),
+    ("Esc", "stops the turn"),
+    ("Ctrl-R", "resumes it"),
+    ("Ctrl-D", "leaves, and the agent works on"),
+];
+
 #[derive(Debug, PartialEq, Eq)]
 pub enum SlashCommand {
+    Help,
+    Diff(Vec<String>),
+    Apply { paths: Vec<String>, conflicts: bool },
     Steps,
     Undo,
     Rewind(u64),
     Fork(Option<u64>),
-    Model(Option<String>),
+    Model(ModelChange),
     Cost,
 }
 
@@ -31,38 +49,13 @@ pub struct Reply {
 }
 
 impl SlashCommand {
-    /// None for a message, which is any text whose first word is not the name of a command.
-    pub fn parse(text: &str) -> Option<Result<Self>> {
-        let written = typed::clean(text);
-        let text = written.to_lowercase();
-        let words: Vec<_> = text.split_whitespace().collect();
-        let number = |word| typed::checkpoint(word).ok();
-        let (command, usage) = match words[..] {
-            ["/steps", ref rest @ ..] => (rest.is_empty().then_some(Self::Steps), "/steps by itself"),
-            ["/undo", ref rest @ ..] => (rest.is_empty().then_some(Self::Undo), "/undo by itself"),
-            ["/rewind", ref rest @ ..] => {
-                let number = if let [word] = rest { number(word) } else { None };
-                (number.map(Self::Rewind), "/rewind N, with a number from /steps")
-            }
-            ["/cost", ref rest @ ..] => (rest.is_empty().then_some(Self::Cost), "/cost by itself"),
-            ["/model", ref rest @ ..] => {
-                let name = written.split_whitespace().nth(1).map(Into::into);
-                ((rest.len() <= 1).then_some(Self::Model(name)), "/model, or /model PROVIDER/NAME")
-            }
-            ["/fork"] => return Some(Ok(Self::Fork(None))),
-            ["/fork", ref rest @ ..] => {
-                let number = if let [word] = rest { number(word) } else { None };
-                (number.map(|number| Self::Fork(Some(number))), "/fork, or /fork N with a number from /steps")
-            }
-            _ => return None,
-        };
-        Some(command.ok_or_else(|| anyhow!("Write {usage}. To send this as a message, start it with another word.")))
-    }
-
     pub async fn run(self, link: Link, id: AgentId) -> Result<Reply> {
         let client = link.client();
         let mut draft = None;
         let lines = match self {
+            Self::Help => help(),
+            Self::Diff(paths) => work::diff(&client, id, &paths).await?,
+            Self::Apply { paths, conflicts } => work::apply(&link, id, &paths, conflicts).await?,
             Self::Steps => {
                 let all = client.checkpoints(id).await?;
                 let hidden = all.len().saturating_sub(STEPS_SHOWN_MAX);
@@ -78,16 +71,8 @@ impl SlashCommand {
                 let summary = usage::summary(&client.agent(id).await?);
                 vec![Line::of(Tone::Dim, summary.as_deref().unwrap_or("No model has been called yet."))]
             }
-            Self::Model(name) => {
-                let agent = match name {
-                    Some(name) => client.change_model(id, &ModelChange::default().model(name)).await?,
-                    None => client.agent(id).await?,
-                };
-                vec![Line::of(
-                    Tone::Dim,
-                    format!("The model is {}.", agent.model.as_deref().unwrap_or("the agent's own choice")),
-                )]
-            }
+            Self::Model(change) if change == ModelChange::default() => vec![model(&client.agent(id).await?)],
+            Self::Model(change) => vec![model(&client.change_model(id, &change).await?)],
             Self::Undo => {
                 let (rewound, messages) = checkpoints::undo(&client, &client.agent(id).await?).await?;
                 draft = Some(messages.join("\n"));
@@ -111,17 +96,16 @@ fn report(Rewound { summary, way_back }: Rewound) -> Vec<Line> {
     [summary].into_iter().chain(way_back).map(|text| Line::of(Tone::Dim, text)).collect()
 }
 
-#[test]
-fn only_the_names_of_commands_are_commands() {
-    let parse = |text| SlashCommand::parse(text).map(Result::ok);
-    assert_eq!(parse("\u{feff} /UNDO \r\n"), Some(Some(SlashCommand::Undo)));
-    assert_eq!(parse("/rewind  12"), Some(Some(SlashCommand::Rewind(12))));
-    assert_eq!([parse("/fork"), parse("/fork 0")], [None, Some(0)].map(|at| Some(Some(SlashCommand::Fork(at)))));
-    assert_eq!(parse("/Model openai/Qwen"), Some(Some(SlashCommand::Model(Some("openai/Qwen".into())))));
-    for mistake in ["/rewind", "/rewind -1", "/rewind 1 2", "/undo that", "/fork it"] {
-        assert_eq!(parse(mistake), Some(None), "{mistake}");
-    }
-    for message in ["/etc/hosts is wrong", "/steps/one.rs", "/undone", "try /undo"] {
-        assert_eq!(parse(message), None, "{message}");
-    }
+fn help() -> Vec<Line> {
+    let row = |what: &str, purpose: &str| Line::of(Tone::Accent, format!("{what:29}")).and(Tone::Plain, purpose);
+    let commands =
+        COMMANDS.iter().map(|command| row(&format!("{} {}", command.name, command.arguments), command.purpose));
+    commands.chain([Line::default()]).chain(KEYS.iter().map(|(key, purpose)| row(key, purpose))).collect()
+}
+
+fn model(agent: &Agent) -> Line {
+    let model = agent.model.as_deref().unwrap_or("the agent's own choice");
+    let effort =
+        agent.effort.as_ref().map_or_else(|| "its default effort".into(), |effort| format!("the effort {effort}"));
+    Line::of(Tone::Dim, format!("The model is {model}, with {effort}."))
 }

@@ -1,5 +1,7 @@
 //! How a tool call and its outcome read.
 
+mod edit;
+
 use std::time::Duration;
 
 use serde_json::Value;
@@ -7,7 +9,7 @@ use towline_client::wire::api::{ToolPart, ToolState};
 
 use crate::print::{Line, Tone, text, units};
 
-/// How many lines of a command, an output or one side of an edit are shown, unless all are asked for.
+/// How many lines of a command or an output are shown, unless all are asked for.
 const LINES_SHOWN_MAX: usize = 8;
 /// How many of those are from the start. The end of an output says more.
 const HEAD_LINES: usize = 2;
@@ -15,6 +17,14 @@ const HEAD_LINES: usize = 2;
 const COLUMNS_SHOWN_MAX: usize = 200;
 /// How much of one argument of an unknown tool is shown.
 const ARGUMENT_COLUMNS_MAX: usize = 60;
+
+#[derive(Clone, Copy, Default)]
+pub struct Detail {
+    /// Whether all of each call's output is wanted.
+    pub full: bool,
+    /// On a terminal, a diff has its context, and a file that is written whole is shown too.
+    pub on_screen: bool,
+}
 
 /// A command is shown when it starts. Other calls are quick, and get one line with their outcome.
 pub fn opening(call: &ToolPart, full: bool) -> Vec<Line> {
@@ -24,7 +34,8 @@ pub fn opening(call: &ToolPart, full: bool) -> Vec<Line> {
     excerpt(lines.map(line).collect(), LINES_SHOWN_MAX, full)
 }
 
-pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
+pub fn outcome(call: &ToolPart, detail: Detail) -> Vec<Line> {
+    let full = detail.full;
     let output = call.output.as_ref();
     let said = call.error_text.as_deref().or(output.map(|output| &*output.text)).unwrap_or_default();
     let failed = call.state == ToolState::OutputError;
@@ -45,16 +56,11 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
         return lines;
     }
 
-    let input = |name| argument(call, name).unwrap_or_default();
-    let line_count = |text: &str| Some(units::count(text.lines().count(), "line"));
     let bad_exit =
         output.and_then(|output| output.exit_code).filter(|&code| code != 0).map(|code| format!("exit {code}"));
     let failed = failed || bad_exit.is_some();
     let (size, below) = match call.name() {
         _ if failed => (bad_exit, body(said, Tone::Dim, full)),
-        "edit_file" if argument(call, "new").is_some() => (None, diff(input("old"), input("new"), full)),
-        "write_file" if argument(call, "content").is_some() => (line_count(input("content")), Vec::new()),
-        "apply_patch" if argument(call, "input").is_some() => (None, patch(input("input"), full)),
         "plan" if call.input["steps"].is_array() => return plan(call),
         "ask" if argument(call, "question").is_some() => {
             let unasked =
@@ -68,7 +74,11 @@ pub fn outcome(call: &ToolPart, full: bool) -> Vec<Line> {
             // Remarks follow the file's lines, in brackets.
             (Some(units::count(said.lines().filter(|line| !line.starts_with('[')).count(), "line")), Vec::new())
         }
-        _ => (None, body(said, Tone::Dim, full)),
+        name => {
+            let written = argument(call, "content").filter(|_| name == "write_file");
+            let size = written.map(|content| units::count(content.lines().count(), "line"));
+            (size, edit::diff(call, detail).unwrap_or_else(|| body(said, Tone::Dim, full)))
+        }
     };
     let mark = if failed { Line::of(Tone::Bad, "✗ ") } else { Line::of(Tone::Good, "✓ ") };
     let heading = mark.and(Tone::Strong, summary(call)).clipped(COLUMNS_SHOWN_MAX).and(Tone::Dim, details(size));
@@ -161,33 +171,6 @@ fn question(call: &ToolPart) -> Vec<Line> {
         .collect()
 }
 
-/// A patch in OpenAI's format, without its context. Every file's name is shown.
-fn patch(patch: &str, full: bool) -> Vec<Line> {
-    let file = |file: &str| {
-        let (name, hunks) = file.split_once('\n').unwrap_or((file, ""));
-        let changed = hunks.lines().filter_map(|line| match line.split_at_checked(1)? {
-            ("+", rest) => Some(Line::of(Tone::Good, format!("  + {rest}"))),
-            ("-", rest) => Some(Line::of(Tone::Bad, format!("  - {rest}"))),
-            _ => None,
-        });
-        [vec![Line::plain(format!("  {}", name.trim()))], excerpt(changed.collect(), LINES_SHOWN_MAX, full)].concat()
-    };
-    patch.split("\n*** ").skip(1).filter(|file| !file.starts_with("End ")).flat_map(file).collect()
-}
-
-/// The lines that differ, without those that the two texts share at either end.
-fn diff(old: &str, new: &str, full: bool) -> Vec<Line> {
-    let old: Vec<_> = old.lines().collect();
-    let new: Vec<_> = new.lines().collect();
-    let head = old.iter().zip(&new).take_while(|(old, new)| old == new).count();
-    let tail = old[head..].iter().rev().zip(new[head..].iter().rev()).take_while(|(old, new)| old == new).count();
-    let side = |lines: &[&str], mark, tone| {
-        let lines = lines[head..lines.len() - tail].iter().map(|line| Line::of(tone, format!("  {mark} {line}")));
-        excerpt(lines.collect(), LINES_SHOWN_MAX, full)
-    };
-    [side(&old, '-', Tone::Bad), side(&new, '+', Tone::Good)].concat()
-}
-
 /// Keeps `head` lines from the start, and the rest of the allowance from the end.
 fn excerpt(mut lines: Vec<Line>, head: usize, full: bool) -> Vec<Line> {
     if full {
@@ -208,10 +191,14 @@ mod tests {
     use crate::print::Palette;
 
     fn shown(name: &str, input: Value, output: Value, full: bool) -> String {
+        shown_in(name, input, output, Detail { full, on_screen: false })
+    }
+
+    fn shown_in(name: &str, input: Value, output: Value, detail: Detail) -> String {
         let call =
             json!({"type": name, "toolCallId": "c", "state": "output-available", "input": input, "output": output});
         let call = serde_json::from_value(call).unwrap();
-        [opening(&call, full), outcome(&call, full)]
+        [opening(&call, detail.full), outcome(&call, detail)]
             .concat()
             .iter()
             .map(|line| line.painted(Palette::None) + "\n")
@@ -237,6 +224,23 @@ mod tests {
         };
         assert_eq!(edit("a\nb\nc", "a\nB\nc"), "✓ edit f\n  - b\n  + B\n");
         assert_eq!(edit("a", "a\na"), "✓ edit f\n  + a\n");
+    }
+
+    #[test]
+    fn on_a_terminal_every_edit_is_a_bounded_diff_with_context() {
+        let shown = |name, input| shown_in(name, input, json!({"text": ""}), Detail { full: false, on_screen: true });
+        let edit = json!({"title": "Edit f", "file_path": "f", "old_string": "a\n1\n2\n3\n4\n5\nb", "new_string": "1\n2\n3\n4\n5\nB"});
+        assert_eq!(shown("tool-edit", edit), "✓ Edit f\n  - a\n    1\n    2\n  ⋮\n    4\n    5\n  - b\n  + B\n");
+        let written = shown("tool-write_file", json!({"path": "f", "content": "x\x1b\r\n".repeat(100)}));
+        assert!(
+            written.starts_with("✓ write f · 100 lines\n  + x␛\n") && written.contains("… 60 more lines"),
+            "{written}"
+        );
+        let patch = "*** Begin Patch\n*** Update File: a\n@@\n kept\n-x\n@@\n+y\n*** End Patch";
+        assert_eq!(
+            shown("tool-apply_patch", json!({"input": patch})),
+            "✓ patch\n  Update File: a\n    kept\n  - x\n  ⋮\n  + y\n"
+        );
     }
 
     #[test]

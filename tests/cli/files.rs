@@ -24,10 +24,53 @@ async fn files_are_copied_both_ways() {
 
     let before = world.git(&["status", "--short"]);
     world.run(&["cp", &at("missing"), "a.txt"]).await.exits(1).notes(&["/workspace/missing"]);
-    world.run(&["cp", &at("sub"), "a.txt"]).await.exits(1).notes(&["directory"]);
+    world.run(&["cp", &at("sub"), "a.txt"]).await.exits(1).notes(&["a.txt is a file"]);
     world.run(&["cp", &at("a.txt"), "nowhere/"]).await.exits(1).notes(&["make the folder"]);
     world.run(&["cp", "a.txt", "b.txt"]).await.exits(1).notes(&["ID:PATH"]);
     assert_eq!(world.git(&["status", "--short"]), before);
+}
+
+#[tokio::test]
+async fn folders_are_copied_both_ways_with_their_modes_and_links() {
+    const LIST: &str = "find . -printf '%p %y %m %l\\n' | LC_ALL=C sort; cat bin/run";
+    let world = World::new().await;
+    let id = world.agent_after("mkdir sub").await;
+    let at = |path: &str| format!("{id}:{path}");
+    world.sh("umask 022; mkdir -p ../tree/bin ../tree/empty ../tree/locked; cd ../tree
+              echo run > bin/run; chmod 755 bin/run; echo key > 'a key'; chmod 600 'a key'; touch $(printf %0200d 0)
+              ln -s bin/run near; ln -s /nowhere far; touch locked/file; chmod 555 locked");
+    let listing = world.sh(&format!("cd ../tree; {LIST}"));
+
+    for (from, to, made) in [("../tree", "sub", "sub/tree"), ("../tree/", "new", "new"), ("../tree/.", "new", "new")] {
+        world.run(&["cp", "-r", from, &at(to)]).await.ok();
+        assert_eq!(world.in_sandbox(&id, &format!("cd {made}; {LIST}")).await.ok().out, listing, "{from} {to}");
+    }
+    world.in_sandbox(&id, "mkfifo new/pipe").await.ok();
+    world.run(&["cp", &at("new"), "../back"]).await.ok().notes(&["Left out ../back/pipe"]);
+    world.run(&["cp", ":sub/tree", "../home"]).await.ok();
+    for made in ["back", "home/tree"] {
+        assert_eq!(world.sh(&format!("cd ../{made}; {LIST}; chmod 755 locked")), listing, "{made}");
+    }
+    world.sh("chmod 755 ../tree/locked");
+    world.run(&["cp", &at("new/bin"), "-"]).await.ok().prints(&["./run", "ustar", "run\n"]);
+    world.run(&["cp", "../tree", &at("a.txt")]).await.exits(1).notes(&["a.txt is a file"]);
+    world.run(&["cp", "../tree", &at("no/where")]).await.exits(1).notes(&["/workspace/no"]);
+}
+
+#[tokio::test]
+async fn a_folder_from_a_sandbox_reaches_neither_past_a_link_nor_into_git() {
+    let world = World::new().await;
+    let id = world.agent_after("ln -s ../home out; ln -s ../home/x x; echo theirs >> .git/description").await;
+    let at = |path: &str| format!("{id}:{path}");
+    world.run(&["cp", &at("."), "."]).await.ok().notes(&["Left out ./.git"]);
+    assert!(world.path("out").is_symlink() && !world.read(".git/description").contains("theirs"));
+
+    world.in_sandbox(&id, "rm out x; mkdir out; touch out/file x").await.ok();
+    for from in [".", "out", "x"] {
+        world.run(&["cp", &at(from), "."]).await.exits(1).notes(&["symlink"]);
+        world.sh("ln -sf ../home/x x");
+    }
+    assert!(!world.outside("home/file").exists() && !world.outside("home/x").exists());
 }
 
 #[tokio::test]

@@ -5,6 +5,17 @@ use towline_client::wire::api::{Part, Role, Row, RowId};
 use crate::print::Tone;
 use crate::view::tool;
 
+/// How much of a text's end [`Compare::Ends`] looks at.
+const END_BYTES: usize = 64;
+
+/// How much of each text is checked against what was printed of it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Compare {
+    Whole,
+    /// For a delta, which only appends. To compare all for each would take quadratic time.
+    Ends,
+}
+
 /// In the order in which they were printed.
 #[derive(Default)]
 pub struct PrintedRows(Vec<PrintedRow>);
@@ -49,7 +60,7 @@ impl PrintedRows {
             self.0.truncate(index);
             return Some(preview(&old.parts));
         }
-        let kept = matching(&row.parts, &new.parts);
+        let kept = matching(&row.parts, &new.parts, Compare::Whole);
         let gone = &row.parts[kept..];
         // A retry takes parts back too, but only from the open row, and never a call that has run.
         let is_retry = at_work && is_open && !gone.iter().any(|part| matches!(part, Printed::Call { ended: true, .. }));
@@ -63,8 +74,8 @@ impl PrintedRows {
 }
 
 /// How many of the printed parts still stand.
-pub fn matching(printed: &[Printed], parts: &[Part]) -> usize {
-    printed.iter().zip(parts).take_while(|(printed, part)| printed.matches(part)).count()
+pub fn matching(printed: &[Printed], parts: &[Part], compared: Compare) -> usize {
+    printed.iter().zip(parts).take_while(|(printed, part)| printed.matches(part, compared)).count()
 }
 
 fn preview(parts: &[Part]) -> String {
@@ -79,11 +90,13 @@ fn preview(parts: &[Part]) -> String {
 
 impl Printed {
     /// False when the part that was printed has been discarded.
-    fn matches(&self, part: &Part) -> bool {
+    fn matches(&self, part: &Part, compared: Compare) -> bool {
         match (self, part, prose(part)) {
             // A server that was killed has lost the last of the text that it streamed.
             (Self::Prose(printed, said), _, Some((tone, text))) => {
-                *printed == tone && (text.starts_with(said.as_str()) || said.starts_with(text))
+                let end = said.len().min(text.len());
+                let start = if compared == Compare::Ends { end.saturating_sub(END_BYTES) } else { 0 };
+                *printed == tone && said.as_bytes()[start..end] == text.as_bytes()[start..end]
             }
             (Self::Call { id, .. }, Part::Tool(call), _) => *id == call.tool_call_id,
             (Self::Notice, Part::DataNotice { .. }, _) => true,

@@ -44,7 +44,7 @@ fn status(status: &str, failure: Option<&str>) -> Event {
 
 #[track_caller]
 fn check(events: impl IntoIterator<Item = Event>, expected: &str) {
-    let mut renderer = Renderer::new(false);
+    let mut renderer = Renderer::default();
     let mut transcript = Transcript::default();
     events.into_iter().for_each(|event| renderer.apply(&mut transcript, event));
     assert_eq!(output(renderer), expected);
@@ -54,6 +54,7 @@ fn output(mut renderer: Renderer) -> String {
     let printed = renderer.buffer.take().into_iter().map(|piece| match piece {
         Piece::Line(line) => line.painted(Palette::None) + "\n",
         Piece::Prose(_, text) => text,
+        Piece::NewText(_) | Piece::Flush => String::new(),
     });
     printed.collect()
 }
@@ -140,7 +141,7 @@ fn a_steps_number_goes_under_its_last_call_and_never_into_prose() {
         [serde_json::from_value(checkpoint).unwrap()]
     };
     let parts = |prose| [bash("a", Some(0)), bash("b", Some(0)), bash("c", Some(0)), text(prose, "streaming")];
-    let mut renderer = Renderer::new(false);
+    let mut renderer = Renderer::default();
     let mut transcript = Transcript::default();
     renderer.learn(&step(1, 2));
     renderer.apply(&mut transcript, assistant(1, 1, &parts("It")));

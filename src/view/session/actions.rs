@@ -2,13 +2,14 @@
 
 use anyhow::Result;
 use futures_util::FutureExt;
+use towline_client::wire::api::Delivery;
 
 use super::{Session, print_unsent};
 use crate::print::{Line, Tone};
 use crate::signals::Signal;
 use crate::view::keys::Action;
 use crate::view::outbox::Refused;
-use crate::view::slash::{Reply, SlashCommand};
+use crate::view::slash::{self, Reply, Typed};
 
 impl Session {
     /// False when the user leaves.
@@ -17,20 +18,7 @@ impl Session {
         let id = self.id;
         let active = *self.activity.borrow();
         match action {
-            // Piped lines are always messages.
-            Action::Say(text, delivery) => match self.frontend.terminal().and(SlashCommand::parse(&text)) {
-                None => {
-                    self.lingering = false;
-                    self.outbox.push(text, delivery);
-                }
-                Some(Ok(command)) => {
-                    self.lingering = true;
-                    self.requests.push(command.run(self.link.clone(), id).boxed_local());
-                }
-                Some(Err(usage)) => {
-                    self.finish(Ok(Reply { lines: vec![Line::of(Tone::Bad, usage.to_string())], draft: Some(text) }))?
-                }
-            },
+            Action::Say(text, delivery) => self.say(text, delivery)?,
             Action::Stop | Action::Interrupt if active && self.connected && !self.stopping => {
                 self.stopping = true;
                 self.interrupted = true;
@@ -63,11 +51,36 @@ impl Session {
                     );
                 }
             }
+            Action::Compose => self.frontend.terminal().map_or(Ok(()), |terminal| terminal.compose())?,
             Action::Suspend => self.frontend.terminal().map_or(Ok(()), |terminal| terminal.suspend())?,
             Action::Leave => return Ok(false),
             Action::Stop | Action::Resume | Action::TakeBack => {}
         }
         Ok(true)
+    }
+
+    fn say(&mut self, text: String, delivery: Delivery) -> Result<()> {
+        let is_confirmed = self.doubted.take().is_some_and(|doubted| doubted == text);
+        // Piped lines are always messages.
+        let typed =
+            if is_confirmed || self.frontend.terminal().is_none() { Typed::Message } else { slash::parse(&text) };
+        self.lingering = typed != Typed::Message;
+        let objection = match typed {
+            Typed::Message => {
+                self.outbox.push(text, delivery);
+                return Ok(());
+            }
+            Typed::Command(command) => {
+                self.requests.push(command.run(self.link.clone(), self.id).boxed_local());
+                return Ok(());
+            }
+            Typed::Misused(usage) => Line::of(Tone::Bad, usage),
+            Typed::Doubtful(doubt) => {
+                self.doubted = Some(text.clone());
+                Line::of(Tone::Warning, doubt)
+            }
+        };
+        self.finish(Ok(Reply { lines: vec![objection], draft: Some(text) }))
     }
 
     pub(super) fn finish(&mut self, request: Result<Reply>) -> Result<()> {
