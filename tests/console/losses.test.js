@@ -40,7 +40,7 @@ check("an edit of a waiting message outlives a reload, even if the message is ta
   assert.equal(await box.inputValue(), "much later");
 });
 
-check("an upload waits for the listing, and a drop goes to the folder under it", async (rig) => {
+check("an upload asks before it replaces a file that is not yet listed, and a drop goes to the folder under it", async (rig) => {
   const { page, open, say, press, reads, see } = rig;
   await open("echo mine > README; mkdir docs src", { model: "shell" });
   await see("Done");
@@ -50,7 +50,8 @@ check("an upload waits for the listing, and a drop goes to the folder under it",
   await press("Files");
   const socket = await connecting;
   await page.locator(".pane [type=file]").setInputFiles({ name: "README", mimeType: "a/b", buffer: Buffer.from("x") });
-  await see("README was not uploaded", "#toasts");
+  await see("It is there already", ".transfers");
+  await press("Cancel");
   await page.routeWebSocket("**/provider", (socket) => socket.connectToServer());
   await socket.close();
 

@@ -28,7 +28,7 @@ macro_rules! assets {
 pub const ASSETS: &[Asset] = assets! {
     "icon.svg" "main.js"
     "style/attachments.css" "style/base.css" "style/chat.css" "style/checkpoints.css" "style/layout.css"
-    "style/panes.css"
+    "style/panes.css" "style/review.css"
     "ui/dialog.js" "ui/dom.js" "ui/format.js" "ui/usage.js"
     "server/api.js" "server/attachments.js" "server/checkpoints.js" "server/feed.js" "server/hmac.js" "server/http.js"
     "server/outbox.js" "server/provider.js" "server/render.js" "server/session.js" "server/tree.js"
@@ -38,7 +38,11 @@ pub const ASSETS: &[Asset] = assets! {
     "app/orphans.js" "app/pull-request.js" "app/sign-in.js" "app/start.js" "app/take-home.js"
     "chat/apply-patch.js" "chat/attachment.js" "chat/banner.js" "chat/composer.js" "chat/draft.js" "chat/plan.js"
     "chat/question.js" "chat/row.js" "chat/tool.js" "chat/transcript.js" "chat/waiting.js"
-    "panes/changes.js" "panes/files.js" "panes/folder.js" "panes/patch.js" "panes/viewer.js"
+    "panes/changes.js" "panes/files.js" "panes/folder.js" "panes/listing.js" "panes/patch.js" "panes/transfers.js"
+    "panes/uploads.js" "panes/viewer.js" "server/bytes.js" "server/file-transfers.js" "server/raw-files.js"
+    "review/anchor.js" "review/card.js" "review/commenting.js" "review/comments.js" "review/counts.js" "review/diff.js"
+    "review/file.js" "review/layout.js" "review/message.js" "review/parse.js" "review/place.js"
+    "review/rows.js" "review/selection.js" "review/send.js" "review/since.js" "review/tree.js"
     "checkpoints/actions.js" "checkpoints/pane.js" "checkpoints/step.js" "checkpoints/transcript-steps.js"
 };
 

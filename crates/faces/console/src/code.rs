@@ -1,5 +1,7 @@
 //! Highlights code, line by line.
 
+use std::ops::Range;
+
 use pulldown_cmark_escape::escape_html_body_text;
 use synoptic::TokOpt;
 
@@ -15,6 +17,11 @@ const LINE_BYTES_MAX: usize = 500;
 /// The classes that the style sheet colours.
 pub(crate) const CLASSES: [&str; 6] = ["comment", "function", "keyword", "number", "string", "type"];
 
+pub(crate) struct Token {
+    bytes: Range<usize>,
+    class: &'static str,
+}
+
 #[derive(Default)]
 pub(crate) struct Painter {
     painted_bytes: usize,
@@ -23,35 +30,56 @@ pub(crate) struct Painter {
 impl Painter {
     /// The HTML of each line.
     pub fn paint(&mut self, lines: &[&str], language: &str) -> Vec<String> {
+        let tokens = self.tokens(lines, language);
+        lines.iter().zip(tokens).map(|(line, tokens)| coloured(line, &tokens, 0..line.len())).collect()
+    }
+
+    /// The coloured tokens of each line.
+    pub fn tokens(&mut self, lines: &[&str], language: &str) -> Vec<Vec<Token>> {
         self.painted_bytes += BLOCK_BYTES + lines.iter().map(|line| line.len() + 1).sum::<usize>();
         let within = self.painted_bytes <= PAINTED_BYTES_MAX;
         let Some(mut highlighter) = within.then(|| synoptic::from_extension(&extension(language), 1)).flatten() else {
-            return lines.iter().map(|line| escaped(line)).collect();
+            return lines.iter().map(|_| Vec::new()).collect();
         };
         // The highlighter turns tabs into spaces, so only its token boundaries are used, with the original text.
         let seen = |line: &&str| if line.len() > LINE_BYTES_MAX { String::new() } else { line.replace('\t', " ") };
         let seen: Vec<_> = lines.iter().map(seen).collect();
         highlighter.run(&seen);
-        let paint = |(number, line): (usize, &&str)| {
-            let mut html = String::new();
-            let mut rest = *line;
+        let tokens_of = |(number, line): (usize, &&str)| {
+            let mut tokens = Vec::new();
+            let mut start = 0;
             for token in highlighter.line(number, &seen[number]) {
-                let Some((text, after)) = rest.split_at_checked(token.text().len()) else { break };
-                html += &match class(&token) {
-                    Some(class) => format!(r#"<span class="{class}">{}</span>"#, escaped(text)),
-                    None => escaped(text),
-                };
-                rest = after;
+                let end = start + token.text().len();
+                if !line.is_char_boundary(end) {
+                    break;
+                }
+                tokens.extend(class(&token).map(|class| Token { bytes: start..end, class }));
+                start = end;
             }
-            html + &escaped(rest)
+            tokens
         };
-        lines.iter().enumerate().map(paint).collect()
+        lines.iter().enumerate().map(tokens_of).collect()
     }
 
     pub fn numbered(&mut self, text: &str, language: &str) -> String {
         let painted = self.paint(&text.lines().collect::<Vec<_>>(), language);
         painted.iter().zip(1..).map(|(html, number)| line("same", Some(number), html)).collect()
     }
+}
+
+/// The HTML of a part of a line, given the tokens of all of it.
+pub(crate) fn coloured(line: &str, tokens: &[Token], part: Range<usize>) -> String {
+    let mut html = String::new();
+    let mut done = part.start;
+    for Token { bytes, class } in tokens {
+        let inside = bytes.start.max(part.start)..bytes.end.min(part.end);
+        if !inside.is_empty() {
+            html += &escaped(&line[done..inside.start]);
+            done = inside.end;
+            html += &format!(r#"<span class="{class}">{}</span>"#, escaped(&line[inside]));
+        }
+    }
+    html + &escaped(&line[done..part.end])
 }
 
 /// The number is an attribute, so that it is not copied with the code.

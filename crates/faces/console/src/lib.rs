@@ -6,6 +6,8 @@ mod assets;
 mod code;
 mod diff;
 mod markdown;
+mod review;
+mod words;
 
 use std::time::{Duration, Instant};
 
@@ -14,7 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use self::assets::{ASSETS, Asset, HEADERS};
 use self::code::Painter;
 
-/// For all the edits of one call. Past it their diffs are still right, but not the shortest.
+/// For all the edits of one call. Past it their diffs are still right, but not the shortest, and mark no words.
 const COMPARING_TIME_MAX: Duration = Duration::from_secs(1);
 
 /// A `language` is a name, an extension or a file's path.
@@ -40,6 +42,11 @@ pub enum Piece {
     },
     /// One file's part of a patch, from its first `@@`.
     Hunks {
+        text: String,
+        language: String,
+    },
+    /// The lines of one hunk, each with its sign, for the page to lay out.
+    Review {
         text: String,
         language: String,
     },
@@ -69,6 +76,7 @@ pub fn render(pieces: &[Piece]) -> Vec<Rendered> {
         Piece::Code { text, language } => whole(painter.numbered(text, language)),
         Piece::Edit { old, text, language } => whole(diff::edit(old, text, language, painter, deadline)),
         Piece::Hunks { text, language } => whole(diff::hunks(text, language, painter)),
+        Piece::Review { text, language } => whole(review::hunk(text, language, painter, deadline)),
     };
     pieces.iter().map(render).collect()
 }

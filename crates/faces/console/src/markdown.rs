@@ -14,6 +14,8 @@ const DEPTH_MAX: usize = 32;
 const TAGS: &str =
     "a blockquote br code del em h1 h2 h3 h4 h5 h6 hr li ol p pre span strong table tbody td th thead tr ul";
 
+const ALIGNMENTS: [&str; 3] = ["left", "center", "right"];
+
 static SANITISER: LazyLock<Builder> = LazyLock::new(|| {
     let mut sanitiser = Builder::empty();
     sanitiser
@@ -21,6 +23,8 @@ static SANITISER: LazyLock<Builder> = LazyLock::new(|| {
         .generic_attributes(HashSet::new())
         .tag_attributes(HashMap::from([("a", ["href"].into()), ("ol", ["start"].into())]))
         .add_allowed_classes("span", &CLASSES)
+        .add_allowed_classes("th", &ALIGNMENTS)
+        .add_allowed_classes("td", &ALIGNMENTS)
         .url_schemes(["http", "https", "mailto"].into())
         .url_relative(UrlRelative::Deny)
         .set_tag_attribute_value("a", "target", "_blank");
@@ -78,6 +82,10 @@ pub(crate) fn html(text: &str, painter: &mut Painter) -> String {
     }
     let mut html = String::new();
     pulldown_cmark::html::push_html(&mut html, events.into_iter());
+    // The page's policy forbids inline styles. Text cannot end as a tag does, since its `>` is escaped.
+    for side in ALIGNMENTS {
+        html = html.replace(&format!(r#" style="text-align: {side}">"#), &format!(r#" class="{side}">"#));
+    }
     SANITISER.clean(&html).to_string()
 }
 
@@ -107,7 +115,13 @@ mod tests {
     fn markdown_is_rendered_and_its_code_highlighted() {
         assert_eq!(shown("**a** `b`"), "<p><strong>a</strong> <code>b</code></p>\n");
         assert_eq!(shown("```rust,ignore\nloop\n```"), r#"<pre><code><span class="keyword">loop</span></code></pre>"#);
-        assert!(shown("|a|\n|-:|\n|b|").contains("<td>b</td>"));
+    }
+
+    #[test]
+    fn a_column_is_aligned_by_a_class() {
+        let html = shown("|a|b|c|\n|-:|:-:|-|\n|d|e|f style=\"text-align: left\">|");
+        assert!(html.contains(r#"<th class="right">a</th><th class="center">b</th><th>c</th>"#), "{html}");
+        assert!(html.contains(r#"<td class="center">e</td><td>f style="text-align: left"&gt;</td>"#), "{html}");
     }
 
     #[test]

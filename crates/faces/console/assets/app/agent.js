@@ -16,12 +16,13 @@ import { checkpointsPane } from "../checkpoints/pane.js";
 import { TranscriptSteps } from "../checkpoints/transcript-steps.js";
 import { changesPane } from "../panes/changes.js";
 import { filesPane } from "../panes/files.js";
+import { forgetComments } from "../review/comments.js";
 import { header } from "./header.js";
 import { originLine } from "./origin.js";
 
 /** A pane makes requests and may wake the sandbox, so it exists only while it is open.
- * @param {string} id @param {Actions} actions @param {AbortSignal} signal */
-function panes(id, actions, signal) {
+ * @param {string} id @param {Actions} actions @param {() => Row[]} rows @param {AbortSignal} signal */
+function panes(id, actions, rows, signal) {
   const element = h("section", { class: "pane", hidden: true });
   /** @type {Pane | undefined} */
   let pane;
@@ -46,7 +47,7 @@ function panes(id, actions, signal) {
   };
   /** @type {HTMLElement[]} */
   const tabs = [
-    tab("Changes", "changes", changesPane),
+    tab("Changes", "changes", (id, signal) => changesPane(id, rows, signal)),
     tab("Files", "folder", filesPane),
     tab("Checkpoints", "history", (id, signal) => checkpointsPane(id, actions, signal)),
   ];
@@ -64,7 +65,7 @@ export function showAgent(id, list, signal) {
   const composer = new Composer(id);
   const actions = new Actions(id, composer, signal);
   const steps = new TranscriptSteps(id, actions, signal);
-  const side = panes(id, actions, signal);
+  const side = panes(id, actions, () => [...feed.rows.values()], signal);
   const origin = originLine(signal);
   const banner = new Banner(id);
   const waiting = new Waiting(id, composer, (missed) => banner.set({ missed }));
@@ -73,6 +74,7 @@ export function showAgent(id, list, signal) {
   const transcript = new Transcript(feed, steps, (row) => [waiting, plan].forEach((part) => part.put(row)));
   const top = header(id, side.tabs, list, () => {
     forgetDraft(`draft:${id}`);
+    forgetComments(id);
     list.update(id);
     location.hash = "#/";
   });

@@ -1,6 +1,7 @@
 // The attempts at one task, side by side, and the choice of one.
 
-import { Patch, lineCounts } from "../panes/patch.js";
+import { Patch } from "../panes/patch.js";
+import { lineCounts } from "../review/counts.js";
 import { call, coalesce, command, retry } from "../server/api.js";
 import { ask, choice } from "../ui/dialog.js";
 import { button, describeError, fill, h, icon, toast } from "../ui/dom.js";

@@ -1,13 +1,17 @@
 // The workspace as it is now, with view, download and upload.
 
-import { ask } from "../ui/dialog.js";
-import { button, describeError, fill, h, toast } from "../ui/dom.js";
-import { escapeName, isActive } from "../ui/format.js";
+import { button, describeError, fill, h } from "../ui/dom.js";
+import { isActive } from "../ui/format.js";
 import { retry } from "../server/api.js";
+import { showName } from "../server/bytes.js";
+import { downloadFile } from "../server/file-transfers.js";
 import { ApiError } from "../server/http.js";
 import { Sandbox } from "../server/provider.js";
-import { Tree } from "../server/tree.js";
+import { readRaw } from "../server/raw-files.js";
 import { folderView } from "./folder.js";
+import { Listing } from "./listing.js";
+import { startDownload } from "./transfers.js";
+import { startUpload } from "./uploads.js";
 import { viewer } from "./viewer.js";
 
 const WORKSPACE = ["workspace"];
@@ -16,14 +20,13 @@ const DRAW_GAP_MILLISECONDS = 100;
 
 /** @param {string} id @param {AbortSignal} signal @returns {Pane} */
 export function filesPane(id, signal) {
-  const tree = new Tree();
+  const listing = new Listing(id, () => draw(), signal);
   /** @type {Sandbox} */
   let sandbox;
   /** @type {ReturnType<typeof viewer> | undefined} */
   let viewing;
   let attached = false;
-  /** Whether `tree` is up to date, and so can tell what an upload would replace. */
-  let listed = false;
+  let title = id.slice(0, 8);
   let retired = false;
   let drawDue = false;
   let target = WORKSPACE;
@@ -31,9 +34,10 @@ export function filesPane(id, signal) {
   const note = h("div", { class: "banner", role: "status" });
   const where = h("code", {}, "/workspace");
   const root = folderView(WORKSPACE, {
+    listing,
     onFolder(path) {
       target = path;
-      where.textContent = escapeName(`/${path.join("/")}`);
+      where.textContent = showName(`/${path.join("/")}`);
     },
     onDrop: (event, folder) => drop(event, folder),
     onFile(path) {
@@ -42,23 +46,29 @@ export function filesPane(id, signal) {
         view(undefined);
         if (opener instanceof HTMLElement) opener.focus();
       };
-      view(viewer(path, (path, bytesMax) => sandbox.read(path, bytesMax), back));
+      const download = () =>
+        startDownload(showName(path.at(-1) ?? ""), listing.find(path)?.size, (it) => downloadFile(id, path, it));
+      view(viewer(path, read, download, back));
     },
   });
+
+  /** @type {import("./viewer.js").Read} */
+  const read = (path, bytesMax) =>
+    path.join("/").isWellFormed() ? sandbox.read(path, { bytesMax }) : readRaw(id, path, signal, { bytesMax });
 
   /** @param {typeof viewing} file */
   const view = (file) => {
     viewing = file;
-    listing.hidden = !!file;
-    fill(element, note, listing, file?.element);
+    browser.hidden = !!file;
+    fill(element, note, browser, file?.element);
     file?.back.focus();
     draw();
   };
 
   const draw = () => {
     drawDue = false;
-    if (viewing) viewing.show(tree.find(viewing.path));
-    else root.show(tree.find(WORKSPACE) ?? { name: "" });
+    if (viewing) viewing.show(listing.find(viewing.path));
+    else root.show();
   };
 
   const attach = async () => {
@@ -66,15 +76,13 @@ export function filesPane(id, signal) {
     fill(note, h("p", {}, "Opening the sandbox…"));
     const watch = (/** @type {() => void} */ recovered) => {
       sandbox = new Sandbox(id, signal);
-      const watching = sandbox.watch((event) => {
+      return sandbox.watch((event) => {
         recovered();
-        tree.apply(event);
-        listed = true;
+        listing.tree.apply(event);
         if (!drawDue) setTimeout(draw, note.firstChild ? 0 : DRAW_GAP_MILLISECONDS);
         drawDue = true;
         fill(note);
       });
-      return watching.finally(() => (listed = false));
     };
     const ended = await retry(watch, (error) => fill(note, h("p", {}, describeError(error)))).catch((error) => error);
     const slug = ended instanceof ApiError && ended.slug;
@@ -91,29 +99,9 @@ export function filesPane(id, signal) {
     );
   };
 
-  /** @param {File} file @param {string[]} path */
-  const write = async (file, path) => {
-    const progress = h("progress", { max: file.size || 1, value: 0, "aria-label": `Uploading ${file.name}` });
-    listing.prepend(progress);
-    await sandbox
-      .write(path, file, (bytes) => (progress.value = bytes))
-      .catch((error) => toast(`${escapeName(file.name)} was not uploaded: ${error.message}`));
-    progress.remove();
-  };
-
   /** @param {File[]} files @param {string[]} folder */
-  const upload = async (files, folder) => {
-    for (const file of files) {
-      if (!listed) {
-        toast(`${escapeName(file.name)} was not uploaded: the sandbox is not open. Try again when its files show.`);
-        continue;
-      }
-      const path = folder.concat(file.name);
-      let wanted = !tree.find(path);
-      const question = { title: "Replace this file?", verb: "Replace", danger: true, action: () => (wanted = true) };
-      if (!wanted) await ask(question, h("p", {}, `/${escapeName(path.join("/"))} is there already.`));
-      if (wanted) await write(file, path);
-    }
+  const upload = (files, folder) => {
+    for (const file of files) startUpload(id, title, file, folder, !!listing.find([...folder, file.name]));
   };
 
   const picker = h("input", { type: "file", multiple: true, hidden: true });
@@ -131,17 +119,18 @@ export function filesPane(id, signal) {
     icon: "upload",
     title: "Upload files to this folder, or drop them here",
   });
-  const listing = h(
+  const browser = h(
     "div",
     { ondrop: (event) => drop(event, target), ondragover: (event) => event.preventDefault() },
     h("header", {}, h("p", { class: "clipped" }, where), choose, picker),
     h("div", { class: "body tree" }, root.element),
   );
-  const element = h("div", {}, note, listing);
+  const element = h("div", {}, note, browser);
   attach();
 
   /** An idle agent's sandbox is left parked. @param {Agent} [agent] */
   const refresh = (agent) => {
+    title = agent?.title ?? title;
     retired ||= !!agent?.retired;
     if (!attached && (!agent || retired || isActive(agent))) attach();
   };

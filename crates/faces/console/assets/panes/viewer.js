@@ -1,13 +1,14 @@
 // One file's content. It is shown as text or drawn as pixels, so nothing in it can run.
 
-import { button, describeError, fill, h, save } from "../ui/dom.js";
-import { escapeName, size } from "../ui/format.js";
+import { button, describeError, fill, h } from "../ui/dom.js";
+import { size } from "../ui/format.js";
+import { showName } from "../server/bytes.js";
 import { allRendered, code } from "../server/render.js";
 
 const TEXT_BYTES_MAX = 1 << 20;
 const PICTURE_BYTES_MAX = 16 << 20;
 
-/** @typedef {(path: string[], bytesMax?: number) => Promise<Blob>} Read */
+/** @typedef {(path: string[], bytesMax: number) => Promise<Blob>} Read */
 
 const note = (/** @type {string} */ text) => h("p", { class: "empty" }, text);
 
@@ -20,7 +21,7 @@ async function content(path, bytes, read) {
   if (!blob || blob.size > bytesMax) return note(`It is larger than ${size(bytesMax)}. Download it to look at it.`);
   const bitmap = picture && (await createImageBitmap(blob).catch(() => undefined));
   if (bitmap) {
-    const canvas = h("canvas", { width: bitmap.width, height: bitmap.height, role: "img", "aria-label": name });
+    const canvas = h("canvas", { width: bitmap.width, height: bitmap.height, role: "img", "aria-label": showName(name) });
     canvas.getContext("2d")?.drawImage(bitmap, 0, 0);
     return canvas;
   }
@@ -29,12 +30,12 @@ async function content(path, bytes, read) {
   return text ? code({ kind: "code", text, language: name }) : note("It is empty.");
 }
 
-/** @param {string[]} path @param {Read} read @param {() => void} onBack */
-export function viewer(path, read, onBack) {
-  const body = h("div", { class: "body", tabindex: 0 });
+/** @param {string[]} path @param {Read} read @param {() => void} onDownload @param {() => void} onBack */
+export function viewer(path, read, onDownload, onBack) {
+  const body = h("div", { class: "body", tabindex: 0 }, note("Reading…"));
   const back = button("Back to the files", onBack, { icon: "back", look: "bare" });
-  const download = button("Download", async () => save(path.at(-1) ?? "", await read(path)), { icon: "download" });
-  const title = h("p", { class: "clipped" }, h("code", {}, escapeName(path.slice(1).join("/"))));
+  const download = button("Download", onDownload, { icon: "download" });
+  const title = h("p", { class: "clipped" }, h("code", {}, showName(path.slice(1).join("/"))));
   /** @type {import("../server/tree.js").Entry | undefined | null} */
   let shown = null;
   let reading = Promise.resolve();

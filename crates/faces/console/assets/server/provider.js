@@ -10,6 +10,8 @@ const HEADER_BYTES = 9;
 const PIECE_BYTES = 1 << 20;
 
 /** @typedef {Uint8Array<ArrayBuffer>} Bytes */
+/** What comes past `bytesMax` is thrown away.
+ * @typedef {{bytesMax?: number, onProgress?: (bytes: number) => void}} ReadOptions */
 /** @typedef {{onData: (bytes: Bytes) => void, resolve: (_?: void) => void, reject: (error: Error) => void,
  *   onReady?: (channel: number) => void}} Channel */
 
@@ -60,8 +62,8 @@ export class Sandbox {
     throw this.#ended;
   }
 
-  /** @param {string[]} path @param {number} bytesMax what comes past it is thrown away */
-  async read(path, bytesMax = Infinity) {
+  /** @param {string[]} path @param {ReadOptions} options */
+  async read(path, { bytesMax = Infinity, onProgress } = {}) {
     /** @type {Blob[]} */
     const pieces = [];
     let bytes = 0;
@@ -69,6 +71,7 @@ export class Sandbox {
     const keep = (/** @type {Bytes} */ piece) => {
       if (bytes <= bytesMax) pieces.push(new Blob([piece]));
       bytes += piece.length;
+      onProgress?.(bytes);
     };
     await this.#open(TAG.read, () => ({ path }), keep);
     return new Blob(pieces);

@@ -7,6 +7,12 @@ import { call, pause, retry } from "./api.js";
 const BATCH_UNITS_MAX = 500_000;
 /** Added to each piece's length, for the JSON around it. */
 const PIECE_UNITS = 100;
+/** The server counts each side of a hunk as 2 KiB more, against what it highlights in one request. */
+const HUNK_UNITS = 4096;
+/** Longer code is shown plain. */
+const CODE_LINES_MAX = 50_000;
+/** Code is laid out in blocks of this many lines, and only those in sight. `panes.css` has the same number. */
+const BLOCK_LINES = 200;
 /** The pause between two requests, so that tokens which arrive quickly share one. */
 const BATCH_GAP_MILLISECONDS = 30;
 
@@ -23,8 +29,8 @@ let working = false;
 let newest = Promise.resolve(undefined);
 
 /** Gives nothing for what cannot be rendered. @param {Piece} piece */
-function render(piece) {
-  const units = Object.values(piece).reduce((sum, text) => sum + text.length, PIECE_UNITS);
+function render(piece, extraUnits = PIECE_UNITS) {
+  const units = Object.values(piece).reduce((sum, text) => sum + text.length, extraUnits);
   if (units > BATCH_UNITS_MAX) return Promise.resolve(undefined);
   newest = new Promise((resolve) => queue.push({ piece, units, resolve }));
   if (!working) queueMicrotask(work);
@@ -59,8 +65,31 @@ function parse(html) {
 /** Numbered code, or a diff. @param {Piece} piece */
 export function code(piece) {
   const element = h("code");
-  render(piece).then((rendered) => element.append(rendered ? parse(rendered.html) : piece.text));
+  const isLong = piece.text.split("\n", CODE_LINES_MAX + 1).length > CODE_LINES_MAX;
+  if (isLong) element.append(...inBlocks(piece.text.split(/(?<=\n)/)));
+  else {
+    render(piece).then((rendered) => {
+      element.append(...inBlocks(rendered ? [...parse(rendered.html).children] : piece.text.split(/(?<=\n)/)));
+    });
+  }
   return h("pre", { class: `code ${piece.kind}` }, element);
+}
+
+/** @param {Element[] | string[]} lines */
+function inBlocks(lines) {
+  return Array.from({ length: Math.ceil(lines.length / BLOCK_LINES) }, (_, place) => {
+    const block = h("span", { class: "lines" });
+    block.append(...lines.slice(place * BLOCK_LINES, (place + 1) * BLOCK_LINES));
+    block.normalize();
+    return block;
+  });
+}
+
+/** An element for each line of a hunk, highlighted and with its changed words marked. Empty if that cannot be done.
+ * @param {string[]} lines each with its sign @param {string} language */
+export async function hunkLines(lines, language) {
+  const rendered = await render({ kind: "review", text: lines.join("\n"), language }, HUNK_UNITS);
+  return rendered ? [...parse(rendered.html).children] : [];
 }
 
 /** Markdown. While it streams only its last block is rendered again, so a token costs the same however much went

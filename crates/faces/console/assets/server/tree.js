@@ -1,15 +1,26 @@
 // A sandbox's files, kept up to date from the filetree channel's postcard events.
 
-/** A folder has `children`, and a symlink a `target`. A changed file is a new object.
- * @typedef {{name: string, size?: number, target?: string[], children?: Map<string, Entry>}} Entry */
+import { isAmbiguous } from "./bytes.js";
+
+/** A changed file is a new object.
+ * @typedef {object} Entry
+ * @property {string} name
+ * @property {number} [size]
+ * @property {string[]} [target] a symlink's
+ * @property {Map<string, Entry>} [children] a folder's
+ * @property {boolean} [hasAmbiguous] the folder may have names that are not UTF-8. The channel gives several of those as
+ *   one, so `children` leaves them out */
 
 const EVENT = { snapshot: 0, removed: 3 };
 const NODE = { file: 0, folder: 1 };
+/** As in Linux. */
+const LINKS_FOLLOWED_MAX = 40;
 const names = new TextDecoder("utf-8", { ignoreBOM: true });
 
 class Reader {
   #bytes;
   #at = 0;
+  metAmbiguous = false;
 
   /** @param {Uint8Array} bytes */
   constructor(bytes) {
@@ -37,8 +48,13 @@ class Reader {
     return Array.from({ length: this.number() }, () => this.text());
   }
 
-  children() {
-    return new Map(Array.from({ length: this.number() }, () => this.entry()).map((entry) => [entry.name, entry]));
+  /** @param {string} name @returns {Entry} */
+  folder(name) {
+    const all = Array.from({ length: this.number() }, () => this.entry());
+    const exact = all.filter((entry) => !isAmbiguous(entry.name));
+    const hasAmbiguous = exact.length < all.length;
+    this.metAmbiguous ||= hasAmbiguous;
+    return { name, children: new Map(exact.map((entry) => [entry.name, entry])), hasAmbiguous };
   }
 
   /** @returns {Entry} */
@@ -51,31 +67,55 @@ class Reader {
     this.optional();
     if (kind !== NODE.folder) return { name, ...first };
     this.number();
-    return { name, children: this.children() };
+    return this.folder(name);
   }
 }
 
 export class Tree {
+  /** Grows with each event about a name that is not UTF-8. */
+  ambiguousChanges = 0;
   /** @type {Entry} */
   #root = { name: "", children: new Map() };
 
-  /** @param {string[]} path */
+  /** Follows symlinks. @param {string[]} path */
   find(path) {
-    return path.reduce((/** @type {Entry | undefined} */ entry, name) => entry?.children?.get(name), this.#root);
+    /** @type {Entry | undefined} */
+    let entry = this.#root;
+    const rest = [...path];
+    for (let links = 0; entry && rest.length; ) {
+      entry = entry.children?.get(/** @type {string} */ (rest.shift()));
+      if (!entry?.target) continue;
+      rest.unshift(...entry.target);
+      entry = ++links > LINKS_FOLLOWED_MAX ? undefined : this.#root;
+    }
+    return entry;
   }
 
   /** @param {Uint8Array} event */
   apply(event) {
     const reader = new Reader(event);
     const kind = reader.number();
-    if (kind === EVENT.snapshot) {
-      this.#root.children = reader.children();
-      return;
-    }
-    const path = reader.path();
-    const name = path.pop() ?? "";
-    const siblings = this.find(path)?.children;
-    if (kind === EVENT.removed) siblings?.delete(name);
-    else siblings?.set(name, reader.entry());
+    if (kind === EVENT.snapshot) this.#root = reader.folder("");
+    else this.#change(reader.path(), kind === EVENT.removed ? undefined : reader.entry());
+    if (reader.metAmbiguous) this.ambiguousChanges++;
+  }
+
+  /** @param {string[]} path @param {Entry | undefined} entry */
+  #change(path, entry) {
+    const ambiguous = path.findIndex(isAmbiguous);
+    // With no such name this is -1, which gives the parent.
+    const folder = this.#at(path.slice(0, ambiguous));
+    const name = path.at(-1) ?? "";
+    if (!folder) return;
+    if (ambiguous >= 0) {
+      folder.hasAmbiguous = true;
+      this.ambiguousChanges++;
+    } else if (entry) folder.children?.set(name, entry);
+    else folder.children?.delete(name);
+  }
+
+  /** Follows no symlink, as a late event may be about a folder that has become one. @param {string[]} path */
+  #at(path) {
+    return path.reduce((/** @type {Entry | undefined} */ entry, name) => entry?.children?.get(name), this.#root);
   }
 }
