@@ -6,7 +6,7 @@ import { check } from "./rig.js";
 const STACK = ".waiting li :is(.tag, p)";
 
 check("an agent is started and talked to by the keyboard alone", async ({ page, see, reads, shoot }) => {
-  await see("No agents yet", "aside");
+  await see("No agents yet", ".list");
   await shoot("empty");
   await page.keyboard.type("echo first");
   for (const key of ["Tab", "Tab", "Tab"]) await page.keyboard.press(key);
@@ -15,7 +15,7 @@ check("an agent is started and talked to by the keyboard alone", async ({ page, 
   await page.keyboard.press("ControlOrMeta+A");
   await page.keyboard.type("shell\n");
   await reads(".tool .output", ["first"]);
-  await see("Done", "aside");
+  await see("Done", ".list");
   await page.keyboard.press("Shift+Tab");
   await page.keyboard.type("/echo a/b; exit 3\n");
   await reads(".tool .output", ["first", "a/b"]);
@@ -46,7 +46,7 @@ check("messages wait, are edited and withdrawn, and enter at their true place", 
   await reads("article p", conversation);
   await reads(STACK, []);
   await see("12.6K tokens");
-  await see("cost unknown", "aside");
+  await see("cost unknown", ".list");
   await page.reload();
   await reads("article p", conversation);
 });
@@ -152,7 +152,7 @@ check("an agent is retired and erased", async ({ page, open, press, see }) => {
     await press("More");
     await press(`${verb}…`);
     await press(verb);
-    await see(result, "aside");
+    await see(result, ".list");
   }
   await page.goto(address);
   await see("This agent cannot be shown");

@@ -88,7 +88,7 @@ check(
     await page.locator(".change .added").first().waitFor();
     await fits("changes");
     await page.getByRole("link", { name: "Agents" }).click();
-    await see("Fix paging", "aside");
+    await see("Fix paging", ".list");
     await fits("list");
   },
   { device: PHONE },
