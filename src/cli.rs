@@ -13,7 +13,7 @@ use crate::command::{
 };
 use crate::place::{OLDER_SERVER, Place};
 use crate::signals::Signals;
-use crate::{doctor, serve};
+use crate::{acp, doctor, serve};
 
 /// They keep sockets and what is lent to a sandbox going while the main thread waits for a slow reader of stdout.
 const WORKER_THREADS: usize = 2;
@@ -123,6 +123,8 @@ enum Command {
     Login(login::Args),
     /// Sign out of ChatGPT, and have the server's tokens revoked
     Logout(login::Provider),
+    /// Be an editor's agent, over the Agent Client Protocol on standard input and output
+    Acp(acp::Args),
     /// Run the server. The other commands start one when none runs
     Serve(serve::Args),
     /// Say what this machine allows a sandbox, and how to mend what it lacks
@@ -179,6 +181,7 @@ impl Cli {
             Command::Account(command) => until_signal(account::run(command, place)),
             Command::Login(args) => until_signal(login::login(args, place)),
             Command::Logout(provider) => until_signal(login::logout(provider, place)),
+            Command::Acp(args) => until_signal(acp::serve(args, place)),
             Command::Serve(args) => serve::run(args, place),
             Command::Doctor { model: None } => doctor::run(place),
             Command::Doctor { model: Some(name) } => {

@@ -15,7 +15,7 @@ const LONG_TEXT_REMARK: &str = "(That is only how my message begins. All of it i
 /// How much of a long text's first line stays in the message, to name it.
 const OPENING_CHARS: usize = 200;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct AttachFlags {
     /// Send a picture or another file with it. Repeat it for more
     #[arg(long = "attach", value_name = "FILE")]
@@ -47,6 +47,14 @@ impl Draft {
             files.push(read(path).with_context(|| format!("cannot attach {}", path.display()))?);
         }
         Ok(Self { text, is_attended: false, files })
+    }
+
+    /// Adds a file that is not on the disk.
+    pub fn attach(&mut self, name: String, bytes: Bytes) -> Result<()> {
+        check_attachment_count(self.files.len() + 1)?;
+        ensure!(bytes.len() <= ATTACHMENT_BYTES_MAX, "{name} is over {} MiB", ATTACHMENT_BYTES_MAX >> 20);
+        self.files.push((name, bytes));
+        Ok(())
     }
 
     /// It is safe to repeat: an upload that no message names expires.

@@ -1,5 +1,6 @@
 //! The command line, and the wiring.
 
+mod acp;
 mod arguments;
 mod cli;
 mod command;

@@ -55,7 +55,19 @@ pub fn json(value: &impl Serialize) -> Result<()> {
     bytes((text::safe_json(&serde_json::to_string(value)?) + "\n").as_bytes())
 }
 
+tokio::task_local! {
+    static NOTES: Box<dyn Fn(&Line)>;
+}
+
+/// Does `work`, whose notes go to `show` in place of stderr.
+pub async fn with_notes_to<T>(show: impl Fn(&Line) + 'static, work: impl Future<Output = T>) -> T {
+    NOTES.scope(Box::new(show), work).await
+}
+
 pub fn note(line: &Line) {
+    if NOTES.try_with(|show| show(line)).is_ok() {
+        return;
+    }
     // There is nowhere left to report that stderr is closed.
     let _ = io::stderr().write_all((line.painted(palette(io::stderr())) + "\n").as_bytes());
 }

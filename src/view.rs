@@ -28,6 +28,7 @@ pub use feed::{FeedItem, feed};
 pub use frontend::is_interactive;
 pub use printer::Printer;
 pub use session::{Session, Stay};
+pub use tool::summary as call_summary;
 
 #[derive(Debug, Clone, Copy, Default, clap::Args)]
 pub struct Format {

@@ -28,7 +28,11 @@ const SKIPPED_SHOWN_MAX: usize = 5;
 /// The working tree that the command is run in. `remedy` is for when there is none.
 pub fn current_checkout(remedy: &str) -> Result<Checkout> {
     let here = std::env::current_dir().context("cannot find the current folder: change to one that exists")?;
-    match Checkout::find(&here) {
+    checkout_at(&here, remedy)
+}
+
+pub fn checkout_at(here: &Path, remedy: &str) -> Result<Checkout> {
+    match Checkout::find(here) {
         Err(towline_checkout::Error::NotARepository(_)) => {
             bail!("{} is not in a git repository: {remedy}", here.display())
         }

@@ -77,6 +77,12 @@ pub fn database_url(given: &str) -> Result<String> {
     url.with_context(|| format!("--postgres: this shell has no variable {given}: export it, with the database's URL"))
 }
 
+impl From<Servers> for Lending {
+    fn from(servers: Servers) -> Self {
+        Self { database: None, servers: Some(servers) }
+    }
+}
+
 impl Lending {
     /// Serves until the handle is dropped. `active` says whether the agent is at work.
     pub fn serve(

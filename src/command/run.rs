@@ -136,7 +136,7 @@ fn files(settings: &mut Settings, place: &Place) -> Result<(Option<Checkout>, Pr
 }
 
 /// Reaches the server, and adds to `start` what depends on that.
-async fn complete(
+pub async fn complete(
     start: &mut Start,
     draft: &Draft,
     files: Option<&mut Checkout>,

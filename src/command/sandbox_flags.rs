@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use towline_client::wire::api::Mount;
 use towline_client::wire::endpoint::Network;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct SandboxFlags {
     /// One of `towline image ls`, or else a reference to pull, such as node:22 [default: host, this machine's tools]
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]

@@ -42,13 +42,13 @@ impl Kind {
     }
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct Settings {
     /// What the agent is to do, or - to read that from standard input
     #[arg(required = true)]
     pub task: Vec<String>,
     #[command(flatten)]
-    attach: AttachFlags,
+    pub attach: AttachFlags,
     /// PROVIDER/NAME, such as anthropic/NAME or openai/NAME, or shell, which runs each line as a command and needs no key [default: $TOWLINE_MODEL, if the agent can use it]
     #[arg(short, long)]
     model: Vec<String>,
@@ -156,6 +156,14 @@ impl Settings {
 
     /// The request, without its image and the draft's files, which need the server.
     pub async fn start(&self, expected: Expected, attempts: usize) -> Result<(Start, Draft)> {
+        let mut start = self.request(expected, attempts)?;
+        let draft = Draft::new(&typed::words_or_stdin(&self.task, "the task").await?, &self.attach.files)?;
+        start.task = draft.text.clone();
+        Ok((start, draft))
+    }
+
+    /// The same without its task.
+    pub fn request(&self, expected: Expected, attempts: usize) -> Result<Start> {
         let models = self.model.len();
         ensure!(
             models <= attempts,
@@ -173,8 +181,7 @@ impl Settings {
         let takes_command = matches!(agent, Kind::Program | Kind::Acp);
         ensure!(takes_command || self.command.is_none(), "--command needs --agent acp or --agent program");
 
-        let draft = Draft::new(&typed::words_or_stdin(&self.task, "the task").await?, &self.attach.files)?;
-        let mut start = Start::new(&draft.text);
+        let mut start = Start::default();
         start.upload = self.uploads().then_some(true);
         start.postgres = expected.postgres.then_some(true);
         start.harness = harness;
@@ -216,7 +223,7 @@ impl Settings {
         let settings = settings.into_iter().filter(|(_, value)| !value.is_null());
         let settings: Map<_, _> = settings.map(|(name, value)| (name.into(), value)).collect();
         start.agent = (!settings.is_empty()).then_some(Value::Object(settings));
-        Ok((start, draft))
+        Ok(start)
     }
 
     pub async fn image(&self, client: &Client, project: &Project) -> Result<Option<Image>> {

@@ -66,7 +66,7 @@ async fn until_idle(client: &Client, agent: &Agent) -> Result<()> {
     Ok(())
 }
 
-async fn send_tree(client: &Client, id: AgentId, checkout: Checkout) -> Result<Synced> {
+pub async fn send_tree(client: &Client, id: AgentId, checkout: Checkout) -> Result<Synced> {
     let (versions, digest) = apply::versions(client, id).await?;
     let checkout = Arc::new(checkout);
     let packer = checkout.clone();

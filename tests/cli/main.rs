@@ -11,6 +11,7 @@ mod database;
 mod default_agent;
 mod dependencies;
 mod doctor_model;
+mod editor;
 mod erase;
 mod fetch;
 mod files;
