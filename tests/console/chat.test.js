@@ -29,13 +29,13 @@ check("messages wait, are edited and withdrawn, and enter at their true place", 
   await see("One");
   for (const text of ["later", "unwanted", "urgent"]) await say(text, "Alt+Enter");
   await say("steered");
-  await reads(STACK, ["Queued", "later", "Queued", "unwanted", "Queued", "urgent", "Next step", "steered"]);
+  await reads(STACK, ["Next step", "steered", "Queued", "later", "Queued", "unwanted", "Queued", "urgent"]);
   await shoot("waiting");
   await press("Withdraw", waiting("unwanted"));
   await press("Send now", waiting("urgent"));
   await press("Edit", waiting("later"));
   await page.keyboard.type(" still\n");
-  await reads(STACK, ["Queued", "later still", "Next step", "urgent", "Next step", "steered"]);
+  await reads(STACK, ["Next step", "urgent", "Next step", "steered", "Queued", "later still"]);
 
   first.end();
   const second = await model.next();

@@ -1,7 +1,6 @@
 // Nothing is lost or doubled when the sandbox is late, an answer is lost, or the server dies.
 
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
 import { check } from "./rig.js";
 
 check("a restart in mid-turn leaves no gap and no double", async (rig) => {
@@ -53,46 +52,39 @@ check("a page that opens in mid-sentence has all of it", async ({ model, page, o
 });
 
 check("a send whose answer is lost is tried under the same key, even after a reload", async (rig) => {
-  const { page, open, say, reads, see } = rig;
-  await open("true", { model: "shell" });
+  const { server, page, open, say, reads, see } = rig;
+  const agent = await open("true", { model: "shell" });
   await see("Done");
+  // With no stream, only an answer can tell the page that the message has arrived.
+  await page.route("**/events?*", (route) => route.abort());
+  await page.reload();
   /** @type {string[]} */
   const keys = [];
   page.on("request", (request) => request.url().endsWith("/messages") && keys.push(request.postDataJSON().clientKey));
   await page.route("**/messages", (route) => route.fetch().then(() => route.abort()), { times: 1 });
   await page.route("**/messages", (route) => (keys.length > 1 ? route.abort() : route.fallback()));
   await say("echo once");
-  await reads(".tool .output", ["once"]);
-  await reads(".waiting li", []);
+  await see("Trying again", ".waiting");
+  // Its row is no longer among the last ones.
+  for (let sent = 0; sent < 25; sent++) await server.api("POST", `${agent}/messages`, { text: ":", delivery: "queue" });
+  await server.api("GET", `${agent}/result?wait=120`);
+
   // The repeat is answered before the transcript has loaded.
   const answered = page.waitForResponse("**/messages");
-  const loading = new Promise((resolve) => page.route("**/tail", resolve));
-  await page.reload();
-  const tail = /** @type {import("playwright-core").Route} */ (await loading);
+  const tail = await rig.hold("**/tail", () => page.reload());
   await page.unroute("**/messages");
   await (await answered).finished();
   await see("echo once", ".waiting");
   await tail.continue();
-  await say("echo last");
-  await reads("article.user p", ["true", "echo once", "echo last"]);
   await reads(".waiting li", []);
+  await page.unroute("**/events?*");
+  await say("echo last");
+  await reads(".tool .output", ["last"]);
+  const { messages } = await server.api("GET", `${agent}/messages`);
+  assert.equal(messages.filter((/** @type {Row} */ row) => row.parts[0].text === "echo once").length, 1);
   assert(keys.length > 2);
   assert.equal(new Set(keys).size, 2);
 });
-
-check(
-  "a message for an agent that is not ready waits for it",
-  async ({ server, open, say, reads, see, shoot }) => {
-    const agent = await open("echo first", { model: "shell", upload: true });
-    await see("Preparing the sandbox");
-    await say("echo second", "Alt+Enter");
-    await see("Waiting for the sandbox");
-    await shoot("starting");
-    await server.api("PUT", `${agent}/workspace`, new Uint8Array(execFileSync("tar", ["-c", "package.json"])));
-    await reads(".tool .output", ["first", "second"]);
-  },
-  { settings: { TOWLINE_READY_WAIT: "50ms" } },
-);
 
 check("a refused message can be had back", async ({ server, page, box, open, say, press, see }) => {
   const agent = await open("true", { model: "shell" });

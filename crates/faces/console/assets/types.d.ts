@@ -21,6 +21,8 @@ interface Agent {
   context?: { tokens: number; limit?: number };
   /** It waits for the answer, which is any message. */
   question?: { text: string; choices?: string[] };
+  /** How many missed messages Resume will send: the newest ones. */
+  resumable?: number;
   createdAt: number;
   updatedAt: number;
   uploadedFrom?: string;
@@ -61,6 +63,7 @@ interface Row {
     delivery?: Delivery;
     fate?: "withdrawn" | "missed" | "rewound";
     checkpoint?: number;
+    clientKey?: string;
   };
   parts: Part[];
 }

@@ -37,6 +37,7 @@ pub const ASSETS: &[Asset] = assets! {
     "app/agent.js" "app/attempts.js" "app/disk.js" "app/header.js" "app/list.js" "app/model.js" "app/origin.js"
     "app/orphans.js" "app/pull-request.js" "app/sign-in.js" "app/start.js" "app/take-home.js"
     "chat/apply-patch.js" "chat/attachment.js" "chat/banner.js" "chat/composer.js" "chat/draft.js" "chat/plan.js"
+    "chat/conversation.js" "chat/draft-storage.js" "chat/jobs.js" "chat/terminal.js"
     "chat/question.js" "chat/row.js" "chat/tool.js" "chat/transcript.js" "chat/waiting.js"
     "panes/changes.js" "panes/files.js" "panes/folder.js" "panes/listing.js" "panes/patch.js" "panes/transfers.js"
     "panes/uploads.js" "panes/viewer.js" "server/bytes.js" "server/file-transfers.js" "server/raw-files.js"

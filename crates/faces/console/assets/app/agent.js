@@ -1,11 +1,11 @@
-// One agent's page: joins its feed to the transcript, the message box and the panes.
+// One agent's page: renders its conversation into the transcript, the message box and the panes.
 
 import { button, describeError, fill, h } from "../ui/dom.js";
 import { state } from "../ui/format.js";
-import { Feed } from "../server/feed.js";
-import { markEchoed, outbox } from "../server/outbox.js";
+import { outbox } from "../server/outbox.js";
 import { Composer } from "../chat/composer.js";
 import { Banner } from "../chat/banner.js";
+import { Conversation } from "../chat/conversation.js";
 import { forgetDraft } from "../chat/draft.js";
 import { PinnedPlan } from "../chat/plan.js";
 import { Question } from "../chat/question.js";
@@ -59,19 +59,25 @@ function panes(id, actions, rows, signal) {
   return { element, tabs, refresh };
 }
 
+/** @param {Row[]} placed */
+function lastEndedCall(placed) {
+  const row = placed.findLast(({ parts }) => parts.some(({ output }) => output));
+  return row ? `${row.id} ${row.parts.findLastIndex(({ output }) => output)}` : "";
+}
+
 /** @param {string} id @param {import("./list.js").List} list @param {AbortSignal} signal */
 export function showAgent(id, list, signal) {
-  const feed = new Feed(id, signal);
-  const composer = new Composer(id);
+  const conversation = new Conversation(id, signal, { render, grow });
+  const composer = new Composer(conversation);
   const actions = new Actions(id, composer, signal);
   const steps = new TranscriptSteps(id, actions, signal);
-  const side = panes(id, actions, () => [...feed.rows.values()], signal);
+  const side = panes(id, actions, () => conversation.placed(), signal);
   const origin = originLine(signal);
-  const banner = new Banner(id);
-  const waiting = new Waiting(id, composer, (missed) => banner.set({ missed }));
+  const banner = new Banner(conversation);
+  const waiting = new Waiting(conversation, composer, render);
   const plan = new PinnedPlan();
-  const question = new Question(id, composer);
-  const transcript = new Transcript(feed, steps, (row) => [waiting, plan].forEach((part) => part.put(row)));
+  const question = new Question(conversation);
+  const transcript = new Transcript(conversation, steps, signal);
   const top = header(id, side.tabs, list, () => {
     forgetDraft(`draft:${id}`);
     forgetComments(id);
@@ -79,7 +85,8 @@ export function showAgent(id, list, signal) {
     location.hash = "#/";
   });
   const inputs = [plan, banner, question, waiting, composer].map(({ element }) => element);
-  const chat = h("div", { class: "chat" }, transcript.element, h("div", { class: "input-area" }, ...inputs));
+  const inputArea = h("div", { class: "input-area" }, ...inputs);
+  const chat = h("div", { class: "chat" }, transcript.element, inputArea);
   composer.acceptDrops(chat);
   const page = h(
     "main",
@@ -89,50 +96,62 @@ export function showAgent(id, list, signal) {
     h("div", { class: "split" }, chat, side.element),
   );
 
-  /** The last call that has ended. A row also comes again with each piece of a command's output.
-   * @type {string | undefined} */
-  let lastEnded;
+  /** @type {Agent | undefined} */
+  let shownAgent;
+  /** Names the last call that has ended. The panes read the files again after each. */
+  let lastEnded = "";
 
-  /** @param {Row} row */
-  const put = (row) => {
-    if (row.role === "user" && !row.metadata.fate && !waiting.has(row.id)) markEchoed(id, row);
-    for (const part of [transcript, waiting, plan]) part.put(row);
-    const ended = row.parts.findLastIndex((part) => part.output);
-    if (ended < 0 || lastEnded === `${row.id} ${ended}`) return;
-    lastEnded = `${row.id} ${ended}`;
-    side.refresh();
-  };
+  /** Makes the page show what the conversation holds. Each part leaves alone what has not changed. */
+  function render() {
+    const focused = inputArea.contains(document.activeElement) ? document.activeElement : null;
+    const { agent } = conversation;
+    const placed = conversation.placed();
+    const pending = conversation.pending();
+    transcript.render(placed);
+    plan.render(placed, agent);
+    banner.render(placed);
+    question.render(pending);
+    waiting.render(pending);
+    if (agent && agent !== shownAgent) status((shownAgent = agent));
+    const ended = lastEndedCall(placed);
+    if (ended !== lastEnded) side.refresh();
+    lastEnded = ended;
+    if (focused instanceof HTMLElement) keepFocus(focused);
+  }
+
+  /** Stop, Resume and a waiting message's buttons go away once they have done their work, and an editor loses the focus
+   * when its message moves in the list. @param {HTMLElement} control */
+  function keepFocus(control) {
+    if (![control, document.body].includes(/** @type {HTMLElement} */ (document.activeElement))) return;
+    if (control.checkVisibility() && !control.matches(":disabled")) control.focus({ preventScroll: true });
+    else if (composer.element.hidden) transcript.focus();
+    else composer.catchFocus();
+  }
+
+  /** @param {Row} row @param {number} place */
+  function grow(row, place) {
+    transcript.grow(row, place);
+  }
 
   /** @param {Agent} agent */
-  const status = (agent) => {
+  function status(agent) {
     document.title = `${state(agent)} · ${agent.title}`;
     list.update(id, agent);
-    banner.set({ agent, explained: transcript.endsInFailure() });
     top.show(agent);
     origin.show(agent);
     page.classList.toggle("retired", agent.retired);
-    for (const part of [transcript, composer, waiting, plan, question, actions, steps]) part.status(agent);
+    composer.render();
+    for (const part of [actions, steps]) part.status(agent);
     side.refresh(agent);
-  };
+  }
 
   /** @param {Event} event */
-  const onOutbox = (event) => {
-    const { agent, row } = /** @type {CustomEvent} */ (event).detail;
-    if (agent !== id) return;
-    // Until the stream brings the row, a placeholder is shown.
-    waiting.put(row && feed.addPlaceholder(row) ? row : undefined);
-    question.outboxChanged();
-  };
-
-  const open = async () => {
-    const known = list.agents.find((agent) => agent.id === id);
-    if (known) top.show(known);
-    outbox.addEventListener("change", onOutbox, { signal });
-    const connection = (/** @type {boolean} */ connected) => banner.set({ connected });
-    await transcript.open();
-    await feed.follow({ row: put, delta: (row, place) => transcript.delta(row, place), status, connection });
-  };
-  open().catch((error) => {
+  const onWritten = (event) => /** @type {CustomEvent} */ (event).detail === id && transcript.showEnd();
+  outbox.addEventListener("written", onWritten, { signal });
+  const known = list.agents.find((agent) => agent.id === id);
+  if (known) top.show(known);
+  render();
+  conversation.follow().catch((error) => {
     const back = h("a", { class: "button", href: "#/" }, "Back to the list");
     page.className = "centred";
     fill(

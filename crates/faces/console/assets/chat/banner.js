@@ -3,6 +3,7 @@
 import { button, describeError, fill, h } from "../ui/dom.js";
 import { count } from "../ui/format.js";
 import { call } from "../server/api.js";
+import { terminalLines } from "./terminal.js";
 
 /** @type {Record<string, string>} */
 const FAILURES = {
@@ -12,46 +13,54 @@ const FAILURES = {
   budget: "The budget is used up.",
 };
 
-/** `explained` says that the transcript has the failure's message.
- * @typedef {{agent?: Agent, explained: boolean, missed: number, connected: boolean}} State */
+/** @typedef {{tone: string, heading: string, detail: string, output?: string, action?: HTMLElement}} Wording */
 
 export class Banner {
   element = h("div", { class: "banner", role: "status" });
-  /** @type {State} */
-  #state = { explained: false, missed: 0, connected: true };
+  #conversation;
+  #shown = "";
   #resume;
   #newAgent = h("a", { class: "button", href: "#/new" }, "New agent");
-  #text = h("p");
 
-  /** @param {string} id */
-  constructor(id) {
-    this.#resume = button("Resume", () => call("POST", `api/agents/${id}/resume`), { icon: "retry" });
+  /** @param {import("./conversation.js").Conversation} conversation */
+  constructor(conversation) {
+    this.#conversation = conversation;
+    this.#resume = button("Resume", () => call("POST", `api/agents/${conversation.id}/resume`), { icon: "retry" });
   }
 
-  /** @param {Partial<State>} state */
-  set(state) {
-    const before = JSON.stringify(this.#state);
-    if (JSON.stringify(Object.assign(this.#state, state)) === before) return;
-    const [tone, heading, detail, action] = this.#content() ?? [];
+  /** @param {Row[]} placed */
+  render(placed) {
+    const isExplained = placed.at(-1)?.parts.at(-1)?.data?.kind === "failure";
+    const { tone, heading, detail, output, action } = this.#wording(isExplained) ?? {};
+    const shown = JSON.stringify([heading, detail, output]);
+    if (shown === this.#shown) return;
+    this.#shown = shown;
     this.element.dataset.tone = tone;
-    fill(this.#text, h("b", {}, heading), " ", detail);
-    fill(this.element, heading && this.#text, action);
+    const printed = output && h("pre", { tabindex: 0, role: "group", "aria-label": "The end of its output" }, output);
+    fill(this.element, heading && h("p", {}, h("b", {}, heading), " ", detail), action, printed);
   }
 
-  /** @returns {[tone: string, heading: string, detail: string, action?: HTMLElement] | undefined} */
-  #content() {
-    const { agent, explained, missed, connected } = this.#state;
-    if (!connected) return ["warning", "Reconnecting…", "What you send is kept, and goes out when the server is back."];
+  /** @param {boolean} isExplained the transcript has the failure's message @returns {Wording | undefined} */
+  #wording(isExplained) {
+    const { agent, isConnected } = this.#conversation;
+    if (!isConnected) {
+      const detail = "What you send is kept, and goes out when the server is back.";
+      return { tone: "warning", heading: "Reconnecting…", detail };
+    }
     const failure = agent?.failure && (FAILURES[agent.failure.reason] ?? "The turn failed.");
-    const why = agent?.failure && !explained ? `${describeError(agent.failure.message).trim()}\n` : "";
-    const tone = failure ? "bad" : "plain";
+    // A command that has failed is named in the first line, and its output follows.
+    const [cause, ...lines] = agent?.failure && !isExplained ? terminalLines(agent.failure.message) : [];
+    const why = cause ? `${describeError(cause)}\n` : "";
+    const shared = { tone: failure ? "bad" : "plain", output: lines.join("\n") };
     if (agent?.retired) {
-      return [tone, failure ?? "Retired.", `${why}This agent takes no more messages.`, this.#newAgent];
+      const detail = `${why}This agent takes no more messages.`;
+      return { ...shared, heading: failure ?? "Retired.", detail, action: this.#newAgent };
     }
     if (!failure && agent?.status !== "cancelled") return undefined;
+    const missed = agent?.resumable;
     const advice = missed
-      ? `${count(missed, "message")} did not reach the agent.`
+      ? `${count(missed, "message")} did not reach the agent. Resume sends ${missed === 1 ? "it" : "them"}.`
       : "Resume the turn, or send a message.";
-    return [tone, failure ?? "Stopped.", why + advice, this.#resume];
+    return { ...shared, heading: failure ?? "Stopped.", detail: why + advice, action: this.#resume };
   }
 }

@@ -1,9 +1,10 @@
 // What is being written in a text box, and the files that go with it: chosen, pasted or dropped, and uploaded at once.
 
-import { button, describeError, fill, h, icon, remember, setValue, toast } from "../ui/dom.js";
+import { button, describeError, fill, h, icon, setValue, toast } from "../ui/dom.js";
 import { escapeName, lengthError } from "../ui/format.js";
 import { ATTACHMENTS_MAX, LONG_TEXT_NAME, fitMessage, sizeError, textError, upload } from "../server/attachments.js";
 import { attachmentView } from "./attachment.js";
+import { readDraft, removeDraft, writeDraft } from "./draft-storage.js";
 
 /** Where the files are stored that go with the text under `key`. @param {string} key */
 export const filesKey = (key) => `files:${key}`;
@@ -22,6 +23,14 @@ export const filesKey = (key) => `files:${key}`;
  * @type {Map<string, Draft>} */
 const drafts = new Map();
 
+/** Tells the other tabs of a draft that has been sent, so that one which shows the same does not offer it again. */
+const sentDrafts = new BroadcastChannel("sent-drafts");
+sentDrafts.addEventListener("message", ({ data: { key, text, files } }) => {
+  drafts.get(key)?.clearIf(text, files);
+  removeDraft(key, text);
+  removeDraft(filesKey(key), files);
+});
+
 /** The draft that is stored under `key`, from now on written in `box`.
  * @param {string} key @param {HTMLTextAreaElement} box @param {() => void} onChange */
 export function openDraft(key, box, onChange) {
@@ -35,8 +44,7 @@ export function openDraft(key, box, onChange) {
 /** @param {string} key */
 export function forgetDraft(key) {
   drafts.delete(key);
-  localStorage.removeItem(key);
-  localStorage.removeItem(filesKey(key));
+  for (const storage of [sessionStorage, localStorage]) [key, filesKey(key)].forEach((it) => storage.removeItem(it));
 }
 
 class Draft {
@@ -45,6 +53,9 @@ class Draft {
   #key;
   #box = h("textarea");
   #onChange = () => {};
+  /** The text and the list of files, as this tab last read or stored them. */
+  #stored = { text: "", files: "" };
+  #hasRoom = true;
   /** @type {Chip[]} */
   #chips = [];
   /** One at a time, because a browser allows only six connections to the server. */
@@ -65,7 +76,8 @@ class Draft {
       this.#add([...(this.#picker.files ?? [])]);
       this.#picker.value = "";
     });
-    for (const { name, attachment } of JSON.parse(localStorage.getItem(filesKey(key)) ?? "[]")) {
+    this.#stored.files = readDraft(filesKey(key));
+    for (const { name, attachment } of JSON.parse(this.#stored.files || "[]")) {
       this.#push({ name, attachment, failure: attachment ? undefined : "the page was closed first. Attach it again" });
     }
   }
@@ -74,7 +86,8 @@ class Draft {
   bind(box, onChange) {
     this.#box = box;
     this.#onChange = onChange;
-    remember(this.#key, box);
+    box.value = this.#stored.text = readDraft(this.#key);
+    box.addEventListener("input", () => this.#store("text", box.value));
     box.addEventListener("paste", (event) => {
       const { files = [], types = [] } = event.clipboardData ?? {};
       // A spreadsheet or a word processor adds a picture of the text that was copied.
@@ -129,6 +142,7 @@ class Draft {
     if (this.isBusy) throw new Error("it is being sent already");
     const text = this.#box.value;
     const chips = [...this.#chips];
+    const { files } = this.#stored;
     this.isBusy = true;
     this.#onChange();
     try {
@@ -140,6 +154,7 @@ class Draft {
         throw new Error(`nothing was sent, because ${escapeName(name)} ${why}`);
       });
       await send(await fitMessage({ text, attachments }, model));
+      sentDrafts.postMessage({ key: this.#key, text, files });
       // `restore` may have added to it meanwhile.
       setValue(this.#box, this.#box.value.replace(text, "").trimStart());
       this.#chips = this.#chips.filter((chip) => !chips.includes(chip));
@@ -147,6 +162,23 @@ class Draft {
       this.isBusy = false;
       this.#changed();
     }
+  }
+
+  /** Empties it if it has just this text and these files. @param {string} text @param {string} files as stored */
+  clearIf(text, files) {
+    if (this.isBusy || this.#box.value !== text || this.#stored.files !== files) return;
+    setValue(this.#box, "");
+    this.#chips = [];
+    this.#changed();
+  }
+
+  /** @param {"text" | "files"} what @param {string} value */
+  #store(what, value) {
+    if (value === this.#stored[what]) return;
+    const hasRoom = writeDraft(what === "text" ? this.#key : filesKey(this.#key), value, this.#stored[what]);
+    if (this.#hasRoom && !hasRoom) toast("The browser has no room to keep this text. Send it before you leave the page.");
+    this.#hasRoom = hasRoom;
+    this.#stored[what] = value;
   }
 
   /** @param {File[]} files */
@@ -226,8 +258,7 @@ class Draft {
   #changed() {
     fill(this.element, ...this.#chips.map(({ element }) => element));
     const stored = JSON.stringify(this.#chips.map(({ name, attachment }) => ({ name, attachment })));
-    if (this.hasFiles) localStorage.setItem(filesKey(this.#key), stored);
-    else localStorage.removeItem(filesKey(this.#key));
+    this.#store("files", this.hasFiles ? stored : "");
     this.#onChange();
   }
 }

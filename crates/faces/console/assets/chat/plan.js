@@ -35,36 +35,19 @@ export function checklist(steps) {
 }
 
 export class PinnedPlan {
-  /** The last plan of each row that is in the conversation, by the row's id.
-   * @type {Map<string, {position: number, turnId?: string, steps: Step[]}>} */
-  #plans = new Map();
-  /** @type {Agent | undefined} */
-  #agent;
   #shown = "";
   #summary = h("summary");
   /** A phone has no room for more than the current step, until the user asks. */
   element = h("details", { class: "plan", hidden: true, open: matchMedia("(width >= 760px)").matches }, this.#summary);
 
-  /** @param {Row} row */
-  put({ id, metadata: { position, turnId }, parts }) {
-    const last = parts.findLast((part) => part.state === "output-available" && planOf(part));
-    const steps = last && planOf(last);
-    if (steps && position !== undefined) this.#plans.set(id, { position, turnId, steps });
-    else if (!this.#plans.delete(id)) return;
-    this.#draw();
-  }
-
-  /** @param {Agent} agent */
-  status(agent) {
-    this.#agent = agent;
-    this.#draw();
-  }
-
-  #draw() {
-    const agent = this.#agent;
-    const { steps = [], turnId = "" } = [...this.#plans.values()].sort((a, b) => b.position - a.position)[0] ?? {};
+  /** @param {Row[]} placed @param {Agent | undefined} agent */
+  render(placed, agent) {
+    const isPlan = (/** @type {Part} */ part) => part.state === "output-available" && planOf(part);
+    const row = placed.findLast(({ parts }) => parts.some(isPlan));
+    const last = row?.parts.findLast(isPlan);
+    const steps = (last && planOf(last)) ?? [];
     // A plan that an earlier turn finished says nothing about this one.
-    const isPast = steps.every(isDone) && turnId !== agent?.turnId;
+    const isPast = steps.every(isDone) && row?.metadata.turnId !== agent?.turnId;
     this.element.hidden = !agent || !isActive(agent) || !steps.length || isPast;
     if (JSON.stringify(steps) === this.#shown) return;
     this.#shown = JSON.stringify(steps);

@@ -1,13 +1,15 @@
 // One row of the transcript, part by part.
 
 import { describeError, h, icon } from "../ui/dom.js";
-import { terminalLines } from "../ui/format.js";
 import { Markdown } from "../server/render.js";
 import { attachmentView } from "./attachment.js";
+import { terminalLines } from "./terminal.js";
 import { endedJob, toolCall } from "./tool.js";
 
 /** `update` is for parts whose text changes in place.
  * @typedef {{element: Element, update?: (part: Part) => void}} View */
+
+/** @typedef {import("./jobs.js").JobEnd} JobEnd */
 
 /** @type {Record<string, string>} */
 const NOTICE_ICONS = {
@@ -22,27 +24,31 @@ const NOTICE_ICONS = {
 };
 
 export class RowView {
-  /** @type {(View & {key: string})[]} */
+  /** `part` is what the element shows. A change of `key` needs a new element.
+   * @type {(View & {key: string, part?: Part, jobEnd?: JobEnd})[]} */
   #parts = [];
   #role;
+  #isHeld;
+  /** @type {HTMLElement | undefined} */
+  #action;
   /** By the number of parts before them. @type {Map<number, HTMLElement>} */
   #slots = new Map();
 
-  /** @param {Row} row */
-  constructor(row) {
+  /** @param {Row} row @param {(element: Element) => boolean} isHeld whether a part must stay as it is for now */
+  constructor(row, isHeld) {
+    this.#isHeld = isHeld;
     this.id = row.id;
     this.position = row.metadata.position ?? 0;
     this.#role = row.role;
     this.element = h("article", { class: row.role, "aria-label": row.role === "user" ? "You" : "Agent" });
   }
 
-  /** @param {Row} row */
-  show(row) {
+  /** @param {Row} row @param {Map<Part, JobEnd>} jobEnds */
+  show(row, jobEnds) {
     // A rewind, or the retry of a model call, removes parts.
     for (const { element } of this.#parts.splice(row.parts.length)) element.remove();
     for (const [parts, slot] of this.#slots) if (parts > row.parts.length) slot.remove();
-    row.parts.forEach((part, place) => this.showPart(part, place));
-    return this.element;
+    row.parts.forEach((part, place) => this.showPart(part, place, jobEnds.get(part)));
   }
 
   /** A container that is on the page right after the first `parts` parts, whenever the row has that many.
@@ -54,32 +60,34 @@ export class RowView {
     return slot;
   }
 
-  /** Puts a button beside a user's message. @param {HTMLElement} button */
-  setAction(button) {
-    this.element.prepend(button);
+  /** Puts a button beside a user's message, unless it has one. @param {() => HTMLElement} make */
+  offerAction(make) {
+    if (!this.#action) this.element.prepend((this.#action = make()));
   }
 
-  /** @param {Part} part @param {number} place */
-  showPart(part, place) {
-    const key = JSON.stringify([part.type, part.toolCallId && [part.toolCallId, part.state], part.data, part.id]);
+  /** @param {Part} part @param {number} place @param {JobEnd} [jobEnd] */
+  showPart(part, place, jobEnd) {
     const old = this.#parts[place];
+    if (old && ((old.part === part && !old.jobEnd === !jobEnd) || this.#isHeld(old.element))) return;
+    const call = part.toolCallId && [part.toolCallId, part.state, jobEnd];
+    const key = JSON.stringify([part.type, call, part.data, part.id]);
     if (old?.key !== key) {
-      const { element } = (this.#parts[place] = { key, ...this.#view(part) });
+      const { element } = (this.#parts[place] = { key, ...this.#view(part, jobEnd) });
       if (old) old.element.replaceWith(element);
       else this.element.append(element);
       const slot = this.#slots.get(place + 1);
       if (slot && !old) element.after(slot);
     }
-    this.#parts[place].update?.(part);
+    Object.assign(this.#parts[place], { part, jobEnd }).update?.(part);
   }
 
-  /** @param {Part} part @returns {View} */
-  #view(part) {
+  /** @param {Part} part @param {JobEnd} [jobEnd] @returns {View} */
+  #view(part, jobEnd) {
     if (part.type === "file") return { element: attachmentView(/** @type {Attachment} */ (part)) };
     if (this.#role === "user") return { element: h("p", {}, part.text) };
     if (part.type === "text") return text();
     if (part.type === "reasoning") return reasoning();
-    if (part.type.startsWith("tool-")) return toolCall(part);
+    if (part.type.startsWith("tool-")) return toolCall(part, jobEnd);
     if (part.type !== "data-notice" || !part.data) return { element: h("span", { hidden: true }) };
     const { kind, message } = part.data;
     if (kind === "job") return { element: endedJob(message) };
@@ -89,7 +97,7 @@ export class RowView {
         "p",
         { class: "notice", "data-kind": kind },
         icon(NOTICE_ICONS[kind] ?? "retry"),
-        describeError(message),
+        describeError(terminalLines(message).join("\n")),
       ),
     };
   }

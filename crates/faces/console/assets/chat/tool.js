@@ -1,11 +1,13 @@
 // A tool call: what it was for, how it ended, and how long it took.
 
 import { button, fill, h, icon } from "../ui/dom.js";
-import { count, duration, escapeName, terminalLines } from "../ui/format.js";
+import { count, duration, escapeName } from "../ui/format.js";
 import { code } from "../server/render.js";
 import { patchSections, sectionView } from "./apply-patch.js";
 import { pictureView } from "./attachment.js";
+import { jobOf } from "./jobs.js";
 import { checklist, planOf, planProgress } from "./plan.js";
+import { terminalLines } from "./terminal.js";
 
 /** How much of an output is shown until it is expanded. */
 const HEAD_LINES = 2;
@@ -57,8 +59,26 @@ function ownForm(name, call) {
   return { subject, open: true, view: () => cropped(lineCount, h("div", {}, ...sections.map(sectionView))) };
 }
 
-/** `update` shows what a running command has printed. @param {Part} call */
-export function toolCall(call) {
+/** What is known of a call's end. Of a job that no notice has reported, only that it outlasted the call.
+ * @param {Part} call @param {import("./jobs.js").JobEnd} [jobEnd] */
+function outcomeOf(call, jobEnd) {
+  const job = jobOf(call);
+  const exitCode = (jobEnd ?? call.output)?.exitCode;
+  const failed = call.state === "output-error" || !!exitCode;
+  const how = exitCode ? `exit ${exitCode}` : failed && "failed";
+  const mark = failed ? "close" : job && exitCode === undefined ? "more" : "check";
+  const milliseconds = call.output?.milliseconds;
+  const facts = !job
+    ? [how, milliseconds !== undefined && duration(milliseconds)]
+    : call.type === "tool-job"
+      ? ["it had not ended"]
+      : [`${jobEnd ? "ended" : "went on"} as job ${job.number}`, how];
+  return { failed, mark, facts: facts.filter(Boolean).join(" · "), said: job?.printed };
+}
+
+/** `update` shows what a running command has printed.
+ * @param {Part} call @param {import("./jobs.js").JobEnd} [jobEnd] of the job that its command became */
+export function toolCall(call, jobEnd) {
   const { input, output, errorText } = call;
   const name = call.type.slice("tool-".length);
   const own = ownForm(name, call);
@@ -71,27 +91,21 @@ export function toolCall(call) {
   const edit = typeof text === "string" && path ? { kind: "edit", old: old ?? "", text, language: path } : undefined;
 
   const running = call.state === "input-available";
-  const failed = call.state === "output-error" || !!output?.exitCode;
-  const backgrounded = name === "bash" && output && output.exitCode === undefined;
-  const outcome = output?.exitCode
-    ? `exit ${output.exitCode}`
-    : failed
-      ? "failed"
-      : backgrounded && "in the background";
-  const time = output?.milliseconds !== undefined && duration(output.milliseconds);
+  const outcome = outcomeOf(call, jobEnd);
+  const { failed, mark } = outcome;
   const summary = h(
     "summary",
     {},
-    running ? h("span", { class: "spinner", role: "img", "aria-label": "Running" }) : icon(failed ? "close" : "check"),
+    running ? h("span", { class: "spinner", role: "img", "aria-label": "Running" }) : icon(mark),
     h("b", { class: "clipped" }, VERBS.get(name) ?? escapeName(name)),
     h("code", { class: "clipped" }, subject === path ? escapeName(subject) : subject),
-    h("small", {}, [outcome, time].filter(Boolean).join(" · ")),
+    h("small", {}, outcome.facts),
   );
 
   const pictures = output?.pictures ?? [];
   const progress = h("pre", { class: "progress", hidden: true });
   const body = () => {
-    const said = errorText ?? output?.text ?? "";
+    const said = errorText ?? outcome.said ?? output?.text ?? "";
     if (own) return [own.view(), failed && lines(said)];
     if (edit) return [diff(edit), failed && lines(said)];
     const long = command && (command !== subject || command.length > SUBJECT_UNITS_MAX || command.includes("\n"));
@@ -106,7 +120,8 @@ export function toolCall(call) {
   };
   const unfold = () => element.open && element.childElementCount === 1 && fill(element, summary, ...body());
   const open = failed || !!edit || !!command || !!own?.open || pictures.length > 0;
-  const element = h("details", { class: `tool ${failed ? "failed" : ""}`, open, ontoggle: unfold }, summary);
+  const look = failed ? "failed" : mark === "more" ? "unsettled" : "";
+  const element = h("details", { class: `tool ${look}`, open, ontoggle: unfold }, summary);
   unfold();
   const update = (/** @type {Part} */ part) => {
     const printed = terminalLines(part.progress ?? "").join("\n");
@@ -125,8 +140,10 @@ export function endedJob(message) {
   const [how, command] = heading.split(/: (.*)/s);
   const failed = / exit code (?!0$)/.test(how);
   const subject = h("code", { class: "clipped", title: command }, command);
-  const summary = h("summary", {}, icon(failed ? "close" : "check"), h("b", {}, how), subject);
-  const attributes = { class: `tool job ${failed ? "failed" : ""}`, open: true };
+  // It was killed, or ran out of time.
+  const isUnknown = !how.includes(" exit code ");
+  const summary = h("summary", {}, icon(failed ? "close" : isUnknown ? "more" : "check"), h("b", {}, how), subject);
+  const attributes = { class: `tool job ${failed ? "failed" : isUnknown ? "unsettled" : ""}`, open: true };
   return h("details", attributes, summary, output.length > 0 && lines(output.join("\n")));
 }
 

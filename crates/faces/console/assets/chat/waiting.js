@@ -1,160 +1,173 @@
 // The messages that are not in the conversation yet: on their way, waiting, or missed.
 
 import { button, describeError, fill, h, isSendKey, remember, showError, toast } from "../ui/dom.js";
-import { lengthError } from "../ui/format.js";
+import { isActive, lengthError } from "../ui/format.js";
 import { call } from "../server/api.js";
 import { attachmentsOf } from "../server/attachments.js";
-import { drop, send, unsent } from "../server/outbox.js";
+import { delayOf, withdraw } from "../server/outbox.js";
 import { attachmentList } from "./attachment.js";
+import { textOf } from "./conversation.js";
 
-/** `editor` is set while it is being edited.
- * @typedef {{row: Row, element: HTMLElement, editor?: HTMLTextAreaElement}} Item */
+/** @typedef {import("./conversation.js").Pending} Pending */
 
-const textOf = (/** @type {Row} */ row) => row.parts[0]?.text ?? "";
+/** @type {Record<Pending["state"], string>} */
+const LABELS = {
+  sending: "Sending",
+  withdrawing: "Withdrawing",
+  refused: "Not sent",
+  steer: "Next step",
+  queue: "Queued",
+  missed: "Missed",
+};
 
 /** @param {string} kind @param {string} label @param {Child[]} body @param {Child[]} actions */
-function layout(kind, label, body, ...actions) {
-  return [
-    h("span", { class: `tag ${kind}` }, label),
-    h("div", {}, ...body),
-    h("div", { class: "actions" }, ...actions),
-  ];
+function layout(kind, label, body, actions) {
+  const tag = h("span", { class: `tag ${kind}` }, label);
+  return h("li", {}, tag, h("div", {}, ...body), h("div", { class: "actions" }, ...actions));
 }
 
 export class Waiting {
   element = h("ul", { class: "waiting", "aria-label": "Waiting messages" });
-  #id;
+  #conversation;
   #composer;
-  #onMissed;
-  #retired = false;
-  #drawing = false;
-  /** In the order sent. @type {Map<string, Item>} */
+  #redraw;
+  /** Where edits are kept until they are saved or cancelled. The row's id follows. */
+  #editPrefix;
+  /** By the message's key: its element, and what that shows. An element is never used for another message.
+   * @type {Map<string, {element: HTMLElement, shows: string}>} */
   #items = new Map();
-  /** @type {WeakMap<object, HTMLElement>} */
-  #refused = new WeakMap();
+  /** By the row's id. @type {Map<string, HTMLTextAreaElement>} */
+  #editors = new Map();
 
-  /** @param {string} id @param {import("./composer.js").Composer} composer @param {(count: number) => void} onMissed */
-  constructor(id, composer, onMissed) {
-    this.#id = id;
+  /** @param {import("./conversation.js").Conversation} conversation @param {import("./composer.js").Composer} composer
+   * @param {() => void} redraw renders the page */
+  constructor(conversation, composer, redraw) {
+    this.#conversation = conversation;
     this.#composer = composer;
-    this.#onMissed = onMissed;
-    this.put(undefined);
+    this.#redraw = redraw;
+    this.#editPrefix = `waiting:${conversation.id}:`;
+    const kept = Object.keys(localStorage).filter((key) => key.startsWith(this.#editPrefix));
+    for (const key of kept) this.#openEditor(key.slice(this.#editPrefix.length), "");
   }
 
-  /** @param {string} id */
-  has(id) {
-    return this.#items.has(id);
+  /** @param {Pending[]} pending */
+  render(pending) {
+    if (this.#conversation.isLoaded) this.#rescueEdits(pending);
+    const before = this.#items;
+    this.#items = new Map(pending.map((message) => [message.key, this.#item(message, before.get(message.key))]));
+    fill(this.element, ...Array.from(this.#items.values(), ({ element }) => element));
+    const written = pending.findLast(({ key, outgoing }) => outgoing && !before.has(key));
+    if (written) this.#items.get(written.key)?.element.scrollIntoView({ block: "nearest" });
   }
 
-  /** @param {Agent} agent */
-  status({ retired }) {
-    if (retired === this.#retired) return;
-    this.#retired = retired;
-    this.#items.forEach((item) => this.#drawItem(item));
-  }
-
-  /** @param {Row | undefined} row left out: only the outbox has changed */
-  put(row) {
-    const item = row && this.#items.get(row.id);
-    if (row?.metadata.delivery || row?.metadata.fate === "missed") {
-      const kept = Object.assign(item ?? { element: h("li") }, { row });
-      this.#items.set(row.id, kept);
-      if (!item && localStorage.getItem(this.#editKey(row))) this.#edit(kept);
-      else if (!item?.editor) this.#drawItem(kept);
-    } else if (row?.role === "user") {
-      this.#items.delete(row.id);
-      if (item?.element.contains(document.activeElement)) this.#composer.focus();
-      const edit = item ? item.editor?.value : localStorage.getItem(this.#editKey(row));
-      localStorage.removeItem(this.#editKey(row));
-      if (edit && edit.trim() !== textOf(row)) {
-        this.#composer.restore({ text: edit, attachments: attachmentsOf(row) });
-        toast("That message could no longer be changed. Your edit is in the message box.");
-      }
+  /** @param {Pending} message @param {{element: HTMLElement, shows: string}} [old] */
+  #item(message, old) {
+    const { state, content, row } = message;
+    const editor = row && this.#editors.get(row.id);
+    const note = this.#note(message);
+    const isRetired = !!this.#conversation.agent?.retired;
+    const shows = editor ? "editor" : JSON.stringify([state, content.text, note, isRetired]);
+    if (old?.shows === shows) return old;
+    const files = attachmentList(content.attachments);
+    if (row && editor) {
+      const cancel = button("Cancel", () => this.#cancel(row.id), { look: "quiet" });
+      const save = button("Save", () => this.#save(row.id, editor));
+      return { shows, element: layout("queue", "Editing", [editor, files], [cancel, save]) };
     }
-    // A stop changes every row at once, so drawing is batched.
-    if (!this.#drawing) queueMicrotask(() => this.#draw());
-    this.#drawing = true;
+    const remark = note && h("small", { class: state === "refused" && "error-text" }, describeError(note));
+    const actions = row && isRetired ? [] : this.#actions(message);
+    return { shows, element: layout(state, LABELS[state], [h("p", {}, content.text), files, remark], actions) };
   }
 
-  /** Where an edit is kept until it is saved or cancelled. @param {Row} row */
-  #editKey(row) {
-    return `waiting:${this.#id}:${row.id}`;
+  /** @param {Pending} message */
+  #note({ state, outgoing, isResumable }) {
+    if (outgoing) return outgoing.refusal ?? delayOf(outgoing);
+    const { agent } = this.#conversation;
+    const offersResume = agent && !agent.retired && !isActive(agent) && agent.status !== "completed";
+    return state === "missed" && !isResumable && offersResume ? "From an earlier turn: Resume leaves it." : "";
   }
 
-  #draw() {
-    this.#drawing = false;
-    const items = [...this.#items.values()];
-    fill(this.element, ...items.map(({ element }) => element), ...unsent(this.#id).map((it) => this.#outgoing(it)));
-    this.#onMissed(items.filter(({ row }) => row.metadata.fate).length);
-  }
-
-  /** @param {import("../server/outbox.js").Outgoing} outgoing */
-  #outgoing(outgoing) {
-    const { message, attachments = [], refusal, delay } = outgoing;
-    const content = { text: message.text, attachments };
-    const body = [
-      h("p", {}, message.text),
-      attachmentList(attachments),
-      h("small", { class: refusal && "error-text" }, describeError(refusal ?? delay ?? "")),
-    ];
-    if (!refusal) return h("li", {}, ...layout("sending", "Sending", body));
-    const back = button("Edit", () => (this.#composer.restore(content), drop(outgoing)), { look: "quiet" });
-    const discard = button("Discard", () => drop(outgoing), { icon: "close", look: "bare" });
-    const element = this.#refused.get(outgoing) ?? h("li", {}, ...layout("refused", "Not sent", body, back, discard));
-    this.#refused.set(outgoing, element);
-    return element;
-  }
-
-  /** @param {Item} item @param {string} method @param {object} [body] */
-  #change(item, method, body) {
-    return call(method, `api/agents/${this.#id}/messages/${item.row.id}`, { body });
-  }
-
-  /** @param {Item} item */
-  #drawItem(item) {
-    const { delivery } = item.row.metadata;
-    const text = textOf(item.row);
-    const attachments = attachmentsOf(item.row);
+  /** @param {Pending} message @returns {Child[]} */
+  #actions({ state, content, row, outgoing }) {
+    const edit = (/** @type {() => unknown} */ action) => button("Edit", action, { icon: "edit", look: "bare" });
+    const remove = (/** @type {() => unknown} */ action) =>
+      button(state === "refused" ? "Discard" : "Withdraw", action, { icon: "close", look: "bare" });
+    if (outgoing && state !== "withdrawing") {
+      const takeBack = () => {
+        this.#composer.restore(content);
+        withdraw(outgoing);
+      };
+      return [edit(takeBack), remove(() => withdraw(outgoing))];
+    }
+    if (!row) return [];
     // A PATCH does not requeue a missed message, so it is replaced.
-    const again = () => send(this.#id, { text, attachments }, "steer", item.row.id);
-    const now = delivery ? () => this.#change(item, "PATCH", { delivery: "steer" }) : again;
-    const actions = [
-      delivery !== "steer" && button("Send now", now, { icon: "up", look: "quiet" }),
-      button("Edit", () => this.#edit(item), { icon: "edit", look: "bare" }),
-      button("Withdraw", () => this.#change(item, "DELETE"), { icon: "close", look: "bare" }),
+    const now = () =>
+      state === "missed"
+        ? this.#conversation.send(content, "steer", row.id)
+        : this.#change("PATCH", row.id, { delivery: "steer" });
+    const open = () => {
+      const editor = this.#openEditor(row.id, content.text);
+      this.#redraw();
+      editor.focus();
+      editor.setSelectionRange(editor.value.length, editor.value.length);
+    };
+    return [
+      state !== "steer" && button("Send now", now, { icon: "up", look: "quiet" }),
+      edit(open),
+      remove(() => this.#change("DELETE", row.id)),
     ];
-    const label = { steer: "Next step", queue: "Queued", missed: "Missed" }[delivery ?? "missed"];
-    if (item.element.contains(document.activeElement)) this.#composer.focus();
-    item.editor = undefined;
-    const body = [h("p", {}, text), attachmentList(attachments)];
-    fill(item.element, ...layout(delivery ?? "missed", label, body, ...(this.#retired ? [] : actions)));
   }
 
-  /** @param {Item} item */
-  #edit(item) {
-    const editor = h("textarea", { "aria-label": "Edit the message" }, textOf(item.row));
-    remember(this.#editKey(item.row), editor);
-    const close = () => {
-      localStorage.removeItem(this.#editKey(item.row));
-      this.#drawItem(item);
-    };
-    const save = async () => {
-      const excess = lengthError(editor.value);
-      if (excess) throw new Error(excess);
-      await this.#change(item, "PATCH", { text: editor.value });
-      close();
-    };
+  /** @param {string} method @param {string} rowId @param {object} [body] */
+  #change(method, rowId, body) {
+    return call(method, `api/agents/${this.#conversation.id}/messages/${rowId}`, { body });
+  }
+
+  /** @param {string} rowId @param {string} text unless an edit is stored */
+  #openEditor(rowId, text) {
+    const editor = h("textarea", { "aria-label": "Edit the message" }, text);
+    remember(this.#editPrefix + rowId, editor);
     editor.addEventListener("keydown", (event) => {
-      if (event.key === "Escape" && !event.isComposing) close();
+      if (event.key === "Escape" && !event.isComposing) this.#cancel(rowId);
       if (!isSendKey(event)) return;
       event.preventDefault();
-      save().catch(showError);
+      this.#save(rowId, editor).catch(showError);
     });
-    const cancel = button("Cancel", close, { look: "quiet" });
-    item.editor = editor;
-    const body = [editor, attachmentList(attachmentsOf(item.row))];
-    fill(item.element, ...layout("queue", "Editing", body, cancel, button("Save", save)));
-    editor.focus();
-    editor.setSelectionRange(editor.value.length, editor.value.length);
+    this.#editors.set(rowId, editor);
+    return editor;
+  }
+
+  /** @param {string} rowId */
+  #closeEditor(rowId) {
+    localStorage.removeItem(this.#editPrefix + rowId);
+    this.#editors.delete(rowId);
+  }
+
+  /** @param {string} rowId */
+  #cancel(rowId) {
+    this.#closeEditor(rowId);
+    this.#redraw();
+  }
+
+  /** @param {string} rowId @param {HTMLTextAreaElement} editor */
+  async #save(rowId, editor) {
+    const text = editor.value;
+    if (lengthError(text)) throw new Error(lengthError(text));
+    await this.#change("PATCH", rowId, { text });
+    // What was typed while the request was under way is still to be saved.
+    if (editor.value === text) this.#cancel(rowId);
+  }
+
+  /** Moves to the message box the edits of messages that no longer wait. @param {Pending[]} pending */
+  #rescueEdits(pending) {
+    for (const [rowId, { value: text }] of this.#editors) {
+      if (pending.some(({ row }) => row?.id === rowId)) continue;
+      const row = this.#conversation.row(rowId);
+      if (text.trim() && (!row || text.trim() !== textOf(row))) {
+        this.#composer.restore({ text, attachments: row ? attachmentsOf(row) : [] });
+        toast("That message could no longer be changed. Your edit is in the message box.");
+      }
+      this.#closeEditor(rowId);
+    }
   }
 }

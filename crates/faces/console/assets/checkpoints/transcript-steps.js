@@ -39,14 +39,14 @@ export class TranscriptSteps {
     this.#update = coalesce(() => this.#read().catch(showError), READ_GAP_MILLISECONDS, signal);
   }
 
-  /** A row has come onto the page. @param {RowView} view @param {Row} row */
-  add(view, row) {
-    if (row.role === "assistant") {
+  /** A row is on the page. A message may get its checkpoint after its place. @param {RowView} view @param {Row} row */
+  put(view, row) {
+    if (row.role === "assistant" && !this.#rows.has(row.id)) {
       this.#rows.set(row.id, { view, steps: new Map() });
       this.#unread.add(row.id);
       this.#update();
-    } else if (row.metadata.checkpoint !== undefined) {
-      view.setAction(
+    } else if (row.role === "user" && row.metadata.checkpoint !== undefined) {
+      view.offerAction(() =>
         button("Edit and resend", () => this.#actions.edit(row), { icon: "edit", look: "bare needs-live" }),
       );
     }

@@ -1,115 +1,153 @@
 // Messages on their way to the server. Each is stored before it is sent, and is tried under one key until it is
-// answered, so neither a reload nor a lost connection loses or doubles it.
+// answered, so neither a reload nor a lost connection loses or doubles it. All tabs work from the same stored list.
 
+import { toast } from "../ui/dom.js";
 import { call, retry } from "./api.js";
 import { idsOf } from "./attachments.js";
-import { newKey } from "./http.js";
+import { readTail } from "./feed.js";
+import { ApiError, newKey } from "./http.js";
 
 /**
  * @typedef {object} Outgoing
  * @property {string} agent
- * @property {{text: string, delivery: Delivery, clientKey: string}} message
+ * @property {{text: string, delivery: Delivery, clientKey: string, followsTask?: boolean}} message
  * @property {Attachment[]} [attachments] they have been uploaded already
  * @property {string} [replaces] a missed message, which is withdrawn first
  * @property {number} written
- * @property {string} [delay] why it is still being retried
  * @property {string} [refusal] why the server refused it for good
- * @property {boolean} [shown] the stream brought its row before the POST was answered
+ * @property {boolean} [isWithdrawn] it stays until it is known not to wait on the server either
  */
 
+/** @typedef {{outgoing: Outgoing, messageId: string, cursor: string}} Accepted */
+
 const PREFIX = "outbox:";
+/** Shorter than a command's, because trying again is safe. */
+const SEND_SECONDS_MAX = 30;
 
-/** @type {Outgoing[]} */
+/** What is stored, in the order written. @type {Outgoing[]} */
 let pending = [];
-/** The agents to which a message is being sent. @type {Set<string>} */
-const sending = new Set();
+/** By agent: the message that this tab is working on, and why that is being tried again.
+ * @type {Map<string, {outgoing: Outgoing, cancel: AbortController, delay?: string}>} */
+const flights = new Map();
 
-/** Emits `change`, whose detail has the agent's id and, once the server has accepted a message, its row. */
+/** Emits `change`; `written`, with the agent's id, when this tab has a new message; and `accepted`, with an `Accepted`. */
 export const outbox = new EventTarget();
 
-/** @param {string} agent @param {Row} [row] */
-function announce(agent, row) {
-  outbox.dispatchEvent(new CustomEvent("change", { detail: { agent, row } }));
-}
-
-/** Resends the messages that were unsent when the page was last closed. */
+/** Resends the messages that were unsent when the page was last closed, and follows those of other tabs. */
 export function resumeSending() {
-  const stored = Object.entries(localStorage).filter(([key]) => key.startsWith(PREFIX));
-  pending = stored.map(([, outgoing]) => JSON.parse(outgoing)).sort((a, b) => a.written - b.written);
-  for (const { agent } of pending) drain(agent);
+  addEventListener("storage", ({ key }) => key?.startsWith(PREFIX) && refresh());
+  refresh();
 }
 
 /** @param {string} agent */
 export function unsent(agent) {
-  return pending.filter((outgoing) => outgoing.agent === agent && !outgoing.shown);
+  return pending.filter((outgoing) => outgoing.agent === agent);
+}
+
+/** Why it is being tried again, if it is. @param {Outgoing} outgoing */
+export function delayOf(outgoing) {
+  const flight = flights.get(outgoing.agent);
+  return flight && isSame(flight.outgoing, outgoing) ? flight.delay : undefined;
 }
 
 /** @param {string} agent @param {Content} content @param {Delivery} delivery
- * @param {string} [replaces] the id of a missed message that this one sends again */
-export function send(agent, { text, attachments }, delivery, replaces) {
+ * @param {{replaces?: string, followsTask?: boolean}} options the id of a missed message that this one sends again, and
+ * whether the agent is starting */
+export function send(agent, { text, attachments }, delivery, { replaces, followsTask } = {}) {
   // Two tabs that send the same missed message again send it once.
   const clientKey = replaces ? `again-${replaces}` : newKey();
-  if (pending.some(({ message }) => message.clientKey === clientKey)) return;
-  const outgoing = { agent, message: { text, delivery, clientKey }, attachments, replaces, written: Date.now() };
-  store(outgoing);
-  pending.push(outgoing);
-  announce(agent);
-  drain(agent);
+  const written = Math.max(Date.now(), (pending.at(-1)?.written ?? 0) + 1);
+  store({ agent, message: { text, delivery, clientKey, followsTask }, attachments, replaces, written });
+  outbox.dispatchEvent(new CustomEvent("written", { detail: agent }));
 }
 
-/** Hides the message being sent if the stream has brought its row. Rows have no client key, so the text is compared.
- * @param {string} agent @param {Row} row */
-export function markEchoed(agent, row) {
-  const outgoing = first(agent);
-  if (outgoing && outgoing.message.text === row.parts[0]?.text) outgoing.shown = true;
+/** @param {Outgoing} outgoing */
+export function withdraw(outgoing) {
+  if (outgoing.refusal) drop(outgoing);
+  else store({ ...outgoing, isWithdrawn: true });
 }
 
-/** @param {Outgoing} outgoing @param {Row} [row] */
-export function drop(outgoing, row) {
-  localStorage.removeItem(PREFIX + outgoing.message.clientKey);
-  pending = pending.filter((other) => other !== outgoing);
-  announce(outgoing.agent, row);
+/** Forgets a message that needs no more work. @param {Outgoing} outgoing */
+export function drop(outgoing) {
+  if (isCurrent(outgoing)) localStorage.removeItem(keyOf(outgoing));
+  refresh();
+}
+
+const keyOf = (/** @type {Outgoing} */ { message }) => PREFIX + message.clientKey;
+
+/** @param {Outgoing} one @param {Outgoing} other */
+const isSame = (one, other) => keyOf(one) === keyOf(other) && one.isWithdrawn === other.isWithdrawn;
+
+/** False once this tab or another has dropped or withdrawn it. @param {Outgoing} outgoing */
+function isCurrent(outgoing) {
+  const stored = localStorage.getItem(keyOf(outgoing));
+  return stored !== null && isSame(JSON.parse(stored), outgoing);
 }
 
 /** @param {Outgoing} outgoing */
 function store(outgoing) {
-  localStorage.setItem(PREFIX + outgoing.message.clientKey, JSON.stringify(outgoing));
+  localStorage.setItem(keyOf(outgoing), JSON.stringify(outgoing));
+  refresh();
 }
 
-/** @param {string} agent */
-function first(agent) {
-  return pending.find((outgoing) => outgoing.agent === agent && !outgoing.refusal);
-}
-
-/** One at a time, to keep their order. @param {string} agent */
-async function drain(agent) {
-  if (sending.has(agent)) return;
-  sending.add(agent);
-  for (let outgoing; (outgoing = first(agent));) await deliver(outgoing);
-  sending.delete(agent);
+/** Reads what is stored, and works on each agent's first message. One at a time keeps their order. */
+function refresh() {
+  const stored = Object.keys(localStorage).filter((key) => key.startsWith(PREFIX));
+  pending = stored.flatMap((key) => JSON.parse(localStorage.getItem(key) ?? "[]"));
+  pending.sort((a, b) => a.written - b.written);
+  for (const agent of new Set(pending.map(({ agent }) => agent))) {
+    const first = unsent(agent).find(({ refusal }) => !refusal);
+    const flight = flights.get(agent);
+    if (!first || (flight && isSame(flight.outgoing, first))) continue;
+    flight?.cancel.abort();
+    fly(first);
+  }
+  outbox.dispatchEvent(new Event("change"));
 }
 
 /** @param {Outgoing} outgoing */
-async function deliver(outgoing) {
+async function fly(outgoing) {
+  const flight = { outgoing, cancel: new AbortController(), delay: "" };
+  const { signal } = flight.cancel;
+  flights.set(outgoing.agent, flight);
+  const attempt = async () => isCurrent(outgoing) && (outgoing.isWithdrawn ? recall : deliver)(outgoing, signal);
+  const onRetry = (/** @type {ApiError} */ error) => {
+    // The sender did not know that the agent is starting.
+    if (error.slug === "agent-not-ready") outgoing.message.followsTask = true;
+    flight.delay = `Trying again: ${error.message}`;
+    outbox.dispatchEvent(new Event("change"));
+  };
+  /** @type {Error | void} */
+  const failure = await retry(attempt, onRetry).then(
+    () => {},
+    (error) => error,
+  );
+  if (signal.aborted) return;
+  flights.delete(outgoing.agent);
+  const isTaken = failure instanceof ApiError && failure.slug === "message-settled";
+  if (isTaken && outgoing.isWithdrawn) toast("That message could not be withdrawn: the agent has already taken it.");
+  const isRefused = failure && !isTaken && !outgoing.isWithdrawn && isCurrent(outgoing);
+  if (isRefused) store({ ...outgoing, refusal: failure.message });
+  else drop(outgoing);
+}
+
+/** @param {Outgoing} outgoing @param {AbortSignal} signal */
+async function deliver(outgoing, signal) {
   const { agent, message, attachments = [], replaces } = outgoing;
   const path = `api/agents/${agent}/messages`;
+  const options = { signal, seconds: SEND_SECONDS_MAX };
+  if (replaces) await call("DELETE", `${path}/${replaces}`, options);
   const body = { ...message, attachments: idsOf(attachments), attended: true };
-  try {
-    const { messageId } = await retry(
-      async () => {
-        if (replaces) await call("DELETE", `${path}/${replaces}`);
-        return call("POST", path, { body });
-      },
-      (error) => {
-        outgoing.delay =
-          error.slug === "agent-not-ready" ? "Waiting for the sandbox" : `Trying again: ${error.message}`;
-        announce(agent);
-      },
-    );
-    const parts = [{ type: "text", text: message.text }, ...attachments.map((it) => ({ ...it, type: "file" }))];
-    drop(outgoing, { id: messageId, role: "user", metadata: { delivery: message.delivery }, parts });
-  } catch (error) {
-    store(Object.assign(outgoing, { refusal: /** @type {Error} */ (error).message, shown: false }));
-    announce(agent);
+  const { messageId, cursor } = await call("POST", path, { body, ...options });
+  outbox.dispatchEvent(new CustomEvent("accepted", { detail: { outgoing, messageId, cursor } }));
+}
+
+/** A request that had no answer may have arrived, so the message is looked for on the server.
+ * @param {Outgoing} outgoing @param {AbortSignal} signal */
+async function recall({ agent, message, replaces }, signal) {
+  const { messages } = await readTail(agent, undefined, signal);
+  const row = messages.find(({ metadata }) => metadata.clientKey === message.clientKey);
+  for (const id of [replaces, row?.id]) {
+    if (id) await call("DELETE", `api/agents/${agent}/messages/${id}`, { signal, seconds: SEND_SECONDS_MAX });
   }
 }

@@ -58,12 +58,3 @@ export function checkResult(agent) {
 export function escapeName(name) {
   return name.replace(/[\p{Cc}\p{Bidi_Control}]/gu, (it) => `\\u{${it.charCodeAt(0).toString(16)}}`);
 }
-
-/** What a terminal would be left showing, without the colours. @param {string} output */
-export function terminalLines(output) {
-  const lines = output
-    .replace(/\x1b\[[0-?]*[ -/]*[@-~]/g, "")
-    .trimEnd()
-    .split("\n");
-  return lines.map((line) => line.split("\r").findLast(Boolean) ?? "");
-}
