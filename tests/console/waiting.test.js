@@ -124,7 +124,7 @@ check("an old missed message outlives a reload, and is not counted for Resume", 
 check("an agent that is opened during an outage says so, and a message to it is shown once", async (rig) => {
   const { server, page, say, reads, see, hold, shoot } = rig;
   const { agent } = await server.api("POST", "/agents", { task: "echo first", model: "shell" });
-  await see("Done", "aside");
+  await see("Done", ".list");
   await server.stop("SIGKILL");
   await page.locator(`nav a[href$="${agent.id}"]`).click();
   await see("Reconnecting", ".banner");

@@ -44,7 +44,7 @@ function run() {
     const { id, rest } = address();
     if (!id) return startPage(store, signal);
     if (id.length < ID_CHARACTERS) return shortIdPage(id, rest, signal);
-    return rest ? attemptsPage(id, store, signal) : showAgent(id, list, signal);
+    return rest ? attemptsPage(id, store, signal) : showAgent(id, store, signal);
   };
 
   const route = () => {

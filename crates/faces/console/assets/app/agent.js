@@ -1,7 +1,6 @@
 // One agent's page: renders its conversation into the transcript, the message box and the panes.
 
 import { button, describeError, fill, h } from "../ui/dom.js";
-import { state } from "../ui/format.js";
 import { outbox } from "../server/outbox.js";
 import { Composer } from "../chat/composer.js";
 import { Banner } from "../chat/banner.js";
@@ -17,6 +16,7 @@ import { TranscriptSteps } from "../checkpoints/transcript-steps.js";
 import { changesPane } from "../panes/changes.js";
 import { filesPane } from "../panes/files.js";
 import { forgetComments } from "../review/comments.js";
+import { markSeen } from "./attention.js";
 import { header } from "./header.js";
 import { originLine } from "./origin.js";
 
@@ -65,8 +65,8 @@ function lastEndedCall(placed) {
   return row ? `${row.id} ${row.parts.findLastIndex(({ output }) => output)}` : "";
 }
 
-/** @param {string} id @param {import("./list.js").List} list @param {AbortSignal} signal */
-export function showAgent(id, list, signal) {
+/** @param {string} id @param {import("../server/agents.js").AgentStore} store @param {AbortSignal} signal */
+export function showAgent(id, store, signal) {
   const conversation = new Conversation(id, signal, { render, grow });
   const composer = new Composer(conversation);
   const actions = new Actions(id, composer, signal);
@@ -78,11 +78,11 @@ export function showAgent(id, list, signal) {
   const plan = new PinnedPlan();
   const question = new Question(conversation);
   const transcript = new Transcript(conversation, steps, signal);
-  const top = header(id, side.tabs, list, () => {
+  const top = header(id, side.tabs, store, () => {
     forgetDraft(`draft:${id}`);
     forgetComments(id);
-    list.update(id);
-    location.hash = "#/";
+    store.update(id);
+    if (!signal.aborted) location.hash = "#/";
   });
   const inputs = [plan, banner, question, waiting, composer].map(({ element }) => element);
   const inputArea = h("div", { class: "input-area" }, ...inputs);
@@ -135,8 +135,8 @@ export function showAgent(id, list, signal) {
 
   /** @param {Agent} agent */
   function status(agent) {
-    document.title = `${state(agent)} · ${agent.title}`;
-    list.update(id, agent);
+    store.update(id, agent);
+    markSeen(agent);
     top.show(agent);
     origin.show(agent);
     page.classList.toggle("retired", agent.retired);
@@ -148,7 +148,7 @@ export function showAgent(id, list, signal) {
   /** @param {Event} event */
   const onWritten = (event) => /** @type {CustomEvent} */ (event).detail === id && transcript.showEnd();
   outbox.addEventListener("written", onWritten, { signal });
-  const known = list.agents.find((agent) => agent.id === id);
+  const known = store.get(id);
   if (known) top.show(known);
   render();
   conversation.follow().catch((error) => {

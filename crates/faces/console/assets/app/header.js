@@ -4,7 +4,6 @@ import { ask, field, pageSignal } from "../ui/dialog.js";
 import { button, fill, h, icon, toast } from "../ui/dom.js";
 import { checkResult, count, isActive } from "../ui/format.js";
 import { usageSummary } from "../ui/usage.js";
-import { forgetDraft } from "../chat/draft.js";
 import { call } from "../server/api.js";
 import { pullRequestButton } from "./pull-request.js";
 import { badge } from "./list-row.js";
@@ -31,9 +30,9 @@ async function setArchived({ id, title }, archived) {
   toast(archived ? `Archived “${title}”. A search or the filter Archived finds it.` : `“${title}” is back in the list.`);
 }
 
-/** @param {string} id @param {HTMLElement[]} tabs @param {import("./list.js").List} list
+/** @param {string} id @param {HTMLElement[]} tabs @param {import("../server/agents.js").AgentStore} store
  * @param {() => void} onErased */
-export function header(id, tabs, list, onErased) {
+export function header(id, tabs, store, onErased) {
   const path = `api/agents/${id}`;
   const signal = pageSignal();
   const title = h("h1", { class: "clipped" }, "Opening the agent…");
@@ -51,8 +50,7 @@ export function header(id, tabs, list, onErased) {
   const eraseNow = async () => {
     await call("DELETE", path);
     toast(`Erased “${title.textContent}”.`);
-    if (signal.aborted) forgetDraft(`draft:${id}`);
-    else onErased();
+    onErased();
   };
   const erase = button("Erase…", () => {
     const warning = h("p", { role: "alert" }, "Looking for work that was not applied or pushed…");
@@ -84,7 +82,7 @@ export function header(id, tabs, list, onErased) {
     });
   const takeHome = opening("Take the work home…", showCommands);
   const sync = opening("Sync with the base branch…", askToSync);
-  const changeModel = opening("Change the model…", (agent) => askToChangeModel(agent, list.agents));
+  const changeModel = opening("Change the model…", (agent) => askToChangeModel(agent, store.agents));
   const rename = opening("Rename…", askToRename);
   const archive = opening("Archive", (agent) => setArchived(agent, true));
   const unarchive = opening("Unarchive", (agent) => setArchived(agent, false));

@@ -4,7 +4,7 @@ import { projectOf } from "../server/agents.js";
 import { button, describeError, fill, h, icon } from "../ui/dom.js";
 import { isActive } from "../ui/format.js";
 import { accountFooter } from "./account.js";
-import { markSeen, needingCount } from "./attention.js";
+import { needingCount } from "./attention.js";
 import { ListRow } from "./list-row.js";
 import { Orphans } from "./orphans.js";
 import { brand } from "./sign-in.js";
@@ -81,16 +81,6 @@ export class List {
     store.addEventListener("change", () => this.#draw(), { signal });
     const ages = setInterval(() => this.#draw(), AGE_MILLISECONDS);
     signal.addEventListener("abort", () => clearInterval(ages));
-  }
-
-  get agents() {
-    return this.#store.agents;
-  }
-
-  /** @param {string} id @param {Agent} [agent] as its page now shows it. Left out: it has been erased */
-  update(id, agent) {
-    this.#store.update(id, agent);
-    if (agent) markSeen(agent);
   }
 
   /** @param {string | undefined} id */
