@@ -32,7 +32,7 @@ fn script_rich_turn(world: &World) {
     let first = Reply::new().reasoning("Hmm", "signed").text("On it.").tool("plan", plan);
     world.model.script(first.tool("read_file", json!({"path": "a.txt", "offset": 1})));
     let edit = json!({"path": "/workspace/a.txt", "old": "one", "new": "two"});
-    world.model.script(Reply::new().tool("edit_file", edit).bash("echo oops; exit 3"));
+    world.model.script(Reply::new().tool("edit_file", edit).bash("echo oops; exit 3").usage(500, 20));
     world.model.script(Reply::new().tool("ask", json!({"question": "More?", "choices": ["yes", "no"]})));
 }
 
@@ -55,7 +55,7 @@ async fn a_turn_is_shown_with_the_editors_paths_and_its_work_arrives_only_by_app
     assert_holds(&heard.user_text(), &["Change /workspace/a.txt /workspace/a.txt#L1:1", "unsaved words", "long long"]);
     assert_eq!(heard.pictures().len(), 1);
 
-    assert_holds(&editor.said(), &["a copy of repo", "\n\nOn it.", "More?\n\n1. yes\n2. no"]);
+    assert_holds(&editor.said(), &["a copy of repo", "On it.", "More?\n\n1. yes\n2. no"]);
     assert_eq!([editor.chunks("agent_thought_chunk"), editor.chunks("user_message_chunk")], ["Hmm", ""]);
     assert_eq!(editor.all("plan")[0]["entries"][0]["status"], "in_progress");
     let [read, edit, command] = editor.calls()[..] else { panic!("{:#?}", editor.calls()) };
@@ -66,7 +66,7 @@ async fn a_turn_is_shown_with_the_editors_paths_and_its_work_arrives_only_by_app
     assert_holds(&command["content"].to_string(), &["oops", "Exit code 3"]);
 
     world.model.script(Reply::new().text("Done."));
-    assert_holds(&editor.prompt("no").await, &["Done.", "1 file (+1 −1)", "/apply"]);
+    assert_holds(&editor.prompt("no").await, &["Done.\n\n> ", "1 file (+1 −1)", "/apply"]);
     assert_holds(&editor.prompt("/diff a.txt").await, &["```diff", "-one\n+two"]);
     assert_eq!(world.read("a.txt"), "one\n");
     world.write("a.txt", "mine\n");
