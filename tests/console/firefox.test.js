@@ -51,7 +51,7 @@ test(NAME, { timeout: TEST_MILLISECONDS_MAX }, async (t) => {
   await see("Writing", ".prose strong");
   await page.type(".composer textarea", "Be brief\n");
   await see("Be brief", ".waiting li:has(.steer)");
-  first.tool("bash", { command: "echo concise > note" }).end();
+  first.tool("bash", { command: "(echo concise; seq 2) > note" }).end();
   const second = await model.next();
   assert.match(`${second.heard.at(-1)}`, /Be brief/);
   second.text("Written").end();
@@ -59,6 +59,12 @@ test(NAME, { timeout: TEST_MILLISECONDS_MAX }, async (t) => {
 
   await press("Changes", ".top");
   await see("concise", ".pane .added");
+  await page.hover('.gutter[data-new="1"]');
+  await page.mouse.down();
+  await page.hover('.gutter[data-new="3"]');
+  await page.mouse.up();
+  await page.keyboard.type("Shorter\n");
+  await see("On new lines 1–3", ".line-comment:has(p)");
   if (process.env.SCREENSHOTS) await page.screenshot({ path: `${process.env.SCREENSHOTS}/firefox.png` });
   await press("Files", ".top");
   await press("note", ".tree");

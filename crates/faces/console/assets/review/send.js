@@ -61,6 +61,7 @@ export function sendBar(id, comments, review) {
     fill(/** @type {Element} */ (next.lastElementChild), count(number, "comment"));
     hint.hidden = number > 0 || !!comments.removed || !!agent?.retired || !review.hasFiles();
     element.hidden = hint.hidden && !number && !comments.removed;
+    if (!number) fill(failure);
     next.hidden = !number;
     undo.hidden = !comments.removed;
     steer.hidden = !number || !!agent?.retired;
