@@ -150,7 +150,7 @@ async fn a_turns_end_is_notified_and_counts_as_seen_only_on_a_terminal() {
 #[tokio::test]
 async fn commands_never_reach_the_model_and_a_mistyped_one_is_held_back() {
     let world = World::new().await;
-    world.model.script(Reply::new().bash("echo two >> a.txt"));
+    world.model.script(Reply::new().bash("echo two >> a.txt").usage(10, 5));
     let id = world.run(&["start", "add a line"]).await.ok().out.trim().to_owned();
     world.run(&["attach", &id]).await.ok();
     let mut pty = Pty::spawn(world.command(&["attach", &id]));
