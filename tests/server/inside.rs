@@ -74,8 +74,14 @@ async fn a_file_goes_in_and_out_whole_and_a_broken_write_leaves_the_old_one() {
     rig.write_file(id, "./empty", stream::empty()).await.unwrap();
     assert!(read("empty").await.unwrap().is_empty());
 
+    rig.exec(id, &ExecRequest::script("ln -s empty link")).await.unwrap();
+    assert_eq!(rig.agent(id).await.unwrap().changes.unwrap().files, 3);
+    rig.write_file(id, "link", stream::iter([Ok(Bytes::from("through\n"))])).await.unwrap();
+    assert_eq!(read("empty").await.unwrap(), b"through\n");
+    assert_eq!(rig.agent(id).await.unwrap().changes.unwrap().added, 2);
+
     assert_says(refusal(read("absent").await), &["not-found", "/workspace/absent"]);
-    for path in ["new folder", "../etc/passwd", ""] {
+    for path in ["new folder", "../etc/passwd", "~/a", ""] {
         assert_says(refusal(read(path).await), &["invalid-request"]);
     }
 }

@@ -7,6 +7,8 @@ use std::collections::BTreeSet;
 use futures_util::TryStreamExt;
 use sqlx::{AssertSqlSafe, query, query_as, query_scalar};
 use towline_wire::api::{AccountId, Fate, Part, Row};
+use unicode_normalization::UnicodeNormalization;
+use unicode_normalization::char::is_combining_mark;
 
 use crate::agents::{record, select_agents};
 use crate::{AgentRecord, Result, Store, signed};
@@ -27,8 +29,9 @@ fn stands_alone(letter: char) -> bool {
 }
 
 impl Words {
-    /// A word is a run of letters and digits, in lower case.
+    /// A word is a run of letters and digits, in lower case and without accents.
     pub fn add(&mut self, text: &str) {
+        let text: String = text.nfkd().filter(|sign| !is_combining_mark(*sign)).collect();
         for run in text.split(|letter: char| !letter.is_alphanumeric()) {
             let words = run.split(stands_alone).chain(run.matches(stands_alone)).filter(|word| !word.is_empty());
             self.0.extend(words.map(|word| word.chars().flat_map(char::to_lowercase).take(WORD_CHARS_MAX).collect()));
@@ -139,6 +142,6 @@ impl Store {
 #[test]
 fn words_are_found_in_any_case_and_script() {
     let mut words = Words::default();
-    words.add("\u{feff}Fix parse_CSV()\r\nin Über.rs: 修复bug");
-    assert_eq!(Vec::from_iter(words.0), ["bug", "csv", "fix", "in", "parse", "rs", "über", "修", "复"]);
+    words.add("\u{feff}Fix parse_CSV()\r\nin Über.rs U\u{308}ber: 修复bug");
+    assert_eq!(Vec::from_iter(words.0), ["bug", "csv", "fix", "in", "parse", "rs", "uber", "修", "复"]);
 }

@@ -42,14 +42,13 @@ impl Actor {
         self.actors.store.amend_agent_summary(self.id, self.ledger.fence, &summary).await
     }
 
-    /// Its user has applied or pushed its work, and so has looked at it.
-    pub(super) async fn note_delivery(&mut self) -> std::result::Result<(), Error> {
+    /// Counts the newest version's work, or during a turn leaves that to its end.
+    pub(super) async fn recount(&mut self) -> std::result::Result<(), Error> {
         if self.ledger.state().status.is_active() {
             self.ledger.set_work(WorkCount { version: None, ..self.ledger.state().work });
             return Ok(());
         }
         self.await_capture().await?;
-        self.ledger.mark_seen(u64::MAX);
         if let Some(record) = self.actors.store.workspace(&workspace_of(self.id).to_string()).await? {
             self.ledger.set_work(self.count_work(record.restoring.unwrap_or(record.latest)).await);
         }

@@ -58,6 +58,8 @@ pub(crate) enum Ask {
     Change(AgentChange, Option<Box<HarnessConfig>>),
     /// Its work has been marked as applied or pushed.
     Delivered,
+    /// Its files have been changed from outside, and captured.
+    Recount,
     JobEnded(towline_harness::EndedJob),
     /// The upload is in place.
     Filled,

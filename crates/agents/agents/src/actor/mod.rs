@@ -252,7 +252,12 @@ impl Actor {
             Ask::Rewind(rewind) => return Ok(self.rewind(rewind).await?.map(|()| None)),
             Ask::Sync(syncing) => return Ok(self.sync(*syncing).await?.map(|()| None)),
             Ask::Change(change, config) => return Ok(self.change(change, config.map(|it| *it)).await?.map(|()| None)),
-            Ask::Delivered => self.note_delivery().await?,
+            Ask::Delivered => {
+                // Whoever applies or pushes work has looked at it.
+                self.ledger.mark_seen(u64::MAX);
+                self.recount().await?;
+            }
+            Ask::Recount => self.recount().await?,
             // A fork copies what the store has.
             Ask::Fork { .. } => self.commit().await?,
             _ => self.recall(&ask).await?,

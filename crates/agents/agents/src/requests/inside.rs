@@ -17,11 +17,13 @@ use towline_workspaces::Use;
 
 use super::Work;
 use super::uploads::without_stalls;
+use crate::actor::Ask;
+use crate::launcher::SandboxGuard;
 
 const DEFAULT_EXEC_SECONDS: u64 = 600;
 /// Of each of a command's two outputs.
 const OUTPUT_BYTES_MAX: usize = 8 << 20;
-const MKDIR_WAIT_MAX: Duration = Duration::from_secs(20);
+const DESTINATION_WAIT_MAX: Duration = Duration::from_secs(20);
 /// As from `timeout`.
 const TIMED_OUT: u32 = 124;
 
@@ -39,6 +41,9 @@ fn container_path(path: &str) -> Result<ContainerPath> {
     if path.is_empty() || path.ends_with('/') {
         return Err(invalid("`path` must name a file, such as src/main.rs or /tmp/report.xml"));
     }
+    if path.starts_with("~/") || path.split('/').any(|name| name == "..") {
+        return Err(invalid("`path` has no `~` or `..`: give it from /workspace, or as an absolute path"));
+    }
     let path = if path.starts_with('/') { path.into() } else { ContainerPath::from(&*format!("{WORKSPACE}/{path}")) };
     path.checked().map(|_| path).map_err(invalid)
 }
@@ -46,19 +51,29 @@ fn container_path(path: &str) -> Result<ContainerPath> {
 fn program(command: CommandLine) -> Result<Exec> {
     match command {
         CommandLine::Script(script) if !script.trim().is_empty() => {
-            Ok(Exec::new(["/bin/sh", "-c", r#"exec "$(command -v bash || echo sh)" -c "$0""#, &script]))
+            Ok(Exec::new(["/bin/sh", "-c", r#"exec "$(command -v bash || echo sh)" -c -- "$0""#, &script]))
         }
         CommandLine::Words(words) if !words.is_empty() => Ok(Exec::new(words)),
         _ => Err(invalid("`command` is empty")),
     }
 }
 
-/// If this fails, the write that follows says why.
-async fn make_folder_of(link: &Link, file: &ContainerPath) {
-    let folder = ContainerPath(file.0[..file.0.len() - 1].into()).to_string();
-    if let Ok(mut process) = link.spawn(&Exec::new(["mkdir", "-p", &folder])).await {
-        timeout(MKDIR_WAIT_MAX, async { while process.output.next().await.is_some() {} }).await.ok();
-    }
+/// Where a write must go, as the shell's `>` would: through symlinks. It also makes the folder. If it cannot, the write
+/// that follows says why.
+async fn destination(link: &Link, path: ContainerPath) -> ContainerPath {
+    let script = r#"mkdir -p "${0%/*}/" && readlink -f "$0""#;
+    let found = async {
+        let mut process = link.spawn(&Exec::new(["/bin/sh", "-c", script, &path.to_string()])).await.ok()?;
+        let mut printed = Output::default();
+        loop {
+            match process.output.next().await? {
+                ExecOutput::Stdout(piece) => printed.add(&piece),
+                ExecOutput::Exited(0) => return Some(str::from_utf8(&printed.kept).ok()?.strip_suffix('\n')?.into()),
+                _ => {}
+            }
+        }
+    };
+    timeout(DESTINATION_WAIT_MAX, found).await.ok().flatten().unwrap_or(path)
 }
 
 #[derive(Default)]
@@ -100,10 +115,14 @@ impl Work {
                 _ if Instant::now() >= deadline => break None,
                 Ok(Some(ExecOutput::Stdout(piece))) => stdout.add(&piece),
                 Ok(Some(ExecOutput::Stderr(piece))) => stderr.add(&piece),
-                Ok(Some(ExecOutput::Failed(failure))) => return Err(unavailable(failure)),
-                Ok(None) | Err(_) => return Err(unavailable("the sandbox ended while the command ran")),
+                Ok(Some(ExecOutput::Failed(_)) | None) | Err(_) => {
+                    self.agents.check_ready(agent.id).await?;
+                    return Err(unavailable("the sandbox ended while the command ran"));
+                }
             }
         };
+        drop(process.output);
+        self.recount(agent, &guard).await;
         Ok(ExecResult {
             exit_code: exit_code.unwrap_or(TIMED_OUT),
             stdout: String::from_utf8_lossy(&stdout.kept).into(),
@@ -141,12 +160,7 @@ impl Work {
         let path = container_path(path)?;
         self.reserve.check_disk()?;
         let guard = self.enter(caller, agent, Use::Work).await?;
-        let mut opened = guard.link().write(&path).await;
-        if opened.is_err() {
-            make_folder_of(guard.link(), &path).await;
-            opened = guard.link().write(&path).await;
-        }
-        let mut upload = opened.map_err(refusal)?;
+        let mut upload = guard.link().write(&destination(guard.link(), path).await).await.map_err(refusal)?;
         let mut content = pin!(without_stalls(content));
         while let Some(piece) = content.next().await {
             match piece {
@@ -157,6 +171,18 @@ impl Work {
                 }
             }
         }
-        upload.finish().await.map_err(refusal)
+        upload.finish().await.map_err(refusal)?;
+        self.recount(agent, &guard).await;
+        Ok(())
+    }
+
+    /// Brings the size of an idle agent's work up to date. If that fails, the end of its next turn does it.
+    async fn recount(&self, agent: &Agent, guard: &SandboxGuard) {
+        let state = self.agents.state(agent.id).await;
+        if state.is_ok_and(|state| state.check_idle().is_ok() && state.checkpoints.newest.is_some())
+            && guard.checkpointer().capture().await.is_ok()
+        {
+            self.actors.ask(agent.id, Ask::Recount).await.ok();
+        }
     }
 }

@@ -5,7 +5,7 @@ use axum::body::Body;
 use axum::http::{StatusCode, Uri};
 use serde::Deserialize;
 use towline_agents::ListQuery;
-use towline_wire::api::{Agent, AgentAnswer, AgentList, AgentResult, Cursor, Page, Refusal, Sent, Tail};
+use towline_wire::api::{Agent, AgentAnswer, AgentList, AgentResult, Cursor, Page, Refusal, Sent, Slug, Tail};
 
 use super::Answer;
 use super::request::{Asking, BODY_BYTES_MAX, LARGE_BODY_BYTES_MAX, json, query};
@@ -29,12 +29,16 @@ pub(super) async fn list(asking: Asking, uri: Uri) -> Answer<Json<AgentList>> {
 #[serde(deny_unknown_fields)]
 struct Waiting {
     #[serde(default)]
-    wait: u64,
+    wait: String,
 }
 
 pub(super) async fn result(asking: Asking, uri: Uri) -> Answer<Json<AgentResult>> {
     let agent = asking.agent().await?;
-    Ok(Json(asking.unless_revoked(asking.host.agents.result(&agent, query::<Waiting>(&uri)?.wait)).await?))
+    let seconds = match query::<Waiting>(&uri)?.wait.trim() {
+        "" => 0,
+        wait => wait.parse().map_err(|_| Slug::InvalidRequest.because(format!("`wait` is in whole seconds, not {wait:?}")))?,
+    };
+    Ok(Json(asking.unless_revoked(asking.host.agents.result(&agent, seconds)).await?))
 }
 
 pub(super) async fn show(asking: Asking) -> Shown {

@@ -20,6 +20,7 @@ pub(super) async fn exec(asking: Asking, body: Body) -> Answer<Json<ExecResult>>
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct File {
+    #[serde(default)]
     path: String,
 }
 
