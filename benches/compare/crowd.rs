@@ -1,4 +1,4 @@
-//! What parked agents cost, listing them, and a send among them and 500 live ones.
+//! What parked agents cost, and a send among them and 500 live ones.
 
 use std::fs;
 
@@ -9,11 +9,11 @@ use towline_testkit::{Gate, ScriptedModel};
 
 use crate::lab::Lab;
 use crate::memory::REST;
+use crate::processes;
 use crate::sampling::{Rounds, p99, timed};
 use crate::table::{Line, Target};
 use crate::towline::Towline;
 use crate::turns::speaking;
-use crate::{lists, processes};
 
 /// The first agents fill the server's pools and caches. The rest are measured.
 const FIRST_AGENTS: usize = 200;
@@ -57,8 +57,6 @@ pub async fn parked_and_live(lab: &Lab) -> Result<Vec<Line>> {
     let (left, after) = park(PARKED_AGENTS - FIRST_AGENTS).await?;
     let each = after.saturating_sub(before) / (PARKED_AGENTS - FIRST_AGENTS) as u64;
 
-    let listing = lists::among(lab, &crowded, &start).await?;
-
     park_after("1h")?;
     add(LIVE_AGENTS - 1).await?;
     let among = speaker(&crowded).await?;
@@ -72,12 +70,10 @@ pub async fn parked_and_live(lab: &Lab) -> Result<Vec<Line>> {
     ensure!(live >= LIVE_AGENTS, "only {live} sandboxes are live");
     let stored = crowded.client.rows(among).await?.iter().filter(|row| row.text() == "More.").count();
     ensure!(stored == SEND_ROUNDS.total(), "Towline stored {stored} of the messages");
-    let mut lines = vec![
+    Ok(vec![
         Line::none("processes of 10,000 parked agents", left),
         Line::memory("the server's anonymous memory per parked agent", each, PARKED_BYTES_MAX),
         Line::none("errors logged, with those and 500 live agents", crowded.server.log().matches("ERROR").count()),
         Line::times("a send among them (p99)", ours, ("with one agent", theirs), Target::AtMost(3.0)),
-    ];
-    lines.extend(listing);
-    Ok(lines)
+    ])
 }

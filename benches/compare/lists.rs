@@ -7,31 +7,43 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use rustix::pty::{OpenptFlags, ioctl_tiocgptpeer, openpt, unlockpt};
-use towline_client::Listing;
-use towline_client::wire::api::Start;
+use towline_client::wire::api::{Fork, Start};
 
 use crate::lab::Lab;
 use crate::sampling::{Rounds, timed};
 use crate::table::{Line, Target};
 use crate::towline::Towline;
 
+const MANY_AGENTS: usize = 10_000;
 const FEW_AGENTS: usize = 100;
 const AGENTS_AT_ONCE: usize = 8;
 const ROUNDS: Rounds = Rounds { warm: 5, kept: 41 };
 /// In the title of one agent on each server.
 const RARE_WORD: &str = "needle";
+/// The task of them all.
+const COMMON_WORD: &str = "true";
 
-/// `crowded` has 10,000 agents that were started with `start`, whose task is one word.
-pub async fn among(lab: &Lab, crowded: &Towline, start: &Start) -> Result<Vec<Line>> {
-    let few = Towline::start(lab, None, &[]).await?;
-    let one = async |_| few.check_commands(few.client.start(start).await?.id, 1).await;
-    stream::iter(0..FEW_AGENTS).map(one).buffer_unordered(AGENTS_AT_ONCE).try_collect::<()>().await?;
-    for towline in [crowded, &few] {
-        rename_oldest(towline).await?;
-    }
+/// All but the first are its forks, which have its messages and need no sandbox.
+async fn server_with(lab: &Lab, agents: usize) -> Result<Towline> {
+    let towline = Towline::start(lab, None, &[]).await?;
+    let mut start = Start::new(COMMON_WORD);
+    start.model = Some("shell".into());
+    let oldest = towline.client.start(&start).await?.id;
+    towline.check_commands(oldest, 1).await?;
+    let fork = Fork::default().at(towline.client.agent(oldest).await?.checkpoint.unwrap_or_default());
+    let forks = stream::iter(1..agents).map(async |_| towline.client.fork(oldest, &fork).await.map(drop));
+    forks.buffer_unordered(AGENTS_AT_ONCE).try_collect::<()>().await?;
+    // A search that went through the agents in order would find this one last.
+    towline.client.rename(oldest, RARE_WORD).await?;
+    Ok(towline)
+}
+
+pub async fn list_and_search(lab: &Lab) -> Result<Vec<Line>> {
+    let crowded = &server_with(lab, MANY_AGENTS).await?;
+    let few = server_with(lab, FEW_AGENTS).await?;
     let measures = [
         ("`ls` on a terminal, over 10,000 agents", &["ls"][..], "and more"),
-        ("a search of them for a word that all have", &["ls", &start.task][..], "and more"),
+        ("a search of them for a word that all have", &["ls", COMMON_WORD][..], "and more"),
         ("a search of them for a word that the oldest has", &["ls", RARE_WORD][..], RARE_WORD),
     ];
     let mut lines = Vec::new();
@@ -43,20 +55,6 @@ pub async fn among(lab: &Lab, crowded: &Towline, start: &Start) -> Result<Vec<Li
         lines.push(Line::times(measure, ours, ("over 100", theirs), Target::AtMost(2.0)));
     }
     Ok(lines)
-}
-
-/// A search that went through the agents in order would find this one last.
-async fn rename_oldest(towline: &Towline) -> Result<()> {
-    let mut listing = Listing::default();
-    loop {
-        let page = towline.client.agents(&listing.limit(1_000)).await?;
-        let Some(next) = page.next else {
-            ensure!(!page.agents.is_empty(), "there are no agents");
-            towline.client.rename(page.agents[page.agents.len() - 1].id, RARE_WORD).await?;
-            return Ok(());
-        };
-        listing = Listing::default().after(next);
-    }
 }
 
 /// From the command's start to its exit.

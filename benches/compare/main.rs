@@ -75,6 +75,7 @@ const MEASURES: &[Measure] = &[
     Measure { name: "fairness", needs: &[], take: |lab| Box::pin(transfer::fairness(lab)) },
     Measure { name: "transfer", needs: podman::NEEDS, take: |lab| Box::pin(transfer::both_ways(lab)) },
     Measure { name: "image", needs: &[lab::DEBIAN], take: |lab| Box::pin(images::start(lab)) },
+    Measure { name: "lists", needs: &[], take: |lab| Box::pin(lists::list_and_search(lab)) },
     Measure { name: "crowd", needs: &[], take: |lab| Box::pin(crowd::parked_and_live(lab)) },
 ];
 
