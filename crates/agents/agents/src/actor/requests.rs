@@ -96,7 +96,13 @@ impl Actor {
             Ask::Fork { checkpoint, new, task } => self.fork(checkpoint, *new, task).await?,
             Ask::AttemptsMade => self.ledger.set_attempts_due(false),
             Ask::JobEnded(job) => self.ledger.job_ended(&job),
-            Ask::Wake | Ask::Leave | Ask::Change(..) | Ask::Delivered | Ask::Recount | Ask::Rewind(_) | Ask::Sync(_) => {}
+            Ask::Wake
+            | Ask::Leave
+            | Ask::Change(..)
+            | Ask::Delivered
+            | Ask::Recount
+            | Ask::Rewind(_)
+            | Ask::Sync(_) => {}
         }
         Ok(None)
     }

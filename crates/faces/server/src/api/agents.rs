@@ -36,7 +36,9 @@ pub(super) async fn result(asking: Asking, uri: Uri) -> Answer<Json<AgentResult>
     let agent = asking.agent().await?;
     let seconds = match query::<Waiting>(&uri)?.wait.trim() {
         "" => 0,
-        wait => wait.parse().map_err(|_| Slug::InvalidRequest.because(format!("`wait` is in whole seconds, not {wait:?}")))?,
+        wait => wait
+            .parse()
+            .map_err(|_| Slug::InvalidRequest.because(format!("`wait` is in whole seconds, not {wait:?}")))?,
     };
     Ok(Json(asking.unless_revoked(asking.host.agents.result(&agent, seconds)).await?))
 }
