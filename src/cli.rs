@@ -1,5 +1,8 @@
 //! The commands by name, and how each is run.
 
+#[cfg(test)]
+mod reference;
+
 use std::process::ExitCode;
 use std::time::Duration;
 
