@@ -1,4 +1,4 @@
-# Turns an issue into a pull request when it gets the label `towline`. Towline's docs/ci.md has the set-up.
+# Turns an issue into a pull request when it gets the label `towline`. Towline's docs/guides/ci.md has the set-up.
 name: Issue to pull request
 
 on:

@@ -1,4 +1,4 @@
-"""Has an agent write a script, tries the script, and prints it. docs/ci.md says how to run this."""
+"""Has an agent write a script, tries the script, and prints it. docs/guides/ci.md says how to run this."""
 
 import os
 import sys

@@ -20,6 +20,7 @@ mod harness;
 mod images;
 mod inside;
 mod lists;
+mod manual;
 mod mcp;
 mod messages;
 mod prepare;

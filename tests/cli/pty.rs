@@ -26,18 +26,22 @@ pub struct Seen {
 }
 
 impl Pty {
-    pub fn spawn(mut command: Command) -> Self {
+    pub fn spawn(command: Command) -> Self {
+        Self::with_size(command, ROWS, COLUMNS)
+    }
+
+    pub fn with_size(mut command: Command, rows: u16, columns: u16) -> Self {
         let flags = OpenptFlags::RDWR | OpenptFlags::NOCTTY | OpenptFlags::CLOEXEC;
         let master = File::from(openpt(flags).unwrap());
         unlockpt(&master).unwrap();
-        tcsetwinsize(&master, Winsize { ws_row: ROWS, ws_col: COLUMNS, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
+        tcsetwinsize(&master, Winsize { ws_row: rows, ws_col: columns, ws_xpixel: 0, ws_ypixel: 0 }).unwrap();
         let slave = ioctl_tiocgptpeer(&master, flags).unwrap();
         command.stdin(slave.try_clone().unwrap()).stdout(slave.try_clone().unwrap()).stderr(slave).env("TERM", "xterm");
         let control = || Ok(rustix::process::setsid().and(rustix::process::ioctl_tiocsctty(rustix::stdio::stdin()))?);
         // SAFETY: the closure makes two system calls, and neither allocates nor locks.
         let child = unsafe { command.pre_exec(control) }.spawn().unwrap();
 
-        let (show, seen) = watch::channel(Seen { terminal: vt100::Parser::new(ROWS, COLUMNS, 0), bytes: Vec::new() });
+        let (show, seen) = watch::channel(Seen { terminal: vt100::Parser::new(rows, columns, 0), bytes: Vec::new() });
         let mut output = master.try_clone().unwrap();
         let mut buffer = [0; 1 << 16];
         std::thread::spawn(move || {

@@ -96,7 +96,7 @@ impl Example {
 }
 
 #[tokio::test]
-#[ignore = "needs examples/python/.venv, as in docs/ci.md"]
+#[ignore = "needs examples/python/.venv, as in docs/guides/ci.md"]
 async fn the_python_client_is_generated_whole_and_reads_real_answers() {
     let files = [
         "examples/python/main.py",

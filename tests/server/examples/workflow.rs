@@ -85,7 +85,7 @@ impl Drop for Runner {
 }
 
 #[tokio::test]
-#[ignore = "needs jq, and examples/python/.venv, as in docs/ci.md"]
+#[ignore = "needs jq, and examples/python/.venv, as in docs/guides/ci.md"]
 async fn a_hostile_issue_stays_text_and_its_agent_finds_no_secret() {
     let runner = Runner::new().await;
     let attack = r#"--draft "$(touch ran)" `touch ran` '; touch ran; ' ${{ github.token }} \n %s "#;
@@ -117,7 +117,7 @@ async fn a_hostile_issue_stays_text_and_its_agent_finds_no_secret() {
 }
 
 #[tokio::test]
-#[ignore = "needs jq, and examples/python/.venv, as in docs/ci.md"]
+#[ignore = "needs jq, and examples/python/.venv, as in docs/guides/ci.md"]
 async fn a_turn_that_fails_fails_the_job_and_pushes_nothing() {
     let runner = Runner::new().await;
     runner.model.script(Reply::new().bash("echo half > done"));
