@@ -6,6 +6,8 @@ use crate::print::{Line, Palette, Tone};
 
 /// Goes before the text, so that the parser takes it for a paragraph whatever it starts with.
 const LEAD: &str = "x ";
+/// A backslash before one of these is an escape. Before any other, it is more likely part of a path or a pattern.
+const MARKS: [char; 10] = ['*', '_', '`', '[', ']', '<', '>', '#', '|', '~'];
 
 #[derive(Clone, Copy)]
 pub struct Inline {
@@ -33,7 +35,24 @@ impl Inline {
         // Each open link's address, and where its text begins in `shown`.
         let mut links = Vec::new();
         let mut shown = String::new();
-        for event in Parser::new(&source) {
+        // Where the last text ended in the source.
+        let mut text_end = 0;
+        for (event, span) in Parser::new(&source).into_offset_iter() {
+            // It is part of what has been shown as it was written.
+            if span.end <= text_end {
+                continue;
+            }
+            let is_escaped = span.start > text_end && source[..span.start].ends_with('\\');
+            let event = match event {
+                Event::Start(tag) if is_accidental(&tag, &source[..span.start], &source[span.clone()]) => {
+                    Event::Text(source[span.clone()].into())
+                }
+                Event::Text(text) if is_escaped && !text.starts_with(MARKS) => Event::Text(format!("\\{text}").into()),
+                event => event,
+            };
+            if matches!(event, Event::Text(_)) {
+                text_end = span.end;
+            }
             let tone = match (strong > 0, emphasis > 0) {
                 _ if self.tone != Tone::Plain => self.tone,
                 (true, true) => Tone::StrongItalic,
@@ -69,5 +88,20 @@ impl Inline {
             }
         }
         line
+    }
+}
+
+/// Whether `span` is code that only happens to read as markup, and would change its meaning without its marks:
+/// `__init__.py`, `2*3*4`, `calls[0](x)`, or the stars of two globs.
+fn is_accidental(tag: &Tag, before: &str, span: &str) -> bool {
+    let follows_operand = before.ends_with(|it: char| it.is_ascii_alphanumeric() || ")]".contains(it));
+    let inner = span.trim_matches(['*', '_']);
+    let goes_on_as_path = inner.starts_with(['/', '.']);
+    match tag {
+        Tag::Link { .. } => follows_operand && span.starts_with('['),
+        Tag::Emphasis => follows_operand || goes_on_as_path || before.ends_with('/') || inner.ends_with('/'),
+        Tag::Strong if span.starts_with('_') => !inner.contains(' '),
+        Tag::Strong => follows_operand || (goes_on_as_path && before.ends_with('/')),
+        _ => false,
     }
 }

@@ -29,6 +29,24 @@ fn emphasis_and_code_are_styles() {
 }
 
 #[test]
+fn code_outside_backticks_loses_no_character() {
+    let texts = [
+        "edit __init__.py and src/__tests__/a.js",
+        "2*3*4, 2**3 + 4**5 and (a+b)*c*(d)",
+        "match *.rs and **/*.ts",
+        "src/**/a and lib/**/b",
+        "call handlers[i](event)",
+        r"\d+\.\d+ in C:\me\.git and \\host\share",
+    ];
+    texts.into_iter().for_each(|text| check(text, 80, &[text]));
+    check(
+        r"**.env** **a**/**b** __two words__ 日本**語**で \*c\* **see a[0](x)** d",
+        80,
+        &[".env a/b two words 日本語で *c* see a[0](x) d"],
+    );
+}
+
+#[test]
 fn headings_lists_and_quotes_keep_their_shape() {
     let source = "## In C#\n- one two three four\n  12. five six seven\n> quoted words that wrap\n>\n> * x\n* * *";
     let expected = [
