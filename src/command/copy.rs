@@ -167,7 +167,7 @@ async fn put_folder(from: PathBuf, id: &Target, to: &str, place: &Place) -> Resu
         Err(Error::Failed(_)) => parent.0.pop().map(Into::into),
         Err(error) => return Err(error.into()),
     };
-    folder::put(&container, from, &parent, name).await
+    folder::put(container.into(), from, &parent, name).await
 }
 
 async fn put(from: &Path, id: &Target, to: &str, place: &Place) -> Result<()> {

@@ -74,6 +74,19 @@ async fn a_folder_from_a_sandbox_reaches_neither_past_a_link_nor_into_git() {
 }
 
 #[tokio::test]
+async fn a_folder_from_here_leaves_the_agents_commits_alone() {
+    let world = World::new().await;
+    let id = world.agent_after("git -c user.name=a -c user.email=a@b commit -q --allow-empty -m theirs").await;
+    world.sh("git init -q nested; echo mine > a.txt");
+    world.run(&["cp", ".", &format!("{id}:")]).await.ok().notes(&["Left out ./.git"]);
+    world
+        .in_sandbox(&id, "git log -1 --format=%s; cat a.txt nested/.git/HEAD")
+        .await
+        .ok()
+        .prints(&["theirs", "mine", "ref:"]);
+}
+
+#[tokio::test]
 async fn watch_lists_the_workspace_and_then_its_changes() {
     let world = World::new().await;
     let id = world.agent_after("true").await;

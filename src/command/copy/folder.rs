@@ -1,11 +1,13 @@
 //! A folder's way into or out of a sandbox: as a stream, to or from the image's own `tar`.
 
 use std::io::{self, BufWriter, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use tokio::runtime::Handle;
 use tokio::task::spawn_blocking;
 use tokio_util::io::{StreamReader, SyncIoBridge};
 use towline_client::wire::channel::{Exec, ExecOutput};
@@ -34,13 +36,29 @@ pub async fn fetch(container: &Container, from: &ContainerPath, to: Destination)
 }
 
 /// Makes `from` the folder `name` in `parent`. With no name, what is in it goes into `parent` itself.
-pub async fn put(container: &Container, from: PathBuf, parent: &ContainerPath, name: Option<PathBuf>) -> Result<()> {
+pub async fn put(
+    container: Arc<Container>,
+    from: PathBuf,
+    parent: &ContainerPath,
+    name: Option<PathBuf>,
+) -> Result<()> {
     // The files become the sandbox's user's, keep their modes, and are new to build tools.
-    let Process { input, output, .. } = tar(container, &["-x", "-opm", "-f", "-", "-C", &parent.to_string()]).await?;
+    let Process { input, output, .. } = tar(&container, &["-x", "-opm", "-f", "-", "-C", &parent.to_string()]).await?;
     let progress = Progress::new(format!("copying {}", from.display()), None);
     let mut input = BufWriter::with_capacity(WRITE_BUFFER_BYTES, SyncIoBridge::new(input));
+    let is_there = {
+        let (container, parent) = (container.clone(), parent.to_string());
+        move |name: &Path| {
+            let path = ContainerPath::from(format!("{parent}/{}", name.display()).as_str());
+            match Handle::current().block_on(super::read(&container, &path)) {
+                Ok(_) => Ok(true),
+                Err(Error::Failed(_)) => Ok(false),
+                Err(error) => Err(anyhow::Error::from(error)),
+            }
+        }
+    };
     let packing = spawn_blocking(move || {
-        let left_out = pack(&from, name.as_deref(), &mut input)?;
+        let left_out = pack(&from, name.as_deref(), is_there, &mut input)?;
         input.flush()?;
         anyhow::Ok(left_out)
     });

@@ -10,14 +10,24 @@ use tar::{Builder, EntryType, Header};
 
 use super::left_out::LeftOut;
 
-/// The paths in the tar begin with `name`. With none, the folder itself has no entry.
-pub fn pack(root: &Path, name: Option<&Path>, output: impl Write) -> Result<LeftOut> {
+/// The paths in the tar begin with `name`. With none, the folder itself has no entry. `is_there` tells whether
+/// the destination has one of those paths already.
+pub fn pack(
+    root: &Path,
+    name: Option<&Path>,
+    is_there: impl Fn(&Path) -> Result<bool>,
+    output: impl Write,
+) -> Result<LeftOut> {
     let mut tar = Builder::new(output);
     let mut left_out = LeftOut::default();
     // With a slash at its end, a symlink that the user has named is the folder that it leads to.
     let mut waiting = vec![(root.join(""), name.map(Path::to_owned).unwrap_or_default())];
     while let Some((path, name)) = waiting.pop() {
         let failed = || format!("cannot copy {}", path.display());
+        if name.ends_with(".git") && is_there(&name)? {
+            left_out.add(&path, "the sandbox has one there, whose branches and index would be overwritten");
+            continue;
+        }
         let metadata = fs::symlink_metadata(&path).with_context(failed)?;
         if metadata.is_dir() {
             for child in fs::read_dir(&path).with_context(failed)? {
