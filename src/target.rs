@@ -65,10 +65,15 @@ impl FromStr for Target {
 }
 
 impl Target {
-    /// Says on stderr which agent it is, if none was named.
+    /// Says on stderr which agent it is, if none was named or it may have been named by chance.
     pub async fn agent(&self, client: &Client) -> Result<Agent> {
         let Some(prefix) = &self.id else { return newest(client).await };
         match (prefix.find(client).await?, &self.otherwise) {
+            // The `2` of `send 2` and the `a` of `send a test` may have been meant as text.
+            (Ok(agent), Some(_)) if prefix.to_string().len() < CHANCE_ID_CHARS => {
+                say_which(&agent, &format!("whose id starts with {prefix}"));
+                Ok(agent)
+            }
             (Ok(agent), _) => Ok(agent),
             (Err(cause), Some(otherwise)) => bail!("{cause}\n{otherwise}"),
             (Err(cause), None) => bail!(cause),
@@ -174,13 +179,17 @@ async fn newest(client: &Client) -> Result<Agent> {
             agents.extend(client.agents(&listing.limit(1)).await?.agents);
         }
         if let Some(agent) = agents.into_iter().max_by_key(|agent| agent.created_at) {
-            let line = Line::of(Tone::Dim, "Agent ").and(Tone::Accent, short(agent.id));
-            let line = line.and(Tone::Dim, format!(", this repository's newest: {}", text::one_line(&agent.title)));
-            print::note(&line.clipped(CHOICE_COLUMNS_MAX));
+            say_which(&agent, "this repository's newest");
             return Ok(agent);
         }
     }
     bail!("this repository has no agent that is not archived: give an ID from `towline ls`, or start one")
+}
+
+fn say_which(agent: &Agent, why: &str) {
+    let line = Line::of(Tone::Dim, "Agent ").and(Tone::Accent, short(agent.id));
+    let line = line.and(Tone::Dim, format!(", {why}: {}", text::one_line(&agent.title)));
+    print::note(&line.clipped(CHOICE_COLUMNS_MAX));
 }
 
 #[test]

@@ -20,14 +20,14 @@ mod printer;
 mod renderer;
 mod screen;
 mod session;
-mod slash;
+pub mod slash;
 mod terminal;
 mod tool;
 
 pub use feed::{FeedItem, feed};
 pub use frontend::is_interactive;
 pub use printer::Printer;
-pub use session::{Session, Stay};
+pub use session::{Session, Stay, notify};
 pub use tool::summary as call_summary;
 
 #[derive(Debug, Clone, Copy, Default, clap::Args)]

@@ -4,7 +4,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Result;
-use towline_client::wire::api::{AgentResult, Status};
+use towline_client::wire::api::{Agent, AgentResult, Status};
 
 use super::attach::{exit_code, suggest, suggest_with};
 use super::organize::mark_seen;
@@ -12,6 +12,7 @@ use crate::link::Link;
 use crate::place::Place;
 use crate::print::{self, Line, Tone};
 use crate::target::Target;
+use crate::view;
 
 /// How long one request is held. A reverse proxy commonly gives up on a silent one after a minute.
 const HOLD: Duration = Duration::from_secs(50);
@@ -27,13 +28,16 @@ pub struct Args {
 
 pub async fn wait(args: Args, place: &Place) -> Result<ExitCode> {
     let link = Link::for_work(place).await?;
-    let id = args.id.id(&link.client()).await?;
+    let Agent { id, status: at_first, .. } = args.id.agent(&link.client()).await?;
     let result = loop {
         let result = link.retry(|client| async move { client.result(id, HOLD).await }).await?;
         if !result.agent.status.is_active() {
             break result;
         }
     };
+    if at_first.is_active() {
+        view::notify(&result.agent, false);
+    }
     let printed = if args.json { print::json(&result) } else { report(&result) };
     mark_seen(&link.client(), &result.agent).await;
     match printed {

@@ -15,6 +15,7 @@ use towline_client::wire::api::{Agent, AgentId, Delivery};
 use towline_client::{Event, Transcript};
 
 use self::attention::Seen;
+pub use self::attention::notify;
 use super::footer::SessionState;
 use super::frontend::Frontend;
 use super::keys::Action;
@@ -218,7 +219,7 @@ impl Session {
                 .filter(|before| before.status.is_active())
                 .is_some_and(|before| !active || before.turn_id.is_some_and(|turn| Some(turn) != agent.turn_id));
             if turn_ended {
-                attention::notify(agent, self.interrupted);
+                notify(agent, self.interrupted);
             }
             self.activity.send_replace(active);
             self.connected = true;

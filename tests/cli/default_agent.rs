@@ -3,6 +3,7 @@
 use serde_json::json;
 use towline_testkit::Reply;
 
+use crate::pty::Pty;
 use crate::world::World;
 
 #[tokio::test]
@@ -63,6 +64,8 @@ async fn a_slip_in_an_id_reaches_no_agent() {
     assert_eq!(world.run(&["log", &id]).await.ok().out, before);
     assert_eq!(world.only_agent().await["title"], "touch made");
     assert!(!world.path("made").exists());
+    // So short a word may not have been meant as an id.
+    world.run(&["send", &id[..1], "true"]).await.ok().notes(&[&id[..8], "touch made"]);
 }
 
 #[tokio::test]
@@ -85,4 +88,16 @@ async fn wait_prints_the_answer_and_exits_as_run_does() {
     gate.reached().await;
     world.run(&["stop", &id]).await.ok();
     world.run(&["wait", "--json", &id]).await.exits(130).prints(&["\"cancelled\""]);
+}
+
+#[tokio::test]
+async fn wait_notifies_on_a_terminal() {
+    let mut world = World::new().await;
+    world.variables.push(("TERM_PROGRAM".into(), "WezTerm".into()));
+    world.run(&["start", "--model", "shell", "until test -e go; do sleep 0.05; done"]).await.ok();
+    let mut pty = Pty::spawn(world.command(&["wait"]));
+    pty.shows(&["this repository's newest"]).await;
+    world.pipe("", &["exec", "--", "touch", "go"]).await.ok();
+    let written = String::from_utf8(pty.exits(0).await.1).unwrap();
+    assert!(written.contains("\x1b]777;notify;Towline: ") && written.contains(" is done;until"), "{written:?}");
 }
