@@ -1,20 +1,23 @@
 //! The slash commands that an editor offers.
 
 use agent_client_protocol_schema::v1::ContentBlock;
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail, ensure};
 use serde_json::{Value, json};
+use towline_client::wire::api::ModelChange;
 
 use crate::typed;
+use crate::view::slash::{self, SlashCommand, Typed};
 
 /// Each one's name, description, and the hint for what may follow it.
-const COMMANDS: [(&str, &str, Option<&str>); 7] = [
+const COMMANDS: [(&str, &str, Option<&str>); 8] = [
     ("apply", "Merge the agent's changes into your working tree", Some("[--conflicts] [PATH…]")),
     ("diff", "Show the agent's changes", Some("[PATH…]")),
     ("undo", "Take the agent's files and conversation back to before your last message", None),
     ("sync", "Merge your working tree into the agent's work", None),
     ("resume", "Send the messages that were missed, or carry a stopped or failed turn on", None),
-    ("model", "Show the model, or change it between turns", Some("[PROVIDER/NAME]")),
+    ("model", "Show the model, or change it or its effort between turns", Some("[PROVIDER/NAME] [EFFORT]")),
     ("cost", "Show what the model's calls have cost", None),
+    ("help", "List these commands", None),
 ];
 
 #[derive(Debug, PartialEq)]
@@ -24,8 +27,9 @@ pub enum Command {
     Undo,
     Sync,
     Resume,
-    Model(Option<String>),
+    Model(ModelChange),
     Cost,
+    Help,
 }
 
 pub fn advertisement() -> Value {
@@ -36,35 +40,53 @@ pub fn advertisement() -> Value {
     json!({"sessionUpdate": "available_commands_update", "availableCommands": commands})
 }
 
+/// In Markdown.
+pub fn help() -> String {
+    let item = |(name, description, hint): (&str, &str, Option<&str>)| {
+        format!("- `{}`: {description}", format!("/{name} {}", hint.unwrap_or_default()).trim_end())
+    };
+    COMMANDS.map(item).join("\n")
+}
+
 impl Command {
     /// `None` for a prompt that is for the model, such as one that starts with a path. Only the first text counts, since
     /// editors add blocks of their own about the open file.
     pub fn of(prompt: &[ContentBlock]) -> Result<Option<Self>> {
-        let text =
-            prompt.iter().find_map(|block| if let ContentBlock::Text(it) = block { Some(&it.text) } else { None });
-        Self::parse(text.map_or("", String::as_str))
+        let mut blocks = prompt.iter().skip_while(|block| !matches!(block, ContentBlock::Text(_)));
+        let Some(ContentBlock::Text(first)) = blocks.next() else { return Ok(None) };
+        let command = Self::parse(&first.text)?;
+        // The user has mentioned that file, or the editor has added it. A guess could apply more than was asked for.
+        let goes_on_in_file = first.text.ends_with(' ')
+            && matches!(blocks.next(), Some(ContentBlock::ResourceLink(_) | ContentBlock::Resource(_)));
+        ensure!(
+            !(goes_on_in_file && matches!(command, Some(Self::Apply { .. }))),
+            "write the paths after /apply as plain text, not as mentions, and end it with no space"
+        );
+        Ok(command)
     }
 
+    /// The commands that the terminal has too are read as they are there.
     fn parse(text: &str) -> Result<Option<Self>> {
-        let text = typed::clean(text);
-        let Some(text) = text.trim().strip_prefix('/') else { return Ok(None) };
-        let (name, rest) = text.split_once(char::is_whitespace).unwrap_or((text, ""));
-        let Some((name, _, hint)) = COMMANDS.into_iter().find(|(known, ..)| known.eq_ignore_ascii_case(name)) else {
-            return Ok(None);
-        };
-        let usage = || format!("write /{name} {}", hint.unwrap_or("with nothing after it"));
-        let mut words = shlex::split(rest).with_context(usage)?;
-        let conflicts = name == "apply" && words.extract_if(.., |word| word == "--conflicts").count() > 0;
-        Ok(Some(match (name, words.len()) {
-            _ if words.iter().any(|word| word.starts_with("--")) => bail!(usage()),
-            ("apply", _) => Self::Apply { paths: words, conflicts },
-            ("diff", _) => Self::Diff { paths: words },
-            ("undo", 0) => Self::Undo,
-            ("sync", 0) => Self::Sync,
-            ("resume", 0) => Self::Resume,
-            ("model", 0 | 1) => Self::Model(words.pop()),
-            ("cost", 0) => Self::Cost,
-            _ => bail!(usage()),
+        let lowercase = typed::clean(text).to_lowercase();
+        let mut words = lowercase.split_whitespace();
+        let name = words.next().unwrap_or_default();
+        Ok(Some(match (name, slash::parse(text)) {
+            ("/sync" | "/resume", _) if words.next().is_some() => bail!("write {name} with nothing after it"),
+            ("/sync", _) => Self::Sync,
+            ("/resume", _) => Self::Resume,
+            (_, Typed::Message | Typed::Doubtful(_)) => return Ok(None),
+            (_, Typed::Misused(usage)) => bail!(usage),
+            (_, Typed::Command(command)) => match command {
+                SlashCommand::Apply { paths, conflicts } => Self::Apply { paths, conflicts },
+                SlashCommand::Diff(paths) => Self::Diff { paths },
+                SlashCommand::Undo => Self::Undo,
+                SlashCommand::Model(change) => Self::Model(change),
+                SlashCommand::Cost => Self::Cost,
+                SlashCommand::Help => Self::Help,
+                SlashCommand::Steps | SlashCommand::Rewind(_) | SlashCommand::Fork(_) => {
+                    bail!("an editor has no /steps, /rewind or /fork: run that command of `towline` in a terminal")
+                }
+            },
         }))
     }
 }
@@ -76,7 +98,7 @@ fn a_command_is_told_from_a_path_and_from_prose() {
     for message in ["/etc/hosts is wrong", "/diff/a.txt", "please /undo", "/"] {
         assert_eq!(Command::parse(message).unwrap(), None, "{message}");
     }
-    for wrong in ["/undo that", "/apply --force", "/diff 'a", "/model a b"] {
+    for wrong in ["/undo that", "/apply --force", "/diff 'a", "/model a b", "/sync it", "/fork"] {
         assert!(Command::parse(wrong).is_err(), "{wrong}");
     }
 }

@@ -68,6 +68,14 @@ async fn a_turn_is_shown_with_the_editors_paths_and_its_work_arrives_only_by_app
     world.model.script(Reply::new().text("Done."));
     assert_holds(&editor.prompt("no").await, &["Done.\n\n> ", "1 file (+1 −1)", "/apply"]);
     assert_holds(&editor.prompt("/diff a.txt").await, &["```diff", "-one\n+two"]);
+    assert_holds(&editor.prompt("/diff b.txt").await, &["No changes at b.txt"]);
+    assert_holds(&editor.prompt("/help").await, &["`/apply [--conflicts]", "`/sync`"]);
+    assert_holds(&editor.prompt("/model high").await, &["Effort: high"]);
+    assert_holds(&editor.refusal("/apply #a.txt").await, &["#a.txt"]);
+    let id = editor
+        .begin(json!([{"type": "text", "text": "/apply "}, {"type": "resource_link", "name": "b", "uri": uri}]))
+        .await;
+    assert_holds(&editor.answer(id).await.to_string(), &["not as mentions"]);
     assert_eq!(world.read("a.txt"), "one\n");
     world.write("a.txt", "mine\n");
     assert_holds(&editor.refusal("/apply").await, &["a.txt", "/apply --conflicts", "/sync"]);

@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::TryStreamExt;
 use towline_checkout::apply::Options;
-use towline_client::wire::api::{Agent, DiffQuery, ModelChange, Synced};
+use towline_client::wire::api::{Agent, DiffQuery, Synced};
 
 use super::Session;
 use crate::acp::chat::fenced;
-use crate::acp::commands::Command;
+use crate::acp::commands::{self, Command};
 use crate::acp::follower::Follower;
 use crate::acp::options;
 use crate::acp::records::Source;
@@ -24,10 +24,14 @@ const DIFF_BYTES_MAX: usize = 256 << 10;
 impl Session {
     /// True if the command has set the agent to work.
     pub(super) async fn run(&self, command: Command) -> Result<bool> {
-        if let Command::Model(model) = command {
-            let change = model.into_iter().fold(ModelChange::default(), ModelChange::model);
+        if command == Command::Help {
+            self.chat.say(&commands::help());
+            return Ok(false);
+        }
+        if let Command::Model(change) = command {
             let options = self.change_model(change).await?;
-            self.chat.remark(&format!("Model: {}", options[0]["currentValue"].as_str().unwrap_or_default()));
+            let [model, effort] = [0, 1].map(|index| options[index]["currentValue"].as_str().unwrap_or_default());
+            self.chat.remark(&format!("Model: {model}. Effort: {effort}."));
             self.chat.update(options::update(options));
             return Ok(false);
         }
@@ -56,7 +60,7 @@ impl Session {
             Command::Cost => {
                 self.chat.remark(usage::summary(&agent).as_deref().unwrap_or("No model has been called yet."))
             }
-            Command::Model(_) => {}
+            Command::Model(_) | Command::Help => {}
         }
         Ok(false)
     }
@@ -89,7 +93,8 @@ impl Session {
             patch.extend(piece);
         }
         match &patch[..patch.len().min(DIFF_BYTES_MAX)] {
-            [] => self.chat.remark("No changes."),
+            [] if query.paths.is_empty() => self.chat.remark("No changes."),
+            [] => self.chat.remark(&format!("No changes at {}.", query.paths.join(", "))),
             shown => self.chat.say(&fenced("diff", &String::from_utf8_lossy(shown))),
         }
         if patch.len() > DIFF_BYTES_MAX {

@@ -90,9 +90,45 @@ fn command(name: &str, arguments: &str) -> Option<SlashCommand> {
     })
 }
 
-/// Quotes work as in a shell, and a path may have the `@` that completed it.
+/// Quotes work as in a shell. After an `@`, a path is as completion writes it: bare, or as a JSON string.
 fn paths(arguments: &str) -> Option<Vec<String>> {
-    Some(shlex::split(arguments)?.iter().map(|path| path.strip_prefix('@').unwrap_or(path).to_owned()).collect())
+    let mut paths = Vec::new();
+    let mut rest = arguments.trim();
+    while !rest.is_empty() {
+        let (path, after) = match rest.strip_prefix('@') {
+            Some(quoted) if quoted.starts_with('"') => {
+                let mut strings = serde_json::Deserializer::from_str(quoted).into_iter::<String>();
+                (strings.next()?.ok()?, &quoted[strings.byte_offset()..])
+            }
+            Some(bare) => {
+                let (path, after) = bare.split_once(char::is_whitespace).unwrap_or((bare, ""));
+                (path.to_owned(), after)
+            }
+            None => {
+                let (word, after) = rest.split_at(shell_word_end(rest));
+                // The empty quotes keep a `#` from beginning a comment.
+                (shlex::split(&format!("''{word}"))?.pop()?, after)
+            }
+        };
+        // An empty one would stand for every file.
+        paths.push(Some(path).filter(|path| !path.is_empty())?);
+        rest = after.trim_start();
+    }
+    Some(paths)
+}
+
+fn shell_word_end(text: &str) -> usize {
+    let mut quote = None;
+    let mut characters = text.char_indices();
+    while let Some((index, character)) = characters.next() {
+        match (quote, character) {
+            (None | Some('"'), '\\') => _ = characters.next(),
+            (None, '\'' | '"') => quote = Some(character),
+            (None, _) if character.is_whitespace() => return index,
+            _ => quote = quote.filter(|open| *open != character),
+        }
+    }
+    text.len()
 }
 
 /// None for a path, and for a sentence whose first word is like no command.
@@ -130,6 +166,11 @@ mod tests {
             ("/model HIGH", SlashCommand::Model(change().effort("high"))),
             ("/model a/b low", SlashCommand::Model(change().model("a/b").effort("low"))),
             ("/diff @src/ @\"a b\"", SlashCommand::Diff(vec!["src/".into(), "a b".into()])),
+            (
+                r#"/diff @it's @"a\n\"b" 'c d'e f\ g"#,
+                SlashCommand::Diff(["it's", "a\n\"b", "c de", "f g"].map(Into::into).into()),
+            ),
+            ("/apply #draft#", SlashCommand::Apply { paths: vec!["#draft#".into()], conflicts: false }),
             ("/apply a --conflicts", SlashCommand::Apply { paths: vec!["a".into()], conflicts: true }),
         ];
         cases.into_iter().for_each(|(text, command)| assert_eq!(parse(text), Typed::Command(command)));
@@ -137,7 +178,9 @@ mod tests {
 
     #[test]
     fn a_mistake_is_not_sent_and_a_path_is() {
-        for text in ["/rewind", "/rewind -1", "/undo that", "/fork it", "/help me", "/apply --url", "/model a b"] {
+        for text in
+            ["/rewind", "/rewind -1", "/undo that", "/fork it", "/help me", "/apply --url", "/apply @", "/model a b"]
+        {
             assert!(matches!(parse(text), Typed::Misused(_)), "{text}");
         }
         for text in ["/hlep", "/modle a/b", "/undo.", "/rew 3", "/compact", "/"] {
