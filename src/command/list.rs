@@ -34,9 +34,9 @@ pub struct Args {
 }
 
 pub async fn list(args: Args, place: &Place) -> Result<()> {
-    let selection = Selection::new(&args.filter)?;
     let link = Link::for_reading(place).await?;
     let client = link.client();
+    let selection = Selection::new(&args.filter, &client).await?;
     let on_screen = print::is_screen(io::stdout()) && !args.json && !args.quiet;
     if args.watch {
         return if on_screen {

@@ -1,8 +1,8 @@
 //! `rename`, `archive` and `unarchive`, and noting that an agent's outcome has been looked at.
 
-use anyhow::{Context, Result};
-use towline_client::Client;
+use anyhow::{Context, Result, ensure};
 use towline_client::wire::api::{Agent, Attention};
+use towline_client::{Client, Error};
 
 use crate::lookup::{Prefix, short};
 use crate::place::Place;
@@ -59,14 +59,18 @@ async fn set_archived(prefixes: Vec<Prefix>, archived: bool, place: &Place) -> R
     if ids.is_empty() {
         ids.push(Target::default().id(&client).await?);
     }
+    // One that is at work does not keep the others from being archived.
+    let mut refusals = Vec::new();
     for id in ids {
         let name = short(id);
-        client.set_archived(id, archived).await.with_context(|| format!("agent {name}"))?;
-        print::hint(match archived {
-            true => format!("Archived {name}. `towline unarchive {name}` brings it back."),
-            false => format!("{name} is listed again."),
-        });
+        match client.set_archived(id, archived).await {
+            Ok(_) if archived => print::hint(format!("Archived {name}. `towline unarchive {name}` brings it back.")),
+            Ok(_) => print::hint(format!("{name} is listed again.")),
+            Err(refusal @ Error::Refused(_)) => refusals.push(format!("agent {name}: {refusal}")),
+            Err(error) => return Err(error).with_context(|| format!("agent {name}")),
+        }
     }
+    ensure!(refusals.is_empty(), refusals.join("\n"));
     Ok(())
 }
 

@@ -34,6 +34,11 @@ pub fn divert() -> broadcast::Receiver<Line> {
     NEWS.subscribe()
 }
 
+/// The news that ends a silence.
+pub fn recovery() -> Line {
+    Line::of(Tone::Dim, "The server is answering again.")
+}
+
 /// Watches this server in place of any other. `pid` is that of a local one.
 pub(super) fn watch(url: &str, pid: Option<u32>) {
     let mut watch = WATCH.lock().unwrap_or_else(PoisonError::into_inner);
@@ -64,7 +69,7 @@ async fn probe_for_ever(url: String, pid: Option<u32>) -> Option<()> {
                 }
             };
             if answer.is_ok() {
-                say(Line::of(Tone::Dim, "The server is answering again."));
+                say(recovery());
             }
         }
         sleep(PROBE_INTERVAL).await;

@@ -54,7 +54,12 @@ async fn a_terminal_shows_who_needs_you_first_and_a_pipe_the_newest() {
     assert_eq!(ids(&world, &["--repository", "../repo/"]).await, [&*applied, &*done]);
     assert_eq!(ids(&world, &["NUMB", "seq"]).await, [&*done]);
     world.run(&["ls", "--status", "done"]).await.exits(2).notes(&["completed"]);
-    world.run(&["archive", &busy]).await.exits(1).notes(&[&busy[..8]]);
+    world.run(&["ls", "--status", "Waiting"]).await.exits(2).notes(&["--attention"]);
+    // By the name that the list shows, from a folder in which it means nothing.
+    assert_eq!(ids(&world, &["--repository", "Repo"]).await, [&*applied, &*done]);
+    world.run(&["ls", "--repository", "rpeo"]).await.exits(1).notes(&["rpeo", "OWNER/NAME"]);
+    world.run(&["archive", &busy, &done]).await.exits(1).notes(&[&busy[..8], "at work"]);
+    assert_eq!(ids(&world, &["--archived"]).await, [&*done]);
 }
 
 #[tokio::test]

@@ -227,6 +227,8 @@ async fn a_frozen_server_is_named_and_a_slow_request_is_not_blamed() {
     let slow = other.spawn(&["exec", &other.agent_after("true").await, "--", "sleep", "6"]);
     let mut view = Pty::spawn(world.command(&["attach", &id]));
     view.shows(&["enter sends"]).await;
+    let mut watch = Pty::with_size(world.command(&["ls", "--watch"]), 24, 120);
+    watch.shows(&["Watching"]).await;
 
     /// Thaws the server, also when the test fails.
     struct Frozen(Pid);
@@ -239,11 +241,12 @@ async fn a_frozen_server_is_named_and_a_slow_request_is_not_blamed() {
     let frozen = Frozen(Pid::from_raw(server["pid"].as_i64().unwrap() as i32).unwrap());
     kill_process(frozen.0, Signal::STOP).unwrap();
     let mut list = Pty::spawn(world.command(&["ls"]));
-    for pty in [&mut list, &mut view] {
+    for pty in [&mut list, &mut view, &mut watch] {
         pty.shows(&[server["url"].as_str().unwrap(), "is not answering"]).await;
     }
     drop(frozen);
     assert!(list.exits(0).await.0.contains(&id[..8]));
     view.shows(&["is answering again", "enter sends"]).await;
+    watch.wait("the list alone", |seen| seen.terminal.screen().contents().trim_end().ends_with("Ctrl-C leaves.")).await;
     assert!(!slow.end().await.ok().err.contains("not answering"));
 }

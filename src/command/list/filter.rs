@@ -1,11 +1,13 @@
 //! Which agents `ls` lists.
 
+use std::collections::BTreeSet;
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use towline_client::wire::api::{Agent, Status};
 use towline_client::{Client, Error, Listing};
 
+use super::table::{source, source_in_short};
 use crate::repository::{Repository, remote_names};
 
 /// How many agents are asked for at once.
@@ -18,9 +20,9 @@ pub struct Filter {
     #[arg(value_name = "WORD")]
     words: Vec<String>,
     /// Only those with one of these: starting, running, completed, failed or cancelled
-    #[arg(short, long, value_delimiter = ',')]
+    #[arg(short, long, value_delimiter = ',', value_parser = status)]
     status: Vec<Status>,
-    /// Only those of this OWNER/NAME, URL or folder. Repeat it for more
+    /// Only those of this OWNER/NAME, URL, folder, or name in the REPO column. Repeat it for more
     #[arg(long, value_name = "REPOSITORY", value_parser = repository)]
     repository: Vec<Names>,
     /// Only those of this repository: started in any of its worktrees, or cloned from one of its remotes
@@ -35,6 +37,15 @@ pub struct Filter {
     /// Archived ones too, and on a terminal however many there are
     #[arg(short, long)]
     pub all: bool,
+}
+
+/// The list's STATUS column also shows words that are no status.
+fn status(text: &str) -> Result<Status, String> {
+    text.parse::<Status>().map_err(|cause| match text.trim().to_lowercase().as_str() {
+        "waiting" | "unseen" => format!("{cause}. --attention lists those that wait or are unseen"),
+        "archived" => format!("{cause}. --archived lists those"),
+        _ => cause.to_string(),
+    })
 }
 
 /// Those by which agents may know one repository.
@@ -56,6 +67,27 @@ fn repository(text: &str) -> Result<Names, &'static str> {
     Ok(Names(names))
 }
 
+impl Names {
+    /// The server knows only whole names. What a short one stands for is told from the newest page of agents.
+    async fn in_full(&self, client: &Client) -> Result<Vec<String>> {
+        let name = &self.0[0];
+        if name.contains('/') || [".", ".."].contains(&&**name) {
+            return Ok(self.0.clone());
+        }
+        let agents = client.agents(&Listing::default().including_archived().limit(PAGE_AGENTS)).await?.agents;
+        let alike = agents.iter().filter(|agent| source_in_short(agent).to_lowercase() == name.to_lowercase());
+        let mut names: BTreeSet<_> = alike.map(|agent| source(agent).to_owned()).collect();
+        if Path::new(name).is_dir() {
+            names.extend(self.0.last().cloned());
+        }
+        ensure!(
+            !names.is_empty(),
+            "none of the newest {PAGE_AGENTS} agents has a repository called {name}: write OWNER/NAME, a URL or a path"
+        );
+        Ok(Vec::from_iter(names))
+    }
+}
+
 pub struct Selection<'a> {
     filter: &'a Filter,
     /// All of the filter but its statuses.
@@ -63,9 +95,11 @@ pub struct Selection<'a> {
 }
 
 impl<'a> Selection<'a> {
-    pub fn new(filter: &'a Filter) -> Result<Self> {
-        let names = filter.repository.iter().flat_map(|names| &names.0);
-        let mut listing = names.fold(Listing::default(), |listing, name| listing.repository(name));
+    pub async fn new(filter: &'a Filter, client: &Client) -> Result<Self> {
+        let mut listing = Listing::default();
+        for names in &filter.repository {
+            listing = names.in_full(client).await?.iter().fold(listing, |listing, name| listing.repository(name));
+        }
         if filter.here {
             let here = Repository::at(Path::new("."))?;
             listing = here.context("this folder is in no git repository: leave out --here")?.narrow(listing);

@@ -1,7 +1,9 @@
 //! `ls --watch`: the list, kept up to date from the account's event stream.
 
+use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
+use std::pin::pin;
 use std::time::Duration;
 
 use anyhow::Result;
@@ -16,6 +18,7 @@ use super::overview::Overview;
 use super::table;
 use crate::link::Link;
 use crate::lookup::short;
+use crate::place::silence;
 use crate::print::{self, Line, Tone};
 
 /// How often the ages and the terminal's size are looked at. The server is not asked.
@@ -24,7 +27,22 @@ const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
 const RELIST_PAUSE: Duration = Duration::from_millis(200);
 
 pub async fn on_screen(link: &Link, selection: &Selection<'_>) -> Result<()> {
-    let mut screen = Screen::default();
+    let screen = RefCell::new(Screen::default());
+    let mut news = silence::divert();
+    let mut following = pin!(follow(link, selection, &screen));
+    loop {
+        tokio::select! {
+            ended = &mut following => return ended,
+            Ok(line) = news.recv() => {
+                let mut screen = screen.borrow_mut();
+                screen.warning = Some(line).filter(|line| *line != silence::recovery());
+                screen.paint()?;
+            }
+        }
+    }
+}
+
+async fn follow(link: &Link, selection: &Selection<'_>, screen: &RefCell<Screen>) -> Result<()> {
     let mut turns = None::<Turns>;
     let mut clock = interval(CLOCK_INTERVAL);
     clock.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -34,16 +52,17 @@ pub async fn on_screen(link: &Link, selection: &Selection<'_>) -> Result<()> {
             Ok::<_, Error>((client.account_events().await?, Overview::fetch(&client, selection).await?))
         };
         let (mut events, mut overview) = link.retry(open).await?;
+        screen.borrow_mut().warning = None;
         let turns = turns.get_or_insert_with(|| Turns::new(&overview.agents));
         overview.agents.iter().for_each(|agent| turns.tell_of(agent));
         loop {
-            screen.draw(&overview, selection, "Watching. Ctrl-C leaves.")?;
+            screen.borrow_mut().draw(&overview, selection, "Watching. Ctrl-C leaves.")?;
             let event = tokio::select! {
                 event = events.next() => event.and_then(Result::ok),
                 _ = clock.tick() => continue,
             };
             let Some(change) = judge(event, link, selection).await else {
-                screen.draw(&overview, selection, "Reconnecting…")?;
+                screen.borrow_mut().draw(&overview, selection, "Reconnecting…")?;
                 break;
             };
             let before = overview.agents.iter().position(|agent| agent.id == change.id());
@@ -87,7 +106,7 @@ pub async fn as_lines(link: &Link, selection: &Selection<'_>, json: bool) -> Res
         while let Some(change) = judge(events.next().await.and_then(Result::ok), link, selection).await {
             match (listed.remove(&change.id()), change) {
                 (before, Change::Admitted(agent)) => {
-                    if before.as_ref() != Some(&agent) {
+                    if before.is_none_or(|before| printer.tells_apart(&before, &agent)) {
                         printer.agents(std::slice::from_ref(&agent))?;
                     }
                     listed.insert(agent.id, agent);
@@ -139,6 +158,12 @@ struct Printer {
 }
 
 impl Printer {
+    /// A row shows less of an agent than its JSON does.
+    fn tells_apart(&self, before: &Agent, after: &Agent) -> bool {
+        let row = |agent| table::plain(std::slice::from_ref(agent));
+        before != after && (self.json || row(before) != row(after))
+    }
+
     fn agents(&mut self, agents: &[Agent]) -> Result<()> {
         if self.json {
             return agents.iter().try_for_each(print::json);
@@ -158,18 +183,29 @@ impl Printer {
 /// Draws from the top of the normal screen, and changes no mode. So nothing has to be restored, however the command ends.
 #[derive(Default)]
 struct Screen {
+    list: Vec<Line>,
+    state: &'static str,
+    /// That the server is silent. It is shown in place of the state.
+    warning: Option<Line>,
     drawn: Option<((usize, usize), Vec<Line>)>,
 }
 
 impl Screen {
-    fn draw(&mut self, overview: &Overview, selection: &Selection<'_>, state: &str) -> Result<()> {
-        let size @ (columns, rows) = print::size(io::stdout());
+    fn draw(&mut self, overview: &Overview, selection: &Selection<'_>, state: &'static str) -> Result<()> {
+        let (columns, rows) = print::size(io::stdout());
         // Under the list are the state, and the cursor's line.
-        let mut lines = match overview.agents.is_empty() {
+        self.list = match overview.agents.is_empty() {
             true => vec![Line::of(Tone::Dim, selection.why_empty()).clipped(columns)],
             false => overview.bounded(columns, rows.saturating_sub(2)),
         };
-        lines.push(Line::of(Tone::Dim, state).clipped(columns));
+        self.state = state;
+        self.paint()
+    }
+
+    fn paint(&mut self) -> Result<()> {
+        let size @ (columns, rows) = print::size(io::stdout());
+        let mut lines = self.list.clone();
+        lines.push(self.warning.clone().unwrap_or_else(|| Line::of(Tone::Dim, self.state)).clipped(columns));
         lines.truncate(rows - 1);
         let frame = (size, lines);
         if self.drawn.as_ref() == Some(&frame) {

@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use towline_client::wire::api::{Agent, AgentList};
+use towline_client::wire::api::{Agent, AgentList, Attention};
 use towline_client::{Client, Error, Listing};
 
 use super::filter::Selection;
@@ -75,7 +75,7 @@ impl Overview {
         shown.extend(of(Group::Other).take(SHOWN_MAX.saturating_sub(shown.len()).max(OTHERS_MIN)));
         // Besides the agents there are the heading and that last line.
         while !shown.is_empty() && shown.iter().map(|agent| table::height(agent)).sum::<usize>() + 2 > lines_max {
-            shown.pop();
+            shown.remove(least_needed(&shown));
         }
         let mut lines = table::fitted(&shown, columns);
         let has_more = |wanted| of(wanted).count() > shown.iter().filter(|agent| group(agent) == wanted).count();
@@ -89,6 +89,15 @@ impl Overview {
         lines.push(more.clipped(columns));
         lines
     }
+}
+
+/// The index of the agent that gives way on a short screen. Unseen work and agents at work share what room there is.
+fn least_needed(shown: &[&Agent]) -> usize {
+    let is_unseen = |agent: &&Agent| agent.attention == Some(Attention::Unseen);
+    let at_work = shown.iter().filter(|agent| group(agent) == Group::AtWork).count();
+    let last = shown.len() - 1;
+    let is_crowding = group(shown[last]) == Group::AtWork && shown.iter().copied().filter(is_unseen).count() > at_work;
+    shown.iter().rposition(is_unseen).filter(|_| is_crowding).unwrap_or(last)
 }
 
 async fn page(client: &Client, listing: Option<Listing>) -> Result<AgentList, Error> {
@@ -135,7 +144,8 @@ pub mod tests {
             assert!(lines[index].ends_with(end), "{lines:#?}");
         }
         assert!(lines[28].contains("more that need you"));
-        assert_eq!(overview.bounded(80, 9).len(), 9);
+        let short = texts(overview.bounded(80, 9));
+        assert!(short.len() == 9 && short[1].ends_with("task 1") && short[7].ends_with("task 2"), "{short:#?}");
         assert_eq!(overview.whole(80).len(), 1 + 82 + 1);
     }
 

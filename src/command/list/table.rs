@@ -188,11 +188,11 @@ fn lines(agent: &Agent) -> String {
     changes.map(|changes| format!("+{} -{}", changes.added, changes.removed)).unwrap_or_default()
 }
 
-fn source(agent: &Agent) -> &str {
+pub fn source(agent: &Agent) -> &str {
     agent.repository.as_deref().or(agent.uploaded_from.as_deref()).unwrap_or_default()
 }
 
 /// The last name of a folder, a URL or `owner/name`.
-fn source_in_short(agent: &Agent) -> &str {
+pub fn source_in_short(agent: &Agent) -> &str {
     source(agent).rsplit('/').find(|name| !name.is_empty()).unwrap_or_default().trim_end_matches(".git")
 }
