@@ -74,9 +74,6 @@ impl Results {
             patch.file.disable_cleanup(self.save_to.is_none());
             let path = self.save_to.as_deref().unwrap_or(patch.file.path());
             print::note(&Line::of(Tone::Dim, "Saved as ").and(Tone::Plain, path.to_string_lossy()));
-            print::hint(
-                "Use `towline apply` rather than `git apply`, which can misplace a change in a file edited since.",
-            );
             match &self.apply_to {
                 Some(checkout) if agent.status == Status::Completed && agent.question.is_none() => {
                     apply::merge(link, agent.id, checkout, &Options::default()).await?
@@ -90,6 +87,9 @@ impl Results {
                         };
                         print::note(&Line::of(Tone::Warning, format!("Not applied, since {cause}.")));
                     }
+                    print::hint(
+                        "Use `towline apply` rather than `git apply`, which can misplace a change in a file edited since.",
+                    );
                     suggest("apply", agent.id, "merge the changes into your working tree");
                     suggest("fetch", agent.id, "get them as a branch, with the agent's commits");
                 }

@@ -22,7 +22,7 @@ async fn either_replica_lists_searches_and_follows_the_others_agents() {
     let id = owner.shell("echo Haystack needle > a").await;
     let mut events = other.account_events().await.unwrap();
     let renamed = other.rename(id, "Renamed").await.unwrap();
-    assert_eq!(soon(events.next()).await.unwrap().unwrap(), AccountEvent::Agent(renamed.clone()));
+    while soon(events.next()).await.unwrap().unwrap() != AccountEvent::Agent(renamed.clone()) {}
 
     let listing = Listing::default().search("renamed NEED").status(Status::Completed).needing_attention();
     assert_eq!(other.agents(&listing.prefix(&id.to_string()[..10])).await.unwrap().agents, [renamed]);

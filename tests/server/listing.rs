@@ -132,6 +132,8 @@ async fn a_search_finds_titles_and_messages_as_they_now_are_and_only_the_account
     assert_eq!(found(&rig, "working").await, [busy]);
     assert_eq!(found(&rig, "working csv").await, []);
 
+    rig.stop(busy).await.unwrap();
+    assert_eq!(found(&rig, "parser").await, [busy]);
     rig.withdraw(busy, message).await.unwrap();
     rig.rename(parser, "Fresh name").await.unwrap();
     assert_eq!(found(&rig, "pars fresh").await, [parser]);

@@ -152,7 +152,7 @@ pub mod tests {
     #[test]
     fn a_row_fits_any_width_and_an_ordinary_terminal_has_room_for_the_work() {
         let members = json!({
-            "title": "日本語 ".repeat(40), "uploadedFrom": "/home/ada/a-repository-with-a-long-name", "delivered": "applied",
+            "title": "日本語 ".repeat(40), "uploadedFrom": "/home/you/a-repository-with-a-long-name", "delivered": "applied",
             "changes": {"files": 3, "added": 120, "removed": 30}, "model": "anthropic/claude-haiku-4-5",
         });
         let mut agent = agent(1, members);

@@ -147,7 +147,7 @@ impl Reader {
 
     fn as_in_pages(&self, printed: &str) -> String {
         printed
-            .replace(self.world.outside("home").to_str().unwrap(), "/home/ada")
+            .replace(self.world.outside("home").to_str().unwrap(), "/home/you")
             .replace(self.world.outside("tmp").to_str().unwrap(), "/tmp")
             .replace(&format!("http://{}", self.github.address()), "https://github.com")
             .replace(&self.world.model.url(), LOCAL_MODEL)

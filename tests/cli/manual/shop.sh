@@ -1,6 +1,6 @@
 # The project that the README and the guides work on. The tutorial has its reader make the same one.
-git config --global user.name Ada
-git config --global user.email ada@example.com
+git config --global user.name You
+git config --global user.email you@example.com
 git config --global init.defaultBranch main
 git init -q ~/src/shop
 cd ~/src/shop

@@ -2,12 +2,14 @@
 
 use futures_util::{StreamExt, TryStreamExt};
 use reqwest::Method;
+use serde::Serialize;
 use towline_wire::api::{Agent, AgentId, AgentList, Erased, Status};
 
 use crate::{Client, Error, Result, Streamed};
 
 /// Which agents to list. The default is the first page of those that are not archived.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, Serialize)]
+#[serde(transparent)]
 pub struct Listing(Vec<(&'static str, String)>);
 
 impl Listing {
@@ -76,7 +78,7 @@ pub enum AccountEvent {
 impl Client {
     /// One page, newest first.
     pub async fn agents(&self, listing: &Listing) -> Result<AgentList> {
-        self.fetch(self.request(Method::GET, "/api/agents").query(&listing.0)).await
+        self.fetch(self.request(Method::GET, "/api/agents").query(listing)).await
     }
 
     /// Each change to any of the account's agents, from when this returns. So list them afterwards, and let an event

@@ -19,7 +19,7 @@ CREATE INDEX agents_to_index ON agents (account, unindexed, number) WHERE uninde
 CREATE TABLE words (
     agent BIGINT NOT NULL REFERENCES agents (number) ON DELETE CASCADE,
     word BYTEA NOT NULL,
-    -- 1 if it is from a text that can still be changed: the title, or a message that waits.
+    -- 1 if it is from a text that can still be changed: the title, or a message that has not been heard.
     editable BIGINT NOT NULL,
     PRIMARY KEY (agent, word, editable)
 );

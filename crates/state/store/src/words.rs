@@ -47,7 +47,7 @@ impl Words {
 pub struct WordsOfAgent {
     /// Those that are new since it was last indexed.
     settled: Words,
-    /// All those of its title and its waiting messages. They replace the earlier ones.
+    /// All those of its title, and of the messages that wait or were missed. They replace the earlier ones.
     pub editable: Words,
 }
 
@@ -88,7 +88,8 @@ impl Store {
             r#"SELECT r.head, p.part FROM transcript_rows r JOIN transcript_parts p ON p.agent = r.agent AND p.sequence = r.sequence
                WHERE r.agent = $1 AND p.part LIKE '{"type":"text"%' AND r.sequence IN (
                    SELECT sequence FROM transcript_rows WHERE agent = $1 AND revision > $2
-                   UNION SELECT sequence FROM transcript_rows WHERE agent = $1 AND waiting = 1)"#,
+                   UNION SELECT sequence FROM transcript_rows WHERE agent = $1 AND waiting = 1
+                   UNION SELECT sequence FROM transcript_rows WHERE agent = $1 AND missed = 1)"#,
         );
         let mut texts = texts.bind(agent.id.to_string()).bind(signed(agent.indexed_to)).fetch(&self.reads);
         let mut words = WordsOfAgent::default();
@@ -99,7 +100,7 @@ impl Store {
             else {
                 continue;
             };
-            if metadata.delivery.is_some() {
+            if metadata.delivery.is_some() || metadata.fate == Some(Fate::Missed) {
                 words.editable.add(&text);
             } else if metadata.fate != Some(Fate::Withdrawn) {
                 words.settled.add(&text);

@@ -14,6 +14,7 @@ use towline_wire::api::{AccountId, Agent, AgentChange, AgentId, Attachment, Curs
 
 use super::Actors;
 use crate::harness_config::HarnessConfig;
+use crate::ledger::WorkCount;
 use crate::listeners::{ChunkSender, FateSender};
 
 /// How long a request may wait for its actor to take it up.
@@ -52,13 +53,14 @@ pub(crate) enum Ask {
         checkpoint: u64,
         new: Box<NewAgent>,
         task: Option<(String, Vec<Attachment>)>,
+        work: WorkCount,
     },
     AttemptsMade,
     /// With what the change of its model or effort comes to.
     Change(AgentChange, Option<Box<HarnessConfig>>),
     /// Its work has been marked as applied or pushed.
     Delivered,
-    /// Its files have been changed from outside, and captured.
+    /// Its work may have been pushed, by a request that then failed.
     Recount,
     JobEnded(towline_harness::EndedJob),
     /// The upload is in place.

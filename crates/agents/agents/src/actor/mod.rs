@@ -134,6 +134,9 @@ struct Actor {
     is_thinning_due: bool,
     thinning: Option<JoinHandle<Option<()>>>,
     has_asked_for_attempts: bool,
+    /// Recovery gives an agent from release 0.1.0 its first checkpoint, which starts its sandbox. To be renamed or
+    /// archived it needs neither.
+    is_recovery_put_off: bool,
 }
 
 /// A failure of the store is handled as a crash of this one agent: all is dropped, and restored from what was committed.
@@ -141,7 +144,7 @@ async fn run(actors: Arc<Actors>, id: AgentId, mut mailbox: Mailbox) {
     let mut first = mailbox.recv().await;
     let mut has_failed = false;
     while !actors.closing.is_cancelled() {
-        let served = match Actor::restore(&actors, id, has_failed).await {
+        let served = match Actor::restore(&actors, id, has_failed, first.as_ref().map(|request| &request.ask)).await {
             Ok(Ok(mut actor)) => {
                 let served = actor.serve(first.take(), &mut mailbox).await;
                 actor.halt().await;
@@ -248,6 +251,9 @@ impl Actor {
 
     /// The outer error is the store's.
     async fn carry_out(&mut self, ask: Ask) -> Result<Result<Option<RowId>, Refusal>, Error> {
+        if !matches!(ask, Ask::Change(..)) && std::mem::take(&mut self.is_recovery_put_off) {
+            self.ledger.recover();
+        }
         match ask {
             Ask::Rewind(rewind) => return Ok(self.rewind(rewind).await?.map(|()| None)),
             Ask::Sync(syncing) => return Ok(self.sync(*syncing).await?.map(|()| None)),

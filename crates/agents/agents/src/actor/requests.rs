@@ -93,7 +93,7 @@ impl Actor {
             }
             Ask::CheckpointIfChanged if status.is_active() || self.ledger.state().retired => {}
             Ask::CheckpointIfChanged => self.ledger.begin_checkpoint_between_turns(),
-            Ask::Fork { checkpoint, new, task } => self.fork(checkpoint, *new, task).await?,
+            Ask::Fork { checkpoint, new, task, work } => self.fork(checkpoint, *new, task, work).await?,
             Ask::AttemptsMade => self.ledger.set_attempts_due(false),
             Ask::JobEnded(job) => self.ledger.job_ended(&job),
             Ask::Wake

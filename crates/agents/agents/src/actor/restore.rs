@@ -9,7 +9,7 @@ use towline_store::{Commit, Error};
 use towline_wire::api::{AgentId, Cursor, Refusal};
 use uuid::Uuid;
 
-use super::{Actor, Actors, Listeners};
+use super::{Actor, Actors, Ask, Listeners};
 use crate::feed::News;
 use crate::ledger::{AgentState, Ledger, show, unreadable};
 
@@ -19,6 +19,7 @@ impl Actor {
         actors: &Arc<Actors>,
         id: AgentId,
         has_failed: bool,
+        first: Option<&Ask>,
     ) -> Result<Result<Self, Refusal>, Error> {
         let store = &actors.store;
         let cluster = &actors.cluster;
@@ -62,10 +63,19 @@ impl Actor {
             is_thinning_due: false,
             thinning: None,
             has_asked_for_attempts: false,
+            is_recovery_put_off: false,
         };
         actor.ledger.fence = record.fence;
-        actor.ledger.recover();
+        actor.is_recovery_put_off = matches!(first, Some(Ask::Change(..))) && !actor.ledger.has_work();
+        if !actor.is_recovery_put_off {
+            actor.ledger.recover();
+        }
         actor.commit().await?;
+        if has_failed {
+            // The commit that seemed to fail may have been written.
+            actors.account_feeds.announce(record.account, id);
+            actors.notifier.wake();
+        }
         Ok(Ok(actor))
     }
 

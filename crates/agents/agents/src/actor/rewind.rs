@@ -9,7 +9,6 @@ use super::Actor;
 use crate::agent_spec::workspace_of;
 use crate::checkpoint_lookup::{all_checkpoints, find_checkpoint};
 use crate::ledger::{Rewinding, StoredCheckpoint, Transcript, WorkCount};
-use crate::work_count::count_work;
 
 impl Actor {
     /// The outer error is the store's, after which the actor must be restored.
@@ -104,6 +103,7 @@ impl Actor {
         checkpoint: u64,
         mut new: NewAgent,
         task: Option<(String, Vec<Attachment>)>,
+        work: WorkCount,
     ) -> Result<()> {
         let (target, all, transcript) = self.read_checkpoint(checkpoint).await?;
         let (mut ledger, source) = self.ledger.fork(self.id, fastrand::u64(..), &target, &all, transcript);
@@ -111,11 +111,7 @@ impl Actor {
             ledger.send(text, Default::default(), None)?;
             ledger.attach(attachments);
         }
-        let work = match self.ledger.state().work {
-            work if work.version == Some(target.version) => work,
-            _ => count_work(&self.actors.launcher, self.id, self.account, target.version, target.synced).await,
-        };
-        ledger.set_work(WorkCount { delivered: None, ..work });
+        ledger.set_work(work);
         new.fork = Some(source);
         let first = ledger.seal_first();
         if self.actors.store.create_agent(&new, &first).await? {

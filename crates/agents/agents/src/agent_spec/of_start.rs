@@ -16,7 +16,8 @@ use crate::harness_config::HarnessConfig;
 const CHECK_CHARS_MAX: usize = 4_000;
 const REFERENCE_CHARS_MAX: usize = 255;
 const AUTHOR_CHARS_MAX: usize = 255;
-const UPLOADED_FROM_CHARS_MAX: usize = 1_024;
+/// PostgreSQL indexes nothing much longer.
+const UPLOADED_FROM_BYTES_MAX: usize = 2_048;
 const PREPARE_CHARS_MAX: usize = 100_000;
 const PREPARE_INPUTS_MAX: usize = 256;
 
@@ -65,7 +66,7 @@ impl AgentSpec {
         Ok(Self {
             repository: start.repository.map(|text| Repository::parse(&text, caller, settings)).transpose()?,
             reference: start.reference.map(|reference| reference.trim().to_owned()),
-            uploaded_from: start.uploaded_from,
+            uploaded_from: start.uploaded_from.map(|from| from.trim().to_owned()),
             author: start.author,
             setup: start.setup,
             check: start.check.map(|check| check.trim().to_owned()),
@@ -90,7 +91,9 @@ fn models(start: &Start) -> Result<Vec<Option<String>>> {
 
 fn check(start: &Start) -> Result<()> {
     check_length("ref", start.reference.as_deref().map(str::trim), REFERENCE_CHARS_MAX)?;
-    check_length("uploadedFrom", start.uploaded_from.as_deref().map(str::trim), UPLOADED_FROM_CHARS_MAX)?;
+    if start.uploaded_from.as_ref().is_some_and(|from| !(1..=UPLOADED_FROM_BYTES_MAX).contains(&from.trim().len())) {
+        return Err(invalid(format!("uploadedFrom must be 1 to {UPLOADED_FROM_BYTES_MAX} bytes long")));
+    }
     if start.uploaded_from.is_some() && start.upload != Some(true) {
         return Err(invalid("`uploadedFrom` needs `upload`"));
     }

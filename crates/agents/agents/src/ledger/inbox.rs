@@ -148,7 +148,7 @@ impl Ledger {
         let chosen = self.state.opener;
         let rank = |held: &&StoredRow| (Some(held.sequence) != chosen, !held.envelope.steer);
         let opener = match self.state.phase {
-            Phase::Ready => self.rows.waiting().min_by_key(rank),
+            Phase::Ready if self.state.history_len > 0 => self.rows.waiting().min_by_key(rank),
             // No steer overtakes the task, also when a resume puts both back.
             _ => self.rows.waiting().next(),
         };

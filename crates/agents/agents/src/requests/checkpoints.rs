@@ -15,9 +15,11 @@ use uuid::Uuid;
 use super::{Agents, Starter};
 use crate::actor::{Actors, Ask};
 use crate::agent_spec::{AgentSpec, OtherAttempts, check_key};
+use crate::checkpoint_lookup::find_checkpoint;
 use crate::feed::Feeds;
 use crate::launcher::Launcher;
-use crate::ledger::{Phase, StoredCheckpoint, show};
+use crate::ledger::{Phase, StoredCheckpoint, WorkCount, show};
+use crate::work_count::count_work;
 
 const LIST_CHECKPOINTS_MAX: u64 = 1_000;
 
@@ -132,7 +134,13 @@ impl Checkpoints {
         }
         let id = AgentId(Uuid::new_v4());
         let (new, _) = self.starter.new_agent(caller, id, key.clone(), spec, &variables, Some(of), attempt)?;
-        self.actors.ask(of.id, Ask::Fork { checkpoint: of.checkpoint, new: new.into(), task }).await?;
+        let target = find_checkpoint(&self.launcher.store, of.id, of.checkpoint).await?;
+        let work = match self.agents.state(of.id).await?.work {
+            work if work.version == Some(target.version) => work,
+            _ => count_work(&self.launcher, of.id, caller.id, target.version, target.synced).await,
+        };
+        let work = WorkCount { delivered: None, ..work };
+        self.actors.ask(of.id, Ask::Fork { checkpoint: of.checkpoint, new: new.into(), task, work }).await?;
         match self.launcher.store.agent(id).await? {
             Some(record) => Ok((show(&record), true)),
             None => Ok((self.starter.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false)),

@@ -17,8 +17,6 @@ use towline_workspaces::Use;
 
 use super::Work;
 use super::uploads::without_stalls;
-use crate::actor::Ask;
-use crate::launcher::SandboxGuard;
 
 const DEFAULT_EXEC_SECONDS: u64 = 600;
 /// Of each of a command's two outputs.
@@ -121,8 +119,6 @@ impl Work {
                 }
             }
         };
-        drop(process.output);
-        self.recount(agent, &guard).await;
         Ok(ExecResult {
             exit_code: exit_code.unwrap_or(TIMED_OUT),
             stdout: String::from_utf8_lossy(&stdout.kept).into(),
@@ -171,18 +167,6 @@ impl Work {
                 }
             }
         }
-        upload.finish().await.map_err(refusal)?;
-        self.recount(agent, &guard).await;
-        Ok(())
-    }
-
-    /// Brings the size of an idle agent's work up to date. If that fails, the end of its next turn does it.
-    async fn recount(&self, agent: &Agent, guard: &SandboxGuard) {
-        let state = self.agents.state(agent.id).await;
-        if state.is_ok_and(|state| state.check_idle().is_ok() && state.checkpoints.newest.is_some())
-            && guard.checkpointer().capture().await.is_ok()
-        {
-            self.actors.ask(agent.id, Ask::Recount).await.ok();
-        }
+        upload.finish().await.map_err(refusal)
     }
 }

@@ -87,9 +87,9 @@ impl Work {
         self.agents.check_ready(agent.id).await?;
         let guard = self.open(caller, agent, Use::Work).await?;
         let synced = self.agents.state(agent.id).await?.checkpoints.synced;
-        let published = origin.publish(guard.link(), guard.checkpointer(), synced, new).await?;
-        self.actors.ask(agent.id, Ask::Delivered).await.ok();
-        Ok(published)
+        let published = origin.publish(guard.link(), guard.checkpointer(), synced, new).await;
+        self.actors.ask(agent.id, if published.is_ok() { Ask::Delivered } else { Ask::Recount }).await.ok();
+        published
     }
 
     /// The changes that `query` names, read from the store. A sandbox is woken only if it has files that the store lacks.

@@ -128,6 +128,8 @@ fn claude(name: &str, reasoning: Option<Reasoning>) -> Variables {
         ("ANTHROPIC_MODEL", name.into()),
         ("IS_SANDBOX", "1".into()),
         ("CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC", "1".into()),
+        // Otherwise it calls the model once more after its answer, for a suggestion that nobody sees.
+        ("CLAUDE_CODE_ENABLE_PROMPT_SUGGESTION", "false".into()),
     ];
     variables.extend(reasoning.map(|reasoning| match reasoning {
         Reasoning::Off => ("MAX_THINKING_TOKENS", "0".into()),

@@ -182,7 +182,7 @@ pub struct Agent {
     /// Why it needs its user. Left out: it does not.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attention: Option<Attention>,
-    /// The size of its work, as of its last turn, rewind, sync or hand-over. Left out if that is not known.
+    /// The size of its work, as of its last checkpoint between turns. Left out if that is not known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub changes: Option<Changes>,
     /// How all of that work has left its sandbox. Left out if some has not, or the agent is at work.

@@ -191,7 +191,9 @@ impl Disk {
         let opener = before.and_then(|before| before.opener);
         let first_steer = self.messages().find(|held| waits(held) && held.envelope.steer);
         if now.opener.is_some() && now.opener != opener {
-            let first = first_steer.filter(|_| now.phase == Phase::Ready).or(self.messages().find(|held| waits(held)));
+            let first = first_steer
+                .filter(|_| now.phase == Phase::Ready && now.history_len > 0)
+                .or(self.messages().find(|held| waits(held)));
             assert_eq!(now.opener, first.map(|held| held.sequence), "the wrong message is to open the turn");
         }
         assert!(entered.is_empty() || first_steer.is_none(), "a steer was left behind");
