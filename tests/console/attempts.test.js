@@ -6,6 +6,7 @@ import { check } from "./rig.js";
 check("attempts are started, compared side by side, and one is chosen", async (rig) => {
   const { server, model, page, press, reads, see, shoot } = rig;
   await page.getByLabel("Task").fill("echo shell > result");
+  await page.getByText("More settings").click();
   await page.getByLabel("Check").fill(" grep -q model result ");
   await page.getByLabel("Attempts").fill("2");
   await page.getByLabel("Model of attempt 2").fill("shell");

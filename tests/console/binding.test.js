@@ -67,6 +67,8 @@ check(
     await page.getByLabel("Model").fill("shell");
     await page.getByLabel("Repository").fill("acme/shop");
     await page.getByLabel("Branch, tag or commit").fill(" main ");
+    assert(await page.getByLabel("Set-up").isHidden());
+    await page.getByText("More settings").click();
     await page.getByLabel("Set-up").fill("exit 7");
     await page.getByLabel("Network").fill("Example.com, *.example.org");
     await page.getByLabel(".towline.toml").selectOption("unused");
@@ -83,6 +85,7 @@ check(
     await page.goBack();
     await see("The last start failed");
     assert.equal(await page.getByLabel("Task").inputValue(), "cat made");
+    assert(await page.getByLabel("Set-up").isVisible(), "a remembered setting is never out of sight");
     await page.getByLabel("Set-up").fill("echo by the set-up > made");
     await page.getByLabel("Network").fill(" None ");
     await page.getByLabel("Attempts").fill("2");

@@ -119,6 +119,7 @@ check("the form asks for the chosen image and agent", async ({ page, press }) =>
   await page.route("**/api/agents", (route) => route.abort());
   await page.getByLabel("Task").fill("Begin");
   await page.getByLabel("Model").fill(" openai/m ");
+  await page.getByText("More settings").click();
   await page.getByRole("combobox", { name: "Image" }).fill("example.com/tools:1");
   const asked = async (/** @type {string} */ agent) => {
     await page.getByRole("combobox", { name: /^Agent/ }).selectOption(agent);

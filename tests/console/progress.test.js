@@ -83,6 +83,7 @@ check(
     const { model, page, say, press, reads, see, shoot } = rig;
     await page.getByLabel("Task").fill("Begin");
     await page.getByLabel("Effort").selectOption("high");
+    await page.getByText("More settings").click();
     await page.getByLabel("Most that a turn may cost").fill("0.1");
     await press("Start agent");
     await see("price of openai/scripted is unknown");

@@ -91,6 +91,7 @@ check("a refused message can be had back", async ({ server, page, box, open, say
   await page.route("**/messages", (route) => server.api("POST", `${agent}/retire`).then(() => route.continue()));
   await say("too late");
   await see("Not sent");
+  await see("The message “too late” was not sent", "#toasts");
   await press("Edit");
   assert.equal(await box.inputValue(), "too late");
   assert(!(await box.isEditable()));

@@ -108,6 +108,19 @@ check("a diff shows each kind of change truly, unified and side by side, whateve
   await rig.accessible();
   await page.getByLabel("Filter by path").fill(" API/");
   await reads(".change summary code, [role=treeitem] > span", ["src/api", "paging.js", "src/api/paging.js"]);
+
+  // Side by side took the whole window for that time only.
+  await press("Changes");
+  await press("Changes");
+  await see("14 files changed");
+  assert(await page.locator(".chat").isVisible());
+
+  await page.locator(".review .body").evaluate((body) => body.scrollTo(0, body.scrollHeight));
+  await page.route("**/diffstat", (route) => route.abort());
+  await press("Refresh");
+  await see("cannot be reached", ".patch");
+  const failure = await page.locator(".patch > .failure").boundingBox();
+  assert(failure && failure.y > 0, "the failure is in sight, however far down the reader is");
 });
 
 check("comments keep to their lines as the diff changes, outlast a reload, and arrive once", async (rig) => {
@@ -172,6 +185,7 @@ check("comments keep to their lines as the diff changes, outlast a reload, and a
   ].join("\n");
   assert.equal(await turn(rig, "true"), message);
   await reads(titles, []);
+  await reads("article.user code:is(:first-of-type, :last-of-type)", ["```", "twin"]);
   await page.waitForFunction(() => !Object.keys(localStorage).some((key) => /^(outbox|comments):/.test(key)));
   /** @type {{messages: Row[]}} */
   const { messages } = await server.api("GET", `${agent}/tail`);

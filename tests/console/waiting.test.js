@@ -166,6 +166,36 @@ check("each tab keeps its own draft, and one that is sent is offered in none", a
   assert.equal(await box.inputValue(), "");
 });
 
+check("the drafts of two closed tabs are both kept, as is one from release 0.1.0", async (rig) => {
+  const { page, box, open, press, reads, see } = rig;
+  const id = (await open("true", { model: "shell" })).split("/").at(-1);
+  await see("Done", ".top");
+  const address = page.url();
+  await page.evaluate((id) => localStorage.setItem(`draft:${id}`, "echo old"), id);
+  await page.goto("about:blank");
+  const tabs = [await page.context().newPage(), await page.context().newPage()];
+  const boxes = tabs.map((tab) => tab.getByRole("textbox", { name: "Message", exact: true }));
+  for (const [place, tab] of tabs.entries()) {
+    await tab.goto(address);
+    assert.equal(await boxes[place].inputValue(), "echo old");
+  }
+  await boxes[0].fill("echo first");
+  await tabs[1].getByRole("button", { name: "Other draft: echo first" }).waitFor();
+  await boxes[1].fill("echo second");
+  await tabs[0].getByRole("button", { name: "Other draft: echo second" }).waitFor();
+  for (const tab of tabs) await tab.close();
+
+  await page.goto(address);
+  await reads(".other-drafts button", ["Other draft: echo first"]);
+  assert.equal(await box.inputValue(), "echo second");
+  await press("Other draft: echo first");
+  await box.press("Enter");
+  await reads(".tool .output", ["first"]);
+  await press("Other draft: echo second");
+  await reads(".other-drafts button", []);
+  assert.equal(await box.inputValue(), "echo second");
+});
+
 check(
   "waiting messages leave a phone room to read and to edit",
   async ({ server, model, page, box, open, press, reads, see, shoot, fitsWidth }) => {

@@ -1,11 +1,11 @@
 // One agent's page: renders its conversation into the transcript, the message box and the panes.
 
 import { button, describeError, fill, h } from "../ui/dom.js";
-import { outbox } from "../server/outbox.js";
+import { drop, outbox, unsent } from "../server/outbox.js";
+import { forgetAgent } from "../server/storage.js";
 import { Composer } from "../chat/composer.js";
 import { Banner } from "../chat/banner.js";
 import { Conversation } from "../chat/conversation.js";
-import { forgetDraft } from "../chat/draft.js";
 import { PinnedPlan } from "../chat/plan.js";
 import { Question } from "../chat/question.js";
 import { Transcript } from "../chat/transcript.js";
@@ -15,7 +15,6 @@ import { checkpointsPane } from "../checkpoints/pane.js";
 import { TranscriptSteps } from "../checkpoints/transcript-steps.js";
 import { changesPane } from "../panes/changes.js";
 import { filesPane } from "../panes/files.js";
-import { forgetComments } from "../review/comments.js";
 import { markSeen } from "./attention.js";
 import { header } from "./header.js";
 import { originLine } from "./origin.js";
@@ -79,8 +78,8 @@ export function showAgent(id, store, signal) {
   const question = new Question(conversation);
   const transcript = new Transcript(conversation, steps, signal);
   const top = header(id, side.tabs, store, () => {
-    forgetDraft(`draft:${id}`);
-    forgetComments(id);
+    unsent(id).forEach(drop);
+    forgetAgent(id);
     store.update(id);
     if (!signal.aborted) location.hash = "#/";
   });

@@ -2,7 +2,7 @@
 
 import { Patch } from "../panes/patch.js";
 import { lineCounts } from "../review/counts.js";
-import { call, coalesce, command, retry } from "../server/api.js";
+import { call, coalesce, retry } from "../server/api.js";
 import { ask, choice } from "../ui/dialog.js";
 import { button, describeError, fill, h, icon, toast } from "../ui/dom.js";
 import { checkResult, count } from "../ui/format.js";
@@ -100,10 +100,10 @@ function askToChoose(chosen) {
     const fate = others.value();
     // Read again, so that a retry skips what is done, and nothing goes if the chosen one has been erased.
     /** @type {{agents: Agent[]}} */
-    const { agents } = await command("GET", `api/agents/${chosen.id}/attempts`);
+    const { agents } = await call("GET", `api/agents/${chosen.id}/attempts`);
     for (const { id, retired } of agents.filter(({ id }) => id !== chosen.id)) {
-      if (fate === "erase") await command("DELETE", `api/agents/${id}`);
-      else if (fate === "retire" && !retired) await command("POST", `api/agents/${id}/retire`);
+      if (fate === "erase") await call("DELETE", `api/agents/${id}`);
+      else if (fate === "retire" && !retired) await call("POST", `api/agents/${id}/retire`);
     }
     toast(`Chose ${name} of “${chosen.title}”.`);
     if (others.element.isConnected) location.hash = `#/agents/${chosen.id}`;

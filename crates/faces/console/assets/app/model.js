@@ -2,7 +2,7 @@
 
 import { ask, field } from "../ui/dialog.js";
 import { h, toast } from "../ui/dom.js";
-import { command } from "../server/api.js";
+import { call } from "../server/api.js";
 
 const EFFORTS = { none: "None", low: "Low", medium: "Medium", high: "High", max: "The most" };
 
@@ -20,7 +20,7 @@ export function askToChangeModel(agent, others) {
   const action = async () => {
     const change = { model: model.value.trim() || undefined, effort: effort.value || undefined };
     if (!change.model && !change.effort) throw new Error("name a model, or choose an effort");
-    const { agent: changed } = await command("PATCH", `api/agents/${agent.id}`, change);
+    const { agent: changed } = await call("PATCH", `api/agents/${agent.id}`, { body: change });
     toast(`“${agent.title}” goes on with ${changed.model}${change.effort ? `, at the effort ${change.effort}` : ""}.`);
   };
   return ask(

@@ -87,6 +87,20 @@ function attemptFields() {
   };
 }
 
+/** The fields that most starts leave alone. They begin unfolded if any is set, so no remembered value acts unseen.
+ * @param {HTMLElement[]} fields */
+function foldedSettings(...fields) {
+  const grid = h("div", { class: "grid" }, ...fields);
+  const open =
+    [...grid.querySelectorAll("input")].some(({ value }) => value) ||
+    [...grid.querySelectorAll("select")].some(({ selectedIndex }) => selectedIndex > 0);
+  const summary = h("summary", {}, "More settings", h("small", {}, "set-up, check, attempts, network, budget…"));
+  const element = h("details", { class: "settings", open }, summary, grid);
+  // The browser can point at a wrong value only if it is in sight.
+  element.addEventListener("invalid", () => (element.open = true), { capture: true });
+  return element;
+}
+
 /** @param {import("../server/agents.js").AgentStore} store @param {AbortSignal} signal */
 export function startPage(store, signal) {
   const task = h("textarea", { required: true, rows: 4, placeholder: "Make the failing test pass" });
@@ -181,6 +195,8 @@ export function startPage(store, signal) {
     field("Branch, tag or commit", ref.input),
     field("Model", model.input),
     field("Effort", effort),
+  );
+  const more = foldedSettings(
     field("Set-up", setup.input),
     field("Check", checkCommand),
     field("Agent", agent),
@@ -196,11 +212,11 @@ export function startPage(store, signal) {
     () => start({ task: DEMO_TASK, title: "A first look", model: "shell" }),
     { look: "quiet" },
   );
-  const files = h("div", { class: "files" }, draft.element, h("div", {}, draft.attachButton, advice));
+  const files = h("div", { class: "files" }, draft.others, draft.element, h("div", {}, draft.attachButton, advice));
   const suggestions = [repository, model, image, network].map(({ choices }) => choices);
   const element = form(
     submit,
-    [lastFailure, field("Task", task), files, grid, attempts.element, ...suggestions],
+    [lastFailure, field("Task", task), files, grid, more, attempts.element, ...suggestions],
     [demo, go],
   );
 

@@ -22,7 +22,8 @@ export class Composer {
     this.#conversation = conversation;
     this.#draft = openDraft(`draft:${conversation.id}`, this.#box, () => this.render());
     const actions = h("div", { class: "actions" }, this.#stop, this.#queue, this.#steer);
-    fill(this.element, this.#draft.element, this.#box, h("footer", {}, this.#draft.attachButton, this.#hint, actions));
+    const footer = h("footer", {}, this.#draft.attachButton, this.#hint, actions);
+    fill(this.element, this.#draft.others, this.#draft.element, this.#box, footer);
     this.#box.addEventListener("input", () => this.render());
     this.#box.addEventListener("keydown", (event) => {
       if (!isSendKey(event)) return;

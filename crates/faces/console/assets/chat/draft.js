@@ -4,10 +4,12 @@ import { button, describeError, fill, h, icon, setValue, toast } from "../ui/dom
 import { escapeName, lengthError } from "../ui/format.js";
 import { ATTACHMENTS_MAX, LONG_TEXT_NAME, fitMessage, sizeError, textError, upload } from "../server/attachments.js";
 import { attachmentView } from "./attachment.js";
-import { readDraft, removeDraft, writeDraft } from "./draft-storage.js";
+import { BLANK, isSame, otherDrafts, readDraft, removeDraft, writeDraft } from "./draft-storage.js";
 
-/** Where the files are stored that go with the text under `key`. @param {string} key */
-export const filesKey = (key) => `files:${key}`;
+/** @typedef {import("./draft-storage.js").Version} Version */
+
+/** How much of another version is quoted on its button. */
+const QUOTED_UNITS_MAX = 200;
 
 /** One file. With neither `attachment` nor `failure` it is being uploaded.
  * @typedef {object} Chip
@@ -25,11 +27,12 @@ const drafts = new Map();
 
 /** Tells the other tabs of a draft that has been sent, so that one which shows the same does not offer it again. */
 const sentDrafts = new BroadcastChannel("sent-drafts");
-sentDrafts.addEventListener("message", ({ data: { key, text, files } }) => {
-  drafts.get(key)?.clearIf(text, files);
-  removeDraft(key, text);
-  removeDraft(filesKey(key), files);
+sentDrafts.addEventListener("message", ({ data: { key, version } }) => {
+  drafts.get(key)?.clearIf(version);
+  removeDraft(key, version);
+  drafts.get(key)?.drawOthers();
 });
+addEventListener("storage", () => drafts.forEach((draft) => draft.drawOthers()));
 
 /** The draft that is stored under `key`, from now on written in `box`.
  * @param {string} key @param {HTMLTextAreaElement} box @param {() => void} onChange */
@@ -41,20 +44,14 @@ export function openDraft(key, box, onChange) {
   return draft;
 }
 
-/** @param {string} key */
-export function forgetDraft(key) {
-  drafts.delete(key);
-  for (const storage of [sessionStorage, localStorage]) [key, filesKey(key)].forEach((it) => storage.removeItem(it));
-}
-
 class Draft {
   /** Whether it is being sent. */
   isBusy = false;
   #key;
   #box = h("textarea");
   #onChange = () => {};
-  /** The text and the list of files, as this tab last read or stored them. */
-  #stored = { text: "", files: "" };
+  /** As this tab last read or stored it. */
+  #stored = BLANK;
   #hasRoom = true;
   /** @type {Chip[]} */
   #chips = [];
@@ -62,6 +59,8 @@ class Draft {
   #uploads = Promise.resolve();
   #picker = h("input", { type: "file", multiple: true, hidden: true });
   element = h("ul", { class: "chips", "aria-label": "Attached files" });
+  /** Offers the versions that were written in other tabs. */
+  others = h("div", { class: "other-drafts" });
   attachButton = h(
     "span",
     { class: "attach" },
@@ -76,18 +75,16 @@ class Draft {
       this.#add([...(this.#picker.files ?? [])]);
       this.#picker.value = "";
     });
-    this.#stored.files = readDraft(filesKey(key));
-    for (const { name, attachment } of JSON.parse(this.#stored.files || "[]")) {
-      this.#push({ name, attachment, failure: attachment ? undefined : "the page was closed first. Attach it again" });
-    }
+    this.#load(readDraft(key));
   }
 
   /** @param {HTMLTextAreaElement} box @param {() => void} onChange */
   bind(box, onChange) {
     this.#box = box;
     this.#onChange = onChange;
-    box.value = this.#stored.text = readDraft(this.#key);
-    box.addEventListener("input", () => this.#store("text", box.value));
+    box.value = this.#stored.text;
+    this.drawOthers();
+    box.addEventListener("input", () => this.#store());
     box.addEventListener("paste", (event) => {
       const { files = [], types = [] } = event.clipboardData ?? {};
       // A spreadsheet or a word processor adds a picture of the text that was copied.
@@ -111,7 +108,7 @@ class Draft {
 
   /** Whether the browser's storage has all of it. */
   get isStored() {
-    return !this.isBusy && this.#chips.every(({ file, attachment }) => attachment || !file);
+    return this.#hasRoom && !this.isBusy && this.#chips.every(({ file, attachment }) => attachment || !file);
   }
 
   get hasFiles() {
@@ -142,7 +139,7 @@ class Draft {
     if (this.isBusy) throw new Error("it is being sent already");
     const text = this.#box.value;
     const chips = [...this.#chips];
-    const { files } = this.#stored;
+    const version = this.#stored;
     this.isBusy = true;
     this.#onChange();
     try {
@@ -154,7 +151,7 @@ class Draft {
         throw new Error(`nothing was sent, because ${escapeName(name)} ${why}`);
       });
       await send(await fitMessage({ text, attachments }, model));
-      sentDrafts.postMessage({ key: this.#key, text, files });
+      sentDrafts.postMessage({ key: this.#key, version });
       // `restore` may have added to it meanwhile.
       setValue(this.#box, this.#box.value.replace(text, "").trimStart());
       this.#chips = this.#chips.filter((chip) => !chips.includes(chip));
@@ -164,21 +161,52 @@ class Draft {
     }
   }
 
-  /** Empties it if it has just this text and these files. @param {string} text @param {string} files as stored */
-  clearIf(text, files) {
-    if (this.isBusy || this.#box.value !== text || this.#stored.files !== files) return;
-    setValue(this.#box, "");
+  /** Empties it if it is just this version. @param {Version} version */
+  clearIf(version) {
+    if (this.isBusy || !isSame(this.#stored, version)) return;
     this.#chips = [];
+    setValue(this.#box, "");
     this.#changed();
   }
 
-  /** @param {"text" | "files"} what @param {string} value */
-  #store(what, value) {
-    if (value === this.#stored[what]) return;
-    const hasRoom = writeDraft(what === "text" ? this.#key : filesKey(this.#key), value, this.#stored[what]);
+  drawOthers() {
+    const offer = (/** @type {Version} */ version) => {
+      const label = `Other draft: ${version.text.trim().slice(0, QUOTED_UNITS_MAX) || "files only"}`;
+      const title = "It was written in another tab. This one is kept if you switch to it";
+      return button(label, () => this.#switchTo(version), { icon: "edit", look: "quiet", title });
+    };
+    fill(this.others, ...otherDrafts(this.#key, this.#stored).map(offer));
+  }
+
+  /** @param {Version} version */
+  #switchTo(version) {
+    if (!this.isStored) throw new Error("this draft is not stored yet, so it would be lost");
+    writeDraft(this.#key, version, BLANK);
+    this.#load(version);
+    setValue(this.#box, version.text);
+    this.#changed();
+    this.drawOthers();
+    this.#box.focus();
+  }
+
+  /** @param {Version} version */
+  #load(version) {
+    this.#stored = version;
+    this.#chips = [];
+    for (const { name, attachment } of JSON.parse(version.files || "[]")) {
+      this.#push({ name, attachment, failure: attachment ? undefined : "the page was closed first. Attach it again" });
+    }
+  }
+
+  #store() {
+    const files = this.hasFiles ? JSON.stringify(this.#chips.map(({ name, attachment }) => ({ name, attachment }))) : "";
+    const version = { text: this.#box.value, files };
+    if (isSame(version, this.#stored)) return;
+    const hasRoom = writeDraft(this.#key, version, this.#stored);
     if (this.#hasRoom && !hasRoom) toast("The browser has no room to keep this text. Send it before you leave the page.");
     this.#hasRoom = hasRoom;
-    this.#stored[what] = value;
+    this.#stored = version;
+    this.drawOthers();
   }
 
   /** @param {File[]} files */
@@ -257,8 +285,7 @@ class Draft {
 
   #changed() {
     fill(this.element, ...this.#chips.map(({ element }) => element));
-    const stored = JSON.stringify(this.#chips.map(({ name, attachment }) => ({ name, attachment })));
-    this.#store("files", this.hasFiles ? stored : "");
+    this.#store();
     this.#onChange();
   }
 }

@@ -84,7 +84,7 @@ export class RowView {
   /** @param {Part} part @param {JobEnd} [jobEnd] @returns {View} */
   #view(part, jobEnd) {
     if (part.type === "file") return { element: attachmentView(/** @type {Attachment} */ (part)) };
-    if (this.#role === "user") return { element: h("p", {}, part.text) };
+    if (this.#role === "user") return { element: userText(part.text ?? "") };
     if (part.type === "text") return text();
     if (part.type === "reasoning") return reasoning();
     if (part.type.startsWith("tool-")) return toolCall(part, jobEnd);
@@ -101,6 +101,13 @@ export class RowView {
       ),
     };
   }
+}
+
+/** As it was typed, except that fenced code, such as what a review quotes, is shown as code. @param {string} text */
+function userText(text) {
+  const pieces = text.split(/^(`{3,})[\w+-]*\n(.*?)\n\1$\n?/ms);
+  // The pieces repeat: words, a fence, code.
+  return h("p", {}, ...pieces.map((piece, place) => (place % 3 === 2 ? h("code", {}, piece) : place % 3 === 0 && piece)));
 }
 
 /** @returns {Required<View>} */

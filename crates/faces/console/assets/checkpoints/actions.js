@@ -1,8 +1,7 @@
 // The dialogs that rewind an agent, fork it, and edit a message that it has been sent.
 
 import { attachmentList } from "../chat/attachment.js";
-import { filesKey } from "../chat/draft.js";
-import { command, createAgent } from "../server/api.js";
+import { call, createAgent } from "../server/api.js";
 import { attachmentsOf, fitMessage, idsOf } from "../server/attachments.js";
 import { send } from "../server/outbox.js";
 import { ask, choice, field } from "../ui/dialog.js";
@@ -10,6 +9,9 @@ import { h, isSendKey, remember, toast } from "../ui/dom.js";
 import { escapeName, isActive } from "../ui/format.js";
 
 const SCOPES = { both: "Files and conversation", files: "Only the files", conversation: "Only the conversation" };
+
+/** Where the files are stored that go with the edit under `key`. @param {string} key */
+const filesKey = (key) => `files:${key}`;
 
 /** Each instance acts on one agent, whatever the page shows by the time that a request is made or answered. */
 export class Actions {
@@ -124,7 +126,7 @@ export class Actions {
 
   /** @param {number} checkpoint @param {string} [only] */
   #rewind(checkpoint, only) {
-    return command("POST", `api/agents/${this.#id}/rewind`, { checkpoint, only });
+    return call("POST", `api/agents/${this.#id}/rewind`, { body: { checkpoint, only } });
   }
 
   /** Moves an edit that was not sent to the message box. @param {string} key */

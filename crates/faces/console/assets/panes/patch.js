@@ -33,7 +33,7 @@ export class Patch {
   #diff;
   /** @type {Diff | undefined} */
   #asked;
-  #failure = h("p", { class: "empty error-text", role: "alert" });
+  #failure = h("p", { class: "failure error-text", role: "alert" });
   #earlier = button("Earlier files", () => this.reveal(this.listed[this.#first - 1]), { look: "quiet more" });
   #later = button("Later files", () => this.reveal(this.listed[this.#first + PAGE_FILES]), { look: "quiet more" });
   #filter = "";

@@ -19,11 +19,6 @@ const keysOf = (/** @type {string} */ agent) => Object.keys(localStorage).filter
 /** What would be sent. @param {LineComment} comment */
 export const wordsOf = ({ draft, text }) => draft?.trim() || text;
 
-/** @param {string} agent */
-export function forgetComments(agent) {
-  for (const key of keysOf(agent)) localStorage.removeItem(key);
-}
-
 export class Comments {
   /** The last that the user removed, until it is put back or the others are sent. @type {LineComment | undefined} */
   removed;

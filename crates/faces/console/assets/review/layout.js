@@ -28,10 +28,16 @@ export function reviewLayout(pane, scroller, onSplit, signal) {
     if (value) localStorage.setItem(key, "true");
     else localStorage.removeItem(key);
   };
+  /** Only a press of Widen is remembered, since a wide review hides the list and the conversation.
+   * @param {boolean} isWide */
+  const setWideOnce = (isWide) => {
+    chosen[WIDE_KEY] = isWide;
+    apply();
+  };
   const toggleSplit = () => {
     const wantsSplit = !isSplit;
     choose(UNIFIED_KEY, !wantsSplit);
-    if (wantsSplit && !isSplit) choose(WIDE_KEY, true);
+    if (wantsSplit && !isSplit) setWideOnce(true);
   };
   /** Where the pane is too narrow for both, the tree covers the diff. @param {boolean} isShown */
   const showTree = (isShown) => {
@@ -47,11 +53,5 @@ export function reviewLayout(pane, scroller, onSplit, signal) {
   resizes.observe(scroller);
   signal.addEventListener("abort", () => resizes.disconnect());
   pane.classList.toggle("wide", chosen[WIDE_KEY]);
-
-  /** Brings the conversation back into sight, for this time only. */
-  const narrow = () => {
-    chosen[WIDE_KEY] = false;
-    apply();
-  };
-  return { tree, split, widen, showTree, narrow };
+  return { tree, split, widen, showTree, narrow: () => setWideOnce(false) };
 }

@@ -12,6 +12,7 @@ import { h } from "../ui/dom.js";
 /** @typedef {Plan & {rows: HTMLElement[], cells: Cell[]}} Drawing */
 
 const SIGNS = { same: " ", added: "+", removed: "-" };
+const HANG_COLUMNS_MAX = 14;
 
 /** Such a file is tagged once, and its lines are not. @param {import("./parse.js").FilePatch} patch */
 export function isAllCrlf({ hunks }) {
@@ -40,7 +41,9 @@ export async function drawRows(plan) {
     const addCell = (row, line, side) => {
       const gutter = gutterOf(line, side, isSplit, takesComments);
       const content = contents.get(line)?.cloneNode(true) ?? line.text;
-      row.append(gutter, h("code", { class: `${side} ${line.kind}`, "data-note": notes[line.ending] }, content));
+      const code = h("code", { class: `${side} ${line.kind}`, "data-note": notes[line.ending] }, content);
+      code.style.setProperty("--hang", `${hangOf(line.text)}ch`);
+      row.append(gutter, code);
       drawing.cells.push({ line, side, hunk, row, gutter });
     };
     const addRow = () => {
@@ -57,6 +60,12 @@ export async function drawRows(plan) {
     }
   });
   return drawing;
+}
+
+/** How far the rest of a line is indented when it wraps. That would move tab stops, so a line with a tab gets none.
+ * @param {string} text */
+function hangOf(text) {
+  return text.includes("\t") ? 0 : Math.min(text.search(/[^ ]|$/) + 2, HANG_COLUMNS_MAX);
 }
 
 /** The numbers are attributes, so that they are not copied with the code.

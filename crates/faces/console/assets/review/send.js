@@ -33,7 +33,7 @@ export function sendBar(id, comments, review) {
       const positioned = review.positioned();
       send(id, await fitMessage({ text: reviewMessage(positioned), attachments: [] }, agent?.model), delivery);
       comments.dropSent(positioned.map(({ comment }) => comment));
-      toast(`Your ${count(positioned.length, "comment")} went to the conversation as one message.`);
+      toast(`Sending ${count(positioned.length, "comment")} as one message.`);
       review.onSent();
     } catch (error) {
       fill(failure, `Not sent. ${describeError(error)}`);

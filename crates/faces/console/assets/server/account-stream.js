@@ -2,8 +2,7 @@
 // one tab, the leader, holds the stream, and it passes on what it hears. Web Locks could choose that tab, but a
 // plain-HTTP page has none, and they would leave the lead with a tab that has been frozen.
 
-import { received, request, retry } from "./api.js";
-import { unreachable } from "./http.js";
+import { readEvents, retry } from "./api.js";
 
 /** The server sends a keep-alive every 15 s. A tab that hears nothing for this long takes the lead. */
 const SILENCE_MILLISECONDS_MAX = 45_000;
@@ -81,19 +80,8 @@ export function followAccount(account, listener, signal) {
 
 /** Ends only by failing. @param {(news: News) => void} tell @param {() => void} recovered @param {AbortSignal} signal */
 async function listen(tell, recovered, signal) {
-  const { body } = await request("GET", "api/events", { signal, seconds: CONNECT_SECONDS_MAX });
-  const reader = /** @type {ReadableStream} */ (body).pipeThrough(new TextDecoderStream()).getReader();
-  for (let unread = ""; ;) {
-    const { value, done } = await received(reader.read(), signal);
-    signal.throwIfAborted();
-    if (done) throw unreachable();
+  for await (const events of readEvents("api/events", { signal, seconds: CONNECT_SECONDS_MAX })) {
     recovered();
-    const events = (unread + value).split("\n\n");
-    unread = events.pop() ?? "";
-    for (const event of events) {
-      const lines = event.split("\n");
-      const field = (/** @type {string} */ name) => lines.find((line) => line.startsWith(name))?.slice(name.length);
-      tell({ name: field("event: "), data: JSON.parse(field("data: ") ?? "null") });
-    }
+    for (const event of events) tell(event);
   }
 }

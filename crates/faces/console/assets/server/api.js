@@ -37,10 +37,24 @@ export function call(method, path, options = {}) {
   });
 }
 
-/** A request whose outcome the user is waiting for. Leaving the page does not abort it.
- * @param {string} method @param {string} path @param {object} [body] */
-export function command(method, path, body) {
-  return call(method, path, { body });
+/** A stream of server-sent events. Each piece that arrives gives the events that it completes, which may be none. A
+ * keep-alive has no name. It ends only by failing.
+ * @param {string} path @param {Options} options @returns {AsyncGenerator<{name?: string, id?: string, data: any}[]>} */
+export async function* readEvents(path, options) {
+  const { body } = await request("GET", path, options);
+  const reader = /** @type {ReadableStream} */ (body).pipeThrough(new TextDecoderStream()).getReader();
+  for (let unread = ""; ; ) {
+    const { value, done } = await received(reader.read(), options.signal);
+    options.signal?.throwIfAborted();
+    if (done) throw unreachable();
+    const events = (unread + value).split("\n\n");
+    unread = events.pop() ?? "";
+    yield events.map((event) => {
+      const lines = event.split("\n");
+      const field = (/** @type {string} */ name) => lines.find((line) => line.startsWith(name))?.slice(name.length);
+      return { name: field("event: "), id: field("id: "), data: JSON.parse(field("data: ") ?? "null") };
+    });
+  }
 }
 
 /** @template T @param {string} method @param {Options} options @param {(signal: AbortSignal) => Promise<T>} work */
@@ -79,7 +93,7 @@ export async function createAgent(path, body) {
   const name = `unanswered:${hmac(path, JSON.stringify(body))}`;
   const idempotencyKey = localStorage.getItem(name) ?? newKey();
   localStorage.setItem(name, idempotencyKey);
-  const { agent } = await command("POST", path, { ...body, idempotencyKey });
+  const { agent } = await call("POST", path, { body: { ...body, idempotencyKey } });
   localStorage.removeItem(name);
   return agent;
 }

@@ -1,6 +1,6 @@
 // Reads one agent's transcript: backwards from its end, and live from there on.
 
-import { call, received, request, retry } from "./api.js";
+import { call, readEvents, retry } from "./api.js";
 import { unreachable } from "./http.js";
 
 /** The server sends a keep-alive every 15 s. */
@@ -58,15 +58,9 @@ export class Feed {
     const watch = () => setTimeout(() => stream.abort(unreachable()), SILENCE_MILLISECONDS_MAX);
     let silence = watch();
     try {
-      const { body } = await request("GET", `api/agents/${this.#id}/events?after=${this.#cursor}`, { signal });
-      const reader = /** @type {ReadableStream} */ (body).pipeThrough(new TextDecoderStream()).getReader();
-      for (let unread = ""; ;) {
-        const { value, done } = await received(reader.read(), signal);
-        if (done) throw unreachable();
+      for await (const events of readEvents(`api/agents/${this.#id}/events?after=${this.#cursor}`, { signal })) {
         clearTimeout(silence);
         silence = watch();
-        const events = (unread + value).split("\n\n");
-        unread = events.pop() ?? "";
         if (!events.every((event) => this.#apply(event, recovered))) return;
       }
     } catch (error) {
@@ -78,18 +72,14 @@ export class Feed {
   }
 
   /** Returns false for a delta that does not fit its row. The caller reconnects, and then gets the whole row.
-   * @param {string} text @param {() => void} recovered */
-  #apply(text, recovered) {
-    const lines = text.split("\n");
-    const field = (/** @type {string} */ name) => lines.find((line) => line.startsWith(name))?.slice(name.length);
-    const event = field("event: ");
-    const data = JSON.parse(field("data: ") ?? "null");
-    this.#cursor = field("id: ") ?? this.#cursor;
-    if (event === "row") this.#listener.row(data, this.#cursor);
-    if (event === "status") {
+   * @param {{name?: string, id?: string, data: any}} event @param {() => void} recovered */
+  #apply({ name, id, data }, recovered) {
+    this.#cursor = id ?? this.#cursor;
+    if (name === "row") this.#listener.row(data, this.#cursor);
+    if (name === "status") {
       recovered();
       this.#listener.status(data, this.#cursor);
     }
-    return event !== "delta" || this.#listener.delta(data);
+    return name !== "delta" || this.#listener.delta(data);
   }
 }

@@ -23,6 +23,7 @@ import { ApiError, newKey } from "./http.js";
 const PREFIX = "outbox:";
 /** Shorter than a command's, because trying again is safe. */
 const SEND_SECONDS_MAX = 30;
+const EXCERPT_UNITS_MAX = 40;
 
 /** What is stored, in the order written. @type {Outgoing[]} */
 let pending = [];
@@ -127,8 +128,15 @@ async function fly(outgoing) {
   const isTaken = failure instanceof ApiError && failure.slug === "message-settled";
   if (isTaken && outgoing.isWithdrawn) toast("That message could not be withdrawn: the agent has already taken it.");
   const isRefused = failure && !isTaken && !outgoing.isWithdrawn && isCurrent(outgoing);
-  if (isRefused) store({ ...outgoing, refusal: failure.message });
-  else drop(outgoing);
+  if (!isRefused) return drop(outgoing);
+  store({ ...outgoing, refusal: failure.message });
+  // The user may be looking at a diff by now, or at another agent.
+  toast(`The message “${excerpt(outgoing.message.text)}” was not sent: ${failure.message}`);
+}
+
+/** @param {string} text */
+function excerpt(text) {
+  return text.length > EXCERPT_UNITS_MAX ? `${text.slice(0, EXCERPT_UNITS_MAX).toWellFormed()}…` : text;
 }
 
 /** @param {Outgoing} outgoing @param {AbortSignal} signal */

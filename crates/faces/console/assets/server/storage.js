@@ -4,7 +4,7 @@
 const ACCOUNT_KEY = "account";
 
 /** The keys of what has been written and not sent. The others hold the session and the user's choices. */
-const UNSENT = /^(start:task$|(draft|files|outbox|edit|waiting|fork|pull-request|comments):)/;
+const UNSENT = /^(start:task$|(drafts?|files|outbox|edit|waiting|fork|pull-request|comments):)/;
 
 /** @typedef {{id: string, name: string}} Account */
 
@@ -20,6 +20,13 @@ export function claimStorage(account) {
     // What an earlier release left has no account's name on it.
     if (last && last.id !== account.id) storage.clear();
     storage.setItem(ACCOUNT_KEY, JSON.stringify(account));
+  }
+}
+
+/** Removes what was written for an agent that has been erased. Every such key has its id. @param {string} id */
+export function forgetAgent(id) {
+  for (const storage of [localStorage, sessionStorage]) {
+    for (const key of Object.keys(storage)) if (key.includes(id)) storage.removeItem(key);
   }
 }
 
