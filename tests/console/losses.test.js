@@ -70,6 +70,21 @@ check("an upload asks before it replaces a file that is not yet listed, and a dr
   await see(/^mine\s+dropped$/, ".scroller");
 });
 
+check("Esc keeps an edit of a waiting message, which can still be copied once the agent is erased", async (rig) => {
+  const { server, model, page, box, open, say, press, reads } = rig;
+  const agent = await open("Begin");
+  await model.next();
+  await say("later", "Alt+Enter");
+  await reads(".waiting .tag", ["Queued"]);
+  await press("Edit", rig.waiting("later"));
+  await page.keyboard.insertText(", and more");
+  await page.keyboard.press("Escape");
+  await reads(".waiting p", ["later"]);
+  assert.equal(await box.inputValue(), "later, and more");
+  await server.api("DELETE", agent);
+  assert.equal(await page.getByLabel("What you had not sent").inputValue(), "later, and more");
+});
+
 check("Enter removes no GitHub token, and Esc no description", async ({ page, open, press, see }) => {
   /** @type {string[]} */
   const tokens = [];

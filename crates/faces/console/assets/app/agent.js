@@ -1,5 +1,6 @@
 // One agent's page: renders its conversation into the transcript, the message box and the panes.
 
+import { field } from "../ui/dialog.js";
 import { button, describeError, fill, h } from "../ui/dom.js";
 import { drop, outbox, unsent } from "../server/outbox.js";
 import { forgetAgent } from "../server/storage.js";
@@ -152,11 +153,11 @@ export function showAgent(id, store, signal) {
   render();
   conversation.follow().catch((error) => {
     const back = h("a", { class: "button", href: "#/" }, "Back to the list");
+    const written = [...unsent(id).map(({ message }) => message.text), composer.text].filter(Boolean).join("\n\n");
+    const kept = written && field("What you had not sent", h("textarea", { readonly: true }, written));
+    const heading = h("h1", {}, "This agent cannot be shown");
     page.className = "centred";
-    fill(
-      page,
-      h("div", { class: "empty" }, h("h1", {}, "This agent cannot be shown"), h("p", {}, describeError(error)), back),
-    );
+    fill(page, h("div", { class: "empty" }, heading, h("p", {}, describeError(error)), kept, back));
   });
   return page;
 }

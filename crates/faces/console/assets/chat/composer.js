@@ -34,6 +34,10 @@ export class Composer {
     this.render();
   }
 
+  get text() {
+    return this.#box.value;
+  }
+
   /** Adds to the draft what could not be sent or saved. @param {Content} content */
   restore(content) {
     this.#draft.restore(content);

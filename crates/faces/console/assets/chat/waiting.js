@@ -128,7 +128,7 @@ export class Waiting {
     const editor = h("textarea", { "aria-label": "Edit the message" }, text);
     remember(this.#editPrefix + rowId, editor);
     editor.addEventListener("keydown", (event) => {
-      if (event.key === "Escape" && !event.isComposing) this.#cancel(rowId);
+      if (event.key === "Escape" && !event.isComposing) this.#setAside(rowId, editor.value);
       if (!isSendKey(event)) return;
       event.preventDefault();
       this.#save(rowId, editor).catch(showError);
@@ -147,6 +147,15 @@ export class Waiting {
   #cancel(rowId) {
     this.#closeEditor(rowId);
     this.#redraw();
+  }
+
+  /** Esc is pressed by habit, so only Cancel throws an edit away. @param {string} rowId @param {string} text */
+  #setAside(rowId, text) {
+    const row = this.#conversation.row(rowId);
+    this.#cancel(rowId);
+    if (!text.trim() || (row && text.trim() === textOf(row))) return;
+    this.#composer.restore({ text, attachments: [] });
+    toast("The message is unchanged. Your edit is in the message box.");
   }
 
   /** @param {string} rowId @param {HTMLTextAreaElement} editor */
