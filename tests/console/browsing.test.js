@@ -48,7 +48,9 @@ check("a transfer outlasts its pane and its page, and says how it ended", async 
   const closeGate = () => (gate = new Promise((resolve) => (openGate = resolve)));
   await page.routeWebSocket("**/provider", (socket) => {
     const upstream = socket.connectToServer();
-    socket.onMessage((frame) => gate.then(() => upstream.send(frame)));
+    // The first two authorize and attach. The server hangs up if those are late.
+    let frames = 0;
+    socket.onMessage((frame) => (++frames <= 2 ? upstream.send(frame) : gate.then(() => upstream.send(frame))));
   });
   await page.reload();
   await press("Files");

@@ -164,6 +164,11 @@ check("among 10,000 agents the list reads a page, scrolls to the open one, and f
     createdAt: real.createdAt + 10_000 - place,
     attention: place % 5 ? undefined : "unseen",
   }));
+  const address = `${server.url}/#/agents/${real.id}`;
+  await page.goto(address);
+  await titled("Done · The oldest");
+  // This page's own list may still be on its way, and must not be counted.
+  await page.goto("about:blank");
   let given = 0;
   await page.route(/api\/agents\?(?!prefix)/, (route) => {
     const query = new URL(route.request().url()).searchParams;
@@ -173,9 +178,7 @@ check("among 10,000 agents the list reads a page, scrolls to the open one, and f
     given += agents.length;
     return route.fulfill({ json: { agents, next: `${from + agents.length}` } });
   });
-  await page.goto(`${server.url}/#/agents/${real.id}`);
-  await titled("Done · The oldest");
-  await page.reload();
+  await page.goto(address);
   await titled("(100+) Done · The oldest");
   assert.equal(given, 200);
   assert.equal(await page.locator("nav a").count(), 181);
