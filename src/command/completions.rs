@@ -34,6 +34,10 @@ pub async fn completions(args: Args, mut cli: Command) -> Result<()> {
     };
     cli.build();
     let Some(position) = Position::after(&cli, before) else { return Ok(()) };
+    // With nothing typed, a side of `cp` is as likely a local file.
+    if position.precedes_path && typed.is_empty() {
+        return Ok(());
+    }
     // A failure must not spoil the command line.
     match tokio::time::timeout(ANSWER_WAIT_MAX, candidates(position, typed)).await {
         Ok(Ok(lines)) => print::bytes(lines.as_bytes()),
@@ -63,6 +67,8 @@ fn script(shell: Shell, cli: &mut Command) -> String {
 #[derive(Debug, PartialEq)]
 struct Position {
     wants_archived: bool,
+    /// The ID is the start of `ID:PATH`.
+    precedes_path: bool,
     /// The flags so far that say where the server is.
     server_flags: Vec<String>,
 }
@@ -71,6 +77,7 @@ impl Position {
     fn after(cli: &Command, words: &[String]) -> Option<Self> {
         let mut command = cli;
         let mut operands = 0;
+        let mut has_colon = false;
         let mut server_flags = Vec::new();
         // bash makes three words of `--flag=value`.
         let mut words = words.iter().filter(|word| *word != "=");
@@ -90,11 +97,16 @@ impl Position {
                 command = subcommand;
             } else {
                 operands += 1;
+                has_colon |= word.contains(':');
             }
         }
         let first = command.get_positionals().next()?.get_id();
-        (first == "ids" || (first == "id" && operands == 0))
-            .then(|| Self { wants_archived: command.get_name() == "unarchive", server_flags })
+        let precedes_path = command.get_name() == "cp" && operands < 2 && !has_colon;
+        (first == "ids" || (first == "id" && operands == 0) || precedes_path).then(|| Self {
+            wants_archived: command.get_name() == "unarchive",
+            precedes_path,
+            server_flags,
+        })
     }
 }
 
@@ -120,10 +132,11 @@ async fn candidates(position: Position, typed: &str) -> Result<String> {
     }
     let flags = ServerFlags::try_parse_from(std::iter::once("towline".to_owned()).chain(position.server_flags))?;
     let agents = running_server(&flags.place).await?.agents(&listing).await?.agents;
+    let colon = if position.precedes_path { ":" } else { "" };
     let lines = agents.iter().map(|agent| {
         let id = if typed.len() > SHORT_ID_CHARS { agent.id.to_string() } else { short(agent.id) };
         let title = Line::plain(text::one_line(&agent.title)).clipped(TITLE_COLUMNS_MAX);
-        format!("{id}\t{}\n", title.painted(Palette::None))
+        format!("{id}{colon}\t{}\n", title.painted(Palette::None))
     });
     Ok(lines.collect())
 }
@@ -143,12 +156,15 @@ fn an_id_is_offered_only_where_one_may_stand() {
     let mut cli = <crate::cli::Cli as clap::CommandFactory>::command();
     cli.build();
     let after = |line: &str| Position::after(&cli, &line.split(' ').map(String::from).collect::<Vec<_>>());
-    for line in ["attach", "send -q", "exec --at 3 -e A=b", "diff --color", "rm 3f9a", "wait --json"] {
+    for line in ["attach", "send -q", "exec --at 3 -e A=b", "diff --color", "rm 3f9a", "wait --json", "cp a"] {
         assert!(after(line).is_some(), "{line}");
     }
-    for line in ["run", "ls", "send 3f9a", "exec --", "exec --at", "orphans rm", "image rm", "nothing"] {
+    for line in ["run", "ls", "send 3f9a", "exec --", "exec --at", "orphans rm", "image rm", "cp :a", "nothing"] {
         assert_eq!(after(line), None, "{line}");
     }
     let server_flags = vec!["--data=/a".into(), "--url=b".into()];
-    assert_eq!(after("--data = /a unarchive --url=b"), Some(Position { wants_archived: true, server_flags }));
+    assert_eq!(
+        after("--data = /a unarchive --url=b"),
+        Some(Position { wants_archived: true, precedes_path: false, server_flags })
+    );
 }

@@ -46,6 +46,8 @@ async fn bash_zsh_and_fish_complete_ids() {
         pty.shows(&["1234"]).await;
         pty.press(&format!("towline log {}\t\r", &other[..6]));
         pty.shows(&[&other[..8], "true"]).await;
+        pty.press(&format!("towline cp {}\t{shell} -\r", &other[..6]));
+        pty.shows(&[&format!("cannot read /workspace/{shell}")]).await;
         pty.press("clear; expr 2000 + 345\r");
         pty.shows(&["2345"]).await;
         pty.press(&format!("towline attach {keys}"));

@@ -8,5 +8,5 @@ function __fish_towline_has_agents
 end
 
 complete -c towline -n __fish_towline_has_agents -k -a '(string join -- \n $__fish_towline_agents)'
-# apply and diff take a path in place of the ID.
-complete -c towline -n __fish_towline_has_agents -n 'not __fish_seen_subcommand_from apply diff' -f
+# apply, diff and cp take a path in place of the ID.
+complete -c towline -n __fish_towline_has_agents -n 'not __fish_seen_subcommand_from apply diff cp' -f
