@@ -126,6 +126,31 @@ check("the end is followed unless the reader has scrolled up", async ({ model, p
   await inView("Third end");
 });
 
+check("the end is still followed after the transcript shrinks and grows within one frame", async (rig) => {
+  const { model, page, open, reads, see } = rig;
+  await open("Begin");
+  const call = (await model.next()).text("A line.\n\n".repeat(80));
+  await reads(".prose p", Array(80).fill("A line."));
+  const isAtEnd = () => {
+    const { scrollHeight, scrollTop, clientHeight } = /** @type {Element} */ (document.querySelector(".scroller"));
+    return scrollHeight - scrollTop - clientHeight < 2;
+  };
+  await page.waitForFunction(isAtEnd);
+  // As on a busy machine, more arrives between the render that takes "Working" away and the last frame's scroll event.
+  await page.locator(".activity").evaluate((activity) => {
+    const grow = () => {
+      activity.getBoundingClientRect();
+      activity.style.height = "400px";
+      activity.closest(".scroller")?.dispatchEvent(new Event("scroll"));
+    };
+    new MutationObserver(grow).observe(activity, { childList: true });
+  });
+  call.end();
+  await see("Done", ".top");
+  await page.locator(".activity[style]").waitFor({ state: "attached" });
+  await page.waitForFunction(isAtEnd);
+});
+
 check("a long transcript opens at its end, and scrolls back to its start in order", async (rig) => {
   const { server, model, page, open, reads, see } = rig;
   const agent = await open("Begin");

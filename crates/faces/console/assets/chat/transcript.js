@@ -65,6 +65,7 @@ export class Transcript {
 
   /** @param {Row[]} placed */
   render(placed = this.#conversation.placed()) {
+    if (this.#following) this.#track();
     const rows = this.#window(placed);
     // A rewind takes a row's position away, and taking the rewind back gives it one again.
     const positions = new Map(rows.map(({ id, metadata }) => [id, metadata.position]));
@@ -87,6 +88,8 @@ export class Transcript {
     this.#offerEarlier();
     const activity = this.#describeActivity();
     if (activity !== this.#activity.textContent) this.#activity.textContent = activity;
+    // When content goes, the browser scrolls up. If more came before the next frame, that would pass for the user's doing.
+    if (this.#following) this.#follow(true);
   }
 
   /** @param {Row} row @param {number} place of the part that has more text */
