@@ -12,7 +12,7 @@ use crate::print::{self, Line, Tone};
 /// The server's limit on the repositories that one list is filtered by.
 const NAMES_MAX: usize = 16;
 /// The server's limit on `uploadedFrom`.
-const FOLDER_CHARS_MAX: usize = 1_024;
+const FOLDER_BYTES_MAX: usize = 2_048;
 
 pub struct Repository {
     /// This working tree's folder, then the remotes.
@@ -29,9 +29,9 @@ pub fn uploaded_from(checkout: &Checkout) -> String {
 /// A path that is too long keeps its end, which tells it from its neighbours.
 fn folder_name(folder: &Path) -> String {
     let name = folder.to_string_lossy();
-    match name.chars().count().saturating_sub(FOLDER_CHARS_MAX) {
+    match name.len().saturating_sub(FOLDER_BYTES_MAX) {
         0 => name.into(),
-        over => "/…".chars().chain(name.chars().skip(over + 2)).collect(),
+        over => format!("/…{}", &name[name.ceil_char_boundary(over + "/…".len())..]),
     }
 }
 
@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn a_very_long_folder_keeps_its_end() {
-        let name = folder_name(Path::new(&format!("{}/end", "/é".repeat(600))));
-        assert!(name.chars().count() == FOLDER_CHARS_MAX && name.starts_with('/') && name.ends_with("/end"));
+        let name = folder_name(Path::new(&format!("{}/end", "/é".repeat(800))));
+        assert!(name.len() <= FOLDER_BYTES_MAX && name.starts_with('/') && name.ends_with("/end"));
     }
 }
