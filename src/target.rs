@@ -183,7 +183,7 @@ async fn newest(client: &Client) -> Result<Agent> {
             return Ok(agent);
         }
     }
-    bail!("this repository has no agent that is not archived: give an ID from `towline ls`, or start one")
+    bail!("this repository has no agent, or only archived ones: give an ID from `towline ls`, or start one")
 }
 
 fn say_which(agent: &Agent, why: &str) {

@@ -59,7 +59,10 @@ pub async fn choose(
     }
     let stayed = ignored.without(&paths);
     if !stayed.is_empty() {
-        checkout.remarks.push(format!("Stayed on the user's machine, as git ignores them: {}.", name_some(&stayed)));
+        let names = name_some(&stayed);
+        let remedy = if working_tree.is_some() { "start with --bring PATH" } else { "use `towline cp`" };
+        let remark = format!("Stayed on the user's machine, as git ignores them: {names}. To copy one in, {remedy}.");
+        checkout.remarks.push(remark);
     }
     let Some(working_tree) = working_tree else { return Ok(()) };
     if root.parent().is_some_and(|folder| folder.starts_with(WORKSPACE)) && !paths.is_empty() {

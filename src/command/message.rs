@@ -1,5 +1,7 @@
 //! `send` and `withdraw`.
 
+use std::io::{self, IsTerminal};
+
 use anyhow::{Result, bail};
 use towline_client::wire::api::{Delivery, Fate, Role, Row};
 
@@ -45,7 +47,12 @@ pub async fn send(args: SendArgs, place: &Place) -> Result<()> {
     let draft = Draft::new(&text, &args.attach.files)?;
     let sending = link.send(id, &draft, delivery);
     let sent = Progress::new("waiting for the agent to take the message", None).during(sending).await?;
-    print::line(&Line::plain(sent.message_id.to_string()))
+    if !io::stdout().is_terminal() {
+        return print::line(&Line::plain(sent.message_id.to_string()));
+    }
+    // Alone, it would look like an agent's id.
+    let (message, agent) = (short(sent.message_id), short(id));
+    print::line(&Line::plain(format!("Sent message {message}. `towline wait {agent}` prints the answer.")))
 }
 
 pub async fn withdraw(args: WithdrawArgs, place: &Place) -> Result<()> {

@@ -9,7 +9,7 @@ use towline_checkout::apply::Options;
 use towline_client::wire::api::{Agent, DiffQuery, Status, Usage};
 
 use super::apply;
-use super::attach::suggest;
+use super::attach::{suggest, suggest_with};
 use super::download::Replacement;
 use super::launch::current_checkout;
 use super::patch::Patch;
@@ -18,6 +18,9 @@ use crate::print::{self, Line, Tone, units};
 
 /// How many files the diffstat lists.
 const FILES_SHOWN_MAX: usize = 20;
+
+/// How the server's message begins when `setup` or `prepare` has failed.
+const SET_UP_FAILURES: [&str; 2] = ["the set-up command", "the prepare command"];
 
 pub struct Results {
     save_to: Option<PathBuf>,
@@ -102,6 +105,10 @@ impl Results {
             }
         }
         if !agent.retired {
+            if set_up_failed(agent) {
+                suggest_mending(agent);
+                return Ok(());
+            }
             if agent.status != Status::Completed {
                 suggest("resume", agent.id, "carry the turn on");
             }
@@ -114,4 +121,17 @@ impl Results {
         }
         Ok(())
     }
+}
+
+/// Whether the agent's start ended at `setup` or `prepare`. Its sandbox can then be entered.
+pub fn set_up_failed(agent: &Agent) -> bool {
+    // The reason is the same as for a sandbox that did not start, so only the message tells the two apart.
+    let message = agent.failure.as_ref().map_or("", |failure| &failure.message);
+    agent.checkpoint.is_none() && SET_UP_FAILURES.iter().any(|start| message.starts_with(start))
+}
+
+pub fn suggest_mending(agent: &Agent) {
+    suggest("shell", agent.id, "look inside, and mend the cause");
+    suggest_with("exec", agent.id, "-- COMMAND", "or run one command there");
+    suggest("resume", agent.id, "try the set-up again, and then the task");
 }

@@ -8,6 +8,7 @@ use towline_client::wire::api::{Agent, AgentResult, Status};
 
 use super::attach::{exit_code, suggest, suggest_with};
 use super::organize::mark_seen;
+use super::results::{set_up_failed, suggest_mending};
 use crate::link::Link;
 use crate::place::Place;
 use crate::print::{self, Line, Tone};
@@ -57,6 +58,9 @@ fn report(AgentResult { agent, answer }: &AgentResult) -> Result<()> {
     } else if agent.status == Status::Failed {
         let cause = agent.failure.as_ref().map_or("", |failure| &failure.message);
         format!("The turn failed: {cause}").lines().for_each(|line| print::note(&Line::of(Tone::Bad, line)));
+        if set_up_failed(agent) {
+            suggest_mending(agent);
+        }
     } else if agent.status == Status::Cancelled {
         print::hint("The turn was stopped.");
         suggest("resume", agent.id, "carry it on");

@@ -34,6 +34,8 @@ pub struct Renderer {
     missed: HashSet<RowId>,
     /// The newest failure that has been printed.
     failure: Option<String>,
+    /// The output of `prepare` and `setup` that has been printed since any other notice.
+    setup_output: String,
 }
 
 /// What the text so far ends in.
@@ -227,11 +229,19 @@ impl Renderer {
         };
         self.failure = (kind == "failure").then(|| message.clone());
         if kind == "setup" {
+            self.setup_output.push_str(message);
             // It comes in pieces, which read as one.
             return message
                 .lines()
                 .for_each(|line| self.buffer.line(Line::of(tone, "  ").and(tone, text::settled(line))));
         }
+        // A failed set-up's message quotes the end of its output, which may stand just above.
+        let above = mem::take(&mut self.setup_output);
+        let is_above = |end: &str| above.trim_end().ends_with(end.trim_start_matches('…'));
+        let message = match message.split_once('\n') {
+            Some((cause, end)) if kind == "failure" && is_above(end) => cause,
+            _ => message.as_str(),
+        };
         self.enter(Block::Other);
         for (index, line) in message.lines().enumerate() {
             self.buffer.line(Line::of(tone, if index == 0 { label } else { "  " }).and(tone, text::settled(line)));

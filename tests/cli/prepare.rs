@@ -67,6 +67,7 @@ async fn a_failure_can_be_mended_and_what_was_mended_by_hand_is_not_shared() {
         "the prepare command exited with 1",
     ]);
     let id = world.only_agent().await["id"].as_str().unwrap().to_owned();
+    world.run(&["wait", &id]).await.exits(1).notes(&["towline shell", "towline exec", "towline resume"]);
     world.in_sandbox(&id, "rm broken; touch ~/by-hand").await.ok();
     world.run(&["resume", &id]).await.ok();
     world.run(&["attach", &id]).await.ok();
