@@ -155,6 +155,8 @@ check("an agent is retired and erased", async ({ page, open, press, see }) => {
     await press(verb);
     await see(result, ".list");
   }
+  // The list may hear of the erasure before the request that asked for it is answered.
+  await page.waitForURL((url) => url.href !== address);
   await page.goto(address);
   await see("This agent cannot be shown");
 });

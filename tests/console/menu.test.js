@@ -22,6 +22,7 @@ check("the menu ends an idle agent's processes, and Erase first tells of unsaved
   await see(/1 file/, "dialog");
   await press("Erase");
   await see("No agents yet", "nav");
+  await see("What should an agent do?");
   // Nothing that was written for it is left, so there is nothing to ask about.
   await press("Sign out");
   await see("Or paste your token");

@@ -96,10 +96,12 @@ async fn channels_opened_before_the_id_follow_it_and_a_finished_scope_is_free_ag
 #[tokio::test]
 async fn a_channel_past_the_limit_is_refused_and_a_stop_still_works() {
     let rig = Rig::new().await;
-    let _gate = rig.stall_after(Reply::new());
+    let _gate = rig.stall_after(Reply::new().text("Working"));
     let mut wire = Wire::new(&rig).await;
     wire.run(1, json!({"agent": {"model": MODEL}})).await;
     wire.send(4, 1, 0, "\x05{\"prompt\":\"go\"}").await;
+    // Until the model has spoken, a steer would cut its call short and be taken.
+    while !String::from_utf8_lossy(&wire.skip_to(5, 1).await.1).contains("Working") {}
     // Each waits for its fate, and counts as 17 channels.
     let enqueue = format!("\x07{{\"prompt\":\"more\"}}{}", " ".repeat(1 << 20));
     for channel in 1..=61 {
