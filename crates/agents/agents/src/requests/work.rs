@@ -68,7 +68,11 @@ impl Work {
     async fn origin(&self, caller: &Caller, agent: &Agent) -> Result<Arc<Origin>> {
         let spec = AgentSpec { title: agent.title.clone(), ..AgentSpec::load(&self.launcher.store, agent.id).await? };
         let origin = self.launcher.origin(caller, agent.id, &spec);
-        origin.ok_or_else(|| invalid("this agent was not started on a GitHub repository: bring its work home with `towline fetch`, and push that branch"))
+        origin.ok_or_else(|| {
+            invalid(
+                "this agent was not started on a GitHub repository: take its diff, or its branch with `towline fetch`",
+            )
+        })
     }
 
     pub async fn pull_request(&self, caller: &Caller, agent: &Agent) -> Result<PullRequest> {
