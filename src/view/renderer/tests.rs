@@ -109,7 +109,7 @@ fn a_failure_before_any_turn_is_told_once_with_what_it_missed() {
 
 #[test]
 fn a_failed_set_up_quotes_only_output_that_is_not_above() {
-    let output = || assistant(1, 0, &[json!({"type": "data-notice", "data": {"kind": "setup", "message": "a\nb\n"}})]);
+    let output = || assistant(1, 1, &[json!({"type": "data-notice", "data": {"kind": "setup", "message": "a\nb\n"}})]);
     let failed = |message| [output(), status("failed", Some(message))];
     check(failed("exited\n…b"), "  a\n  b\n\n✗ Failed: exited\n");
     check(failed("exited\nc"), "  a\n  b\n\n✗ Failed: exited\n  c\n");
