@@ -212,7 +212,9 @@ export async function serve(t, settings) {
  * @param {{settings?: Record<string, string>, device?: import("playwright-core").BrowserContextOptions}} options */
 export function check(name, body, { settings, device } = {}) {
   test(name, { timeout: TEST_MILLISECONDS_MAX }, async (t) => {
-    const context = await (await launched()).newContext({ viewport: { width: 1360, height: 860 }, ...device });
+    // With no GPU, animations take processor time from the tests.
+    const screen = { viewport: { width: 1360, height: 860 }, reducedMotion: /** @type {const} */ ("reduce") };
+    const context = await (await launched()).newContext({ ...screen, ...device });
     t.after(() => context.close());
     const { server, model } = await serve(t, settings);
     const page = await context.newPage();
