@@ -10,7 +10,7 @@ pub struct SandboxFlags {
     /// One of `towline image ls`, or else a reference to pull, such as node:22 [default: host, this machine's tools]
     #[arg(long, value_name = "NAME", help_heading = "Sandbox")]
     pub image: Option<String>,
-    /// What it may reach: public, none, or a list such as pypi.org,*.pythonhosted.org [default: public]
+    /// What it may reach: public, none, or a list such as example.com,*.example.org [default: public]
     #[arg(long, value_name = "HOSTS", value_parser = towline_project::network, help_heading = "Sandbox")]
     pub network: Option<Network>,
     /// Lend a folder of the server's machine, read-only, at DST or at the same path. For the owner
