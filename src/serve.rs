@@ -53,7 +53,7 @@ pub fn run(args: Args, place: &Place) -> Result<ExitCode> {
     } else {
         start_log()?;
         raise_open_files()?;
-        keep_heap_warm();
+        tune_heap();
         if args.background {
             towline_embedded::outlive_logout();
         }
@@ -84,12 +84,16 @@ fn start_log() -> Result<()> {
     Ok(tracing_subscriber::registry().with(log).with(wanted).try_init()?)
 }
 
-/// By default, each piece of a transfer would be mapped and faulted in afresh.
-fn keep_heap_warm() {
+/// By default, each piece of a transfer would be mapped and faulted in afresh, and each thread would keep a heap of its own.
+fn tune_heap() {
     #[cfg(target_env = "gnu")]
-    for parameter in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+    for (parameter, value) in [
+        (libc::M_MMAP_THRESHOLD, 4 << 20),
+        (libc::M_TRIM_THRESHOLD, 4 << 20),
+        (libc::M_ARENA_MAX, std::thread::available_parallelism().map_or(1, usize::from) as i32 + 1),
+    ] {
         // SAFETY: `mallopt` only sets a parameter, and no other thread exists yet.
-        unsafe { libc::mallopt(parameter, 4 << 20) };
+        unsafe { libc::mallopt(parameter, value) };
     }
 }
 

@@ -1,5 +1,6 @@
 //! Checkpoints, rewinds, forks and diffs against git, and the disk that they take.
 
+mod edit;
 mod going_back;
 mod project;
 mod turn;
@@ -9,6 +10,7 @@ use std::time::Duration;
 use anyhow::Result;
 use towline_client::wire::api::AgentId;
 
+pub use self::edit::edit_step;
 use self::project::Project;
 use self::turn::Turn;
 use crate::lab::{Lab, Need};

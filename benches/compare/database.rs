@@ -31,7 +31,8 @@ pub async fn selects(lab: &Lab) -> Result<Vec<Line>> {
 
     let towline = Towline::start(lab, None, &[]).await?;
     let mut lines = Vec::new();
-    for (clients, measure) in [(1, "`pgbench -S` through the tunnel, 1 client"), (16, "the same, 16 clients")] {
+    let measures = [(1, "`pgbench -S` through the tunnel, 1 client", 0.9), (16, "the same, 16 clients", 0.8)];
+    for (clients, measure, least) in measures {
         let script =
             format!(r#"{} -S -n -T 1 -c {clients} "$DATABASE_URL" | grep -E '^tps|failed'"#, pgbench.display());
         let round = async || {
@@ -41,7 +42,7 @@ pub async fn selects(lab: &Lab) -> Result<Vec<Line>> {
             Ok([ours, reported(&theirs)?])
         };
         let [ours, theirs] = ROUNDS.medians(round).await?.map(|time| Figure::PerSecond(1.0 / time.as_secs_f64()));
-        lines.push(Line::ratio(measure, ours, ("three `socat` relays", theirs), Target::AtLeast(0.8)));
+        lines.push(Line::ratio(measure, ours, ("three `socat` relays", theirs), Target::AtLeast(least)));
     }
     Ok(lines)
 }

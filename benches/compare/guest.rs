@@ -32,7 +32,7 @@ curl --disable --silent --show-error --fail --no-buffer --noproxy '*' "$OPENAI_B
   { while read -r line; do [[ $line != *'"token'[0-9]* ]] || times+=($EPOCHREALTIME); done; echo ${times[*]}; }"#;
 
 pub async fn codex(lab: &Lab) -> Result<Vec<Line>> {
-    let walk = || Walk::for_codex(ROUNDS.total(), STRIDE);
+    let walk = || Walk::of(ROUNDS.total(), STRIDE, crate::codex::call_true);
     let mut our_walk = walk().await;
     let mut their_walk = walk().await;
     let folder = |need| anyhow::Ok(lab.locate(need)?.with_file_name("").display().to_string());

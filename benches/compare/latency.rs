@@ -14,7 +14,7 @@ use crate::sampling::{Rounds, settle};
 use crate::table::{Line, Target};
 use crate::towline::Towline;
 
-const COLD_ROUNDS: Rounds = Rounds { warm: 1, kept: 9 };
+const COLD_ROUNDS: Rounds = Rounds { warm: 1, kept: 21 };
 const STEER_ROUNDS: Rounds = Rounds { warm: 2, kept: 21 };
 pub const TOKEN_ROUNDS: Rounds = Rounds { warm: 10, kept: 101 };
 
@@ -58,7 +58,7 @@ pub async fn cold_start(lab: &Lab) -> Result<Vec<Line>> {
         Ok([ours, theirs])
     };
     let [ours, theirs] = COLD_ROUNDS.medians(round).await?;
-    Ok(vec![Line::times("process start to the first model request", ours, ("Codex", theirs), Target::OneIn(4))])
+    Ok(vec![Line::times("process start to the first model request", ours, ("Codex", theirs), Target::OneIn(6))])
 }
 
 pub async fn steer(lab: &Lab) -> Result<Vec<Line>> {
@@ -75,7 +75,7 @@ pub async fn steer(lab: &Lab) -> Result<Vec<Line>> {
         Ok([time_to_model(&model, &text, send).await?.0, time_to_model(&model, &text, codex.steer(&text)).await?.0])
     };
     let [ours, theirs] = STEER_ROUNDS.medians(round).await?;
-    Ok(vec![Line::times("a steer to the model, its call silent", ours, ("Codex", theirs), Target::OneIn(5))])
+    Ok(vec![Line::times("a steer to the model, its call silent", ours, ("Codex", theirs), Target::OneIn(10))])
 }
 
 pub async fn token(lab: &Lab) -> Result<Vec<Line>> {

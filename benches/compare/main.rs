@@ -19,6 +19,7 @@ mod opencode;
 mod pi;
 mod podman;
 mod processes;
+mod real_work;
 mod replicas;
 mod repository;
 mod sampling;
@@ -39,7 +40,7 @@ use lab::{Lab, Need};
 use table::Line;
 
 /// For one measure, with room for a debug build on a busy machine.
-const MEASURE_WAIT_MAX: Duration = Duration::from_secs(600);
+const MEASURE_WAIT_MAX: Duration = Duration::from_secs(1800);
 
 struct Measure {
     name: &'static str,
@@ -70,6 +71,8 @@ const MEASURES: &[Measure] = &[
     Measure { name: "environment", needs: &[lab::NODE], take: |lab| Box::pin(environment::bring_and_prepare(lab)) },
     Measure { name: "filetree", needs: filetree::NEEDS, take: |lab| Box::pin(filetree::snapshot_and_change(lab)) },
     Measure { name: "checkpoints", needs: checkpoints::NEEDS, take: |lab| Box::pin(checkpoints::costs(lab)) },
+    Measure { name: "edit", needs: opencode::NEEDS, take: |lab| Box::pin(checkpoints::edit_step(lab)) },
+    Measure { name: "work", needs: real_work::NEEDS, take: |lab| Box::pin(real_work::inside_and_outside(lab)) },
     Measure { name: "sharing", needs: checkpoints::NEEDS, take: |lab| Box::pin(checkpoints::sharing(lab)) },
     Measure { name: "gateway", needs: gateway::NEEDS, take: |lab| Box::pin(gateway::download(lab)) },
     Measure { name: "fairness", needs: &[], take: |lab| Box::pin(transfer::fairness(lab)) },

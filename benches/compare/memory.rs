@@ -64,5 +64,5 @@ pub async fn conversations(lab: &Lab) -> Result<Vec<Line>> {
     let size = |pids: &[u32]| processes::total(pids, "smaps_rollup", "Pss").map(Figure::Bytes);
     let ours = size(&pids)?;
     let theirs = size(&Vec::from_iter(&processes::all() - &older))?;
-    Ok(vec![Line::ratio("PSS with 20 conversations and their sandboxes", ours, ("Codex", theirs), Target::OneIn(3))])
+    Ok(vec![Line::ratio("PSS with 20 conversations and their sandboxes", ours, ("Codex", theirs), Target::OneIn(5))])
 }

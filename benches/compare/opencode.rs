@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::net::{Ipv4Addr, TcpListener};
+use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use reqwest::{Method, RequestBuilder};
@@ -31,14 +32,18 @@ pub struct Opencode {
 impl Opencode {
     pub async fn start(lab: &Lab, model: &ScriptedModel) -> Result<Self> {
         let home = lab.scratch()?;
-        lab::configure(&home.path().join(".config/opencode/opencode.json"), configuration(model))?;
         let workspace = home.path().join("workspace");
         // Without a repository of its own, it would take Towline's for its project.
         lab::output(lab::peer("git".as_ref(), home.path()).arg("init").arg(&workspace)).await?;
+        Self::start_on(lab, model, home, &workspace).await
+    }
 
+    /// On a repository, which it changes in place.
+    pub async fn start_on(lab: &Lab, model: &ScriptedModel, home: TempDir, workspace: &Path) -> Result<Self> {
+        lab::configure(&home.path().join(".config/opencode/opencode.json"), configuration(model))?;
         let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
         let mut command = lab::peer(&lab.locate(&OPENCODE)?, home.path());
-        command.args(["serve", "--hostname", "127.0.0.1", "--port", &port.to_string()]).current_dir(&workspace);
+        command.args(["serve", "--hostname", "127.0.0.1", "--port", &port.to_string()]).current_dir(workspace);
         command.envs(["AUTOUPDATE", "MODELS_FETCH", "FREE_MODELS"].map(|it| (format!("OPENCODE_DISABLE_{it}"), "1")));
         let process =
             command.env("OPENCODE_PASSWORD", PASSWORD).stdout(File::create(home.path().join("log"))?).spawn()?;
@@ -67,6 +72,11 @@ impl Opencode {
         answer(self.request(Method::GET, &format!("session/{}/inbox", self.session))).await
     }
 
+    /// The session's messages, as JSON text.
+    pub async fn messages(&self) -> Result<String> {
+        answer(self.request(Method::GET, &format!("session/{}/message", self.session))).await
+    }
+
     fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let url = format!("http://127.0.0.1:{}/api/{path}", self.port);
         self.http.request(method, url).basic_auth("opencode", Some(PASSWORD))
@@ -86,6 +96,7 @@ fn configuration(model: &ScriptedModel) -> Value {
         "model": "mock/m",
         "update": "disable",
         "share": "disabled",
+        "snapshots": true,
         "websearch": false,
         "permissions": [{"action": "*", "resource": "*", "effect": "allow"}],
         "providers": {"mock": {

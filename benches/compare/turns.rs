@@ -65,14 +65,14 @@ pub async fn send(lab: &Lab) -> Result<Vec<Line>> {
         ensure!(rows.iter().any(|row| row.text() == *text), "Towline lost {text:?}");
         ensure!(inbox.contains(text), "opencode lost {text:?}");
     }
-    Ok(vec![Line::times("a send, synced to disk", ours, ("opencode", theirs), Target::OneIn(4))])
+    Ok(vec![Line::times("a send, synced to disk", ours, ("opencode", theirs), Target::OneIn(5))])
 }
 
 pub async fn step(lab: &Lab) -> Result<Vec<Line>> {
     let walk = || Walk::new(STEP_ROUNDS.total(), STEP_STRIDE);
     let mut our_walk = walk().await;
     let mut pi_walk = walk().await;
-    let mut codex_walk = Walk::for_codex(STEP_ROUNDS.total(), STEP_STRIDE).await;
+    let mut codex_walk = Walk::of(STEP_ROUNDS.total(), STEP_STRIDE, crate::codex::call_true).await;
     let towline = Towline::start(lab, Some(&our_walk.model), &[]).await?;
     let id = towline.scripted_agent().await?;
     // The peers tell their clients of every step, so Towline has a listener too.

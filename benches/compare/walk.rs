@@ -5,7 +5,6 @@ use std::time::{Duration, Instant};
 
 use towline_testkit::{Gate, Reply, ScriptedModel};
 
-use crate::codex;
 use crate::sampling::settle;
 
 pub struct Walk {
@@ -24,9 +23,9 @@ impl Walk {
         walk
     }
 
-    /// The same for Codex, whose adapter also asks for a title, in a request with no tools.
-    pub async fn for_codex(strides: usize, stride: usize) -> Self {
-        let (walk, replies) = Self::unscripted(strides, stride, codex::call_true).await;
+    /// With the calls that `call` adds to replies. A request with no tools, such as for a title, is no step.
+    pub async fn of(strides: usize, stride: usize, call: impl FnMut(Reply) -> Reply) -> Self {
+        let (walk, replies) = Self::unscripted(strides, stride, call).await;
         let replies = Mutex::new(replies.into_iter());
         walk.model.otherwise(move |heard| {
             let step = heard.has_tools().then(|| replies.lock().ok()?.next());
@@ -35,7 +34,7 @@ impl Walk {
         walk
     }
 
-    async fn unscripted(strides: usize, stride: usize, call: fn(Reply) -> Reply) -> (Self, Vec<Reply>) {
+    async fn unscripted(strides: usize, stride: usize, mut call: impl FnMut(Reply) -> Reply) -> (Self, Vec<Reply>) {
         let model = ScriptedModel::start().await;
         let mut replies = Vec::new();
         model.forget_requests();

@@ -7,7 +7,9 @@ mod pinned;
 #[path = "../server"]
 mod server {
     pub mod rig;
+    pub mod workload;
 }
+mod soak;
 mod takeover;
 
 use rustix::process::{Pid, Signal, kill_process};
@@ -25,11 +27,15 @@ struct Pair {
 impl Pair {
     /// With no engine, each has the embedded runtime.
     async fn on(engine: Option<Engine>) -> Self {
+        Self::with(engine, Vec::new()).await
+    }
+
+    async fn with(engine: Option<Engine>, more: Vec<(String, String)>) -> Self {
         let postgres = Postgres::start();
         let model = ScriptedModel::start().await;
         let own = [("TOWLINE_DATABASE_URL", &*postgres.url()), ("TOWLINE_LEASE", "3s"), ("TOWLINE_MODEL", MODEL)]
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
-        let variables = [&own[..], &model.env(), &engine.map(Engine::variables).unwrap_or_default()].concat();
+        let variables = [&own[..], &more, &model.env(), &engine.map(Engine::variables).unwrap_or_default()].concat();
         let start = || Server::start(env!("CARGO_BIN_EXE_towline"), variables.clone());
         let pair = Self { servers: tokio::join!(start(), start()).into(), model, postgres };
         pair.counts(0, 2).await;

@@ -14,7 +14,7 @@ use crate::Pair;
 use crate::rig::{HOLD, User, assert_says, soon};
 
 /// The lab that the tests run in has one of the two.
-fn engine() -> Engine {
+pub fn engine() -> Engine {
     if std::env::var("LAB_ENGINE").is_ok_and(|engine| engine == "kubernetes") {
         Engine::Kubernetes
     } else {

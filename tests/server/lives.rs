@@ -9,7 +9,7 @@ use towline_client::wire::channel::Exec;
 use towline_testkit::{Server, Sleeper, until};
 
 use crate::rig::{Inside, Rig, User, Wire, http_command, run_request, soon};
-use crate::soak::size;
+use crate::workload::size;
 
 const AT_ONCE: usize = 4;
 

@@ -51,3 +51,4 @@ mod tools;
 mod transcript;
 mod transfers;
 mod volumes;
+mod workload;

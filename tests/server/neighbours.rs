@@ -9,7 +9,7 @@ use towline_client::wire::tree::{Event, Node};
 use towline_testkit::{Sleeper, until};
 
 use crate::rig::{Inside, Rig, assert_says, soon};
-use crate::soak::size;
+use crate::workload::size;
 
 const MIB: u64 = 1 << 20;
 

@@ -68,6 +68,11 @@ impl Listeners {
         self.running = None;
     }
 
+    /// Whether a channel is sent each record.
+    pub fn has_loop(&self) -> bool {
+        self.running.is_some()
+    }
+
     pub fn recorded(&mut self, record: &Record) {
         if self.running.is_some() {
             record.chunks().iter().for_each(|chunk| self.send(chunk));

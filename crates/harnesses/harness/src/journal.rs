@@ -46,7 +46,8 @@ pub trait Journal: Send + Sync {
     /// If the turn goes on, `briefing` enters first.
     async fn next_step(&self, answered: bool, briefing: Option<Entry>) -> Result<Option<Vec<Entry>>, TurnError>;
 
-    /// Returns once the record is stored. A fragment is only streamed to readers.
+    /// Returns once the record is stored. A fragment is only streamed to readers, and a step's last result may be stored
+    /// by whichever call comes next.
     async fn record(&self, record: Record) -> Result<(), Halted>;
 
     /// Returns once the steps that have been recorded have their checkpoints, if this journal makes any.

@@ -12,6 +12,7 @@ mod outbox;
 mod routes;
 mod socket;
 mod tunnel;
+mod window;
 
 pub use connection::Connection;
 pub use container::Container;

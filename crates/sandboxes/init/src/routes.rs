@@ -34,8 +34,8 @@ async fn dispatch(sandbox: Arc<Sandbox>, call: &mut Call) -> Result<()> {
         Request::Dial { port } => ports::dial(call, port).await,
         Request::Spawn(program) => exec::spawn(&sandbox, call, &program).await,
         Request::Input { id } => sandbox.inputs.feed(call, id).await,
-        Request::Exec { command, timeout, text_bytes_max } => {
-            exec::run_command(&sandbox, call, &command, timeout, text_bytes_max).await
+        Request::Exec { command, timeout, text_bytes_max, is_held } => {
+            exec::run_command(&sandbox, call, &command, timeout, text_bytes_max, is_held).await
         }
         Request::ProcessCount => call.reply(&process::table().iter().filter(|process| process.live).count()),
         Request::EndProcesses => call.reply(&process::kill_all().await?),

@@ -40,6 +40,8 @@ pub async fn write(sandbox: &Arc<Sandbox>, call: &mut Call, path: &Path) -> Resu
             staged = threads::run(move || sandbox.disk.admit(&staged.file, bytes).map(|()| staged)).await??;
         }
         staged.file.write_all(&piece).map_err(cannot("write", path))?;
+        // More pieces are always ready, and other calls would wait behind them all.
+        tokio::task::yield_now().await;
     }
     // Replacing a file frees the old one's blocks and, on ext4, starts writing the new one's.
     threads::run(move || staged.commit()).await?.map_err(cannot("write", path))?;

@@ -8,8 +8,8 @@ pub mod protocol;
 pub mod snapshot;
 
 pub use handle::{
-    Changes, Command, Connection, Controller, FileContent, Link, Output, PendingFate, Pieces, Pipe, Process, Reported,
-    Restore, Stream, Upload,
+    Changes, Command, Connection, Controller, FileContent, HeldCommand, Link, Output, PendingFate, Pieces, Pipe,
+    Process, Reported, Restore, Stream, Upload,
 };
 pub use protocol::{End, EnqueueOutcome, Grep, LinkError, Outcome, Port};
 

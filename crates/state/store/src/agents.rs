@@ -7,7 +7,7 @@ use towline_wire::api::{AccountId, AgentId, Cursor};
 
 use crate::{
     Commit, Error, ForkSource, ModelKey, Replica, Result, Store, attachments, checkpoints, commit, model_keys,
-    parse_id, signed, unsigned,
+    parse_id, signed, statement, unsigned,
 };
 
 pub struct NewAgent {
@@ -105,7 +105,7 @@ impl Store {
             checkpoints::copy(&mut transaction, &id, source).await?;
             attachments::copy_uses(&mut transaction, &source.parent.to_string(), &id).await?;
         }
-        commit::write(&mut transaction, &id, first).await?;
+        statement::run_all(&mut transaction, &commit::statements(&id, first)?).await?;
         transaction.commit().await?;
         Ok(true)
     }

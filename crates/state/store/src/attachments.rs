@@ -3,6 +3,7 @@
 use sqlx::{AnyConnection, query, query_scalar};
 use towline_wire::api::{AccountId, AgentId, Attachment, AttachmentId};
 
+use crate::statement::Statement;
 use crate::{Result, Store, parse_id, signed, unsigned};
 
 macro_rules! unused {
@@ -12,13 +13,12 @@ macro_rules! unused {
 }
 
 /// Fails if the attachment is gone, so that no message is stored without it.
-pub(crate) async fn add_use(connection: &mut AnyConnection, agent: &str, id: AttachmentId) -> Result<()> {
-    let insert = query(
+pub(crate) fn add_use(agent: &str, id: AttachmentId) -> Statement {
+    let insert = Statement::new(
         "INSERT INTO attachment_uses VALUES ((SELECT id FROM attachments WHERE id = $1 AND record IS NOT NULL), $2)
          ON CONFLICT DO NOTHING",
     );
-    insert.bind(id.to_string()).bind(agent).execute(connection).await?;
-    Ok(())
+    insert.text(id.to_string()).text(agent)
 }
 
 pub(crate) async fn copy_uses(connection: &mut AnyConnection, parent: &str, agent: &str) -> Result<()> {
@@ -49,7 +49,7 @@ impl Store {
         let finish = query("UPDATE attachments SET record = $2 WHERE id = $1").bind(attachment.id.to_string());
         finish.bind(serde_json::to_string(attachment)?).execute(&mut *transaction).await?;
         if let Some(agent) = used_by {
-            add_use(&mut transaction, &agent.to_string(), attachment.id).await?;
+            add_use(&agent.to_string(), attachment.id).run(&mut transaction).await?;
         }
         Ok(transaction.commit().await?)
     }

@@ -4,6 +4,7 @@ use sqlx::any::AnyRow;
 use sqlx::{AnyConnection, AssertSqlSafe, Row, query, query_scalar};
 use towline_wire::api::{AgentId, CheckpointQuery, RowId};
 
+use crate::statement::Statement;
 use crate::{Envelope, Error, Result, Store, StoredRow, signed, unsigned, versions};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -55,38 +56,34 @@ fn record(row: AnyRow) -> Result<CheckpointRecord> {
     })
 }
 
-pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, changes: &CheckpointChanges) -> Result<()> {
-    for checkpoint in &changes.added {
-        query("INSERT INTO checkpoints VALUES ($1, $2, $3, $4, 0, $5)")
-            .bind(agent)
-            .bind(signed(checkpoint.number))
-            .bind(checkpoint.last_row.map(|row| row.to_string()).unwrap_or_default())
-            .bind(i64::from(checkpoint.in_conversation))
-            .bind(&checkpoint.json)
-            .execute(&mut *connection)
-            .await?;
+pub(crate) fn statements(agent: &str, changes: &CheckpointChanges) -> Vec<Statement> {
+    let of = |sql, number: u64| Statement::new(sql).text(agent).number(number);
+    let of_record = |sql, checkpoint: &CheckpointRecord| {
+        let last_row = checkpoint.last_row.map(|row| row.to_string()).unwrap_or_default();
+        of(sql, checkpoint.number).text(last_row).text(&checkpoint.json)
+    };
+    let mut all = Vec::new();
+    for added in &changes.added {
+        all.push(
+            of_record("INSERT INTO checkpoints VALUES ($1, $2, $3, $5, 0, $4)", added).flag(added.in_conversation),
+        );
     }
-    for checkpoint in &changes.moved {
-        query("UPDATE checkpoints SET last_row = $3, record = $4 WHERE agent = $1 AND number = $2")
-            .bind(agent)
-            .bind(signed(checkpoint.number))
-            .bind(checkpoint.last_row.map(|row| row.to_string()).unwrap_or_default())
-            .bind(&checkpoint.json)
-            .execute(&mut *connection)
-            .await?;
+    for moved in &changes.moved {
+        all.push(of_record(
+            "UPDATE checkpoints SET last_row = $3, record = $4 WHERE agent = $1 AND number = $2",
+            moved,
+        ));
     }
     for (number, is_in) in &changes.in_conversation {
-        let update = query("UPDATE checkpoints SET in_conversation = $3 WHERE agent = $1 AND number = $2");
-        update.bind(agent).bind(signed(*number)).bind(i64::from(*is_in)).execute(&mut *connection).await?;
+        all.push(
+            of("UPDATE checkpoints SET in_conversation = $3 WHERE agent = $1 AND number = $2", *number).flag(*is_in),
+        );
     }
     if let Some((number, json)) = &changes.branch {
-        let insert = query("INSERT INTO branches VALUES ($1, $2, $3)");
-        insert.bind(agent).bind(signed(*number)).bind(json).execute(&mut *connection).await?;
+        all.push(of("INSERT INTO branches VALUES ($1, $2, $3)", *number).text(json));
     }
-    if let Some(version) = changes.restore {
-        versions::set_restoring(connection, agent, version).await?.map_err(|_| Error::Thinned)?;
-    }
-    Ok(())
+    all.extend(changes.restore.map(|version| versions::set_restoring(agent, version)));
+    all
 }
 
 pub(crate) async fn copy(connection: &mut AnyConnection, agent: &str, source: &ForkSource) -> Result<()> {
@@ -115,7 +112,7 @@ pub(crate) async fn copy(connection: &mut AnyConnection, agent: &str, source: &F
     let branches = query("INSERT INTO branches SELECT $1, number, record FROM branches WHERE agent = $2");
     branches.bind(agent).bind(&parent).execute(&mut *connection).await?;
     versions::copy(connection, &parent, agent, source.versions_end).await?.map_err(|_| Error::Thinned)?;
-    versions::set_restoring(connection, agent, source.version).await?.map_err(|_| Error::Thinned)
+    versions::set_restoring(agent, source.version).run(connection).await
 }
 
 impl Store {

@@ -1,12 +1,16 @@
 //! One change to an agent, written whole or not at all. Commits that wait together share one sync.
 
-use sqlx::{AnyConnection, AnyPool, query};
+use std::sync::Arc;
+
+use sqlx::AnyPool;
 use tokio::sync::{mpsc, oneshot};
 use towline_wire::api::{AgentId, Cursor, Fate, Part, Row};
 
+use crate::direct::{self, Direct};
+use crate::statement::{self, Statement};
 use crate::{
     CheckpointChanges, Envelope, Error, HistoryEntry, Listed, NewNotification, Result, Store, attachments, checkpoints,
-    history, listing, notifications, signed,
+    history, listing, notifications,
 };
 
 const BATCH_COMMITS_MAX: usize = 256;
@@ -44,120 +48,113 @@ pub struct RowChange {
 }
 
 pub(crate) struct Pending {
-    agent: AgentId,
-    commit: Commit,
+    statements: Arc<[Statement]>,
     done: oneshot::Sender<Result<()>>,
 }
 
 impl Store {
     pub async fn commit(&self, agent: AgentId, commit: Commit) -> Result<()> {
         let (done, outcome) = oneshot::channel();
-        self.commits[agent.0.as_u128() as usize % self.commits.len()].send(Pending { agent, commit, done }).ok();
+        let statements = statements(&agent.to_string(), &commit)?.into();
+        self.commits[agent.0.as_u128() as usize % self.commits.len()].send(Pending { statements, done }).ok();
         outcome.await.unwrap_or_else(|_| Err(sqlx::Error::WorkerCrashed.into()))
     }
 }
 
-/// The queue needs no bound: an agent has one commit under way at a time.
-pub(crate) fn spawn_writer(writes: AnyPool) -> mpsc::UnboundedSender<Pending> {
-    let (commits, mut queue) = mpsc::unbounded_channel();
-    tokio::spawn(async move {
-        let mut batch: Vec<Pending> = Vec::new();
-        while queue.recv_many(&mut batch, BATCH_COMMITS_MAX).await > 0 {
-            let together = write_batch(&writes, &batch).await;
-            // One agent's bad commit must not fail its neighbours'.
-            let apart = together.as_ref().is_err_and(is_violation) && batch.len() > 1;
-            for pending in batch.drain(..) {
-                let outcome =
-                    if apart { write_batch(&writes, std::slice::from_ref(&pending)).await } else { together.clone() };
-                pending.done.send(outcome).ok();
+pub(crate) struct Writer {
+    pub pool: AnyPool,
+    pub direct: Option<Direct>,
+}
+
+impl Writer {
+    /// The queue needs no bound: an agent has one commit under way at a time.
+    pub fn spawn(self) -> mpsc::UnboundedSender<Pending> {
+        let (commits, mut queue) = mpsc::unbounded_channel();
+        tokio::spawn(async move {
+            let mut batch: Vec<Pending> = Vec::new();
+            while queue.recv_many(&mut batch, BATCH_COMMITS_MAX).await > 0 {
+                let together = self.write(&batch).await;
+                // One agent's bad commit must not fail its neighbours'.
+                let apart =
+                    matches!(together, Err(Error::Fenced | Error::Thinned | Error::Violation(_))) && batch.len() > 1;
+                for pending in batch.drain(..) {
+                    let outcome =
+                        if apart { self.write(std::slice::from_ref(&pending)).await } else { together.clone() };
+                    pending.done.send(outcome).ok();
+                }
             }
-        }
-    });
-    commits
-}
-
-fn is_violation(error: &Error) -> bool {
-    let Error::Database(error) = error else { return matches!(error, Error::Fenced | Error::Thinned) };
-    error.as_database_error().is_some_and(|error| error.kind() != sqlx::error::ErrorKind::Other)
-}
-
-async fn write_batch(writes: &AnyPool, batch: &[Pending]) -> Result<()> {
-    let mut transaction = writes.begin().await?;
-    for Pending { agent, commit, .. } in batch {
-        write(&mut transaction, &agent.to_string(), commit).await?;
+        });
+        commits
     }
-    Ok(transaction.commit().await?)
+
+    async fn write(&self, batch: &[Pending]) -> Result<()> {
+        let commits: Vec<_> = batch.iter().map(|pending| pending.statements.clone()).collect();
+        if let Some(direct) = &self.direct {
+            let _turn = self.pool.acquire().await?;
+            return direct.run(move |connection| direct::write(connection, commits.iter().flat_map(|it| &**it))).await;
+        }
+        let mut transaction = self.pool.begin().await?;
+        for statements in commits {
+            statement::run_all(&mut transaction, &statements).await?;
+        }
+        Ok(transaction.commit().await?)
+    }
 }
 
-pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, commit: &Commit) -> Result<()> {
-    let updated = query(
+pub(crate) fn statements(agent: &str, commit: &Commit) -> Result<Vec<Statement>> {
+    let update = Statement::new(
         "UPDATE agents SET standing = $2, active = $3, sequence = $4, revision = $5 WHERE id = $1 AND fence = $6",
     )
-    .bind(agent)
-    .bind(&commit.state)
-    .bind(i64::from(commit.active))
-    .bind(signed(commit.cursor.sequence))
-    .bind(signed(commit.cursor.revision))
-    .bind(signed(commit.fence))
-    .execute(&mut *connection)
-    .await?;
-    if updated.rows_affected() == 0 {
-        return Err(Error::Fenced);
-    }
-    if let Some(listed) = commit.listed {
-        listing::write(connection, agent, listed).await?;
-    }
-    notifications::insert(connection, &commit.notifications).await?;
+    .text(agent)
+    .text(&commit.state)
+    .flag(commit.active)
+    .number(commit.cursor.sequence)
+    .number(commit.cursor.revision)
+    .number(commit.fence);
+    let mut all = vec![update.or_fail(Error::Fenced)];
+    all.extend(commit.listed.map(|listed| listing::update(agent, listed)));
+    all.extend(commit.notifications.iter().map(notifications::insert));
     for row in &commit.rows {
-        write_row(connection, agent, row).await?;
+        add_row(&mut all, agent, row)?;
     }
-    checkpoints::write(connection, agent, &commit.checkpoints).await?;
-    history::insert(connection, agent, &commit.history).await
+    all.extend(checkpoints::statements(agent, &commit.checkpoints));
+    all.extend(commit.history.iter().map(|entry| history::insert(agent, entry)));
+    Ok(all)
 }
 
-async fn write_row(connection: &mut AnyConnection, agent: &str, row: &RowChange) -> Result<()> {
-    let sequence = signed(row.sequence);
-    query(
+fn add_row(all: &mut Vec<Statement>, agent: &str, row: &RowChange) -> Result<()> {
+    let of_row = |sql| Statement::new(sql).text(agent).number(row.sequence);
+    let upsert = of_row(
         "INSERT INTO transcript_rows (agent, sequence, revision, id, head, waiting, steer, by_channel, client_key, rewound, missed)
          VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)
          ON CONFLICT (agent, sequence) DO UPDATE SET revision = $3, head = $5, waiting = $6, steer = $7, by_channel = $8,
          rewound = $10, missed = $11",
     )
-    .bind(agent)
-    .bind(sequence)
-    .bind(signed(row.revision))
-    .bind(row.head.id.to_string())
-    .bind(serde_json::to_string(&row.head)?)
-    .bind(i64::from(row.head.metadata.delivery.is_some()))
-    .bind(i64::from(row.envelope.steer))
-    .bind(i64::from(row.envelope.by_channel))
-    .bind(row.client_key.as_deref().map(str::as_bytes))
-    .bind(i64::from(row.head.metadata.fate == Some(Fate::Rewound)))
-    .bind(i64::from(row.head.metadata.fate == Some(Fate::Missed)))
-    .execute(&mut *connection)
-    .await?;
+    .number(row.revision)
+    .text(row.head.id.to_string())
+    .text(serde_json::to_string(&row.head)?)
+    .flag(row.head.metadata.delivery.is_some())
+    .flag(row.envelope.steer)
+    .flag(row.envelope.by_channel)
+    .bytes(row.client_key.clone().map(String::into_bytes))
+    .flag(row.head.metadata.fate == Some(Fate::Rewound))
+    .flag(row.head.metadata.fate == Some(Fate::Missed));
+    all.push(upsert);
     if let Some(place) = row.cut_at {
-        query("DELETE FROM transcript_parts WHERE agent = $1 AND sequence = $2 AND place >= $3")
-            .bind(agent)
-            .bind(sequence)
-            .bind(signed(place as u64))
-            .execute(&mut *connection)
-            .await?;
+        all.push(
+            of_row("DELETE FROM transcript_parts WHERE agent = $1 AND sequence = $2 AND place >= $3")
+                .number(place as u64),
+        );
     }
     for (place, part) in &row.parts {
         if let Part::File(attachment) = part {
-            attachments::add_use(connection, agent, attachment.id).await?;
+            all.push(attachments::add_use(agent, attachment.id));
         }
-        query(
+        let upsert = of_row(
             "INSERT INTO transcript_parts (agent, sequence, place, part) VALUES ($1, $2, $3, $4)
              ON CONFLICT (agent, sequence, place) DO UPDATE SET part = $4",
-        )
-        .bind(agent)
-        .bind(sequence)
-        .bind(signed(*place as u64))
-        .bind(serde_json::to_string(part)?)
-        .execute(&mut *connection)
-        .await?;
+        );
+        all.push(upsert.number(*place as u64).text(serde_json::to_string(part)?));
     }
     Ok(())
 }

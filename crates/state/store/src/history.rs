@@ -1,9 +1,10 @@
 //! The conversation as the model sees it: entries that are only ever added, each naming the one that it follows.
 
 use serde::{Deserialize, Serialize};
-use sqlx::{AnyConnection, Row, query};
+use sqlx::{Row, query};
 use towline_wire::api::AgentId;
 
+use crate::statement::Statement;
 use crate::{Result, Store, signed, unsigned};
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,18 +24,10 @@ pub struct HistoryRange {
     pub end: u64,
 }
 
-pub(crate) async fn insert(connection: &mut AnyConnection, agent: &str, entries: &[HistoryEntry]) -> Result<()> {
-    for entry in entries {
-        query("INSERT INTO history (agent, place, parent, sequence, entry) VALUES ($1, $2, $3, $4, $5)")
-            .bind(agent)
-            .bind(signed(entry.place))
-            .bind(entry.parent.map(signed))
-            .bind(entry.row.map(signed))
-            .bind(&entry.json)
-            .execute(&mut *connection)
-            .await?;
-    }
-    Ok(())
+pub(crate) fn insert(agent: &str, entry: &HistoryEntry) -> Statement {
+    let insert =
+        Statement::new("INSERT INTO history (agent, place, parent, sequence, entry) VALUES ($1, $2, $3, $4, $5)");
+    insert.text(agent).number(entry.place).number(entry.parent).number(entry.row).text(&entry.json)
 }
 
 impl Store {

@@ -8,6 +8,7 @@ mod agents;
 mod attachments;
 mod checkpoints;
 mod commit;
+mod direct;
 mod history;
 mod listing;
 mod model_keys;
@@ -20,6 +21,8 @@ mod pushes;
 mod replicas;
 mod secrets;
 mod sessions;
+mod space;
+mod statement;
 mod transcript;
 mod versions;
 mod words;
@@ -54,6 +57,7 @@ pub struct Store {
     writes: sqlx::AnyPool,
     reads: sqlx::AnyPool,
     commits: Arc<[tokio::sync::mpsc::UnboundedSender<commit::Pending>]>,
+    direct: Option<direct::Direct>,
     postgres: Option<Arc<open::Endpoint>>,
 }
 
@@ -92,7 +96,10 @@ pub enum Error {
     #[error("that checkpoint has just been thinned")]
     Thinned,
     #[error("the store failed: {0}")]
-    Database(Arc<sqlx::Error>),
+    Database(String),
+    /// What was to be written breaks a constraint.
+    #[error("the store failed: {0}")]
+    Violation(String),
     #[error(
         "the store is damaged ({0}): stop the server and restore a backup. With no backup, move `store.sqlite*` and \
          `deployment` out of the data folder, and `towline orphans ls` then finds the agents' files"
@@ -110,22 +117,32 @@ impl From<sqlx::Error> for Error {
             sqlx::Error::Migrate(failed) => std::error::Error::source(failed).and_then(|cause| cause.downcast_ref()),
             other => Some(other),
         };
-        cause.and_then(sqlx::Error::as_database_error).and_then(named).unwrap_or_else(|| Self::Database(error.into()))
+        cause
+            .and_then(sqlx::Error::as_database_error)
+            .and_then(named)
+            .unwrap_or_else(|| Self::Database(error.to_string()))
     }
 }
 
-/// The failures that have a remedy of their own. SQLite's primary result code is the low byte of its extended one.
+/// The failures that have a remedy of their own.
 fn named(error: &dyn sqlx::error::DatabaseError) -> Option<Error> {
-    const SQLITE_CORRUPT: u32 = 11;
-    const SQLITE_FULL: u32 = 13;
-    const SQLITE_NOTADB: u32 = 26;
     const POSTGRES_DISK_FULL: &str = "53100";
     let code = error.code()?;
-    if error.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_none() {
-        return (code == POSTGRES_DISK_FULL).then_some(Error::Full);
+    if error.try_downcast_ref::<sqlx::sqlite::SqliteError>().is_some() {
+        return named_in_sqlite(code.parse().ok()?, error.message());
     }
-    match code.parse::<u32>().ok()? & 0xff {
-        SQLITE_CORRUPT | SQLITE_NOTADB => Some(Error::Damaged(error.message().into())),
+    match error.kind() {
+        sqlx::error::ErrorKind::Other => (code == POSTGRES_DISK_FULL).then_some(Error::Full),
+        _ => Some(Error::Violation(error.message().into())),
+    }
+}
+
+/// The primary result code is the low byte of the extended one.
+fn named_in_sqlite(extended_code: i32, message: &str) -> Option<Error> {
+    use rusqlite::ffi::{SQLITE_CONSTRAINT, SQLITE_CORRUPT, SQLITE_FULL, SQLITE_NOTADB};
+    match extended_code & 0xff {
+        SQLITE_CONSTRAINT => Some(Error::Violation(message.into())),
+        SQLITE_CORRUPT | SQLITE_NOTADB => Some(Error::Damaged(message.into())),
         SQLITE_FULL => Some(Error::Full),
         _ => None,
     }

@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 
 use sqlx::any::AnyArguments;
-use sqlx::{AnyConnection, Arguments, AssertSqlSafe, query, query_with};
+use sqlx::{Arguments, AssertSqlSafe, query, query_with};
 use towline_wire::api::{AccountId, Status};
 
 use crate::agents::{record, select_agents};
+use crate::statement::Statement;
 use crate::words::Term;
 use crate::{AgentRecord, Result, Store, Words, signed};
 
@@ -31,20 +32,20 @@ pub struct AgentFilter {
     pub words: Words,
 }
 
-pub(crate) async fn write(connection: &mut AnyConnection, agent: &str, listed: Listed) -> Result<()> {
-    let update = query("UPDATE agents SET status = $2, attention = $3, archived = $4, unindexed = 1 WHERE id = $1");
-    let update = update.bind(agent).bind(listed.status.to_string()).bind(i64::from(listed.needs_attention));
-    Ok(update.bind(i64::from(listed.is_archived)).execute(connection).await.map(drop)?)
+pub(crate) fn update(agent: &str, listed: Listed) -> Statement {
+    let update =
+        Statement::new("UPDATE agents SET status = $2, attention = $3, archived = $4, unindexed = 1 WHERE id = $1");
+    update.text(agent).text(listed.status.to_string()).flag(listed.needs_attention).flag(listed.is_archived)
 }
 
-/// A statement that is put together with its arguments.
+/// A query that is put together with its arguments.
 #[derive(Default)]
-struct Statement {
+struct Select {
     sql: String,
     arguments: AnyArguments,
 }
 
-impl Statement {
+impl Select {
     /// Adds `sql`, and then a place for `value`.
     fn push<'a>(
         &mut self,
@@ -85,7 +86,7 @@ impl Store {
         for is_archived in [false, true].into_iter().filter(|value| filter.is_archived.is_none_or(|it| it == *value)) {
             for status in each_or_any(&filter.statuses) {
                 for repository in each_or_any(&filter.repositories) {
-                    let mut select = Statement { sql: select_agents!().into(), ..Statement::default() };
+                    let mut select = Select { sql: select_agents!().into(), ..Select::default() };
                     select.push("account =", account.to_string()).push(" AND archived =", i64::from(is_archived));
                     if let Some(status) = status {
                         select.push(" AND status =", status.to_string());
@@ -120,14 +121,14 @@ impl Store {
             // Another replica may have done so, and gone on with the agent.
             let update = query("UPDATE agents SET repository = $2 WHERE id = $1 AND repository IS NULL");
             if update.bind(&id).bind(repository.as_bytes()).execute(&mut *transaction).await?.rows_affected() > 0 {
-                write(&mut transaction, &id, listed).await?;
+                self::update(&id, listed).run(&mut transaction).await?;
             }
         }
         Ok(transaction.commit().await?)
     }
 }
 
-fn narrow(select: &mut Statement, filter: &AgentFilter, terms: &[Term]) {
+fn narrow(select: &mut Select, filter: &AgentFilter, terms: &[Term]) {
     if let Some(needs_attention) = filter.needs_attention {
         select.push(" AND attention =", i64::from(needs_attention));
     }

@@ -1,7 +1,8 @@
 //! Notifications on their way. Each is written in the commit that ends its turn, so a crash loses none.
 
-use sqlx::{AnyConnection, query, query_as, query_scalar};
+use sqlx::{query, query_as, query_scalar};
 
+use crate::statement::Statement;
 use crate::{Result, Store, now_millis, signed, unsigned};
 
 #[derive(Debug, Clone)]
@@ -19,13 +20,11 @@ pub struct StoredNotification {
     pub attempts: u64,
 }
 
-pub(crate) async fn insert(connection: &mut AnyConnection, notifications: &[NewNotification]) -> Result<()> {
-    for NewNotification { id, destination, body } in notifications {
-        let insert =
-            query("INSERT INTO notifications (id, destination, body, attempts, due_at) VALUES ($1, $2, $3, 0, $4)");
-        insert.bind(id).bind(*destination).bind(body).bind(signed(now_millis())).execute(&mut *connection).await?;
-    }
-    Ok(())
+pub(crate) fn insert(NewNotification { id, destination, body }: &NewNotification) -> Statement {
+    let insert = Statement::new(
+        "INSERT INTO notifications (id, destination, body, attempts, due_at) VALUES ($1, $2, $3, 0, $4)",
+    );
+    insert.text(id).text(*destination).text(body).number(now_millis())
 }
 
 impl Store {

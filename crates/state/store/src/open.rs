@@ -12,7 +12,10 @@ use tokio::time::timeout;
 use url::Url;
 
 pub(crate) use self::postgres::Endpoint;
-use crate::{Error, Result, Store, commit};
+use crate::commit::Writer;
+use crate::direct::Direct;
+use crate::space::ALLOW_SHRINKING;
+use crate::{Error, Result, Store};
 
 /// In order. A released one is never edited: its checksum is in every store.
 const MIGRATIONS: &[(&str, &str)] = &[
@@ -32,6 +35,9 @@ const MIGRATIONS: &[(&str, &str)] = &[
 /// The one thing that the two databases cannot be told in the same words.
 const SQLITE_COUNTER: &str = "INTEGER PRIMARY KEY AUTOINCREMENT";
 const POSTGRES_COUNTER: &str = "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY";
+
+/// What SQLite's log is cut back to, after a large transaction has made it longer.
+const LOG_BYTES_KEPT: u64 = 8 << 20;
 
 const SQLITE_READERS_MAX: u32 = 4;
 
@@ -85,18 +91,20 @@ impl Store {
         let file = Url::from_file_path(path).map_err(|()| Error::Address("the store's path is not absolute".into()))?;
         let options = |mode| format!("sqlite://{}?mode={mode}", file.path()).parse::<AnyConnectOptions>();
         let patient = format!("PRAGMA busy_timeout = {};", WAIT_MAX.as_millis());
-        let durable =
-            format!("{patient} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST");
+        let durable = format!(
+            "{patient} PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA secure_delete = FAST;
+             PRAGMA foreign_keys = ON; PRAGMA journal_size_limit = {LOG_BYTES_KEPT}"
+        );
         sqlx::any::install_default_drivers();
         // A pool would try a damaged file again and again, and then say only that its time ran out.
-        let mut first = sqlx::AnyConnection::connect_with(&options("rwc")?).await?;
-        raw_sql(AssertSqlSafe(durable.clone())).execute(&mut first).await?;
+        let is_new = !path.metadata().is_ok_and(|file| file.len() > 0);
+        let direct =
+            Direct::open(path, &if is_new { format!("{ALLOW_SHRINKING}; {durable}") } else { durable.clone() })?;
         let writes = pool(1, durable).idle_timeout(None).max_lifetime(None).connect_with(options("rwc")?).await?;
-        // Only now: the last connection to close would fold the log into the file, which takes room and time.
-        first.close().await?;
         migrate(&writes, SQLITE_COUNTER, path.display().to_string()).await?;
         let reads = pool(SQLITE_READERS_MAX, patient).connect_lazy_with(options("ro")?);
-        Ok(Self { commits: [commit::spawn_writer(writes.clone())].into(), writes, reads, postgres: None })
+        let commits = [Writer { pool: writes.clone(), direct: Some(direct.clone()) }.spawn()].into();
+        Ok(Self { commits, writes, reads, direct: Some(direct), postgres: None })
     }
 
     /// A PostgreSQL database, which replicas share. A transaction of a replica that has frozen holds its locks for
@@ -137,8 +145,8 @@ impl Store {
             })
         });
         let pool = pool.connect_lazy_with(endpoint.options.clone());
-        let commits = (0..POSTGRES_WRITERS).map(|_| commit::spawn_writer(pool.clone())).collect();
-        Ok(Self { commits, writes: pool.clone(), reads: pool, postgres: Some(endpoint.into()) })
+        let commits = (0..POSTGRES_WRITERS).map(|_| Writer { pool: pool.clone(), direct: None }.spawn()).collect();
+        Ok(Self { commits, writes: pool.clone(), reads: pool, direct: None, postgres: Some(endpoint.into()) })
     }
 
     pub async fn ping(&self) -> Result<()> {
@@ -149,5 +157,6 @@ impl Store {
     pub async fn close(&self) {
         self.reads.close().await;
         self.writes.close().await;
+        self.direct.iter().for_each(Direct::close);
     }
 }

@@ -7,7 +7,8 @@ use towline_wire::api::AccountId;
 use uuid::Uuid;
 
 use crate::packs::{self, Lock, NewPack, PackUse};
-use crate::{Result, Store, parse_id, signed, unsigned};
+use crate::statement::Statement;
+use crate::{Error, Result, Store, parse_id, signed, unsigned};
 
 /// How long a removed workspace's id is remembered. No capture lasts that long.
 const TOMBSTONE_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -305,11 +306,13 @@ pub(crate) async fn copy(connection: &mut AnyConnection, from: &str, to: &str, u
     Ok(Ok(()))
 }
 
-/// `Mark::Restoring`, as part of a larger transaction. That must be rolled back if this is rejected.
-pub(crate) async fn set_restoring(connection: &mut AnyConnection, id: &str, version: u64) -> Outcome {
-    let mark = query("UPDATE workspaces SET restoring = $2 WHERE id = $1 AND account IS NOT NULL");
-    let is_marked = mark.bind(id).bind(signed(version)).execute(&mut *connection).await?.rows_affected() > 0;
-    Ok(if is_marked && has_version(connection, id, version).await? { Ok(()) } else { Err(Rejected::NoVersion) })
+/// `Mark::Restoring`, as part of a larger transaction.
+pub(crate) fn set_restoring(id: &str, version: u64) -> Statement {
+    let mark = Statement::new(
+        "UPDATE workspaces SET restoring = $2 WHERE id = $1 AND account IS NOT NULL
+         AND ($2 = 0 OR EXISTS (SELECT 1 FROM versions WHERE workspace = $1 AND number = $2))",
+    );
+    mark.text(id).number(version).or_fail(Error::Thinned)
 }
 
 async fn create(connection: &mut AnyConnection, account: AccountId, id: &str) -> Result<()> {

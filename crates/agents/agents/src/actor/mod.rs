@@ -48,6 +48,9 @@ use crate::search::SearchIndex;
 /// How long streamed text may stay uncommitted.
 const TEXT_COMMIT_DELAY: Duration = Duration::from_millis(150);
 
+/// How long a step's last result waits for the next step, which is usually there at once.
+const RESULT_COMMIT_DELAY: Duration = Duration::from_millis(5);
+
 /// How long an actor with nothing to do stays for the next request.
 const LINGER: Duration = Duration::from_secs(2);
 
@@ -279,6 +282,11 @@ impl Actor {
         self.handle_report(report).await
     }
 
+    /// A step's last result shares a commit with the start of the next step, before which nothing is done or shown.
+    fn can_wait_for_next_step(&self, record: &Record) -> bool {
+        matches!(record, Record::Result { .. }) && !self.ledger.has_open_call() && !self.listeners.has_loop()
+    }
+
     async fn handle_report(&mut self, report: Option<Report>) -> Result<(), Error> {
         match report {
             Some(Report::Record { record, kept }) => {
@@ -286,6 +294,8 @@ impl Actor {
                     let revision = self.committed.revision;
                     self.actors.feeds.announce(self.id, || News::Delta { revision, delta });
                     self.text_due.get_or_insert_with(|| Instant::now() + TEXT_COMMIT_DELAY);
+                } else if self.can_wait_for_next_step(&record) {
+                    self.text_due = Some(Instant::now() + RESULT_COMMIT_DELAY);
                 } else {
                     self.commit().await?;
                 }

@@ -95,6 +95,9 @@ impl Controls {
             this.workspaces.end(workspace_of(id)).await;
             this.finish_erasure(id).await;
             this.attachments.remove_unused().await;
+            if let Err(error) = this.store.shrink().await {
+                tracing::warn!("the store keeps its size until the next erasure: {error}");
+            }
             Ok(())
         };
         self.actors.run_to_end(erasing).await

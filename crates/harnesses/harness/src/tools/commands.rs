@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use tokio::time::{sleep, sleep_until};
 use towline_link::protocol::COMMAND_TEXT_BYTES_MAX;
-use towline_link::{Command, LinkError, Outcome};
+use towline_link::{Command, Link, LinkError, Outcome};
+use towline_model::ToolCall;
 
 use super::TurnTools;
-use super::arguments::{Bash, Job, JobAction};
+use super::arguments::{Bash, Job, JobAction, Tool};
 use crate::journal::wait_for_steer;
 use crate::tool_context::JOBS_MAX;
 use crate::tool_result::with_remark;
@@ -41,7 +42,25 @@ pub(crate) enum Caller {
     User,
 }
 
+/// `None` if the one that is asked for is impossible.
+fn timeout_of(bash: &Bash) -> Option<Duration> {
+    match bash.timeout_seconds {
+        None if bash.background == Some(true) => Some(DEFAULT_BACKGROUND_TIMEOUT),
+        None => Some(DEFAULT_TIMEOUT),
+        Some(seconds) => (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(TIMEOUT_MAX.as_secs_f64()))),
+    }
+}
+
 impl TurnTools<'_> {
+    /// If the model's first call is a command, its shell starts while the reply is being stored.
+    pub fn prepare(&mut self, link: &Link, call: &ToolCall) {
+        if let Ok(Tool::Bash(bash)) = self.tool_set.parse(call)
+            && let Some(timeout) = timeout_of(&bash)
+        {
+            self.held = link.hold(&bash.command, timeout, MODEL_OUTPUT_BYTES_MAX).ok().map(|it| (call.id.clone(), it));
+        }
+    }
+
     pub(super) async fn bash(
         &mut self,
         tool_context: &ToolContext,
@@ -50,17 +69,18 @@ impl TurnTools<'_> {
         caller: Caller,
     ) -> Result<ToolResult, LinkError> {
         let is_background = bash.background == Some(true);
-        let timeout = match bash.timeout_seconds {
-            None if is_background => DEFAULT_BACKGROUND_TIMEOUT,
-            None => DEFAULT_TIMEOUT,
-            Some(seconds) if seconds > 0.0 => Duration::from_secs_f64(seconds.min(TIMEOUT_MAX.as_secs_f64())),
-            Some(_) => return Ok(ToolResult::error("timeout_seconds must be more than 0, so nothing was run.")),
+        let held = self.held.take();
+        let Some(timeout) = timeout_of(&bash) else {
+            return Ok(ToolResult::error("timeout_seconds must be more than 0, so nothing was run."));
         };
         if is_background && !tool_context.has_room_for_job() {
             return Ok(ToolResult::error(format!("{JOBS_MAX} jobs are running, so nothing was run: end one first.")));
         }
         let bytes_max = if caller == Caller::User { COMMAND_TEXT_BYTES_MAX } else { MODEL_OUTPUT_BYTES_MAX };
-        let command = tool_context.link().exec_within(&bash.command, timeout, bytes_max).await?;
+        let command = match held.filter(|(id, _)| id == call_id).and_then(|(_, held)| held.go()) {
+            Some(command) => command,
+            None => tool_context.link().exec_within(&bash.command, timeout, bytes_max).await?,
+        };
         if is_background {
             // Its answer says whether the shell has started.
             command.output().await?;

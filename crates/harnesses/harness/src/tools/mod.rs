@@ -14,7 +14,7 @@ use futures_util::Stream;
 use futures_util::stream::FuturesOrdered;
 use serde_json::Value;
 use tokio::time::Instant;
-use towline_link::{Command, LinkError};
+use towline_link::{Command, HeldCommand, LinkError};
 use towline_model::ToolCall;
 use towline_wire::api::NewPullRequest;
 
@@ -34,6 +34,8 @@ pub(crate) struct TurnTools<'a> {
     tool_set: &'a ToolSet,
     /// The jobs that this turn made, which a stop ends.
     jobs: Vec<Command>,
+    /// The step's first call by its id, if that is a command which has not begun.
+    held: Option<(String, HeldCommand)>,
     step_began: Instant,
     /// Whether the step's reply ran into the model's output limit.
     truncated: bool,
@@ -46,7 +48,15 @@ pub(crate) struct Reads(Vec<Reading>);
 
 impl<'a> TurnTools<'a> {
     pub fn new(journal: &'a dyn Journal, tool_set: &'a ToolSet) -> Self {
-        Self { journal, tool_set, jobs: Vec::new(), step_began: Instant::now(), truncated: false, cut_short: None }
+        Self {
+            journal,
+            tool_set,
+            jobs: Vec::new(),
+            held: None,
+            step_began: Instant::now(),
+            truncated: false,
+            cut_short: None,
+        }
     }
 
     pub fn begin_step(&mut self, truncated: bool) {

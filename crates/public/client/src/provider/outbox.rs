@@ -12,13 +12,13 @@ use towline_wire::{Answer, Failure, Frame};
 pub const PIECE_BYTES: usize = 256 << 10;
 /// What precedes a piece on a channel whose responses may also be errors.
 pub const SUCCESS_TAG: &[u8] = &[0];
-/// Content that may wait for the socket. It is also the most that a request waits behind.
-const UNSENT_BYTES_MAX: usize = 1 << 20;
+/// Content that the server has yet to read. It is also the most that a request waits behind, on a short path.
+const UNSENT_BYTES_MAX: usize = 2 * PIECE_BYTES;
 
 pub struct Outgoing {
     /// An encoded frame.
     pub frame: Bytes,
-    /// Held until the socket has taken the frame.
+    /// Held until the socket has taken the frame, or for a large one until the server has.
     pub room: Option<OwnedSemaphorePermit>,
 }
 

@@ -1,10 +1,11 @@
 //! The task that owns the WebSocket.
 
 use std::pin::pin;
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{Sink, SinkExt, Stream, StreamExt};
+use futures_util::{FutureExt, Sink, SinkExt, Stream, StreamExt};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::sync::{Notify, mpsc};
 use tokio_tungstenite::WebSocketStream;
@@ -15,6 +16,7 @@ use towline_wire::Frame;
 
 use super::outbox::{Outbox, Outgoing, WeakOutbox};
 use super::routes::Routes;
+use super::window::Window;
 
 /// A filetree's snapshot is one frame, however many files there are.
 const FRAME_BYTES_MAX: usize = 512 << 20;
@@ -30,14 +32,27 @@ pub async fn spawn(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static)
     let replies = outbox.downgrade();
     let owned = Owned(routes.clone());
     tokio::spawn(async move {
-        let paused = Notify::new();
+        let shared = Shared::default();
         let ended = tokio::select! {
-            ended = read(messages, &owned.0, replies, &paused) => ended,
-            ended = write(sink, outgoing, &paused) => ended,
+            ended = read(messages, &owned.0, replies, &shared) => ended,
+            ended = write(sink, outgoing, &shared) => ended,
         };
         owned.0.lose(ended.map_or_else(|error| root_cause(&error), |()| "the socket was closed".into()));
     });
     (outbox, routes)
+}
+
+/// Between the reader and the writer.
+#[derive(Default)]
+struct Shared {
+    paused: Notify,
+    window: Mutex<Window>,
+}
+
+impl Shared {
+    fn window(&self) -> MutexGuard<'_, Window> {
+        self.window.lock().expect("nothing panics while it holds the window")
+    }
 }
 
 /// If the task is dropped with its runtime, readers must not take that for their channels' finish.
@@ -53,10 +68,17 @@ async fn read(
     mut messages: impl Stream<Item = tungstenite::Result<Message>> + Unpin,
     routes: &Routes,
     replies: WeakOutbox,
-    paused: &Notify,
+    shared: &Shared,
 ) -> tungstenite::Result<()> {
     while let Some(message) = messages.next().await {
-        let Message::Binary(bytes) = message? else { continue };
+        let bytes = match message? {
+            Message::Binary(bytes) => bytes,
+            Message::Pong(payload) => {
+                shared.window().pong(&payload);
+                continue;
+            }
+            _ => continue,
+        };
         let (Ok(frame), Some(replies)) = (Frame::decode(bytes), replies.upgrade()) else { continue };
         let channel = match frame {
             Frame::ChannelResponse { scope, channel, .. } => Some((scope, channel)),
@@ -64,12 +86,17 @@ async fn read(
         };
         let Some((slot, payload)) = routes.route(frame, replies) else { continue };
         let mut delivered = pin!(slot.deliver(payload));
+        if delivered.as_mut().now_or_never().is_some() {
+            continue;
+        }
+        shared.window().set_deaf(true);
         while tokio::time::timeout(STALL_MAX, &mut delivered).await.is_err() {
             if channel.is_some_and(|(scope, channel)| routes.evict(scope, channel)) {
                 break;
             }
-            paused.notify_one();
+            shared.paused.notify_one();
         }
+        shared.window().set_deaf(false);
     }
     Ok(())
 }
@@ -77,17 +104,22 @@ async fn read(
 async fn write(
     mut sink: impl Sink<Message, Error = tungstenite::Error> + Unpin,
     mut outgoing: mpsc::UnboundedReceiver<Outgoing>,
-    paused: &Notify,
+    shared: &Shared,
 ) -> tungstenite::Result<()> {
+    let mut is_first = true;
     loop {
         tokio::select! {
             next = outgoing.recv() => {
                 let Some(Outgoing { frame, room }) = next else { return sink.close().await };
                 sink.feed(Message::Binary(frame)).await?;
-                drop(room);
+                // The authorization comes first.
+                let ping = if std::mem::take(&mut is_first) { Some(shared.window().probe()) } else { shared.window().sent(room) };
+                if let Some(ping) = ping {
+                    sink.feed(Message::Ping(ping)).await?;
+                }
             }
             // The server's pings lie unread behind the pause, and it hangs up on a client that shows no life.
-            () = paused.notified() => sink.feed(Message::Pong(Bytes::new())).await?,
+            () = shared.paused.notified() => sink.feed(Message::Pong(Bytes::new())).await?,
         }
         if outgoing.is_empty() {
             sink.flush().await?;

@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::sync::{Arc, Mutex};
 
 use rustix::io::Errno;
@@ -78,7 +78,7 @@ impl Sandbox {
     pub fn spawn(&self, mut command: Command, role: Role) -> io::Result<Child> {
         self.prepare(&mut command, role)?;
         let (output, writer) = Output::pipe()?;
-        command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+        command.stdout(writer.try_clone()?).stderr(writer);
         let (pid, exit) = self.launch(command)?;
         Ok(Child { pid, exit, output })
     }

@@ -1,7 +1,7 @@
 //! Starts the agent program, and ties the sandbox's life to it.
 
 use std::net::Ipv4Addr;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 use serde_json::value::RawValue;
@@ -37,10 +37,11 @@ pub async fn register(sandbox: &Sandbox, call: &mut Call, command: &[String], ag
     };
     let (name, arguments) = command.split_first().ok_or_else(|| failure("has no command: give one in `command`"))?;
     let mut command = Command::new(name);
-    command.args(arguments);
+    command.args(arguments).stdin(Stdio::null());
     if let Some(folder) = sandbox.program_folder.as_ref().filter(|folder| folder.is_dir()) {
         command.current_dir(folder);
     }
+
     let spawned = sandbox.spawn(command, Role::Program);
     let mut child = spawned.map_err(|error| failure(format!("{name:?} cannot be started: {error}")))?;
 

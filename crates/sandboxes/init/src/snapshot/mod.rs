@@ -70,6 +70,11 @@ impl Snapshots {
     pub fn new(written: Option<&File>, image_files: Option<Vec<u64>>) -> io::Result<Self> {
         Ok(Self { root: Root::open(written, image_files)?, tracker: Arc::default(), release: Mutex::default() })
     }
+
+    /// Returns when no capture or restore runs.
+    pub async fn until_idle(&self) {
+        drop(self.tracker.lock().await);
+    }
 }
 
 pub async fn load_index(sandbox: &Arc<Sandbox>, call: &mut Call, token: u64) -> Result<()> {

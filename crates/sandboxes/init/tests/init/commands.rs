@@ -150,3 +150,25 @@ async fn a_call_can_ask_for_less_output_and_for_the_end_of_it_so_far() {
     assert!(contents(&rig, named_file(&output)).await.starts_with(format!("{}ready", "€\n".repeat(5000)).as_bytes()));
     assert_eq!(command.tail().await, None);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_held_command_has_its_shell_and_runs_only_when_it_is_let_go() {
+    let rig = Rig::new().await;
+    let processes = async |count| patiently(async { while rig.process_count().await.unwrap() != count {} }).await;
+    let dropped = rig.hold("touch dropped", PATIENCE, 1000).unwrap();
+    processes(1).await;
+    drop(dropped);
+    processes(0).await;
+
+    let held = rig.hold("ls; cat; ls /proc/$$/fd; exit 3", PATIENCE, 1000).unwrap();
+    processes(1).await;
+    sh(&rig, "touch later").await;
+    let outcome = held.go().unwrap().wait().await.unwrap();
+    assert_eq!((outcome.end, outcome.output.as_str()), (End::Exited(3), "later\n0\n1\n2\n"));
+
+    // A shell that has been ended meanwhile is started again.
+    let held = rig.hold("echo ran", PATIENCE, 1000).unwrap();
+    processes(1).await;
+    rig.end_processes().await.unwrap();
+    assert_eq!(held.go().unwrap().wait().await.unwrap().output, "ran\n");
+}

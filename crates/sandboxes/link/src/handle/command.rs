@@ -33,6 +33,24 @@ pub struct Command {
     sweeps: (Arc<AtomicU64>, u64),
 }
 
+/// If it is dropped, nothing of it has run.
+pub struct HeldCommand {
+    link: Link,
+    call: (Sender, Answers),
+}
+
+impl HeldCommand {
+    /// `None` if its sandbox has ended, and so it never ran.
+    pub fn go(mut self) -> Option<Command> {
+        if self.link.is_closed() {
+            return None;
+        }
+        // If the stream has ended, the command's outcome says why.
+        let _ = self.call.0.queue(protocol::json(&Control::Go));
+        Some(self.link.follow(self.call))
+    }
+}
+
 impl Link {
     /// Starts a shell in `/workspace`. This takes no round trip, so a failure to start shows in [`Command::wait`].
     pub async fn exec(&self, command: &str, timeout: Duration) -> Result<Command> {
@@ -41,7 +59,17 @@ impl Link {
 
     /// As [`Self::exec`], with output cut in the middle, and kept whole in a file, once it is over `text_bytes_max`.
     pub async fn exec_within(&self, command: &str, timeout: Duration, text_bytes_max: usize) -> Result<Command> {
-        let (sender, answers) = self.call(&Request::Exec { command: command.into(), timeout, text_bytes_max })?;
+        let call = self.call(&Request::Exec { command: command.into(), timeout, text_bytes_max, is_held: false })?;
+        Ok(self.follow(call))
+    }
+
+    /// As [`Self::exec_within`], but only the shell starts. The command and its time begin with [`HeldCommand::go`].
+    pub fn hold(&self, command: &str, timeout: Duration, text_bytes_max: usize) -> Result<HeldCommand> {
+        let call = self.call(&Request::Exec { command: command.into(), timeout, text_bytes_max, is_held: true })?;
+        Ok(HeldCommand { link: self.clone(), call })
+    }
+
+    fn follow(&self, (sender, answers): (Sender, Answers)) -> Command {
         let (asks, asked) = mpsc::channel(ASKS_MAX);
         let (announce, outcome) = watch::channel(None);
         let process_limit = self.0.process_limit.clone();
@@ -51,7 +79,7 @@ impl Link {
             announce.send_replace(ended.transpose())
         });
         let sweeps = (self.0.sweeps.clone(), self.0.sweeps.load(Ordering::Relaxed));
-        Ok(Command { asks, outcome, is_kill_asked: Arc::default(), sweeps })
+        Command { asks, outcome, is_kill_asked: Arc::default(), sweeps }
     }
 
     /// Whether the last command or program was refused because the sandbox can have no more processes.

@@ -14,7 +14,7 @@ mod stream;
 mod transfer;
 
 pub use agent::PendingFate;
-pub use command::Command;
+pub use command::{Command, HeldCommand};
 pub use files::FileContent;
 pub use link::Link;
 pub use pipe::Pipe;

@@ -43,6 +43,8 @@ pub enum Request<'a> {
         command: Cow<'a, str>,
         timeout: Duration,
         text_bytes_max: usize,
+        /// The shell may start, but runs nothing before [`Control::Go`].
+        is_held: bool,
     },
     ProcessCount,
     EndProcesses,
@@ -206,6 +208,8 @@ pub enum Control {
     /// Only the end of the output.
     Tail,
     Kill,
+    /// The first for a held command, and for no other.
+    Go,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -4,6 +4,7 @@ mod attached;
 mod calls;
 mod context;
 
+use towline_link::Link;
 use towline_model::{Backoff, Call, Finish, ModelId, Part, Reply, Request};
 use towline_wire::api::{ContextUse, FailureReason, TurnFailure};
 
@@ -20,6 +21,8 @@ pub(super) struct Turn<'a> {
     coder: &'a mut Coder,
     journal: &'a dyn Journal,
     briefer: Briefer,
+    /// The sandbox as it was before the model was called.
+    link: Option<Link>,
     system: String,
     tool_set: &'a ToolSet,
     spent: Spent,
@@ -46,6 +49,7 @@ impl<'a> Turn<'a> {
             coder,
             journal,
             briefer,
+            link: None,
             system: String::new(),
             has_asked: false,
             unrecorded_nanodollars: 0,
@@ -98,6 +102,7 @@ impl<'a> Turn<'a> {
             return Ok(None);
         }
         let tool_context = self.journal.tool_context().await?;
+        self.link = Some(tool_context.link().clone());
         let due = self.briefer.due(&self.coder.history, &tool_context);
         Ok(self.journal.halt().run_until_cancelled(due).await.ok_or(Halted)?)
     }
@@ -125,6 +130,9 @@ impl<'a> Turn<'a> {
             tokens: reported.prompt_tokens.saturating_add(reported.completion_tokens),
             limit: self.known_context_tokens(),
         });
+        if let Some((link, call)) = self.link.as_ref().zip(calls.first()) {
+            tools.prepare(link, call);
+        }
         self.record(Record::Reply { parts, usage, prompt, unreported, context }).await?;
         tools.begin_step(finish == Finish::OutputLimit);
         let any_worked = self.run_calls(calls, tools).await?;
