@@ -71,7 +71,7 @@ enum Command {
     Diff(patch::Args),
     /// List an agent's checkpoints, oldest first
     Steps(checkpoint::StepsArgs),
-    /// Take an agent's files and conversation back to a checkpoint. Nothing is deleted
+    /// Take an agent's files and conversation back to a checkpoint. Later checkpoints are kept
     Rewind(checkpoint::RewindArgs),
     /// Rewind an agent to before its last turn's message, and print that message
     Undo(turn::One),

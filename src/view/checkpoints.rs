@@ -43,7 +43,8 @@ pub async fn rewind(client: &Client, agent: &Agent, rewind: &Rewind) -> Result<R
         Some(RewindOnly::Conversation) => "Only the conversation is",
     };
     let summary = format!("{what} back at checkpoint {}.", rewind.checkpoint);
-    Ok(Rewound { summary, way_back: way_back(client, agent, &rewound).await })
+    let loss = if rewind.only == Some(RewindOnly::Conversation) { None } else { loss(client, agent).await };
+    Ok(Rewound { summary: summary + &loss.unwrap_or_default(), way_back: way_back(client, agent, &rewound).await })
 }
 
 /// Returns the texts of the messages that were taken back, too.
@@ -51,6 +52,7 @@ pub async fn undo(client: &Client, agent: &Agent) -> Result<(Rewound, Vec<String
     let undone = client.undo(agent.id).await?;
     let mut summary =
         format!("Undid the last turn. The files and the conversation are back at checkpoint {}.", undone.checkpoint);
+    summary += &loss(client, agent).await.unwrap_or_default();
     let mut texts = Vec::new();
     for message in &undone.messages {
         let (text, files) = as_written(client, message).await?;
@@ -60,6 +62,17 @@ pub async fn undo(client: &Client, agent: &Agent) -> Result<(Rewound, Vec<String
         }
     }
     Ok((Rewound { summary, way_back: way_back(client, agent, &undone.agent).await }, texts))
+}
+
+/// Tells of the files that no checkpoint has, if there are any.
+async fn loss(client: &Client, agent: &Agent) -> Option<String> {
+    let checkpoints = client.checkpoints(agent.id).await.ok()?;
+    let (number, bytes) = checkpoints.iter().rev().find_map(|it| Some((it.number, it.left_out_bytes?)))?;
+    Some(format!(
+        " The {} of ignored files from checkpoint {number} were too large to keep: if going back has removed them, \
+         they must be made again.",
+        units::size(bytes)
+    ))
 }
 
 /// The rewind has happened by now, so a failure here only costs the hint.

@@ -11,12 +11,14 @@ use reqwest::{Body, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
 use tokio::sync::mpsc;
 use towline_http::root_cause;
-use towline_wire::api::{AgentId, Refusal};
+use towline_wire::api::{AgentId, Refusal, Slug};
 use url::Url;
 
 use crate::{Error, Result};
 
 /// For the TCP and TLS handshakes together.
+/// That of the `http` crate, on both sides.
+const URL_BYTES_MAX: usize = u16::MAX as usize - 1;
 const CONNECT_WAIT_MAX: Duration = Duration::from_secs(15);
 /// For an answer that is not a stream. The server itself may hold a send for 50 s.
 pub(crate) const ANSWER_WAIT_MAX: Duration = Duration::from_secs(120);
@@ -70,9 +72,13 @@ impl Client {
 
     /// Sends the request, and turns any answer but a success into an error.
     pub(crate) async fn open(&self, request: RequestBuilder) -> Result<Response> {
-        let response = request.send().await.map_err(|error| match error.is_connect() {
-            true => Error::Unreachable { url: self.url.to_string(), cause: root_cause(&error) },
-            false => Error::lost(error),
+        let response = request.send().await.map_err(|error| match error {
+            _ if error.is_connect() => Error::Unreachable { url: self.url.to_string(), cause: root_cause(&error) },
+            _ if error.url().is_some_and(|url| url.as_str().len() > URL_BYTES_MAX) => {
+                let cause = "the request's address is over 64 KiB: name fewer paths or words, such as folders or globs";
+                Slug::InvalidRequest.because(cause).into()
+            }
+            _ => Error::lost(error),
         })?;
         let status = response.status();
         if status.is_success() || status == StatusCode::SWITCHING_PROTOCOLS {
@@ -151,6 +157,15 @@ mod tests {
             assert_eq!((client.url(), &*client.token), ("http://localhost:7000/t", "secret"));
             assert!(!format!("{client:?}").contains("secret"));
         }
+    }
+
+    #[tokio::test]
+    async fn too_many_paths_are_not_blamed_on_the_server() {
+        let mut query = towline_wire::api::DiffQuery::default();
+        query.paths = vec!["a".repeat(100); 700];
+        let id = towline_wire::api::AgentId(Default::default());
+        let error = Client::new("http://127.0.0.1:1", "t").unwrap().diffstat(id, &query).await.unwrap_err();
+        assert!(!error.is_transient() && error.to_string().contains("name fewer paths"), "{error}");
     }
 
     #[test]

@@ -46,8 +46,10 @@ async fn scale(name: &str, bytes: Bytes) -> Result<(Scaled, Bytes)> {
     let turn = SCALING.acquire().await;
     let scaled =
         tokio::task::spawn_blocking(move || (picture::scale(&bytes), drop(turn)).0).await.map_err(unavailable)?;
-    let unreadable =
-        |error| invalid(format!("the picture {name} cannot be read ({error}): save it again as PNG or JPEG"));
+    let unreadable = |error| match error {
+        image::ImageError::Limits(_) => invalid(format!("the picture {name} has too many pixels: scale it down")),
+        _ => invalid(format!("the picture {name} cannot be read ({error}): save it again as PNG or JPEG")),
+    };
     scaled.map(|(scaled, bytes)| (scaled, bytes.into())).map_err(unreadable)
 }
 

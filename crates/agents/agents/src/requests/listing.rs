@@ -14,7 +14,7 @@ use crate::search::SearchIndex;
 
 const DEFAULT_LIST_AGENTS: u64 = 100;
 const LIST_AGENTS_MAX: u64 = 1_000;
-const REPOSITORIES_MAX: usize = 16;
+const REPOSITORIES_MAX: usize = 64;
 const SEARCH_WORDS_MAX: usize = 32;
 
 #[derive(Debug)]

@@ -142,7 +142,7 @@ export class Actions {
 
   #consequences() {
     const stops = this.#agent && isActive(this.#agent) ? "This stops the running turn, and ends" : "This ends";
-    return h("small", {}, `${stops} the sandbox's processes. Nothing is deleted, so a rewind can be taken back.`);
+    return h("small", {}, `${stops} the sandbox's processes. It can be taken back, but for files marked as left out.`);
   }
 
   #name() {

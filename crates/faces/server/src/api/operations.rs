@@ -247,7 +247,7 @@ pub(super) fn all() -> Vec<Operation> {
             .refuses(&[AgentNotReady]),
         Operation::new("rewindAgent", "POST /api/agents/{id}/rewind", checkpoints::rewind)
             .served(Served::ByOwner)
-            .about("Stop the turn, end its processes, and go back to a checkpoint. Nothing is deleted.")
+            .about("Stop the turn, end its processes, and go back to a checkpoint. Later ones are kept.")
             .takes(json::<Rewind>())
             .gives(&[200], agent)
             .refuses(&[AgentNotReady, AgentRetired, TooMany]),

@@ -49,6 +49,12 @@ pub(super) fn folders_above(path: &str) -> impl Iterator<Item = String> + use<> 
     within_workspace(resolve(Path::new(WORKSPACE), path).parent().unwrap_or(Path::new("/")))
 }
 
+/// Whether [`folders_above`] leaves some out for their depth.
+pub(super) fn is_too_deep(path: &str) -> bool {
+    let path = resolve(Path::new(WORKSPACE), path);
+    path.strip_prefix(WORKSPACE).is_ok_and(|inside| inside.iter().count() > FOLDER_DEPTH_MAX + 1)
+}
+
 fn within_workspace(folder: &Path) -> impl Iterator<Item = String> + use<> {
     let folder: PathBuf = folder.components().take(Path::new(WORKSPACE).iter().count() + FOLDER_DEPTH_MAX).collect();
     let fits = |folder: &&Path| folder.as_os_str().len() <= PATH_BYTES_MAX;

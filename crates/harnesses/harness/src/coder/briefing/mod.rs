@@ -127,12 +127,18 @@ impl Briefer {
             view.iter().rev().find_map(|it| if let Entry::Reply { parts, .. } = it { Some(parts) } else { None });
         let paths: Vec<_> = reply.into_iter().flat_map(|parts| history::calls(parts)).flat_map(touched_paths).collect();
         let mut sections = Vec::new();
+        let mut is_cut = paths.iter().any(|path| instructions::is_too_deep(path));
         for folder in paths.iter().flat_map(|path| instructions::folders_above(path)) {
-            if sections.len() < STEP_FOLDERS_MAX && self.visited.insert(folder.clone()) {
+            if sections.len() == STEP_FOLDERS_MAX {
+                is_cut |= !self.visited.contains(&folder);
+            } else if self.visited.insert(folder.clone()) {
                 let text = instructions::of_folder(tool_context, &folder).await;
                 sections.push(Section::new(format!("Instructions for the files in {folder}"), text));
             }
         }
+        let cut =
+            "Some folders were too many at once, or too deep, to be searched for AGENTS.md. Look for it yourself.";
+        sections.extend(is_cut.then(|| Section::new("Instructions that you were not given", cut)));
         sections
     }
 }
