@@ -173,3 +173,19 @@ async fn a_record_that_cannot_be_read_fails_its_one_agent_and_is_not_tried_again
     }
     assert_eq!(rig.sh(healthy, "echo fine").await, "fine\n");
 }
+
+#[tokio::test]
+async fn an_erased_agents_text_is_in_none_of_the_stores_files() {
+    let rig = Rig::new().await;
+    let kept = rig.shell("echo kept").await;
+    let id = rig.shell("yes SECRET | head -3000").await;
+    let has_secret = || {
+        let bytes =
+            ["store.sqlite", "store.sqlite-wal"].map(|name| std::fs::read(rig.server.data().join(name)).unwrap());
+        String::from_utf8_lossy(&bytes.concat()).contains("SECRET")
+    };
+    assert!(has_secret());
+    rig.erase(id).await.unwrap();
+    assert!(!has_secret());
+    assert_eq!(rig.results(kept).await, ["kept\n"]);
+}

@@ -1,6 +1,7 @@
 //! The conversation as the model sees it. The transcript that people read is kept apart from it.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroUsize;
 
 use serde::{Deserialize, Deserializer, Serialize};
 use towline_model::{Block, Message, Part, ToolCall};
@@ -83,6 +84,9 @@ pub struct PromptCount {
     /// Whose tokens these are. A fork may go on with another model. Release 0.1.0 did not store this.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub model: Option<String>,
+    /// How many of the conversation's pictures the request has left out. Only counts that agree in this can be compared.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub hidden_pictures: Option<NonZeroUsize>,
 }
 
 const RETRACTED: &str = "A request of the user's was refused or filtered. It has been removed from this conversation, \

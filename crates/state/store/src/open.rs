@@ -63,7 +63,7 @@ const REQUIRE_WRITABLE: &str = "DO $$ BEGIN IF current_setting('transaction_read
     RAISE 'it is a standby, or read-only: name the primary in the URL'; END IF; END $$";
 
 /// How long a request waits for a connection, or for a lock that another program holds.
-const WAIT_MAX: Duration = Duration::from_secs(10);
+pub(crate) const WAIT_MAX: Duration = Duration::from_secs(10);
 
 fn pool(connections_max: u32, setup: String) -> AnyPoolOptions {
     sqlx::any::install_default_drivers();

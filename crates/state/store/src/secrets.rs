@@ -61,7 +61,9 @@ impl Store {
         if self.is_shared() || query("SELECT one FROM pending_scrub").fetch_optional(&self.writes).await?.is_none() {
             return Ok(());
         }
-        raw_sql("VACUUM").execute(&self.writes).await?;
+        raw_sql(sqlx::AssertSqlSafe(format!("{}; VACUUM", crate::space::ALLOW_SHRINKING)))
+            .execute(&self.writes)
+            .await?;
         let checkpoint = query("PRAGMA wal_checkpoint(TRUNCATE)").fetch_one(&self.writes).await?;
         // If another program is reading, the log stays, and the next start tries again.
         if checkpoint.try_get::<i64, _>("busy")? == 0 {

@@ -1,38 +1,32 @@
-//! Gives the pages of what was erased back to the file system. PostgreSQL reuses its own.
+//! Gives the pages of what was erased back to the file system, which also removes their text. PostgreSQL reuses its own.
+
+use std::time::Duration;
 
 use rusqlite::Connection;
 
+use crate::open::WAIT_MAX;
 use crate::{Result, Store};
 
-/// In a new file it must come before the first table. An older file takes it on when it is rewritten.
+/// In a new file it must come before the first table. One of release 0.1.0 takes it on in [`Store::scrub`].
 pub(crate) const ALLOW_SHRINKING: &str = "PRAGMA auto_vacuum = INCREMENTAL";
 
-/// Fewer free pages are soon used again.
-const FREE_PAGES_MIN: u32 = 64;
 /// What one transaction gives back, and so how long it keeps commits waiting.
 const PAGES_AT_ONCE: u32 = 1024;
 
-fn pragma(connection: &Connection, name: &str) -> Result<u32> {
-    Ok(connection.pragma_query_value(None, name, |row| row.get(0))?)
-}
+/// Commits wait meanwhile, and a reader may be a backup that takes minutes.
+const READER_WAIT_MAX: Duration = Duration::from_millis(250);
 
 /// Says whether there may be more to give back.
 fn shrink_once(connection: &mut Connection) -> Result<bool> {
-    let free = pragma(connection, "freelist_count")?;
-    if free < FREE_PAGES_MIN {
-        return Ok(false);
-    }
-    if pragma(connection, "auto_vacuum")? > 0 {
-        connection.pragma(None, "incremental_vacuum", PAGES_AT_ONCE, |_| Ok(()))?;
-    } else if free >= pragma(connection, "page_count")? / 2 {
-        // A file of release 0.1.0 has to be rewritten once, which takes time in proportion to what it still holds.
-        connection.execute_batch(&format!("{ALLOW_SHRINKING}; VACUUM"))?;
-    } else {
-        return Ok(false);
-    }
-    // The file is cut when the log is folded into it.
-    connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(()))?;
-    Ok(pragma(connection, "freelist_count")? < free)
+    let free_pages = || connection.pragma_query_value(None, "freelist_count", |row| row.get::<_, u32>(0));
+    let before = free_pages()?;
+    connection.pragma(None, "incremental_vacuum", PAGES_AT_ONCE, |_| Ok(()))?;
+    // This cuts the file, and empties the log, which has the pages as they once were.
+    connection.busy_timeout(READER_WAIT_MAX)?;
+    let folded = connection.pragma(None, "wal_checkpoint", "TRUNCATE", |_| Ok(()));
+    connection.busy_timeout(WAIT_MAX)?;
+    folded?;
+    Ok((1..before).contains(&free_pages()?))
 }
 
 impl Store {

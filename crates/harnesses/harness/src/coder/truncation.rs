@@ -96,6 +96,7 @@ fn has_stalled(history: &[Entry], count: &PromptCount) -> bool {
     let added: u64 = results.map(least_entry_tokens).sum();
     // A server that always reports the same number does not count at all.
     before.preamble_bytes == count.preamble_bytes
+        && before.hidden_pictures == count.hidden_pictures
         && count.tokens != before.tokens
         && count.tokens < before.tokens + added / 2
 }
@@ -109,12 +110,12 @@ fn is_of_last_step(history: &[Entry], tokens: u64) -> bool {
 }
 
 /// A lower bound on a request's tokens: an earlier count, and the least of what has been added since.
-fn least_tokens(history: &[Entry], &PromptCount { tokens, preamble_bytes, .. }: &PromptCount) -> u64 {
+fn least_tokens(history: &[Entry], &PromptCount { tokens, preamble_bytes, hidden_pictures, .. }: &PromptCount) -> u64 {
     let mut from_text = preamble_bytes / BYTES_PER_TOKEN_MAX;
     let mut from_count = 0_u64;
     let mut reasoning_tokens = 0;
     for entry in history {
-        if let Some(count) = entry.prompt_count() {
+        if let Some(count) = entry.prompt_count().filter(|count| count.hidden_pictures == hidden_pictures) {
             let sure = count.tokens / 100 * (100 - COUNT_SLACK_PERCENT);
             let preamble_lost = count.preamble_bytes.saturating_sub(preamble_bytes) / BYTES_PER_TOKEN as u64;
             from_count = from_count.max(sure.saturating_sub(preamble_lost));
@@ -175,7 +176,7 @@ mod tests {
     use super::*;
 
     fn count(tokens: u64) -> PromptCount {
-        PromptCount { tokens, preamble_bytes: 6_000, model: None }
+        PromptCount { tokens, preamble_bytes: 6_000, model: None, hidden_pictures: None }
     }
 
     /// A step whose request was counted as `tokens`, and whose result is `text`.
@@ -208,6 +209,14 @@ mod tests {
         let history = |words| vec![step(4_000, Vec::new(), "a word ".repeat(words)); 3].concat();
         assert_eq!(Detector::default().classify(&history(200), &count(4_000), true), Verdict::Whole);
         assert_eq!(Detector::default().classify(&history(2_000), &count(4_000), true), Verdict::Unsure);
+    }
+
+    #[test]
+    fn a_count_may_fall_when_old_pictures_are_left_out() {
+        let history = step(23_000, Vec::new(), "a picture".into());
+        let fewer = PromptCount { hidden_pictures: 10.try_into().ok(), ..count(14_000) };
+        assert_eq!(Detector::default().classify(&history, &fewer, true), Verdict::Whole);
+        assert_eq!(Detector::default().classify(&history, &count(14_000), true), Verdict::Unsure);
     }
 
     #[test]

@@ -27,6 +27,8 @@ const CONTROL_BYTES_MAX: usize = 64;
 const PREFIX: &str = "trap : EXIT; ";
 /// Waits for a line on the standard input, which is then as every command has it.
 const GATE: &str = "read _ || exit; exec </dev/null; ";
+/// With these bash would run a file before the gate, trace the gate, or give up waiting at it.
+const VARIABLES_AGAINST_GATE: [&str; 3] = ["BASH_ENV", "SHELLOPTS", "TMOUT"];
 
 /// The file is that of a long command.
 type Shell = (Child, Option<TempPath>);
@@ -70,7 +72,12 @@ pub async fn run_command(
     if let Some(remark) = remark {
         capture.remark(remark);
     }
-    call.reply(&Report::Ended(Outcome { end, output: capture.text() }))
+    let mut output = capture.text();
+    if end == End::Exited(2) {
+        // Bash quotes a line that it cannot parse.
+        output = output.replacen(&format!("`{GATE}{PREFIX}"), "`", 1).replacen(&format!("`{PREFIX}"), "`", 1);
+    }
+    call.reply(&Report::Ended(Outcome { end, output }))
 }
 
 async fn next_control(input: &mut Receiver) -> Option<Control> {
@@ -81,8 +88,7 @@ async fn next_control(input: &mut Receiver) -> Option<Control> {
 async fn hold(sandbox: &Sandbox, call: &mut Call, command: &str) -> Result<Option<Shell>> {
     let mut early = None;
     let start_early = async {
-        // Bash would run that file at once.
-        if sandbox.processes.variable("BASH_ENV").is_none() {
+        if VARIABLES_AGAINST_GATE.iter().all(|name| sandbox.processes.variable(name).is_none()) {
             // Until it execs, a child hides its files from a capture, which would then have to walk the whole root.
             sandbox.snapshots.until_idle().await;
             early = io::pipe().and_then(|(gate, opener)| Ok((start(sandbox, command, Some(gate))?, opener))).ok();

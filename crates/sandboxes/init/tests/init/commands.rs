@@ -166,6 +166,9 @@ async fn a_held_command_has_its_shell_and_runs_only_when_it_is_let_go() {
     let outcome = held.go().unwrap().wait().await.unwrap();
     assert_eq!((outcome.end, outcome.output.as_str()), (End::Exited(3), "later\n0\n1\n2\n"));
 
+    let held = rig.hold("echo (x)", PATIENCE, 1000).unwrap();
+    assert_says(held.go().unwrap().wait().await.unwrap().output, "line 1: `echo (x)'");
+
     // A shell that has been ended meanwhile is started again.
     let held = rig.hold("echo ran", PATIENCE, 1000).unwrap();
     processes(1).await;

@@ -105,6 +105,11 @@ impl Turn<'_> {
         Ok(())
     }
 
+    /// Of the request that was last made.
+    pub(super) fn hidden_pictures(&mut self) -> usize {
+        pictures(&mut self.coder.history).filter(|picture| picture.data.is_empty()).count()
+    }
+
     /// Whether `error` says that a model which is not in the table takes no pictures. It then gets none from now on, or
     /// every later request would fail alike.
     pub(super) async fn has_refused_pictures(&mut self, error: &ModelError) -> Result<bool, Halted> {

@@ -106,7 +106,8 @@ impl Turn<'_> {
     pub async fn check_count(&mut self, reply: &Reply) -> Result<Option<Option<PromptCount>>, TurnError> {
         let tokens = reply.usage.unwrap_or_default().prompt_tokens;
         let model = Some(self.coder.model.to_string());
-        let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes(), model };
+        let hidden_pictures = self.hidden_pictures().try_into().ok();
+        let count = PromptCount { tokens, preamble_bytes: self.preamble_bytes(), model, hidden_pictures };
         let may_truncate = self.coder.facts.context_tokens.is_none();
         // A router's models are named `MAKER/MODEL`.
         self.context.detector.is_routed = self.coder.model.name().is_some_and(|name| name.contains('/'));
