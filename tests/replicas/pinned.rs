@@ -4,7 +4,7 @@ use futures_util::StreamExt;
 use serde_json::json;
 use towline_client::Event;
 use towline_client::wire::api::{Cursor, Delivery, Edit, Message, Status};
-use towline_testkit::{Gate, Reply, Sleeper};
+use towline_testkit::{Gate, Reply, Sleeper, until};
 
 use crate::Pair;
 use crate::rig::{Inside, User, assert_says, failure, refusal, soon};
@@ -114,6 +114,26 @@ async fn an_agent_whose_replica_is_down_can_be_read_and_waits_for_it() {
     // This reader is fed by notifications, since it began while the agent had no owner.
     tokio::join!(other.completes(id), pair.servers[0].restart());
     assert_eq!(other.results(id).await.pop().unwrap(), "kept\n");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
+async fn an_erasure_whose_owner_never_answers_has_succeeded_if_the_agent_is_gone() {
+    let mut pair = Pair::on(None).await;
+    let other = pair.user(1);
+    let sleeper = Sleeper::unique();
+    let id = pair.user(0).begin(json!({"task": sleeper.command(), "model": "shell"})).await;
+    sleeper.started().await;
+    // The owner removes the agent's record, and then waits here.
+    pair.postgres.sql(
+        "CREATE FUNCTION stall() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN PERFORM pg_sleep(5); RETURN NULL; END';
+         CREATE TRIGGER stall BEFORE DELETE ON erasures EXECUTE FUNCTION stall()",
+    );
+    let kill = async {
+        until("the record to go", async || other.agent(id).await.err()).await;
+        pair.servers[0].kill();
+    };
+    tokio::join!(other.erase(id), kill).0.unwrap();
 }
 
 #[tokio::test]

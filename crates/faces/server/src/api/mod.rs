@@ -23,9 +23,9 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, Request, State};
-use axum::http::{HeaderValue, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::{self, Next};
-use axum::response::Response;
+use axum::response::{IntoResponse, Response};
 use axum::routing::get;
 use futures_util::StreamExt;
 use towline_accounts::Caller;
@@ -104,10 +104,12 @@ async fn at_owner(
     }
     let (head, _) = request.into_parts();
     let request = || Request::from_parts(head.clone(), Body::empty());
-    if let Ok(Some(peer)) = holder
-        && let Ok(response) = forward(peer, request()).await
-    {
+    let Ok(Some(peer)) = holder else { return Ok(next.run(request()).await) };
+    if let Ok(response) = forward(peer, request()).await {
         return Ok(response);
     }
-    Ok(next.run(request()).await)
+    let response = next.run(request()).await;
+    // The agent was there a moment ago, so its owner has erased it, and died before it could say so.
+    let is_erased = head.method == Method::DELETE && response.status() == StatusCode::NOT_FOUND;
+    Ok(if is_erased { StatusCode::NO_CONTENT.into_response() } else { response })
 }
