@@ -16,7 +16,7 @@ use crate::towline::Towline;
 const PROJECTS: Need = Need::Installed("projects/ready");
 pub const NEEDS: &[Need] = &[lab::NODE, PROJECTS];
 
-const SLOW_ROUNDS: Rounds = Rounds { warm: 1, kept: 5 };
+const SLOW_ROUNDS: Rounds = Rounds { warm: 1, kept: 3 };
 const QUICK_ROUNDS: Rounds = Rounds { warm: 3, kept: 21 };
 
 struct Job {

@@ -9,7 +9,8 @@ use crate::rig::Rig;
 use crate::workload::{IDLE_PARK, Workload, size};
 
 /// Erasing leaves the ids of erased workspaces for a week, and for a day the uploads whose answers a kill has cut off.
-const LEFT_BYTES_MAX: u64 = 1 << 20;
+const LEFT_BYTES_MAX: u64 = 512 << 10;
+const LEFT_BYTES_MAX_PER_MESSAGE: u64 = 20;
 
 /// Of each of the folder's entries.
 fn bytes_in(folder: &Path) -> BTreeMap<String, u64> {
@@ -53,5 +54,6 @@ async fn nothing_is_lost_or_doubled_however_often_the_server_is_killed() {
     assert!(!rig.server.log().contains("ERROR"));
     let last = bytes_in(&rig.server.data());
     println!("the data folder at first: {first:?}\nand at last: {last:?}");
-    assert!(last.values().sum::<u64>() <= first.values().sum::<u64>() + LEFT_BYTES_MAX);
+    let allowed = LEFT_BYTES_MAX + LEFT_BYTES_MAX_PER_MESSAGE * messages as u64;
+    assert!(last.values().sum::<u64>() <= first.values().sum::<u64>() + allowed);
 }
