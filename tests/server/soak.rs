@@ -51,9 +51,9 @@ async fn nothing_is_lost_or_doubled_however_often_the_server_is_killed() {
 
     assert_eq!(rig.agents(&Listing::default()).await.unwrap().agents, []);
     assert!(rig.server.stop());
-    assert!(!rig.server.log().contains("ERROR"));
     let last = bytes_in(&rig.server.data());
     println!("the data folder at first: {first:?}\nand at last: {last:?}");
+    assert_eq!(rig.server.log().lines().filter(|line| line.contains("ERROR")).collect::<Vec<_>>(), [""; 0]);
     let allowed = LEFT_BYTES_MAX + LEFT_BYTES_MAX_PER_MESSAGE * messages as u64;
     assert!(last.values().sum::<u64>() <= first.values().sum::<u64>() + allowed);
 }
