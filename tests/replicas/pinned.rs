@@ -138,6 +138,24 @@ async fn an_erasure_whose_owner_never_answers_has_succeeded_if_the_agent_is_gone
 
 #[tokio::test]
 #[ignore = "needs PostgreSQL"]
+async fn a_sandbox_that_outlives_a_failed_commit_still_gets_checkpoints() {
+    let pair = Pair::on(None).await;
+    let owner = pair.user(0);
+    let id = owner.shell("true").await;
+    pair.postgres.sql(
+        "CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''no''; END';
+         CREATE TRIGGER fail BEFORE UPDATE OF standing ON agents EXECUTE FUNCTION fail()",
+    );
+    assert_says(refusal(owner.send(id, &Message::new("true", Delivery::Queue)).await), &["unavailable"]);
+    pair.postgres.sql("DROP TRIGGER fail ON agents");
+    owner.queue(id, "echo kept > file").await;
+    owner.completes(id).await;
+    let checkpoints = owner.checkpoints(id).await.unwrap();
+    assert!(checkpoints.iter().any(|it| it.label.contains("echo kept") && it.changed_files == 1), "{checkpoints:#?}");
+}
+
+#[tokio::test]
+#[ignore = "needs PostgreSQL"]
 async fn a_reader_that_hears_no_notification_is_only_late() {
     let mut pair = Pair::on(None).await;
     let other = pair.user(1);

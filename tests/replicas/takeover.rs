@@ -24,8 +24,11 @@ pub fn engine() -> Engine {
 
 /// An event stream ends when the replica behind it leaves, so this asks again and again.
 async fn completes(user: &User, id: AgentId) {
-    let agent =
-        until("the turns to end", async || user.agent(id).await.ok().filter(|agent| !agent.status.is_active())).await;
+    // A long queue may take any time, so long as it moves.
+    let mut agent = until("the agent", async || user.agent(id).await.ok()).await;
+    while agent.status.is_active() {
+        agent = until("the turns to go on", async || user.agent(id).await.ok().filter(|now| *now != agent)).await;
+    }
     assert_eq!(agent.status, Status::Completed, "{agent:?}");
 }
 
@@ -158,6 +161,11 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
         let ran: HashSet<usize> = runs.lines().map(|line| line.parse().unwrap()).collect();
         assert_eq!((ran.len(), results.len()), (runs.lines().count(), sent.len() + 1));
         assert!(results[1..].iter().enumerate().all(|(number, result)| !result.is_empty() || ran.contains(&number)));
+
+        user(0).queue(id, "echo last > last").await;
+        completes(&user(0), id).await;
+        let checkpoints = user(1).checkpoints(id).await.unwrap();
+        assert!(checkpoints.iter().any(|it| it.label.contains("echo last")), "{:#?}", checkpoints.last());
     }
 }
 

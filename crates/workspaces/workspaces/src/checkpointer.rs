@@ -27,7 +27,6 @@ pub struct Checkpointer {
     link: Link,
     account: AccountId,
     workspace: String,
-    fence: u64,
     /// The git branch that is this workspace's own, if its versions may have another's checked out.
     branch: Option<String>,
     /// As the store has it, but for `latest`. Holding it also makes the methods take turns.
@@ -68,11 +67,15 @@ impl Checkpointer {
             link: link.clone(),
             account,
             workspace,
-            fence: request.fence,
             branch: request.branch.clone(),
             record: Arc::new(record.into()),
             filling: watch::Sender::new(None),
         }
+    }
+
+    /// See [`Recorder::raise_fence`].
+    pub fn raise_fence(&self, fence: u64) {
+        self.recorder.raise_fence(fence);
     }
 
     async fn mark(&self, mark: Mark) -> Result<(), Error> {
@@ -122,7 +125,8 @@ impl Checkpointer {
             self.mark(Mark::Base(base)).await?;
         } else {
             let latest = self.capture_with(&mut record).await?;
-            self.versions.adopt_first_release(self.account, &self.workspace, self.fence, &self.link, latest).await?;
+            let fence = self.recorder.fence();
+            self.versions.adopt_first_release(self.account, &self.workspace, fence, &self.link, latest).await?;
         }
         *record = self.versions.record(&self.workspace).await?.ok_or(Error::Removed)?;
         record.base.ok_or(Error::NoVersion)

@@ -57,7 +57,11 @@ impl<T: Occupant> Workspaces<T> {
                 let mut live = self.live.lock();
                 match live.get(&request.id) {
                     _ if self.closing.is_cancelled() => return Err(Error::Closed),
-                    Some(sandbox) if sandbox.is_usable() => return Ok(self.guard(sandbox, request.kind)),
+                    Some(sandbox) if sandbox.is_usable() => {
+                        let guard = self.guard(sandbox, request.kind);
+                        guard.checkpointer().raise_fence(request.fence);
+                        return Ok(guard);
+                    }
                     Some(_) => {}
                     None => match self.room(&live, &request.caller) {
                         Room::Free => {

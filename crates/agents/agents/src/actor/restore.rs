@@ -10,6 +10,7 @@ use towline_wire::api::{AgentId, Cursor, Refusal};
 use uuid::Uuid;
 
 use super::{Actor, Actors, Ask, Listeners};
+use crate::agent_spec::workspace_of;
 use crate::feed::News;
 use crate::ledger::{AgentState, Ledger, show, unreadable};
 
@@ -36,6 +37,10 @@ impl Actor {
         let Some(record) = record else { return Ok(Err(no_such_agent())) };
         if !cluster.owns(&record) {
             return Ok(Err(changing_hands()));
+        }
+        // A sandbox outlives a failure of the store, and its checkpoints would be refused under the fence that it began with.
+        if has_failed && let Some(guard) = actors.workspaces.if_live(workspace_of(id)) {
+            guard.checkpointer().raise_fence(record.fence);
         }
 
         let state: AgentState = serde_json::from_str(&record.state)?;

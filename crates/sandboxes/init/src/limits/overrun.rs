@@ -36,9 +36,10 @@ pub async fn watch_disk(sandbox: Arc<Sandbox>) {
     }
 }
 
-/// Checks the limit when a command has ended. Usually that is one system call.
+/// Checks the limit when a command has ended. It takes a walk only near or past the limit.
 pub async fn check_disk(sandbox: &Arc<Sandbox>) {
-    if sandbox.disk.is_suspect() {
+    // Past the limit all growth is an overrun, and what others have freed meanwhile must not hide it.
+    if sandbox.disk.is_suspect() || !sandbox.disk.is_within_limits() {
         let _ = tokio::time::timeout(OUTCOME_DELAY_MAX, tokio::spawn(enforce(sandbox.clone()))).await;
     }
 }

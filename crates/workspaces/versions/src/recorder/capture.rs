@@ -26,7 +26,7 @@ impl State {
         };
         let bytes_max = self.disk_bytes.saturating_mul(DISK_LIMITS_MAX);
         let mut changes = self.link.capture(options, bytes_max)?;
-        let mut writer = self.versions.writer(self.account, &self.workspace, self.fence);
+        let mut writer = self.writer();
         let mut by_link = HashMap::new();
         let totals = loop {
             match changes.next().await? {

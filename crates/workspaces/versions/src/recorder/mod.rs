@@ -7,6 +7,7 @@ mod watches;
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::sync::Mutex;
 use towline_link::snapshot::{Change, LISTING_BYTES_MAX, STALE, listed_bytes};
@@ -15,7 +16,7 @@ use towline_wire::Failure;
 use towline_wire::api::AccountId;
 
 use self::watches::Watches;
-use crate::{Error, Stored, Version, Versions};
+use crate::{Error, Stored, Version, VersionWriter, Versions};
 
 /// A capture whose changed files hold more than this leaves out those in folders that git ignores.
 pub const LEAVE_OUT_OVER_BYTES: u64 = 1 << 30;
@@ -49,13 +50,17 @@ pub enum Restored {
 
 /// Its methods take turns, and each finishes even if its caller is dropped.
 #[derive(Clone)]
-pub struct Recorder(Arc<Mutex<State>>);
+pub struct Recorder {
+    state: Arc<Mutex<State>>,
+    /// Also in the state, which a capture may hold for long.
+    fence: Arc<AtomicU64>,
+}
 
 struct State {
     versions: Versions,
     account: AccountId,
     workspace: String,
-    fence: u64,
+    fence: Arc<AtomicU64>,
     link: Link,
     disk_bytes: u64,
     leave_out_over_bytes: u64,
@@ -77,24 +82,35 @@ type Listing = BTreeMap<Vec<u8>, Stored>;
 impl Versions {
     /// One for each live sandbox. It keeps the link open.
     pub fn recorder(&self, account: AccountId, workspace: &str, fence: u64, link: Link, disk_bytes: u64) -> Recorder {
-        Recorder(Arc::new(Mutex::new(State {
+        let fence = Arc::new(AtomicU64::new(fence));
+        let state = State {
             versions: self.clone(),
             account,
             workspace: workspace.into(),
-            fence,
+            fence: fence.clone(),
             link,
             disk_bytes,
             leave_out_over_bytes: LEAVE_OUT_OVER_BYTES,
             watches: Watches::new(),
             index: None,
-        })))
+        };
+        Recorder { state: Arc::new(Mutex::new(state)), fence }
     }
 }
 
 impl Recorder {
+    pub fn fence(&self) -> u64 {
+        self.fence.load(Ordering::Relaxed)
+    }
+
+    /// For an owner that has raised the agent's fence itself, and kept the sandbox.
+    pub fn raise_fence(&self, fence: u64) {
+        self.fence.fetch_max(fence, Ordering::Relaxed);
+    }
+
     /// Gives the latest version. If nothing has changed, nothing is written.
     pub async fn capture(&self, reading: Reading) -> Result<Version, Error> {
-        let mut state = self.0.clone().lock_owned().await;
+        let mut state = self.state.clone().lock_owned().await;
         to_the_end(async move {
             for _ in 1..ATTEMPTS_MAX {
                 match state.capture(reading).await {
@@ -112,7 +128,7 @@ impl Recorder {
     /// If `from` is the recorder's own, the result is appended to its log. If it is another of the account's, no log
     /// changes.
     pub async fn restore(&self, from: &str, version: Version, root: Root) -> Result<Restored, Error> {
-        let mut state = self.0.clone().lock_owned().await;
+        let mut state = self.state.clone().lock_owned().await;
         let from = from.to_owned();
         to_the_end(async move {
             for _ in 1..ATTEMPTS_MAX {
@@ -128,16 +144,20 @@ impl Recorder {
 
     /// Lowers the number of inotify watches that the sandbox is granted. With too few, each capture walks the root.
     pub async fn limit_watches(&self, watches_max: u32) {
-        self.0.lock().await.watches.limit = watches_max;
+        self.state.lock().await.watches.limit = watches_max;
     }
 
     /// Replaces [`LEAVE_OUT_OVER_BYTES`].
     pub async fn leave_out_over(&self, bytes: u64) {
-        self.0.lock().await.leave_out_over_bytes = bytes;
+        self.state.lock().await.leave_out_over_bytes = bytes;
     }
 }
 
 impl State {
+    fn writer(&self) -> VersionWriter {
+        self.versions.writer(self.account, &self.workspace, self.fence.load(Ordering::Relaxed))
+    }
+
     async fn latest(&self, workspace: &str) -> Result<Version, Error> {
         Ok(self.versions.record(workspace).await?.map_or(0, |record| record.latest))
     }

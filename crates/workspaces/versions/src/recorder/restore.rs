@@ -76,7 +76,7 @@ impl State {
         contents: &Contents<'_>,
         mut index: Index,
     ) -> Result<Version, Error> {
-        let mut writer = self.versions.writer(self.account, &self.workspace, self.fence);
+        let mut writer = self.writer();
         loop {
             match changes.next().await? {
                 Reported::Change(Change { path, entry }, content @ (Content::None | Content::Known)) => {

@@ -33,7 +33,8 @@ impl Checkpointer {
     pub async fn take_prepared(&self, result: &str) -> Result<(), Error> {
         let mut record = self.record.lock().await;
         let latest = self.capture_with(&mut record).await?;
-        let version = self.versions.append_prepared(self.account, &self.workspace, self.fence, latest, result).await?;
+        let fence = self.recorder.fence();
+        let version = self.versions.append_prepared(self.account, &self.workspace, fence, latest, result).await?;
         self.mark(Mark::Restoring(Some(version))).await?;
         self.write(version).await.inspect_err(|_| self.link.close())?;
         self.mark(Mark::Restoring(None)).await
