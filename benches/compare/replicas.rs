@@ -3,10 +3,12 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use towline_client::Listing;
 use towline_client::wire::api::{Delivery, Message, Start};
 use towline_testkit::{Gate, Postgres, ScriptedModel, until};
 
 use crate::lab::Lab;
+use crate::memory::REST;
 use crate::podman::{self, Podman};
 use crate::sampling::{Rounds, settle, timed};
 use crate::table::{Figure, Line, Target};
@@ -66,6 +68,9 @@ pub async fn steer_and_idle(lab: &Lab) -> Result<Vec<Line>> {
     let statements = async || {
         let busy = async || owner.request(reqwest::Method::GET, "/metrics").ok()?.send().await.ok()?.text().await.ok();
         until("the agents to rest", async || busy().await?.contains("towline_busy_agents 0\n").then_some(())).await;
+        // A search first indexes the last turns, which would otherwise be done during the count.
+        owner.client.agents(&Listing::default().search("true")).await?;
+        tokio::time::sleep(REST).await;
         postgres.sql("SELECT pg_stat_statements_reset()");
         tokio::time::sleep(2 * LEASE).await;
         let calls: f64 = postgres.sql("SELECT sum(calls) FROM pg_stat_statements").parse()?;
