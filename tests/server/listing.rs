@@ -121,6 +121,17 @@ async fn filters_combine_and_page_and_archived_agents_return_with_work() {
 }
 
 #[tokio::test]
+async fn idle_forks_leave_no_indexing_to_the_next_search() {
+    let mut rig = Rig::new().await;
+    let fork = rig.fork(rig.shell("true").await, &Fork::default()).await.unwrap().id;
+    rig.server.kill();
+    let url = format!("sqlite://{}", rig.server.data().join("store.sqlite").display());
+    let mut store = <sqlx::SqliteConnection as sqlx::Connection>::connect(&url).await.unwrap();
+    let unindexed = sqlx::query_scalar::<_, i64>("SELECT unindexed FROM agents WHERE id = $1").bind(fork.to_string());
+    assert_eq!(unindexed.fetch_one(&mut store).await.unwrap(), 0);
+}
+
+#[tokio::test]
 async fn a_search_finds_titles_and_messages_as_they_now_are_and_only_the_accounts_own() {
     let rig = Rig::new().await;
     rig.model.script(Reply::new().text("The Tokenizer drops ÄÖ."));

@@ -7,7 +7,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use towline_refusal::Result;
-use towline_store::Store;
+use towline_store::{AgentRecord, Store};
 use towline_wire::api::AccountId;
 
 use crate::ledger::show;
@@ -34,15 +34,19 @@ impl SearchIndex {
             let Some(last) = records.last() else { return Ok(()) };
             after = last.number;
             for record in records {
-                let agent = show(&record);
-                if agent.status.is_active() && record.indexed_to == record.cursor.revision {
-                    continue;
-                }
-                let mut words = self.store.unindexed_words(&record).await?;
-                words.editable.add(&agent.title);
-                self.store.index(&record, &words).await?;
+                self.index(&record).await?;
             }
         }
+    }
+
+    pub async fn index(&self, record: &AgentRecord) -> Result<()> {
+        let agent = show(record);
+        if agent.status.is_active() && record.indexed_to == record.cursor.revision {
+            return Ok(());
+        }
+        let mut words = self.store.unindexed_words(record).await?;
+        words.editable.add(&agent.title);
+        Ok(self.store.index(record, &words).await?)
     }
 
     /// So that a search has little left to do.

@@ -1,6 +1,6 @@
 //! The index by which agents are searched: the words of each one's title and messages.
 //!
-//! No commit writes it. Its caller brings it up to date before a search, and when agents fall idle.
+//! No commit writes it. Its caller brings it up to date before a search, and when agents fall idle or are forked.
 
 use std::collections::BTreeSet;
 

@@ -141,10 +141,15 @@ impl Checkpoints {
         };
         let work = WorkCount { delivered: None, ..work };
         self.actors.ask(of.id, Ask::Fork { checkpoint: of.checkpoint, new: new.into(), task, work }).await?;
-        match self.launcher.store.agent(id).await? {
-            Some(record) => Ok((show(&record), true)),
-            None => Ok((self.starter.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false)),
+        let Some(record) = self.launcher.store.agent(id).await? else {
+            return Ok((self.starter.started_with(caller, key.as_deref()).await?.ok_or_else(no_such_agent)?, false));
+        };
+        let fork = show(&record);
+        if !fork.status.is_active() {
+            // Idle forks are made faster than the background indexes them. A search makes up for a failure here.
+            self.actors.search_index.index(&record).await.ok();
         }
+        Ok((fork, true))
     }
 
     async fn check_prepared(&self, agent: &Agent) -> Result<()> {
