@@ -72,6 +72,7 @@ impl Chunk {
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, DecodeError> {
-        crate::payload::json_object(bytes)
+        // Read directly, a known chunk with a member given twice would be `Other` here, and known to whoever gets it next.
+        Self::deserialize(crate::payload::json_object::<Value>(bytes)?).map_err(DecodeError::new)
     }
 }

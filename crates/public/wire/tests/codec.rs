@@ -105,6 +105,12 @@ fn an_unknown_chunk_is_kept() {
 }
 
 #[test]
+fn the_last_of_a_chunks_repeated_members_counts() {
+    let bytes = br#"{"type":"user","prompt":"a","prompt":"b"}"#;
+    assert_eq!(Chunk::decode(bytes).unwrap(), Chunk::User { prompt: "b".into() });
+}
+
+#[test]
 fn an_event_nests_to_the_limit_and_no_deeper() {
     let nested = |depth: usize| {
         [&hex("00 01")[..], &hex("01 0164 00 00 01 01").repeat(depth - 1), &hex("00 00 00 00 00")].concat()
