@@ -72,6 +72,11 @@ fn content(content: Content, schemas: &mut SchemaGenerator) -> Option<Value> {
             let schema = json!({ "description": "A tar archive.", "type": "string", "format": "binary" });
             Some(json!({ "application/octet-stream": { "schema": schema } }))
         }
+        // Generators take the first media type that they know.
+        Content::Other("*/*") => {
+            let bytes = json!({ "schema": { "type": "string", "format": "binary" } });
+            Some(json!({ "application/octet-stream": bytes, "*/*": bytes }))
+        }
         Content::Other(media_type) => {
             Some(json!({ media_type: { "schema": { "type": "string", "format": "binary" } } }))
         }

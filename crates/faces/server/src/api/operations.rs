@@ -340,8 +340,7 @@ pub(super) fn all() -> Vec<Operation> {
             .refuses(&[RequestTooLarge, TooMany]),
         Operation::new("getAttachment", "GET /api/attachments/{attachmentId}", attachments::download)
             .about("An attachment as it was uploaded, or a picture that a tool has shown the model.")
-            .gives(&[200], Content::Other("application/octet-stream"))
-            .refuses(&[NotFound]),
+            .gives(&[200], Content::Other("*/*")),
         Operation::new("listImages", "GET /api/images", images::list)
             .about("List the images that this account may name.")
             .gives(&[200], json::<ImageList>()),
