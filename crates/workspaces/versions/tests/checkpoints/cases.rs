@@ -146,10 +146,11 @@ async fn writes_that_inotify_does_not_name_are_found() {
     for has_image in [false, true] {
         let mut rig = Rig::new(has_image).await;
         rig.ask::<()>("fill").await;
-        rig.sh("echo start > a; head -c 8192 /dev/zero > mapped").await;
+        rig.sh("mkdir .git; echo start > a; head -c 8192 /dev/zero > mapped").await;
         rig.capture().await;
         for (command, changed_files) in [
             ("ln a b; echo 1 >> b; rm b", 1),
+            ("ln a .git/b.lock; echo 1 >> .git/b.lock; rm .git/b.lock", 1),
             ("ln a b; chmod 600 b; mv b c; rm c", 1),
             ("ln a b; exec 3>>b; rm b; echo 2 >&3", 1),
             ("ln a b; echo 3 >> b; mv b /.towline/b", 1),
@@ -180,11 +181,12 @@ async fn writes_that_inotify_does_not_name_are_found() {
 async fn a_small_capture_of_a_watched_tree_does_not_walk_it() {
     let mut rig = Rig::new(false).await;
     rig.ask::<()>("fill").await;
+    rig.sh("git init -q /tmp/project; cd /tmp/project; touch -d @1000 file; git add file; git status").await;
     rig.capture().await;
     // A walk lists each folder, which brings its access time up to date, unless the disk is mounted with `noatime`.
     // The disk limit's sampler also walks now and then, so one round without a walk is the proof.
     for round in 0..20 {
-        rig.sh("touch -a -d @1000 filler").await;
+        rig.sh("touch -a -d @1000 filler; git -C /tmp/project status").await;
         rig.sh(&format!("seq 100000; echo more >> filler/1; sed -i s/^/x/ filler/2; mv filler/1{round} moved{round}"))
             .await;
         rig.link().write_file("filler/4", "once").await.unwrap();
