@@ -5,7 +5,7 @@
 #[path = "shared/proxy.rs"]
 mod proxy;
 
-use towline_link::snapshot::{CaptureOptions, Content, RestoreOptions};
+use towline_link::snapshot::{CHUNK_SLOTS_MAX, CaptureOptions, Content, RestoreOptions};
 use towline_link::{Changes, Link, Reported, Result};
 
 const CONTENT_BYTES_MAX: u64 = 2048;
@@ -22,10 +22,15 @@ async fn read(mut changes: Changes) -> Result<()> {
     let mut data_bytes = 0;
     loop {
         match changes.next().await? {
-            Reported::Data(bytes) => {
+            Reported::Data(bytes) | Reported::Chunk { bytes, .. } => {
                 file_bytes += bytes.len() as u64;
                 data_bytes += bytes.len() as u64;
                 assert!(data_bytes <= CONTENT_BYTES_MAX);
+            }
+            Reported::Repeat { slot, length } => {
+                file_bytes += u64::from(length);
+                data_bytes += u64::from(length);
+                assert!(slot < CHUNK_SLOTS_MAX && data_bytes <= CONTENT_BYTES_MAX);
             }
             Reported::Hole(length) => file_bytes += length,
             Reported::Change(change, content) => {

@@ -49,6 +49,22 @@ impl Writer {
         Ok(())
     }
 
+    /// Adds to the file that is being written a chunk that is cut already, and is not empty.
+    pub async fn write_chunk(&mut self, chunk: &[u8]) -> Result<Hash> {
+        self.cut(true).await?;
+        let hash = self.add(Bytes::copy_from_slice(chunk)).await?;
+        self.add_item(Item::Data(hash)).await.map(|()| hash)
+    }
+
+    /// Adds to it a chunk of an earlier version. False if that is damaged or no longer stored.
+    pub async fn repeat_chunk(&mut self, hash: Hash) -> Result<bool> {
+        self.cut(true).await?;
+        if !self.packer.need_stored(hash).await? {
+            return Ok(false);
+        }
+        self.add_item(Item::Data(hash)).await.map(|()| true)
+    }
+
     /// Adds a hole to the file that is being written.
     pub async fn hole(&mut self, length: u64) -> Result<()> {
         if length == 0 {

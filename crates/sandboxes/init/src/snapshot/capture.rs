@@ -1,10 +1,12 @@
 //! Sends the server what differs from the index, and brings the index up to date.
 
 use std::collections::HashMap;
+use std::fs::File;
 
 use rustix::fs::FileType;
-use towline_link::snapshot::{CaptureOptions, Change, Content, Entry, Item, Kind, Source, Totals};
+use towline_link::snapshot::{CHUNK_BYTES_MAX, CaptureOptions, Change, Content, Entry, Item, Kind, Source, Totals};
 
+use super::chunks::Chunks;
 use super::content::{self, Digest, Reader};
 use super::index::{counts_as_changed, is_current, matches_status, settled_stamp, stamp};
 use super::root::{Cursor, Root, cannot, if_present, name};
@@ -25,6 +27,7 @@ pub(super) fn run(root: &Root, tracker: &mut Tracker, options: CaptureOptions, o
         left_out,
         reader: Reader::default(),
         linked: HashMap::new(),
+        chunks: &mut tracker.chunks,
         output,
     };
     let watches = tracker.watcher.as_ref().map_or(0, Watcher::watches);
@@ -35,6 +38,9 @@ pub(super) fn run(root: &Root, tracker: &mut Tracker, options: CaptureOptions, o
             Some((entry, content)) => (Some(entry), content),
             None => (None, Content::None),
         };
+        if matches!(content, Content::None | Content::Linked) {
+            capture.chunks.forget(path);
+        }
         let unstamped = |entry: &Entry| Entry { stamp: None, ..entry.clone() };
         let is_left_out = entry.as_ref().is_some_and(|entry| matches!(entry.source, Source::LeftOut { .. }));
         // Content that has been sent needs its change, even if it turned out to be the same.
@@ -74,6 +80,7 @@ struct Capture<'a> {
     reader: Reader,
     /// By link number, the files that have been sent.
     linked: HashMap<u64, Entry>,
+    chunks: &'a mut Chunks,
     output: &'a mut Output,
 }
 
@@ -132,12 +139,14 @@ impl Capture<'_> {
             entry.stamp = None;
         }
 
-        let may_be_stored = stored.is_some_and(|stored| stored.size == status.size);
+        // Checking first would only read it twice.
+        let is_cheap_to_send = self.chunks.has(path) && old.is_some_and(|old| old.modified != status.modified);
+        let may_be_stored = !is_cheap_to_send && stored.is_some_and(|stored| stored.size == status.size);
         let (digest, content) = match stored {
-            Some(stored) if may_be_stored && self.reader.read(&file, &status, path, None)? == stored => {
+            Some(stored) if may_be_stored && self.reader.digest(&file, &status, path)? == stored => {
                 (stored, Content::Known)
             }
-            _ => (self.reader.read(&file, &status, path, Some(self.output))?, Content::Sent),
+            _ => (self.send(&file, &status, path, stored.is_some())?, Content::Sent),
         };
         entry.size = digest.size;
         entry.checksum = digest.checksum;
@@ -145,6 +154,17 @@ impl Capture<'_> {
             self.linked.insert(link, entry.clone());
         }
         Ok(Some((entry, content)))
+    }
+
+    /// Most files are written only once, so a file's chunks are not worth remembering until it `has_changed`.
+    fn send(&mut self, file: &File, status: &Status, path: &[u8], has_changed: bool) -> Fallible<Digest> {
+        if !has_changed || status.size <= CHUNK_BYTES_MAX as u64 || content::is_sparse(status) {
+            self.chunks.forget(path);
+            return self.reader.send(file, status, path, self.output);
+        }
+        let mut cutter = self.chunks.cutter(path, self.output);
+        let digest = self.reader.read(file, status, path, |_, piece| cutter.write(piece))?;
+        cutter.finish().map(|()| digest)
     }
 
     fn entry(&self, path: &[u8], kind: Kind, status: &Status, found: &Found) -> Entry {

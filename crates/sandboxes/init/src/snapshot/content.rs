@@ -46,20 +46,40 @@ pub struct Reader {
 }
 
 impl Reader {
-    /// Reads no further than the size in `status`, so that a file which keeps growing still ends.
+    pub(super) fn digest(&mut self, file: &File, status: &Status, path: &[u8]) -> Fallible<Digest> {
+        self.read(file, status, path, |_, _| Ok(()))
+    }
+
+    pub(super) fn send(&mut self, file: &File, status: &Status, path: &[u8], output: &mut Output) -> Fallible<Digest> {
+        let is_sparse = is_sparse(status);
+        let mut sent = 0;
+        let digest = self.read(file, status, path, |offset, piece| {
+            let parts = piece.chunks(if is_sparse { PAGE_BYTES } else { PIECE_BYTES });
+            for (start, part) in (offset..).step_by(PAGE_BYTES).zip(parts) {
+                if !(is_sparse && is_zero(part)) {
+                    send_hole(output, start - sent)?;
+                    output.push(&Item::Data(part))?;
+                    sent = start + part.len() as u64;
+                }
+            }
+            Ok(())
+        })?;
+        send_hole(output, digest.size - sent).map(|()| digest)
+    }
+
+    /// Gives `take` each piece with its offset, but for those that lie in a hole. It reads no further than the size in
+    /// `status`, so that a file which keeps growing still ends.
     pub(super) fn read(
         &mut self,
         file: &File,
         status: &Status,
         path: &[u8],
-        mut output: Option<&mut Output>,
+        mut take: impl FnMut(u64, &[u8]) -> Fallible,
     ) -> Fallible<Digest> {
-        let is_sparse = status.allocated_bytes < status.size;
         let mut digest = Digest { size: status.size, checksum: 0 };
         let mut offset = 0;
-        let mut sent = 0;
         loop {
-            if is_sparse {
+            if is_sparse(status) {
                 offset = match rustix::fs::seek(file, SeekFrom::Data(offset)) {
                     Ok(data) => offset.max(data - data % PIECE_BYTES as u64),
                     Err(Errno::NXIO) => break,
@@ -75,22 +95,12 @@ impl Reader {
                 digest.size = offset + piece.len() as u64;
             }
             digest.checksum = add_to_checksum(digest.checksum, offset, piece);
-            if let Some(output) = &mut output {
-                let parts = piece.chunks(if is_sparse { PAGE_BYTES } else { PIECE_BYTES });
-                for (start, part) in (offset..).step_by(PAGE_BYTES).zip(parts) {
-                    if !(is_sparse && is_zero(part)) {
-                        send_hole(output, start - sent)?;
-                        output.push(&Item::Data(part))?;
-                        sent = start + part.len() as u64;
-                    }
-                }
-            }
+            take(offset, piece)?;
             offset += wanted as u64;
             if offset >= digest.size {
                 break;
             }
         }
-        output.map_or(Ok(()), |output| send_hole(output, digest.size - sent))?;
         Ok(digest)
     }
 
@@ -108,6 +118,10 @@ impl Reader {
         }
         Ok(&self.buffer[..length])
     }
+}
+
+pub fn is_sparse(status: &Status) -> bool {
+    status.allocated_bytes < status.size
 }
 
 fn is_zero(page: &[u8]) -> bool {

@@ -5,6 +5,7 @@
 //! kept on the disk, and nothing runs between two calls.
 
 mod capture;
+mod chunks;
 mod content;
 mod index;
 mod left_out;
@@ -32,6 +33,7 @@ use towline_link::snapshot::{
 };
 use towline_wire::Failure;
 
+use self::chunks::Chunks;
 use self::index::Index;
 use self::root::Root;
 pub use self::root::fingerprint;
@@ -57,6 +59,7 @@ pub struct Snapshots {
 struct Tracker {
     token: u64,
     index: Index,
+    chunks: Chunks,
     /// Without one, each scan is a walk.
     watcher: Option<Watcher>,
     /// At the last walk.
@@ -82,7 +85,14 @@ pub async fn load_index(sandbox: &Arc<Sandbox>, call: &mut Call, token: u64) -> 
         *slot = None;
         let mut index = Index::default();
         input.changes(|Change { path, entry }| index.set(&path, entry, None))?;
-        *slot = Some(Tracker { token, index, watcher: None, folders: 0, had_hidden_writers: false });
+        *slot = Some(Tracker {
+            token,
+            index,
+            chunks: Chunks::default(),
+            watcher: None,
+            folders: 0,
+            had_hidden_writers: false,
+        });
         output.push(&Item::Done(Totals::default()))
     })
     .await

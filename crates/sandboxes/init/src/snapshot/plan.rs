@@ -103,7 +103,7 @@ fn is_in_place(
             let Some((file, status)) = content::open(folder, path).map_err(cannot("read", path))? else {
                 return Ok(false);
             };
-            Ok(reader.read(&file, &status, path, None)? == Digest { size: target.size, checksum: target.checksum })
+            Ok(reader.digest(&file, &status, path)? == Digest { size: target.size, checksum: target.checksum })
         }
         _ => Ok(false),
     }

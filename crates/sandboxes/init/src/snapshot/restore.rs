@@ -33,6 +33,7 @@ pub(super) fn run(
         return output.push(&Item::NeedsFreshRoot);
     };
     drop(scan);
+    plan.keys().for_each(|path| tracker.chunks.forget(path));
     let created = plan.iter().filter(|(_, step)| step.action == Action::Create);
     let files = created.filter_map(|(path, step)| Some((path.as_slice(), step.target.as_ref()?)));
     let files = files.filter(|(_, entry)| entry.kind == Kind::File && entry.size > 0);

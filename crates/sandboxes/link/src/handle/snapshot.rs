@@ -79,10 +79,18 @@ impl Link {
     }
 }
 
-/// A file's data and holes come before its change.
+/// A file's data, chunks and holes come before its change. The caller must check what a slot holds.
 #[derive(Debug)]
 pub enum Reported {
     Data(Bytes),
+    Chunk {
+        slot: Option<u32>,
+        bytes: Bytes,
+    },
+    Repeat {
+        slot: u32,
+        length: u32,
+    },
     Hole(u64),
     Change(Change, Content),
     /// Nothing follows.
@@ -103,6 +111,12 @@ impl Changes {
         let message = self.call.message.clone();
         let checked = match self.call.item().await? {
             Item::Data(bytes) => checker.data(bytes.len()).map(|()| Reported::Data(message.slice_ref(bytes))),
+            Item::Chunk { slot, bytes } => {
+                checker.chunk(slot, bytes.len()).map(|()| Reported::Chunk { slot, bytes: message.slice_ref(bytes) })
+            }
+            Item::Repeat { slot, length } => {
+                checker.chunk(Some(slot), length as usize).map(|()| Reported::Repeat { slot, length })
+            }
             Item::Hole(length) => checker.hole(length).map(|()| Reported::Hole(length)),
             Item::Change(change, content) => {
                 checker.change(&change, content).map(|()| Reported::Change(change, content))

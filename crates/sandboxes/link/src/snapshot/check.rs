@@ -1,6 +1,6 @@
 //! The limits on what a sandbox says of its files, and the checks that hold it to them.
 
-use super::{Change, Content, Entry, Kind, Source};
+use super::{CHUNK_BYTES_MAX, CHUNK_SLOTS_MAX, Change, Content, Entry, Kind, Source};
 
 /// One path, from the root.
 pub const PATH_BYTES_MAX: usize = 64 << 10;
@@ -12,7 +12,8 @@ const TARGET_BYTES_MAX: usize = 4095;
 const FILE_BYTES_MAX: u64 = i64::MAX as u64;
 /// About what an entry takes in memory, apart from its path and a symlink's target.
 const ENTRY_BYTES: usize = 192;
-/// No file system allocates less, so this is what a piece of data counts as when a hole follows it.
+/// No file system allocates less, so this is what a piece of data counts as when a hole follows it, and the least
+/// that a chunk counts as.
 const BLOCK_BYTES_MIN: u64 = 512;
 
 /// What a path counts towards [`LISTING_BYTES_MAX`].
@@ -45,6 +46,12 @@ impl Checker {
         self.is_after_hole = false;
         self.content_bytes += length as u64;
         self.extend_file(length as u64)
+    }
+
+    pub fn chunk(&mut self, slot: Option<u32>, length: usize) -> Checked {
+        require(length <= CHUNK_BYTES_MAX && slot < Some(CHUNK_SLOTS_MAX), "a chunk or its slot is too large")?;
+        self.content_bytes += BLOCK_BYTES_MIN.saturating_sub(length as u64);
+        self.data(length)
     }
 
     pub fn hole(&mut self, length: u64) -> Checked {

@@ -12,6 +12,12 @@ use crate::protocol::PIECE_BYTES;
 pub const MESSAGE_BYTES_MAX: usize = 2 * PIECE_BYTES + 2 * PATH_BYTES_MAX;
 /// This long after its last capture, a tracker gives back its inotify watches.
 pub const QUIET_TIME: Duration = Duration::from_secs(60);
+/// The sizes by which the server cuts a file into chunks.
+pub const CHUNK_BYTES_MIN: usize = 16 << 10;
+pub const CHUNK_BYTES_AVERAGE: usize = 64 << 10;
+pub const CHUNK_BYTES_MAX: usize = PIECE_BYTES;
+/// The chunks that the server remembers for one sandbox: about 4 GiB of files. Others are sent each time.
+pub const CHUNK_SLOTS_MAX: u32 = 1 << 16;
 /// The kind of refusal that asks for the index to be loaded again.
 pub const STALE: &str = "stale";
 
@@ -52,6 +58,14 @@ pub enum Item<'a> {
     Planned,
     /// It needs a file of the image that the sandbox has changed. Nothing was done, and nothing follows.
     NeedsFreshRoot,
+    /// As [`Item::Data`], but one whole chunk, which the server remembers in `slot`. New slots are used in order.
+    Chunk {
+        slot: Option<u32>,
+        #[serde(serialize_with = "as_bytes")]
+        bytes: &'a [u8],
+    },
+    /// The file goes on with the chunk that an earlier capture put in `slot`.
+    Repeat { slot: u32, length: u32 },
 }
 
 /// Where the server finds the content of a changed path.
@@ -59,7 +73,7 @@ pub enum Item<'a> {
 pub enum Content {
     /// It is not a written file.
     None,
-    /// In the data and holes since the last change.
+    /// In the data, chunks and holes since the last change.
     Sent,
     /// It is the one that the server knows for this path.
     Known,

@@ -9,7 +9,8 @@ use xxhash_rust::xxh3::{xxh3_64, xxh3_64_with_seed};
 pub(crate) use check::{Checker, check_path};
 pub use check::{LISTING_BYTES_MAX, PATH_BYTES_MAX, listed_bytes};
 pub use items::{
-    Batch, CaptureOptions, Content, Item, MESSAGE_BYTES_MAX, Piece, QUIET_TIME, RestoreOptions, STALE, Totals, decode,
+    Batch, CHUNK_BYTES_AVERAGE, CHUNK_BYTES_MAX, CHUNK_BYTES_MIN, CHUNK_SLOTS_MAX, CaptureOptions, Content, Item,
+    MESSAGE_BYTES_MAX, Piece, QUIET_TIME, RestoreOptions, STALE, Totals, decode,
 };
 
 /// A path whose entry differs from that of the version before.

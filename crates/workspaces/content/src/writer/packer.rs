@@ -76,6 +76,13 @@ impl Packer {
         self.needed.insert(hash);
     }
 
+    /// Says whether a sound pack has the object.
+    pub async fn need_stored(&mut self, hash: Hash) -> Result<bool> {
+        self.index.load().await?;
+        self.need(hash);
+        Ok(self.index.has_sound(&hash))
+    }
+
     /// Whether the list is new to it.
     pub fn need_list(&mut self, hash: Hash) -> bool {
         self.need(hash);

@@ -52,6 +52,14 @@ impl VersionWriter {
         Ok(self.draft.contents.write(data).await?)
     }
 
+    pub(crate) async fn write_chunk(&mut self, chunk: &[u8]) -> Result<Hash> {
+        Ok(self.draft.contents.write_chunk(chunk).await?)
+    }
+
+    pub(crate) async fn repeat_chunk(&mut self, hash: Hash) -> Result<()> {
+        if self.draft.contents.repeat_chunk(hash).await? { Ok(()) } else { Err(Error::Stale) }
+    }
+
     pub async fn hole(&mut self, length: u64) -> Result<()> {
         Ok(self.draft.contents.hole(length).await?)
     }

@@ -31,6 +31,18 @@ impl State {
         let totals = loop {
             match changes.next().await? {
                 Reported::Data(bytes) => writer.write(&bytes).await?,
+                Reported::Chunk { slot, bytes } => {
+                    let hash = writer.write_chunk(&bytes).await?;
+                    if slot.is_some_and(|slot| !self.slots.put(slot, hash, bytes.len() as u32)) {
+                        return Err(changes.broken("it skipped a slot for chunks").into());
+                    }
+                }
+                Reported::Repeat { slot, length } => {
+                    let hash = self.slots.get(slot, length);
+                    writer
+                        .repeat_chunk(hash.ok_or_else(|| changes.broken("it repeats a chunk that it never sent"))?)
+                        .await?;
+                }
                 Reported::Hole(length) => writer.hole(length).await?,
                 Reported::Change(Change { path, entry }, content) => {
                     let link = entry.as_ref().and_then(|entry| entry.link);

@@ -2,6 +2,7 @@
 
 mod capture;
 mod restore;
+mod slots;
 mod watches;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use towline_link::{Link, LinkError};
 use towline_wire::Failure;
 use towline_wire::api::AccountId;
 
+use self::slots::Slots;
 use self::watches::Watches;
 use crate::{Error, Stored, Version, VersionWriter, Versions};
 
@@ -65,6 +67,8 @@ struct State {
     disk_bytes: u64,
     leave_out_over_bytes: u64,
     watches: Watches,
+    /// A tracker that is loaded anew knows of none, and fills them again from the first.
+    slots: Slots,
     /// What the tracker's index is known to be. A call takes it, and puts it back once its version is committed.
     index: Option<Index>,
 }
@@ -92,6 +96,7 @@ impl Versions {
             disk_bytes,
             leave_out_over_bytes: LEAVE_OUT_OVER_BYTES,
             watches: Watches::new(),
+            slots: Slots::default(),
             index: None,
         };
         Recorder { state: Arc::new(Mutex::new(state)), fence }

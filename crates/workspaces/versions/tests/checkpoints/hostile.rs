@@ -5,7 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use towline_link::Link;
 use towline_link::protocol::{REQUEST_BYTES_MAX, Receiver, Request, Sender, Shape};
-use towline_link::snapshot::{Batch, Change, Content, Entry, Item, Kind, MESSAGE_BYTES_MAX, Source, Totals};
+use towline_link::snapshot::{
+    Batch, CHUNK_BYTES_MAX, CHUNK_SLOTS_MAX, Change, Content, Entry, Item, Kind, MESSAGE_BYTES_MAX, Source, Totals,
+};
 use towline_versions::{Reading, Recorder, Root};
 
 use crate::rig::Log;
@@ -89,6 +91,10 @@ fn file(path: &[u8], size: u64) -> Item<'static> {
     change(path, Entry { size, ..FILE }, Content::Sent)
 }
 
+fn chunk(slot: u32, bytes: &[u8]) -> Item<'_> {
+    Item::Chunk { slot: Some(slot), bytes }
+}
+
 #[tokio::test]
 async fn a_capture_that_breaks_a_rule_is_refused() {
     let log = Log::open().await;
@@ -114,6 +120,14 @@ async fn a_capture_that_breaks_a_rule_is_refused() {
         (vec![change(b"etc/a/b", left_out(2), Content::None)], "left out"),
         (vec![change(b"workspace/a/b", left_out(1), Content::None)], "left out"),
         (vec![Item::Planned], "out of turn"),
+        (vec![chunk(0, b"")], "is empty"),
+        (vec![chunk(0, b"four"), file(b"a", 5)], "size is not that"),
+        (vec![chunk(1, b"four")], "skipped a slot"),
+        (vec![chunk(CHUNK_SLOTS_MAX, b"four")], "too large"),
+        (vec![chunk(0, &[1; CHUNK_BYTES_MAX + 1])], "too large"),
+        (Vec::from_iter((0..5).map(|slot| chunk(slot, b"a"))), "raise the disk limit"),
+        (vec![Item::Repeat { slot: 0, length: 4 }], "never sent"),
+        (vec![chunk(0, b"four"), Item::Repeat { slot: 0, length: 5 }], "never sent"),
     ];
     let paths: [&[u8]; 8] = [b"", b"/a", b"a/", b"a//b", b"../a", b"a/./b", b"a\0b", &[b'a'; 256]];
     cases.extend(paths.map(|path| (vec![file(path, 0)], "malformed")));

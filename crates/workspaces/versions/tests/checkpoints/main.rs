@@ -2,6 +2,7 @@
 
 mod actor;
 mod cases;
+mod chunks;
 mod first_release;
 mod hostile;
 mod random;
