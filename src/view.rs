@@ -16,6 +16,7 @@ mod input;
 mod keys;
 mod markdown;
 mod outbox;
+mod patch_start;
 mod printer;
 mod renderer;
 mod screen;
@@ -26,6 +27,7 @@ mod tool;
 
 pub use feed::{FeedItem, feed};
 pub use frontend::is_interactive;
+pub use patch_start::PatchStart;
 pub use printer::Printer;
 pub use session::{Session, Stay, notify};
 pub use tool::summary as call_summary;

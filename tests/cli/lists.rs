@@ -109,7 +109,9 @@ async fn a_watched_list_follows_the_agents_across_a_restart_and_notifies() {
     pty.signal(Signal::INT);
     let written = String::from_utf8(pty.exits(130).await.1).unwrap();
     let told: Vec<_> = written.split("\x1b]777;notify;").skip(1).filter_map(|rest| rest.split('\x1b').next()).collect();
-    let expected =
-        [format!("Agent {} is done;the task", &id[..8]), format!("Agent {} asks;Which␛[2J port?", &asked[..8])];
+    let expected = [
+        format!("Towline: {} is done;the task", &id[..8]),
+        format!("Towline: {} has a question;Which␛[2J port?", &asked[..8]),
+    ];
     assert_eq!(told, expected);
 }

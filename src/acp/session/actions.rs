@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use futures_util::TryStreamExt;
 use towline_checkout::apply::Options;
 use towline_client::wire::api::{Agent, DiffQuery, Synced};
 
@@ -16,7 +15,7 @@ use crate::acp::records::Source;
 use crate::command::{apply, sync};
 use crate::lookup::short;
 use crate::print::{units, usage};
-use crate::view::checkpoints;
+use crate::view::{PatchStart, checkpoints};
 
 /// How much of a patch is shown.
 const DIFF_BYTES_MAX: usize = 256 << 10;
@@ -85,19 +84,13 @@ impl Session {
     async fn diff(&self, follower: &Follower, paths: &[PathBuf]) -> Result<()> {
         let mut query = DiffQuery::default();
         query.paths.extend(paths.iter().map(|path| path.to_string_lossy().into_owned()).filter(|it| !it.is_empty()));
-        let mut pieces = follower.link.client().diff_with(follower.id, &query).await?;
-        let mut patch = Vec::new();
-        while patch.len() <= DIFF_BYTES_MAX
-            && let Some(piece) = pieces.try_next().await?
-        {
-            patch.extend(piece);
+        let patch = PatchStart::read(&follower.link.client(), follower.id, &query, DIFF_BYTES_MAX).await?;
+        match patch.text.as_str() {
+            "" if query.paths.is_empty() => self.chat.remark("No changes."),
+            "" => self.chat.remark(&format!("No changes at {}.", query.paths.join(", "))),
+            shown => self.chat.say(&fenced("diff", shown)),
         }
-        match &patch[..patch.len().min(DIFF_BYTES_MAX)] {
-            [] if query.paths.is_empty() => self.chat.remark("No changes."),
-            [] => self.chat.remark(&format!("No changes at {}.", query.paths.join(", "))),
-            shown => self.chat.say(&fenced("diff", &String::from_utf8_lossy(shown))),
-        }
-        if patch.len() > DIFF_BYTES_MAX {
+        if patch.is_cut {
             let size = units::size(DIFF_BYTES_MAX as u64);
             self.chat
                 .remark(&format!("That is its first {size}. `towline diff {}` prints it all.", short(follower.id)));

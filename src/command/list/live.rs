@@ -10,7 +10,7 @@ use anyhow::Result;
 use futures_util::StreamExt;
 use serde_json::json;
 use tokio::time::{MissedTickBehavior, interval, sleep};
-use towline_client::wire::api::{Agent, AgentId, Status};
+use towline_client::wire::api::{Agent, AgentId};
 use towline_client::{AccountEvent, Client, Error, Listing};
 
 use super::filter::Selection;
@@ -20,6 +20,7 @@ use crate::link::Link;
 use crate::lookup::short;
 use crate::place::silence;
 use crate::print::{self, Line, Tone};
+use crate::view;
 
 /// How often the ages and the terminal's size are looked at. The server is not asked.
 const CLOCK_INTERVAL: Duration = Duration::from_secs(1);
@@ -244,16 +245,9 @@ impl Turns {
     }
 
     fn tell_of(&mut self, agent: &Agent) {
-        if !self.has_ended(agent) {
-            return;
+        if self.has_ended(agent) {
+            view::notify(agent, false);
         }
-        let (what, detail) = match (&agent.question, &agent.failure) {
-            (Some(question), _) => ("asks", &question.text),
-            (None, Some(failure)) if agent.status == Status::Failed => ("failed", &failure.message),
-            _ if agent.status == Status::Cancelled => ("was stopped", &agent.title),
-            _ => ("is done", &agent.title),
-        };
-        print::notify(&format!("Agent {} {what}", short(agent.id)), detail);
     }
 }
 

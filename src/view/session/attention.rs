@@ -17,7 +17,11 @@ pub fn notify(agent: &Agent, is_stopped_from_here: bool) {
         Status::Completed => "is done",
         Status::Starting | Status::Running => "has ended a turn",
     };
-    let body = agent.question.as_ref().map_or(&agent.title, |question| &question.text);
+    let body = match (&agent.question, &agent.failure) {
+        (Some(question), _) => &question.text,
+        (None, Some(failure)) if agent.status == Status::Failed => &failure.message,
+        _ => &agent.title,
+    };
     print::notify(&format!("Towline: {} {news}", short(agent.id)), body);
 }
 

@@ -4,7 +4,6 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result};
-use futures_util::TryStreamExt;
 use towline_checkout::Checkout;
 use towline_client::Client;
 use towline_client::wire::api::{AgentId, DiffQuery};
@@ -12,6 +11,7 @@ use towline_client::wire::api::{AgentId, DiffQuery};
 use crate::link::Link;
 use crate::lookup::short;
 use crate::print::{self, Line, Tone};
+use crate::view::PatchStart;
 
 /// How much of a patch goes into the scrollback. The diffstat after it counts all.
 const PATCH_LINES_MAX: usize = 500;
@@ -32,17 +32,10 @@ pub async fn diff(client: &Client, id: AgentId, paths: &[String]) -> Result<Vec<
         let place = if query.paths.is_empty() { String::new() } else { format!(" at {}", query.paths.join(", ")) };
         return Ok(vec![Line::of(Tone::Dim, format!("Nothing has changed{place}."))]);
     }
-    let mut pieces = client.diff_with(id, &query).await?;
-    let mut patch = Vec::new();
-    while patch.len() <= PATCH_BYTES_MAX
-        && let Some(piece) = pieces.try_next().await?
-    {
-        patch.extend(piece);
-    }
-    let start = String::from_utf8_lossy(&patch[..patch.len().min(PATCH_BYTES_MAX)]);
+    let start = PatchStart::read(client, id, &query, PATCH_BYTES_MAX).await?;
     let mut tone = print::patch_tones();
-    let mut lines: Vec<_> = start.lines().take(PATCH_LINES_MAX).map(|line| Line::of(tone(line), line)).collect();
-    if patch.len() > PATCH_BYTES_MAX || start.lines().count() > PATCH_LINES_MAX {
+    let mut lines: Vec<_> = start.text.lines().take(PATCH_LINES_MAX).map(|line| Line::of(tone(line), line)).collect();
+    if start.is_cut || start.text.lines().count() > PATCH_LINES_MAX {
         let rest = format!("… That is only its start. /diff PATH shows a part, and `towline diff {}` all.", short(id));
         lines.push(Line::of(Tone::Warning, rest));
     }
