@@ -36,17 +36,19 @@ async fn a_call_that_goes_wrong_is_a_result_for_the_model_and_not_a_failed_turn(
         .tool("teleport", json!({}))
         .tool("bash", json!({"cmd": "true"}))
         .tool("bash", json!({"command": sleeper.command(), "timeout_seconds": 0.05}))
-        .bash("exit 3")
+        .tool("bash", json!({"command": "exit 3", "timeout_seconds": 86_400}))
+        .tool("bash", json!({"command": "touch late", "timeout_seconds": 86_401}))
         .tool("bash", json!({"command": "touch elsewhere", "cwd": "/tmp"}))
         .tool("bash", json!(r#"{"command":"true","command":"touch twice"}"#))
         .tool("bash", json!(r#"{"command":"touch cut"#));
     rig.model.script(reply.truncated());
     let id = rig.finish(json!({"task": "task"})).await;
-    let expected: [&[&str]; 7] = [
+    let expected: [&[&str]; 8] = [
         &["teleport", "bash"],
         &["command"],
         &["timed out"],
         &["exit code 3"],
+        &["nothing was run", "at most 86400"],
         &["nothing was run", "cwd", "timeout_seconds"],
         &["nothing was run", "duplicate"],
         &["nothing was run", "output limit"],

@@ -47,7 +47,9 @@ fn timeout_of(bash: &Bash) -> Option<Duration> {
     match bash.timeout_seconds {
         None if bash.background == Some(true) => Some(DEFAULT_BACKGROUND_TIMEOUT),
         None => Some(DEFAULT_TIMEOUT),
-        Some(seconds) => (seconds > 0.0).then(|| Duration::from_secs_f64(seconds.min(TIMEOUT_MAX.as_secs_f64()))),
+        Some(seconds) => {
+            (seconds > 0.0 && seconds <= TIMEOUT_MAX.as_secs_f64()).then(|| Duration::from_secs_f64(seconds))
+        }
     }
 }
 
@@ -71,7 +73,10 @@ impl TurnTools<'_> {
         let is_background = bash.background == Some(true);
         let held = self.held.take();
         let Some(timeout) = timeout_of(&bash) else {
-            return Ok(ToolResult::error("timeout_seconds must be more than 0, so nothing was run."));
+            let most = TIMEOUT_MAX.as_secs();
+            return Ok(ToolResult::error(format!(
+                "timeout_seconds must be over 0 and at most {most}, so nothing was run."
+            )));
         };
         if is_background && !tool_context.has_room_for_job() {
             return Ok(ToolResult::error(format!("{JOBS_MAX} jobs are running, so nothing was run: end one first.")));
