@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use futures_util::future::join_all;
 use rustix::process::Signal;
 use serde_json::json;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use towline_client::wire::api::{AgentId, Delivery, Message, Role, Status};
 use towline_testkit::{Engine, Sleeper, until};
 
@@ -104,13 +104,14 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
     let user = |replica: usize| -> User { users.lock().unwrap()[replica % 2].clone() };
     let ids = join_all((0..AGENTS).map(async |agent| user(agent).shell("true").await)).await;
     let acknowledged = watch::Sender::new(0);
-    let done = watch::Sender::new(false);
+    // Unchecked, the senders would queue thousands of turns while a lease runs out.
+    let allowance = Semaphore::new(0);
 
     // Each sender tries the replicas in turn under one key, as a client behind a load balancer would.
     let send = async |id: AgentId| {
         let mut sent = Vec::new();
         let mut tries = 0;
-        while !*done.borrow() {
+        while allowance.acquire().await.map(|permit| permit.forget()).is_ok() {
             let mut message = Message::new(format!("echo {} >> runs", sent.len()), Delivery::Queue);
             message.client_key = Some(sent.len().to_string());
             until("a send", async || {
@@ -125,6 +126,9 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
     };
     let faults = async {
         let load = async || {
+            // The second half is on its way when the next fault comes.
+            allowance
+                .add_permits(2 * MESSAGES_BETWEEN_FAULTS - allowance.available_permits().min(MESSAGES_BETWEEN_FAULTS));
             let enough = *acknowledged.borrow() + MESSAGES_BETWEEN_FAULTS;
             soon(acknowledged.subscribe().wait_for(|count| *count >= enough)).await.map(drop).unwrap();
         };
@@ -135,6 +139,7 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
         pair.servers[0].restart().await;
         users.lock().unwrap()[0] = pair.user(0);
         pair.counts(0, 2).await;
+        load().await;
         pair.signal(1, Signal::STOP);
         pair.counts(0, 1).await;
         load().await;
@@ -142,7 +147,7 @@ async fn under_load_a_kill_a_freeze_and_a_crash_of_the_database_lose_and_double_
         load().await;
         pair.postgres.crash();
         load().await;
-        done.send_replace(true);
+        allowance.close();
     };
     let (sent, ()) = tokio::join!(join_all(ids.iter().map(|id| send(*id))), faults);
 
