@@ -8,7 +8,11 @@ use std::sync::{Mutex, MutexGuard};
 use tokio::sync::{mpsc, oneshot};
 
 /// A call that waits. Dropping it lets the call pass.
-pub(crate) type Waiter = oneshot::Sender<()>;
+pub(crate) struct Waiter {
+    /// The ids of the tool calls that it asks about.
+    pub calls: Vec<String>,
+    pub are_stored: oneshot::Sender<bool>,
+}
 
 #[derive(Default)]
 pub struct StepBarrier(Mutex<Option<mpsc::UnboundedSender<Waiter>>>);
@@ -20,12 +24,19 @@ impl StepBarrier {
 
     /// Returns at once if no turn listens.
     pub async fn pass(&self) {
-        let (waiter, passed) = oneshot::channel();
+        self.pass_after(Vec::new()).await;
+    }
+
+    /// As [`Self::pass`]. True if the guest has reported the end of all these tool calls, and runs no other, so that a
+    /// checkpoint has their work.
+    pub async fn pass_after(&self, calls: Vec<String>) -> bool {
+        let (are_stored, passed) = oneshot::channel();
+        let waiter = Waiter { calls, are_stored };
         match &*self.turn() {
             Some(turn) => drop(turn.send(waiter)),
             None => drop(waiter),
         }
-        passed.await.ok();
+        passed.await.unwrap_or(false)
     }
 
     /// Calls wait here until the receiver is dropped.

@@ -82,8 +82,9 @@ impl ModelGateway {
                 );
                 Err((REFUSED, FailureReason::Model.because(cause)))
             }
-            Ok(relayed) if is_step => {
-                let (answer, ()) = tokio::join!(self.relay(relayed), self.capture());
+            Ok(mut relayed) if is_step => {
+                let calls = std::mem::take(&mut relayed.answered_calls);
+                let (answer, ()) = tokio::join!(self.relay(relayed), self.store_work_of(calls));
                 self.step_barrier.pass().await;
                 answer
             }
@@ -105,8 +106,10 @@ impl ModelGateway {
     /// A guest runs its own tools, so only holding the model's answer back keeps the next one from starting before the
     /// last step's files are stored, even if it reports that step late. The agent's actor reports a failure, when it
     /// makes that step's checkpoint.
-    async fn capture(&self) {
-        if let Some(checkpointer) = self.checkpointer.get().and_then(Weak::upgrade) {
+    async fn store_work_of(&self, calls: Vec<String>) {
+        if let Some(checkpointer) = self.checkpointer.get().and_then(Weak::upgrade)
+            && (calls.is_empty() || !self.step_barrier.pass_after(calls).await)
+        {
             checkpointer.capture().await.ok();
         }
     }

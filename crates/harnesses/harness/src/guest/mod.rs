@@ -204,7 +204,7 @@ impl Turn<'_> {
                     Either::Left(Some(Ok(event))) => self.on_event(event),
                     Either::Left(Some(Err(cause))) => return self.fail(cause).await,
                     Either::Left(None) => break,
-                    Either::Right(_waiter) => Ok(self.journal.await_checkpoints().await?),
+                    Either::Right(waiter) => Ok(self.let_pass(waiter).await?),
                 },
                 (fate, returned) = self.forwarded.next_fate() => self.settle(fate, returned),
                 Some(command) = self.commands.recv() => {
@@ -222,6 +222,14 @@ impl Turn<'_> {
         }
         drop(waiters);
         self.end().await
+    }
+
+    async fn let_pass(&mut self, waiter: Option<Waiter>) -> Result<(), Halted> {
+        self.journal.await_checkpoints().await?;
+        if let Some(Waiter { calls, are_stored }) = waiter {
+            are_stored.send(self.record_builder.take_ended(&calls)).ok();
+        }
+        Ok(())
     }
 
     async fn fail(&mut self, cause: Failure) -> Result<(), TurnError> {

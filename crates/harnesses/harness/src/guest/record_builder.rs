@@ -1,6 +1,6 @@
 //! Gathers a guest's chunks into records, and bounds them. No I/O.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use serde::de::IgnoredAny;
 use serde_json::Value;
@@ -34,6 +34,7 @@ pub(super) struct RecordBuilder {
     parts: Vec<Part>,
     part_bytes: usize,
     open_calls: HashMap<String, Instant>,
+    ended_calls: HashSet<String>,
     turn_bytes: usize,
     pub answer: String,
     /// The steps (rounds of tool calls) that have ended since the guest last took a message.
@@ -64,6 +65,7 @@ impl RecordBuilder {
                 self.flush()?;
                 let Some(began) = self.open_calls.remove(&id) else { return Ok(()) };
                 self.steps += u32::from(self.open_calls.is_empty());
+                self.ended_calls.insert(id.clone());
                 let texts = content
                     .iter()
                     .filter_map(|block| if let Content::Text { text } = block { Some(&**text) } else { None });
@@ -93,6 +95,12 @@ impl RecordBuilder {
             }
             _ => Ok(()),
         }
+    }
+
+    /// Whether all of `calls` have ended since this was last asked, and no call runs. A model may use an id again.
+    pub fn take_ended(&mut self, calls: &[String]) -> bool {
+        let ended = std::mem::take(&mut self.ended_calls);
+        self.open_calls.is_empty() && calls.iter().all(|id| ended.contains(id))
     }
 
     fn count(&mut self, bytes: usize) -> Result<(), String> {
@@ -190,4 +198,21 @@ fn is_unknown_type(chunk: &Value) -> bool {
         "notification",
     ];
     chunk["type"].as_str().is_some_and(|kind| !READ.contains(&kind))
+}
+
+#[test]
+fn a_step_has_ended_only_once_each_of_its_calls_has_and_none_runs() {
+    let call = |id: &str| Chunk::AssistantToolCall { id: id.into(), name: "bash".into(), arguments: Some("{}".into()) };
+    let result =
+        |id: &str| Chunk::ToolResponse { id: id.into(), content: Vec::new(), structured_content: None, is_error: None };
+    let mut builder = RecordBuilder::default();
+    for (chunks, has_ended) in [
+        (vec![call("a"), result("a")], false),
+        (vec![call("a"), result("a"), call("b"), result("b")], true),
+        (vec![], false),
+        (vec![call("a"), call("b"), call("c"), result("a"), result("b")], false),
+    ] {
+        chunks.into_iter().for_each(|chunk| builder.push_chunk(chunk).unwrap());
+        assert_eq!(builder.take_ended(&["a".into(), "b".into()]), has_ended);
+    }
 }

@@ -1,5 +1,6 @@
 //! Passes on a call that another agent has written, with the server's key added.
 
+mod answered;
 mod json;
 mod outcome;
 mod request;

@@ -5,7 +5,7 @@ use http::HeaderMap;
 use serde_json::value::RawValue;
 
 use super::json::{Object, each_object};
-use super::{only, screen};
+use super::{answered, only, screen};
 use crate::ModelId;
 use crate::endpoint::Api;
 
@@ -33,6 +33,8 @@ pub struct Relayed {
     pub model: ModelId,
     /// Whether the agent's turn depends on it, as it does not on a call for a title or the like.
     pub is_step: bool,
+    /// The ids of the last step's tool calls, whose results it brings.
+    pub answered_calls: Vec<String>,
     /// What in it could make the provider reach the network, if anything could.
     pub network_use: Option<String>,
     pub(super) api: Api,
@@ -70,13 +72,23 @@ impl Relayed {
         }
         let network_use = screen::check(&request, &model).err();
         let is_step = is_step(route, &request);
+        let answered_calls = answered::calls(&request);
         let model = match (named, api) {
             // Never a ChatGPT plan: its terms allow no general access for other programs.
             (Some(provider), _) => ModelId::Named { provider: provider.to_ascii_lowercase(), name: model },
             (None, Api::Anthropic) => ModelId::Anthropic(model),
             (None, Api::OpenAi) => ModelId::OpenAi(model),
         };
-        Ok(Self { model, is_step, network_use, api, route, headers: only(headers, &ASKED_HEADERS), body })
+        Ok(Self {
+            model,
+            is_step,
+            answered_calls,
+            network_use,
+            api,
+            route,
+            headers: only(headers, &ASKED_HEADERS),
+            body,
+        })
     }
 }
 
