@@ -58,13 +58,13 @@ pub async fn both_ways(lab: &Lab) -> Result<Vec<Line>> {
         anyhow::Ok(fs::remove_file(&copy)?)
     };
     let round = async || {
-        let ours_in = on_idle_disk(copy_in(&container, &original)).await?;
-        let ours_out = on_idle_disk(copy_out(&container, &copy)).await?;
+        let ours_in = on_idle_disk(scratch.path(), copy_in(&container, &original)).await?;
+        let ours_out = on_idle_disk(scratch.path(), copy_out(&container, &copy)).await?;
         check_copy().await?;
         shell(&container, &format!("rm {INSIDE}")).await?;
 
-        let theirs_in = on_idle_disk(podman.call(&["cp", &original, &in_podman])).await?;
-        let theirs_out = on_idle_disk(podman.call(&["cp", &in_podman, &copy])).await?;
+        let theirs_in = on_idle_disk(scratch.path(), podman.call(&["cp", &original, &in_podman])).await?;
+        let theirs_out = on_idle_disk(scratch.path(), podman.call(&["cp", &in_podman, &copy])).await?;
         check_copy().await?;
         podman.call(&["exec", LIVE, "rm", "/payload"]).await?;
         Ok([ours_out, theirs_out, ours_in, theirs_in])
@@ -110,9 +110,14 @@ pub async fn fairness(lab: &Lab) -> Result<Vec<Line>> {
     Ok(vec![line("a small read while 1 GiB goes in (p99)", inward), line("the same, while it comes out", outward)])
 }
 
-/// No copy pays for writing back the one before it.
-async fn on_idle_disk<T>(copy: impl Future<Output = Result<T>>) -> Result<Duration> {
+/// No copy pays for writing back the one before it. Nor does one pay for pages that a virtual machine has given back to
+/// its host, as the first side would and the second not: a file of the same size is written and dropped just before.
+async fn on_idle_disk<T>(folder: &Path, copy: impl Future<Output = Result<T>>) -> Result<Duration> {
     rustix::fs::sync();
+    let mut dropped = tempfile::tempfile_in(folder)?;
+    let piece = vec![1; PIECE_BYTES / 4];
+    (0..4 * PIECES).try_for_each(|_| dropped.write_all(&piece))?;
+    drop(dropped);
     Ok(timed(copy).await?.0)
 }
 
