@@ -18,7 +18,7 @@ use self::folder::Folder;
 use crate::{Error, Result, unix_seconds};
 
 /// A body up to this size is always in the store, where it needs no sync of its own.
-const INLINE_BYTES_MAX: usize = 256 << 10;
+pub(crate) const INLINE_BYTES_MAX: usize = 256 << 10;
 
 /// A body that has no pack after so long was left by a crash.
 const WRITE_TIME_MAX: Duration = Duration::from_secs(3600);

@@ -19,8 +19,8 @@ use crate::{Collect, Content, Hash, Result, blocking, bodies, joined, unix_secon
 const PACK_BYTES: usize = 4 << 20;
 const TOC_BYTES_PER_OBJECT: usize = 40;
 
-/// A last pack up to this size goes into the version's own transaction.
-const TAIL_BYTES_MAX: usize = 256 << 10;
+/// A last pack up to this size goes into the version's own transaction, if it compresses to what the store keeps itself.
+const TAIL_BYTES_MAX: usize = 1 << 20;
 /// Up to this size, a change of threads would cost more than compressing.
 const COMPRESS_IN_PLACE_BYTES_MAX: usize = 16 << 10;
 
@@ -162,8 +162,8 @@ impl Packer {
     }
 
     pub async fn finish(&mut self) -> Result<std::result::Result<VersionPacks, Rejected>> {
-        // A large version has no use for the single transaction, and `flush` keeps writers from storing the same twice.
-        if self.batch_bytes > TAIL_BYTES_MAX || self.offered_bytes > PACK_BYTES {
+        let inline = self.build_tail().await;
+        if inline.is_none() && !self.batch.is_empty() {
             self.flush().await?;
         }
         while !self.under_way.is_empty() {
@@ -179,20 +179,25 @@ impl Packer {
             found => found,
         };
         let Some(mut uses) = found else { return Ok(Err(Rejected::Stale)) };
-        let mut inline = None;
-        if !self.batch.is_empty() {
-            let slots = Vec::from_iter(self.ordered().into_iter().map(Some));
-            let build = move || pack::build(&slots);
-            let (toc, data) =
-                if self.batch_bytes <= COMPRESS_IN_PLACE_BYTES_MAX { build() } else { blocking(build).await };
-            let tail = bodies::inline(Uuid::new_v4(), toc, data);
+        if let Some(tail) = &inline {
             let mut slots = Vec::new();
             (0..self.batch.len()).for_each(|slot| pack::set_slot(&mut slots, slot));
             uses.push(PackUse { pack: tail.record.id, body: tail.record.body, slots });
-            self.tail = Some(indexed(&tail));
-            inline = Some(tail);
+            self.tail = Some(indexed(tail));
         }
         Ok(Ok(VersionPacks { inline, added: self.added.clone(), uses }))
+    }
+
+    /// The batch as a pack for the version's own transaction, if it is small enough.
+    async fn build_tail(&self) -> Option<NewPack> {
+        // A large version has no use for the single transaction, and `flush` keeps writers from storing the same twice.
+        if self.batch.is_empty() || self.batch_bytes > TAIL_BYTES_MAX || self.offered_bytes > PACK_BYTES {
+            return None;
+        }
+        let slots = Vec::from_iter(self.ordered().into_iter().map(Some));
+        let build = move || pack::build(&slots);
+        let (toc, data) = if self.batch_bytes <= COMPRESS_IN_PLACE_BYTES_MAX { build() } else { blocking(build).await };
+        (data.len() <= bodies::INLINE_BYTES_MAX).then(|| bodies::inline(Uuid::new_v4(), toc, data))
     }
 
     /// Of the needed objects that are not in the batch. `None` if the index lacks one.
