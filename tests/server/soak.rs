@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use sqlx::{AssertSqlSafe, Connection, SqliteConnection, query_scalar};
 use towline_client::{Client, Listing};
 
 use crate::rig::Rig;
@@ -21,6 +22,27 @@ fn bytes_in(folder: &Path) -> BTreeMap<String, u64> {
     folder.read_dir().unwrap().flatten().map(|entry| (entry.file_name().display().to_string(), size(&entry))).collect()
 }
 
+/// With their numbers of rows, apart from what will lapse.
+async fn tables_with_lasting_rows(rig: &Rig) -> BTreeMap<String, i64> {
+    let url = format!("sqlite://{}?mode=ro&immutable=1", rig.server.data().join("store.sqlite").display());
+    let store = &mut SqliteConnection::connect(&url).await.unwrap();
+    let names =
+        query_scalar::<_, String>("SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT LIKE 'sqlite%'");
+    let mut tables = BTreeMap::new();
+    for name in names.fetch_all(&mut *store).await.unwrap() {
+        let lasting = match name.as_str() {
+            "attachments" => "false",
+            "workspaces" => "removed_at IS NULL AND id NOT LIKE 'attachment-%'",
+            "versions" | "pack_uses" => "workspace NOT LIKE 'attachment-%'",
+            "packs" | "pack_contents" => "NOT EXISTS (SELECT 1 FROM attachments)",
+            _ => "true",
+        };
+        let count = query_scalar(AssertSqlSafe(format!("SELECT count(*) FROM {name} WHERE {lasting}")));
+        tables.insert(name, count.fetch_one(&mut *store).await.unwrap());
+    }
+    tables
+}
+
 #[tokio::test]
 async fn nothing_is_lost_or_doubled_however_often_the_server_is_killed() {
     let messages = size("TOWLINE_SOAK_MESSAGES", 96);
@@ -29,6 +51,7 @@ async fn nothing_is_lost_or_doubled_however_often_the_server_is_killed() {
     rig.erase(rig.shell("true").await).await.unwrap();
     rig.server.stop();
     let first = bytes_in(&rig.server.data());
+    let first_tables = tables_with_lasting_rows(&rig).await;
     rig.restart().await;
 
     let workload = Workload::new(&rig.model, vec![Client::clone(&rig)]);
@@ -54,6 +77,7 @@ async fn nothing_is_lost_or_doubled_however_often_the_server_is_killed() {
     let last = bytes_in(&rig.server.data());
     println!("the data folder at first: {first:?}\nand at last: {last:?}");
     assert_eq!(rig.server.log().lines().filter(|line| line.contains("ERROR")).collect::<Vec<_>>(), [""; 0]);
+    assert_eq!(tables_with_lasting_rows(&rig).await, first_tables);
     let allowed = LEFT_BYTES_MAX + LEFT_BYTES_MAX_PER_MESSAGE * messages as u64;
     assert!(last.values().sum::<u64>() <= first.values().sum::<u64>() + allowed);
 }
