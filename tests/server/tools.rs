@@ -48,7 +48,7 @@ async fn a_call_that_goes_wrong_is_a_result_for_the_model_and_not_a_failed_turn(
         &["command"],
         &["timed out"],
         &["exit code 3"],
-        &["nothing was run", "at most 86400"],
+        &["at most 86400", "nothing was run"],
         &["nothing was run", "cwd", "timeout_seconds"],
         &["nothing was run", "duplicate"],
         &["nothing was run", "output limit"],
