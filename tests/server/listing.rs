@@ -66,6 +66,8 @@ async fn the_size_of_the_work_and_whether_it_is_applied_follow_turns_rewinds_and
     let back = rig.rewind(id, &Rewind::to(first.checkpoint.unwrap())).await.unwrap();
     assert_eq!((back.changes, back.delivered), (first.changes, Some(Delivered::Applied)));
     assert_eq!(rig.rewind(id, &Rewind::to(0)).await.unwrap().changes, Some(Changes::default()));
+    // That of the last step, which was not counted when it was made.
+    assert_eq!(rig.rewind(id, &Rewind::to(more.checkpoint.unwrap() - 1)).await.unwrap().changes, more.changes);
 }
 
 #[tokio::test]

@@ -16,28 +16,31 @@ use crate::ledger::WorkCount;
 const COUNT_WAIT_MAX: Duration = Duration::from_secs(5);
 const GIT_WAIT_MAX: Duration = Duration::from_secs(20);
 
-/// `synced` is from the last sync that the files of `version` have had.
+/// `synced` is from the last sync that the files of `version` have had. `known` is from an earlier count of them.
 pub(crate) async fn count_work(
     launcher: &Launcher,
     id: AgentId,
     account: AccountId,
     version: Version,
     synced: Option<Synced>,
+    known: Option<Changes>,
 ) -> WorkCount {
-    let mut count = WorkCount { version: Some(version), changes: None, delivered: None };
+    let mut count = WorkCount { version: Some(version), changes: known, delivered: None };
     let counting = async {
         let workspace = workspace_of(id).to_string();
         let versions = &launcher.workspaces.versions;
         let record = versions.record(&workspace).await?.unwrap_or_default();
         let from = synced.map(|synced| synced.base).or(record.base).or(record.unpacked).unwrap_or(version);
         let work = versions.work(account, &workspace, from, version, Vec::new()).after(synced);
-        let files = if from == version { Vec::new() } else { work.clone().stat().await? };
-        count.changes = Some(Changes {
-            files: files.len() as u64,
-            added: files.iter().map(|file| file.added).sum(),
-            removed: files.iter().map(|file| file.removed).sum(),
-        });
-        if files.is_empty() {
+        if known.is_none() {
+            let files = if from == version { Vec::new() } else { work.clone().stat().await? };
+            count.changes = Some(Changes {
+                files: files.len() as u64,
+                added: files.iter().map(|file| file.added).sum(),
+                removed: files.iter().map(|file| file.removed).sum(),
+            });
+        }
+        if count.changes.is_some_and(|changes| changes.files == 0) {
             return Result::Ok(());
         }
         if let Some(digest) = record.applied

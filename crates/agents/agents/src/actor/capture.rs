@@ -26,6 +26,14 @@ pub(super) struct Capturing {
     ends_turn: bool,
 }
 
+/// Whether a capture between turns also counts the agent's work.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Counting {
+    Due,
+    /// The files are about to be replaced.
+    Needless,
+}
+
 pub(super) struct CaptureError {
     pub cause: String,
     /// Whether the turn must fail: the work could not be compared with its start, or might not survive a power cut.
@@ -109,7 +117,7 @@ impl Actor {
         self.ends_turn(report) || (starts_tools && self.ledger.pending_checkpoints() > 0)
     }
 
-    pub(super) fn start_capture(&mut self) {
+    pub(super) fn start_capture(&mut self, counting: Counting) {
         let count = self.ledger.pending_checkpoints();
         let ends_turn = self.held.as_ref().is_some_and(|report| self.ends_turn(report));
         if self.capturing.is_none() && (count > 0 || ends_turn) {
@@ -121,8 +129,8 @@ impl Actor {
             let counted = self.ledger.state().work.version;
             let task = tokio::spawn(async move {
                 let mut capture = capture(launcher.clone(), id, account, counted_to, must_last).await?;
-                if must_last && counted != Some(capture.version) {
-                    capture.work = Some(count_work(&launcher, id, account, capture.version, synced).await);
+                if must_last && counting == Counting::Due && counted != Some(capture.version) {
+                    capture.work = Some(count_work(&launcher, id, account, capture.version, synced, None).await);
                 }
                 Ok(capture)
             });
@@ -132,7 +140,7 @@ impl Actor {
 
     /// Completes the pending checkpoints of an agent that has no worker. Gives the cause if that fails.
     pub(super) async fn await_capture(&mut self) -> Result<Option<String>, Error> {
-        self.start_capture();
+        self.start_capture(Counting::Due);
         if self.capturing.is_none() {
             return Ok(None);
         }

@@ -2,7 +2,7 @@
 
 use towline_refusal::Result;
 use towline_store::Error;
-use towline_wire::api::AgentChange;
+use towline_wire::api::{AgentChange, Changes};
 
 use super::Actor;
 use crate::agent_spec::workspace_of;
@@ -50,13 +50,13 @@ impl Actor {
         }
         self.await_capture().await?;
         if let Some(record) = self.actors.store.workspace(&workspace_of(self.id).to_string()).await? {
-            self.ledger.set_work(self.count_work(record.restoring.unwrap_or(record.latest)).await);
+            self.ledger.set_work(self.count_work(record.restoring.unwrap_or(record.latest), None).await);
         }
         Ok(())
     }
 
-    pub(super) async fn count_work(&self, version: u64) -> WorkCount {
+    pub(super) async fn count_work(&self, version: u64, known: Option<Changes>) -> WorkCount {
         let synced = self.ledger.state().checkpoints.synced;
-        count_work(&self.actors.launcher, self.id, self.account, version, synced).await
+        count_work(&self.actors.launcher, self.id, self.account, version, synced, known).await
     }
 }

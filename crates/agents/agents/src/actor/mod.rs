@@ -212,7 +212,7 @@ impl Actor {
                 self.actors.mailboxes.note_start(self.account, self.ledger.state().show(self.id, &self.summary));
             }
             self.match_worker_to_work().await;
-            self.start_capture();
+            self.start_capture(capture::Counting::Due);
             let idle = self.worker.is_none() && self.capturing.is_none();
             let reports = self.worker.as_mut().filter(|_| self.held.is_none()).map(|worker| worker.reports.recv());
             let is_draining = draining.is_cancelled();

@@ -6,6 +6,7 @@ use towline_versions::{Root, Version};
 use towline_wire::api::{Attachment, CheckpointKind, Rewind, RewindOnly};
 
 use super::Actor;
+use super::capture::Counting;
 use crate::agent_spec::workspace_of;
 use crate::checkpoint_lookup::{all_checkpoints, find_checkpoint};
 use crate::ledger::{Rewinding, StoredCheckpoint, Transcript, WorkCount};
@@ -30,7 +31,8 @@ impl Actor {
         let running = self.halt().await;
         self.ledger.stop(running);
         let label = format!("Before the rewind to {checkpoint}");
-        let has_ended_processes = match self.keep_present_files(CheckpointKind::BeforeRewind, label).await? {
+        let counting = if only == Some(RewindOnly::Conversation) { Counting::Due } else { Counting::Needless };
+        let has_ended_processes = match self.keep_present_files(CheckpointKind::BeforeRewind, label, counting).await? {
             Ok(has_ended_processes) => has_ended_processes,
             Err(cause) => return Ok(Err(unavailable(format!("nothing was rewound, because {cause}")))),
         };
@@ -47,7 +49,7 @@ impl Actor {
             Rewinding { only, has_stopped_turn, has_ended_processes, differing },
         );
         if only != Some(RewindOnly::Conversation) {
-            self.ledger.set_work(self.count_work(target.version).await);
+            self.ledger.set_work(self.count_work(target.version, target.changes).await);
         }
         self.commit_with(false).await?;
 
@@ -62,10 +64,12 @@ impl Actor {
         &mut self,
         kind: CheckpointKind,
         label: String,
+        counting: Counting,
     ) -> std::result::Result<std::result::Result<bool, String>, towline_store::Error> {
         let has_ended_processes = self.actors.workspaces.end_processes(workspace_of(self.id)).await;
         self.capturing = None;
         self.ledger.begin_checkpoint(kind, label);
+        self.start_capture(counting);
         let failure = self.await_capture().await?.map(|cause| format!("the present files could not be kept: {cause}"));
         Ok(failure.map_or(Ok(has_ended_processes), Err))
     }

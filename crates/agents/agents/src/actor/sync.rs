@@ -3,6 +3,7 @@
 use towline_refusal::{Result, unavailable};
 use towline_wire::api::CheckpointKind;
 
+use super::capture::Counting;
 use super::{Actor, Syncing, capture};
 
 impl Actor {
@@ -15,7 +16,7 @@ impl Actor {
             return Ok(Err(refusal));
         }
         let has_ended_processes =
-            match self.keep_present_files(CheckpointKind::BeforeSync, "Before a sync".into()).await? {
+            match self.keep_present_files(CheckpointKind::BeforeSync, "Before a sync".into(), Counting::Due).await? {
                 Ok(has_ended_processes) => has_ended_processes,
                 Err(cause) => return Ok(Err(unavailable(format!("nothing was synced, because {cause}")))),
             };
@@ -38,8 +39,10 @@ impl Actor {
                 return Ok(Err(refusal));
             }
         };
+        // The work is now counted from another version, so the sync's checkpoint must not take the last count.
+        self.ledger.set_work(Default::default());
         self.ledger.sync(&merge, capture, git_failure, has_ended_processes);
-        self.ledger.set_work(self.count_work(merge.version).await);
+        self.ledger.set_work(self.count_work(merge.version, None).await);
         if let Err(error) = self.commit().await {
             guard.end().await;
             return Err(error);

@@ -6,7 +6,7 @@
 use serde::{Deserialize, Serialize};
 use towline_store::CheckpointRecord;
 use towline_versions::Synced;
-use towline_wire::api::{Checkpoint, CheckpointKind, Status};
+use towline_wire::api::{Changes, Checkpoint, CheckpointKind, Status};
 
 use super::Ledger;
 use super::state::{Moment, PendingCheckpoint, Phase, WorkCount};
@@ -24,6 +24,8 @@ pub(crate) struct StoredCheckpoint {
     pub previous: Option<u64>,
     /// From the last sync that its files have had.
     pub synced: Option<Synced>,
+    /// The size of its work, if that was counted anyway, as at a turn's end.
+    pub changes: Option<Changes>,
     /// The store keeps this apart from the JSON, as it does `shown.in_conversation`.
     #[serde(skip)]
     pub is_thinned: bool,
@@ -212,6 +214,7 @@ impl Ledger {
             moment,
             previous: checkpoints.in_conversation,
             synced: checkpoints.synced,
+            changes: self.state.work.changes.filter(|_| self.state.work.version == Some(capture.version)),
             is_thinned: false,
         };
         if stored.shown.in_conversation {

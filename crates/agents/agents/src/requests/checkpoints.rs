@@ -137,7 +137,7 @@ impl Checkpoints {
         let target = find_checkpoint(&self.launcher.store, of.id, of.checkpoint).await?;
         let work = match self.agents.state(of.id).await?.work {
             work if work.version == Some(target.version) => work,
-            _ => count_work(&self.launcher, of.id, caller.id, target.version, target.synced).await,
+            _ => count_work(&self.launcher, of.id, caller.id, target.version, target.synced, target.changes).await,
         };
         let work = WorkCount { delivered: None, ..work };
         self.actors.ask(of.id, Ask::Fork { checkpoint: of.checkpoint, new: new.into(), task, work }).await?;
