@@ -132,8 +132,7 @@ impl Watcher {
             let is_staged = is_staged_name(OsStr::from_bytes(name.to_bytes()));
             let history = self.names.entry([folder, name.to_bytes()].concat()).or_default();
             history.is_written |= flags.intersects(ReadFlags::MODIFY | ReadFlags::CLOSE_WRITE);
-            history.is_altered |= flags.intersects(ReadFlags::MODIFY | ReadFlags::ATTRIB)
-                || (flags.contains(ReadFlags::CLOSE_WRITE) && !is_git_lock(folder, name.to_bytes()));
+            history.is_altered |= history.is_written || flags.contains(ReadFlags::ATTRIB);
             history.is_lost |= history.is_new && flags.intersects(ReadFlags::DELETE | ReadFlags::MOVED_TO);
             history.was_given |= flags.intersects(ReadFlags::CREATE | ReadFlags::MOVED_TO);
             history.is_new |= flags.contains(ReadFlags::CREATE) && !is_staged;
@@ -153,11 +152,6 @@ impl Watcher {
 /// The kernel reports a file that was opened with `O_TMPFILE` under `#` and its inode number.
 fn is_unnamed(path: &[u8]) -> bool {
     matches!(name(path).as_os_str().as_bytes(), [b'#', digits @ ..] if digits.iter().all(u8::is_ascii_digit))
-}
-
-/// Even `git status` makes one, and removes it unwritten. A lock is never mapped, so its closing hides no write.
-fn is_git_lock(folder: &[u8], name: &[u8]) -> bool {
-    name.ends_with(b".lock") && memchr::memmem::find(folder, b"/.git/").is_some()
 }
 
 /// The first half of a rename.

@@ -181,12 +181,11 @@ async fn writes_that_inotify_does_not_name_are_found() {
 async fn a_small_capture_of_a_watched_tree_does_not_walk_it() {
     let mut rig = Rig::new(false).await;
     rig.ask::<()>("fill").await;
-    rig.sh("git init -q /tmp/project; cd /tmp/project; touch -d @1000 file; git add file; git status").await;
     rig.capture().await;
     // A walk lists each folder, which brings its access time up to date, unless the disk is mounted with `noatime`.
     // The disk limit's sampler also walks now and then, so one round without a walk is the proof.
     for round in 0..20 {
-        rig.sh("touch -a -d @1000 filler; git -C /tmp/project status").await;
+        rig.sh("touch -a -d @1000 filler").await;
         rig.sh(&format!("seq 100000; echo more >> filler/1; sed -i s/^/x/ filler/2; mv filler/1{round} moved{round}"))
             .await;
         rig.link().write_file("filler/4", "once").await.unwrap();
